@@ -3,7 +3,8 @@
     python benchmarks/line_marks.py
 
 Each loop runs from two copies of one file, of which only one is marked, in turns in one process. With no GPU,
-a C function that takes about as long as a launch stands in for it.
+library functions that take about as long as a launch stand in for it: one in C, as CuPy's is, and one in Python,
+as Numba's is.
 """
 
 import math
@@ -12,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +31,13 @@ def three_lines(launch, launches):
         launch()
         launch()
         launch()
+def step(launch):
+    launch()
+    launch()
+    launch()
+def in_a_function(launch, launches):
+    for _ in range(launches // 3):
+        step(launch)
 def pure_python(launch, steps):
     total = 0
     for i in range(steps):
@@ -36,13 +45,13 @@ def pure_python(launch, steps):
         total ^= 3
 """
 # The loop, its length, and how often it is timed.
-CASES = [("one_line", 900, 15), ("three_lines", 900, 15)]
-LONG_CASE = ("three_lines", 60_000, 3)  # only with the quickest launch, as nsys is slow to write so many
+CASES = [("one_line", 900, 15), ("three_lines", 900, 15), ("in_a_function", 900, 15)]
+LONG_CASE = ("in_a_function", 60_000, 3)  # only with the quickest launch, as nsys is slow to write so many
 
 
 def launchers() -> dict[str, Callable[[], object]]:
     if driver.first_gpu() is None:
-        return {"stand-in": partial(math.fsum, [0.1] * 1100)}
+        return {"C": partial(math.fsum, [0.1] * 1100), "Python": partial(textwrap.fill, "one two three " * 4, 20)}
     import cupy as cp
     from numba import cuda
 
@@ -79,7 +88,7 @@ def measure(folder: Path) -> None:
             marked.append(seconds(folder / "marked" / f"loop_{number}_{turn}.py", loop, launch, length))
         added = statistics.median(with_marks / without for with_marks, without in zip(marked, plain, strict=True)) - 1
         with (folder / "results").open("a") as results:
-            print(f"{name:9}{loop:12}{length:10,}{statistics.median(plain) * 1e3:9.1f} ms{added:+9.1%}", file=results)
+            print(f"{name:9}{loop:14}{length:10,}{statistics.median(plain) * 1e3:9.1f} ms{added:+9.1%}", file=results)
 
 
 def main() -> None:

@@ -8,12 +8,14 @@ import subprocess
 import sys
 import textwrap
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from gapline.capture import lines
-from gapline.capture.lines.marker import LINE_MARKS, LINE_MARKS_A_SECOND
+from gapline.capture.lines import rests
+from gapline.capture.lines.line import GRANT, LINE_MARKS, LINE_MARKS_A_SECOND, Line
 from gapline.capture.lines.sources import user_path
 from nsys_tidy.locate import locate
 
@@ -26,6 +28,8 @@ def probe(*ignored):
     caller = sys._getframe(1)
     nvtx.mark(f"{os.path.relpath(caller.f_code.co_filename)}:{caller.f_lineno}", domain="probe")
     return 1
+def never_rest():
+    sys.modules["_gapline_lines.rests"].Rests.holds_back = lambda *line: False
 def unowned():
     nvtx.mark("-", domain="probe")
 def call_then_unowned(function):
@@ -35,9 +39,9 @@ def call_then_unowned(function):
 
 CONTROL_FLOW = """
 import asyncio, contextlib, multiprocessing, threading
-from library import call_then_unowned, probe
+from library import call_then_unowned, never_rest, probe
 from package.helper import helper
-
+never_rest()
 def numbers():
     for _ in range(3):
         probe((yield probe()))
@@ -192,6 +196,88 @@ def test_a_long_loop_of_launches_is_marked_again_every_second(tmp_path, python):
     """
     _, probes = profile(tmp_path, python, source)
     assert {given for _, given in probes[len(probes) // 2 :]} == {"main.py:6", "-"}
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_line_that_loops_within_itself_leaves_the_next_lines_right(tmp_path, python):
+    source = """
+    from library import never_rest, probe
+    never_rest()
+    def depth(n): return depth(n - 1) + 1 if n else 0
+    for _ in range(3):
+        probe(sum(value * probe() for value in range(200)))
+        probe(sorted(range(200), key=lambda value: -probe()))
+        shared = (probe() for _ in range(200)); [next(shared) for _ in range(100)]
+        probe(next(shared), probe())
+        probe(depth(200))
+    """
+    _, probes = profile(tmp_path, python, source)
+    assert len(probes) == 3 * 506
+    assert [probe for probe in probes if probe[0] != probe[1]] == []
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_generator_from_before_the_marks_has_its_own_lines(tmp_path, python, monkeypatch):
+    source = f"""
+    import sys
+    sys.path[:0] = {[str(Path(lines.__file__).parents[3])]}
+    from gapline.capture import lines
+    from library import probe
+    def numbers():
+        while True:
+            yield probe()
+    begun = numbers()
+    next(begun)
+    lines.install(".")
+    probe(next(begun))
+    """
+    monkeypatch.setattr(lines, "environment", lambda root: {"PYTHONPATH": ""})
+    _, probes = profile(tmp_path, python, source)
+    assert probes == [("main.py:7", "-"), ("main.py:7", "main.py:7"), ("main.py:11", "main.py:11")]
+
+
+def rounds_marked(monkeypatch, seconds_a_line, rounds=1000):
+    """How often each of a loop's three lines is granted its mark, by a clock that only the loop moves."""
+    now, loop, marked = 1.0, [Line(str(number)) for number in range(3)], Counter()
+    monkeypatch.setattr(rests, "perf_counter", lambda: now)
+    held = rests.Rests()
+    for line in loop * rounds:
+        if not line.granted and not held.holds_back(line):
+            line.granted, line.attributes = GRANT, line.text
+        marked[line.text] += bool(line.granted)
+        line.granted = max(line.granted - 1, 0)
+        now += seconds_a_line
+    return list(marked.values())
+
+
+def test_only_a_loop_at_the_pace_of_launches_is_rested(monkeypatch):
+    assert rounds_marked(monkeypatch, 10e-6) == pytest.approx([200] * 3, abs=GRANT)
+    assert rounds_marked(monkeypatch, 10e-6, rounds=GRANT) == [GRANT] * 3
+    assert rounds_marked(monkeypatch, 25e-6) == rounds_marked(monkeypatch, 1e-6) == [1000] * 3
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_rested_loop_never_leaves_a_wrong_line(tmp_path, python):
+    source = """
+    import math
+    from library import probe
+    work = [0.1] * 400
+    def step():
+        probe(math.fsum(work))
+        probe(math.fsum(work))
+    for number in range(1000):
+        probe(step())
+        if number % 100 == 99:
+            probe("rare")
+    probe("after")
+    """
+    _, probes = profile(tmp_path, python, source)
+    assert all(given in (true, "-") for true, given in probes)
+    assert {f"main.py:{line}" for line in (5, 6, 8)} <= {given for _, given in probes[-1500:]}
+    assert all(given == true for true, given in probes if true in ("main.py:10", "main.py:11"))
 
 
 @pytest.mark.nsys

@@ -11,54 +11,22 @@ from time import perf_counter, sleep
 from types import FrameType
 from typing import Any
 
-from .sources import imports_after, user_path
+from .line import GRANT, LINE_MARKS_A_SECOND, Files, Line
+from .rests import Rests
+from .sources import imports_after
 
 DOMAIN = "lines"
 NO_LINE = "-"
 NOTES_DOMAIN, SLOWED = "gapline", "slowed by line marks"
 
-# The bound on marks: an allowance at the start and another each second, for one line and for all together.
-LINE_MARKS, LINE_MARKS_A_SECOND = 5_000, 1_000
+# The bound on all lines' marks together: an allowance at the start, and another each second.
 ALL_MARKS, ALL_MARKS_A_SECOND = 500_000, 20_000
-_GRANT = 100
 
 _REVIEW_EVERY = 1021  # a prime, so that reviews fall on each line of a loop in turn
 _REPEATS_BEFORE_SLEEP = 10
 _PURE_PYTHON_SECONDS_A_LINE = 2.5e-6  # with the hook; no launch is this quick under the profiler
 _LAUNCH_BOUND_SECONDS_A_LINE = 50e-6
 _MOST_LINES_BEFORE_CONNECTING = 200
-
-
-class Line:
-    __slots__ = ("allowance", "attributes", "counting_step", "granted", "muted", "repeats", "text")
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.attributes: Any = None
-        self.allowance = LINE_MARKS
-        self.granted = 0
-        self.muted = False
-        self.repeats = 0
-        self.counting_step = -1
-
-
-class File(dict[int, Line]):
-    def __init__(self, path: str) -> None:
-        self.path = path
-
-    def __missing__(self, number: int) -> Line:
-        return self.setdefault(number, Line(f"{self.path}:{number}"))
-
-
-class Files(dict[str, File | None]):
-    """The user's files by the name that their code has. Any other name gives None."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def __missing__(self, filename: str) -> File | None:
-        path = user_path(filename, self.root)
-        return self.setdefault(filename, None if path is None else File(path))
 
 
 class Marker:
@@ -74,9 +42,10 @@ class Marker:
         self.current: dict[int, Line] = {}
         self.asleep = False
         self.on_wake: Callable[[], None] | None = None
+        self.rests: Rests | None = None
         self._spare_nvtx = spare_nvtx
         self._domain: Any = None
-        self._mark: Callable[[Any], object] = id
+        self.mark: Callable[[Any], object] = id
         self._no_line: Any = None
         self._put_off = 0
         self._allowance = ALL_MARKS
@@ -93,16 +62,20 @@ class Marker:
             if line.granted > 0 or (not line.muted and self._grant(line)):
                 line.granted -= 1
                 self.current[thread] = line
-                line.repeats = 0
                 if self.asleep:
                     self._wake()
-                self._mark(line.attributes)
+                self.mark(line.attributes)
                 return
             if last is not None:
                 self.leave()
                 self._renew(perf_counter())
+            if line.skips:  # a rest is too short to sleep through
+                if self.asleep:
+                    self._wake()
+                return
         else:
-            line.repeats += 1
+            line.repeats = line.repeats + 1 if line.repeated_at == line.granted else 1
+            line.repeated_at = line.granted
             if line.repeats > _REPEATS_BEFORE_SLEEP and self.on_wake and self.current == {thread: line}:
                 self.asleep = True
         self._unmarked += 1
@@ -112,7 +85,7 @@ class Marker:
     def leave(self) -> None:
         """This thread is now on no line that is marked."""
         if self.current.pop(get_ident(), None) is not None:
-            self._mark(self._no_line)
+            self.mark(self._no_line)
 
     def line_of(self, frame: FrameType | None) -> Line | None:
         """The user's line that `frame`, or the nearest of its callers, is on."""
@@ -139,16 +112,19 @@ class Marker:
         if not self._domain or (not first and (line.allowance <= 0 or self._allowance <= 0)):
             self._mute(line)
             return False
+        if self.rests and self.rests.holds_back(line):
+            line.allowance -= line.skips  # they cost time too, which ends only when the line is muted
+            return False
         if first:
             line.attributes = self._domain.get_event_attributes(line.text)
         else:
-            self._allowance -= _GRANT
-        line.allowance -= _GRANT
-        line.granted = _GRANT
+            self._allowance -= GRANT
+        line.allowance -= GRANT
+        line.granted = GRANT
         return True
 
     def _mute(self, line: Line) -> None:
-        line.granted = 0
+        line.granted = line.skips = 0
         if not line.muted:
             line.muted = True
             self._muted.append(line)
@@ -176,7 +152,7 @@ class Marker:
         elif now - self._reminded_at > 0.01 and self._domain:
             self._reminded_at = now
             if self.current.get(get_ident()) is line:
-                self._mark(line.attributes)  # a capture may have begun since this line's mark
+                self.mark(line.attributes)  # a capture may have begun since this line's mark
             if pace < _PURE_PYTHON_SECONDS_A_LINE:
                 sys.modules["nvtx"].mark(SLOWED, domain=NOTES_DOMAIN)
 
@@ -206,7 +182,7 @@ class Marker:
         try:
             domain = _import_nvtx(self._spare_nvtx).get_domain(DOMAIN)
             self._no_line = domain.get_event_attributes(NO_LINE)
-            self._domain, self._mark = domain, domain.mark
+            self._domain, self.mark = domain, domain.mark
         except Exception:  # the program must run as it would have, if without lines
             self._domain = False
         return True

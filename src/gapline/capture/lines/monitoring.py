@@ -1,16 +1,21 @@
 """The hook for Python 3.12 and later. Only the user's code is instrumented, so libraries run at full speed."""
 
 import atexit
+import gc
 import sys
-from collections.abc import Callable
-from types import CodeType, FrameType
+from collections.abc import Callable, Iterator
+from threading import get_ident
+from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any
 
+from .line import Line
 from .marker import Marker
+from .rests import Rests
 from .sources import counting_steps
 
 _NAME = "gapline"
 _TOOL_IDS = (4, 3, 2)  # 4 and 3 have no customary owner, and 2 is for profilers
+_CODE_OF_SUSPENDED = {id(GeneratorType): "gi_code", id(CoroutineType): "cr_code", id(AsyncGeneratorType): "ag_code"}
 _monitoring: Any = getattr(sys, "monitoring", None)
 
 
@@ -26,9 +31,10 @@ class _Hook:
         self.marker = marker
         self.files = marker.files
         self.tool = tool
+        self.recent: dict[int, Line] = {}  # by number, whatever their file
         self.silenced: dict[int, CodeType] = {}
         events = _monitoring.events
-        self.local_events = events.LINE | events.PY_RETURN | events.PY_YIELD
+        self.local_events = events.LINE | events.PY_RETURN | events.PY_YIELD | events.PY_RESUME
 
     def start(self) -> None:
         events = _monitoring.events
@@ -44,15 +50,13 @@ class _Hook:
         )
         for event, callback in callbacks:
             _monitoring.register_callback(self.tool, event, callback)
+        self.marker.rests = Rests()
         atexit.register(self.stop, [event for event, _ in callbacks])
         if getattr(sys, "_is_gil_enabled", lambda: True)():  # falling asleep is only atomic under the GIL
             self.marker.on_wake = self.wake
-        for top in sys._current_frames().values():
-            frame: FrameType | None = top
-            while frame is not None:
-                self.started(frame.f_code, 0)
-                frame = frame.f_back
-        _monitoring.set_events(self.tool, events.PY_START | events.PY_UNWIND | events.PY_RESUME | events.PY_THROW)
+        for code in _begun():
+            self.started(code, 0)
+        _monitoring.set_events(self.tool, events.PY_START | events.PY_UNWIND | events.PY_THROW)
 
     def stop(self, events: list[int]) -> None:
         """Finalizers still run after Python has taken apart the modules that the callbacks need."""
@@ -69,35 +73,57 @@ class _Hook:
         return _monitoring.DISABLE
 
     def on_line(self) -> Callable[[CodeType, int], object]:
-        """A closure, as this runs between every two launches and attributes are slow."""
-        marker, enter, silence = self.marker, self.marker.enter, self.silence
-        files: Any = self.files
+        """This runs between every two launches, which leave the caches cold. So the usual cases of `Marker.enter` are
+        written out, in a closure. No call comes between the tests and the update, so no other thread can."""
+        marker, current, recent, in_full = self.marker, self.marker.current, self.recent, self.started_line
 
         def started_line(code: CodeType, number: int) -> object:
-            line = files[code.co_filename][number]
-            if line.counting_step >= 0 and sys._getframe(1).f_lasti == line.counting_step:
-                return _monitoring.DISABLE
-            enter(line)
-            return silence(code) if marker.asleep else None
+            try:
+                line = recent[number]
+                if line.code is code:
+                    if not current:
+                        if line.skips > 0:
+                            line.skips -= 1
+                            return None
+                    elif current[thread := get_ident()] is not line and line.granted > 0 and not marker.asleep:
+                        line.granted -= 1
+                        current[thread] = line
+                        return marker.mark(line.attributes)
+            except KeyError:
+                pass
+            return in_full(code, number)
 
         return started_line
 
+    def started_line(self, code: CodeType, number: int) -> object:
+        file: Any = self.files[code.co_filename]
+        line = file[number]
+        if line.counting_step < 0:
+            line.code, self.recent[number] = code, line
+        elif sys._getframe(2).f_lasti == line.counting_step:
+            return _monitoring.DISABLE
+        self.marker.enter(line)
+        return self.silence(code) if self.marker.asleep else None
+
     def returned(self, code: CodeType, offset: int, value: object) -> object:
-        self.marker.resume(sys._getframe(1).f_back)
+        caller = sys._getframe(1).f_back
+        line = self.recent.get(caller.f_lineno) if caller else None
+        if caller is None or line is None or line.code is not caller.f_code:
+            self.marker.resume(caller)
+        elif line.skips <= 0 or self.marker.current:
+            self.marker.enter(line)
+        if not self.marker.asleep:
+            return None
         # A line that calls itself repeats too, but its last return goes to another.
-        return self.silence(code) if self.marker.asleep and not self.marker.current else None
+        return None if self.marker.current and _is_running(code, caller) else self.silence(code)
 
     def unwound(self, code: CodeType, offset: int, error: BaseException) -> None:
         if self.files[code.co_filename] is not None:
             self.marker.resume(sys._getframe(1).f_back)
 
     def resumed(self, code: CodeType, offset: int) -> object:
-        if self.files[code.co_filename] is None:
-            return _monitoring.DISABLE
-        if not _monitoring.get_local_events(self.tool, code):  # a generator from before the hook
-            self.started(code, offset)
         self.marker.resume(sys._getframe(1))
-        return None
+        return self.silence(code) if self.marker.asleep else None
 
     def thrown(self, code: CodeType, offset: int, error: BaseException) -> None:
         if self.files[code.co_filename] is not None:
@@ -112,3 +138,21 @@ class _Hook:
             _monitoring.set_local_events(self.tool, code, 0)
             _monitoring.set_local_events(self.tool, code, self.local_events)
             self.silenced.pop(key, None)
+
+
+def _begun() -> Iterator[CodeType]:
+    """The code that is running or suspended already, and so will not be seen to start."""
+    for top in sys._current_frames().values():
+        frame: FrameType | None = top
+        while frame is not None:
+            yield frame.f_code
+            frame = frame.f_back
+    for each in gc.get_objects():
+        if attribute := _CODE_OF_SUSPENDED.get(id(type(each))):
+            yield getattr(each, attribute)
+
+
+def _is_running(code: CodeType, frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code is not code:
+        frame = frame.f_back
+    return frame is not None

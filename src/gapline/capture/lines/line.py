@@ -1,0 +1,47 @@
+"""The user's files and lines, each with how often it may still be marked."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from .sources import user_path
+
+# The bound on one line's marks: an allowance at the start, and another each second.
+LINE_MARKS, LINE_MARKS_A_SECOND = 5_000, 1_000
+GRANT = 32  # marks that a line may leave before it must ask again
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    text: str
+    attributes: Any = None
+    code: CodeType | None = None  # in which it last ran
+    counting_step: int = -1
+    allowance: int = LINE_MARKS
+    granted: int = 0
+    muted: bool = False
+    repeats: int = 0
+    repeated_at: int = 0  # what was left of the grant then, which any later mark changes
+    grant_time: float = 0
+    grant_number: int = 0
+    skips: int = 0  # passes that it may go unmarked in a rest before it asks again
+
+
+class File(dict[int, Line]):
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __missing__(self, number: int) -> Line:
+        return self.setdefault(number, Line(f"{self.path}:{number}"))
+
+
+class Files(dict[str, File | None]):
+    """The user's files by the name that their code has. Any other name gives None."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def __missing__(self, filename: str) -> File | None:
+        path = user_path(filename, self.root)
+        return self.setdefault(filename, None if path is None else File(path))
