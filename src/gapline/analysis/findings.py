@@ -80,7 +80,9 @@ def _slowed(candidate: Candidate, context: Context) -> bool:
     times = marks["time_ns"][
         (marks["domain"] == NOTES_DOMAIN) & (marks["name"] == SLOWED) & (marks["pid"] == steps.pid)
     ]
-    return bool(times.between(steps.start[candidate.steps[0]], steps.start[candidate.steps[-1]]).any())
+    ends, noted = steps.start[candidate.steps], np.sort(times.to_numpy())
+    starts = ends - context.program.costs.think[candidate.steps]
+    return bool((np.searchsorted(noted, ends) > np.searchsorted(noted, starts)).any())
 
 
 def _sample(candidate: Candidate, context: Context) -> Array:
@@ -103,7 +105,7 @@ def _spent(candidate: Candidate, context: Context) -> Array:
     rows, steps, think = candidate.every, context.steps, context.program.costs.think
     if candidate.pattern == "host_bound":
         return think[rows]
-    own = steps.end[rows] - steps.start[rows]
+    own = steps.end[rows] - steps.start[rows] + context.staging[rows]
     return (
         own + think[rows] * ~np.isin(rows, candidate.extras, kind="table")
         if candidate.pattern == "launch_bound"

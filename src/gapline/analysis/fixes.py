@@ -72,6 +72,9 @@ class Editor:
         if candidate.form == "small":
             self._remove(candidate.every)
             return
+        if candidate.form == "staged":
+            self._shorten(candidate.steps, self.context.staging[candidate.steps])
+            return
         copies, at = candidate.steps, self._at(candidate.steps)
         rate = np.where(self.steps.kind[copies] == Kind.UPLOAD, self.bandwidth.upload, self.bandwidth.download)
         at_full_speed = _SHORTEST_COPY_NS + self.steps.bytes[copies] / rate * 1e9
@@ -134,7 +137,7 @@ class Editor:
         costs.action[at] = Action.HOST
         costs.cost[at] = costs.duration[at] = costs.turnaround[at] = costs.slots[at] = 0
         if with_glue:
-            self._shorten(steps, self.context.glue_ns)
+            self._shorten(steps, 2 * self.context.glue_ns)
         self._warm_up(self.steps.following[steps])
 
     def _warm_up(self, steps: Array) -> None:

@@ -11,9 +11,8 @@ import numpy as np
 
 from gapline.analysis.arrays import NONE, Array, changes, groups, latest, pick
 from gapline.analysis.paths import Paths
-from gapline.analysis.replay.order import SKEW_NS
 from gapline.analysis.replay.play import Parts
-from gapline.analysis.replay.steps import Kind, Steps
+from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
 
 _MOST_REPEATS_OF_AN_EXPERIMENT = 9
 

@@ -67,6 +67,10 @@ _FIXES = {
         "PyTorch": "Pin the host tensor (`DataLoader(pin_memory=True)`, or `.pin_memory()` once) and copy with "
         "`non_blocking=True`.",
     },
+    "pageable_copy/staged": {
+        "CUDA": "`cp.asarray` first copies a plain NumPy array into a pinned buffer, on the host. Make the data in an "
+        "array from `cupyx.empty_pinned`, which is uploaded as it is.",
+    },
     "pageable_copy/small": {
         "CUDA": "Upload these values once, or pass them as kernel arguments. If they change, use `cudaMemcpyAsync` "
         "from pinned memory.",
@@ -107,6 +111,7 @@ _ASSUMED = {
     "readback_in_loop/mask": "the code can do without the count, and its other kernels take as long as now",
     "round_trip": "the same data goes back and forth, and can stay on the GPU. If each copy is of new data, pin the "
     "buffers and copy asynchronously instead, which saves less",
+    "pageable_copy/staged": "the data can be made in pinned memory, and is left alone until its upload is done",
     "pageable_copy/small": "these values need not be made and uploaded each time",
     "alloc_in_loop": "the buffers can be reused, and nothing relies on the wait inside a free",
     "launch_bound": "the same launches repeat, so that one graph serves. The profiler slows launches, so expect less "

@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gapline.analysis.arrays import NONE, Array, distinct, groups, heaviest, pick
-from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, Candidate, Context
+from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, SMALL_BYTES, Candidate, Context
 from gapline.analysis.replay.program import Action
 from gapline.analysis.replay.steps import Kind
-
-SMALL_BYTES = 256 * 1024  # below this a copy costs its wait, not its transfer
 
 _SMALLEST_ROUND_TRIP_BYTES = 256  # a flag that is read and reset is a readback
 _SAME_CALL_NS = 150_000  # a wait this close to a copy comes from the same library call
@@ -69,6 +67,9 @@ def pageable_copies(context: Context) -> list[Candidate]:
         found.append(Candidate("pageable_copy", form, rows, _own_waits(context, rows)))
         if form == "small":
             _note_handling(context, rows)
+    for rows in context.loops(context.staging > 0, progress):
+        found.append(Candidate("pageable_copy", "staged", rows))
+        context.handling[rows] += context.staging[rows]
     return context.claim(found)
 
 
@@ -97,8 +98,8 @@ def waits(context: Context) -> list[Candidate]:
 
 def _new_inputs(context: Context, ups: Array, downs: Array) -> bool:
     """More goes up than comes down, and far more, or with the time in between for the host to have made it."""
-    steps, think = context.steps, context.program.costs.think
-    copying = (steps.end - steps.start)[ups].sum()
+    steps, think = context.steps, context.program.costs.think - context.staging
+    copying = (steps.end - steps.start + context.staging)[ups].sum()
     prepared = think[downs[0] : ups[-1] + 1].sum() > copying + len(downs) * _SAME_CALL_NS
     return len(ups) > (1.5 if prepared else 4) * len(downs)
 
@@ -180,6 +181,7 @@ def _note_transfers(context: Context, calls: Array) -> None:
     pageable copy, where it grows with the copy."""
     steps, handling = context.steps, context.handling
     _note_handling(context, calls)
+    handling[calls] += context.staging[calls]
     copies = calls[steps.pageable[calls]]
     for neighbour in (copies, steps.following[copies]):
         present = pick(context.layout.part, neighbour, NONE) == context.layout.part[copies]

@@ -6,14 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, covered, distinct, groups, pick, typical, union
+from gapline.analysis.arrays import NONE, Array, codes, covered, distinct, groups, pick, typical, union
 from gapline.analysis.libraries import Libraries
 from gapline.analysis.paths import Paths
+from gapline.analysis.patterns.staging import staging_ns
 from gapline.analysis.replay.program import Program
 from gapline.analysis.replay.steps import Kind
 from gapline.analysis.scopes import Layout
 
 FEWEST_ROUNDS = 3
+LONGEST_GLUE_NS = 150_000
+SMALL_BYTES = 256 * 1024  # below this a copy costs its wait, not its transfer
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,7 @@ class Context:
         self.kernels_so_far = np.cumsum(self.computes)
         self.work_so_far = np.cumsum(self.steps.works)
         self.libraries = Libraries(self.steps)
+        self.staging = staging_ns(self.steps, SMALL_BYTES)
         # Host time before each step that a library spent on a pattern's calls, and that would go with them.
         self.handling = np.zeros(len(self.steps), np.int64)
 
@@ -94,13 +98,16 @@ class Context:
         return rows[usual[0] : usual[-1] + 1]
 
     def _completed(self, rows: Array) -> Array:
-        """Locations, with those that a hot loop left unmarked given to the one line that makes such calls."""
-        location = self.location
-        for own in groups(rows, self.path) if not self.located[rows].all() else ():
-            marked = np.unique(location[own[self.located[own]]])
-            if len(marked) == 1 and self.repeats(own[self.located[own]], self.work_so_far):
-                location = location.copy()
-                location[own] = marked[0]
+        """Locations, with those that a hot loop left unmarked given to the one line that makes such calls in their
+        range, or else at their place after a kernel."""
+        if self.located[rows].all() or not self.located[rows].any():
+            return self.location
+        location, kernel = self.location.copy(), self.steps.last_with(self.computes)
+        place = (self.path, pick(self.kernel_name, kernel, NONE), np.arange(len(kernel)) - kernel)
+        for own in (*groups(rows, *place), *groups(rows, self.path)):
+            marked = own[self.located[own]]
+            if len(np.unique(location[marked])) == 1 and self.repeats(marked, self.work_so_far):
+                location[own] = location[marked[0]]
         return location
 
     def _one_a_line(self, found: list[Array]) -> Iterator[Array]:
@@ -134,6 +141,11 @@ class Context:
                 yield np.sort(np.concatenate(single_steps))
 
     @cached_property
+    def kernel_name(self) -> Array:
+        steps = self.steps
+        return pick(codes(steps.trace.kernels["full_name"]), np.where(steps.kind == Kind.KERNEL, steps.row, NONE), NONE)
+
+    @cached_property
     def awaited_by(self) -> Array:
         """The step after each, or the one after that if the two record an event and wait for it."""
         steps, source = self.steps, self.program.order.source
@@ -157,7 +169,7 @@ class Context:
     @cached_property
     def host_work_ns(self) -> int:
         """Host time between calls is the library's own up to this, and the program's beyond it."""
-        return min(max(10 * self.program.machine.launch_ns, 50_000), 150_000)
+        return min(max(10 * self.program.machine.launch_ns, 50_000), LONGEST_GLUE_NS)
 
     @cached_property
     def glue_ns(self) -> int:

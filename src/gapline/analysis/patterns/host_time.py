@@ -57,10 +57,19 @@ def _line_marks(context: Context) -> pd.DataFrame:
 
 def is_off_cuda_lines(context: Context, rows: Array) -> Array:
     """Whether the host time before each step went on a line that never calls CUDA."""
+    return _calls_cuda(context, rows, unmarked=True)[:, 1:-1].sum(axis=1) == 0
+
+
+def is_on_cuda_lines(context: Context, rows: Array) -> Array:
+    """Whether most of it went on lines that do."""
+    return _calls_cuda(context, rows, unmarked=False).mean(axis=1) > 0.5
+
+
+def _calls_cuda(context: Context, rows: Array, unmarked: bool) -> Array:
     trace = context.steps.trace
     calling = trace.marks["name"].cat.categories.isin(trace.calls["location"].cat.categories)
     sampled = sampled_lines(context, rows)
-    return pick(calling, sampled.ravel(), True).reshape(sampled.shape)[:, 1:-1].sum(axis=1) == 0
+    return pick(calling, sampled.ravel(), unmarked).reshape(sampled.shape)
 
 
 def sampled_lines(context: Context, rows: Array) -> Array:

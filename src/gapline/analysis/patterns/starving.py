@@ -1,10 +1,18 @@
 """Patterns in which nothing blocks, but the host cannot keep the GPU fed."""
 
+from collections import defaultdict
+
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, changes, codes, groups, heaviest, pick
-from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, Candidate, Context
-from gapline.analysis.patterns.host_time import is_off_cuda_lines, ranges_of_host_work, sampled_lines
+from gapline.analysis.arrays import NONE, Array, changes, groups, heaviest, pick
+from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, LONGEST_GLUE_NS, Candidate, Context, merged
+from gapline.analysis.patterns.host_time import (
+    is_off_cuda_lines,
+    is_on_cuda_lines,
+    lines_of_host_work,
+    ranges_of_host_work,
+    sampled_lines,
+)
 from gapline.analysis.replay.program import Action
 from gapline.analysis.replay.steps import Kind
 
@@ -28,18 +36,29 @@ def host_work(context: Context) -> list[Candidate]:
     line[rows] = np.where((sampled[:, 1] == sampled[:, -2]), sampled[:, 1], NONE)
     lines, counts = np.unique(line[rows], return_counts=True)
     line[np.isin(line, lines[counts < FEWEST_ROUNDS])] = NONE
-    return [
-        Candidate("host_bound", "", own)
+    loops = [
+        own
         for place in groups(rows, context.layout.scope, line)
         for own in context.by_range(place, path, context.work_so_far)
     ]
+    return _one_a_line(context, loops, path)
+
+
+def _one_a_line(context: Context, loops: list[Array], path: Array) -> list[Candidate]:
+    """Stretches that span several lines join those on the one line where they spent most."""
+    places = defaultdict(list)
+    for number, own in enumerate(loops):
+        lines = lines_of_host_work(context, own)
+        place = (context.layout.scope[own[0]], path[own[0]], lines[0][0]) if lines else number
+        places[place].append(Candidate("host_bound", "", own))
+    return [merged(same) for same in places.values()]
 
 
 def _recurring(context: Context, rows: Array) -> Array:
     """The stretches that come back before the same call, and about as long. The rest are set-up: a library's first
     use pauses once at each of many places."""
     think, kept = context.program.costs.think, [rows[:0]]
-    for own in groups(rows, context.layout.scope, context.name, _kernel_names(context)):
+    for own in groups(rows, context.layout.scope, context.name, context.kernel_name):
         if len(own) >= FEWEST_ROUNDS:
             kept.append(own[think[own] <= 4 * np.sort(think[own])[-FEWEST_ROUNDS]])
     recurs = np.isin(rows, np.concatenate(kept))
@@ -52,16 +71,12 @@ def _recurring(context: Context, rows: Array) -> Array:
     return rows[recurs | beside]
 
 
-def _kernel_names(context: Context) -> Array:
-    steps = context.steps
-    return pick(codes(steps.trace.kernels["full_name"]), np.where(steps.kind == Kind.KERNEL, steps.row, NONE), NONE)
-
-
 def short_launches(context: Context) -> list[Candidate]:
     steps = context.steps
     launches = (context.program.costs.action == Action.QUEUE) & (steps.kind != Kind.GRAPH) & ~steps.pageable
     events = (steps.kind == Kind.RECORD) | (steps.kind == Kind.STREAM_WAIT)
-    launches &= (context.layout.scope != NONE) & (context.program.costs.cost < LOADING_LAUNCH_NS)
+    launches &= (context.layout.scope != NONE) & (context.staging == 0)
+    launches &= context.program.costs.cost < LOADING_LAUNCH_NS
     interrupted = ~(launches | events) | _after_host_work(context)
     run = np.zeros(len(steps), np.int64)
     for own in steps.threads:
@@ -83,6 +98,8 @@ def _after_host_work(context: Context) -> Array:
     # Around a transfer, a library's own time varies too much to call a little more of it the program's.
     handled = (context.handling > 0) | (pick(context.handling, context.steps.previous, 0) > 0)
     long = own > np.where(handled, 3, 1) * context.host_work_ns
+    brief = np.flatnonzero(long & (own < LONGEST_GLUE_NS))
+    long[brief[is_on_cuda_lines(context, brief)]] = False  # one call of a library, such as an FFT
     if context.libraries.main == "PyTorch":
         long[_framework_overhead(context, long & (own < _LONGEST_DISPATCH_NS))] = False
     return long
@@ -91,10 +108,9 @@ def _after_host_work(context: Context) -> Array:
 def _framework_overhead(context: Context, pauses: Array) -> Array:
     """Eager PyTorch pauses at many places in each step: in modules, autograd and the optimizer. A graph removes
     those pauses, as it does launches. The program's own work shows at one or two places, or on its own lines."""
-    before = _kernel_names(context)
     found = [np.empty(0, np.int64)]
     for rows in groups(np.flatnonzero(pauses), context.layout.scope):
-        shares = heaviest(before[rows], context.program.costs.think[rows])
+        shares = heaviest(context.kernel_name[rows], context.program.costs.think[rows])
         if sum(share for _, share in shares[:2]) < 0.75:
             found.append(rows[~is_off_cuda_lines(context, rows)])
     return np.concatenate(found)

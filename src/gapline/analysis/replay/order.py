@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapline.analysis.arrays import NEVER, NONE, Array, groups, pick
-from gapline.analysis.replay.steps import Kind, Steps
-
-# The GPU's clock and the host's agree to about this.
-SKEW_NS = 20_000
+from gapline.analysis.replay.engines import Turns, turns_of
+from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
 
 _RECENT_RECORDS = 16
 
@@ -20,7 +18,7 @@ class Order:
     target: Array  # for a step that waits for streams, its entry in `targets`
     targets: list[tuple[int, ...]]
     joined: list[tuple[int, ...]]  # for each stream, the others that its work waits for under the legacy rules
-    engine: Array  # the engine that the step's work has to itself, if another stream wants it too
+    turns: Turns
     free_at: Array  # when all that the step waited for was done
     queues: "Queues"
 
@@ -59,12 +57,12 @@ def order_of(steps: Steps) -> Order:
     for own, others in zip(queues.members, joined, strict=True):
         if others:
             free_at[own] = np.maximum(free_at[own], queues.done(others, own))
-    engine = _engines(steps, free_at)
+    turns = turns_of(steps, free_at)
 
     waits = (steps.kind == Kind.WAIT) & (source != NONE)
     free_at[waits] = finish[source[waits]]
     target, targets = _targets(steps, queues, joined, source, free_at)
-    return Order(stream, source, target, targets, joined, engine, free_at, queues)
+    return Order(stream, source, target, targets, joined, turns, free_at, queues)
 
 
 def _events(steps: Steps) -> tuple[Array, Array]:
@@ -139,40 +137,6 @@ def _legacy_joins(steps: Steps, queues: Queues) -> list[tuple[int, ...]]:
                 joined[legacy].append(other)
                 joined[other].append(legacy)
     return [tuple(others) for others in joined]
-
-
-def _engines(steps: Steps, free_at: Array) -> Array:
-    """A kernel that fills the GPU, or a copy over the bus, gains nothing from running beside another of its kind.
-    Work that did so in the recording has been slowed by that already, and is left free to."""
-    engine = np.full(len(steps), NONE, np.int16)
-    if len(steps.streams) < 2:
-        return engine
-    device = pick(steps.streams["device"].to_numpy(), steps.stream, 0)
-    devices = steps.trace.devices.set_index("device")
-    one_copy_engine = np.isin(device, devices.index[devices["copy_engines"] == 1])
-    wanted = np.select(
-        [_fills_the_gpu(steps), steps.kind == Kind.UPLOAD, steps.kind == Kind.DOWNLOAD],
-        [0, 1, np.where(one_copy_engine, 1, 2)],
-        NONE,
-    )
-    for number, users in enumerate(groups(np.flatnonzero(wanted != NONE), device, wanted)):
-        users = users[np.argsort(steps.work_start[users], kind="stable")]
-        starts, ends = steps.work_start[users], steps.work_end[users]
-        clear = np.append(True, starts[1:] >= np.maximum.accumulate(ends)[:-1])
-        users = users[clear & np.append(clear[1:], True)]
-        if len(np.unique(steps.stream[users])) > 1:
-            engine[users] = number
-            free_at[users[1:]] = np.maximum(free_at[users[1:]], steps.work_end[users[:-1]])
-    return engine
-
-
-def _fills_the_gpu(steps: Steps) -> Array:
-    kernels, devices = steps.trace.kernels, steps.trace.devices
-    counts = np.where(devices["sm_count"] > 0, devices["sm_count"], 100)
-    multiprocessors = counts[np.searchsorted(devices["device"].to_numpy(), kernels["device"].to_numpy())]
-    blocks = kernels["grid_x"].to_numpy(np.int64) * kernels["grid_y"].to_numpy() * kernels["grid_z"].to_numpy()
-    fills = pick(blocks >= multiprocessors, np.where(steps.kind == Kind.KERNEL, steps.row, NONE), False)
-    return fills | ((steps.kind == Kind.DEVICE_COPY) & (steps.bytes >= 1 << 20))
 
 
 def _targets(

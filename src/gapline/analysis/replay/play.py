@@ -42,7 +42,7 @@ class Player:
         self.program, self.parts = program, parts
         steps, order, rows = program.steps, program.order, parts.rows
         self._part = np.repeat(np.arange(len(parts.firsts)), np.diff(np.append(parts.firsts, len(rows))))
-        self._thread, self._stream, self._engine = steps.thread[rows], order.stream[rows], order.engine[rows]
+        self._thread, self._stream, self._engine = steps.thread[rows], order.stream[rows], order.turns.engine[rows]
         self._target = order.target[rows]
         self._source = self._within_part(np.where(steps.works, program.after, order.source)[rows])
         self._handoffs = self._local_handoffs()
@@ -96,14 +96,17 @@ class Player:
         before = np.cumsum(costs.turnaround + costs.duration) - costs.duration
         slack = called - before
         soonest = np.maximum.reduceat(slack + costs.latency, firsts) - slack[firsts] + busy - costs.turnaround[firsts]
+        turns, rows = self.program.order.turns, self.parts.rows[firsts]
         columns = (
             costs.action[firsts],
             think,
             host,
             self._stream[firsts],
             soonest,
-            busy,
+            busy - turns.head_start_ns[rows],
             self._engine[firsts],
+            busy,
+            (busy - turns.shared_ns[rows]).clip(min=0),
             pick(run, self._source[firsts], NONE),
             self._target[firsts],
             self._queue_places(np.add.reduceat(costs.slots, firsts, dtype=np.int64), firsts),
@@ -137,7 +140,7 @@ class Player:
 
 
 class _Engine:
-    """Gives out the first stretch of time that is free and long enough."""
+    """Gives the start of the first stretch of time that is free and long enough."""
 
     def __init__(self) -> None:
         self.starts: list[int] = []
@@ -150,7 +153,7 @@ class _Engine:
             place += 1
         self.starts.insert(place, start)
         self.ends.insert(place, start + length)
-        return start + length
+        return start
 
 
 _HOST, _QUEUE, _RUN, _WAIT, _RECORD, _STREAM_WAIT = map(int, Action)
@@ -184,7 +187,7 @@ class _Game:
         ready: list[tuple[int, int]] = []
 
         def offer(number: int, clock: int) -> None:
-            source, givers = self.runs[number][7], turns.get(number, ())
+            source, givers = self.runs[number][9], turns.get(number, ())
             for needed in (*givers, source) if source != NONE else givers:
                 if self.returned[needed] == NEVER:
                     blocked.setdefault(needed, []).append((number, clock))
@@ -204,7 +207,7 @@ class _Game:
                 offer(following[number], clock)
 
     def _step(self, number: int, clock: int) -> int:
-        action, _, host, stream, soonest, busy, engine, source, target, place = self.runs[number]
+        action, _, host, stream, soonest, after_ready, engine, busy, held, source, target, place = self.runs[number]
         free, finished = self.free, self.finished
         if action in _WORKING:
             if place != NONE:
@@ -212,9 +215,9 @@ class _Game:
             ready = free[stream] if source == NONE else max(free[stream], finished[source])
             for other in self.joined[stream]:
                 ready = max(ready, free[other])
-            end = max(ready + busy, clock + soonest)
+            end = max(ready + after_ready, clock + soonest)
             if engine != NONE:
-                end = self.engines[engine].book(end - busy, busy)
+                end = self.engines[engine].book(end - busy, held) + busy
             finished[number] = free[stream] = end
             if action == _RUN:
                 clock = end

@@ -7,8 +7,8 @@ import numpy as np
 
 from gapline.analysis.arrays import NEVER, NONE, Array, groups, pick, typical
 from gapline.analysis.replay.handoffs import handoffs
-from gapline.analysis.replay.order import SKEW_NS, Order, order_of
-from gapline.analysis.replay.steps import Kind, Steps
+from gapline.analysis.replay.order import Order, order_of
+from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
 
 _USUAL_QUEUE_DEPTH = 1024
 _SHALLOWEST_QUEUE = 200

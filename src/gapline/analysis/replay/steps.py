@@ -10,6 +10,9 @@ import pandas as pd
 from gapline.analysis.arrays import NEVER, NONE, Array, among, changes, codes, groups, latest, matches, pick
 from gapline.tables import Trace
 
+# The GPU's clock and the host's agree to about this.
+SKEW_NS = 20_000
+
 _SHORTEST_OTHER_CALL_NS = 20_000  # anything quicker counts as host time
 _FEWEST_POLLS = 3
 _MOST_STALLS = 10
