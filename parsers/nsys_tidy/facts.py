@@ -20,17 +20,28 @@ _VERSIONS = {
     "CudaDriverVersion": "cuda_version",
 }
 _KERNEL_RELEASE = "SoftwareReleaseVersion"
+# gapline has nsys start this script, which starts the program. It is not the user's, so its silence is no news.
+_LAUNCHER = "/gapline/capture/launcher.py"
 
 
 def diagnostics(database: Database) -> list[dict[str, Any]]:
     """The messages that bear on the trace's health: their `kind`, `globalPid`, `text` and `count`."""
-    found = []
-    for row in database.records(schema.DIAGNOSTICS):
+    found, rows = [], database.records(schema.DIAGNOSTICS)
+    launchers = _launchers(database, rows)
+    for row in rows:
         for kind, pattern in _DIAGNOSTICS.items():
             if match := re.search(pattern, row["text"] or ""):
                 count = int(match[1]) if match.lastindex else 1
                 found.append({"kind": kind, "globalPid": row["globalPid"] or 0, "text": match[0], "count": count})
-    return found
+    return [row for row in found if not (row["kind"] == "no_cuda" and row["globalPid"] in launchers)]
+
+
+def _launchers(database: Database, messages: list[dict[str, Any]]) -> set[int]:
+    """The process that nsys itself started, if that was gapline's launcher."""
+    arguments = (row["value"] or "" for row in database.records(schema.CAPTURE) if ":ARGUMENT_" in (row["name"] or ""))
+    if not any(argument.endswith(_LAUNCHER) for argument in arguments):
+        return set()
+    return {row["globalPid"] for row in messages if "launched by the profiler" in (row["text"] or "")}
 
 
 def settings(database: Database, source: schema.Source) -> list[dict[str, Any]]:

@@ -41,6 +41,7 @@ OVERHEADS = (
 )
 SESSION = _source("ANALYSIS_DETAILS", "", "duration")
 DIAGNOSTICS = _source("DIAGNOSTIC_EVENT", "", "globalPid text")
+CAPTURE = _source("META_DATA_CAPTURE", "", "name value")
 SYSTEM = _source("TARGET_INFO_SYSTEM_ENV", "", "name value")
 EXPORTERS = (_source("META_DATA_EXPORT", "", "name value"), _source("EXPORT_META_DATA", "", "name value"))
 ORDINALS = _source("TARGET_INFO_CUDA_DEVICE", "", "pid cudaId gpuId")

@@ -1,6 +1,5 @@
 """Profiles any command, and reports on it: the library behind gapline run."""
 
-import dataclasses
 import os
 import shutil
 import signal
@@ -101,7 +100,6 @@ def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, 
         trace = read(exported)
     except GaplineError as error:
         raise GaplineError(str(error).replace(str(exported), "The trace")) from None
-    trace = dataclasses.replace(trace, health=trace.health[trace.health["pid"] != ending.launcher_pid])
     failure = f" (it {jobs.ending(ending.status)})" if ending.failed else ""
     diagnosis = write_report(trace, out, name=title + failure, source=source)
     print(summary(trace, diagnosis, source), file=sys.stderr)

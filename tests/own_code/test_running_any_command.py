@@ -3,6 +3,7 @@
 import lzma
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -73,6 +74,16 @@ print("to stderr", file=sys.stderr)
     shared = lzma.decompress((folder / "out/trace.sqlite.xz").read_bytes()) + (folder / "out/report.md").read_bytes()
     assert b"hunter" not in shared
     assert str(folder).encode() not in shared
+
+
+@pytest.mark.parametrize("options", [(), ("--range", "step"), ("--delay", "1", "--duration", "2")])
+def test_no_report_takes_the_launcher_for_one_of_the_programs_processes(folder, capsys, options):
+    program = run(command(folder, LOOP.replace("1200", "50"), *options)).stdout.strip()
+    pages = [(folder / "out/report.md").read_text()]
+    for trace in ("out/trace.sqlite.xz", "out/trace.nsys-rep"):
+        assert run_gapline(capsys, "report", trace, "--out", "again").code == 0
+        pages.append((folder / "again/report.md").read_text())
+    assert [re.findall(r"Process (\d+) recorded no CUDA", page) for page in pages] == [[program]] * 3
 
 
 def test_spawned_workers_of_a_module_are_followed(folder):

@@ -2,7 +2,7 @@
 
 nsys gives a program pipes for its output, mixes its own messages in, and loses the exit status when a capture ends
 first. So this script takes gapline's own streams from the socket, starts the program on them, and writes back a
-line with its pid and a line with its status. It needs the standard library alone.
+line with its pid and a line with its status. It needs the standard library alone. The reader knows it by its path.
 """
 
 import os
@@ -29,13 +29,13 @@ def main(address: str, *command: str) -> None:
     try:
         program = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, process_group=0)
     except OSError as error:
-        channel.sendall(f"{-(error.errno or 1)} {os.getpid()}\n".encode())
+        channel.sendall(f"{-(error.errno or 1)}\n".encode())
         return
     for stream in (stdin, stdout, stderr):
         os.close(stream)
     threading.Thread(target=_end_with_gapline, args=(channel, program), daemon=True).start()
     with suppress(BrokenPipeError):
-        channel.sendall(f"{program.pid} {os.getpid()}\n".encode())
+        channel.sendall(f"{program.pid}\n".encode())
         channel.sendall(f"{program.wait()}\n".encode())
 
 

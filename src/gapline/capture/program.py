@@ -27,7 +27,6 @@ _LONGEST_SOCKET_FOLDER = 70
 @dataclass
 class Ending:
     status: int = 0  # negative for a signal, as subprocess gives it
-    launcher_pid: int = 0
     passed_signal: int = 0  # the last one that came from outside, such as Ctrl-C
     stopped: bool = False  # by gapline, since the capture was over
 
@@ -131,8 +130,7 @@ class _Session:
         with channel.makefile("rb", buffering=0) as answers:
             if not (started := answers.readline()):
                 raise GaplineError("nsys ended before the program had started. Run gapline doctor.")
-            pid, self.ending.launcher_pid = map(int, started.split())
-            if pid < 0:
+            if (pid := int(started)) < 0:
                 self.wait()
                 raise GaplineError(f"{name} cannot be run: {os.strerror(-pid)}. If it is a script, check its #! line.")
             with signals.passed_on(pid, self.interrupt):
