@@ -64,6 +64,19 @@ def test_the_first_recordings_are_added(capsys, repository):
     assert "Neither empty nor empty has a recording" in run_gapline(capsys, "diff", "empty", "empty").err
 
 
+def test_deleting_every_recording_does_not_pass_but_replacing_them_does(capsys, repository):
+    shutil.rmtree("recordings")
+    repository.commit()
+    done = run_gapline(capsys, "diff", "main", "HEAD")
+    assert (done.code, done.out) == (2, "")
+    assert "Nothing was compared: HEAD has no result for any workload of main." in done.err
+
+    repository.record("run-1", "sync_antipattern", "gpu [x]")
+    repository.commit()
+    done = run_gapline(capsys, "diff", "main", "HEAD")
+    assert (done.code, done.out.splitlines()[0]) == (0, "## Nothing to compare")
+
+
 @pytest.mark.parametrize("ref", ["mian", "main..slow", "HEAD:gpu [x]", "--all", "^main", "x" * 5000])
 def test_what_is_no_commit_is_bad_input(capsys, repository, ref):
     done = run_gapline(capsys, "diff", "--", ref, "HEAD")

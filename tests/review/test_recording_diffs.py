@@ -162,9 +162,17 @@ def test_added_and_removed_variants_and_workloads_are_listed(capsys, head):
 def test_a_failed_workload_fails_the_gate_and_a_skipped_one_does_not(capsys, head, status, code):
     folder = head()
     (folder / recording.OUTCOME).write_text(recording.Outcome(status, "it gave a wrong result").encode())
-    done = run_gapline(capsys, "diff", BASE, folder)
+    done = run_gapline(capsys, "diff", RUNS / RUN, copy_recording(RUN, "stencil49", folder.parent))
     assert done.code == code and "it gave a wrong result" in done.out
     assert run_gapline(capsys, "diff", folder, BASE).code == 0
+
+
+@pytest.mark.parametrize(("status", "code"), [("failed", 1), ("skipped", 2)])
+def test_the_gate_does_not_pass_when_no_workload_ran(capsys, head, status, code):
+    folder = head()
+    (folder / recording.OUTCOME).write_text(recording.Outcome(status, "torch is absent").encode())
+    done = run_gapline(capsys, "diff", BASE, folder)
+    assert done.code == code and "torch is absent" in done.out + done.err
 
 
 def command_recording(folder, *traces):

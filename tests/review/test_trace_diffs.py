@@ -129,10 +129,18 @@ def test_another_gpu_still_shows_counts_and_findings(capsys, tmp_path):
 
 
 def test_added_and_removed_ranges_are_listed_and_pass(capsys, tmp_path):
-    base, head = (edited(tmp_path, name, only(name, name)) for name in ("sync_once", "sync_each"))
+    renamed = f"UPDATE NVTX_EVENTS SET text = 'other', textId = NULL WHERE {ranges_called('sync_once')}"
+    base, head = TRACES / "planted.sqlite.xz", edited(tmp_path, "head", renamed)
     done = run_gapline(capsys, "diff", base, head)
     assert done.code == 0
-    assert "Added: `sync_each`." in done.out and "Removed: `sync_once`." in done.out
+    assert "Added: `other`." in done.out and "Removed: `sync_once`." in done.out
+
+
+def test_traces_with_no_range_in_common_do_not_pass(capsys, tmp_path):
+    base, head = (edited(tmp_path, name, only(name, name)) for name in ("sync_once", "sync_each"))
+    done = run_gapline(capsys, "diff", base, head)
+    assert (done.code, done.out) == (2, "")
+    assert "have no outermost NVTX range in common" in done.err
 
 
 @pytest.mark.parametrize("ranges", ["", "DELETE FROM NVTX_EVENTS;"], ids=["ranges", "no ranges"])

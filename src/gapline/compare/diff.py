@@ -32,13 +32,31 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
             paired = pair_traces(before, after, min_change)
             if not paired.pairs and not paired.unpaired:
                 raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
+            if not paired.pairs:
+                raise GaplineError(
+                    f"Nothing was compared: {base} and {head} have no outermost NVTX range in common. "
+                    "Name two traces of one program, with the same names for its ranges."
+                )
             return judged(base, head, [paired], min_change)
         if old.trace or new.trace:
             trace, other = (base, head) if old.trace else (head, base)
             raise GaplineError(f"{trace} names a trace, and {other} holds recordings. Name two traces, or no trace.")
         workloads = list(_workloads(old, new))
         paired_up = [paired for workload in workloads for paired in _pair_workload(*workload, min_change)]
-        return judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
+        result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
+        _require_a_result(result)
+        return result
+
+
+def _require_a_result(result: Diff) -> None:
+    """A gate that has nothing left to look at must not pass. New recordings do, or there could be no first one."""
+    if result.comparisons or result.unchanged or any(one.status in ("added", "failed") for one in result.unpaired):
+        return
+    why = next((f" {one.workload} did not run ({one.reason})." for one in result.unpaired if one.reason), "")
+    raise GaplineError(
+        f"Nothing was compared: {result.head} has no result for any workload of {result.base}.{why} "
+        "Restore recordings/, or profile the workloads again."
+    )
 
 
 def judged(
