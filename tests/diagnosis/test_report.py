@@ -110,6 +110,28 @@ def test_where_replay_fails_the_report_says_so_and_gives_no_saving(tmp_path):
     assert next(csv.DictReader((tmp_path / "out/findings.csv").read_text().splitlines()))["saving_ns"] == ""
 
 
+def test_isolating_names_the_work_that_lies_outside_all_ranges(tmp_path, capsys):
+    def program(machine):
+        for _ in range(30):
+            machine.host(40)
+            with machine.range("cub::DeviceReduce::Sum"):
+                machine.launch(50)
+            machine.copy(4, up=False, pinned=False)
+
+    def reported(trace, *options):
+        printed = run_gapline(capsys, "report", trace, "--out", tmp_path, *options).out
+        return printed, (tmp_path / "report.md").read_text()
+
+    trace = run(program).export.write(tmp_path / "cupy.sqlite")
+    for text in reported(trace):
+        assert "A readback in a loop" in text and "not diagnosed" not in text
+    printed, page = reported(trace, "--isolate")
+    warning = "Work outside all NVTX ranges was not diagnosed: 30 of 60 GPU operations. Run without --isolate"
+    assert f"warning: {warning}" in printed and f"> {warning}" in page
+    assert page.splitlines()[2].endswith("with no finding inside its NVTX ranges.**")
+    assert "not diagnosed" not in "".join(reported(run(waiting).export.write(trace), "--isolate"))
+
+
 def test_names_stay_text(tmp_path):
     page = report_on(run(waiting, HOSTILE, f"{HOSTILE}:1"), tmp_path, name=HOSTILE)
     shown = cmarkgfm.github_flavored_markdown_to_html(page, Options.CMARK_OPT_UNSAFE)

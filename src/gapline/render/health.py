@@ -1,7 +1,9 @@
-"""What a trace lacks, in a few messages however many processes it has."""
+"""What a trace or its diagnosis lacks, in a few messages however many processes it has."""
 
 from itertools import groupby
 
+from gapline.analysis.arrays import NONE
+from gapline.render.units import plural
 from gapline.tables import Trace
 
 _MOST_ALIKE = 2
@@ -17,3 +19,13 @@ def health_messages(trace: Trace, severity: str) -> list[str]:
         if len(alike) > _MOST_ALIKE:
             said[-1] += f" (And {len(alike) - _MOST_ALIKE:,} more like it.)"
     return said
+
+
+def left_out_by_isolating(trace: Trace) -> list[str]:
+    """A warning if the GPU was given work outside all ranges, where no experiment covers it."""
+    work = (trace.kernels, trace.memcpys, trace.memsets, trace.graphs)
+    outside = sum(int((table["range_id"] == NONE).sum()) for table in work)
+    if not outside:
+        return []
+    share = f"{outside:,} of {plural(sum(map(len, work)), 'GPU operation')}"
+    return [f"Work outside all NVTX ranges was not diagnosed: {share}. Run without --isolate to include it."]

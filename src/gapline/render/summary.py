@@ -1,5 +1,6 @@
 """A diagnosis in a few lines for the terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from gapline.analysis.diagnosis import Diagnosis
@@ -13,8 +14,8 @@ from gapline.tables import Trace
 _MOST_FINDINGS = 5
 
 
-def summary(trace: Trace, diagnosis: Diagnosis, source: Path) -> str:
-    said = [f"warning: {message}" for message in health_messages(trace, "warning")]
+def summary(trace: Trace, diagnosis: Diagnosis, source: Path, left_out: Sequence[str] = ()) -> str:
+    said = [f"warning: {message}" for message in (*health_messages(trace, "warning"), *left_out)]
     if len(devices := trace.devices):
         window = (devices["end_ns"] - devices["start_ns"]).sum()
         idle = f"GPU idle {percent(devices['idle_ns'].sum() / max(window, 1))} of {duration(window / len(devices))}"

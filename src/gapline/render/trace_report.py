@@ -1,7 +1,7 @@
 """The report on any trace: report.md, findings.csv and the figures."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,7 @@ def write_report(
     name: str = "",
     source: StrPath = ".",
     diagnosis: Diagnosis | None = None,
+    left_out: Sequence[str] = (),
 ) -> Diagnosis:
     """Writes the report into a folder, whose other files stay, and gives the diagnosis.
 
@@ -58,9 +59,10 @@ def write_report(
         name: What the title calls the trace.
         source: The folder from which the paths in the trace's line marks start.
         diagnosis: The trace's, if it was made with other than the default settings.
+        left_out: Warnings of what that diagnosis does not cover.
     """
     diagnosis = diagnosis or diagnose(trace)
-    content = _pages(trace, diagnosis, name, SourceLines(trace, Path(source)))
+    content = _pages(trace, diagnosis, name, SourceLines(trace, Path(source)), left_out)
     folder = Path(out_dir)
     try:
         for file_name, text in content.items():
@@ -75,9 +77,12 @@ def write_report(
     return diagnosis
 
 
-def _pages(trace: Trace, diagnosis: Diagnosis, name: str, lines: SourceLines) -> dict[str, str]:
+def _pages(
+    trace: Trace, diagnosis: Diagnosis, name: str, lines: SourceLines, left_out: Sequence[str]
+) -> dict[str, str]:
     paths, found = Paths(trace), diagnosis.findings
-    shared = {"name": name, "warnings": health_messages(trace, "warning"), "notes": health_messages(trace, "note")}
+    warnings = [*health_messages(trace, "warning"), *left_out]
+    shared = {"name": name, "warnings": warnings, "notes": health_messages(trace, "note")}
     content = {"findings.csv": findings_csv(found)}
     if trace.devices.empty:
         return content | {"report.md": page("no_gpu.md.jinja", ranges=tables.host_ranges_table(trace, paths), **shared)}
@@ -92,7 +97,7 @@ def _pages(trace: Trace, diagnosis: Diagnosis, name: str, lines: SourceLines) ->
     content |= swept.figures
     content["report.md"] = page(
         "trace_report.md.jinja",
-        verdict=f"{verdict(trace, diagnosis)} {swept.conclusion}".strip(),
+        verdict=f"{verdict(trace, diagnosis, partial=bool(left_out))} {swept.conclusion}".strip(),
         findings_table=tables.findings_table(found) if len(found) else "",
         findings=_without_repeats([explained(rank, each, diagnosis, lines) for rank, each in enumerate(largest, 1)]),
         time_table=tables.time_table(trace),
@@ -116,12 +121,14 @@ def findings_csv(findings: pd.DataFrame) -> str:
     return csv_text(CSV_COLUMNS, findings[CSV_COLUMNS].to_dict("records"))
 
 
-def verdict(trace: Trace, diagnosis: Diagnosis) -> str:
-    """The conclusion, in a few sentences of markdown."""
+def verdict(trace: Trace, diagnosis: Diagnosis, *, partial: bool = False) -> str:
+    """The conclusion, in a few sentences of markdown. A `partial` diagnosis covers the ranges alone."""
     devices, found, totals = trace.devices, diagnosis.findings, diagnosis.processes
     window, idle = (devices["end_ns"] - devices["start_ns"]).sum(), devices["idle_ns"].sum()
     subject = "The GPU was" if len(devices) == 1 else f"The {len(devices)} GPUs were"
     said = f"{subject} idle for {percent(idle / max(window, 1))} of {duration(window / len(devices))}"
+    if found.empty and partial:
+        return f"**{said}, with no finding inside its NVTX ranges.**"
     if found.empty:
         return f"**{said}, and {_why_no_finding(trace, totals, idle / max(window, 1))}"
     # One-off costs, such as start-up, are no finding, and may dwarf those that there are.
