@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gapline import tables
     from gapline.analysis.diagnosis import diagnose
     from gapline.bundled import snakefile
     from gapline.errors import GaplineError
     from gapline.harness.workload import Workload
     from gapline.tables import Trace, read
 
-__all__ = ["GaplineError", "Trace", "Workload", "diagnose", "read", "snakefile"]
+__all__ = ["GaplineError", "Trace", "Workload", "diagnose", "read", "snakefile", "tables"]
 
 # Loaded on first use: a measured process imports gapline, and must not pay for pandas.
 _HOMES = {
@@ -24,6 +25,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tables":
+        return import_module("gapline.tables")
     if name not in _HOMES:
         raise AttributeError(f"module 'gapline' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

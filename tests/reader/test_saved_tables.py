@@ -37,6 +37,12 @@ def test_parquet_loads_as_it_was_read(capsys, tmp_path, name):
         assert {path.name for path in (tmp_path / folder).iterdir()} == {f"{table}.parquet" for table in COLUMNS}
 
 
+def test_saved_tables_load_with_no_import_but_gaplines(tmp_path):
+    tables.save(recorded("multi"), tmp_path)
+    script = "import sys, gapline; print(len(gapline.tables.load(sys.argv[1]).kernels))"
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "100\n"
+
+
 def test_the_stored_format_is_still_loaded(tmp_path):
     with tarfile.open(TRACES / "tables-v1.tar.xz") as archive:
         for member in archive:
