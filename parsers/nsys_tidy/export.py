@@ -9,7 +9,7 @@ from pathlib import Path
 from nsys_tidy.errors import TraceError
 from nsys_tidy.files import staged
 from nsys_tidy.kinds import Kind, is_whole_report, kind_of
-from nsys_tidy.locate import INSTALL_HINT, locate
+from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 
 def export(report: str | os.PathLike[str], sqlite_path: str | os.PathLike[str]) -> None:
@@ -19,9 +19,7 @@ def export(report: str | os.PathLike[str], sqlite_path: str | os.PathLike[str]) 
         raise TraceError(f"{report} is an export already. Give the .nsys-rep or .qdrep that nsys recorded.")
     nsys = locate()
     if nsys is None:
-        named = os.environ.get("GAPLINE_NSYS")
-        absent = f"GAPLINE_NSYS names {named}, which is not a program" if named else "nsys was not found"
-        raise TraceError(f"{report} is a report, which only nsys can export, and {absent}. {INSTALL_HINT}")
+        raise TraceError(f"{report} is a report, which only nsys can export, and {why_absent()}. {INSTALL_HINT}")
     with staged(target, report) as draft:
         # nsys sees only the scratch folder, so it can leave nothing beside the report, and no name can mislead it.
         link = draft.with_name("report.qdrep" if report.suffix == ".qdrep" else "report.nsys-rep")

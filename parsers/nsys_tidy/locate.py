@@ -43,3 +43,9 @@ def locate() -> Path | None:
         if installed := [path for path in root.glob(pattern) if shutil.which(path)]:
             return max(installed, key=_version_order)
     return None
+
+
+def why_absent() -> str:
+    """A clause for when `locate` gives nothing."""
+    named = os.environ.get("GAPLINE_NSYS")
+    return f"GAPLINE_NSYS names {named}, which is not a program" if named else "nsys was not found"

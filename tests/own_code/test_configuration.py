@@ -133,6 +133,7 @@ def test_a_shared_file_is_read_under_its_own_key(load):
         ("commands:\n a:\n  run: a {n}\n  grid:\n   n: 32, 64", "line 5, commands.a.grid.n: 32, 64 is unclear"),
         ("commands: {a: a > log}", "no shell runs this, so > would be an argument"),
         ("commands: {a: a $HOME}", "no shell runs this"),
+        ("commands: {a: a ~/data}", "no shell runs this, so ~/data would be an argument"),
         ("commands: {a: N=2 a}", "Put N under the key env"),
         ("commands: {a: a 'b}", "no closing quotation"),
         ("commands: &a {a: *a}", "holds itself"),

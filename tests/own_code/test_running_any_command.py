@@ -170,6 +170,9 @@ def test_a_range_is_captured_alone_and_a_later_failure_still_counts(folder):
         (["--delay", "1", "--range", "a", "--", "true"], "A capture starts in one way"),
         (["--out", "job.py", "--", "true"], "Cannot write to job.py"),
         (["no-such-program"], "There is no program 'no-such-program' on the PATH"),
+        (["python job.py"], "If that is a whole command line, leave out its quotes"),
+        (["N=2", "python", "job.py"], "To set a variable, put env before it"),
+        (["python " + "x" * 300], "There is no program"),
         (["job.py"], "Put python before it"),
     ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gapline.errors import GaplineError
-from nsys_tidy.locate import INSTALL_HINT, locate
+from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 # None of these needs privileges. CPU sampling and context switches would.
 _TRACING = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", "--cuda-graph-trace=node")
@@ -30,7 +30,7 @@ LIBDW_CURE = "Install libdw: apt install libdw1, or dnf install elfutils-libs."
 def program() -> Path:
     if found := locate():
         return found
-    raise GaplineError(f"Profiling needs nsys, and none was found. {INSTALL_HINT}")
+    raise GaplineError(f"Profiling needs nsys, and {why_absent()}. {INSTALL_HINT}")
 
 
 def version() -> str:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import signal
 import socket
@@ -45,12 +46,18 @@ def require_runnable(command: Sequence[str], path: str | None = None) -> None:
     name = command[0]
     if shutil.which(name, path=path):
         return
-    if not Path(name).is_file():
-        raise GaplineError(f"There is no program {name!r}{'' if '/' in name else ' on the PATH'}.")
+    if not os.path.isfile(name):  # noqa: PTH113
+        raise GaplineError(f"There is no program {name!r}{'' if '/' in name else ' on the PATH'}.{_shell_hint(name)}")
     if name.endswith(".py"):
         raise GaplineError(f"{name} is a script, not a program. Put python before it.")
     cure = f"Write ./{name}" if os.access(name, os.X_OK) else f"Run chmod +x {name}"
     raise GaplineError(f"{name} cannot be run as it is. {cure}.")
+
+
+def _shell_hint(name: str) -> str:
+    if re.match(r"\w+=", name):
+        return " To set a variable, put env before it."
+    return " If that is a whole command line, leave out its quotes." if " " in name else ""
 
 
 def capture(

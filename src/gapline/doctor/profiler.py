@@ -11,7 +11,7 @@ from gapline.capture.driver import Gpu
 from gapline.doctor import one_kernel, system
 from gapline.doctor.check import Check
 from gapline.errors import GaplineError
-from nsys_tidy.locate import INSTALL_HINT, locate
+from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 _UPGRADE = "Install a newer Nsight Systems, and put its nsys on the PATH or name it in GAPLINE_NSYS."
 _WSL_CURE = (
@@ -30,9 +30,7 @@ def newest_cuda(path: Path) -> tuple[int, ...] | None:
 
 def tools(gpu: Gpu | None) -> Iterator[Check]:
     if (path := locate()) is None:
-        named = os.environ.get("GAPLINE_NSYS")
-        said = f"GAPLINE_NSYS names {named}, which is not a program" if named else "not found"
-        yield Check("nsys", "fail" if gpu or named else "warn", said, INSTALL_HINT)
+        yield Check("nsys", "fail" if gpu or os.environ.get("GAPLINE_NSYS") else "warn", why_absent(), INSTALL_HINT)
         return
     try:
         yield Check("nsys", "ok", f"{nsys.version()} at {path}")

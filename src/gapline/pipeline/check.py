@@ -28,5 +28,5 @@ def problems(project: Project, *, allow_stale: bool) -> Iterator[str]:
         out_of_date = status == "unrecorded" or (summary["recorded"] and summary["recorded"]["stale"])
         if status == "failed" or (out_of_date and not allow_stale):
             state = "failed" if status == "failed" else "is stale"
-            reason = "" if status == "skipped" else f": {summary['reason']}"
+            reason = "" if status == "skipped" else f": {summary['reason'].removesuffix('.')}"
             yield f"{name} {state}{reason}. On a GPU, run: snakemake --cores 1 reports/{name}"

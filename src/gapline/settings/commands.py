@@ -11,7 +11,7 @@ from gapline.settings.document import Document, Key, suggestion
 
 # {{name}} stands for {name} itself, and ${name} is a shell's.
 _PLACEHOLDER = re.compile(r"\{(\{\w+(?:\[\d\])?\})\}|(?<!\$)\{([^\W\d]\w*)(?:\[(\d)\])?\}")
-_SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|\S*)|<")
+_SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|\S*)|<|~/\S*")
 _MOST_CASES = 200
 
 

@@ -38,7 +38,7 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     names = {each.lower(): each for each in valid}
     starting = [each for each in names if len(name) > 2 and each.startswith(name.lower())]
     nearest = get_close_matches(name.lower(), names, n=1) or starting
-    choice = f"There {'are' if len(names) > 1 else 'is'}: {', '.join(names.values()) or 'none'}."
+    choice = f"There {'are' if len(names) > 1 else 'is'}: {', '.join(names.values())}." if names else "There are none."
     return f"Did you mean {names[nearest[0]]}? {choice}" if nearest else choice
 
 
