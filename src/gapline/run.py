@@ -13,8 +13,7 @@ from gapline.capture import driver, jobs, lines, nsys, program
 from gapline.capture.window import Window
 from gapline.errors import GaplineError
 from gapline.recording import TRACE
-from gapline.render.text import shorten, terminal
-from gapline.render.units import duration, plural
+from gapline.render.text import terminal
 
 if TYPE_CHECKING:
     from gapline.tables import Trace
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 RAW = "trace.nsys-rep"
 
 _REPORT_FILES = ("report.md", "findings.csv", "timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW)
-_MOST_RANGES = 8
 
 
 def _say(message: str) -> None:
@@ -103,10 +101,6 @@ def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, 
     failure = f" (it {jobs.ending(ending.status)})" if ending.failed else ""
     diagnosis = write_report(trace, out, name=title + failure, source=source)
     print(summary(trace, diagnosis, source), file=sys.stderr)
-    if trace.devices.empty:
-        totals = trace.ranges.groupby("range", observed=True)["duration_ns"].agg(["sum", "count"])
-        for name, total, count in totals.nlargest(_MOST_RANGES, "sum").itertuples():
-            print(f"  {terminal(shorten(name))}: {duration(total)} in {plural(count, 'instance')}", file=sys.stderr)
     for hint in _hints(trace, window, ending):
         _say(hint)
     _say(f"wrote {out / 'report.md'}")

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from cmarkgfm.cmark import Options
 from support.command import run_gapline
-from support.exports import TRACES, recorded, unpacked
+from support.exports import TRACES, Export, recorded, unpacked
 from support.machine import run
 
 import gapline
@@ -63,6 +63,14 @@ def test_a_trace_with_no_gpu_data_says_so_and_clears_old_figures(tmp_path):
     assert page.splitlines()[2].startswith("**This trace has no GPU data")
     assert "| `before` | 1 | 224 |" in page
     assert sorted(path.name for path in tmp_path.iterdir()) == ["findings.csv", "notes.txt", "report.md"]
+
+
+def test_with_no_gpu_data_the_ranges_are_printed_as_the_report_names_them(tmp_path, capsys):
+    export = Export()
+    for step in range(5):
+        export.nvtx(f"step {step}", 2000 * step, 2000 * step + 1000)
+    printed = run_gapline(capsys, "report", export.write(tmp_path / "host.sqlite"), "--out", tmp_path).out
+    assert printed.splitlines()[1:-1] == ["  step #: 5.00 µs in 5 instances"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """A diagnosis in a few lines for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.paths import Paths
 from gapline.render.advice import TITLES
 from gapline.render.health import health_messages
 from gapline.render.source_lines import SourceLines
@@ -11,7 +12,7 @@ from gapline.render.text import shorten, terminal
 from gapline.render.units import duration, percent, plural
 from gapline.tables import Trace
 
-_MOST_FINDINGS = 5
+_MOST_FINDINGS, _MOST_RANGES = 5, 8
 
 
 def summary(trace: Trace, diagnosis: Diagnosis, source: Path, left_out: Sequence[str] = ()) -> str:
@@ -20,6 +21,8 @@ def summary(trace: Trace, diagnosis: Diagnosis, source: Path, left_out: Sequence
         window = (devices["end_ns"] - devices["start_ns"]).sum()
         idle = f"GPU idle {percent(devices['idle_ns'].sum() / max(window, 1))} of {duration(window / len(devices))}"
         said.append(f"{idle}; {plural(len(diagnosis.findings), 'finding')}")
+    else:
+        said += _longest_ranges(trace)
     lines = SourceLines(trace, source)
     for rank, finding in enumerate(diagnosis.findings.head(_MOST_FINDINGS).to_dict("records"), 1):
         bound = "up to " if finding["pattern"] == "host_bound" else ""
@@ -29,3 +32,10 @@ def summary(trace: Trace, diagnosis: Diagnosis, source: Path, left_out: Sequence
         if finding["location"]:
             said.append(f"   {finding['location']}  {shorten(lines.text(finding['location']), 100)}".rstrip())
     return "\n".join(map(terminal, said))
+
+
+def _longest_ranges(trace: Trace) -> Iterator[str]:
+    paths = Paths(trace)
+    totals = trace.ranges["duration_ns"].groupby(paths.of_range).agg(["sum", "count"])
+    for path, total, count in totals.nlargest(_MOST_RANGES, "sum").itertuples():
+        yield f"  {shorten(paths.text(path))}: {duration(total)} in {plural(count, 'instance')}"
