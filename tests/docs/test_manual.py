@@ -5,10 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 import typer
+from support.command import run_gapline
 from support.projects import ROOT
 
 from gapline.cli import app
@@ -68,3 +70,8 @@ def test_every_command_and_option_is_documented():
     words += [flag for each in commands.values() for option in each.params for flag in option.opts if flag[:2] == "--"]
     assert len(words) > 20
     assert [word for word in words if word not in MANUAL] == []
+
+
+def test_the_version_is_the_projects(capsys):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert run_gapline(capsys, "--version")[:2] == (0, f"gapline {version}\n")

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -19,8 +20,18 @@ app.command()(history.history)
 app.command()(check.check)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"gapline {metadata.version('gapline')}")
+        raise typer.Exit
+
+
 @app.callback()
-def gapline() -> None:
+def gapline(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     """Find where a GPU was idle, which line caused it, and what the fix will save."""
 
 
