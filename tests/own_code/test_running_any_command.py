@@ -142,7 +142,7 @@ def test_the_program_does_not_outlive_gapline(folder):
     program = psutil.Process(int(job.stdout.readline()))
     job.send_signal(signal.SIGKILL)
     job.wait()
-    program.wait(10)
+    assert psutil.wait_procs([program], timeout=10) == ([program], [])
 
 
 def test_a_duration_cuts_a_long_job_short(folder):

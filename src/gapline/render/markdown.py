@@ -41,9 +41,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     filters = (text.code, text.prose, text.shorten, listing, anchor)
-    filters_of_numbers = (units.number, units.duration, units.byte_size, units.percent, units.plural)
+    filters_of_numbers = (units.number, units.duration, units.percent)
     templates.filters.update({function.__name__: function for function in (*filters, *filters_of_numbers)})
-    templates.globals.update(table=table, folded=folded)
+    templates.globals.update(folded=folded)
     return templates
 
 
