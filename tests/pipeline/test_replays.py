@@ -37,6 +37,11 @@ def test_a_recorded_failure_fails_every_replay(project):
     assert "`vec_add` failed: `it hung`" in (project / "reports/README.md").read_text()
 
 
+def test_the_check_ends_a_reason_with_one_stop(project):
+    (project / "recordings/vec_add/outcome.json").write_text(Outcome("failed", "There is no program.").encode())
+    assert "vec_add failed: There is no program. On a GPU, run" in gapline(project, "check").stdout
+
+
 def test_a_damaged_recording_is_named_and_nothing_is_published(project):
     (project / "recordings/vec_add/trace.sqlite.xz").write_bytes(b"\xfd7zXZ")
     before, done = published(project), snakemake(project)
