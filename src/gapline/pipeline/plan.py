@@ -108,7 +108,11 @@ class Plan:
         return key_of(source.hashes, machine, runner)
 
     def parsing_key(self, name: str) -> str:
-        return key_of(code_key("nsys_tidy"), code_key("gapline", "tables.py"), self.live or self.project.page_key(name))
+        return key_of(
+            code_key("nsys_tidy"),
+            code_key("gapline", "tables.py", "table_files.py"),
+            self.live or self.project.page_key(name),
+        )
 
     def page_key(self, name: str) -> str:
         return key_of(code_key("gapline"), self.project.workloads[name].hashes, self.settings.commands.get(name))
