@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from cmarkgfm.cmark import Options
 from support.command import run_gapline
-from support.exports import TRACES, recorded, unpacked
+from support.exports import TRACES, Export, recorded, unpacked
 from support.machine import run
 
 import gapline
@@ -65,6 +65,14 @@ def test_a_trace_with_no_gpu_data_says_so_and_clears_old_figures(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["findings.csv", "notes.txt", "report.md"]
 
 
+def test_with_no_gpu_data_the_ranges_are_printed_as_the_report_names_them(tmp_path, capsys):
+    export = Export()
+    for step in range(5):
+        export.nvtx(f"step {step}", 2000 * step, 2000 * step + 1000)
+    printed = run_gapline(capsys, "report", export.write(tmp_path / "host.sqlite"), "--out", tmp_path).out
+    assert printed.splitlines()[1:-1] == ["  step #: 5.00 µs in 5 instances"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -108,6 +116,28 @@ def test_where_replay_fails_the_report_says_so_and_gives_no_saving(tmp_path):
     assert "replay does not reproduce" in page.splitlines()[2]
     assert "saves" not in page and "another process shares the GPU" in page
     assert next(csv.DictReader((tmp_path / "out/findings.csv").read_text().splitlines()))["saving_ns"] == ""
+
+
+def test_isolating_names_the_work_that_lies_outside_all_ranges(tmp_path, capsys):
+    def program(machine):
+        for _ in range(30):
+            machine.host(40)
+            with machine.range("cub::DeviceReduce::Sum"):
+                machine.launch(50)
+            machine.copy(4, up=False, pinned=False)
+
+    def reported(trace, *options):
+        printed = run_gapline(capsys, "report", trace, "--out", tmp_path, *options).out
+        return printed, (tmp_path / "report.md").read_text()
+
+    trace = run(program).export.write(tmp_path / "cupy.sqlite")
+    for text in reported(trace):
+        assert "A readback in a loop" in text and "not diagnosed" not in text
+    printed, page = reported(trace, "--isolate")
+    warning = "Work outside all NVTX ranges was not diagnosed: 30 of 60 GPU operations. Run without --isolate"
+    assert f"warning: {warning}" in printed and f"> {warning}" in page
+    assert page.splitlines()[2].endswith("with no finding inside its NVTX ranges.**")
+    assert "not diagnosed" not in "".join(reported(run(waiting).export.write(trace), "--isolate"))
 
 
 def test_names_stay_text(tmp_path):

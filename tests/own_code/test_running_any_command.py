@@ -3,6 +3,7 @@
 import lzma
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -75,6 +76,16 @@ print("to stderr", file=sys.stderr)
     assert str(folder).encode() not in shared
 
 
+@pytest.mark.parametrize("options", [(), ("--range", "step"), ("--delay", "1", "--duration", "2")])
+def test_no_report_takes_the_launcher_for_one_of_the_programs_processes(folder, capsys, options):
+    program = run(command(folder, LOOP.replace("1200", "50"), *options)).stdout.strip()
+    pages = [(folder / "out/report.md").read_text()]
+    for trace in ("out/trace.sqlite.xz", "out/trace.nsys-rep"):
+        assert run_gapline(capsys, "report", trace, "--out", "again").code == 0
+        pages.append((folder / "again/report.md").read_text())
+    assert [re.findall(r"Process (\d+) recorded no CUDA", page) for page in pages] == [[program]] * 3
+
+
 def test_spawned_workers_of_a_module_are_followed(folder):
     (folder / "tool").mkdir()
     (folder / "tool/__init__.py").write_text("import nvtx\ndef work():\n    with nvtx.annotate('child'): pass")
@@ -131,7 +142,7 @@ def test_the_program_does_not_outlive_gapline(folder):
     program = psutil.Process(int(job.stdout.readline()))
     job.send_signal(signal.SIGKILL)
     job.wait()
-    program.wait(10)
+    assert psutil.wait_procs([program], timeout=10) == ([program], [])
 
 
 def test_a_duration_cuts_a_long_job_short(folder):
@@ -159,6 +170,9 @@ def test_a_range_is_captured_alone_and_a_later_failure_still_counts(folder):
         (["--delay", "1", "--range", "a", "--", "true"], "A capture starts in one way"),
         (["--out", "job.py", "--", "true"], "Cannot write to job.py"),
         (["no-such-program"], "There is no program 'no-such-program' on the PATH"),
+        (["python job.py"], "If that is a whole command line, leave out its quotes"),
+        (["N=2", "python", "job.py"], "To set a variable, put env before it"),
+        (["python " + "x" * 300], "There is no program"),
         (["job.py"], "Put python before it"),
     ],
 )
