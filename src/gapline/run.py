@@ -41,7 +41,7 @@ def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str],
     if driver.first_gpu() is None:
         _say("there is no GPU, so only NVTX ranges are recorded.")
     elif marks and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
-        _say("on Python 3.11, line marks slow pure Python code. Use 3.12 or later, or --no-lines.")
+        _say("on Python 3.11, line marks slow all Python code. Use 3.12 or later, or --no-lines.")
     environment = window.environment | (lines.environment(source) if marks else {})
     with _private_folder(out) as scratch:
         draft = Path(scratch, RAW)

@@ -13,9 +13,11 @@ from pathlib import Path
 
 import pytest
 
+import gapline
 from gapline.capture import lines
 from gapline.capture.lines import rests
 from gapline.capture.lines.line import GRANT, LINE_MARKS, LINE_MARKS_A_SECOND, Line
+from gapline.capture.lines.marker import ALL_SLOWED
 from gapline.capture.lines.sources import user_path
 from nsys_tidy.locate import locate
 
@@ -278,6 +280,14 @@ def test_a_rested_loop_never_leaves_a_wrong_line(tmp_path, python):
     assert all(given in (true, "-") for true, given in probes)
     assert {f"main.py:{line}" for line in (5, 6, 8)} <= {given for _, given in probes[-1500:]}
     assert all(given == true for true, given in probes if true in ("main.py:10", "main.py:11"))
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_trace_tells_whether_its_libraries_were_slowed(tmp_path, python):
+    profile(tmp_path, python, "from library import probe\nprobe()\n")
+    on_3_11 = run(tmp_path, "import sys\nprint(sys.version_info < (3, 12))", python) == "True"
+    assert (ALL_SLOWED in set(gapline.read(tmp_path / "trace.sqlite").marks["name"])) == on_3_11
 
 
 @pytest.mark.nsys

@@ -5,6 +5,7 @@ from support.exports import recorded
 from support.machine import run
 
 import gapline
+from gapline.capture.lines.marker import SLOWED
 
 MB = 1_000_000
 
@@ -77,6 +78,18 @@ def test_calls_that_a_hot_loop_left_unmarked_join_their_line(tmp_path):
             step(machine)
 
     assert found(program, tmp_path, ("pattern", "location")) == [("sync_in_loop", "a.py:7")]
+
+
+def test_unmarked_calls_of_two_lines_are_told_apart_by_the_kernel_before_them(tmp_path):
+    def program(machine):
+        for number in range(100):
+            for line, kernel in (("a.py:7", "first"), ("a.py:9", "second")):
+                machine.line(line if number < 10 else "-")
+                machine.host(40)
+                machine.launch(50, name=kernel)
+                machine.sync()
+
+    assert sorted(found(program, tmp_path, ("location", "count"))) == [("a.py:7", 100), ("a.py:9", 100)]
 
 
 @pytest.mark.parametrize("ending", ["stream", "event", "wait first"])
@@ -173,6 +186,47 @@ def test_host_work_on_two_lines_is_two_findings(tmp_path):
                 machine.launch(10)
 
     assert found(program, tmp_path, ("pattern", "location")) == [("host_bound", "a.py:1"), ("host_bound", "a.py:3")]
+
+
+def test_host_work_on_one_line_is_one_finding_whatever_else_its_stretches_hold(tmp_path):
+    def program(machine):
+        for _ in range(10):
+            for elsewhere, kernel in ((1, "first"), (900, "second")):
+                machine.line("a.py:1")
+                machine.host(2000)
+                machine.line("a.py:2")
+                machine.host(elsewhere)
+                machine.line("a.py:9")
+                machine.launch(10, name=kernel)
+
+    assert found(program, tmp_path, ("pattern", "location")) == [("host_bound", "a.py:1")]
+
+
+@pytest.mark.parametrize(("line", "pattern"), [("a.py:9", "launch_bound"), ("a.py:1", "host_bound")])
+def test_a_brief_pause_is_the_librarys_if_its_line_launches(tmp_path, line, pattern):
+    def program(machine):
+        for _ in range(50):
+            machine.line(line)
+            machine.host(90)
+            machine.line("a.py:9")
+            machine.launch(5)
+
+    assert found(program, tmp_path) == [pattern]
+
+
+def test_only_the_host_work_that_marks_slowed_is_said_to_be_slowed(tmp_path):
+    def program(machine):
+        for _ in range(10):
+            for line in ("a.py:1", "a.py:3"):
+                machine.line(line)
+                machine.host(1000)
+                if line == "a.py:3":
+                    machine.note(SLOWED)
+                machine.host(1000)
+                machine.line("a.py:9")
+                machine.launch(10)
+
+    assert sorted(found(program, tmp_path, ("location", "form"))) == [("a.py:1", ""), ("a.py:3", "slowed")]
 
 
 def test_a_hot_loop_that_went_unmarked_is_named_by_its_first_rounds(tmp_path):

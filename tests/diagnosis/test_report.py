@@ -16,6 +16,7 @@ from support.exports import TRACES, Export, recorded, unpacked
 from support.machine import run
 
 import gapline
+from gapline.capture.lines.marker import ALL_SLOWED
 from gapline.render.source_lines import SourceLines
 from gapline.render.timeline import timeline
 from gapline.render.trace_report import write_report
@@ -37,6 +38,13 @@ def waiting(machine, name="loop", location="a.py:2", **fault):
 def report_on(machine, folder, **settings):
     write_report(machine.export.read(folder), folder / "out", **settings)
     return (folder / "out/report.md").read_text()
+
+
+def test_a_report_warns_when_marks_slowed_all_python(tmp_path):
+    machine = run(waiting)
+    assert "slowed all Python" not in report_on(machine, tmp_path)
+    machine.note(ALL_SLOWED)
+    assert "slowed all Python" in report_on(machine, tmp_path).partition("## Findings")[0]
 
 
 def test_the_command_writes_the_verdict_first_then_findings_and_figures(tmp_path, capsys):

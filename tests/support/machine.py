@@ -17,7 +17,7 @@ PINNED_BYTES_PER_NS, PAGEABLE_BYTES_PER_NS = 20, 4
 class Machine:
     def __init__(self, event_records=True, export=None, pid=1):
         self.export, self.event_records, self.pid, self.tid = export or Export(), event_records, pid, pid
-        self.now = 1000 * US
+        self.now, self.domains = 1000 * US, set()
         self.free, self.engines, self.events = defaultdict(int), defaultdict(int), {}
         self.queues, self.device_of = defaultdict(list), defaultdict(int)
         self.export.add(schema.NULL_STREAMS.table, processId=pid, contextId=1, deviceId=0, streamId=LEGACY)
@@ -41,9 +41,16 @@ class Machine:
         self.export.nvtx(name, start, self.now, (self.pid, self.tid))
 
     def line(self, location):
-        if not any(row["eventType"] == schema.NVTX_DOMAIN for row in self.export.rows.get("NVTX_EVENTS", ())):
-            self.export.nvtx("lines", 0, thread=(self.pid, self.tid), kind=schema.NVTX_DOMAIN, domain=1)
-        self.export.nvtx(location, self.now, thread=(self.pid, self.tid), kind=34, domain=1)
+        self._mark(location, "lines", 1)
+
+    def note(self, text):
+        self._mark(text, "gapline", 2)
+
+    def _mark(self, text, domain, number):
+        if domain not in self.domains:
+            self.domains.add(domain)
+            self.export.nvtx(domain, 0, thread=(self.pid, self.tid), kind=schema.NVTX_DOMAIN, domain=number)
+        self.export.nvtx(text, self.now, thread=(self.pid, self.tid), kind=34, domain=number)
 
     def _call(self, name, until):
         start, self.now = self.now, until + US

@@ -65,8 +65,8 @@ def diagnose(
 
     Args:
         trace: As `gapline.read` gives it.
-        isolate: Take each outermost range as an experiment of its own, whose closing wait is no finding. A trace
-            that plainly is such a benchmark is read in that way regardless.
+        isolate: Take each outermost range as an experiment of its own, whose closing wait is no finding, and
+            leave out the work outside them. A trace that plainly is a benchmark is parted in that way regardless.
         min_share: What would save less than this share of its range's time is no finding.
         pinned_bytes_per_s: The speed of a copy from pinned memory, if not that of the trace's own.
     """

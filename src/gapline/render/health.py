@@ -3,10 +3,15 @@
 from itertools import groupby
 
 from gapline.analysis.arrays import NONE
+from gapline.capture.lines.marker import ALL_SLOWED, NOTES_DOMAIN
 from gapline.render.units import plural
 from gapline.tables import Trace
 
 _MOST_ALIKE = 2
+_ALL_SLOWED = (
+    "Line marks slowed all Python code, in libraries too, as they do on Python 3.11. Host times and the savings that "
+    "depend on them are too high. Record with Python 3.12 or later for truer figures."
+)
 
 
 def health_messages(trace: Trace, severity: str) -> list[str]:
@@ -18,6 +23,9 @@ def health_messages(trace: Trace, severity: str) -> list[str]:
         said += alike[:_MOST_ALIKE]
         if len(alike) > _MOST_ALIKE:
             said[-1] += f" (And {len(alike) - _MOST_ALIKE:,} more like it.)"
+    noted = trace.marks["name"][trace.marks["domain"] == NOTES_DOMAIN]
+    if severity == "warning" and len(trace.devices) and (noted == ALL_SLOWED).any():
+        said.append(_ALL_SLOWED)
     return said
 
 

@@ -17,7 +17,7 @@ from .sources import imports_after
 
 DOMAIN = "lines"
 NO_LINE = "-"
-NOTES_DOMAIN, SLOWED = "gapline", "slowed by line marks"
+NOTES_DOMAIN, SLOWED, ALL_SLOWED = "gapline", "slowed by line marks", "all Python slowed by line marks"
 
 # The bound on all lines' marks together: an allowance at the start, and another each second.
 ALL_MARKS, ALL_MARKS_A_SECOND = 500_000, 20_000
@@ -43,6 +43,7 @@ class Marker:
         self.asleep = False
         self.on_wake: Callable[[], None] | None = None
         self.rests: Rests | None = None
+        self.slows_libraries = False
         self._spare_nvtx = spare_nvtx
         self._domain: Any = None
         self.mark: Callable[[Any], object] = id
@@ -53,6 +54,7 @@ class Marker:
         self._unmarked = 0
         self._alarm_set = False
         self._reviewed_at = self._renewed_at = self._reminded_at = perf_counter()
+        self._warned_at = 0.0
 
     def enter(self, line: Line) -> None:
         """This thread is now on `line`."""
@@ -121,6 +123,9 @@ class Marker:
             self._allowance -= GRANT
         line.allowance -= GRANT
         line.granted = GRANT
+        if self.slows_libraries and perf_counter() - self._warned_at > 0.05:  # again, as a capture may begin late
+            self._warned_at = perf_counter()
+            sys.modules["nvtx"].mark(ALL_SLOWED, domain=NOTES_DOMAIN)
         return True
 
     def _mute(self, line: Line) -> None:

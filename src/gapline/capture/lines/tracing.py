@@ -20,6 +20,7 @@ Tracer = Callable[[FrameType, str, Any], Any]
 def attach(marker: Marker) -> None:
     if sys.gettrace() is not None:
         return
+    marker.slows_libraries = True
     hook = _Hook(marker)
     threading.settrace(lambda frame, event, argument: hook.trace_this_thread()(frame, event, argument))
     frame: FrameType | None = sys._getframe()
