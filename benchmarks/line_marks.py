@@ -2,14 +2,13 @@
 
     python benchmarks/line_marks.py
 
-Each loop runs from two copies of one file, of which only one is marked, in turns in one process. With no GPU,
-library functions that take about as long as a launch stand in for it: one in C, as CuPy's is, and one in Python,
-as Numba's is.
+Each loop runs from three copies of one file, in turns in one process: a plain one, a marked one, and a second plain one
+as a control. With no GPU, library functions that take about as long as a launch stand in for it: one in C, as CuPy's
+is, and one in Python, as Numba's is.
 """
 
 import math
 import runpy
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from gapline.capture import driver, lines
 from nsys_tidy.locate import locate
@@ -47,9 +49,13 @@ def pure_python(launch, steps):
 # The loop, its length, and how often it is timed.
 CASES = [("one_line", 900, 15), ("three_lines", 900, 15), ("in_a_function", 900, 15)]
 LONG_CASE = ("in_a_function", 60_000, 3)  # only with the quickest launch, as nsys is slow to write so many
+WARM_UP = 100
+
+Launch = Callable[[], object]
+Loop = Callable[[Launch, int], None]
 
 
-def launchers() -> dict[str, Callable[[], object]]:
+def launchers() -> dict[str, Launch]:
     if driver.first_gpu() is None:
         return {"C": partial(math.fsum, [0.1] * 1100), "Python": partial(textwrap.fill, "one two three " * 4, 20)}
     import cupy as cp
@@ -63,9 +69,17 @@ def launchers() -> dict[str, Callable[[], object]]:
     }
 
 
-def seconds(path: Path, loop: str, launch: Callable[[], object], length: int) -> float:
+def loaded(path: Path, loop: str) -> Loop:
     path.write_text(LOOPS)
-    function = runpy.run_path(str(path))[loop]
+    function: Loop = runpy.run_path(str(path))[loop]
+    return function
+
+
+def seconds(function: Loop, launch: Launch, length: int, hook: Any) -> float:
+    sys.settrace(None)
+    for _ in range(WARM_UP):
+        launch()
+    sys.settrace(hook)
     function(launch, 9)  # the first sight of a file and of each line is paid for once
     start = time.perf_counter()
     function(launch, length)
@@ -75,20 +89,27 @@ def seconds(path: Path, loop: str, launch: Callable[[], object], length: int) ->
 def measure(folder: Path) -> None:
     (folder / "marked").mkdir()
     lines.install(folder / "marked")
-    hook = sys.gettrace()
+    hooks = {"plain": None, "control": None, "marked": sys.gettrace()}
+    places = {"plain": folder, "control": folder, "marked": folder / "marked"}
     cases = [(name, launch, *case) for name, launch in launchers().items() for case in CASES]
     cases.append((*cases[0][:2], *LONG_CASE))
     cases.append(("none", int, "pure_python", 1_000_000, 3))
     for number, (name, launch, loop, length, rounds) in enumerate(cases):
-        plain, marked = [], []
-        for turn in range(rounds):
-            sys.settrace(None)
-            plain.append(seconds(folder / "plain.py", loop, launch, length))
-            sys.settrace(hook)
-            marked.append(seconds(folder / "marked" / f"loop_{number}_{turn}.py", loop, launch, length))
-        added = statistics.median(with_marks / without for with_marks, without in zip(marked, plain, strict=True)) - 1
+        # A thread runs slower for a while after it wrote a file, so all are written first, and the order rotates.
+        kinds = list(hooks)
+        turns = [
+            (kind, loaded(places[kind] / f"{kind}_{number}_{turn}.py", loop))
+            for turn in range(rounds)
+            for kind in kinds[turn % 3 :] + kinds[: turn % 3]
+        ]
+        times: dict[str, list[float]] = {kind: [] for kind in kinds}
+        for kind, function in turns:
+            times[kind].append(seconds(function, launch, length, hooks[kind]))
+        plain = np.array(times["plain"])
+        marked, control = (np.median(times[kind] / plain) - 1 for kind in ("marked", "control"))
         with (folder / "results").open("a") as results:
-            print(f"{name:9}{loop:14}{length:10,}{statistics.median(plain) * 1e3:9.1f} ms{added:+9.1%}", file=results)
+            row = f"{name:9}{loop:14}{length:10,}{np.median(plain) * 1e3:9.1f} ms{marked:+9.1%}{control:+9.1%}"
+            print(row, file=results)
 
 
 def main() -> None:
@@ -96,7 +117,7 @@ def main() -> None:
         flags = ["-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-o", f"{folder}/trace"]
         command = [str(locate()), "profile", *flags, sys.executable, __file__, folder]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        print(f"Python {sys.version.split()[0]}: time without marks, and what marks add")
+        print(f"Python {sys.version.split()[0]}: time without marks, what marks add, and what the control adds")
         print(Path(folder, "results").read_text(), end="")
 
 
