@@ -92,6 +92,32 @@ def test_unmarked_calls_of_two_lines_are_told_apart_by_the_kernel_before_them(tm
     assert sorted(found(program, tmp_path, ("location", "count"))) == [("a.py:7", 100), ("a.py:9", 100)]
 
 
+def test_a_few_marked_launches_do_not_speak_for_a_thread_with_no_lines(tmp_path):
+    def program(machine):
+        for _ in range(20):
+            machine.line("a.py:1")
+            for thread, launches in ((1, 10), (2, 40)):
+                machine.tid = thread
+                for _ in range(launches):
+                    machine.host(10)
+                    machine.launch(2)
+            machine.tid = 1
+
+    assert found(program, tmp_path, ("pattern", "location", "other_locations")) == [("launch_bound", "", "a.py:1")]
+
+
+def test_a_line_that_stays_marked_does_not_outweigh_a_hotter_one(tmp_path):
+    def program(machine):
+        for number in range(100):
+            for line, kernel, launches in (("a.py:1", "outer", 1), ("-" if number else "a.py:3", "inner", 20)):
+                machine.line(line)
+                for _ in range(launches):
+                    machine.host(10)
+                    machine.launch(2, name=kernel)
+
+    assert found(program, tmp_path, ("pattern", "location", "other_locations")) == [("launch_bound", "a.py:3", "")]
+
+
 @pytest.mark.parametrize("ending", ["stream", "event", "wait first"])
 def test_the_wait_of_a_readback_is_part_of_it(tmp_path, ending):
     def program(machine):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, heaviest
+from gapline.analysis.arrays import NONE, Array, groups, heaviest
 from gapline.analysis.patterns.candidate import Candidate, Context
 from gapline.analysis.patterns.host_time import lines_of_host_work
 from gapline.analysis.replay.steps import Kind
@@ -117,16 +117,27 @@ def _lines(candidate: Candidate, context: Context, spent: Array) -> list[tuple[s
     if candidate.pattern == "host_bound":
         return lines_of_host_work(context, candidate.steps)
     rows = candidate.every
-    marked = context.located[rows]
-    if not marked.any():
+    if not context.located[rows].any():
         return []
     names = context.steps.trace.calls["location"].cat.categories
-    lines = [(names[code], share) for code, share in heaviest(context.location[rows[marked]], spent[marked])]
+    shares = heaviest(context.location[rows], _with_the_unmarked(rows, context, spent))
+    lines = [(names[code], share) for code, share in shares if names[code]]
     if candidate.pattern in ("readback_in_loop", "pageable_copy"):  # the copy's line, not its wait's
         copies = {names[code] for code in np.unique(context.location[candidate.steps])} - {""}
         if len(copies) == 1:
             return [(copies.pop(), 1.0), *lines]
     return lines
+
+
+def _with_the_unmarked(rows: Array, context: Context, spent: Array) -> Array:
+    """Each call's time, with that of unmarked calls given to the marked ones of their thread, function and kernel.
+    Calls with none such keep theirs, so that a few marked calls do not speak for a thread that has no lines."""
+    weights, marked = np.maximum(spent, 1).astype(float), context.located[rows]
+    keys = (context.steps.column("tid")[rows], context.name[rows], context.kernel_name[rows])
+    for alike in groups(np.arange(len(rows)), *keys):
+        if known := weights[alike[marked[alike]]].sum():
+            weights[alike] *= marked[alike] * weights[alike].sum() / known
+    return weights
 
 
 def locations_of(finding: Mapping[Any, Any]) -> list[str]:
