@@ -255,7 +255,7 @@ def rounds_marked(monkeypatch, seconds_a_line, rounds=1000):
 
 
 def test_only_a_loop_at_the_pace_of_launches_is_rested(monkeypatch):
-    assert rounds_marked(monkeypatch, 10e-6) == pytest.approx([200] * 3, abs=GRANT)
+    assert rounds_marked(monkeypatch, 10e-6) == pytest.approx([1000 / 9] * 3, abs=GRANT)
     assert rounds_marked(monkeypatch, 10e-6, rounds=GRANT) == [GRANT] * 3
     assert rounds_marked(monkeypatch, 25e-6) == rounds_marked(monkeypatch, 1e-6) == [1000] * 3
 

@@ -6,7 +6,7 @@ from .line import GRANT, Line
 
 # A mark takes over 1 µs between two launches. Under the profiler no launch is as quick as the first of these.
 _QUICK_SECONDS_A_MARK = (3e-6, 16e-6)
-_REST_OVER_MARKING = 4
+_REST_OVER_MARKING = 8
 _LONGEST_REST_SECONDS = 0.02
 _SKIPS = 16
 
