@@ -1,13 +1,16 @@
 """Findings and savings on real recordings, against the fixed twins in them."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support.exports import recorded, unpacked
 
 import gapline
+from gapline.render.summary import summary
 
+PROGRAMS = Path(__file__).parents[2] / "benchmarks/programs"
 BLOCKING = ["sync_in_loop", "readback_in_loop", "round_trip", "pageable_copy", "alloc_in_loop"]
 # The range: its pattern, count, line and twin.
 PLANTED = {
@@ -86,6 +89,51 @@ def test_pairs_in_other_libraries(name, unfounded):
     assert sorted(blocking(diagnosis)["outermost"]) == sorted(each for each in slow if each.split("/")[0] in BLOCKING)
 
 
+def slow_ranges(diagnosis):
+    """Each with its pattern and its twin."""
+    parts = [name.split("/") for name in diagnosis.ranges["range"]]
+    return [(f"{kind}/{case}", kind, f"fixed/{case}") for kind, case in parts if kind not in ("fixed", "decoy")]
+
+
+@pytest.mark.parametrize(("library", "pairs"), [("cupy", 8), ("torch", 8), ("numba", 4)])
+def test_pairs_that_the_model_was_not_tuned_on(library, pairs):
+    diagnosis = diagnosed(f"pairs-unseen-{library}")
+    slow = slow_ranges(diagnosis)
+    errors = [error(diagnosis, *each) for each in slow]
+    assert len(errors) == pairs
+    assert np.median(errors) <= 0.03
+    assert max(errors) <= 0.15
+    assert set(blocking(diagnosis)["outermost"]) == {name for name, pattern, _ in slow if pattern in BLOCKING}
+
+
+@pytest.mark.parametrize("program", ["streams", "unseen_cupy", "unseen_torch", "unseen_numba"])
+def test_blocking_calls_are_on_the_lines_that_their_programs_blame(program):
+    source = (PROGRAMS / f"{program}.py").read_text().splitlines()
+    found = blocking(diagnosed(f"pairs-{program.replace('_', '-')}"))
+    assert len(found) >= 3
+    for outermost, location in zip(found["outermost"], found["location"], strict=True):
+        file, number = location.split(":")
+        assert file == f"{program}.py"
+        assert outermost.split("/")[1] in source[int(number) - 1].partition("# here:")[2]
+
+
+def test_kernels_that_share_the_gpu_across_streams_are_replayed():
+    diagnosis = diagnosed("pairs-streams")
+    decoys = diagnosis.ranges[diagnosis.ranges["range"].str.startswith("decoy/")]
+    assert {"decoy/handed_on", "decoy/long_tails", "decoy/small_behind_large"} <= set(decoys["range"])
+    assert list(decoys["replayed_ns"]) == pytest.approx(list(decoys["wall_ns"]), rel=0.01)
+    assert error(diagnosis, "sync_in_loop/full_lanes", "sync_in_loop", "fixed/full_lanes") <= 0.03
+
+
+def test_uploads_that_cupy_stages_are_pageable_copies():
+    diagnosis = diagnosed("pairs-streams")
+    for case in ("large_batches", "small_batches"):
+        assert the_finding(diagnosis, f"pageable_copy/{case}", "pageable_copy")["form"] == "staged"
+    assert error(diagnosis, "pageable_copy/large_batches", "pageable_copy", "fixed/large_batches") <= 0.05
+    assert error(diagnosis, "round_trip/saved_each_step", "round_trip", "fixed/saved_each_step") <= 0.03
+    assert not blocking(diagnosis)["outermost"].str.startswith(("fixed/", "decoy/")).any()
+
+
 def test_pytorchs_own_overhead_is_not_called_host_code():
     found = diagnosed("pairs-torch").findings
     assert list(found["pattern"][found["outermost"] == "fixed/loading"]) == ["launch_bound"]
@@ -106,7 +154,28 @@ def test_both_lines_are_named_in_a_whole_run_with_its_start_up():
     as_written = found[found["outermost"] == "epoch_as_written"]
     assert list(as_written["pattern"]) == ["pageable_copy", "readback_in_loop"]
     assert list(as_written["location"]) == ["train.py:12", "train.py:16"]
-    assert not set(found["outermost"]) & {"epoch_fixed"} and "host_bound" not in set(found["pattern"])
+    assert set(found["location"]) == {"train.py:12", "train.py:16"}
+    assert "epoch_fixed" not in set(found["outermost"]) and "host_bound" not in set(found["pattern"])
+
+
+def test_a_readback_that_slow_launches_hide_is_still_named():
+    diagnosis = diagnosed("train-slow-host")
+    upload, item = (the_finding(diagnosis, "epoch_as_written", each) for each in ("pageable_copy", "readback_in_loop"))
+    assert (upload["location"], item["location"]) == ("train.py:12", "train.py:16")
+    assert item["alone_ns"] < 0.5 * item["saving_ns"]
+    wall = diagnosis.ranges.set_index("range")["wall_ns"]
+    measured = wall["epoch_as_written"] - wall["epoch_fixed"]
+    assert upload["saving_ns"] + item["saving_ns"] == pytest.approx(measured, rel=0.1)
+
+
+def test_the_backward_pass_does_not_get_the_line_of_the_forward_one():
+    found = diagnosed("train-slow-host").findings
+    assert list(found["location"][found["range"].str.endswith("backward")]) == ["", ""]
+
+
+def test_the_terminal_names_each_line_once(tmp_path):
+    said = summary(recorded("train-slow-host"), diagnosed("train-slow-host"), tmp_path)
+    assert (said.count("train.py:12"), said.count("train.py:16"), said.count("same line in 1 more range")) == (1, 1, 2)
 
 
 def test_names_of_ranges_change_nothing(tmp_path):

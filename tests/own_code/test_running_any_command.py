@@ -12,7 +12,6 @@ import time
 import psutil
 import pytest
 from support.command import run_gapline
-from support.projects import ROOT
 
 import gapline
 from gapline.run import source_root
@@ -184,13 +183,6 @@ def test_bad_input_names_its_cause_and_keeps_the_last_report(folder, capsys, arg
     assert done.code == 2
     assert said in done.err
     assert {path.name: path.read_text() for path in (folder / "gapline-report").iterdir()} == {"report.md": "earlier"}
-
-
-def test_a_whole_training_run_names_the_upload_and_the_item_line():
-    """gapline run recorded this on a GPU, with the program's imports and warm-up."""
-    found = gapline.diagnose(gapline.read(ROOT / "tests/traces/train-whole.sqlite.xz")).findings
-    expected = {("pageable_copy", "train.py:12"), ("readback_in_loop", "train.py:16")}
-    assert set(zip(found["pattern"], found["location"], strict=True)) == expected
 
 
 def test_lines_are_marked_in_a_script_outside_this_folder(folder):

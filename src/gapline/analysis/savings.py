@@ -63,8 +63,29 @@ class Experiment:
 
     def savings(self, candidates: list[Candidate]) -> list[Saving]:
         sites = [self._site(candidate) for candidate in self._affordable(candidates)]
-        found = self._of_blocking([site for site in sites if site.candidate.pattern not in STARVING])
-        unblocked = [saving.site.candidate for saving in found]
+        blocking = [site for site in sites if site.candidate.pattern not in STARVING]
+        found = self._of_blocking(blocking)
+        starving = self._of_all_starving(sites, found)
+        if further := [saving for site in blocking if (saving := self._beside_launches(site, found + starving))]:
+            return found + further + self._of_all_starving(sites, found + further)
+        return found + starving
+
+    def _beside_launches(self, site: Site, found: list[Saving]) -> Saving | None:
+        """Slow launches can hide a wait too. That counts only in a loop that already has a blocking finding, as any
+        rare wait would look costly in a loop that a graph shrinks to little."""
+        others = [each.site.candidate for each in found if _in_one_loop(each.site, site)]
+        others = [each for each in others if each.pattern != "host_bound"]
+        patterns = {each.pattern for each in others}
+        if "launch_bound" not in patterns or len(patterns) < 2 or site.candidate.pattern in patterns:
+            return None
+        least = max(1 - self.saved_by(*others) / max(site.wall_ns, 1), _LEAST_LEFT) * site.least_ns
+        if (added := self.saved_by(site.candidate, *others) - self.saved_by(*others)) < least:
+            return None
+        alone = max(self.saved_by(site.candidate), 0)
+        return Saving(site, max(added, alone), alone, self._doubt(site))
+
+    def _of_all_starving(self, sites: list[Site], blocking: list[Saving]) -> list[Saving]:
+        unblocked, found = [saving.site.candidate for saving in blocking], []
         for pattern in STARVING:
             own = [site for site in sites if site.candidate.pattern == pattern]
             kept = [saving for site in own if (saving := self._of_starving(site, unblocked))]
@@ -113,11 +134,7 @@ class Experiment:
         added = self.saved_by(*(each.candidate for each in sites)) - self._saved_without(site, sites)
         if added < _LEAST_LEFT * site.least_ns:
             return False
-        in_its_loop = [
-            each
-            for each in sites
-            if each.candidate.steps[0] < own.steps[-1] and own.steps[0] < each.candidate.steps[-1]
-        ]
+        in_its_loop = [each for each in sites if _in_one_loop(each, site)]
         left = 1 - self._saved_without(site, in_its_loop) / max(site.wall_ns, 1)
         return max(added, self.saved_by(own)) >= left * site.least_ns
 
@@ -190,6 +207,11 @@ class Experiment:
         else:
             error = (self.lag[rows[-1]] - self.lag[max(rows[0] - 1, 0)]) / max(end - start, site.wall_ns, 1)
         return "" if abs(error) <= TOLERANCE else "short" if error < 0 else "long"
+
+
+def _in_one_loop(one: Site, other: Site) -> bool:
+    ours, theirs = one.candidate.steps, other.candidate.steps
+    return bool(ours[0] < theirs[-1] and theirs[0] < ours[-1])
 
 
 def _length(starts: Array, ends: Array) -> int:
