@@ -1,4 +1,4 @@
-"""Five real runs of unchanged workloads on two H100 machines, and one with two regressions planted in its source."""
+"""Six real runs of unchanged workloads on H100s, the last on a slower host, and one with two regressions planted."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ from support.diffs import RUNS, Repository, diff_json, regressions
 
 from gapline.compare import recordings
 
-UNCHANGED = [f"run-{number}" for number in range(1, 6)]
+UNCHANGED = [f"run-{number}" for number in range(1, 7)]
 WITH_LOOPS = [run for run in UNCHANGED if (RUNS / run / "sync_antipattern").exists()]
 
 
@@ -35,6 +35,17 @@ def test_unchanged_workloads_are_neither_slower_nor_faster(capsys, base, head):
     assert {one["verdict"] for one in result["comparisons"] if one["bound_by"] == "gpu"} == {"same"}
     assert {one["verdict"] for one in result["comparisons"]} <= {"same", "inconclusive"}
     assert [one for one in result["comparisons"] if one["reasons"]] == []
+
+
+def test_a_slower_host_is_named(capsys):
+    (note,) = diff_json(capsys, RUNS / "run-5/vec_add", RUNS / "run-6/vec_add")["notes"]
+    assert (note["kind"], note["name"]) == ("ceiling", "pinned_bytes_per_s")
+    assert float(note["head"]) / float(note["base"]) == pytest.approx(0.7, abs=0.01)
+
+
+def test_the_comment_says_so_once_for_all_workloads(capsys):
+    said = run_gapline(capsys, "diff", RUNS / "run-5", RUNS / "run-6").out
+    assert re.findall(r"The bandwidth from the host moved by up to (\S+) for `stencil49`, ", said) == ["−30%"]
 
 
 @pytest.mark.parametrize("base", WITH_LOOPS)

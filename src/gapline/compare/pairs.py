@@ -66,6 +66,7 @@ class Paired:
     unpaired: list[Unpaired] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     machine_shift: float = 0.0
+    host_shift: float = 0.0  # how far the host was seen to move, as a logarithm
     complete: bool = True  # whether both traces hold all of their GPU work
     lines: dict[str, str] = field(default_factory=dict)  # the text at the head's locations
 

@@ -12,7 +12,9 @@ from gapline.harness.labels import case_label, config_label
 Manifest = dict[str, Any]
 
 _GPU_CEILINGS = ("bytes_per_s", "flops_per_s")
+_HOST_CEILING = "pinned_bytes_per_s"
 _SHIFT_TO_MENTION = 0.02
+_USUAL_HOST_SHIFT = 0.1
 
 
 def cases_by_label(manifest: Manifest) -> dict[str, dict[str, Any]]:
@@ -32,6 +34,7 @@ def begin(workload: str, base: Manifest, head: Manifest, traced_gpus: tuple[str,
         paired.note_difference("problem", base["problem"][name], head["problem"][name], name)
     if paired.shares("gpu"):
         _note_machine_shift(paired, base, head)
+        _note_host_shift(paired, base, head)
     paired.unpaired += _unpaired(workload, cases_by_label(base), cases_by_label(head))
     return paired
 
@@ -46,6 +49,14 @@ def _note_machine_shift(paired: Paired, base: Manifest, head: Manifest) -> None:
         paired.machine_shift = max(paired.machine_shift, shift - GPU_DRIFT)  # the rest is allowed for
         if shift > _SHIFT_TO_MENTION:
             paired.notes.append(Note(paired.workload, "ceiling", name, f"{before[name]:g}", f"{after[name]:g}"))
+
+
+def _note_host_shift(paired: Paired, base: Manifest, head: Manifest) -> None:
+    """A copy from pinned memory is bound by the host's memory and bus, which other tenants or another slot change."""
+    before, after = (timings.ceilings(manifest).get(_HOST_CEILING) for manifest in (base, head))
+    if before and after and (shift := abs(math.log(after / before))) > _USUAL_HOST_SHIFT:
+        paired.host_shift = shift
+        paired.notes.append(Note(paired.workload, "ceiling", _HOST_CEILING, f"{before:g}", f"{after:g}"))
 
 
 def _unpaired(workload: str, old: dict[str, Any], new: dict[str, Any]) -> list[Unpaired]:

@@ -59,6 +59,8 @@ def _time_change(paired: Paired, pair: Pair, standard: Standard, spread: float) 
         processes = 1 if paired.profiled else len(side.times_ns)
         return math.hypot(noise.drift(side.exposed), spread / math.sqrt(processes))
 
+    exposed = max(pair.base.exposed, pair.head.exposed)
+    standard = standard._replace(machine_shift=standard.machine_shift + exposed * paired.host_shift)
     return standard.change(math.log(pair.head.ns / pair.base.ns), deviation(pair.base), deviation(pair.head))
 
 

@@ -124,10 +124,20 @@ def _tally(diff: Diff, rows: list[_Row]) -> str:
 
 def _notes(notes: list[Note], most: int) -> list[str]:
     workloads: dict[Note, list[str]] = {}
-    for note in notes:
+    for note in (_farthest(note, notes) if note.kind == "ceiling" else note for note in notes):
         workloads.setdefault(replace(note, workload=""), []).extend(filter(None, [note.workload]))
     ordered = sorted(workloads, key=lambda note: note.kind != "gpu")
     return [words.note(note, _some([words.name(name) for name in workloads[note]], 5)) for note in ordered[:most]]
+
+
+def _farthest(ceiling: Note, notes: list[Note]) -> Note:
+    """Each workload measures the ceilings anew, but one sentence does for all that moved the same way."""
+
+    def ratio(note: Note) -> float:
+        return float(note.head) / float(note.base)
+
+    alike = [note for note in notes if (note.kind, note.name) == (ceiling.kind, ceiling.name)]
+    return replace((max if ratio(ceiling) > 1 else min)(alike, key=ratio), workload=ceiling.workload)
 
 
 def _unpaired(diff: Diff, most: int) -> Iterator[str]:

@@ -7,7 +7,11 @@ from gapline.render.text import code, prose, shorten
 from gapline.render.units import byte_size, duration, number, percent
 
 _LAUNCH = {"block": "block", "grid": "grid", "registers": "registers", "shared_bytes": "bytes of shared memory"}
-_CEILINGS = {"bytes_per_s": "copy bandwidth", "flops_per_s": "arithmetic"}
+_CEILINGS = {
+    "bytes_per_s": "The GPU's own copy bandwidth",
+    "flops_per_s": "The GPU's own arithmetic",
+    "pinned_bytes_per_s": "The bandwidth from the host",
+}
 
 
 def name(text: str) -> str:
@@ -131,7 +135,7 @@ def note(entry: Note, workloads: str) -> str:
             return f"The problem changed{where}: {name(entry.name)} {base} → {head}. Its times get no verdict."
         case "ceiling":
             moved = signed(float(entry.head) / float(entry.base) - 1)
-            return f"The GPU's own {_CEILINGS[entry.name]} moved by {moved}{where}. The intervals allow for that."
+            return f"{_CEILINGS[entry.name]} moved by up to {moved}{where}. The intervals allow for that."
         case "incomplete":
             lacks = [f"{side}: {code(lost)}" for side, lost in (("base", entry.base), ("head", entry.head)) if lost]
             return f"A trace lacks some of its GPU work{where} ({'; '.join(lacks)}), so amounts of work decide nothing."
