@@ -103,7 +103,7 @@ def test_a_gpu_that_is_itself_slower_today_is_not_blamed_on_the_change(capsys, h
         manifest["ceilings"]["flops_per_s"] = [rate / 1.06 for rate in manifest["ceilings"]["flops_per_s"]]
 
     done = run_gapline(capsys, "diff", BASE, head(hot, slowed(1.06, "vector_loads"), sql=EVERY_KERNEL.format(1.06)))
-    assert done.code == 0 and "The GPU's own arithmetic moved by −5.7%" in done.out
+    assert done.code == 0 and "The GPU's own arithmetic moved by up to −5.7%" in done.out
     assert (
         run_gapline(capsys, "diff", BASE, head(hot, slowed(1.15, "vector_loads"), sql=EVERY_KERNEL.format(1.15))).code
         == 1
