@@ -1,16 +1,16 @@
 """Findings and savings on real recordings, against the fixed twins in them."""
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support.exports import recorded, unpacked
+from support.projects import ROOT
 
 import gapline
 from gapline.render.summary import summary
 
-PROGRAMS = Path(__file__).parents[2] / "benchmarks/programs"
+PROGRAMS = ROOT / "benchmarks/programs"
 BLOCKING = ["sync_in_loop", "readback_in_loop", "round_trip", "pageable_copy", "alloc_in_loop"]
 # The range: its pattern, count, line and twin.
 PLANTED = {
@@ -44,6 +44,12 @@ def blocking(diagnosis):
 def error(diagnosis, slow, pattern, twin):
     wall = diagnosis.ranges.set_index("range")["wall_ns"]
     return abs(the_finding(diagnosis, slow, pattern)["saving_ns"] - (wall[slow] - wall[twin])) / wall[slow]
+
+
+def slow_ranges(diagnosis):
+    """Each with its pattern and its twin."""
+    parts = [name.split("/") for name in diagnosis.ranges["range"]]
+    return [(f"{kind}/{case}", kind, f"fixed/{case}") for kind, case in parts if kind not in ("fixed", "decoy")]
 
 
 def edited(name, tmp_path, sql):
@@ -82,17 +88,11 @@ def test_findings_name_their_lines_and_library():
 @pytest.mark.parametrize(("name", "unfounded"), [("pairs-cpp", []), ("pairs-torch", ["alloc_in_loop/emptied_cache"])])
 def test_pairs_in_other_libraries(name, unfounded):
     diagnosis = diagnosed(name)
-    slow = [each for each in diagnosis.ranges["range"] if not each.startswith("fixed/") and each not in unfounded]
-    errors = [error(diagnosis, each, each.split("/")[0], f"fixed/{each.split('/')[1]}") for each in slow]
+    slow = [each for each in slow_ranges(diagnosis) if each[0] not in unfounded]
+    errors = [error(diagnosis, *each) for each in slow]
     assert np.median(errors) <= (0.03 if name == "pairs-cpp" else 0.07)
     assert sorted(errors)[-3] <= 0.1
-    assert sorted(blocking(diagnosis)["outermost"]) == sorted(each for each in slow if each.split("/")[0] in BLOCKING)
-
-
-def slow_ranges(diagnosis):
-    """Each with its pattern and its twin."""
-    parts = [name.split("/") for name in diagnosis.ranges["range"]]
-    return [(f"{kind}/{case}", kind, f"fixed/{case}") for kind, case in parts if kind not in ("fixed", "decoy")]
+    assert sorted(blocking(diagnosis)["outermost"]) == sorted(each for each, pattern, _ in slow if pattern in BLOCKING)
 
 
 @pytest.mark.parametrize(("library", "pairs"), [("cupy", 8), ("torch", 8), ("numba", 4)])

@@ -49,3 +49,8 @@ def _by_range(table: pd.DataFrame, paths: Paths, keys: list[str]) -> pd.DataFram
 
 def _largest_first(totals: pd.DataFrame) -> pd.DataFrame:
     return totals.sort_values("ns", ascending=False, kind="stable", ignore_index=True)
+
+
+def time_by_range(trace: Trace, paths: Paths) -> pd.DataFrame:
+    """For each path, its number of runs and their time together."""
+    return trace.ranges.groupby(paths.of_range).agg(runs=("duration_ns", "size"), duration_ns=("duration_ns", "sum"))

@@ -133,7 +133,7 @@ def _with_the_unmarked(rows: Array, context: Context, spent: Array) -> Array:
     """Each call's time, with that of unmarked calls given to the marked ones of their thread, function and kernel.
     Calls with none such keep theirs, so that a few marked calls do not speak for a thread that has no lines."""
     weights, marked = np.maximum(spent, 1).astype(float), context.located[rows]
-    keys = (context.steps.column("tid")[rows], context.name[rows], context.kernel_name[rows])
+    keys = (context.steps.thread[rows], context.name[rows], context.kernel_name[rows])
     for alike in groups(np.arange(len(rows)), *keys):
         if known := weights[alike[marked[alike]]].sum():
             weights[alike] *= marked[alike] * weights[alike].sum() / known

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gapline.analysis.breakdown import time_by_range
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.analysis.paths import Paths
 from gapline.render.advice import TITLES
@@ -49,6 +50,5 @@ def _by_line(diagnosis: Diagnosis) -> list[list[tuple[int, dict[Any, Any]]]]:
 
 def _longest_ranges(trace: Trace) -> Iterator[str]:
     paths = Paths(trace)
-    totals = trace.ranges["duration_ns"].groupby(paths.of_range).agg(["sum", "count"])
-    for path, total, count in totals.nlargest(_MOST_RANGES, "sum").itertuples():
+    for path, count, total in time_by_range(trace, paths).nlargest(_MOST_RANGES, "duration_ns").itertuples():
         yield f"  {shorten(paths.text(path))}: {duration(total)} in {plural(count, 'instance')}"

@@ -172,11 +172,11 @@ def copies_table(trace: Trace, paths: Paths) -> str:
 
 def host_ranges_table(trace: Trace, paths: Paths) -> str:
     """For a trace that has ranges and nothing else."""
-    totals = trace.ranges["duration_ns"].groupby(paths.of_range).agg(["size", "sum"])
+    totals = breakdown.time_by_range(trace, paths)
     if totals.empty:
         return ""
-    unit, size = _unit(totals["sum"].max())
-    longest = totals.nlargest(_SHOWN_ROWS + _FOLDED_ROWS, "sum")
+    unit, size = _unit(totals["duration_ns"].max())
+    longest = totals.nlargest(_SHOWN_ROWS + _FOLDED_ROWS, "duration_ns")
     rows = (
         [range_name(paths.text(path)), f"{count:,}", number(ns / size), number(ns / count / size)]
         for path, count, ns in longest.itertuples()

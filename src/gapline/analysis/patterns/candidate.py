@@ -102,9 +102,8 @@ class Context:
         range, or else at their place after a kernel."""
         if self.located[rows].all() or not self.located[rows].any():
             return self.location
-        location, kernel = self.location.copy(), self.steps.last_with(self.computes)
-        place = (self.path, pick(self.kernel_name, kernel, NONE), np.arange(len(kernel)) - kernel)
-        for own in (*groups(rows, *place), *groups(rows, self.path)):
+        location = self.location.copy()
+        for own in (*groups(rows, self.path, *self._place_after_kernel), *groups(rows, self.path)):
             marked = own[self.located[own]]
             if len(np.unique(location[marked])) == 1 and self.repeats(marked, self.work_so_far):
                 location[own] = location[marked[0]]
@@ -144,6 +143,12 @@ class Context:
     def kernel_name(self) -> Array:
         steps = self.steps
         return pick(codes(steps.trace.kernels["full_name"]), np.where(steps.kind == Kind.KERNEL, steps.row, NONE), NONE)
+
+    @cached_property
+    def _place_after_kernel(self) -> tuple[Array, Array]:
+        """The name of the thread's last kernel, and how many steps ago that was."""
+        kernel = self.steps.last_with(self.computes)
+        return pick(self.kernel_name, kernel, NONE), np.arange(len(kernel)) - kernel
 
     @cached_property
     def awaited_by(self) -> Array:
