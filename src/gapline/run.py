@@ -65,7 +65,9 @@ def _private_folder(out: Path) -> tempfile.TemporaryDirectory[str]:
         if not out.exists():
             out.mkdir(parents=True)
             (out / ".gitignore").write_text(f"{RAW}\n")
-        return tempfile.TemporaryDirectory(prefix=".capture-", dir=out)
+        scratch = tempfile.TemporaryDirectory(prefix=".capture-", dir=out)
+        Path(scratch.name, ".gitignore").write_text("*\n")  # a kill leaves the unscrubbed export here
+        return scratch
     except OSError as error:
         raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.") from None
 
