@@ -28,18 +28,19 @@ _FIXES = {
         "another library's array: wrap it with `cuda.as_cuda_array(x, sync=False)`, or set "
         "`NUMBA_CUDA_ARRAY_INTERFACE_SYNC=0`, and keep both libraries on one stream.",
         "PyTorch": "Call `torch.cuda.synchronize()` once, after the loop. Time steps with `torch.cuda.Event`, order "
-        "streams with `stream.wait_stream(other)`, and pass `non_blocking=True` to copies from pinned memory.",
+        "streams with `stream.wait_stream(other)`, and pass `non_blocking=True` to uploads from pinned memory.",
     },
     "sync_in_loop/copy": {
         "CUDA": "The memory is pinned already, so use `cudaMemcpyAsync`, and leave the buffer alone until it is done.",
-        "Numba": "The memory is pinned already, so give the copy a stream: `copy_to_device(host, stream=stream)`.",
+        "Numba": "The memory is pinned already, so give the copy a stream: `copy_to_device(host, stream=stream)`. "
+        "Wait for the copy before you use the host array again.",
     },
     "readback_in_loop": {
         "CUDA": "Keep the value on the GPU and copy it after the loop, or only every so many steps. If the host needs "
-        "each one, copy it to pinned memory with `cudaMemcpyAsync` and use it a step later.",
+        "each one, copy it to pinned memory with `cudaMemcpyAsync`, and a step later wait for it and use it.",
         "CuPy": "`float()`, `int()`, `if`, `print` and `.get()` all wait for the GPU. Keep the value in a CuPy array "
         "and read it after the loop, or only every so many steps. If the host needs each one, use "
-        "`x.get(out=pinned, blocking=False)` with an event, and use it a step later.",
+        "`x.get(out=pinned, blocking=False)` with an event, and a step later wait for that and use it.",
         "Numba": "Indexing a device array and `copy_to_host()` wait for the GPU. Collect the values in a device array "
         "and copy that after the loop, or only every so many steps.",
         "PyTorch": "`.item()`, `float()`, `if`, `print` and `.cpu()` all wait for the GPU. Keep `value.detach()` on "
@@ -60,12 +61,24 @@ _FIXES = {
         "PyTorch": "Keep the tensor on the GPU between steps, in place of `.cpu()` or `.numpy()` and `.cuda()`.",
     },
     "pageable_copy": {
-        "CUDA": "Allocate the host buffer once with `cudaMallocHost`, and copy with `cudaMemcpyAsync`.",
-        "CuPy": "Allocate the host array once with `cupyx.empty_pinned`, and copy with `x.set(host)` or "
-        "`x.get(out=host, blocking=False)`.",
-        "Numba": "Allocate the host array once with `cuda.pinned_array`, and give the copy a `stream=`.",
+        "CUDA": "Allocate the host buffer once with `cudaMallocHost`, and copy with `cudaMemcpyAsync`. Wait for the "
+        "copy before you write to the buffer again.",
+        "CuPy": "Allocate the host array once with `cupyx.empty_pinned`, and copy with `x.set(host, stream)`. Wait "
+        "for the copy before you write to the array again.",
+        "Numba": "Allocate the host array once with `cuda.pinned_array`, and give the copy a `stream=`. Wait for the "
+        "copy before you write to the array again.",
         "PyTorch": "Pin the host tensor (`DataLoader(pin_memory=True)`, or `.pin_memory()` once) and copy with "
-        "`non_blocking=True`.",
+        "`non_blocking=True`. Wait for the copy before you write to that tensor again.",
+    },
+    "pageable_copy/download": {
+        "CUDA": "Allocate the host buffer once with `cudaMallocHost`, and copy with `cudaMemcpyAsync`. Wait for an "
+        "event recorded after the copy before you read the buffer.",
+        "CuPy": "Allocate the host array once with `cupyx.empty_pinned`, and copy with "
+        "`x.get(out=host, blocking=False)`. Wait with `stream.synchronize()` before you read the array.",
+        "Numba": "Allocate the host array once with `cuda.pinned_array`, and give the copy a `stream=`. Wait with "
+        "`stream.synchronize()` before you read the array.",
+        "PyTorch": "Allocate the host tensor once with `pin_memory=True`, and copy with "
+        "`host.copy_(x, non_blocking=True)`. Wait with `torch.cuda.synchronize()` before you read the tensor.",
     },
     "pageable_copy/staged": {
         "CUDA": "`cp.asarray` first copies a plain NumPy array into a pinned buffer, on the host. Make the data in an "
