@@ -2,7 +2,7 @@
 
 from snakemake.utils import min_version
 
-from gapline.errors import exit_on_error
+from gapline.base.errors import exit_on_error
 from gapline.pipeline.plan import Plan
 
 min_version("9.27")

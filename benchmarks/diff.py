@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gapline import recording
 from gapline.compare.diff import MIN_CHANGE, judged
 from gapline.compare.pairs import Paired, Timed
 from gapline.compare.recordings import pair_harness_runs
 from gapline.compare.result import Comparison
+from gapline.store import recording
 
 SLOWDOWNS = (0.04, 0.05, 0.10)
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gapline import tables
     from gapline.analysis.diagnosis import diagnose
-    from gapline.bundled import snakefile
-    from gapline.errors import GaplineError
+    from gapline.base.bundled import snakefile
+    from gapline.base.errors import GaplineError
     from gapline.harness.workload import Workload
     from gapline.tables import Trace, read
 
@@ -15,8 +15,8 @@ __all__ = ["GaplineError", "Trace", "Workload", "diagnose", "read", "snakefile",
 
 # Loaded on first use: a measured process imports gapline, and must not pay for pandas.
 _HOMES = {
-    "snakefile": "gapline.bundled",
-    "GaplineError": "gapline.errors",
+    "snakefile": "gapline.base.bundled",
+    "GaplineError": "gapline.base.errors",
     "Workload": "gapline.harness.workload",
     "Trace": "gapline.tables",
     "read": "gapline.tables",

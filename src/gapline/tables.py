@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from gapline import table_files
-from gapline.errors import GaplineError
-from gapline.render.progress import on_terminal
+from gapline.base.errors import GaplineError
+from gapline.base.progress import on_terminal
+from gapline.store import table_files
+from gapline.trace.model import Trace as Trace
 from nsys_tidy.errors import TraceError
 from nsys_tidy.layout import COLUMNS
 
@@ -21,37 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Trace:
-    """One DataFrame a table, as `trace.kernels` or `trace["kernels"]`. docs/tables.md describes the columns."""
-
-    kernels: pd.DataFrame
-    memcpys: pd.DataFrame
-    memsets: pd.DataFrame
-    graphs: pd.DataFrame
-    calls: pd.DataFrame
-    syncs: pd.DataFrame
-    ranges: pd.DataFrame
-    marks: pd.DataFrame
-    gaps: pd.DataFrame
-    devices: pd.DataFrame
-    streams: pd.DataFrame
-    overhead: pd.DataFrame
-    health: pd.DataFrame
-    meta: pd.DataFrame
-
-    def __getitem__(self, table: str) -> pd.DataFrame:
-        if table not in COLUMNS:
-            raise KeyError(f"no table {table!r}; there are {', '.join(COLUMNS)}")
-        return getattr(self, table)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(COLUMNS)
-
-    def __repr__(self) -> str:
-        return f"Trace({', '.join(f'{table}: {len(self[table]):,}' for table in self)})"
 
 
 def read(trace: StrPath, *, progress: bool = True) -> Trace:

@@ -9,7 +9,8 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from gapline import files, recording
+from gapline.base import files
+from gapline.store import recording
 from support.command import run_gapline
 from support.exports import KERNEL
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gapline.files import read_folder
+from gapline.base.files import read_folder
 
 ROOT = Path(__file__).parents[2]
 

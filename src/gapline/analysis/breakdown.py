@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.arrays import among
-from gapline.analysis.paths import Paths
-from gapline.tables import Trace
+from gapline.trace.arrays import among
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
 
 
 def idle_by_cause(trace: Trace) -> pd.Series:

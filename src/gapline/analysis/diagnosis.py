@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis import findings
-from gapline.analysis.arrays import NONE, Array, covered, distinct, groups, pick, union
 from gapline.analysis.fixes import Bandwidth, pinned_bandwidth
-from gapline.analysis.paths import Paths
 from gapline.analysis.patterns import candidates
 from gapline.analysis.patterns.candidate import Context
 from gapline.analysis.replay.program import program_of
 from gapline.analysis.replay.steps import Steps, processes
 from gapline.analysis.savings import TOLERANCE, Experiment, Saving
 from gapline.analysis.scopes import layout_of
-from gapline.errors import GaplineError
-from gapline.tables import Trace
+from gapline.base.errors import GaplineError
+from gapline.trace.arrays import NONE, Array, covered, distinct, groups, pick, union
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
 
 _LONGEST_TRACE_DAYS = 10
 _RANGE_COLUMNS = {

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, among, distinct, groups
 from gapline.analysis.patterns.candidate import Candidate, Context
 from gapline.analysis.patterns.starving import LOADING_LAUNCH_NS
 from gapline.analysis.replay.program import Action, Costs
 from gapline.analysis.replay.steps import Kind
-from gapline.tables import Trace
+from gapline.trace.arrays import NONE, Array, among, distinct, groups
+from gapline.trace.model import Trace
 
 _GRAPH_TURNAROUND_NS = 1000
 _GRAPH_LAUNCH_CALLS = 2  # launching a graph costs the host about this many plain launches

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, matches, pick
 from gapline.analysis.replay.steps import Kind, Steps
+from gapline.trace.arrays import NONE, Array, matches, pick
 
 _SIGNS = {
     "PyTorch": r"at::|at_cuda_detail|c10::|^triton_(?:poi|red|per)_",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
-    from gapline.tables import Trace
+    from gapline.trace.model import Trace
 
 
 def instances(trace: Trace) -> pd.DataFrame:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, distinct, pick, union
 from gapline.analysis.fixes import Bandwidth, Editor
 from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, Candidate, Context, bursts, merged
 from gapline.analysis.patterns.host_time import ranges_of_host_work
 from gapline.analysis.replay.play import Parts, Player
+from gapline.trace.arrays import NONE, Array, distinct, pick, union
 
 TOLERANCE = 0.05  # of the recorded time, within which a replay with no fix must come
 STARVING = ("launch_bound", "host_bound")

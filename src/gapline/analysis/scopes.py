@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, changes, groups, latest, pick
-from gapline.analysis.paths import Paths
 from gapline.analysis.replay.play import Parts
 from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
+from gapline.trace.arrays import NONE, Array, changes, groups, latest, pick
+from gapline.trace.paths import Paths
 
 _MOST_REPEATS_OF_AN_EXPERIMENT = 9
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gapline.analysis.occupancy import WARP, of_launches
-from gapline.statistics import of_samples
+from gapline.base.statistics import of_samples
 
 # Two runs of one GPU-bound program agree to about this, however tight each run's own samples are.
 NOISE_FLOOR = 0.01

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from gapline.harness.labels import case_label, config_label
-from gapline.statistics import Estimate, across_processes
+from gapline.base.labels import case_label, config_label
+from gapline.base.statistics import Estimate, across_processes
 
 _NOT_TIMED = Estimate(math.nan, math.nan, math.nan)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34
 _ATTRIBUTES = {"major": 75, "minor": 76}

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 # None of these needs privileges. CPU sampling and context switches would.

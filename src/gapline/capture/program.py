@@ -17,8 +17,8 @@ from itertools import pairwise
 from pathlib import Path
 from select import select
 
+from gapline.base.errors import GaplineError
 from gapline.capture import nsys, signals
-from gapline.errors import GaplineError
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _POLL_S, _FLUSH_S, _GRACE_S = 0.05, 5, 10

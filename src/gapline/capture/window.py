@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 
 
 @dataclass(frozen=True)

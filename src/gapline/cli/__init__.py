@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from gapline.base.errors import exit_on_error
 from gapline.cli import check, diff, doctor, history, init, report, run, tables
-from gapline.errors import exit_on_error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)

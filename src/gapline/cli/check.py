@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gapline.render.text import terminal
+from gapline.base.text import terminal
 
 
 def check(

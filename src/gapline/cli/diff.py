@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 
 
 def diff(

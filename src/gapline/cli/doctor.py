@@ -2,15 +2,15 @@
 
 import typer
 
-from gapline.render.text import terminal
-from gapline.render.units import plural
+from gapline.base.text import terminal
+from gapline.base.units import plural
 
 _COLOURS = {"ok": "green", "note": None, "warn": "yellow", "fail": "red"}
 
 
 def doctor() -> None:
     """Check the driver, the GPU, nsys and the packages, and end with a real capture."""
-    from gapline.doctor import checks
+    from gapline.app.doctor import checks
 
     statuses = []
     for check in checks():

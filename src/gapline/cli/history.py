@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gapline.render.text import terminal
-from gapline.render.units import plural
+from gapline.base.text import terminal
+from gapline.base.units import plural
 
 
 def history(

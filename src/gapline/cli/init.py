@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gapline.render.text import terminal
-from gapline.render.units import plural
+from gapline.base.text import terminal
+from gapline.base.units import plural
 
 
 def init(
@@ -17,7 +17,7 @@ def init(
     ] = None,
 ) -> None:
     """Make a project with an example, a configuration and the pull-request workflow. Nothing is overwritten."""
-    from gapline import scaffold
+    from gapline.app import scaffold
 
     written, kept = scaffold.create(folder, example or ["vec_add"])
     said = [

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gapline.errors import GaplineError
-from gapline.render.text import terminal
+from gapline.base.errors import GaplineError
+from gapline.base.text import terminal
 
 
 def report(

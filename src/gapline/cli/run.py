@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 
 # Options after the program's name are the program's, even with no "--".
 SETTINGS = {"allow_interspersed_args": False}
@@ -33,7 +33,7 @@ def run(
     lines: Annotated[bool, typer.Option(help="Mark Python's source lines, so that findings can name them.")] = True,
 ) -> None:
     """Profile any command, print the top findings with their lines, and write the report."""
-    from gapline import run as library
+    from gapline.app import run as library
     from gapline.capture.window import Window
 
     if source and not source.is_dir():

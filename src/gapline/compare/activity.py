@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.arrays import NONE, Array, among, codes, covered, groups, pick, union
 from gapline.analysis.diagnosis import diagnose
-from gapline.analysis.paths import Paths
 from gapline.compare.work import FEWEST_REPEATS, Work, operations, works_of
-from gapline.tables import Trace
+from gapline.trace.arrays import NONE, Array, among, codes, covered, groups, pick, union
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
 
 WHOLE = ""  # the name of a whole trace, among those of its ranges
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")

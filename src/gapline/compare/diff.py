@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 
+from gapline.base.errors import GaplineError
 from gapline.compare import noise, verdicts
 from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_command_runs, pair_harness_runs
 from gapline.compare.result import Diff, Note, Unpaired
 from gapline.compare.sides import Side, opened
 from gapline.compare.traces import pair_traces
-from gapline.errors import GaplineError
-from gapline.recording import Recording
+from gapline.store.recording import Recording
 from gapline.tables import read
 
 MIN_CHANGE = 0.03

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.analysis.arrays import Array
+from gapline.trace.arrays import Array
 
 # The chance that all the intervals of one diff hold together.
 CONFIDENCE = 0.99

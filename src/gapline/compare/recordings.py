@@ -11,15 +11,15 @@ from typing import Any
 import pandas as pd
 
 from gapline.analysis import sweeps, timings
+from gapline.base.labels import case_label, config_label
 from gapline.compare import set_up
 from gapline.compare.activity import Activities, Activity
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import Reason
 from gapline.compare.traces import gpu_of, note_losses, pair_ranges
-from gapline.harness.labels import case_label, config_label
 from gapline.pipeline import sources
-from gapline.recording import Recording
 from gapline.render.source_lines import SourceLines
+from gapline.store.recording import Recording
 from gapline.tables import Trace, read
 
 

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from gapline.analysis import timings
+from gapline.base.labels import case_label, config_label
 from gapline.compare.noise import GPU_DRIFT
 from gapline.compare.pairs import Paired
 from gapline.compare.result import Note, Unpaired
-from gapline.harness.labels import case_label, config_label
 
 Manifest = dict[str, Any]
 

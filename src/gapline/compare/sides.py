@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gapline import git, recording
-from gapline.errors import GaplineError
-from gapline.recording import MANIFEST, OUTCOME, TRACE, Recording
+from gapline.base import git
+from gapline.base.errors import GaplineError
+from gapline.store import recording
+from gapline.store.recording import MANIFEST, OUTCOME, TRACE, Recording
 
 _FILES = (MANIFEST, TRACE, OUTCOME)
 

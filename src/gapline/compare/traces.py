@@ -7,7 +7,7 @@ from gapline.compare.lengths import aligned_ranges, aligned_wholes
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.reasons import graphs_traced_differently
 from gapline.compare.result import Note, Unpaired
-from gapline.tables import Trace
+from gapline.trace.model import Trace
 
 _LOSSES = ("dropped_events", "launches_without_kernels", "invalid_rows")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.arrays import Array, among, codes, groups, heaviest, pick
-from gapline.tables import Trace
+from gapline.trace.arrays import Array, among, codes, groups, heaviest, pick
+from gapline.trace.model import Trace
 
 WHOLE_GRAPH, DEVICE_COPY, MEMSET = "(whole graph)", "(copy on the GPU)", "(memset)"
 FEWEST_REPEATS = 3

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gapline.errors import WorkloadFailed
+from gapline.base.errors import WorkloadFailed
+from gapline.base.labels import case_label, config_label
 from gapline.harness import device
 from gapline.harness.faults import CASE_NOTE
-from gapline.harness.labels import case_label, config_label
 from gapline.harness.workload import Amount, Function, Variant, Workload
 
 _SEED = 2026

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gapline.errors import WorkloadFailed
+from gapline.base.errors import WorkloadFailed
 from gapline.harness import device
 from gapline.harness.cases import Case, Problem, call_by_name
 from gapline.harness.workload import Function

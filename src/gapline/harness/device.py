@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gapline.base.errors import GaplineError
 from gapline.capture import driver
-from gapline.errors import GaplineError
 
 
 @cache

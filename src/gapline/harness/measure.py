@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gapline import files
+from gapline.base import files
+from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.labels import case_label, config_label
 from gapline.capture import jobs
-from gapline.errors import GaplineError, WorkloadFailed, WorkloadSkipped
-from gapline.harness.labels import case_label, config_label
 from gapline.harness.workload import ROLES
 
 _RAISED = {error.__name__: error for error in (GaplineError, WorkloadFailed, WorkloadSkipped)}

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from gapline.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.labels import value_label
 from gapline.harness import ceilings, device, faults, timing
 from gapline.harness.cases import Case, expand
 from gapline.harness.check import Checker, poison
-from gapline.harness.labels import value_label
 from gapline.harness.timing import Pace
 from gapline.harness.workload import Variant, Workload
 

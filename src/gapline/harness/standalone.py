@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.labels import config_label
+from gapline.base.statistics import across_processes
+from gapline.base.text import terminal
+from gapline.base.units import duration, number
 from gapline.capture import driver
-from gapline.errors import GaplineError, WorkloadFailed, WorkloadSkipped
-from gapline.harness.labels import config_label
 from gapline.harness.measure import Measurement
 from gapline.harness.workload import ROLES
-from gapline.render.text import terminal
-from gapline.render.units import duration, number
-from gapline.statistics import across_processes
 
 
 def _setting(text: str) -> tuple[str, Any]:

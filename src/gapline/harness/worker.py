@@ -7,9 +7,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from gapline import files
+from gapline.base import files
+from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.capture import driver, jobs
-from gapline.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.harness import device, faults
 from gapline.harness.session import Session
 from gapline.harness.timing import Pace

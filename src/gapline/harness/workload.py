@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 
 ROLES = ("cpu", "library", "plain", "tuned", "antipattern", "fixed")
 PRECISIONS = ("fp32", "fp16")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gapline import files
-from gapline.errors import GaplineError
+from gapline.base import files
+from gapline.base.errors import GaplineError
 from gapline.history import store
 from gapline.history.commits import History, read_history
 from gapline.history.trends import trends

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from gapline import git
-from gapline.errors import GaplineError
-from gapline.recording import MANIFEST
+from gapline.base import git
+from gapline.base.errors import GaplineError
+from gapline.store.recording import MANIFEST
 
 Row = dict[str, Any]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-from gapline import files
-from gapline.errors import GaplineError
+from gapline.base import files
+from gapline.base.csv_text import csv_text
+from gapline.base.errors import GaplineError
 from gapline.history.commits import History, Row
-from gapline.render.csv_text import csv_text
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"gapl")

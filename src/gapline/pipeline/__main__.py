@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gapline import settings
-from gapline.errors import exit_on_error
+from gapline.base.errors import exit_on_error
 from gapline.pipeline.project import Project
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 from gapline.pipeline.pages import page_of
 from gapline.pipeline.project import Project
 from gapline.pipeline.publish import orphan_pages

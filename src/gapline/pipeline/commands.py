@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from gapline.base.errors import GaplineError, WorkloadFailed
+from gapline.base.labels import config_label
 from gapline.capture import jobs, lines, nsys, program
 from gapline.capture.window import Window
-from gapline.errors import GaplineError, WorkloadFailed
-from gapline.harness.labels import config_label
 from gapline.pipeline.project import Command
-from gapline.recording import COMMAND
+from gapline.store.recording import COMMAND
 
 Case = dict[str, Any]
 

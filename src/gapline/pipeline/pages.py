@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gapline import files, recording, tables
-from gapline.errors import GaplineError
+from gapline import tables
+from gapline.base import files
+from gapline.base.errors import GaplineError
 from gapline.pipeline.project import Command, Project
 from gapline.pipeline.publish import PUBLISHED, SUMMARY
+from gapline.store import recording
 
 if TYPE_CHECKING:
     from gapline.render.suite.page import Page

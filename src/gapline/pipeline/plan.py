@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from gapline import settings
+from gapline.base.errors import GaplineError
 from gapline.capture import driver, nsys
-from gapline.errors import GaplineError
 from gapline.pipeline.project import Command, Project, Source, code_key, key_of
 
 ALL = "all"
@@ -110,7 +110,7 @@ class Plan:
     def parsing_key(self, name: str) -> str:
         return key_of(
             code_key("nsys_tidy"),
-            code_key("gapline", "tables.py", "table_files.py"),
+            code_key("gapline", "tables.py", "store"),
             self.live or self.project.page_key(name),
         )
 

@@ -8,8 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gapline import files, settings
-from gapline.errors import GaplineError
+from gapline import settings
+from gapline.base import files
+from gapline.base.errors import GaplineError
 from gapline.pipeline import sources
 
 _CODE_SUFFIXES = (".py", ".jinja", ".json")

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gapline import files
+from gapline.base import files
+from gapline.base.text import terminal
 from gapline.pipeline.project import Project
-from gapline.recording import OUTCOME
 from gapline.render.suite import GENERATED
-from gapline.render.text import terminal
+from gapline.store.recording import OUTCOME
 
 SUMMARY, PUBLISHED = "summary.json", "files"
 

@@ -13,14 +13,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gapline import files, recording
+from gapline.base import files
+from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.text import shorten, terminal
 from gapline.capture import driver, machine, nsys
-from gapline.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.harness.measure import Measurement
 from gapline.pipeline import commands
 from gapline.pipeline.project import Command, Source
-from gapline.recording import OUTCOME, Outcome
-from gapline.render.text import shorten, terminal
+from gapline.store import recording
+from gapline.store.recording import OUTCOME, Outcome
 from nsys_tidy.errors import TraceError
 from nsys_tidy.scrub import scrub
 

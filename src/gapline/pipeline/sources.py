@@ -9,7 +9,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 
 _RESERVED = ("all", "readme", "block_sweeps", "sync_antipatterns")
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"\n]+)"', re.MULTILINE)

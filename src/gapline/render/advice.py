@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gapline.analysis.fixes import Bandwidth
-from gapline.render.text import code
-from gapline.render.units import byte_size, duration, number, plural
+from gapline.base.text import code
+from gapline.base.units import byte_size, duration, number, plural
 
 TITLES = {
     "sync_in_loop": "A wait in a loop",

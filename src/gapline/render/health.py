@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from gapline.analysis.arrays import NONE
+from gapline.base.units import plural
 from gapline.capture.lines.marker import ALL_SLOWED, NOTES_DOMAIN
-from gapline.render.units import plural
-from gapline.tables import Trace
+from gapline.trace.arrays import NONE
+from gapline.trace.model import Trace
 
 _MOST_ALIKE = 2
 _ALL_SLOWED = (

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+from gapline.base.text import shorten, terminal
 from gapline.render import palette, svg
-from gapline.render.text import shorten, terminal
 
 # From the best to twice its time. All are light, so that dark text reads on them, and they darken as well as redden.
 _RAMP = np.array([(213, 242, 220), (245, 224, 154), (240, 168, 104), (224, 112, 104)])

@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from gapline.base.text import code, prose, shorten, terminal
+from gapline.base.units import duration, percent, time_unit
 from gapline.history.trends import SMALLEST_RISE, rises
 from gapline.render import markdown
 from gapline.render.figure import canvas, svg
 from gapline.render.palette import BLUE, RED
 from gapline.render.suite.words import machine_name
-from gapline.render.text import code, prose, shorten, terminal
-from gapline.render.units import duration, percent, time_unit
 
 PAGE = "history.md"
 

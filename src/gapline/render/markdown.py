@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from gapline.render import text, units
+from gapline.base import text, units
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:

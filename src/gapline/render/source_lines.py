@@ -4,7 +4,7 @@ import tokenize
 from functools import cache
 from pathlib import Path
 
-from gapline.tables import Trace
+from gapline.trace.model import Trace
 
 _LARGEST_SOURCE_BYTES = 5_000_000
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from gapline.analysis.breakdown import time_by_range
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.analysis.paths import Paths
+from gapline.base.text import shorten, terminal
+from gapline.base.units import duration, percent, plural
 from gapline.render.advice import TITLES
 from gapline.render.health import health_messages
 from gapline.render.source_lines import SourceLines
-from gapline.render.text import shorten, terminal
-from gapline.render.units import duration, percent, plural
-from gapline.tables import Trace
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
 
 _MOST_FINDINGS, _MOST_RANGES = 5, 8
 

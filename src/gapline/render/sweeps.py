@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gapline.analysis import sweeps
-from gapline.harness.labels import config_label
+from gapline.base.labels import config_label
+from gapline.base.text import code, prose, shorten
+from gapline.base.units import byte_size, duration, number, percent, plural, time_unit
 from gapline.render.heat_map import heat_map
 from gapline.render.markdown import folded, listing, table
-from gapline.render.text import code, prose, shorten
-from gapline.render.units import byte_size, duration, number, percent, plural, time_unit
-from gapline.tables import Trace
+from gapline.trace.model import Trace
 
 SWEEP_FIGURES = [f"sweep-{number}.svg" for number in range(1, 6)]
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.arrays import Array, among, covered, union
+from gapline.base.text import shorten, terminal
+from gapline.base.units import duration, percent, time_unit
 from gapline.render import palette, svg
-from gapline.render.text import shorten, terminal
-from gapline.render.units import duration, percent, time_unit
-from gapline.tables import Trace
+from gapline.trace.arrays import Array, among, covered, union
+from gapline.trace.model import Trace
 
 _LEFT, _RIGHT = 104, 14
 _PLOT = svg.WIDTH - _LEFT - _RIGHT

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline import files
 from gapline.analysis import breakdown
-from gapline.analysis.arrays import NONE
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.analysis.findings import locations_of
-from gapline.analysis.paths import Paths
-from gapline.errors import GaplineError
+from gapline.base import files
+from gapline.base.csv_text import csv_text
+from gapline.base.errors import GaplineError
+from gapline.base.text import code, prose, shorten
+from gapline.base.units import duration, percent
 from gapline.render import trace_tables as tables
 from gapline.render.advice import TITLES, advice
-from gapline.render.csv_text import csv_text
 from gapline.render.health import health_messages
 from gapline.render.markdown import listing, page
 from gapline.render.source_lines import SourceLines
 from gapline.render.sweeps import SWEEP_FIGURES, sweeps_in_trace
-from gapline.render.text import code, prose, shorten
 from gapline.render.timeline import Window, timeline
-from gapline.render.units import duration, percent
 from gapline.tables import StrPath, Trace
+from gapline.trace.arrays import NONE
+from gapline.trace.paths import Paths
 
 CSV_COLUMNS = ["pattern", "range", "location", "count", "saving_ns", "alone_ns", "wall_ns", "other_locations"]
 

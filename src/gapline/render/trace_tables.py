@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import pandas as pd
 
 from gapline.analysis import breakdown
-from gapline.analysis.paths import SEPARATOR, Paths
+from gapline.base.text import code, shorten
+from gapline.base.units import byte_size, number, percent, plural, time_unit
 from gapline.render.advice import TITLES
 from gapline.render.markdown import folded, table
-from gapline.render.text import code, shorten
-from gapline.render.units import byte_size, number, percent, plural, time_unit
-from gapline.tables import Trace
+from gapline.trace.model import Trace
+from gapline.trace.paths import SEPARATOR, Paths
 
 CAUSES = {
     "wait": "coming back from a wait",

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from gapline.errors import GaplineError
+from gapline.base.errors import GaplineError
 from gapline.settings.values import Quoted
 
 Key = tuple[str | int, ...]

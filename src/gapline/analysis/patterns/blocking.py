@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, distinct, groups, heaviest, pick
 from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, SMALL_BYTES, Candidate, Context
 from gapline.analysis.replay.program import Action
 from gapline.analysis.replay.steps import Kind
+from gapline.trace.arrays import NONE, Array, distinct, groups, heaviest, pick
 
 _SMALLEST_ROUND_TRIP_BYTES = 256  # a flag that is read and reset is a readback
 _SAME_CALL_NS = 150_000  # a wait this close to a copy comes from the same library call

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, codes, covered, distinct, groups, pick, typical, union
 from gapline.analysis.libraries import Libraries
-from gapline.analysis.paths import Paths
 from gapline.analysis.patterns.staging import staging_ns
 from gapline.analysis.replay.program import Program
 from gapline.analysis.replay.steps import Kind
 from gapline.analysis.scopes import Layout
+from gapline.trace.arrays import NONE, Array, codes, covered, distinct, groups, pick, typical, union
+from gapline.trace.paths import Paths
 
 FEWEST_ROUNDS = 3
 LONGEST_GLUE_NS = 150_000

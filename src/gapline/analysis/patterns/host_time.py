@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.arrays import NONE, Array, among, codes, groups, heaviest, pick
 from gapline.analysis.patterns.candidate import Context
 from gapline.capture.lines.marker import DOMAIN, NO_LINE
+from gapline.trace.arrays import NONE, Array, among, codes, groups, heaviest, pick
 
 _SAMPLES = (np.arange(7) + 0.5) / 7
 _FEWEST_MARKS_OF_A_HOT_LINE = 500

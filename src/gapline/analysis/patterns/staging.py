@@ -6,8 +6,8 @@ uploads' events as it takes the buffer, and makes a new event straight after the
 
 import numpy as np
 
-from gapline.analysis.arrays import Array, among, groups, latest, matches, pick
 from gapline.analysis.replay.steps import Kind, Steps
+from gapline.trace.arrays import Array, among, groups, latest, matches, pick
 
 _FASTEST_HOST_COPY_BYTES_PER_NS = 50
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from gapline.analysis.arrays import NONE, Array, changes, groups, heaviest, pick
 from gapline.analysis.patterns.candidate import FEWEST_ROUNDS, LONGEST_GLUE_NS, Candidate, Context, merged
 from gapline.analysis.patterns.host_time import (
     is_off_cuda_lines,
@@ -15,6 +14,7 @@ from gapline.analysis.patterns.host_time import (
 )
 from gapline.analysis.replay.program import Action
 from gapline.analysis.replay.steps import Kind
+from gapline.trace.arrays import NONE, Array, changes, groups, heaviest, pick
 
 SHORTEST_GRAPH = 8
 

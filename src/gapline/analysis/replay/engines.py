@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapline.analysis.arrays import NEVER, NONE, Array, groups, pick
 from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
+from gapline.trace.arrays import NEVER, NONE, Array, groups, pick
 
 _CORES, _UPLOADS, _DOWNLOADS = range(3)
 

@@ -6,8 +6,8 @@ when they fall silent.
 
 import numpy as np
 
-from gapline.analysis.arrays import NEVER, NONE, Array, pick
 from gapline.analysis.replay.steps import Steps
+from gapline.trace.arrays import NEVER, NONE, Array, pick
 
 _CALLS_IN_A_TURN = 4
 _LONG_SILENCE_NS = 1_000_000

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapline.analysis.arrays import NEVER, NONE, Array, groups, pick
 from gapline.analysis.replay.engines import Turns, turns_of
 from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
+from gapline.trace.arrays import NEVER, NONE, Array, groups, pick
 
 _RECENT_RECORDS = 16
 

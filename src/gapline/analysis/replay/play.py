@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from gapline.analysis.arrays import NEVER, NONE, Array, changes, groups, pick
 from gapline.analysis.replay.program import Action, Costs, Program
+from gapline.trace.arrays import NEVER, NONE, Array, changes, groups, pick
 
 # Launches in a row on one stream are played as one step. That is exact, but for when a full queue frees a place.
 LONGEST_RUN = 32

@@ -5,10 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from gapline.analysis.arrays import NEVER, NONE, Array, groups, pick, typical
 from gapline.analysis.replay.handoffs import handoffs
 from gapline.analysis.replay.order import Order, order_of
 from gapline.analysis.replay.steps import SKEW_NS, Kind, Steps
+from gapline.trace.arrays import NEVER, NONE, Array, groups, pick, typical
 
 _USUAL_QUEUE_DEPTH = 1024
 _SHALLOWEST_QUEUE = 200

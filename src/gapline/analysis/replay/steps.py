@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.arrays import NEVER, NONE, Array, among, changes, codes, groups, latest, matches, pick
-from gapline.tables import Trace
+from gapline.trace.arrays import NEVER, NONE, Array, among, changes, codes, groups, latest, matches, pick
+from gapline.trace.model import Trace
 
 # The GPU's clock and the host's agree to about this.
 SKEW_NS = 20_000

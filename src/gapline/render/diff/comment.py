@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from gapline.base.labels import case_label
+from gapline.base.text import prose, shorten
+from gapline.base.units import duration, plural
 from gapline.compare.activity import WHOLE
 from gapline.compare.noise import CONFIDENCE
 from gapline.compare.result import FASTER, INCONCLUSIVE, SAME, SLOWER, Comparison, Diff, Note, Unpaired
-from gapline.harness.labels import case_label
 from gapline.render import markdown
 from gapline.render.diff import words
 from gapline.render.markdown import listing
-from gapline.render.text import prose, shorten
-from gapline.render.units import duration, plural
 
 _LONGEST_COMMENT = 60_000  # GitHub takes 65,536 characters
 _MOST_ROWS = 256

@@ -1,10 +1,10 @@
 """A comparison's reasons and notes as markdown sentences."""
 
+from gapline.base.text import code, prose, shorten
+from gapline.base.units import byte_size, duration, number, percent
 from gapline.compare.reasons import COUNT_BEHIND
 from gapline.compare.result import Comparison, Note, Reason
 from gapline.render.advice import TITLES
-from gapline.render.text import code, prose, shorten
-from gapline.render.units import byte_size, duration, number, percent
 
 _LAUNCH = {"block": "block", "grid": "grid", "registers": "registers", "shared_bytes": "bytes of shared memory"}
 _CEILINGS = {

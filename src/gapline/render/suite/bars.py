@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from gapline.base.text import shorten, terminal
+from gapline.base.units import duration
 from gapline.render import svg
 from gapline.render.palette import ROLE_COLOURS
-from gapline.render.text import shorten, terminal
-from gapline.render.units import duration
 
 _TOP, _ROW, _LABEL_ROOM, _LEGEND_ENTRY = 26, 24, 90, 110
 

@@ -5,21 +5,21 @@ from typing import Any
 
 from gapline.analysis import timings
 from gapline.analysis.diagnosis import diagnose
-from gapline.analysis.paths import Paths
+from gapline.base.text import code
+from gapline.base.units import duration, number, percent, time_unit
 from gapline.capture.program import title
 from gapline.pipeline.project import Command
-from gapline.recording import Recording
 from gapline.render import markdown, trace_tables
 from gapline.render.health import health_messages
 from gapline.render.source_lines import SourceLines
 from gapline.render.suite import GENERATED, words
 from gapline.render.suite.measured import Measured
 from gapline.render.suite.page import Page, results, status_of
-from gapline.render.text import code
 from gapline.render.timeline import Window, timeline
 from gapline.render.trace_report import explained, verdict
-from gapline.render.units import duration, number, percent, time_unit
-from gapline.tables import Trace
+from gapline.store.recording import Recording
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
 
 _EXPLAINED = 3
 

@@ -9,9 +9,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from gapline.base.text import shorten, terminal
+from gapline.base.units import number, time_unit
 from gapline.render import figure, palette
-from gapline.render.text import shorten, terminal
-from gapline.render.units import number, time_unit
 
 _MARKERS = "osD^v<>"
 

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gapline.harness.labels import config_label
+from gapline.base.labels import config_label
+from gapline.base.text import code, prose, shorten
+from gapline.base.units import byte_size, duration, number, percent, plural, time_unit
 from gapline.render.markdown import listing, table
 from gapline.render.suite import pairs
 from gapline.render.suite.measured import Measured
 from gapline.render.suite.words import Case, machine_name, paragraphs, rate_and_share, speed_against
 from gapline.render.sweeps import resources
-from gapline.render.text import code, prose, shorten
-from gapline.render.units import byte_size, duration, number, percent, plural, time_unit
 
 
 class Leaders(NamedTuple):

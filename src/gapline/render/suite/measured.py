@@ -11,7 +11,7 @@ from gapline.analysis import occupancy, per_call, timings
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.pipeline.project import Command, Source
 from gapline.render.source_lines import SourceLines
-from gapline.tables import Trace
+from gapline.trace.model import Trace
 
 
 @dataclass

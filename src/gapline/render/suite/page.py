@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from gapline.analysis import sweeps
+from gapline.base.text import code
 from gapline.pipeline.project import Command, Source
-from gapline.recording import Outcome, Recording
 from gapline.render import markdown
 from gapline.render.heat_map import heat_map
 from gapline.render.markdown import listing
@@ -13,8 +13,8 @@ from gapline.render.suite import GENERATED, ladder, pairs, scaling, words
 from gapline.render.suite.bars import bars
 from gapline.render.suite.measured import Measured
 from gapline.render.sweeps import best_shape, shape_name, sweep_section, ties, usual_shape
-from gapline.render.text import code
-from gapline.tables import Trace
+from gapline.store.recording import Outcome, Recording
+from gapline.trace.model import Trace
 
 
 class Page(NamedTuple):

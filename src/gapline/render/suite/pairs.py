@@ -8,11 +8,11 @@ import pandas as pd
 from gapline.analysis import per_call
 from gapline.analysis.findings import locations_of
 from gapline.analysis.savings import STARVING
+from gapline.base.units import percent, plural
 from gapline.render.advice import advice
 from gapline.render.suite.measured import Measured
 from gapline.render.suite.words import Case, clearly_faster
 from gapline.render.timeline import timeline
-from gapline.render.units import percent, plural
 
 Pair = dict[str, Any]
 

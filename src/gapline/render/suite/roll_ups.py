@@ -6,13 +6,13 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from gapline.analysis.sweeps import NOISE_FLOOR
+from gapline.base.csv_text import csv_text
+from gapline.base.text import code
+from gapline.base.units import duration, number, percent, plural
 from gapline.render import markdown
-from gapline.render.csv_text import csv_text
 from gapline.render.markdown import anchor, listing, table
 from gapline.render.suite import GENERATED, figures, pairs
 from gapline.render.suite.words import machine_name
-from gapline.render.text import code
-from gapline.render.units import duration, number, percent, plural
 
 Summary = dict[str, Any]
 

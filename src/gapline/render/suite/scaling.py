@@ -6,9 +6,9 @@ import pandas as pd
 
 from gapline.analysis import timings
 from gapline.analysis.sweeps import NOISE_FLOOR
+from gapline.base.text import code
 from gapline.render.suite.measured import Measured
 from gapline.render.suite.words import relative_speed
-from gapline.render.text import code
 
 _FEWEST_SIZES = 3
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gapline.render.text import code, prose
-from gapline.render.units import number, percent, plural
+from gapline.base.text import code, prose
+from gapline.base.units import number, percent, plural
 
 Case = Mapping[Any, Any]
 

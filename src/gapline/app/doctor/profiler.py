@@ -1,0 +1,85 @@
+"""nsys, and a real capture with it."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gapline.app.doctor import one_kernel, system
+from gapline.app.doctor.check import Check
+from gapline.base.errors import GaplineError
+from gapline.capture import jobs, nsys, program
+from gapline.capture.driver import Gpu
+from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
+
+_UPGRADE = "Install a newer Nsight Systems, and put its nsys on the PATH or name it in GAPLINE_NSYS."
+_WSL_CURE = (
+    'WSL2 is known to lose kernels. Run: mkdir -p "$(dirname "$(nsys -z)")" && '
+    'echo CuptiUseRawGpuTimestamps=false >> "$(nsys -z)". If that does not help, update the Windows driver and nsys.'
+)
+
+
+def newest_cuda(path: Path) -> tuple[int, ...] | None:
+    """The newest CUDA that this nsys was built to trace, by the CUPTI libraries that it ships."""
+    folder = path.resolve().parent
+    found = [*folder.glob("libcupti*.so.*.*"), *folder.parent.glob("target-linux-*/libcupti*.so.*.*")]
+    numbers = (library.name.partition(".so.")[2].split(".")[:2] for library in found)
+    return max((tuple(map(int, pair)) for pair in numbers if all(map(str.isdigit, pair))), default=None)
+
+
+def tools(gpu: Gpu | None) -> Iterator[Check]:
+    if (path := locate()) is None:
+        yield Check("nsys", "fail" if gpu or os.environ.get("GAPLINE_NSYS") else "warn", why_absent(), INSTALL_HINT)
+        return
+    try:
+        yield Check("nsys", "ok", f"{nsys.version()} at {path}")
+    except GaplineError as error:
+        yield Check("nsys", "fail", str(error))
+        return
+    if gpu and (traced := newest_cuda(path)):
+        said = "traces CUDA up to {}.{}, and the driver runs {}.{}".format(*traced, *gpu.cuda)
+        if traced >= gpu.cuda:
+            yield Check("nsys's age", "ok", said)
+        else:
+            yield Check("nsys's age", "warn", f"{said}, so it may lose events", _UPGRADE)
+    if nsys.has_libdw():
+        yield Check("libdw", "ok", "present")
+    else:
+        yield Check("libdw", "fail", "absent, so nsys cannot write its reports", nsys.LIBDW_CURE)
+
+
+def _record(report: Path, *arguments: str) -> str | None:
+    """Captures the trial program, and tells how it failed, if it did."""
+    command = [sys.executable, "-m", one_kernel.__name__, *arguments]
+    with Path(os.devnull).open() as nothing, tempfile.TemporaryFile("w+", errors="replace") as said:
+        ending = program.capture(command, report, streams=(nothing.fileno(), said.fileno(), said.fileno()))
+        said.seek(0)
+        return (said.read().splitlines() or [f"it {jobs.ending(ending.status)}"])[-1] if ending.status else None
+
+
+def judge(report: Path, *, gpu: bool) -> Check:
+    from gapline.tables import read
+
+    lost = Check("capture", "fail", "a kernel ran, and nsys missed it", _WSL_CURE if system.is_wsl() else _UPGRADE)
+    try:
+        trace = read(report, progress=False)
+    except GaplineError as error:
+        return lost if "but no kernels" in str(error) else Check("capture", "fail", str(error))
+    if gpu:
+        return Check("capture", "ok", "a kernel was recorded, exported and read") if len(trace.kernels) else lost
+    if trace.ranges.empty:
+        return Check("capture", "fail", "nsys missed an NVTX range", "Reinstall nsys, and unset NVTX_DISABLE.")
+    return Check("capture", "ok", "an NVTX range was recorded, exported and read; a kernel needs a GPU")
+
+
+def capture(gpu: Gpu | None) -> Check:
+    with tempfile.TemporaryDirectory(prefix="gapline-") as scratch:
+        report = Path(scratch, "doctor.nsys-rep")
+        try:
+            if failure := _record(report, *["--gpu"] * bool(gpu)):
+                return Check("capture", "fail", failure, "See with nvidia-smi whether the GPU is full or held.")
+            nsys.require_report(report)
+        except GaplineError as error:
+            return Check("capture", "fail", str(error))
+        return judge(report, gpu=gpu is not None)

@@ -1,0 +1,126 @@
+"""Profiles any command, and reports on it: the library behind gapline run."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gapline.base.errors import GaplineError
+from gapline.base.text import terminal
+from gapline.capture import driver, jobs, lines, nsys, program
+from gapline.capture.window import Window
+from gapline.store.recording import TRACE
+
+if TYPE_CHECKING:
+    from gapline.trace.model import Trace
+
+RAW = "trace.nsys-rep"
+
+_REPORT_FILES = ("report.md", "findings.csv", "timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW)
+
+
+def _say(message: str) -> None:
+    """On the error stream, as the program's output may be data."""
+    print(f"gapline: {terminal(message)}", file=sys.stderr, flush=True)
+
+
+def source_root(command: Sequence[str]) -> Path:
+    """Where the user's files are: this folder, unless the script lies outside it."""
+    script = next((Path(word) for word in command if word.endswith(".py") and os.path.isfile(word)), None)  # noqa: PTH113
+    return script.resolve().parent if script and not script.resolve().is_relative_to(Path.cwd()) else Path()
+
+
+def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str], source: Path, *, marks: bool) -> int:
+    """Writes the traces and the report into `out`, and gives the exit code."""
+    program.require_runnable(command)
+    nsys.program()
+    if driver.first_gpu() is None:
+        _say("there is no GPU, so only NVTX ranges are recorded.")
+    elif marks and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
+        _say("on Python 3.11, line marks slow all Python code. Use 3.12 or later, or --no-lines.")
+    environment = window.environment | (lines.environment(source) if marks else {})
+    with _private_folder(out) as scratch:
+        draft = Path(scratch, RAW)
+        all_flags = [*nsys.overridden(window.flags, flags), *flags]
+        ending = program.capture(command, draft, all_flags, environment=environment, stop=window.stop)
+        try:
+            if window.why_unopened and not nsys.captured(draft):
+                raise GaplineError(f"Nothing was captured: {window.why_unopened}.")
+            nsys.require_report(draft)
+            _replace_traces(draft, out)
+            _report(out, Path(scratch), source, program.title(command), window, ending)
+        except GaplineError as error:
+            if not ending.failed:
+                raise
+            _say(f"there is no report. {error}")
+    return _verdict(ending)
+
+
+def _private_folder(out: Path) -> tempfile.TemporaryDirectory[str]:
+    try:
+        if not out.exists():
+            out.mkdir(parents=True)
+            (out / ".gitignore").write_text(f"{RAW}\n")
+        scratch = tempfile.TemporaryDirectory(prefix=".capture-", dir=out)
+        Path(scratch.name, ".gitignore").write_text("*\n")  # a kill leaves the unscrubbed export here
+        return scratch
+    except OSError as error:
+        raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.") from None
+
+
+def _replace_traces(draft: Path, out: Path) -> None:
+    if (out / RAW).exists():  # an earlier run's report must not pass for this one's
+        for path in [path for pattern in _REPORT_FILES for path in out.glob(pattern)]:
+            path.unlink()
+    draft.chmod(0o600)
+    draft.replace(out / RAW)
+    _say(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
+
+
+def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, ending: program.Ending) -> None:
+    from gapline.render.summary import summary
+    from gapline.render.trace_report import write_report
+    from gapline.tables import read
+    from nsys_tidy.errors import TraceError
+    from nsys_tidy.export import export
+    from nsys_tidy.scrub import scrub
+
+    exported = scratch / "trace.sqlite"
+    try:
+        export(out / RAW, exported)
+        scrub(exported, out / TRACE)
+    except TraceError as error:
+        raise GaplineError(str(error)) from None
+    _say(f"{out / TRACE} is a scrubbed copy, and safe to share.")
+    try:
+        trace = read(exported)
+    except GaplineError as error:
+        raise GaplineError(str(error).replace(str(exported), "The trace")) from None
+    failure = f" (it {jobs.ending(ending.status)})" if ending.failed else ""
+    diagnosis = write_report(trace, out, name=title + failure, source=source)
+    print(summary(trace, diagnosis, source), file=sys.stderr)
+    for hint in _hints(trace, window, ending):
+        _say(hint)
+    _say(f"wrote {out / 'report.md'}")
+
+
+def _hints(trace: "Trace", window: Window, ending: program.Ending) -> Iterator[str]:
+    if window == Window() and trace.calls["name"].isin(["cudaProfilerStart", "cuProfilerStart"]).any():
+        yield "this is the whole run, with its start-up. --profiler-api captures only the part that the program marks."
+    if trace.devices.empty and driver.first_gpu() and ending.status < 0:
+        yield "a program that is killed takes its CUDA events with it. Try --duration, to end the capture before that."
+
+
+def _verdict(ending: program.Ending) -> int:
+    if ending.stopped:
+        _say("the program was stopped, as the capture was over. --no-stop lets it run on.")
+    elif ending.passed_signal and ending.status:
+        _say(f"the program was interrupted by {signal.Signals(ending.passed_signal).name}.")
+        return 128 + ending.passed_signal
+    elif ending.failed:
+        _say(f"the program failed: it {jobs.ending(ending.status)}.")
+    return int(ending.failed)

@@ -1,0 +1,1 @@
+"""What every other layer needs: errors, units, text, files and git."""

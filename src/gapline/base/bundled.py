@@ -1,0 +1,14 @@
+"""The workflow, the example workloads and their recordings, which the wheel holds as data."""
+
+from pathlib import Path
+
+
+def folder() -> Path:
+    """The wheel's copy, or the checkout itself when gapline runs from one."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "data" if (package / "data").is_dir() else package.parents[1]
+
+
+def snakefile() -> str:
+    """The path of gapline's Snakefile, for Snakemake's `include:` or a `module`'s `snakefile:`."""
+    return str(folder() / "Snakefile")

@@ -1,0 +1,28 @@
+"""The errors that users are meant to see."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gapline.base.text import terminal
+
+
+class GaplineError(Exception):
+    """Bad input or set-up. The message names the cause and the cure, and commands exit with 2."""
+
+
+class WorkloadFailed(Exception):
+    """A workload crashed, hung or gave a wrong result. The others go on, and commands exit with 1."""
+
+
+class WorkloadSkipped(Exception):
+    """A workload needs an optional package that is absent. The message holds the command that installs it."""
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    try:
+        yield
+    except GaplineError as error:
+        print("gapline:", *map(terminal, str(error).splitlines()), file=sys.stderr)
+        sys.exit(2)

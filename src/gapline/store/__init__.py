@@ -1,0 +1,1 @@
+"""What gapline keeps on disk: recordings and saved tables."""

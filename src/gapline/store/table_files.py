@@ -1,0 +1,134 @@
+"""The tidy tables on disk: Parquet, CSV or SQLite. A folder gets all of them, or stays as it was."""
+
+import sqlite3
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gapline.base.errors import GaplineError
+from gapline.base.text import spreadsheet
+from nsys_tidy.layout import COLUMNS
+from nsys_tidy.progress import Progress, silent
+
+FORMATS = ("parquet", "csv", "sqlite")
+FORMAT_VERSION = 1
+_VERSION_KEY = b"gapline_tables"
+_BATCH_ROWS = 1 << 16
+
+
+def _file_names(format: str) -> list[str]:
+    return ["tables.sqlite"] if format == "sqlite" else [f"{table}.{format}" for table in COLUMNS]
+
+
+def check(folder: Path, format: str, trace: Path | None = None) -> None:
+    """Refuses, before any work is done, what could not be written or would overwrite the trace."""
+    if format not in FORMATS:
+        raise GaplineError(f"There is no format {format!r}. Choose {', '.join(FORMATS[:-1])} or {FORMATS[-1]}.")
+    with suppress(OSError):  # writing will name the cause
+        if folder.exists() and not folder.is_dir():
+            raise GaplineError(f"{folder} is a file. Name a folder for the tables.")
+        for target in (folder / name for name in _file_names(format)):
+            if target.is_dir():
+                raise GaplineError(f"{target} is a folder, where a table must go. Name another folder for the tables.")
+            if trace and target.exists() and target.samefile(trace):
+                raise GaplineError(f"{target} is the trace itself. Name another folder for the tables.")
+
+
+def write(tables: dict[str, pa.Table], folder: Path, format: str, progress: Progress = silent) -> None:
+    created: list[Path] = []
+    try:
+        created = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            progress("Writing tables", None)
+            if format == "sqlite":
+                _write_sqlite(tables, Path(scratch, "tables.sqlite"))
+            else:
+                _write_each(tables, Path(scratch), format, _write_csv if format == "csv" else _write_parquet)
+            for name in _file_names(format):
+                Path(scratch, name).replace(folder / name)
+        created = []
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise GaplineError(f"Cannot write to {folder}: {cause}. Choose another folder, or make room.") from None
+    finally:
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _write_each(
+    tables: dict[str, pa.Table], folder: Path, suffix: str, writer: Callable[[pa.Table, Path], None]
+) -> None:
+    largest_first = sorted(tables, key=lambda name: -tables[name].nbytes)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda name: writer(tables[name], folder / f"{name}.{suffix}"), largest_first))
+
+
+def _write_parquet(table: pa.Table, path: Path) -> None:
+    text = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    deltas = {field.name: "DELTA_BINARY_PACKED" for field in table.schema if pa.types.is_integer(field.type)}
+    with path.open("wb") as file:
+        pq.write_table(
+            table.replace_schema_metadata({_VERSION_KEY: str(FORMAT_VERSION)}),
+            file,
+            use_dictionary=text,
+            column_encoding=deltas,
+            write_statistics=["start_ns", "end_ns"],
+        )
+
+
+def _write_csv(table: pa.Table, path: Path) -> None:
+    import pyarrow.csv
+
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            column = table[place].combine_chunks()
+            safe = pa.array(map(spreadsheet, column.dictionary.to_pylist()), pa.large_string())
+            table = table.set_column(place, field.name, pa.DictionaryArray.from_arrays(column.indices, safe))
+    with path.open("wb") as file:
+        pyarrow.csv.write_csv(table, file)
+
+
+def _write_sqlite(tables: dict[str, pa.Table], path: Path) -> None:
+    """Each row's rowid is its row number, so `call`, `range_id` and `parent` join to it."""
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA user_version = {FORMAT_VERSION}")
+        for name, table in tables.items():
+            declared = (f'"{field.name}" {_sql_type(field.type)}' for field in table.schema)
+            database.execute(f"CREATE TABLE {name} ({', '.join(declared)})")
+            names = ", ".join(f'"{column}"' for column in table.column_names)
+            insert = f"INSERT INTO {name} (rowid, {names}) VALUES (?{', ?' * table.num_columns})"
+            for first in range(0, table.num_rows, _BATCH_ROWS):
+                columns = map(_values, table.slice(first, _BATCH_ROWS).columns)
+                database.executemany(insert, zip(range(first, table.num_rows), *columns, strict=False))
+        database.commit()
+
+
+def _sql_type(kind: pa.DataType) -> str:
+    return "INTEGER" if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else "TEXT"
+
+
+def _values(column: pa.ChunkedArray) -> list[object]:
+    return column.to_numpy().tolist()
+
+
+def read_parquet(folder: Path) -> dict[str, pa.Table]:
+    tables = {}
+    for name, columns in COLUMNS.items():
+        path = folder / f"{name}.parquet"
+        try:
+            with path.open("rb") as file:
+                table = tables[name] = pq.ParquetFile(file).read()
+        except (OSError, pa.ArrowException) as error:
+            cause = getattr(error, "strerror", None) or "it is not a whole Parquet file"
+            raise GaplineError(f"Cannot read {path}: {cause}. Make it with `gapline tables`.") from None
+        version = (table.schema.metadata or {}).get(_VERSION_KEY)
+        if version != str(FORMAT_VERSION).encode() or not set(columns) <= set(table.column_names):
+            raise GaplineError(f"{path} is not from this version of gapline. Make it again with `gapline tables`.")
+    return tables

@@ -1,0 +1,26 @@
+import pytest
+from support.scripts import one_variant, write_workload
+
+from gapline.base.errors import WorkloadFailed
+from gapline.harness.measure import Measurement
+
+pytestmark = pytest.mark.gpu
+
+STRAY_WRITE = """
+import cupy as cp
+cp.RawKernel('extern "C" __global__ void stray() { *(volatile int*)8 = 1; }', "stray")((1,), (1,), ())
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("out[:] = 2 * a; out[-1] *= 1.01", "gave a wrong result: its error is"),
+        ("out[1:] = 2 * a[1:]", "elements that were not written"),
+        (STRAY_WRITE, "trial crashed with .*(IllegalAddress|ILLEGAL_ADDRESS)"),
+    ],
+)
+def test_a_bad_kernel_fails_with_its_reason(tmp_path, body, reason):
+    script = write_workload(tmp_path / "double.py", one_variant(body).replace('"cpu"', '"plain"'))
+    with pytest.raises(WorkloadFailed, match=reason):
+        Measurement(script).check()

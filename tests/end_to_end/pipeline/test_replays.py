@@ -1,0 +1,74 @@
+"""Runs with no GPU, in a new project that holds one real recording."""
+
+import shutil
+
+import pytest
+from support.projects import ROOT, gapline, new_project, published, snakemake
+
+from gapline.store.recording import Outcome
+
+
+@pytest.fixture(scope="module")
+def replayed(tmp_path_factory):
+    project = tmp_path_factory.mktemp("replay") / "project"
+    assert gapline(project.parent, "init", "project").returncode == 0
+    assert snakemake(project).returncode == 0
+    return project
+
+
+@pytest.fixture
+def project(replayed, tmp_path):
+    return shutil.copytree(replayed, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("workflow", ["installed", "of the checkout"])
+def test_with_no_target_a_deleted_page_comes_back(project, tmp_path, workflow):
+    if workflow == "of the checkout":
+        shutil.copytree(new_project(tmp_path / "workflow"), project, dirs_exist_ok=True)
+    before = published(project)
+    (project / "reports/vec_add.md").unlink()
+    assert snakemake(project, "--keep-going").returncode == 0
+    assert published(project) == before
+
+
+def test_a_recorded_failure_fails_every_replay(project):
+    (project / "recordings/vec_add/outcome.json").write_text(Outcome("failed", "it hung").encode())
+    assert [snakemake(project).returncode for _ in range(2)] == [1, 1]
+    assert "`vec_add` failed: `it hung`" in (project / "reports/README.md").read_text()
+
+
+def test_the_check_ends_a_reason_with_one_stop(project):
+    (project / "recordings/vec_add/outcome.json").write_text(Outcome("failed", "There is no program.").encode())
+    assert "vec_add failed: There is no program. On a GPU, run" in gapline(project, "check").stdout
+
+
+def test_a_damaged_recording_is_named_and_nothing_is_published(project):
+    (project / "recordings/vec_add/trace.sqlite.xz").write_bytes(b"\xfd7zXZ")
+    before, done = published(project), snakemake(project)
+    assert done.returncode == 1
+    assert "recordings/vec_add/trace.sqlite.xz is damaged" in done.stdout
+    assert published(project) == before
+
+
+def test_a_removed_workload_loses_its_page_and_keeps_its_recording(project):
+    shutil.copy(ROOT / "workloads/scan.py", project / "workloads")
+    (project / "workloads/vec_add.py").unlink()
+    (project / "reports/notes.md").write_text("mine")
+    assert snakemake(project).returncode == 0
+    assert not (project / "reports/vec_add.md").exists()
+    assert not (project / "reports/figures/vec_add").exists()
+    assert (project / "reports/notes.md").exists()
+    assert (project / "recordings/vec_add/recording.json").exists()
+
+
+def test_check_notices_an_edited_page_and_a_changed_source(project):
+    assert gapline(project, "check", "--allow-stale").returncode == 0
+    with (project / "reports/results.csv").open("a") as results:
+        results.write("vec_add,wishful,tuned,,H100,1,1,1,True\n")
+    done = gapline(project, "check", "--allow-stale")
+    assert (done.returncode, "results.csv does not match" in done.stdout) == (1, True)
+
+    (project / "workloads/vec_add.cu").write_text("// changed")
+    assert snakemake(project).returncode == 0
+    assert gapline(project, "check", "--allow-stale").returncode == 0
+    assert "vec_add is stale: vec_add.cu changed" in gapline(project, "check").stdout
