@@ -18,9 +18,9 @@ from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import Reason
 from gapline.compare.traces import gpu_of, note_losses, pair_ranges
 from gapline.pipeline import sources
-from gapline.render.source_lines import SourceLines
 from gapline.store.recording import Recording
 from gapline.tables import Trace, read
+from gapline.trace.source_lines import SourceLines
 
 
 def _timed(case: dict[str, Any], activity: Activity | None) -> Timed:

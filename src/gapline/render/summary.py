@@ -11,9 +11,9 @@ from gapline.base.text import shorten, terminal
 from gapline.base.units import duration, percent, plural
 from gapline.render.advice import TITLES
 from gapline.render.health import health_messages
-from gapline.render.source_lines import SourceLines
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
+from gapline.trace.source_lines import SourceLines
 
 _MOST_FINDINGS, _MOST_RANGES = 5, 8
 

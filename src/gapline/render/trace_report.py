@@ -20,12 +20,12 @@ from gapline.render import trace_tables as tables
 from gapline.render.advice import TITLES, advice
 from gapline.render.health import health_messages
 from gapline.render.markdown import listing, page
-from gapline.render.source_lines import SourceLines
 from gapline.render.sweeps import SWEEP_FIGURES, sweeps_in_trace
 from gapline.render.timeline import Window, timeline
 from gapline.tables import StrPath, Trace
 from gapline.trace.arrays import NONE
 from gapline.trace.paths import Paths
+from gapline.trace.source_lines import SourceLines
 
 CSV_COLUMNS = ["pattern", "range", "location", "count", "saving_ns", "alone_ns", "wall_ns", "other_locations"]
 

@@ -17,9 +17,9 @@ from support.machine import run
 
 import gapline
 from gapline.capture.lines.marker import ALL_SLOWED
-from gapline.render.source_lines import SourceLines
 from gapline.render.timeline import timeline
 from gapline.render.trace_report import write_report
+from gapline.trace.source_lines import SourceLines
 from nsys_tidy import schema
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -11,7 +11,6 @@ from gapline.capture.program import title
 from gapline.pipeline.project import Command
 from gapline.render import markdown, trace_tables
 from gapline.render.health import health_messages
-from gapline.render.source_lines import SourceLines
 from gapline.render.suite import GENERATED, words
 from gapline.render.suite.measured import Measured
 from gapline.render.suite.page import Page, results, status_of
@@ -20,6 +19,7 @@ from gapline.render.trace_report import explained, verdict
 from gapline.store.recording import Recording
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
+from gapline.trace.source_lines import SourceLines
 
 _EXPLAINED = 3
 

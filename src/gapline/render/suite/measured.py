@@ -10,8 +10,8 @@ import pandas as pd
 from gapline.analysis import occupancy, per_call, timings
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.pipeline.project import Command, Source
-from gapline.render.source_lines import SourceLines
 from gapline.trace.model import Trace
+from gapline.trace.source_lines import SourceLines
 
 
 @dataclass
