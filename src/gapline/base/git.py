@@ -24,6 +24,26 @@ def output(*arguments: str, feed: bytes = b"") -> bytes:
     return done.stdout
 
 
+def _answer(folder: Path, *arguments: str) -> str:
+    """What git says in a folder, or nothing where there is no repository or no git."""
+    try:
+        return os.fsdecode(output("-C", str(folder), *arguments))
+    except GaplineError:
+        return ""
+
+
+def top_of(folder: Path) -> Path | None:
+    """The root of the working tree that holds a folder."""
+    top = _answer(folder, "rev-parse", "--show-toplevel").removesuffix("\n")
+    return Path(top) if top else None
+
+
+def ignored_in(folder: Path) -> set[Path]:
+    """The files and whole folders below a folder that git ignores."""
+    listed = _answer(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return {folder / name for name in listed.split("\0")[:-1]}
+
+
 def is_shallow() -> bool:
     return output("rev-parse", "--is-shallow-repository").strip() == b"true"
 

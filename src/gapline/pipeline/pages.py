@@ -38,7 +38,7 @@ def page_of(project: Project, name: str, recorded: Path | None = None, parsed: P
     from gapline.render.suite.page import workload_page
 
     stored = recording.load(recorded or project.recordings / name)
-    source = project.workloads[name]
+    source = project.as_recorded(name, stored.folder)
     if stored.manifest is None or stored.is_command != isinstance(source, Command):
         return workload_page(source, stored, None)
     if isinstance(source, Command):

@@ -12,6 +12,7 @@ from typing import IO, Any
 from gapline import settings
 from gapline.base.errors import GaplineError
 from gapline.capture import driver, nsys
+from gapline.pipeline import loaded
 from gapline.pipeline.project import Command, Project, Source, code_key, key_of
 
 ALL = "all"
@@ -105,7 +106,7 @@ class Plan:
     def measuring_key(self, name: str) -> str:
         source, machine = self.project.workloads[name], self._gpu and (self._gpu.name, self._gpu.driver)
         runner = _built_programs(source) if isinstance(source, Command) else code_key("gapline", "harness")
-        return key_of(source.hashes, machine, runner)
+        return key_of(source.hashes, loaded.run_number(self.project, source), machine, runner)
 
     def parsing_key(self, name: str) -> str:
         return key_of(
@@ -115,7 +116,9 @@ class Plan:
         )
 
     def page_key(self, name: str) -> str:
-        return key_of(code_key("gapline"), self.project.workloads[name].hashes, self.settings.commands.get(name))
+        # A live run learns its sources as it goes, and a change to them gives a new recording and so a new page.
+        source = self.project.workloads[name] if self.live else self.project.as_recorded(name)
+        return key_of(code_key("gapline"), source.hashes, self.settings.commands.get(name))
 
     def roll_up_key(self, scope: str) -> str:
         """Covers the workloads that are outside the scope, and so are no input of its roll-up."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +12,7 @@ from gapline import settings
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.pipeline import sources
+from gapline.store.recording import source_names
 
 _CODE_SUFFIXES = (".py", ".jinja", ".json")
 _ENTRY = "its configuration"
@@ -38,6 +39,7 @@ class Source:
     name: str
     script: Path
     parameters: dict[str, Any] = field(default_factory=dict)
+    recorded: tuple[str, ...] = ()  # the names of the sources in its recording
 
     @property
     def root(self) -> Path:
@@ -50,7 +52,7 @@ class Source:
     @cached_property
     def hashes(self) -> dict[str, str]:
         entry = {_ENTRY: key_of(self.parameters)} if self.parameters else {}
-        return sources.hashes(self.files, self.root) | entry
+        return sources.hashes_of_names(self.recorded, self.root) | sources.hashes(self.files, self.root) | entry
 
     @property
     def description(self) -> str:
@@ -64,6 +66,7 @@ class Command:
     name: str
     root: Path
     entry: dict[str, Any]
+    recorded: tuple[str, ...] = ()  # the names of the sources in its recording
 
     @cached_property
     def files(self) -> list[Path]:
@@ -74,7 +77,8 @@ class Command:
     @cached_property
     def hashes(self) -> dict[str, str]:
         measured = {key: value for key, value in self.entry.items() if key not in ("description", "time_limit_s")}
-        return sources.hashes(self.files, self.root) | {_ENTRY: key_of(measured)}
+        found = sources.hashes_of_names(self.recorded, self.root) | sources.hashes(self.files, self.root)
+        return found | {_ENTRY: key_of(measured)}
 
     @property
     def description(self) -> str:
@@ -127,10 +131,14 @@ class Project:
                 if not sources.matching(pattern, self.root):
                     raise GaplineError(f"{places[name]}: the source {pattern} matches no file inside the project.")
 
+    def as_recorded(self, name: str, folder: Path | None = None) -> Source | Command:
+        """The workload, with the files that its recorded run read among its sources."""
+        return replace(self.workloads[name], recorded=source_names(folder or self.recordings / name))
+
     def page_key(self, name: str, recording: Path | None = None) -> str:
         """Changes whenever the workload's page would: with its recording, its sources or gapline itself."""
         stored = files.read_folder(recording or self.recordings / name)
         contents = {file: hashlib.sha256(data).hexdigest() for file, data in stored.items()}
-        source = self.workloads[name]
+        source = self.as_recorded(name, recording)
         described = source.description if isinstance(source, Command) else ""
         return key_of(contents, source.hashes, described, code_key("gapline"), code_key("nsys_tidy"))

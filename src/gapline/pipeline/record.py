@@ -18,8 +18,8 @@ from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.text import shorten, terminal
 from gapline.capture import driver, machine, nsys
 from gapline.harness.measure import Measurement
-from gapline.pipeline import commands
-from gapline.pipeline.project import Command, Source
+from gapline.pipeline import commands, loaded
+from gapline.pipeline.project import Command, Project, Source
 from gapline.store import recording
 from gapline.store.recording import OUTCOME, Outcome
 from nsys_tidy.errors import TraceError
@@ -52,11 +52,12 @@ def time(source: Source | Command, out: Path, *, processes: int, time_limit_s: f
     described = machine.describe()
     print(f"gapline: measuring {source.name}", file=sys.stderr)
     with _keeping_outcome(source, out):
-        origin = {"date": datetime.now(UTC).date().isoformat(), "sources": source.hashes, "machine": described}
-        if isinstance(source, Command):
-            timings = commands.time(source, processes, time_limit_s)
-        else:
-            timings = Measurement(source.script, time_limit_s, overrides=source.parameters).time(processes)
+        with loaded.watching(Project(), source) as hashes:
+            if isinstance(source, Command):
+                timings = commands.time(source, processes, time_limit_s)
+            else:
+                timings = Measurement(source.script, time_limit_s, overrides=source.parameters).time(processes)
+        origin = {"date": datetime.now(UTC).date().isoformat(), "sources": hashes, "machine": described}
         files.write_json(out / _TIMINGS, origin | timings)
 
 

@@ -2,8 +2,9 @@
 
 import ast
 import hashlib
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -116,9 +117,26 @@ def matching(pattern: str, root: Path) -> set[Path]:
     return {path for path in found if path.is_file() and "__pycache__" not in path.parts}
 
 
+def headers_of(path: Path) -> set[Path]:
+    """What a C or CUDA file includes, directly or not."""
+    found = [path] if path.suffix in _C_SUFFIXES else []
+    for each in found:  # grows as it is walked
+        with suppress(OSError, ValueError):
+            named = {(each.parent / name).resolve() for name in _mentions(".h", each.read_bytes())}
+            found += [header for header in named if header.is_file() and header not in found]
+    return set(found[1:])
+
+
+def hash_of(path: Path) -> str:
+    """Line endings do not count, as git may change them."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
 def hashes(paths: list[Path], root: Path) -> dict[str, str]:
-    """Each file's hash, by its name below `root`. Line endings do not count, as git may change them."""
-    return {
-        path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
-        for path in paths
-    }
+    """Each file's hash, by its name below `root`."""
+    return {path.relative_to(root).as_posix(): hash_of(path) for path in paths}
+
+
+def hashes_of_names(names: Iterable[str], root: Path) -> dict[str, str]:
+    """The hash of each file that still exists. A name may lead out of `root`, as ../src/model.py does."""
+    return {name: hash_of(root / name) for name in names if os.path.isfile(root / name)}  # noqa: PTH113

@@ -84,6 +84,14 @@ def load(folder: Path) -> Recording:
     return Recording(folder, manifest, read_outcome(folder))
 
 
+def source_names(folder: Path) -> tuple[str, ...]:
+    """The files that a recording was made from. It is quick, and leaves it to `load` to report any damage."""
+    try:
+        return tuple(json.loads((folder / MANIFEST).read_bytes())["sources"].keys())
+    except (OSError, ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        return ()
+
+
 def _check_trace(trace: Path, sha256: str) -> None:
     if not trace.is_file():
         raise GaplineError(f"The recording {trace.parent} is damaged: it has no {trace.name}. {_CURE}")
