@@ -1,31 +1,29 @@
 """Reads the export's large tables into NumPy columns."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from nsys_tidy import pages, schema
-from nsys_tidy.columns import NO_TIME, NONE, Array, Labels, Table, factorize, keep
 from nsys_tidy.database import Database, damaged
-from nsys_tidy.progress import Progress
 from nsys_tidy.schema import Source
+from trace_tables.arrays import NONE, Array, factorize
+from trace_tables.columns import NO_TIME, Labels, Table
+from trace_tables.progress import Progress
 
 _TIMES = ("start", "end")
 # CUPTI's ids have 32 bits, all set where there is none: narrowing makes that NONE.
 _NARROW = ("deviceId", "contextId", "streamId", "correlationId", "eventId", "graphId", "returnValue", "eventType")
-_LATEST = 1 << 62
 
 UNNAMED = "(unnamed)"
 
 
 class Loader:
-    """Loads tables of integers, from any thread, and counts the rows that it has to leave out."""
+    """Loads tables of integers, from any thread, and counts the names that the export lacks."""
 
     def __init__(self, database: Database, progress: Progress) -> None:
         self.database = database
-        self.invalid: Counter[str] = Counter()
         self.unnamed = 0
         self._progress = progress
         self._shapes = {source: (database.count(source), database.columns(source)) for source in schema.EVENTS}
@@ -54,17 +52,6 @@ class Loader:
         if count and present:
             self._fill(table, source, present)
         return table
-
-    def events(self, source: Source) -> Table:
-        table = self.load(source)
-        self.drop_invalid(table, source)
-        return table
-
-    def drop_invalid(self, table: Table, source: Source) -> None:
-        valid = (table["start"] > -_LATEST) & (table["start"] <= table["end"]) & (table["end"] < _LATEST)
-        if not valid.all():
-            self.invalid[source.table] += int((~valid).sum())
-            keep(table, valid)
 
     def labels(self, string_ids: Array, rename: Callable[[str], str] = str) -> Labels:
         codes, found = factorize(string_ids)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nsys_tidy import schema
-from nsys_tidy.errors import TraceError
 from nsys_tidy.schema import Source
+from trace_tables.errors import TraceError
 
 
 def damaged(name: str, detail: object) -> TraceError:

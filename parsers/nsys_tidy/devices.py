@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nsys_tidy import ids, schema
-from nsys_tidy.columns import NONE, Array, Labels, Table, starts_of_runs
+from nsys_tidy import schema
 from nsys_tidy.database import Database
+from trace_tables import ids
+from trace_tables.arrays import NONE, Array
 
 _STREAM_KINDS = {1: "blocking", 2: "non_blocking", 3: "legacy"}
 
@@ -15,15 +16,15 @@ class Gpus:
     """Events name a GPU by their process's CUDA ordinal, which CUDA_VISIBLE_DEVICES can change for each process."""
 
     def __init__(self, database: Database) -> None:
-        self._facts: dict[int, dict[str, Any]] = {}
+        self.facts: dict[int, dict[str, Any]] = {}
         self._by_ordinal: dict[int, int] = {}
         for row in database.records(schema.OLD_GPUS):
             if row["deviceId"] is not None:
-                self._facts[row["deviceId"]] = _facts(row, 1)
+                self.facts[row["deviceId"]] = _facts(row, 1)
         # Windows also lists adapters that are not CUDA devices: they have no SMs, and yield to one that has.
         for row in sorted(database.records(schema.GPUS), key=lambda row: (bool(row["smCount"]), -(row["id"] or 0))):
             if _is_id(row["id"]):
-                self._facts[row["id"]] = self._facts.get(row["id"], {}) | _facts(row, 0)
+                self.facts[row["id"]] = self.facts.get(row["id"], {}) | _facts(row, 0)
                 if row["smCount"] != 0 and _is_id(row["cuDevice"]):
                     self._by_ordinal[row["cuDevice"]] = row["id"]
         self._by_process = {
@@ -51,19 +52,11 @@ class Gpus:
     def _physical(self, pid: int, ordinal: int) -> int:
         return self._by_process.get((pid, ordinal), self._by_ordinal.get(ordinal, ordinal))
 
-    def may_be_confused(self, pids: list[int]) -> bool:
+    def may_be_confused(self, pids: set[int]) -> bool:
         """Whether processes that seem to share a GPU might each have had their own."""
         mapped = {pid for pid, _ in self._by_process}
-        several = not self._facts or sum(facts.get("sm_count", 0) > 0 for facts in self._facts.values()) > 1
+        several = not self.facts or sum(facts.get("sm_count", 0) > 0 for facts in self.facts.values()) > 1
         return several and len(pids) > 1 and not mapped.issuperset(pids)
-
-    def table(self, windows: Table) -> Table:
-        known = [self._facts.get(device, {}) for device in windows["device"].tolist()]
-        return (
-            {"device": windows["device"], "name": Labels.of(facts.get("name", "") for facts in known)}
-            | {name: np.array([facts.get(name, NONE) for facts in known], np.int64) for name in schema.GPU_FACTS}
-            | windows
-        )
 
 
 def _is_id(value: int | None) -> bool:
@@ -75,32 +68,16 @@ def _facts(row: dict[str, Any], age: int) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def devices_of_streams(*tables: Table) -> dict[tuple[int, int], int]:
-    """The device of each (pid, stream) that the rows name, according to the first table that has it."""
-    devices: dict[tuple[int, int], int] = {}
-    for table in tables:
-        rows = starts_of_runs(table["pid"], table["stream"], table["device"]) & (table["stream"] != NONE)
-        codes, pairs = ids.pairs(table["pid"][rows], table["stream"][rows])
-        highest = np.full(len(pairs), NONE, np.int32)
-        np.maximum.at(highest, codes, table["device"][rows])
-        devices = dict(zip(pairs, highest.tolist(), strict=True)) | devices
-    return devices
-
-
-def streams(database: Database, *users: Table) -> Table:
-    """The streams that the rows of these tables name."""
-    described = {(row["processId"], row["streamId"]): row for row in database.records(schema.STREAMS)}
+def streams(database: Database) -> dict[tuple[int, int], tuple[str, int]]:
+    """The kind and the priority of each (pid, stream)."""
+    found = {
+        # Stored unsigned, though the higher priorities are negative.
+        (row["processId"], row["streamId"]): (
+            _STREAM_KINDS.get(row["flag"], "unknown"),
+            int(np.int64(row["priority"] or 0).astype(np.int32)),
+        )
+        for row in database.records(schema.STREAMS)
+    }
     legacy = {(row["processId"], row["nullStreamId"]) for row in database.records(schema.CONTEXTS)}
     legacy |= {(row["processId"], row["streamId"]) for row in database.records(schema.NULL_STREAMS)}
-    devices = devices_of_streams(*users)
-    used = sorted(devices)
-    rows = [described.get(stream, {}) for stream in used]
-    kinds = [_STREAM_KINDS.get(row.get("flag") or 0, "unknown") for row in rows]
-    return {
-        "pid": np.array([pid for pid, _ in used], np.int32),
-        "device": np.array([devices[stream] for stream in used], np.int32),
-        "stream": np.array([stream for _, stream in used], np.int32),
-        "kind": Labels.of("legacy" if stream in legacy else kind for stream, kind in zip(used, kinds, strict=True)),
-        # Stored unsigned, though the higher priorities are negative.
-        "priority": np.array([row.get("priority") or 0 for row in rows], np.int64).astype(np.int32),
-    }
+    return found | {stream: ("legacy", found.get(stream, ("", 0))[1]) for stream in legacy}

@@ -6,10 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from nsys_tidy.errors import TraceError
 from nsys_tidy.files import staged
 from nsys_tidy.kinds import Kind, is_whole_report, kind_of
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
+from trace_tables.errors import TraceError
 
 
 def export(report: str | os.PathLike[str], sqlite_path: str | os.PathLike[str]) -> None:

@@ -10,9 +10,13 @@ from nsys_tidy.database import Database
 _DIAGNOSTICS = {
     "dropped": r"(?:incomplete CUPTI events dropped:|CUPTI dropped)\s*(\d{1,15})",
     "no_cuda": r"No CUDA events collected",
+    "started_cuda": r"CUDA injection initialized successfully",
     "new_driver": r"CUDA driver version \([\d.]+\) is not supported by this build",
     "no_unified_memory": r"Unified Memory cannot be traced",
 }
+_ERROR = 3  # a diagnostic's severity
+# An error's words, up to the first that may be a path, an address, a quoted name or a variable.
+_PLAIN_WORDS = re.compile(r"(?:\s*\(?(?:[\w-]+|[\d.]+)\)?[.,:;!?]?(?=\s|$)){0,40}", re.ASCII)
 _VERSIONS = {
     "EXPORT_PRODUCT_VERSION": "nsys_version",
     "EXPORT_SCHEMA_VERSION": "schema_version",
@@ -20,28 +24,23 @@ _VERSIONS = {
     "CudaDriverVersion": "cuda_version",
 }
 _KERNEL_RELEASE = "SoftwareReleaseVersion"
-# gapline has nsys start this script, which starts the program. It is not the user's, so its silence is no news.
-_LAUNCHER = "/gapline/capture/launcher.py"
 
 
 def diagnostics(database: Database) -> list[dict[str, Any]]:
-    """The messages that bear on the trace's health: their `kind`, `globalPid`, `text` and `count`."""
-    found, rows = [], database.records(schema.DIAGNOSTICS)
-    launchers = _launchers(database, rows)
-    for row in rows:
-        for kind, pattern in _DIAGNOSTICS.items():
-            if match := re.search(pattern, row["text"] or ""):
-                count = int(match[1]) if match.lastindex else 1
-                found.append({"kind": kind, "globalPid": row["globalPid"] or 0, "text": match[0], "count": count})
-    return [row for row in found if not (row["kind"] == "no_cuda" and row["globalPid"] in launchers)]
-
-
-def _launchers(database: Database, messages: list[dict[str, Any]]) -> set[int]:
-    """The process that nsys itself started, if that was gapline's launcher."""
-    arguments = (row["value"] or "" for row in database.records(schema.CAPTURE) if ":ARGUMENT_" in (row["name"] or ""))
-    if not any(argument.endswith(_LAUNCHER) for argument in arguments):
-        return set()
-    return {row["globalPid"] for row in messages if "launched by the profiler" in (row["text"] or "")}
+    """The messages that bear on the trace's health: their `kind`, `globalPid`, `severity`, `text` and `count`."""
+    found = []
+    for row in database.records(schema.DIAGNOSTICS):
+        text, row["globalPid"] = row["text"] or "", row["globalPid"] or 0
+        known = [
+            row | {"kind": kind, "text": match[0], "count": int(match[1]) if match.lastindex else 1}
+            for kind, pattern in _DIAGNOSTICS.items()
+            if (match := re.search(pattern, text))
+        ]
+        if not known and row["severity"] == _ERROR:
+            words = " ".join(_PLAIN_WORDS.findall(text[:1000])[0].split())
+            known.append(row | {"kind": "error", "text": words + " …" * (words.split() != text.split())})
+        found += known
+    return found
 
 
 def settings(database: Database, source: schema.Source) -> list[dict[str, Any]]:
@@ -65,6 +64,9 @@ def meta(database: Database) -> dict[str, str]:
         found["cuda_version"] = f"{int(packed) // 1000}.{int(packed) % 1000 // 10}"
     if joined := re.fullmatch(r"(\d{3})(\d{2,3})(\d{2})", found.get("driver_version", "")):  # some omit the dots
         found["driver_version"] = ".".join(joined.groups())
+    for row in database.records(schema.SESSION_START):
+        if row["utcEpochNs"]:
+            found["epoch_ns"] = str(row["utcEpochNs"])
     return dict(sorted(found.items()))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nsys_tidy.errors import TraceError
+from trace_tables.errors import TraceError
 
 
 @contextmanager

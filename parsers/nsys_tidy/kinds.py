@@ -4,7 +4,7 @@ import os
 from enum import Enum, auto
 from pathlib import Path
 
-from nsys_tidy.errors import TraceError
+from trace_tables.errors import TraceError
 
 HEADER_BYTES = 100
 SQLITE_MAGIC = b"SQLite format 3\0"

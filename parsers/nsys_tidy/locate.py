@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 _INSTALLS = (
@@ -28,21 +30,39 @@ def _version_order(path: Path) -> list[int]:
 
 
 def locate() -> Path | None:
-    """The nsys named in GAPLINE_NSYS, else the one on the PATH, else the newest in a toolkit or Nsight Compute."""
+    """The nsys named in GAPLINE_NSYS, else the first that works: on the PATH, or in a toolkit or Nsight Compute.
+
+    If none works it is the first, so that the caller can show how that one fails.
+    """
     if named := os.environ.get("GAPLINE_NSYS"):
         found = shutil.which(Path(named).expanduser() if named.startswith("~/") else named)
         return Path(found).absolute() if found else None
-    if found := shutil.which("nsys"):
-        return Path(found).absolute()
+    return next(filter(_works, _installed()), None) or next(_installed(), None)
+
+
+def _installed() -> Iterator[Path]:
+    for folder in os.get_exec_path():
+        if found := shutil.which("nsys", path=folder or "."):
+            yield Path(found).absolute()
     prefixes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
     prefixes.append(sys.prefix)  # a conda environment that was never activated
     places = [(Path(prefix), pattern) for prefix in prefixes if prefix for pattern in _UNDER_PREFIX]
     if ncu := shutil.which("ncu"):
         places.append((Path(ncu).resolve().parent, "host/target-linux-*/nsys"))
     for root, pattern in (*places, *((Path("/"), pattern) for pattern in _INSTALLS)):
-        if installed := [path for path in root.glob(pattern) if shutil.which(path)]:
-            return max(installed, key=_version_order)
-    return None
+        yield from sorted(filter(shutil.which, root.glob(pattern)), key=_version_order, reverse=True)
+
+
+def _works(nsys: Path) -> bool:
+    """The CUDA toolkit's bin/nsys is a script that starts the real one, which is often not installed."""
+    try:
+        with nsys.open("rb") as file:
+            if file.read(2) != b"#!":
+                return True
+        done = subprocess.run([nsys, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0 and b"Nsight Systems version" in done.stdout
 
 
 def why_absent() -> str:

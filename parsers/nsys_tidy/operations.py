@@ -4,12 +4,11 @@ import re
 
 import numpy as np
 
-from nsys_tidy import ids, schema
+from nsys_tidy import ids
 from nsys_tidy.bulk import Loader
-from nsys_tidy.columns import NONE, Array, Index, Labels, Table, factorize, pick, sort
 from nsys_tidy.devices import Gpus
-
-TABLES = ("kernels", "memcpys", "memsets", "graphs")
+from trace_tables.arrays import NONE, Array, factorize
+from trace_tables.columns import Labels, Table
 
 _DIRECTIONS = {
     "HtoD": (1, 3, 11),
@@ -23,15 +22,17 @@ _MEMORY_KINDS = {"pageable": (0,), "pinned": (1,), "device": (2, 5), "array": (3
 _ABI_TAG = re.compile(r"\[abi:[^\]]*\]")
 
 
-def load(loader: Loader) -> dict[str, Table]:
-    return dict(zip(TABLES, map(loader.events, schema.OPERATIONS), strict=True))
-
-
-def describe(tables: dict[str, Table], loader: Loader) -> None:
-    """Turns the export's numbers into names and words."""
-    _describe_kernels(tables["kernels"], loader)
-    _describe_copies(tables["memcpys"])
-    tables["graphs"]["graph"] = tables["graphs"].pop("graphId")
+def describe(tables: list[Table], loader: Loader, gpus: Gpus) -> list[Table]:
+    """Turns the numbers in the tables of `schema.OPERATIONS` into names, words and physical devices."""
+    for table in tables:
+        table["pid"] = ids.pid(table.pop("globalPid"))
+        table["device"] = gpus.physical(table["pid"], table.pop("deviceId"))
+        table["stream"], table["correlation"] = table.pop("streamId"), table.pop("correlationId")
+    kernels, copies, _, graphs = tables
+    _describe_kernels(kernels, loader)
+    _describe_copies(copies)
+    graphs["graph"] = graphs.pop("graphId")
+    return tables
 
 
 def _describe_kernels(table: Table, loader: Loader) -> None:
@@ -51,24 +52,10 @@ def _describe_copies(table: Table) -> None:
     table["src_kind"] = _decode(table.pop("srcKind"), _MEMORY_KINDS)
     table["dst_kind"] = _decode(table.pop("dstKind"), _MEMORY_KINDS)
     table["unified"] = np.isin(kinds, _MIGRATIONS)
-    table["correlationId"][table["unified"]] = NONE
+    table["correlation"][table["unified"]] = NONE
 
 
 def _decode(numbers: Array, meanings: dict[str, tuple[int, ...]]) -> Labels:
     names = {number: name for name, group in meanings.items() for number in group}
     codes, found = factorize(numbers)
     return Labels(codes, [names.get(number, "unknown") for number in found])
-
-
-def tie(table: Table, calls: Table, launches: Index, gpus: Gpus) -> None:
-    """Gives each operation its process, physical device, launching call and place, and sorts the table."""
-    table["pid"] = ids.pid(table.pop("globalPid"))
-    table["device"] = gpus.physical(table["pid"], table.pop("deviceId"))
-    table["stream"] = table.pop("streamId")
-    table["call"] = launches.find(ids.scoped(table["pid"], table.pop("correlationId")), table["start"])
-    first = ("start", "end", "pid", "device", "stream", "call")
-    sort(table, *first, *(name for name in table if name not in first))
-    for name, default in (("tid", NONE), ("range_id", NONE), ("range_inferred", False)):
-        table[name] = pick(calls[name], table["call"], default)
-    for name in ("range", "location"):  # the first name of each is the empty one
-        table[name] = Labels(pick(calls[name].codes, table["call"], 0), calls[name].names)

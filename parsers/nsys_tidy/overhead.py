@@ -2,11 +2,9 @@
 
 import re
 
-import numpy as np
-
 from nsys_tidy import facts, ids, schema
 from nsys_tidy.bulk import UNNAMED, Loader
-from nsys_tidy.columns import NO_TIME, Labels, Table, keep, sort
+from trace_tables.columns import NO_TIME, Table, concatenate, keep
 
 _KINDS = {
     "load": r"JIT|Compil|(Module|Function) Load|^dlopen",
@@ -16,14 +14,10 @@ _KINDS = {
 
 
 def read(loader: Loader) -> Table:
-    parts = [loader.load(source) for source in schema.OVERHEADS]
-    table: Table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    table = concatenate([loader.load(source) for source in schema.OVERHEADS])
     keep(table, table["end"] != NO_TIME)
-    loader.drop_invalid(table, schema.OVERHEADS[0])
-    names = table["name"] = loader.labels(table.pop("nameId"), facts.overhead_name)
-    table["kind"] = Labels(names.codes, [_kind(name) for name in names.names])
-    table["pid"], table["tid"] = ids.pid(table["globalTid"]), ids.tid(table["globalTid"])
-    sort(table, "start", "end", "globalTid", "name")
+    table["name"] = loader.labels(table.pop("nameId"), facts.overhead_name)
+    table["kind"], table["thread"] = table["name"].renamed(_kind), ids.thread(table.pop("globalTid"))
     return table
 
 

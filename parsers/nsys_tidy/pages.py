@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nsys_tidy.columns import Array
+from trace_tables.arrays import Array
 
 _INTERIOR, _LEAF = 5, 13
 _BYTES_AT_ONCE = 1 << 20

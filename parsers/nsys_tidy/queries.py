@@ -7,8 +7,8 @@ import adbc_driver_sqlite
 import numpy as np
 import pyarrow as pa
 
-from nsys_tidy.columns import Array
 from nsys_tidy.database import Database, damaged, quoted
+from trace_tables.arrays import Array
 
 _BATCH_ROWS = 1 << 13
 

@@ -20,6 +20,8 @@ def _source(table: str, needed: str, optional: str = "") -> Source:
     return Source(table, tuple(needed.split()), tuple(optional.split()))
 
 
+NEWEST_MAJOR = 3  # of the schema's version, which nsys raises when it changes what a table or a column means
+
 _ON_GPU = "start end deviceId streamId correlationId globalPid"
 
 STRINGS = _source("StringIds", "id value")
@@ -40,8 +42,8 @@ OVERHEADS = (
     _source("CUPTI_ACTIVITY_KIND_OVERHEAD", "", "start end globalTid nameId"),
 )
 SESSION = _source("ANALYSIS_DETAILS", "", "duration")
-DIAGNOSTICS = _source("DIAGNOSTIC_EVENT", "", "globalPid text")
-CAPTURE = _source("META_DATA_CAPTURE", "", "name value")
+DIAGNOSTICS = _source("DIAGNOSTIC_EVENT", "", "globalPid severity text")
+SESSION_START = _source("TARGET_INFO_SESSION_START_TIME", "", "utcEpochNs")
 SYSTEM = _source("TARGET_INFO_SYSTEM_ENV", "", "name value")
 EXPORTERS = (_source("META_DATA_EXPORT", "", "name value"), _source("EXPORT_META_DATA", "", "name value"))
 ORDINALS = _source("TARGET_INFO_CUDA_DEVICE", "", "pid cudaId gpuId")

@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 
 _DESCRIPTIONS = (
     schema.SESSION,
+    schema.SESSION_START,
     schema.GPUS,
     schema.OLD_GPUS,
     schema.ORDINALS,

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +12,11 @@ from gapline.base.errors import GaplineError
 from gapline.base.progress import on_terminal
 from gapline.store import table_files
 from gapline.trace.model import Trace as Trace
-from nsys_tidy.errors import TraceError
-from nsys_tidy.layout import COLUMNS
+from gapline.trace.model import with_derived
+from trace_tables.arrow import to_arrow
+from trace_tables.columns import Tables
+from trace_tables.errors import TraceError
+from trace_tables.progress import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,19 +26,15 @@ StrPath = str | os.PathLike[str]
 
 def read(trace: StrPath, *, progress: bool = True) -> Trace:
     """The tidy tables of a .nsys-rep, .qdrep, .sqlite or .sqlite.xz. A long read shows progress on a terminal."""
-    from nsys_tidy.tidy import tidy
-
-    with _as_gapline_error(), on_terminal(progress) as show:
-        return _frames(tidy(trace, show))
+    with on_terminal(progress) as show:
+        return Trace.of(_parse(trace, show))
 
 
 def convert(trace: StrPath, folder: StrPath, format: str = "parquet") -> dict[str, pa.Table]:
     """Reads and saves with no DataFrame in between, which spares the import of pandas."""
-    from nsys_tidy.tidy import tidy
-
     table_files.check(Path(folder), format, Path(trace))
-    with _as_gapline_error(), on_terminal() as show:
-        tables = tidy(trace, show)
+    with on_terminal() as show:
+        tables = {name: to_arrow(table) for name, table in _parse(trace, show).items()}
         table_files.write(tables, Path(folder), format, show)
     return tables
 
@@ -50,18 +47,27 @@ def save(trace: Trace, folder: StrPath, format: str = "parquet") -> None:
 
 def load(folder: StrPath) -> Trace:
     """The tables that were saved in `folder` as Parquet."""
-    return _frames(table_files.read_parquet(Path(folder)))
+    return Trace(**{name: _frame(table) for name, table in table_files.read_parquet(Path(folder))})
+
+
+def _parse(trace: StrPath, progress: Progress) -> Tables:
+    from nsys_tidy.tidy import tidy
+
+    try:
+        return with_derived(tidy(trace, progress))
+    except TraceError as error:
+        raise GaplineError(str(error)) from None
+    except MemoryError:
+        raise GaplineError(
+            f"{trace} does not fit in memory. Use a larger machine, or record a shorter run: "
+            "`nsys export --times` cuts a part out of a report."
+        ) from None
 
 
 def _arrow(frame: pd.DataFrame) -> pa.Table:
     # The writers know text by its being categorical, which a column that the user has added or changed may not be.
     text = frame.select_dtypes(include=["object", "string"]).columns
     return pa.Table.from_pandas(frame.astype(dict.fromkeys(text, "category")), preserve_index=False)
-
-
-def _frames(tables: dict[str, pa.Table]) -> Trace:
-    # Each table is let go as soon as it is copied.
-    return Trace(**{name: _frame(tables.pop(name)) for name in COLUMNS})
 
 
 def _frame(table: pa.Table) -> pd.DataFrame:
@@ -72,11 +78,3 @@ def _frame(table: pa.Table) -> pd.DataFrame:
         no_text = pd.CategoricalDtype(pd.Index([], dtype=str))
         frame = frame.astype({field.name: no_text for field in table.schema if not pa.types.is_primitive(field.type)})
     return frame
-
-
-@contextmanager
-def _as_gapline_error() -> Iterator[None]:
-    try:
-        yield
-    except TraceError as error:
-        raise GaplineError(str(error)) from None

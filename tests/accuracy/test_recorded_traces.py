@@ -147,7 +147,6 @@ def test_a_sleep_is_charged_to_its_own_line():
 def test_health_of_several_processes():
     health = recorded("multi").health
     assert health[["check", "pid"]].to_numpy().tolist() == [
-        ["silent_process", 1620],
         ["unclosed_ranges", 1607],
         ["unclosed_ranges", 1621],
     ]
@@ -177,7 +176,11 @@ def test_captured_launches_are_not_lost_ones(corpus):
 
 def test_a_window_cut_from_a_run_on_two_gpus(corpus):
     trace = public(corpus, "2026-two-gpus-nccl")
-    assert totals(trace.health, "check", "count") == {"launches_without_kernels": 20, "work_without_launch": 31}
+    assert totals(trace.health, "check", "count") == {
+        "launches_without_kernels": 20,
+        "guessed_ranks": 0,
+        "work_without_launch": 31,
+    }
     assert counts(trace.syncs, ["pid", "device"]).keys() == {(144, 0), (145, 1)}
     assert counts(trace.streams, ["pid", "device"]).keys() == {(144, 0), (145, 1)}
 

@@ -85,9 +85,9 @@ def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, 
     from gapline.render.summary import summary
     from gapline.render.trace_report import write_report
     from gapline.tables import read
-    from nsys_tidy.errors import TraceError
     from nsys_tidy.export import export
     from nsys_tidy.scrub import scrub
+    from trace_tables.errors import TraceError
 
     exported = scratch / "trace.sqlite"
     try:

@@ -9,7 +9,7 @@ from gapline.compare.reasons import graphs_traced_differently
 from gapline.compare.result import Note, Unpaired
 from gapline.trace.model import Trace
 
-_LOSSES = ("dropped_events", "launches_without_kernels", "invalid_rows")
+_LOSSES = ("dropped_events", "launches_without_kernels", "copies_without_work", "invalid_rows")
 
 
 def gpu_of(trace: Trace) -> str:

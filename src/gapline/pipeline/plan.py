@@ -111,7 +111,8 @@ class Plan:
     def parsing_key(self, name: str) -> str:
         return key_of(
             code_key("nsys_tidy"),
-            code_key("gapline", "tables.py", "store"),
+            code_key("trace_tables"),
+            code_key("gapline", "tables.py", "store", "trace"),
             self.live or self.project.page_key(name),
         )
 

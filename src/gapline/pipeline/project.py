@@ -141,4 +141,4 @@ class Project:
         contents = {file: hashlib.sha256(data).hexdigest() for file, data in stored.items()}
         source = self.as_recorded(name, recording)
         described = source.description if isinstance(source, Command) else ""
-        return key_of(contents, source.hashes, described, code_key("gapline"), code_key("nsys_tidy"))
+        return key_of(contents, source.hashes, described, *map(code_key, ("gapline", "nsys_tidy", "trace_tables")))

@@ -22,8 +22,8 @@ from gapline.pipeline import commands, loaded
 from gapline.pipeline.project import Command, Project, Source
 from gapline.store import recording
 from gapline.store.recording import OUTCOME, Outcome
-from nsys_tidy.errors import TraceError
 from nsys_tidy.scrub import scrub
+from trace_tables.errors import TraceError
 
 _TIMINGS = "timings.json"
 

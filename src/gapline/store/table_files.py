@@ -2,7 +2,7 @@
 
 import sqlite3
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 
 from gapline.base.errors import GaplineError
 from gapline.base.text import spreadsheet
-from nsys_tidy.layout import COLUMNS
-from nsys_tidy.progress import Progress, silent
+from gapline.trace.model import TABLES
+from trace_tables.progress import Progress, silent
+from trace_tables.schema import ALWAYS_STORED
 
 FORMATS = ("parquet", "csv", "sqlite")
 FORMAT_VERSION = 1
@@ -22,7 +23,7 @@ _BATCH_ROWS = 1 << 16
 
 
 def _file_names(format: str) -> list[str]:
-    return ["tables.sqlite"] if format == "sqlite" else [f"{table}.{format}" for table in COLUMNS]
+    return ["tables.sqlite"] if format == "sqlite" else [f"{table}.{format}" for table in TABLES]
 
 
 def check(folder: Path, format: str, trace: Path | None = None) -> None:
@@ -118,17 +119,19 @@ def _values(column: pa.ChunkedArray) -> list[object]:
     return column.to_numpy().tolist()
 
 
-def read_parquet(folder: Path) -> dict[str, pa.Table]:
-    tables = {}
-    for name, columns in COLUMNS.items():
-        path = folder / f"{name}.parquet"
+def read_parquet(folder: Path) -> Iterator[tuple[str, pa.Table]]:
+    """The tables one by one, less those that were added to the format after these were saved."""
+    for name in TABLES:
+        path, columns = folder / f"{name}.parquet", ALWAYS_STORED.get(name, [])
+        if not columns and not path.exists():
+            continue
         try:
             with path.open("rb") as file:
-                table = tables[name] = pq.ParquetFile(file).read()
+                table = pq.ParquetFile(file).read()
         except (OSError, pa.ArrowException) as error:
             cause = getattr(error, "strerror", None) or "it is not a whole Parquet file"
             raise GaplineError(f"Cannot read {path}: {cause}. Make it with `gapline tables`.") from None
         version = (table.schema.metadata or {}).get(_VERSION_KEY)
         if version != str(FORMAT_VERSION).encode() or not set(columns) <= set(table.column_names):
             raise GaplineError(f"{path} is not from this version of gapline. Make it again with `gapline tables`.")
-    return tables
+        yield name, table

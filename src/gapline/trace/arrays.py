@@ -1,65 +1,46 @@
-"""Small operations on NumPy columns."""
+"""Small operations on categorical columns, beside those on NumPy columns that the parsers share."""
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from trace_tables.arrays import (
+    NEVER,
+    NONE,
+    Array,
+    changes,
+    covered,
+    distinct,
+    groups,
+    heaviest,
+    latest,
+    pick,
+    typical,
+    union,
+)
 
-NONE = -1
-NEVER = -(1 << 61)  # earlier than any time, with room to add and subtract
+if TYPE_CHECKING:
+    import pandas as pd
 
-
-def pick(values: Array, rows: Array, default: Any) -> Array:
-    """values[rows], with the default where the row is NONE."""
-    return np.where(rows >= 0, values.take(rows), default) if len(values) else np.full(len(rows), default)
-
-
-def latest(flags: Array) -> Array:
-    """For each position, the last one up to it that is flagged, or NONE."""
-    return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), NONE))
-
-
-def changes(*columns: Array) -> Array:
-    """True where a row differs from the one before it."""
-    changed = np.zeros(len(columns[0]), bool)
-    changed[:1] = True
-    for column in columns:
-        changed[1:] |= column[1:] != column[:-1]
-    return changed
-
-
-def distinct(*columns: Array) -> Array:
-    """Sorted distinct values. np.unique hashes, which is far slower on steps that are nearly in order already."""
-    values = np.sort(np.concatenate(columns), kind="stable")
-    return values[changes(values)]
-
-
-def groups(rows: Array, *keys: Array) -> Iterator[Array]:
-    """The rows that agree in every key, in their order. The keys are whole columns."""
-    columns = [key[rows] for key in keys]
-    if len(rows) and all((column == column[0]).all() for column in columns):
-        return iter([rows])
-    order = np.lexsort(columns[::-1])
-    bounds = [*np.flatnonzero(changes(*(column[order] for column in columns))).tolist(), len(rows)]
-    rows = rows[order]
-    return (rows[first:last] for first, last in pairwise(bounds))
-
-
-def typical(values: Array, default: int) -> int:
-    return int(np.median(values[:: max(1, len(values) // 10_000)])) if len(values) else default
-
-
-def heaviest(codes: Array, weights: Array) -> list[tuple[int, float]]:
-    """Each code with its share of the weight, the largest first."""
-    totals = np.bincount(codes.astype(np.int64) - NONE, np.maximum(weights, 1))
-    found = np.flatnonzero(totals)
-    found = found[np.argsort(-totals[found], kind="stable")]
-    return list(zip((found + NONE).tolist(), (totals[found] / totals.sum()).tolist(), strict=True))
+__all__ = [
+    "NEVER",
+    "NONE",
+    "Array",
+    "among",
+    "changes",
+    "codes",
+    "covered",
+    "distinct",
+    "groups",
+    "heaviest",
+    "latest",
+    "matches",
+    "pick",
+    "typical",
+    "union",
+]
 
 
 def codes(column: pd.Series) -> Array:
@@ -72,23 +53,3 @@ def among(column: pd.Series, *names: str) -> Array:
 
 def matches(column: pd.Series, pattern: str) -> Array:
     return pick(np.asarray(column.cat.categories.str.contains(pattern), bool), codes(column), False)
-
-
-def union(starts: Array, ends: Array) -> tuple[Array, Array]:
-    """The stretches that the intervals cover, in order."""
-    order = np.argsort(starts, kind="stable")
-    starts, reach = starts[order], np.maximum.accumulate(ends[order])
-    firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1])[: len(starts)])
-    return starts[firsts], np.append(reach[firsts[1:] - 1], reach[-1:])
-
-
-def covered(stretches: tuple[Array, Array], starts: Array, ends: Array) -> Array:
-    """How much of each interval the stretches of a `union` cover."""
-    begins, stops = stretches
-    totals = np.cumsum(stops - begins)
-
-    def until(times: Array) -> Array:
-        last = np.searchsorted(begins, times, "right") - 1
-        return pick(totals, last, 0) - np.maximum(pick(stops, last, NEVER) - times, 0)
-
-    return until(ends) - until(starts)

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
 
-from nsys_tidy.layout import COLUMNS
+from trace_tables import schema
+from trace_tables.columns import Labels, Table, Tables
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# The tables that are worked out from the parsers' tables. Each is also a field of Trace, and is saved with the others.
+DERIVED: dict[str, Callable[[Tables], Table]] = {}
+
+
+def with_derived(tables: Tables) -> Tables:
+    return tables | {name: derive(tables) for name, derive in DERIVED.items()}
+
+
+_NOT_GIVEN: Any = None
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
-    """One DataFrame a table, as `trace.kernels` or `trace["kernels"]`. docs/tables.md describes the columns."""
+    """One DataFrame a table, as `trace.kernels` or `trace["kernels"]`. docs/tables.md describes the columns.
+
+    A table that is not given is empty, or is derived from the others. A column that is not given is unknown.
+    """
 
     kernels: pd.DataFrame
     memcpys: pd.DataFrame
@@ -30,14 +44,58 @@ class Trace:
     overhead: pd.DataFrame
     health: pd.DataFrame
     meta: pd.DataFrame
+    frames: pd.DataFrame = _NOT_GIVEN
+    stacks: pd.DataFrame = _NOT_GIVEN
+    operators: pd.DataFrame = _NOT_GIVEN
+    collectives: pd.DataFrame = _NOT_GIVEN
+
+    def __post_init__(self) -> None:
+        for name, columns in schema.COLUMNS.items():
+            given = frame_of(schema.empty(columns)) if self[name] is None else self[name]
+            absent = {column: schema.unknown(column, len(given)) for column in columns if column not in given}
+            added = {str(column): values.array for column, values in frame_of(absent).items()}
+            object.__setattr__(self, name, given.assign(**added) if added else given)
+        for name, derive in DERIVED.items():
+            if self[name] is None:
+                object.__setattr__(self, name, frame_of(derive(self.plain())))
+
+    @classmethod
+    def of(cls, tables: Tables) -> Trace:
+        return cls(**{name: frame_of(table) for name, table in tables.items()})
+
+    def plain(self) -> Tables:
+        """The parsers' tables as NumPy columns, with no copy."""
+        return {name: {column: _plain(self[name][column]) for column in own} for name, own in schema.COLUMNS.items()}
 
     def __getitem__(self, table: str) -> pd.DataFrame:
-        if table not in COLUMNS:
-            raise KeyError(f"no table {table!r}; there are {', '.join(COLUMNS)}")
+        if table not in TABLES:
+            raise KeyError(f"no table {table!r}; there are {', '.join(TABLES)}")
         return getattr(self, table)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(COLUMNS)
+        return iter(TABLES)
 
     def __repr__(self) -> str:
         return f"Trace({', '.join(f'{table}: {len(self[table]):,}' for table in self)})"
+
+
+TABLES = tuple(table.name for table in fields(Trace))
+
+
+def frame_of(table: Table) -> pd.DataFrame:
+    """The frame takes the columns over, with no copy."""
+    import pandas as pd
+
+    def categorical(column: Labels) -> Any:
+        column = column.canonical()
+        return pd.Categorical.from_codes(column.codes, pd.Index(column.names, dtype=str), validate=False)
+
+    columns = {name: categorical(column) if isinstance(column, Labels) else column for name, column in table.items()}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _plain(column: pd.Series) -> Any:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy()
+    text: Any = column.astype("category").array
+    return Labels(text.codes, text.categories.tolist())

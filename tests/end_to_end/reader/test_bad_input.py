@@ -9,7 +9,8 @@ from support.command import run_gapline
 from support.exports import KERNEL, MEMCPY, RUNTIME, TRACES, Export, assert_same_tables, recorded, unpacked
 
 import gapline
-from nsys_tidy import limits, schema
+from nsys_tidy import schema
+from trace_tables import limits
 
 PACKED = (TRACES / "multi.sqlite.xz").read_bytes()
 PLAIN = lzma.decompress(PACKED)

@@ -15,10 +15,10 @@ import pytest
 from support.exports import assert_same_tables, recorded, unpacked
 
 import gapline
-from nsys_tidy.errors import TraceError
 from nsys_tidy.export import export
 from nsys_tidy.locate import locate
 from nsys_tidy.scrub import scrub
+from trace_tables.errors import TraceError
 
 pytestmark = pytest.mark.nsys
 

@@ -18,8 +18,8 @@ from support.exports import TRACES, assert_same_tables, recorded, unpacked
 import gapline
 from gapline import tables
 from gapline.store import table_files
-from nsys_tidy import gaps, health, limits
-from nsys_tidy.layout import COLUMNS
+from gapline.trace.model import TABLES
+from trace_tables import gaps, health, limits
 
 MULTI = TRACES / "multi.sqlite.xz"
 MARKUP = "=1+1 | <b>bold</b> `x` [link](y) é中\nnext"
@@ -35,7 +35,7 @@ def test_parquet_loads_as_it_was_read(capsys, tmp_path, name):
     tables.save(recorded(name), tmp_path / "b")
     for folder in "ab":
         assert_same_tables(tables.load(tmp_path / folder), recorded(name))
-        assert {path.name for path in (tmp_path / folder).iterdir()} == {f"{table}.parquet" for table in COLUMNS}
+        assert {path.name for path in (tmp_path / folder).iterdir()} == {f"{table}.parquet" for table in TABLES}
 
 
 def test_saved_tables_load_with_no_import_but_gaplines(tmp_path):
@@ -61,7 +61,7 @@ def test_loading_refuses_other_files(tmp_path):
 
 def test_csv_holds_the_same_rows_and_no_formula(capsys, tmp_path):
     run_gapline(capsys, "tables", MULTI, "--out", tmp_path, "--format", "csv")
-    for name in COLUMNS:
+    for name in TABLES:
         saved = pd.read_csv(tmp_path / f"{name}.csv", keep_default_na=False, dtype=str)
         expected = recorded("multi")[name].astype(str)
         expected = expected.replace({MARKUP: f"'{MARKUP}", "True": "true", "False": "false"})
@@ -116,7 +116,7 @@ def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
     for folder in ("old", "new/tables"):
         with pytest.raises(gapline.GaplineError, match="No space left"):
             tables.save(recorded("multi"), tmp_path / folder)
-    assert (len(list(tmp_path.iterdir())), len(list((tmp_path / "old").iterdir()))) == (1, len(COLUMNS))
+    assert (len(list(tmp_path.iterdir())), len(list((tmp_path / "old").iterdir()))) == (1, len(TABLES))
     assert_same_tables(tables.load(tmp_path / "old"), recorded("killed"))
 
 
@@ -135,14 +135,14 @@ def test_converting_and_scrubbing_import_no_pandas(tmp_path):
 
 def test_a_long_read_shows_progress_on_a_terminal_only():
     script = """if True:
-        import sys, time, gapline, nsys_tidy.gaps as gaps
+        import sys, time, gapline, trace_tables.gaps as gaps
         find = gaps.find
         gaps.find = lambda tables: time.sleep(0.8) or find(tables)
         gapline.read(sys.argv[1])
     """
     assert python(script, MULTI, capture_output=True).stderr == b""
     screen, terminal = pty.openpty()
-    python(script, MULTI, stderr=terminal)
+    python(script, MULTI, stderr=terminal, env=os.environ | {"TERM": "xterm"})
     os.close(terminal)
     shown = b""
     with suppress(OSError):  # a terminal's way to say that it has no more
@@ -150,7 +150,7 @@ def test_a_long_read_shows_progress_on_a_terminal_only():
             shown += block
     os.close(screen)
     assert b"Finding gaps" in shown
-    assert shown.endswith(b"\r\x1b[K")
+    assert shown.endswith(b"\x1b[2K")
 
 
 def test_a_trace_gives_tables_by_name():
@@ -170,7 +170,7 @@ def documented(heading):
     return [name for cell in cells for name in re.findall("`(.+?)`", cell)], section
 
 
-@pytest.mark.parametrize("table", COLUMNS)
+@pytest.mark.parametrize("table", TABLES)
 def test_the_docs_describe_every_column_and_no_other(table):
     own, section = documented(table)
     shared = re.findall(r"`(\w+)`", "".join(re.findall(r"^Shared: .*", section, re.MULTILINE)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from support.exports import Export, assert_same_tables, global_id
 
-from nsys_tidy import gaps
+from trace_tables import gaps
 
 SEEDS = range(40)
 THREADS = [(1, 1), (1, 2), (1, 3), (2, 5), (2, 6)]

@@ -4,7 +4,7 @@ import pytest
 from support.exports import KERNEL, Export, assert_same_tables, global_id, recorded, unpacked
 
 import gapline
-from nsys_tidy import api
+from trace_tables import api
 
 
 def rows(table, *columns):
@@ -23,7 +23,14 @@ def name_stream_and_event(export, table, correlation, stream, event):
         ("cudaLaunch_v3020", "cudaLaunch", "launch"),
         ("cudaLaunchKernelExC_v11060", "cudaLaunchKernelExC", "launch"),
         ("cuLaunchCooperativeKernel", "cuLaunchCooperativeKernel", "launch"),
-        ("cudaLaunchHostFunc_v10000", "cudaLaunchHostFunc", "other"),
+        ("cudaLaunchHostFunc_v10000", "cudaLaunchHostFunc", "host_function"),
+        ("cuStreamAddCallback_ptsz", "cuStreamAddCallback", "host_function"),
+        ("cudaExecutionCtxSynchronize_v13010", "cudaExecutionCtxSynchronize", "wait"),
+        ("cudaExecutionCtxRecordEvent_v13010", "cudaExecutionCtxRecordEvent", "event_record"),
+        ("cudaExecutionCtxWaitEvent_v13010", "cudaExecutionCtxWaitEvent", "stream_wait"),
+        ("hipExtModuleLaunchKernel", "hipExtModuleLaunchKernel", "launch"),
+        ("hipModuleLoadData", "hipModuleLoadData", "load"),
+        ("hipHostMalloc", "hipHostMalloc", "alloc"),
         ("cuGraphLaunch_ptsz", "cuGraphLaunch", "graph_launch"),
         ("cuMemcpyDtoH_v2_ptds", "cuMemcpyDtoH", "copy"),
         ("cudaGraphAddMemcpyNode_v10000", "cudaGraphAddMemcpyNode", "other"),
@@ -50,7 +57,7 @@ def test_a_newer_schema_is_read(tmp_path):
         ALTER TABLE newer RENAME TO {KERNEL}; CREATE TABLE UNHEARD_OF (start);
         CREATE TABLE CUPTI_ACTIVITY_KIND_MEMSET (start);
         CREATE INDEX backwards ON NVTX_EVENTS (text, start DESC);
-        UPDATE META_DATA_EXPORT SET value = '9.0.0' WHERE name = 'EXPORT_SCHEMA_VERSION';
+        UPDATE META_DATA_EXPORT SET value = '3.99.0' WHERE name = 'EXPORT_SCHEMA_VERSION';
     """
     assert_same_tables(gapline.read(unpacked("multi", tmp_path, sql)), recorded("multi"), but=["meta"])
 

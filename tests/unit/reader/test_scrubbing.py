@@ -20,7 +20,7 @@ def test_scrubbing_twice_gives_the_same_bytes(tmp_path):
 
 
 def test_the_stored_format_is_still_read():
-    assert_same_tables(gapline.read(TRACES / "scrubbed-v1.sqlite.xz"), recorded("multi"))
+    assert_same_tables(gapline.read(TRACES / "scrubbed-v1.sqlite.xz"), recorded("multi"), but=["meta"])
 
 
 def test_every_hiding_place_is_left_behind(tmp_path):

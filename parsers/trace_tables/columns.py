@@ -1,17 +1,16 @@
 """Tables as dictionaries of NumPy columns, and the few operations on them that the reader is built from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from trace_tables.arrays import NONE, Array, changes, nothing, pick
+
 Table = dict[str, Any]
+Tables = dict[str, Table]
 
-NONE = -1
 NO_TIME = np.iinfo(np.int64).min
 
 
@@ -35,8 +34,18 @@ class Labels:
     def __getitem__(self, rows: Any) -> "Labels":
         return Labels(self.codes[rows], self.names, self.ordered)
 
+    def tolist(self) -> list[str]:
+        return [self.names[code] for code in self.codes.tolist()]
+
+    def renamed(self, rename: Callable[[str], str]) -> "Labels":
+        return Labels(self.codes, [rename(name) for name in self.names])
+
+    def each(self, function: Callable[[str], Any], dtype: type = bool) -> Array:
+        """The function's value for each row, worked out once a name."""
+        return np.array([function(name) for name in self.names], dtype)[self.codes]
+
     def among(self, *names: str) -> Array:
-        return np.array([name in names for name in self.names], bool)[self.codes]
+        return self.each(names.__contains__)
 
     def canonical(self) -> "Labels":
         """The same text with names that are used, distinct and sorted, so that codes do not depend on any id."""
@@ -44,12 +53,14 @@ class Labels:
         used[self.codes] = True
         texts = [self.names[code] for code in np.flatnonzero(used).tolist()]
         renumbered = np.zeros(len(self.names), np.int8 if len(texts) < 128 else np.int32)
+        if self.ordered and len(texts) == len(self.names):
+            return self
         if self.ordered:
             renumbered[used] = np.arange(len(texts))
             return Labels(renumbered[self.codes], texts, ordered=True)
         order = sorted(range(len(texts)), key=texts.__getitem__)
         names = np.array(texts, object)[order]
-        firsts = starts_of_runs(names)
+        firsts = changes(names)
         renumbered[np.flatnonzero(used)[order]] = np.cumsum(firsts) - 1
         return Labels(renumbered[self.codes], names[firsts].tolist(), ordered=True)
 
@@ -64,7 +75,7 @@ class Steps:
     def at(self, times: Array) -> Array:
         if not len(times) or not len(self.times):
             return nothing(len(times))
-        # Searching only the stretch that is asked about keeps it in cache.
+        # Searching only the part that is asked about keeps it in cache.
         first, last = np.searchsorted(self.times, [times.min(), times.max()], "right")
         return pick(self.values, np.searchsorted(self.times[first:last], times, "right") + (first - 1))
 
@@ -72,17 +83,25 @@ class Steps:
 NO_STEPS = Steps(np.empty(0, np.int64), np.empty(0, np.int32))
 
 
-def nothing(count: int) -> Array:
-    return np.full(count, NONE, np.int32)
+def length(table: Table) -> int:
+    return len(next(iter(table.values())))
 
 
-def pick(values: Array, rows: Array, default: Any = NONE) -> Array:
-    """values[rows], with the default where the row is NONE."""
-    if not len(values):
-        return np.full(len(rows), default, values.dtype)
-    picked = values[rows]
-    picked[rows < 0] = default
-    return picked
+def select(table: Table, rows: Array) -> Table:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    """One table of the rows of several, which are emptied on the way so that no row is in memory twice."""
+    return {name: _joined([table.pop(name) for table in tables]) for name in list(tables[0])}
+
+
+def _joined(parts: list[Any]) -> Any:
+    if not isinstance(parts[0], Labels):
+        return np.concatenate(parts)
+    positions: dict[str, int] = {}
+    codes = [part.each(lambda name: positions.setdefault(name, len(positions)), np.int32) for part in parts]
+    return Labels(np.concatenate(codes), list(positions))
 
 
 def keep(table: Table, rows: Array) -> None:
@@ -91,43 +110,12 @@ def keep(table: Table, rows: Array) -> None:
         table[name] = table[name][rows]
 
 
-def starts_of_runs(*columns: Array) -> Array:
-    """True where a row differs from the one before it."""
-    starts = np.zeros(len(columns[0]), bool)
-    starts[:1] = True
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
-    return starts
-
-
-def distinct(values: Array) -> Array:
-    """Sorted distinct values. Ids come in long runs, which are cheaper to skip than to sort."""
-    values = np.sort(values[starts_of_runs(values)])
-    return values[starts_of_runs(values)]
-
-
-def factorize(values: Array) -> tuple[Array, list[int]]:
-    found = distinct(values)
-    return np.searchsorted(found, values).astype(np.int32), found.tolist()
-
-
-def groups(keys: Array) -> Iterator[tuple[int, Array]]:
-    """Each distinct key, and its rows in their order."""
-    if len(keys) and keys.min() == keys.max():
-        yield int(keys[0]), np.arange(len(keys))
-        return
-    order = np.argsort(keys, kind="stable")
-    bounds = [*np.flatnonzero(starts_of_runs(keys[order])).tolist(), len(keys)]
-    for first, last in pairwise(bounds):
-        yield int(keys[order[first]]), order[first:last]
-
-
 def sort(table: Table, *by: str) -> None:
     """Sorts in place by the first column, and breaks ties with the others; `-name` runs downwards."""
     if (table[by[0]][1:] > table[by[0]][:-1]).all():
         return
     order = np.argsort(table[by[0]], kind="stable")
-    starts = starts_of_runs(table[by[0]][order])
+    starts = changes(table[by[0]][order])
     tied = np.flatnonzero(~(starts & np.append(starts[1:], True)))
     keys = []
     for name in reversed(by):
@@ -147,7 +135,7 @@ class Index:
         self._order = np.argsort(keys, kind="stable").astype(np.int32)
         self._keys = keys[self._order]
         self._times = times
-        self._firsts = starts_of_runs(self._keys)
+        self._firsts = changes(self._keys)
 
     def find(self, keys: Array, times: Array) -> Array:
         if not len(self._keys):
@@ -165,13 +153,6 @@ class Index:
         ranked = np.maximum.accumulate(np.where(self._firsts, np.arange(size - 1), 0)) * size + self._order
         begun = np.searchsorted(self._times, times, "right")
         return np.maximum(np.searchsorted(ranked, firsts * size + begun) - 1, firsts)
-
-
-def union(starts: Array, ends: Array) -> tuple[Array, Array]:
-    """Merges intervals sorted by start: the first row of each stretch that they cover, and that stretch's end."""
-    reach = np.maximum.accumulate(ends)
-    firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1])[: len(starts)])
-    return firsts, np.append(reach[firsts[1:] - 1], reach[-1:])
 
 
 def between(times: Array, starts: Array, ends: Array) -> Array:

@@ -2,4 +2,4 @@
 
 
 class TraceError(Exception):
-    """A trace cannot be read. The message names the cause and the cure."""
+    """A trace cannot be read. The message names the cause and the fix."""

@@ -1,22 +1,24 @@
-"""What a CUDA runtime or driver call does, told by its name."""
+"""What a call of CUDA or HIP does, told by its name."""
 
 import re
 
 _SUFFIXES = re.compile(r"(?:_v\d+|_ptsz|_ptds)+$")
-_PREFIX = re.compile("^cu(?:da)?")
+_PREFIX = re.compile("^(?:cu(?:da)?|hip(?:Ext|Hcc|Drv)?(?:Module(?=Launch))?)")
 
 # The first that matches the name, less its prefix, wins.
 _KINDS = {
-    "wait": r"(Device|Thread|Ctx|Stream|Event)Synchronize$",
+    "wait": r"(Device|Thread|[A-Za-z]*Ctx|Stream|Event)Synchronize$",
     "graph_launch": r"GraphLaunch$",
     "launch": r"Launch($|Kernel|Cooperative|Grid)",
+    "host_function": r"(LaunchHostFunc|StreamAddCallback)",
     "copy": r"Memcpy",
     "memset": r"Memset",
-    "event_record": r"(EventRecord|(Green)?CtxRecordEvent)",
-    "stream_wait": r"(StreamWait(Event|Value)|(Green)?CtxWaitEvent|WaitExternalSemaphores)",
-    "alloc": r"(Malloc|MemAlloc(?!ation)|(Mem)?Host(Alloc|Register)|Mem(Create|Map|SetAccess|AddressReserve)$"
+    "event_record": r"(EventRecord|[A-Za-z]*CtxRecordEvent)",
+    "stream_wait": r"(StreamWait(Event|Value)|[A-Za-z]*CtxWaitEvent|WaitExternalSemaphores)",
+    "alloc": r"(Malloc|MemAlloc(?!ation)|(Mem)?Host(Alloc|Malloc|Register)|Mem(Create|Map|SetAccess|AddressReserve)$"
     r"|(Mipmapped)?Array(3D)?Create)",
-    "free": r"(Free|MemFree|(Mem)?HostUnregister|Mem(Release|Unmap|AddressFree|PoolTrimTo)$|(Mipmapped)?ArrayDestroy)",
+    "free": r"(Free|MemFree|(Mem)?Host(Free|Unregister)|Mem(Release|Unmap|AddressFree|PoolTrimTo)$"
+    r"|(Mipmapped)?ArrayDestroy)",
     "load": r"((Module|Library)(Load|Unload)|Link[A-Z]|FuncLoad|Graph(Instantiate|Upload)|Init$|InitDevice"
     r"|CtxCreate|DevicePrimaryCtxRetain)",
     "query": r".*(Query|Get[A-Z]|IsCapturing|Occupancy|PeekAt|ElapsedTime|CanAccess)",

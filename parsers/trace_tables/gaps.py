@@ -1,4 +1,4 @@
-"""The stretches in which a device ran nothing, split by cause.
+"""The intervals in which a device ran nothing, split by cause.
 
 Until the next operation's launch returns, the cause is whatever its thread was doing. After that the operation is
 in the driver's hands.
@@ -9,24 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from nsys_tidy import ids
-from nsys_tidy.columns import (
-    NONE,
-    Array,
-    Labels,
-    Steps,
-    Table,
-    between,
-    cover,
-    groups,
-    keep,
-    nothing,
-    pick,
-    sort,
-    starts_of_runs,
-    union,
-)
-from nsys_tidy.places import Places
+from trace_tables import ids
+from trace_tables.arrays import NONE, Array, by_key, changes, nothing, pick, union
+from trace_tables.columns import Labels, Steps, Table, between, concatenate, cover, keep, select, sort
+from trace_tables.places import Places
 
 CAUSES = (
     "wait",
@@ -63,12 +49,12 @@ def find(operations: list[Table]) -> tuple[Table, Table]:
     }
     sort(every, "start", "call", "unified")
     parts, windows = [], []
-    for device, rows in groups(every["device"]):
+    for device, rows in by_key(every["device"]):
         starts = every["start"][rows]
-        firsts, ends = union(starts, every["end"][rows])
-        busy = int((ends - starts[firsts]).sum())
+        begins, ends = union(starts, every["end"][rows])
+        busy = int((ends - begins).sum())
         windows.append((device, starts[0], ends[-1], busy, ends[-1] - starts[0] - busy))
-        parts.append((rows[firsts[1:]], ends[:-1]))
+        parts.append((rows[np.searchsorted(starts, begins[1:])], ends[:-1]))
     following, starts = (np.concatenate([np.empty(0, np.int64), *(part[side] for part in parts)]) for side in (0, 1))
     keep(every, following)
     every["start"], every["end"] = starts, every["start"]
@@ -85,7 +71,7 @@ def split(gaps: Table, calls: Table, overhead: Table, places: Places) -> Table:
     with ThreadPoolExecutor(2) as pool:
         jobs = [pool.submit(thread.split, gaps, rows) for thread, rows in _chunks(gaps, calls, overhead, places)]
         chunks = [_without_launch(gaps), *(job.result() for job in jobs)]
-    pieces: Table = {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in list(chunks[0])}
+    pieces = concatenate(chunks)
     sort(pieces, "start", "device")
     pieces["cause"] = Labels(pieces["cause"], CAUSES)
     return pieces | places.describe(pieces.pop("state"), pieces.pop("line"))
@@ -95,12 +81,12 @@ def _chunks(gaps: Table, calls: Table, overhead: Table, places: Places) -> Itera
     causes = np.array([_CODE[_CAUSE_OF_KIND.get(kind, "api")] for kind in calls["kind"].names], np.int8)
     causes = causes[calls["kind"].codes]
     causes[calls["blocking"] & (causes == _CODE["launch"])] = _CODE["copy"]
-    calls_of, overhead_of = dict(groups(calls["globalTid"])), dict(groups(overhead["globalTid"]))
+    calls_of, overhead_of = dict(by_key(calls["thread"])), dict(by_key(overhead["thread"]))
     launched = np.flatnonzero(gaps["call"] != NONE)
-    for key, rows in groups(calls["globalTid"][gaps["call"][launched]]):
+    for key, rows in by_key(calls["thread"][gaps["call"][launched]]):
         thread = _Thread(key, calls, causes, calls_of[key], places)
         thread.add_overhead(overhead, overhead_of.get(key, np.empty(0, int)))
-        for _, on_device in groups(gaps["device"][launched[rows]]):
+        for _, on_device in by_key(gaps["device"][launched[rows]]):
             for first in range(0, len(on_device), _CHUNK):
                 yield thread, launched[rows[on_device[first : first + _CHUNK]]]
 
@@ -123,7 +109,7 @@ def _follows_stream_wait(calls: Table) -> Array:
         keys = ids.scoped(calls["pid"][rows], calls["stream"][rows])
         order = np.argsort(keys, kind="stable")
         rows = rows[order]
-        follows[rows[1:]] = waits[rows[:-1]] & ~starts_of_runs(keys[order])[1:]
+        follows[rows[1:]] = waits[rows[:-1]] & ~changes(keys[order])[1:]
     return follows
 
 
@@ -143,13 +129,13 @@ class _Thread:
         for cause in ("load", "profiler"):
             own = rows[overhead["kind"][rows].among(cause)]
             if len(own):
-                firsts, ends = union(overhead["start"][own], overhead["end"][own])
-                steps = cover(overhead["start"][own[firsts]], ends, np.zeros(len(ends), np.int32))
+                starts, ends = union(overhead["start"][own], overhead["end"][own])
+                steps = cover(starts, ends, np.zeros(len(ends), np.int32))
                 self._overheads.append((_CODE[cause], steps))
 
     def split(self, every_gap: Table, rows: Array) -> Table:
         """Splits gaps of one device, in order, that all end with an operation which this thread launched."""
-        gaps = {name: column[rows] for name, column in every_gap.items()}
+        gaps = select(every_gap, rows)
         returned = self._calls["end"][gaps["call"]].clip(gaps["start"], gaps["end"])
         starts, gap = self._cuts(gaps, returned)
         call = self._in_call.at(starts)
@@ -164,7 +150,7 @@ class _Thread:
 
         pieces = {"start": starts, "gap": gap, "call": call, "cause": cause, "state": place["state"]}
         pieces["line"] = place["line"]
-        keep(pieces, np.flatnonzero(starts_of_runs(gap, call, cause, pieces["state"], pieces["line"])))
+        keep(pieces, np.flatnonzero(changes(gap, call, cause, pieces["state"], pieces["line"])))
         gap = pieces.pop("gap")
         return pieces | {
             "end": np.minimum(gaps["end"][gap], np.append(pieces["start"][1:], gaps["end"][-1])),
@@ -175,10 +161,10 @@ class _Thread:
 
     def _cuts(self, gaps: Table, returned: Array) -> tuple[Array, Array]:
         """Every time within the gaps at which the cause or the place may change, and the gap that it is in."""
-        changes = [self._in_call.times, *(steps.times for _, steps in self._overheads), *self._moves]
-        within = (between(times, gaps["start"], returned) for times in changes)
+        moves = [self._in_call.times, *(steps.times for _, steps in self._overheads), *self._moves]
+        within = (between(times, gaps["start"], returned) for times in moves)
         cuts = np.sort(np.concatenate([gaps["start"], returned[returned < gaps["end"]], *within]), kind="stable")
-        cuts = cuts[starts_of_runs(cuts)]
+        cuts = cuts[changes(cuts)]
         return cuts, np.searchsorted(gaps["start"], cuts, "right") - 1
 
 

@@ -3,3 +3,5 @@
 UNPACKED_BYTES = 16 << 30
 RANGE_DEPTH = 2_000
 PATH_CHARACTERS = 1 << 30
+LATEST_NS = 1 << 60
+UNCLOSED_NAMES = 100  # with more unclosed ranges of different names on a thread, each is taken for the same one

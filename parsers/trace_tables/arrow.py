@@ -3,13 +3,18 @@
 import numpy as np
 import pyarrow as pa
 
-from nsys_tidy.columns import Array, Labels
+from trace_tables.arrays import Array
+from trace_tables.columns import Labels, Table
 
 
-def to_arrow(column: Array | Labels) -> pa.Array:
+def to_arrow(table: Table) -> pa.Table:
+    return pa.Table.from_arrays([_column(column) for column in table.values()], list(table))
+
+
+def _column(column: Array | Labels) -> pa.Array:
     if isinstance(column, Labels):
         column = column.canonical()
-        return pa.DictionaryArray.from_arrays(to_arrow(column.codes), _strings(column), safe=False)
+        return pa.DictionaryArray.from_arrays(_column(column.codes), _strings(column), safe=False)
     if column.dtype == bool:
         return _array(pa.bool_(), len(column), np.packbits(column, bitorder="little"))
     return _array(pa.from_numpy_dtype(column.dtype), len(column), np.ascontiguousarray(column))

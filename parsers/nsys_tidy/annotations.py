@@ -1,0 +1,73 @@
+"""What `gapline run` and PyTorch's emit_nvtx write in NVTX text: Python stacks, operators and ranks."""
+
+import re
+from functools import cache
+
+import numpy as np
+
+from trace_tables import ids, schema
+from trace_tables.arrays import NONE, Array, by_key, pick
+from trace_tables.columns import Labels, Steps, Table, keep, select, sort
+from trace_tables.events import Events
+from trace_tables.frames import CallTree, Frame
+
+_OWN_DOMAIN, _FRAMES_DOMAIN = "gapline", "frames"
+_ATTRIBUTED = "attributed step"
+_STEP_MARKS = (_ATTRIBUTED, "traced step", "end of steps")
+_RANK = re.compile(r"rank (\d{1,7}) of (\d{1,7})")
+_FRAME = re.compile(r"(?P<library>@?)(?P<file>.*):(?P<line>-?\d{1,9}):(?P<function>.*)")
+_OPERATOR = re.compile(
+    r"(?P<name>.*?)(?=, seq = \d|, op_id = \d)(?:, seq = (?P<sequence>\d{1,18}))?(?:, op_id = \d+)?"
+    r"(?:, sizes = (?P<shapes>[][\d, ]*\]))?(?:, input_op_ids = .*)?"
+)
+
+
+def decode(events: Events) -> None:
+    own = select(events.marks, events.marks["domain"].among(_OWN_DOMAIN))
+    sort(own, "start")
+    _add_stacks(events)
+    _add_operators(events, select(own, own["name"].among(*_STEP_MARKS)))
+    for pid, text in zip(ids.pid(own["thread"]).tolist(), own["name"].tolist(), strict=True):
+        if match := _RANK.fullmatch(text):
+            events.ranks[pid], events.meta["world_size"] = int(match[1]), match[2]
+
+
+def _add_stacks(events: Events) -> None:
+    marks, tree = select(events.marks, events.marks["domain"].among(_FRAMES_DOMAIN)), CallTree()
+    frame_of = cache(_frame)
+    frames = marks["name"].canonical().each(lambda text: tree.stack(filter(None, map(frame_of, text.split("\n")))), int)
+    events.stacks = {"start": marks["start"], "thread": marks["thread"], "frame": frames.astype(np.int32)}
+    events.frames = tree.table()
+
+
+def _frame(text: str) -> Frame | None:
+    match = _FRAME.fullmatch(text)
+    return match and Frame(match["file"], int(match["line"]), match["function"], not match["library"], exact=True)
+
+
+def _add_operators(events: Events, step_marks: Table) -> None:
+    """In attributed steps the operators are gapline's doing, so they are taken out of the program's own ranges."""
+    ranges = events.ranges
+    matches = [" = " in name and _OPERATOR.fullmatch(name) for name in ranges["name"].names]
+    chosen = np.array(list(map(bool, matches)), bool)[ranges["name"].codes] & ranges["domain"].among("")
+    if not chosen.any():
+        return
+    rows = np.flatnonzero(chosen & ranges["closed"])
+    found = [match for code in ranges["name"].codes[rows].tolist() if (match := matches[code])]
+    events.operators = {name: ranges[name][rows] for name in ("start", "end", "thread")} | {
+        "name": Labels.of(match["name"] for match in found),
+        "shapes": Labels.of(match["shapes"] or "" for match in found),
+        "dtypes": schema.unknown("dtypes", len(rows)),
+        "sequence": np.array([int(match["sequence"] or NONE) for match in found], np.int64),
+    }
+    keep(ranges, ~(chosen & _attributed(ranges, step_marks)))
+
+
+def _attributed(ranges: Table, marks: Table) -> Array:
+    inside = np.zeros(len(ranges["start"]), bool)
+    marks_of = dict(by_key(ids.pid(marks["thread"])))
+    for pid, rows in by_key(ids.pid(ranges["thread"])):
+        if (own := marks_of.get(pid)) is not None:
+            last = Steps(marks["start"][own], own).at(ranges["start"][rows])
+            inside[rows] = pick(marks["name"].among(_ATTRIBUTED), last, False)
+    return inside
