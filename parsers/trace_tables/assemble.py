@@ -102,7 +102,8 @@ def _publish(table: Table) -> None:
 
 
 def _complete(table: Table, columns: tuple[str, ...]) -> Table:
-    rows, complete = length(table), {}
+    rows = length(table)
+    complete: Table = {}
     for name in columns:
         column = table.pop(name) if name in table else schema.unknown(name, rows)
         kind = schema.type_of(name)
