@@ -8,7 +8,6 @@ from support.exports import recorded, unpacked
 from support.projects import ROOT
 
 import gapline
-from gapline.render.summary import summary
 
 PROGRAMS = ROOT / "benchmarks/programs"
 BLOCKING = ["sync_in_loop", "readback_in_loop", "round_trip", "pageable_copy", "alloc_in_loop"]
@@ -171,11 +170,6 @@ def test_a_readback_that_slow_launches_hide_is_still_named():
 def test_the_backward_pass_does_not_get_the_line_of_the_forward_one():
     found = diagnosed("train-slow-host").findings
     assert list(found["location"][found["range"].str.endswith("backward")]) == ["", ""]
-
-
-def test_the_terminal_names_each_line_once(tmp_path):
-    said = summary(recorded("train-slow-host"), diagnosed("train-slow-host"), tmp_path)
-    assert (said.count("train.py:12"), said.count("train.py:16"), said.count("same line in 1 more range")) == (1, 1, 2)
 
 
 def test_names_of_ranges_change_nothing(tmp_path):

@@ -11,10 +11,10 @@ from support.command import run_gapline
 from support.diffs import RUNS, copy_recording, diff_json, named, regressions, slowed, stretch_kernels
 from support.exports import KERNEL, TRACES
 
+from gapline.app.diff import as_markdown
 from gapline.base import files
 from gapline.compare.noise import Change, deviations_for
 from gapline.compare.result import Comparison, Diff, Reason, Unpaired
-from gapline.render.diff import as_markdown
 from gapline.store import recording
 
 RUN, BASE = "run-1", RUNS / "run-1/vec_add"

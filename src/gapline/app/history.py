@@ -7,9 +7,11 @@ from gapline.base.errors import GaplineError
 from gapline.history import store
 from gapline.history.commits import History, read_history
 from gapline.history.trends import trends
-from gapline.render.history import history_pages
+from gapline.render.files import figure_files
+from gapline.render.markdown import markdown
+from gapline.report.history import history_page
 
-DATABASE, CSV = "history.sqlite", "history.csv"
+DATABASE, CSV, PAGE = "history.sqlite", "history.csv", "history.md"
 
 
 def build(ref: str, out: Path, workload: str | None = None, gpu: str | None = None) -> History:
@@ -20,7 +22,8 @@ def build(ref: str, out: Path, workload: str | None = None, gpu: str | None = No
     if (workload or gpu) and not chosen:
         known = ", ".join(f"{name} on {model or 'no GPU'}" for name, model, _ in every)
         raise GaplineError(f"No result matches that workload and GPU. There are: {known}.")
-    pages = history_pages(chosen)
+    page = history_page(chosen)
+    pages = figure_files(page) | {PAGE: markdown(page)}
     try:
         store.write_database(history, out / DATABASE)
         for name, text in {CSV: store.as_csv(history), **pages}.items():

@@ -82,8 +82,8 @@ def _replace_traces(draft: Path, out: Path) -> None:
 
 
 def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, ending: program.Ending) -> None:
-    from gapline.render.summary import summary
-    from gapline.render.trace_report import write_report
+    from gapline.app.report import write_report
+    from gapline.render.terminal import summary
     from gapline.tables import read
     from nsys_tidy.export import export
     from nsys_tidy.scrub import scrub
@@ -101,8 +101,7 @@ def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, 
     except GaplineError as error:
         raise GaplineError(str(error).replace(str(exported), "The trace")) from None
     failure = f" (it {jobs.ending(ending.status)})" if ending.failed else ""
-    diagnosis = write_report(trace, out, name=title + failure, source=source)
-    print(summary(trace, diagnosis, source), file=sys.stderr)
+    print(summary(write_report(trace, out, name=title + failure, source=source)), file=sys.stderr)
     for hint in _hints(trace, window, ending):
         _say(hint)
     _say(f"wrote {out / 'report.md'}")

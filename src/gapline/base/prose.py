@@ -67,7 +67,7 @@ def code(text: str) -> Text:
 
 
 def link(words: Text | str, target: str) -> Text:
-    """`target` is a page of ours by its relative path, or `#` and the id of a heading."""
+    """`target` is a file of ours by its relative path, or `#` and the words of a heading, or both."""
     return _text(replace(span, link=target) for span in plain(words).spans)
 
 

@@ -39,5 +39,10 @@ def percent(share: float) -> str:
     return f"{share:,.0%}" if abs(share) >= 0.0995 else f"{round(share, 3) + 0.0:.1%}"
 
 
+def signed(share: float) -> str:
+    size = percent(abs(share))
+    return size if size == "0.0%" else f"{'+' if share > 0 else '−'}{size}"
+
+
 def plural(count: int, noun: str, several: str = "") -> str:
     return f"{count:,} {noun if count == 1 else several or noun + 's'}"

@@ -20,8 +20,8 @@ def diff(
         raise GaplineError(f"--format is {format!r}, and must be markdown or json.")
     share = _share(min_change)
 
+    from gapline.app.diff import as_json, as_markdown
     from gapline.compare.diff import diff as compare
-    from gapline.render.diff import as_json, as_markdown
 
     result = compare(base, head, min_change=share)
     print(as_json(result) if format == "json" else as_markdown(result), end="")

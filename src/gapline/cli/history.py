@@ -19,8 +19,7 @@ def history(
     gpu: Annotated[str | None, typer.Option(metavar="TEXT", help="Chart the GPUs whose names hold this.")] = None,
 ) -> None:
     """Collect the results of every commit that changed them, and chart the trends."""
-    from gapline.app.history import CSV, DATABASE, build
-    from gapline.render.history import PAGE
+    from gapline.app.history import CSV, DATABASE, PAGE, build
 
     found = build(ref, out, workload, gpu)
     for warning in found.warnings:

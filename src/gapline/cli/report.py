@@ -11,8 +11,14 @@ from gapline.base.text import terminal
 
 
 def report(
-    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A .nsys-rep, .qdrep, .sqlite or .sqlite.xz.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for report.md, findings.csv and figures.")],
+    trace: Annotated[
+        str,
+        typer.Argument(metavar="TRACE", help="A .nsys-rep, .qdrep, .sqlite or .sqlite.xz, or a folder that run wrote."),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder for the report. [default: gapline-report, or the run's own]"),
+    ] = None,
     source: Annotated[
         Path, typer.Option(metavar="DIR", help="Where the program's files are, to quote lines.")
     ] = Path(),
@@ -23,22 +29,18 @@ def report(
     ] = False,
 ) -> None:
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
+    from gapline.app.report import trace_and_folder, write_report
+    from gapline.render.terminal import summary
+    from gapline.tables import read
+
+    path, usual_folder = trace_and_folder(trace)
+    out = out or usual_folder
     # Unlike Path's, these raise nothing where a folder is closed to the user.
     if os.path.isfile(out):  # noqa: PTH113
         raise GaplineError(f"{out} is a file. Name a folder for the report.")
     if not os.path.isdir(source):  # noqa: PTH112
         raise GaplineError(f"{source} is not a folder. Give --source the folder in which the program was run.")
-
-    from gapline.analysis.diagnosis import diagnose
-    from gapline.render.health import left_out_by_isolating
-    from gapline.render.summary import summary
-    from gapline.render.trace_report import write_report
-    from gapline.tables import read
-
-    tables = read(trace)
     pinned = None if pinned_gbps is None else pinned_gbps * 1e9
-    diagnosis = diagnose(tables, isolate=isolate, min_share=min_share, pinned_bytes_per_s=pinned)
-    left_out = left_out_by_isolating(tables) if isolate else []
-    write_report(tables, out, name=Path(trace).name, source=source, diagnosis=diagnosis, left_out=left_out)
-    print(summary(tables, diagnosis, source, left_out))
+    settings = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
+    print(summary(write_report(read(path), out, name=Path(trace).absolute().name, source=source, **settings)))
     print(f"Wrote {terminal(str(out / 'report.md'))}")

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from gapline.base.errors import GaplineError
-from gapline.pipeline.pages import page_of
+from gapline.pipeline.pages import page_of, roll_ups
 from gapline.pipeline.project import Project
 from gapline.pipeline.publish import orphan_pages
-from gapline.render.suite.roll_ups import roll_ups
 
 
 def problems(project: Project, *, allow_stale: bool) -> Iterator[str]:

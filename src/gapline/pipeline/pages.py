@@ -1,18 +1,24 @@
 """The steps from a recording to its page, and from all pages to the roll-ups. They need no GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from gapline import tables
 from gapline.base import files
+from gapline.base.csv_text import csv_text
 from gapline.base.errors import GaplineError
+from gapline.capture.program import title
 from gapline.pipeline.project import Command, Project
 from gapline.pipeline.publish import PUBLISHED, SUMMARY
+from gapline.render.files import figure_files, published_files
+from gapline.report.plain import from_plain, to_plain
 from gapline.store import recording
 
-if TYPE_CHECKING:
-    from gapline.render.suite.page import Page
+
+class Page(NamedTuple):
+    files: dict[str, str]
+    summary: dict[str, Any]  # JSON
 
 
 def parse(recorded: Path, out: Path) -> None:
@@ -32,20 +38,35 @@ def parse(recorded: Path, out: Path) -> None:
         )
 
 
-def page_of(project: Project, name: str, recorded: Path | None = None, parsed: Path | None = None) -> "Page":
+def page_of(project: Project, name: str, recorded: Path | None = None, parsed: Path | None = None) -> Page:
     """A workload's page, from its committed recording unless another is given."""
-    from gapline.render.suite.command_page import command_page
-    from gapline.render.suite.page import workload_page
+    from gapline.report.suite.command_page import command_page
+    from gapline.report.suite.measured import Measured, Subject
+    from gapline.report.suite.workload_page import unrecorded_page, workload_page
 
     stored = recording.load(recorded or project.recordings / name)
-    source = project.as_recorded(name, stored.folder)
+    source = project.workloads[name]
+    subject = Subject(name, source.description, source.root, source.hashes)
     if stored.manifest is None or stored.is_command != isinstance(source, Command):
-        return workload_page(source, stored, None)
-    if isinstance(source, Command):
+        page, summary = unrecorded_page(subject, stored.outcome)
+    elif isinstance(source, Command):
         paths = map(stored.trace_of, stored.manifest["cases"])
         traces = [tables.load(parsed / path.name) if parsed else tables.read(path, progress=False) for path in paths]
-        return command_page(source, stored, traces)
-    return workload_page(source, stored, tables.load(parsed) if parsed else tables.read(stored.trace, progress=False))
+        measured, program = Measured(subject, stored.manifest, traces[0]), title(source.entry["cases"][0]["words"])
+        page, summary = command_page(measured, stored.outcome, program, traces)
+    else:
+        trace = tables.load(parsed) if parsed else tables.read(stored.trace, progress=False)
+        page, summary = workload_page(Measured(subject, stored.manifest, trace), stored.outcome)
+    # The roll-ups show some of a workload's figures, which are published with its own page.
+    return Page(published_files({f"{name}.md": page}) | figure_files(summary), to_plain(summary))
+
+
+def roll_ups(summaries: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """The files that span all workloads, by their paths from reports/."""
+    from gapline.report.suite.index import RESULT_COLUMNS, result_rows, roll_up_pages
+
+    records = [from_plain(summary) for summary in summaries]
+    return published_files(roll_up_pages(records)) | {"results.csv": csv_text(RESULT_COLUMNS, result_rows(records))}
 
 
 def report(project: Project, name: str, recorded: Path, parsed: Path, out: Path) -> None:
@@ -63,8 +84,6 @@ def _committed_summary(project: Project, name: str) -> Any:
 
 def roll_up(project: Project, fresh: Mapping[str, Path], out: Path) -> None:
     """Rolls up the pages just made, with the committed recordings of all the other workloads."""
-    from gapline.render.suite.roll_ups import roll_ups
-
     summaries = [
         files.read_json(fresh[name] / SUMMARY) if name in fresh else _committed_summary(project, name)
         for name in project.workloads

@@ -14,7 +14,7 @@ from gapline.base.errors import GaplineError
 from gapline.pipeline import sources
 from gapline.store.recording import source_names
 
-_CODE_SUFFIXES = (".py", ".jinja", ".json")
+_CODE_SUFFIXES = (".py", ".json")
 _ENTRY = "its configuration"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gapline.base import files
 from gapline.base.text import terminal
 from gapline.pipeline.project import Project
-from gapline.render.suite import GENERATED
+from gapline.render.markdown import GENERATED
 from gapline.store.recording import OUTCOME
 
 SUMMARY, PUBLISHED = "summary.json", "files"

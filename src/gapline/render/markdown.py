@@ -1,51 +1,103 @@
-"""Markdown pages from the templates, and the blocks that they share."""
+"""Pages as GitHub's markdown. All escaping is here, and all words pass through it, ours too."""
 
+import html
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import assert_never
+from urllib.parse import quote
 
-import jinja2
+from gapline.base.prose import Span, Text
+from gapline.base.text import terminal
+from gapline.render.cells import in_words
+from gapline.report.blocks import Alert, Block, Bullets, Figure, Folded, Heading, Page, Paragraph, Table
 
-from gapline.base import text, units
+GENERATED = "<!-- Made by gapline from recordings/. An edit here is lost on the next run. -->"
 
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
-    """A table of cells that are markdown already. `align` has an l or an r for each column."""
-    rule = ["--:" if side == "r" else "---" for side in align.ljust(len(headings), "l")]
-    return "\n".join(
-        "| " + " | ".join(str(cell).replace("|", r"\|") for cell in row) + " |" for row in (headings, rule, *rows)
-    )
-
-
-def folded(summary: str, body: str) -> str:
-    """A block that opens on a click. `summary` is HTML, so it must hold none of the user's text."""
-    return f"<details>\n<summary>{summary}</summary>\n\n{body}\n\n</details>"
+_UNFOLDED_ROWS = 8
+# GitHub finds links, mentions, references, emoji and formulas in the text after it has removed the backslashes.
+_LINKED = re.compile(r"@\w|://|www\.|(?:#|\bGH-)\d|:[\w+-]+:|\$", re.IGNORECASE)
+_INLINE_MARKUP = re.compile(r"[\\`*_\[\]<>&~#!]")
+_BLOCK_MARKUP = re.compile(r"^(?:[0-9]+(?=[.)](?: |$))|(?=[-+=]))")
 
 
-def listing(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+def markdown(page: Page) -> str:
+    return "\n\n".join(map(_block, page)) + "\n"
 
 
-def anchor(heading: str) -> str:
-    """The fragment by which GitHub links to a heading."""
+def _block(block: Block) -> str:
+    match block:
+        case Heading(level, text):
+            return f"{'#' * level} {_inline(text)}"
+        case Paragraph(text, small):
+            return f"<sub>{_inline(text)}</sub>" if small else _paragraph(text)
+        case Bullets(items):
+            return "\n".join(f"- {_paragraph(item)}" for item in items)
+        case Alert(severity, paragraphs):
+            return f"> [!{severity.upper()}]\n" + "\n>\n".join(f"> {_paragraph(text)}" for text in paragraphs)
+        case Table():
+            return _table(block)
+        case Figure(name, caption):
+            return f"![{_escaped(caption)}]({quote(name)}.svg)"
+        case Folded(summary, blocks):
+            return _folded(summary, markdown(blocks))
+    assert_never(block)
+
+
+def _folded(summary: str, body: str) -> str:
+    return f"<details>\n<summary>{html.escape(summary)}</summary>\n\n{body.strip()}\n\n</details>"
+
+
+def _table(table: Table) -> str:
+    headings, *rows = ([_inline(cell).replace("|", r"\|") for cell in row] for row in in_words(table))
+    rule = ["---" if column.kind == "text" else "--:" for column in table.columns]
+
+    def lines(part: Sequence[Sequence[str]]) -> str:
+        return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *part))
+
+    first, rest = rows[:_UNFOLDED_ROWS], rows[_UNFOLDED_ROWS:]
+    if not table.top_of or len(rest) <= 2:
+        return lines(rows)
+    return f"{lines(first)}\n\n{_folded(f'The next {len(rest)}, of {table.top_of:,} rows', lines(rest))}"
+
+
+def _paragraph(text: Text) -> str:
+    return _BLOCK_MARKUP.sub(r"\g<0>\\", _inline(text))
+
+
+def _inline(text: Text) -> str:
+    runs = []
+    for (strong, target), spans in groupby(text.spans, attrgetter("strong", "link")):
+        pieces = groupby((piece for span in spans for piece in _pieces(span)), itemgetter(0))
+        run = "".join((_code if is_code else _escaped)("".join(map(itemgetter(1), same))) for is_code, same in pieces)
+        if target:
+            path, _, heading = target.partition("#")
+            run = f"[{run}]({quote(path)}{heading and '#' + _anchor(heading)})"
+        # Stars beside a space are no markup.
+        runs.append(re.sub(r"\S.*\S|\S", r"**\g<0>**", run) if strong else run)
+    return "".join(runs).strip(" ")
+
+
+def _pieces(span: Span) -> Iterator[tuple[bool, str]]:
+    """Whether each piece is code, and its text. A word that GitHub would link becomes code."""
+    if span.code:
+        yield True, terminal(span.text)
+    else:
+        for word in re.findall("[^ ]+| ", re.sub(" +", " ", terminal(span.text))):
+            yield bool(_LINKED.search(word)), word
+
+
+def _escaped(words: str) -> str:
+    return _INLINE_MARKUP.sub(r"\\\g<0>", words)
+
+
+def _code(text: str) -> str:
+    """A code span, in which GitHub reads no markup, link, mention or emoji."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    pad = " " if text[0] in "` " or text[-1] in "` " else ""
+    return f"{fence}{pad}{text}{pad}{fence}"
+
+
+def _anchor(heading: str) -> str:
     return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("gapline.render"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    filters = (text.code, text.prose, text.shorten, listing, anchor)
-    filters_of_numbers = (units.number, units.duration, units.percent)
-    templates.filters.update({function.__name__: function for function in (*filters, *filters_of_numbers)})
-    templates.globals.update(folded=folded)
-    return templates
-
-
-def page(template: str, /, **values: Any) -> str:
-    return re.sub(r"\n{3,}", "\n\n", _templates().get_template(template).render(values)).strip() + "\n"

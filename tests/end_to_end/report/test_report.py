@@ -1,50 +1,20 @@
 import csv
-import dataclasses
 import random
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from xml.etree import ElementTree
 
-import cmarkgfm
-import pandas as pd
 import pytest
-from cmarkgfm.cmark import Options
 from support.command import run_gapline
-from support.exports import TRACES, Export, recorded, unpacked
+from support.exports import TRACES, recorded, unpacked
 from support.machine import run
+from support.reports import waiting
 
 import gapline
-from gapline.capture.lines.marker import ALL_SLOWED
-from gapline.render.timeline import timeline
-from gapline.render.trace_report import write_report
-from gapline.trace.source_lines import SourceLines
+from gapline.app.report import write_report
 from nsys_tidy import schema
-
-SVG = "{http://www.w3.org/2000/svg}"
-HOSTILE = "=1+1 | <b>bold</b> `x` [link](y) </svg> @octocat\nnext"
-
-
-def waiting(machine, name="loop", location="a.py:2", **fault):
-    with machine.range(name):
-        for _ in range(30):
-            machine.host(40)
-            machine.launch(50, name=name, **fault)
-            machine.line(location)
-            machine.sync()
-
-
-def report_on(machine, folder, **settings):
-    write_report(machine.export.read(folder), folder / "out", **settings)
-    return (folder / "out/report.md").read_text()
-
-
-def test_a_report_warns_when_marks_slowed_all_python(tmp_path):
-    machine = run(waiting)
-    assert "slowed all Python" not in report_on(machine, tmp_path)
-    machine.note(ALL_SLOWED)
-    assert "slowed all Python" in report_on(machine, tmp_path).partition("## Findings")[0]
 
 
 def test_the_command_writes_the_verdict_first_then_findings_and_figures(tmp_path, capsys):
@@ -73,12 +43,20 @@ def test_a_trace_with_no_gpu_data_says_so_and_clears_old_figures(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["findings.csv", "notes.txt", "report.md"]
 
 
-def test_with_no_gpu_data_the_ranges_are_printed_as_the_report_names_them(tmp_path, capsys):
-    export = Export()
-    for step in range(5):
-        export.nvtx(f"step {step}", 2000 * step, 2000 * step + 1000)
-    printed = run_gapline(capsys, "report", export.write(tmp_path / "host.sqlite"), "--out", tmp_path).out
-    assert printed.splitlines()[1:-1] == ["  step #: 5.00 µs in 5 instances"]
+@pytest.mark.parametrize(
+    ("given", "beside_it", "folder"),
+    [("run/trace.sqlite.xz", [], "gapline-report"), ("run", [], "run"), ("run", ["recording.json"], "gapline-report")],
+)
+def test_with_no_folder_named_only_that_of_a_run_gets_its_own_report(
+    tmp_path, capsys, monkeypatch, given, beside_it, folder
+):
+    monkeypatch.chdir(tmp_path)
+    Path("run").mkdir()
+    shutil.copy(TRACES / "multi.sqlite.xz", "run/trace.sqlite.xz")
+    for name in beside_it:
+        Path("run", name).touch()
+    assert run_gapline(capsys, "report", given).code == 0
+    assert [*Path().glob("*/report.md")] == [Path(folder, "report.md")]
 
 
 @pytest.mark.parametrize(
@@ -100,30 +78,6 @@ def test_bad_input_is_one_message(tmp_path, capsys, monkeypatch, arguments, caus
     outcome = run_gapline(capsys, "report", *arguments)
     assert (outcome.code, outcome.err.count("\n"), cause in outcome.err) == (2, 1, True)
     assert not Path("out").exists()
-
-
-def test_a_finding_quotes_its_line(tmp_path):
-    (tmp_path / "a.py").write_text("for x in xs:\n    wait(x)  # why\n")
-    assert "- `a.py:2`: `wait(x)  # why`" in report_on(run(waiting), tmp_path, source=tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("location", "text"),
-    [("a.py:2", "one()\n\n"), ("a.py:2", "one()\n"), ("../outside.py:1", ""), ("notes.txt:1", ""), ("a.py:x", "a()")],
-)
-def test_no_text_from_a_file_that_changed_or_is_not_the_programs(tmp_path, location, text):
-    (tmp_path / "project").mkdir()
-    for name, content in {"project/a.py": text, "outside.py": "private()", "project/notes.txt": "private"}.items():
-        (tmp_path / name).write_text(content)
-    trace = run(waiting, "loop", location).export.read(tmp_path)
-    assert SourceLines(trace, tmp_path / "project").text(location) == ""
-
-
-def test_where_replay_fails_the_report_says_so_and_gives_no_saving(tmp_path):
-    page = report_on(run(lambda machine: waiting(machine, late_us=3000)), tmp_path)
-    assert "replay does not reproduce" in page.splitlines()[2]
-    assert "saves" not in page and "another process shares the GPU" in page
-    assert next(csv.DictReader((tmp_path / "out/findings.csv").read_text().splitlines()))["saving_ns"] == ""
 
 
 def test_isolating_names_the_work_that_lies_outside_all_ranges(tmp_path, capsys):
@@ -148,37 +102,15 @@ def test_isolating_names_the_work_that_lies_outside_all_ranges(tmp_path, capsys)
     assert "not diagnosed" not in "".join(reported(run(waiting).export.write(trace), "--isolate"))
 
 
-def test_names_stay_text(tmp_path):
-    page = report_on(run(waiting, HOSTILE, f"{HOSTILE}:1"), tmp_path, name=HOSTILE)
-    shown = cmarkgfm.github_flavored_markdown_to_html(page, Options.CMARK_OPT_UNSAFE)
-    assert "bold" in shown
-    assert not re.search("bold|octocat|link", re.sub("<code>[^<]*</code>", "", shown))
-    with (tmp_path / "out/findings.csv").open(newline="") as table:
-        assert next(csv.DictReader(table))["range"] == f"'{HOSTILE}"
-    texts = [text.text for text in ElementTree.parse(tmp_path / "out/timeline.svg").iter(f"{SVG}text")]
-    assert any("<b>bold</b>" in text for text in texts)
-
-
 def test_the_report_stays_short_however_many_names(tmp_path):
     def program(machine):
         for letters in range(300):
             waiting(machine, "".join(chr(97 + int(digit)) for digit in str(letters)))
 
-    page = report_on(run(program), tmp_path)
+    write_report(run(program).export.read(tmp_path), tmp_path / "out")
+    page = (tmp_path / "out/report.md").read_text()
     assert len(re.sub("<details>.*?</details>", "", page, flags=re.S).splitlines()) < 130
-    assert max(path.stat().st_size for path in (tmp_path / "out").iterdir()) < 50_000
-
-
-def test_timelines_share_a_scale_and_draw_the_idle_time():
-    trace = recorded("planted")
-    ranges = trace.ranges.set_index("name")
-    windows = [(name, *ranges.loc[name, ["start_ns", "end_ns"]]) for name in ("malloc_each", "malloc_once")]
-    figure = ElementTree.fromstring(timeline(trace, windows))
-    widths = sorted({float(lane.get("width")) for lane in figure.iter(f"{SVG}rect")})
-    assert widths[0] / widths[1] == pytest.approx(10.83 / 29.47, rel=0.01)
-    assert "29.5 ms, GPU idle 66%" in [text.text for text in figure.iter(f"{SVG}text")]
-    idle = next(path for path in figure.iter(f"{SVG}path") if path.get("fill") == "#dd4b4b")
-    assert sum(map(float, re.findall(r"h([\d.]+)", idle.get("d")))) / widths[1] == pytest.approx(0.657, abs=0.01)
+    assert max(path.stat().st_size for path in (tmp_path / "out").iterdir() if path.suffix != ".csv") < 50_000
 
 
 @pytest.fixture(scope="module")
@@ -209,42 +141,9 @@ def test_a_corrupt_trace_is_refused_or_reported(tmp_path, small_export, seed):
             database.execute(change, [rng.choice(values)])
         database.commit()
     try:
-        savings = write_report(gapline.read(path), tmp_path / "out").findings["saving_ns"]
+        findings = write_report(gapline.read(path), tmp_path / "out").findings
     except gapline.GaplineError:
         assert not (tmp_path / "out").exists()
         return
-    assert (savings.dropna() >= 0).all()
+    assert all((finding.saving_ns or 0) >= 0 for finding in findings)
     assert not re.search(r"\bnan\b", (tmp_path / "out/report.md").read_text())
-
-
-def test_a_warning_that_many_processes_share_hides_no_other(tmp_path):
-    lost = [("launches_without_kernels", "warning", f"Process {pid} lost launches.") for pid in range(16)]
-    others = [("dropped_events", "warning", "Events were dropped."), ("newer_driver", "note", "The driver is newer.")]
-    health = pd.DataFrame([*lost, *others], columns=["check", "severity", "message"])
-    write_report(dataclasses.replace(recorded("multi"), health=health), tmp_path)
-    page = (tmp_path / "report.md").read_text()
-    assert "> Process 1 lost launches. (And 14 more like it.)" in page
-    assert "> Events were dropped." in page and "- The driver is newer." in page
-
-
-def test_the_verdict_names_a_one_off_cost_that_dwarfs_the_findings(tmp_path):
-    def program(machine):
-        machine.launch(50)
-        machine.line("a.py:1")
-        machine.host(20_000)
-        waiting(machine)
-
-    said = report_on(run(program), tmp_path).splitlines()[2]
-    assert "one fix would save" in said
-    assert re.search(r"Most idle time would remain. .* is host code, at 21.. ms. Of that, 19.9 ms is at `a.py:1`", said)
-    write_report(recorded("train"), tmp_path)
-    assert "would remain" not in (tmp_path / "report.md").read_text()
-
-
-def test_the_verdict_points_to_no_place_that_the_trace_lacks(tmp_path):
-    def program(machine):
-        machine.launch(50)
-        machine.host(20_000)
-        machine.launch(50)
-
-    assert report_on(run(program), tmp_path).splitlines()[2].endswith("so the trace cannot say where.")

@@ -12,7 +12,7 @@ from support.command import run_gapline
 from support.diffs import RUNS, Repository
 
 from gapline.history import store
-from gapline.render.suite.roll_ups import RESULT_COLUMNS
+from gapline.report.suite.index import RESULT_COLUMNS
 
 OUT = Path("results/_history")
 DATABASE = OUT / "history.sqlite"

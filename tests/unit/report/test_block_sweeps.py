@@ -5,12 +5,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from support.reports import cells, report_on
 
 import gapline
 from gapline.analysis import sweeps
 from gapline.analysis.occupancy import Limits, occupancy
-from gapline.render.sweeps import sweep_section
-from gapline.render.trace_report import write_report
+from gapline.render.svg import svg
+from gapline.report.charts import HeatMap
+from gapline.report.plain import find
+from gapline.report.sweeps import sweep_section
 
 SWEEP = Path(__file__).parents[2] / "traces/sweep.sqlite.xz"
 
@@ -43,12 +46,13 @@ def test_narrow_rows_are_not_blamed_on_occupancy(ranked):
     assert set(found["large"].affected) == set(ranked.index[ranked["threads"] == 1024])
 
 
-def test_the_report_on_a_trace_shows_its_sweep(trace, tmp_path):
-    write_report(trace, tmp_path)
-    report = (tmp_path / "report.md").read_text()
-    assert "It sweeps `stencil49` over 30 block shapes" in report
-    assert "The usual `16x16` loses 15%" in report
-    assert (tmp_path / "sweep-1.svg").read_text().count("●") == 12
+def test_the_report_on_a_trace_shows_its_sweep(trace):
+    report = report_on(trace)
+    (chart,) = find(HeatMap, report)
+    tiles = {(tile.column, tile.row): tile for tile in chart.tiles}
+    assert (len(tiles), tiles["16", "16"].slowdown) == (30, pytest.approx(1.15, abs=0.005))
+    assert "stencil49" in str(report.headline)
+    assert svg(chart).count("●") == 12
 
 
 def test_blocks_that_follow_the_size_of_the_input_are_no_sweep(trace):
@@ -67,7 +71,9 @@ def test_ties_follow_the_noise_and_a_refused_shape_is_shown(ranked):
     samples = [steady, [1009] * 15, [1030] * 15, noisy, []]
     shapes = sweeps.rank(ranked.head(5).assign(samples=samples, reason=["", "", "", "", "too many registers"]))
     assert list(shapes["ties"]) == [True, True, False, True, False]
-    assert "`8x8` cannot launch: too many registers." in sweep_section(shapes, "map.svg")
+    _, figure, reasons, every_shape = sweep_section(shapes, "map")
+    assert figure.chart.tiles[-1].slowdown is None and cells(every_shape, "Time")[-1] is None
+    assert str(reasons.items[-1]) == "8x8 cannot launch: too many registers."
 
 
 CALCULATOR = """

@@ -1,0 +1,47 @@
+"""Reports on a trace: the library behind gapline report, and gapline run's last step."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gapline.analysis.diagnosis import diagnose
+from gapline.base import files
+from gapline.base.errors import GaplineError
+from gapline.render.files import report_files
+from gapline.report.health import left_out_by_isolating
+from gapline.report.model import Report
+from gapline.report.trace_report import trace_report
+from gapline.store.recording import MANIFEST, TRACE
+from gapline.trace.model import Trace
+from gapline.trace.source_lines import SourceLines
+
+_FIGURES = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg")
+
+
+def trace_and_folder(given: str) -> tuple[str | Path, Path]:
+    """The trace that a user means, and where its report goes unless they say: a run's folder is both."""
+    if not os.path.isfile(inside := Path(given, TRACE)):  # noqa: PTH113
+        return given, Path("gapline-report")
+    # A recording is committed, and holds nothing else.
+    return inside, Path("gapline-report" if inside.with_name(MANIFEST).exists() else given)
+
+
+def write_report(trace: Trace, out: Path, *, name: str = "", source: Path = Path(), **settings: Any) -> Report:
+    """Diagnoses a trace and writes the report into a folder, whose other files stay.
+
+    Args:
+        name: What the title calls the trace.
+        source: The folder from which the paths in the trace's line marks start.
+        settings: Those of `diagnose`.
+    """
+    left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
+    report = trace_report(trace, diagnose(trace, **settings), name, SourceLines(trace, source).text, left_out)
+    content = report_files(report)
+    try:
+        for file_name, text in content.items():
+            files.write(out / file_name, text)
+        for figure in [path for pattern in _FIGURES for path in out.glob(pattern) if path.name not in content]:
+            figure.unlink()  # an earlier report's
+    except OSError as error:
+        raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder, or make room.") from None
+    return report

@@ -1,0 +1,14 @@
+"""A report's findings as CSV."""
+
+from gapline.base.csv_text import csv_text
+from gapline.report.model import Report
+
+COLUMNS = ("pattern", "range", "location", "count", "saving_ns", "alone_ns", "wall_ns", "other_locations", "fix")
+
+
+def findings_csv(report: Report) -> str:
+    rows = []
+    for finding in report.findings:
+        others = [line.location for line in finding.lines if line.location != finding.location]
+        rows.append(vars(finding) | {"other_locations": "; ".join(others), "fix": str(finding.fix)})
+    return csv_text(COLUMNS, rows)

@@ -1,0 +1,1 @@
+"""What is to be said, as plain data in no output format."""

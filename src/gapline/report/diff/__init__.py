@@ -1,0 +1,1 @@
+"""A comparison as a pull-request comment, or as plain data."""

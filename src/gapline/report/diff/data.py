@@ -1,0 +1,24 @@
+"""A comparison as the data of `--format json`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from gapline.compare.result import Diff
+
+FORMAT = 1
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return round(value) if value.is_integer() or abs(value) >= 1e4 else round(float(value), 4)
+    return value
+
+
+def as_data(diff: Diff) -> dict[str, Any]:
+    return {"format": FORMAT, "passed": diff.passed, **_plain(asdict(diff))}

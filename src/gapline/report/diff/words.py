@@ -1,0 +1,132 @@
+"""A comparison's reasons and notes as sentences."""
+
+from gapline.base.prose import Text, code, join, say
+from gapline.base.text import shorten
+from gapline.base.units import byte_size, duration, number, percent, signed
+from gapline.compare.reasons import COUNT_BEHIND
+from gapline.compare.result import Comparison, Note, Reason
+from gapline.report.advice import TITLES
+from gapline.report.names import in_a_sentence, name
+
+_LAUNCH = {"block": "block", "grid": "grid", "registers": "registers", "shared_bytes": "bytes of shared memory"}
+_CEILINGS = {
+    "bytes_per_s": "The GPU's own copy bandwidth",
+    "flops_per_s": "The GPU's own arithmetic",
+    "pinned_bytes_per_s": "The bandwidth from the host",
+}
+_NOTES = {
+    "gpu": "**The GPUs differ, so there is no verdict on times**{where}: {base} → {head}. Counts and findings are "
+    "still compared.",
+    "cpu": "The CPUs differ{where}: {base} → {head}. A time that depends on the host decides nothing.",
+    "problem": "The problem changed{where}: {name} {base} → {head}. Its times get no verdict.",
+    "ceiling": "{ceiling} moved by up to {moved}{where}. The intervals allow for that.",
+    "incomplete": "A trace lacks some of its GPU work{where} ({lacks}), so amounts of work decide nothing.",
+    "length": "The head runs the same kernels about {head} times as often. That is read as another interval of the "
+    "same loop, and the base is scaled to match. Put an NVTX range around each step to be sure.",
+    "graphs": "Only one side traced the graphs in {name} node by node, so their kernels are not compared.",
+    "outcome": "The base's last attempt is marked {base}{where}, so its last good recording stands for it.",
+}
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if value == round(value) or value >= 100 else number(value)
+
+
+def _times(count: float) -> str:
+    return "once" if count == 1 else f"{_count(count)} times"
+
+
+def _at(reason: Reason) -> Text:
+    return say(" at {}", name(reason.location, 200)) if reason.location else Text()
+
+
+def _kernel(reason: Reason) -> Text:
+    estimate, low, high = (signed(reason.details["change"][each]) for each in ("estimate", "low", "high"))
+    moved = [f"{_LAUNCH[part]} {was} → {now}" for part, (was, now) in reason.details["launch"].items()]
+    launch = f" Its launch changed: {', '.join(moved)}." if moved else ""
+    verdict = "is slower" if reason.cost_ns > 0 else "is faster" if reason.cost_ns else "is within noise"
+    times = f"{duration(reason.base)} → {duration(reason.head)} a launch, {estimate} ({low} to {high})"
+    return say("The kernel {}{} {}: {}.{}", name(reason.name), _at(reason), verdict, times, launch)
+
+
+def _work(reason: Reason) -> Text:
+    counts = reason.details["kernels"].items()
+    kernels = join((say("{} {} → {}", name(kernel), _count(was), _count(now)) for kernel, (was, now) in counts), ", ")
+    times = (duration(ns) if ns else "nothing" for ns in (reason.base, reason.head))
+    return say("Other kernels run, or run a different number of times ({}). They take {} → {}.", kernels, *times)
+
+
+def _state(reason: Reason, recounted: set[str]) -> str:
+    if reason.base and reason.head:
+        return "Worse" if reason.cost_ns > 0 else "Better"
+    if reason.name in COUNT_BEHIND and COUNT_BEHIND[reason.name] not in recounted and not reason.cost_ns:
+        return "Now costly" if reason.head else "No longer costly"  # both sides make the calls
+    return "New" if reason.head else "Gone"
+
+
+def _finding(reason: Reason, recounted: set[str]) -> Text:
+    details, title = reason.details, in_a_sentence(TITLES.get(reason.name, reason.name))
+    before, after = details["saving_ns"]
+    inner = say(" in {}", name(details["range"])) if " > " in details["range"] else ""
+    source = say(", {}", name(details["source"])) if "source" in details else ""
+    said = say("{}: {} (`{}`){}{}{}.", _state(reason, recounted), title, reason.name, inner, _at(reason), source)
+    if reason.base and reason.head:
+        costs = f", and costs {duration(before)} → {duration(after)}" if before and after else ""
+        return say("{} It occurs {} → {}{}.", said, _count(reason.base), _times(reason.head), costs)
+    if not reason.head:
+        return say("{} It cost {} under the profiler.", said, duration(before)) if before else said
+    costs = f", and costs {duration(after)} under the profiler" if after else ""
+    return say("{} It occurs {}{}.", said, _times(reason.head), costs)
+
+
+def _best(reason: Reason) -> Text:
+    loses = reason.details["old_best_loses"]
+    fate = "has no result now" if loses is None else f"now takes {percent(loses)} longer than the new"
+    base, head = (name(config) or "the only one" for config in (reason.base, reason.head))
+    return say("The best configuration moved beyond its ties: {} → {}. The old best {}.", base, head, fate)
+
+
+def _counts(reasons: list[Reason]) -> str:
+    def one(reason: Reason) -> str:
+        if reason.name == "bytes":
+            return f"bytes to and from the host {byte_size(reason.base)} → {byte_size(reason.head)}"
+        return f"{reason.name.replace('_', ' ')} {_count(reason.base)} → {_count(reason.head)}"
+
+    return f"Counts: {', '.join(map(one, reasons))}."
+
+
+def sentences(comparison: Comparison, most: int) -> list[Text | str]:
+    said: list[Text | str] = []
+    counts = [reason for reason in comparison.reasons if reason.kind == "count"]
+    for reason in comparison.reasons:
+        match reason.kind:
+            case "kernel":
+                said.append(_kernel(reason))
+            case "work":
+                said.append(_work(reason))
+            case "finding":
+                said.append(_finding(reason, {count.name for count in counts}))
+            case "best":
+                said.append(_best(reason))
+            case "transfers":
+                said.append(f"Copies to and from the host take {duration(reason.base)} → {duration(reason.head)}.")
+    said = said if len(said) <= most else [*said[: most - 1], f"And {len(said) - most + 1} smaller changes."]
+    if counts:
+        return [*said, _counts(counts)]
+    if all(reason.kind == "finding" and not reason.cost_ns for reason in comparison.reasons) and comparison.change:
+        where = "The time depends on the host, and no" if comparison.bound_by == "host" else "No single"
+        said.append(f"{where} kernel or count is seen to have changed.")
+    return said
+
+
+def note(entry: Note, workloads: Text) -> Text:
+    base, head = (shorten(text, 200) or "none" for text in (entry.base, entry.head))
+    details: dict[str, object] = {}
+    if entry.kind == "ceiling":
+        details = {"ceiling": _CEILINGS[entry.name], "moved": signed(float(entry.head) / float(entry.base) - 1)}
+    elif entry.kind == "incomplete":
+        sides = {"base": entry.base, "head": entry.head}
+        details = {"lacks": join((say("{}: {}", side, code(lost)) for side, lost in sides.items() if lost), "; ")}
+    said = _NOTES.get(entry.kind, "The version of {name} changed{where}: {base} → {head}.")
+    where = workloads and say(" for {}", workloads)
+    return say(said, where=where, base=base, head=head, name=name(entry.name) or "the trace", **details)

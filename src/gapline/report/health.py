@@ -1,0 +1,40 @@
+"""What a trace or its diagnosis lacks, in a few messages however many processes it has."""
+
+from itertools import groupby
+
+from gapline.base.units import plural
+from gapline.capture.lines.marker import ALL_SLOWED, NOTES_DOMAIN
+from gapline.trace.arrays import NONE
+from gapline.trace.model import Trace
+
+_MOST_ALIKE = 2
+_ALL_SLOWED = (
+    "Line marks slowed all Python code, in libraries too, as they do on Python 3.11. Host times and the savings that "
+    "depend on them are too high. Record with Python 3.12 or later for truer figures."
+)
+
+
+def health_messages(trace: Trace, severity: str) -> list[str]:
+    """Every check is heard, so that one that many processes fail hides no other."""
+    said = []
+    health = trace.health[trace.health["check"] != "no_gpu_data"]  # the headline says that
+    rows = health[health["severity"] == severity].to_dict("records")
+    for _, group in groupby(rows, key=lambda row: row["check"]):
+        alike = [row["message"] for row in group]
+        said += alike[:_MOST_ALIKE]
+        if len(alike) > _MOST_ALIKE:
+            said[-1] += f" (And {len(alike) - _MOST_ALIKE:,} more like it.)"
+    noted = trace.marks["name"][trace.marks["domain"] == NOTES_DOMAIN]
+    if severity == "warning" and len(trace.devices) and (noted == ALL_SLOWED).any():
+        said.append(_ALL_SLOWED)
+    return said
+
+
+def left_out_by_isolating(trace: Trace) -> list[str]:
+    """A warning if the GPU was given work outside all ranges, where no experiment covers it."""
+    work = (trace.kernels, trace.memcpys, trace.memsets, trace.graphs)
+    outside = sum(int((table["range_id"] == NONE).sum()) for table in work)
+    if not outside:
+        return []
+    share = f"{outside:,} of {plural(sum(map(len, work)), 'GPU operation')}"
+    return [f"Work outside all NVTX ranges was not diagnosed: {share}. Run without --isolate to include it."]

@@ -1,0 +1,61 @@
+"""A report and its findings as the blocks of a page."""
+
+from collections.abc import Sequence
+
+from gapline.base.prose import Text, code, join, say, sentences
+from gapline.report.blocks import Page, Table, bullets, column, folded, heading, page, table, warning
+from gapline.report.model import Finding, Report
+from gapline.report.names import name, place, range_name
+
+MOST_ROWS = 33
+_MOST_EXPLAINED, _UNFOLDED = 20, 5
+
+
+def report_page(report: Report) -> Page:
+    return page(
+        heading(1, join(["GPU report", code(report.name)], ": ")),
+        report.headline,
+        map(warning, report.warnings),
+        bool(report.findings) and heading(2, "Findings"),
+        findings_section(report.findings, _MOST_EXPLAINED),
+        report.sections,
+    )
+
+
+def findings_section(findings: Sequence[Finding], most: int) -> Page:
+    """A table of the findings, and the largest ones in full. A fix that several share is spelled out once."""
+    first_with: dict[Text, int] = {}
+    explained = []
+    for number, finding in enumerate(findings[:most], 1):
+        first = first_with.setdefault(sentences(finding.fix, finding.assumes), number)
+        title = join([f"{number}. {finding.title}", place(finding.location, finding.range)], ", ")
+        explained.append(page(heading(3, title), explanation(finding, first if first < number else 0)))
+    if len(explained) > _UNFOLDED + 1:
+        explained[_UNFOLDED:] = [page(folded(f"Findings {_UNFOLDED + 1} to {len(explained)}", explained[_UNFOLDED:]))]
+    return page(len(findings) > 1 and _overview(findings), explained)
+
+
+def explanation(finding: Finding, same_fix_as: int = 0) -> Page:
+    fix = f"As for finding {same_fix_as}." if same_fix_as else sentences(finding.fix, finding.assumes)
+    return page(
+        bullets(join([name(line.location), name(line.text, 120)], ": ") for line in finding.lines),
+        sentences(finding.what, finding.saving),
+        say("**Fix.** {}", fix),
+        finding.figure,
+    )
+
+
+def _overview(findings: Sequence[Finding]) -> Table | None:
+    top = findings[:MOST_ROWS]
+    return table(
+        column("", range(1, len(top) + 1), "count"),
+        column("Finding", (each.title for each in top)),
+        column("Range", (range_name(each.range) for each in top)),
+        column("Line", (name(each.location) for each in top)),
+        column("Count", (each.count for each in top), "count"),
+        column("Saving", ("no figure" if each.saving_ns is None else each.saving_ns for each in top), "time"),
+        column(
+            "Of its loop's time", (each.saving_ns and each.saving_ns / max(each.wall_ns, 1) for each in top), "share"
+        ),
+        top_of=len(findings),
+    )

@@ -1,0 +1,35 @@
+"""Users' names and places, cut to a length that a page can hold."""
+
+from gapline.base.prose import Text, code, say
+from gapline.base.text import shorten
+from gapline.trace.paths import SEPARATOR
+
+_LONGEST_PATH = 64
+
+
+def name(text: str, width: int = 80) -> Text:
+    return code(shorten(text, width))
+
+
+def range_name(path: str) -> Text:
+    """A long path loses its middle, as its ends say most."""
+    parts = [shorten(part, _LONGEST_PATH - 16) for part in path.split(SEPARATOR)]
+    dropped = 0
+    while len(parts) - dropped > 2 and len(SEPARATOR.join([parts[0], *parts[1 + dropped :]])) > _LONGEST_PATH:
+        dropped += 1
+    return code(SEPARATOR.join([parts[0], *["…"][:dropped], *parts[1 + dropped :]]))
+
+
+def place(location: str, path: str) -> Text:
+    """At a line or, with none, in a range."""
+    if location:
+        return say("at {}", name(location))
+    return say("in {}", range_name(path)) if path.strip() else Text()
+
+
+def machine(gpu: str) -> str:
+    return gpu or "a machine with no GPU"
+
+
+def in_a_sentence(title: str) -> str:
+    return title[:1].lower() + title[1:]

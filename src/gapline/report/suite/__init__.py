@@ -1,0 +1,1 @@
+"""The pipeline's reports: a page for each workload, and the roll-ups that span them."""

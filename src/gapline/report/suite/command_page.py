@@ -1,0 +1,90 @@
+"""The page of a configured command: its cases side by side, and what each one's trace shows."""
+
+from collections.abc import Sequence
+
+from gapline.analysis.diagnosis import diagnose
+from gapline.base.prose import Text, code, join, say, sentences
+from gapline.base.units import duration
+from gapline.report import trace_tables
+from gapline.report.blocks import Page, column, folded, heading, page, table, warning
+from gapline.report.findings import findings_of
+from gapline.report.headline import headline, idle_share
+from gapline.report.health import health_messages
+from gapline.report.layout import findings_section
+from gapline.report.suite import words
+from gapline.report.suite.measured import Measured
+from gapline.report.suite.summary import Best, Summary
+from gapline.report.timeline import whole_trace
+from gapline.store.recording import Outcome
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
+from gapline.trace.source_lines import SourceLines
+
+_MOST_EXPLAINED = 3
+
+
+def command_page(
+    measured: Measured, outcome: Outcome | None, program: str, traces: Sequence[Trace]
+) -> tuple[Page, Summary]:
+    """`traces` has one for each case."""
+    subject, cases, machine = measured.subject, measured.cases, measured.manifest["machine"]
+    sections, counts = zip(*(_section(measured, index, trace) for index, trace in enumerate(traces)), strict=True)
+    on_the_gpu = [
+        column("GPU idle", (idle_share(trace) if len(trace.devices) else None for trace in traces), "share"),
+        column("Kernels", (len(trace.kernels) for trace in traces), "count"),
+        column("Findings", counts, "count"),
+    ]
+    by_time = cases.sort_values("median_ns", kind="stable").to_dict("records")
+    fastest = Best(join(["a whole run", code(by_time[0]["config"])]), by_time[0]["median_ns"])
+    return page(
+        heading(1, code(subject.name)),
+        words.stale_warning(subject.name, measured.changed_files),
+        _conclusion(by_time, measured.machine),
+        words.paragraphs(subject.description),
+        table(
+            column("Case", (code(config) or "the command" for config in cases["config"])),
+            column("Whole run", cases["median_ns"], "time"),
+            column("95% interval", zip(cases["low_ns"], cases["high_ns"], strict=True), "time"),
+            *on_the_gpu * any(len(trace.devices) for trace in traces),
+        ),
+        sections,
+        heading(2, "How it was measured"),
+        sentences(
+            say("`{}` was recorded on {}, with nsys {}.", program, measured.provenance, machine["nsys"]),
+            f"The host's CPU is {machine['cpu']}. A whole run lasts from the start of the process to its exit, with "
+            f"its imports and set-up, and without the profiler. Its time is the median of {measured.processes}, after "
+            "one that is not counted. The trace is of one more run. Only the exit status is checked, and no result.",
+        ),
+    ), words.summary_of(subject.name, outcome, measured.recorded(fastest, checked=False), measured.changed_files)
+
+
+def _conclusion(by_time: Sequence[words.Case], machine: str) -> Text:
+    (best, *others), worst = by_time, by_time[-1]
+    takes = f"On {machine}, a whole run takes {duration(best['median_ns'])}"
+    if not others:
+        return say("**{}.**", takes)
+    said = say(
+        "**{} with `{}`, and {} with `{}`.**", takes, best["config"], duration(worst["median_ns"]), worst["config"]
+    )
+    close = sum(case["low_ns"] <= best["high_ns"] for case in others)
+    if close == len(others):
+        return sentences(said, "The intervals overlap, so no case is shown to be faster than another.")
+    return sentences(said, f"The fastest case's interval overlaps that of {close} more.") if close else said
+
+
+def _section(measured: Measured, index: int, trace: Trace) -> tuple[Page, int]:
+    """What a case's trace shows, and how many findings it has."""
+    title = heading(2, join(["The trace", code(measured.cases["config"].iloc[index])], " with "))
+    if trace.devices.empty:
+        return page(title, "It has no GPU data.", trace_tables.host_ranges_table(trace, Paths(trace))), 0
+    diagnosis, lines = diagnose(trace), SourceLines(trace, measured.subject.root)
+    # A changed file would give another line's text.
+    findings = findings_of(diagnosis, lambda location: "" if measured.changed_files else lines.text(location))
+    return page(
+        title,
+        headline(trace, diagnosis, findings),
+        map(warning, health_messages(trace, "warning")),
+        whole_trace(trace, measured.figure_name(f"timeline-{index + 1}")),
+        findings_section(findings, _MOST_EXPLAINED),
+        folded("Kernels", trace_tables.kernels_table(trace, Paths(trace))),
+    ), len(findings)

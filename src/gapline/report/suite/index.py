@@ -1,0 +1,125 @@
+"""The page that opens the reports, and the other roll-ups by their files' names."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean, median
+from typing import Any
+
+from gapline.analysis.sweeps import NOISE_FLOOR
+from gapline.base.prose import Text, code, link, listing, say, sentences
+from gapline.base.units import number, plural
+from gapline.report.blocks import Alert, Figure, Page, Table, bullets, column, heading, page, table
+from gapline.report.charts import Roofline, RooflinePoint
+from gapline.report.suite.block_sweeps import sweeps_page
+from gapline.report.suite.pairs import pairs_page
+from gapline.report.suite.summary import Recorded, Summary
+from gapline.report.suite.words import machines, measured_on
+
+RESULT_COLUMNS = ("workload", "variant", "role", "config", "gpu", "median_ns", "low_ns", "high_ns", "verified")
+
+_CONTENTS = (
+    ("Block sweeps", "block_sweeps.md", "the best shape for each kernel, and what the usual one loses"),
+    (
+        "Sync anti-patterns",
+        "sync_antipatterns.md",
+        "where the GPU idles, the line that causes it, and what the fix saves",
+    ),
+    ("results.csv", "results.csv", "every variant and configuration"),
+)
+
+
+def roll_up_pages(summaries: Sequence[Summary]) -> dict[str, Page]:
+    recorded = [each.recorded for each in summaries if each.recorded]
+    amiss = Counter(each.status for each in summaries if each.status != "ok")
+    tally = listing(f"{count} {status}" for status, count in amiss.items())
+    index = page(
+        heading(1, "Reports"),
+        (_failure(each) for each in summaries if each.status == "failed"),
+        sentences(_conclusion(recorded), tally and say("Of {}: {}.", plural(len(summaries), "workload"), tally)),
+        _roofline(recorded),
+        _workloads(summaries),
+        bullets(say("{}: {}.", link(title, path), holds) for title, path, holds in _CONTENTS),
+        measured_on(recorded),
+    )
+    return {"README.md": index, "block_sweeps.md": sweeps_page(recorded), "sync_antipatterns.md": pairs_page(recorded)}
+
+
+def result_rows(summaries: Sequence[Summary]) -> Iterator[dict[str, Any]]:
+    for recorded in filter(None, (each.recorded for each in summaries)):
+        yield from (vars(result) | {"workload": recorded.name, "gpu": recorded.gpu} for result in recorded.results)
+
+
+def _failure(summary: Summary) -> Alert:
+    kept = "Its page and figures are from its last good run." if summary.recorded else ""
+    return Alert("caution", (sentences(say("`{}` failed: {}", summary.name, code(summary.reason)), kept),))
+
+
+def _conclusion(recorded: Sequence[Recorded]) -> Text:
+    both = [
+        (best.library_ns / best.median_ns, best.beats_library, each.name)
+        for each in recorded
+        if (best := each.best) and best.library_ns
+    ]
+    if not both:
+        where = machines(recorded)
+        return say("**{} recorded{}.**", plural(len(recorded), "workload"), where and say(" on {}", where))
+    top_speed, _, top = max(both)
+    return say(
+        "**On {}, a custom kernel beats the library in {} of the {} with both.** "
+        "It is {} times as fast on average (geometric), and at most {} times, in `{}`.",
+        machines(recorded),
+        sum(clearly and speed > 1 + NOISE_FLOOR for speed, clearly, _ in both),
+        plural(len(both), "workload"),
+        number(geometric_mean(speed for speed, _, _ in both)),
+        number(top_speed),
+        top,
+    )
+
+
+def _workloads(summaries: Sequence[Summary]) -> Table | None:
+    def best_kernel(recorded: Recorded | None) -> Text | str:
+        if recorded and recorded.best:
+            return recorded.best.name
+        return link(plural(len(recorded.pairs), "pair"), "sync_antipatterns.md") if recorded and recorded.pairs else ""
+
+    bests = [each.recorded and each.recorded.best for each in summaries]
+    return table(
+        column("Workload", (link(code(each.name), f"{each.name}.md") for each in summaries)),
+        column("Best kernel", (best_kernel(each.recorded) for each in summaries)),
+        column("Time", (best and best.median_ns for best in bests), "duration"),
+        column(
+            "Speed over the library",
+            (best and best.library_ns and best.library_ns / best.median_ns for best in bests),
+            "number",
+        ),
+        column("Over NumPy", (best and best.cpu_ns and best.cpu_ns / best.median_ns for best in bests), "number"),
+        column("Rate", (best.rate if best else "" for best in bests)),
+        column("Status", (each.note for each in summaries)),
+    )
+
+
+def _point(recorded: Recorded) -> RooflinePoint | None:
+    if not (recorded.ceilings and (best := recorded.best) and best.work):
+        return None
+    flops, moved = best.work
+    library = best.library_ns and flops / best.library_ns * 1e9
+    return RooflinePoint(recorded.name, recorded.precision, flops / moved, flops / best.median_ns * 1e9, library)
+
+
+def _roofline(recorded: Sequence[Recorded]) -> Page:
+    if not (able := [*filter(_point, recorded)]):
+        return ()
+    gpu = Counter(each.gpu for each in able).most_common(1)[0][0]
+    shown = [each for each in able if each.gpu == gpu]
+    peaks = {
+        precision: median(each.ceilings["flops_per_s"] for each in shown if each.precision == precision)
+        for precision in sorted({each.precision for each in shown})
+    }
+    chart = Roofline(
+        tuple(filter(None, map(_point, shown))), median(each.ceilings["bytes_per_s"] for each in shown), peaks
+    )
+    left_out = listing(code(each.name) for each in able if each.gpu != gpu)
+    return page(
+        Figure("figures/roofline", "Roofline", chart),
+        left_out and say("The chart is for {}, so it leaves out {}.", gpu, left_out),
+    )

@@ -1,0 +1,145 @@
+"""A workload's climb from NumPy to a tuned kernel: the conclusion, the table, and each variant in the trace."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from gapline.base.labels import config_label
+from gapline.base.prose import Text, code, join, link, listing, say, sentences
+from gapline.base.units import byte_size, duration, percent, plural
+from gapline.report.blocks import Part, Table, column, heading, known, table
+from gapline.report.findings import is_blocking
+from gapline.report.layout import explanation
+from gapline.report.names import name
+from gapline.report.suite.measured import Measured
+from gapline.report.suite.summary import Best, Sweep
+from gapline.report.suite.words import Case, clearly_faster, paragraphs, rate_and_share, skip_note, speed_against
+from gapline.report.sweeps import resources
+
+
+class Leaders(NamedTuple):
+    """The fastest variants that solve the workload's own problem."""
+
+    best: Case | None
+    library: Case | None
+    cpu: Case | None
+
+
+def _leaders(measured: Measured) -> Leaders:
+    rivals = measured.ladder[~measured.ladder["own_reference"]].sort_values("median_ns", kind="stable")
+
+    def fastest(*roles: str) -> Case | None:
+        return next(iter(rivals[rivals["role"].isin(roles)].to_dict("records")), None)
+
+    library, cpu = fastest("library"), fastest("cpu")
+    best = fastest("plain", "tuned") or library or cpu
+    return Leaders(best, None if library is best else library, None if cpu is best else cpu)
+
+
+def best_variant(measured: Measured) -> Best | None:
+    best, library, cpu = _leaders(measured)
+    if best is None:
+        return None
+    return Best(
+        code(best["variant"]),
+        best["median_ns"],
+        library["median_ns"] if library else None,
+        library is not None and clearly_faster(best, library),
+        cpu["median_ns"] if cpu else None,
+        rate_and_share(best, measured.manifest["precision"]),
+        None if best["role"] == "cpu" else known((best["flops"], best["bytes"])),
+    )
+
+
+def _that_is(measured: Measured, case: Case) -> str:
+    rate = rate_and_share(case, measured.manifest["precision"])
+    return rate and f"That is {rate}."
+
+
+def conclusion(measured: Measured) -> Text:
+    best, *others = _leaders(measured)
+    if best is None:
+        return say("**{} ran on {}.**", plural(int((measured.cases["status"] == "ok").sum()), "case"), measured.machine)
+    takes = say("`{}` takes {} on {}", best["variant"], duration(best["median_ns"]), measured.machine)
+    rivals = listing(speed_against(best, other) for other in others if other)
+    return sentences(say("**{}.**", join([takes, rivals], ": ")), _that_is(measured, best))
+
+
+def times_table(measured: Measured, cases: pd.DataFrame, *, against_library: bool) -> Table | None:
+    library = _leaders(measured).library if against_library else None
+    speeds = (library["median_ns"] / cases["median_ns"]).mask(cases["own_reference"]) if library else []
+    times = cases["median_ns"].astype(object).where(cases["status"] == "ok", cases["status"].str.replace("_", " "))
+    return table(
+        column("Variant", map(code, cases["variant"])),
+        column("Role", cases["role"]),
+        column("Configuration", map(code, map(config_label, cases["tuning"]) if against_library else cases["config"])),
+        column("Time", times, "time"),
+        column("95% interval", zip(cases["low_ns"], cases["high_ns"], strict=True), "time"),
+        column("Speed over the library", speeds, "speed"),
+        column("GB/s", cases["bytes_per_s"] / 1e9, "number"),
+        column("TFLOP/s", cases["flops_per_s"] / 1e12, "number"),
+        column("Share of ceiling", cases["share"], "share"),
+        column("Largest error", cases["error"], "error"),
+    )
+
+
+def _from_trace(measured: Measured, case: Case) -> Iterator[Text | str]:
+    if case["role"] == "cpu" or case["label"] not in measured.totals.index:
+        return
+    total = measured.totals.loc[case["label"]].to_dict()
+    if case["label"] in measured.launches.index:
+        launch, count = measured.launches[measured.launches.index == case["label"]].iloc[0], round(total["kernels"])
+        kernel, time = say("{}, with {}", name(launch["name"], 60), resources(launch)), duration(total["kernel_ns"])
+        if count == 1:
+            yield say("In the trace a call is one kernel of {}, {}.", time, kernel)
+        else:
+            launches = f" from {plural(round(total['launches']), 'launch', 'launches')}"
+            kernels = plural(count, "kernel") + launches * (0 < total["launches"] < count)
+            yield say("In the trace a call is {}, {} in all. The largest part is {}.", kernels, time, kernel)
+        if (busy := (total["kernel_ns"] + total["transfer_ns"]) / case["median_ns"]) < 0.75:
+            yield f"Kernels and transfers fill only {percent(busy)} of the call's time."
+    if total["transfers"]:
+        yield (
+            f"It moves {byte_size(total['transfer_bytes'])} between host and GPU in "
+            f"{plural(round(total['transfers']), 'copy', 'copies')}, taking {duration(total['transfer_ns'])}."
+        )
+
+
+def _swept(sweep: Sweep) -> Text:
+    shapes = link(f"{sweep.shapes} shapes", f"block_sweeps.md#{sweep.workload} {sweep.variant}")
+    again = f"Measured again, it took {duration(sweep.again_ns)}." if sweep.again_ns else ""
+    return sentences(say("That is with {}, the best of its {}.", sweep.best, shapes), again)
+
+
+def _findings(measured: Measured, case: Case) -> Iterator[Part]:
+    for finding in filter(is_blocking, measured.findings(case["label"])):
+        saving = say("The fix would save {} a call under the profiler.", finding.amount)
+        yield [
+            say("**{}**", finding.title),
+            explanation(replace(finding, saving=saving) if finding.amount else finding),
+        ]
+
+
+def variant_sections(measured: Measured, sweeps: Sequence[Sweep]) -> Iterator[Part]:
+    """For each variant: its author's idea, then what was measured. Each is set against the fastest before it."""
+    so_far: Case | None = None
+    best = {case["variant"]: case for case in measured.ladder.to_dict("records")}
+    for title, variant in measured.variants.items():
+        yield [heading(3, say("`{}` ({})", title, variant["role"])), paragraphs(variant["summary"])]
+        own = measured.cases[measured.cases["variant"] == title]
+        if case := best.get(title):
+            in_a_pair = variant["role"] in ("antipattern", "fixed")
+            rival = best.get(variant["fixes"]) if in_a_pair else None if case["own_reference"] else so_far
+            time = join([duration(case["median_ns"]), speed_against(case, rival) if rival else ""], ", ")
+            swept = (_swept(sweep) for sweep in sweeps if sweep.variant == title)
+            yield sentences(say("It takes {}.", time), _that_is(measured, case), *_from_trace(measured, case), *swept)
+            if not in_a_pair and case["role"] != "cpu":
+                yield from _findings(measured, case)
+            if not (case["own_reference"] or in_a_pair) and (so_far is None or case["median_ns"] < so_far["median_ns"]):
+                so_far = case
+        elif (own["status"] == "skipped").all():
+            yield skip_note(own["reason"].iloc[0])
+        else:
+            yield "It was not run on the usual problem. Its times are under every configuration, below."

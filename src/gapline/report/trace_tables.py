@@ -1,0 +1,108 @@
+"""The tables of a trace's report. Each is cut to a few rows, however long the trace."""
+
+import pandas as pd
+
+from gapline.analysis import breakdown
+from gapline.report.blocks import Table, column, table
+from gapline.report.layout import MOST_ROWS
+from gapline.report.names import name, range_name
+from gapline.trace.model import Trace
+from gapline.trace.paths import Paths
+
+CAUSES = {
+    "wait": "coming back from a wait",
+    "copy": "a blocking copy",
+    "alloc": "allocation",
+    "launch": "launch overhead",
+    "queued": "the gap between kernels",
+    "dependency": "waiting for another stream or device",
+    "load": "compilation or module load",
+    "profiler": "the profiler itself",
+    "api": "other CUDA calls",
+    "host": "host code",
+    "unified_memory": "unified-memory faults",
+    "unknown": "work whose launch is not in the trace",
+}
+
+_SLIGHT_SHARE = 0.005
+_MOST_PLACES = 8
+
+
+def time_table(trace: Trace) -> Table | None:
+    busy, causes = int(trace.devices["busy_ns"].sum()), breakdown.idle_by_cause(trace)
+    window = max(busy + int(causes.sum()), 1)
+    slight = causes[causes < _SLIGHT_SHARE * window]
+    named = causes.drop(slight.index) if len(slight) > 1 else causes
+    parts = {"Busy": busy} | {f"Idle: {CAUSES[str(cause)]}": ns for cause, ns in named.items()}
+    if len(slight) > 1:
+        parts[f"Idle: {len(slight)} smaller causes"] = int(slight.sum())
+    shares = [ns / window for ns in parts.values()]
+    return table(column("GPU", parts), column("Time", parts.values(), "time"), column("Share", shares, "share"))
+
+
+def places_table(trace: Trace, paths: Paths) -> Table | None:
+    places = breakdown.idle_by_place(trace, paths, _MOST_PLACES)
+    places = places[places["sum"] >= _SLIGHT_SHARE * (trace.devices["end_ns"] - trace.devices["start_ns"]).sum()]
+    if not any([*places["range"], *places["location"]]):
+        return None
+    return table(
+        column("Idle because of", (CAUSES[cause] for cause in places["cause"])),
+        column("Range", map(range_name, places["range"])),
+        column("Line", map(name, places["location"])),
+        column("Time", places["sum"], "time"),
+        column("Longest", places["max"], "time"),
+    )
+
+
+def ranges_table(ranges: pd.DataFrame) -> Table | None:
+    top = ranges.sort_values("wall_ns", ascending=False, kind="stable").head(MOST_ROWS)
+    return table(
+        column("Range", map(range_name, top["range"])),
+        column("Runs", top["instances"], "count"),
+        column("Time", top["wall_ns"], "time"),
+        column("GPU busy", top["busy_ns"] / top["wall_ns"].clip(lower=1), "share"),
+        column("Simulated", top["replayed_ns"], "time"),
+        column("All fixes save", ("no figure" if pd.isna(ns) else int(ns) or "" for ns in top["saving_ns"]), "time"),
+        top_of=len(ranges),
+    )
+
+
+def kernels_table(trace: Trace, paths: Paths) -> Table | None:
+    kernels = breakdown.kernels_by_range(trace, paths)
+    top = kernels.head(MOST_ROWS)
+    return table(
+        column("Kernel", (name(kernel, 48) for kernel in top["name"])),
+        column("Range", map(range_name, top["range"])),
+        column("Runs", top["count"], "count"),
+        column("Time", top["ns"], "time"),
+        column("Share", top["ns"] / max(kernels["ns"].sum(), 1), "share"),
+        column("Mean", top["ns"] / top["count"], "duration"),
+        top_of=len(kernels),
+    )
+
+
+def copies_table(trace: Trace, paths: Paths) -> Table | None:
+    copies = breakdown.copies_by_range(trace, paths)
+    top = copies.head(MOST_ROWS)
+    return table(
+        column("Copy", (f"{row.direction} {row.memory}".strip() for row in top.itertuples())),
+        column("Range", map(range_name, top["range"])),
+        column("Count", top["count"], "count"),
+        column("Size", top["bytes"], "bytes"),
+        column("Time", top["ns"], "time"),
+        column("GB/s", top["bytes"] / top["ns"].clip(lower=1), "number"),
+        top_of=len(copies),
+    )
+
+
+def host_ranges_table(trace: Trace, paths: Paths) -> Table | None:
+    """For a trace that has ranges and nothing else."""
+    totals = breakdown.time_by_range(trace, paths)
+    top = totals.nlargest(MOST_ROWS, "duration_ns")
+    return table(
+        column("Range", (range_name(paths.text(path)) for path in top.index)),
+        column("Runs", top["runs"], "count"),
+        column("Time", top["duration_ns"], "time"),
+        column("Mean", top["duration_ns"] / top["runs"], "time"),
+        top_of=len(totals),
+    )

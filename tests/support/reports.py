@@ -1,0 +1,26 @@
+"""Reports as data, and small programs that give one a finding."""
+
+import gapline
+from gapline.report.blocks import Table
+from gapline.report.plain import find
+from gapline.report.trace_report import trace_report
+from gapline.trace.source_lines import SourceLines
+
+
+def waiting(machine, name="loop", location="a.py:2", **fault):
+    with machine.range(name):
+        for _ in range(30):
+            machine.host(40)
+            machine.launch(50, name=name, **fault)
+            machine.line(location)
+            machine.sync()
+
+
+def report_on(trace, source=None, name=""):
+    line_text = SourceLines(trace, source).text if source else lambda _: ""
+    return trace_report(trace, gapline.diagnose(trace), name, line_text)
+
+
+def cells(blocks, heading):
+    """The cells of the first column that has this heading."""
+    return next(each.cells for table in find(Table, blocks) for each in table.columns if each.heading == heading)
