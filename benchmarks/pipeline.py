@@ -34,9 +34,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         one, two = fresh_copy(Path(scratch, "one")), fresh_copy(Path(scratch, "two"))
         figures = [
-            ("Full replay, --cores 1 (s)", seconds(one, 1), 60),
-            ("Full replay, --cores 2 (s)", seconds(two, 2), 60),
-            ("Nothing to do, median of 5 (s)", median(seconds(one, 1) for _ in range(5)), 3),
+            ("Full replay, --cores 1 (s)", seconds(one, 1), 25),
+            ("Full replay, --cores 2 (s)", seconds(two, 2), 25),
+            ("Nothing to do, median of 5 (s)", median(seconds(one, 1) for _ in range(5)), 2),
             ("All recordings (MB)", sum(path.stat().st_size for path in recordings) / 1e6, 4),
         ]
     for name, value, target in figures:

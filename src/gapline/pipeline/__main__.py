@@ -1,87 +1,12 @@
-"""The command behind each rule: `python -m gapline.pipeline STEP ...`. A step loads only what it needs."""
+"""The command behind each rule: `python -m gapline.pipeline STEP ...`."""
 
-import atexit
-import gc
 import sys
-from pathlib import Path
-from typing import Annotated
 
-import typer
+from gapline.pipeline import fork_server
 
-from gapline import settings
-from gapline.base.errors import exit_on_error
-from gapline.pipeline.project import Project
+status = fork_server.delegate(sys.argv[1:])
+if status is None:
+    from gapline.pipeline import steps
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-project = Project(given=settings.handed_on())
-
-Out = Annotated[Path, typer.Option()]
-Seconds = Annotated[float, typer.Option()]
-
-
-def _by_workload(pages: list[Path]) -> dict[str, Path]:
-    return {page.parent.name: page for page in pages}
-
-
-@app.command()
-def time(name: str, out: Out, processes: Annotated[int, typer.Option()], time_limit_s: Seconds) -> None:
-    """Check and time a workload without the profiler."""
-    from gapline.pipeline import record
-
-    record.time(project.workloads[name], out, processes=processes, time_limit_s=time_limit_s)
-
-
-@app.command()
-def profile(name: str, timed: Path, out: Out, time_limit_s: Seconds) -> None:
-    """Run a workload's verified cases under nsys."""
-    from gapline.pipeline import record
-
-    record.profile(project.workloads[name], timed, out, time_limit_s=time_limit_s)
-
-
-@app.command()
-def export(name: str, timed: Path, profiled: Path, out: Out) -> None:
-    """Export and scrub the trace, and make a recording of it and the timings."""
-    from gapline.pipeline import record
-
-    record.export(timed, profiled, project.recordings / name, out)
-
-
-@app.command()
-def parse(recording: Path, out: Out) -> None:
-    """Turn a recording's trace into tidy tables."""
-    from gapline.pipeline import pages
-
-    pages.parse(recording, out)
-
-
-@app.command()
-def report(name: str, recording: Path, tables: Path, out: Out) -> None:
-    """Make a workload's page and figures."""
-    from gapline.pipeline import pages
-
-    pages.report(project, name, recording, tables, out)
-
-
-@app.command()
-def roll_up(page_folders: list[Path], out: Out) -> None:
-    """Make the pages that span all workloads."""
-    from gapline.pipeline import pages
-
-    pages.roll_up(project, _by_workload(page_folders), out)
-
-
-@app.command()
-def publish(roll_ups: Path, page_folders: list[Path], mode: Annotated[str, typer.Option()]) -> None:
-    """Update recordings/ and reports/, and exit with 1 if a workload failed."""
-    from gapline.pipeline import publish
-
-    sys.exit(publish.publish(project, _by_workload(page_folders), roll_ups, live=mode == "live"))
-
-
-# A step is short, so searching all that it imports for cycles costs time and frees nothing of note.
-gc.disable()
-atexit.register(gc.freeze)
-
-with exit_on_error():
-    app(prog_name="python -m gapline.pipeline")
+    status = steps.run(sys.argv[1:])
+sys.exit(status)

@@ -5,6 +5,7 @@ import gc
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +13,7 @@ from typing import IO, Any
 from gapline import settings
 from gapline.base.errors import GaplineError
 from gapline.capture import driver, nsys
-from gapline.pipeline import loaded
+from gapline.pipeline import fork_server, loaded
 from gapline.pipeline.project import Command, Project, Source, code_key, key_of
 
 ALL = "all"
@@ -69,11 +70,15 @@ class Plan:
         gc.freeze()  # spares Python a search of all that Snakemake has loaded, on its way out
         if self._workflow.local_exec and self._workflow.scheduler:
             self._workflow.scheduler.job_rate_limiter = None  # its timer would hold Snakemake's exit for a second
+        due = list(self._workflow.dag.needrun_jobs())
+        if self._workflow.local_exec and any(job.rule.name == "report" for job in due):
+            with suppress(OSError):  # the steps then load everything themselves
+                self._fork_server = fork_server.start()
         if self._gpu is None:
             return
         if not self._workflow.deployment_settings.deployment_method:  # else the jobs' environment may bring nsys
             nsys.program()
-        timed = [job.wildcards.name for job in self._workflow.dag.needrun_jobs() if job.rule.name == "time"]
+        timed = [job.wildcards.name for job in due if job.rule.name == "time"]
         if any(isinstance(self.project.workloads[name], Source) for name in timed) and not find_spec("cupy"):
             raise GaplineError(f"There is a GPU, but CuPy is not installed. {driver.cupy_cure()}")
 

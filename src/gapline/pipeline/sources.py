@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 from gapline.base.errors import GaplineError
@@ -79,13 +79,13 @@ def files_of(script: Path, root: Path | None = None, *, code_only: bool = False)
     """The script, and every file below `root`, or its folder, that it imports, includes or names, directly or not."""
     root, found = root or script.parent, [script]
     for path in found:  # grows as it is walked
-        for name in _mentions(path.suffix, path.read_bytes()) if path.suffix in CODE_SUFFIXES else ():
-            if code_only and not name.endswith(CODE_SUFFIXES):
-                continue
-            for candidate in {path.parent / name, script.parent / name, root / name}:
-                with suppress(OSError, ValueError):
-                    if candidate.is_file() and candidate not in found and _inside(candidate, root):
-                        found.append(candidate)
+        names = _mentions(path.suffix, path.read_bytes()) if path.suffix in CODE_SUFFIXES else ()
+        for folder, name in product({path.parent, script.parent, root}, names):
+            # Nearly all names are no file, and every run of the pipeline would wait for a Path to be made of each.
+            if (not code_only or name.endswith(CODE_SUFFIXES)) and os.path.isfile(os.path.join(folder, name)):  # noqa: PTH113, PTH118
+                candidate = folder / name
+                if candidate not in found and _inside(candidate, root):
+                    found.append(candidate)
     return sorted(found)
 
 
