@@ -56,7 +56,7 @@ def settings(database: Database, source: schema.Source) -> list[dict[str, Any]]:
 
 
 def meta(database: Database) -> dict[str, str]:
-    found: dict[str, str] = {}
+    found = {"profiler": "nsys"}
     for source in (*schema.EXPORTERS, schema.SYSTEM):
         for row in settings(database, source):
             found |= {"wsl": "true"} if row["name"] == _KERNEL_RELEASE else {_VERSIONS[row["name"]]: row["value"]}

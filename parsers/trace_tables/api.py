@@ -23,6 +23,16 @@ _KINDS = {
     r"|CtxCreate|DevicePrimaryCtxRetain)",
     "query": r".*(Query|Get[A-Z]|IsCapturing|Occupancy|PeekAt|ElapsedTime|CanAccess)",
 }
+_OVERHEADS = {
+    "load": r"JIT|Compil|(Module|Function) Load|^dlopen",
+    "queue_full": r"Command Buffer Full",
+    "other": r"^(Unknown|Undefined|Unrecognized|dlclose|\(unnamed\)|)$",
+}
+
+
+def overhead_kind(name: str) -> str:
+    """For the time that CUPTI reports apart from the calls."""
+    return next((kind for kind, pattern in _OVERHEADS.items() if re.search(pattern, name, re.IGNORECASE)), "profiler")
 
 
 def bare(name: str) -> str:

@@ -11,6 +11,16 @@ def to_arrow(table: Table) -> pa.Table:
     return pa.Table.from_arrays([_column(column) for column in table.values()], list(table))
 
 
+def from_arrow(column: pa.ChunkedArray) -> Array | Labels:
+    """For a column with no nulls."""
+    values = column.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        return Labels(np.from_dlpack(values.indices), values.dictionary.to_pylist())
+    if pa.types.is_boolean(values.type):
+        return np.from_dlpack(values.cast(pa.uint8())).astype(bool)
+    return np.from_dlpack(values)
+
+
 def _column(column: Array | Labels) -> pa.Array:
     if isinstance(column, Labels):
         column = column.canonical()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from trace_tables import api, collectives, gaps, health, ids, limits, operators, ranks, schema, streams, unclosed
 from trace_tables import calls as api_calls
-from trace_tables import collectives, gaps, health, ids, limits, operators, ranks, schema, streams, unclosed
 from trace_tables.arrays import NONE
 from trace_tables.columns import NO_TIME, Labels, Table, Tables, keep, length, sort
 from trace_tables.events import Events, Fault
@@ -22,6 +22,7 @@ def assemble(events: Events, progress: Progress = silent) -> Tables:
     sort(events.marks, "start", "thread", "domain", "name")
     sort(events.stacks, "start", "thread")
     sort(events.overhead, "start", "end", "thread", "name")
+    events.overhead["kind"] = events.overhead["name"].renamed(api.overhead_kind)
     places = Places(events)
     _tie(events, work, places)
     health.require_gpu_rows(events)

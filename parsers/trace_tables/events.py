@@ -41,7 +41,7 @@ class Events:
     targets: Table = _empty("start pid correlation device stream event")  # what a wait or an event record names
     ranges: Table = _empty("start end thread domain name closed")
     marks: Table = _empty("start thread domain name")
-    overhead: Table = _empty("start end thread name kind")
+    overhead: Table = _empty("start end thread name")
     operators: Table = _empty("start end thread name shapes dtypes sequence")
     frames: Table = _empty("parent file line function own exact")  # parents first, as `frames.CallTree` has them
     stacks: Table = _empty("start thread frame")  # of two at one time on a thread, the later row holds

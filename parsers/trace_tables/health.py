@@ -19,6 +19,7 @@ CHECKS = {
         "The trace has schema version {detail}, which is newer than gapline knows, so it may be misread. "
         "Upgrade gapline.",
     ),
+    "unknown_events": ("warning", "Left out {count} of the category {detail}, which gapline does not know."),
     "launches_without_kernels": (
         "warning",
         "Process {pid} made {count} with no GPU work recorded, so the GPU may have been busier than it looks.",
@@ -48,6 +49,7 @@ CHECKS = {
     ),
     "unaligned_clocks": ("note", "No collective ties the clock of {detail} to the other ranks', so it may be off."),
     "guessed_ranks": ("note", "The trace does not number its ranks, so they are a guess, from the order of {detail}."),
+    "other_traces": ("note", "Left out {count} of another kind in the folder, such as {detail}."),
     "failed_calls": ("note", "Process {pid} made {count} that returned an error."),
     "work_without_launch": ("note", "Process {pid} has {count} with no launch in the trace, so no range or line."),
     "whole_graphs": (
@@ -65,8 +67,9 @@ CHECKS = {
     "unclosed_ranges": ("note", "Process {pid} left {count} open until the end of the trace."),
 }
 _NOT_READY = 600  # cudaErrorNotReady is an answer to a query, not a failure
-# An empty copy or memset gives the GPU no work, and libraries make a few. Fewer than this, or this share, are no loss.
-_FEW_COPIES, _FEW_COPIES_SHARE = 5, 0.01
+# An empty copy or memset gives the GPU no work, and libraries make them. Nearly all return sooner than a real one can.
+_QUICKEST_COPY_NS = 1_500
+_FEW_COPIES, _FEW_COPIES_SHARE = 5, 0.01  # of the slower ones
 
 
 def require_gpu_rows(events: Events) -> None:
@@ -106,8 +109,10 @@ def faults(events: Events) -> Iterator[Fault]:
     yield from _by_process("failed_calls", calls["pid"][_failed(calls)], "CUDA call")
     yield from _by_process("launches_without_kernels", calls["pid"][_lost(calls, "launch", "graph_launch")], "launch")
     for kind in ("copy", "memset"):
+        lost = _lost(calls, kind)
+        lost[lost] = calls["end"][lost] - calls["start"][lost] >= _QUICKEST_COPY_NS
         made = {pid: len(rows) for pid, rows in by_key(calls["pid"][calls["kind"].among(kind)])}
-        for fault in _by_process("copies_without_work", calls["pid"][_lost(calls, kind)], f"{kind} call"):
+        for fault in _by_process("copies_without_work", calls["pid"][lost], f"{kind} call"):
             if fault.amount >= min(made[fault.pid], max(_FEW_COPIES, _FEW_COPIES_SHARE * made[fault.pid])):
                 yield fault
 

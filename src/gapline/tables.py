@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from gapline.base.errors import GaplineError
 from gapline.base.progress import on_terminal
-from gapline.store import table_files
+from gapline.store import table_files, traces
 from gapline.trace.model import Trace as Trace
 from gapline.trace.model import with_derived
 from trace_tables.arrow import to_arrow
 from trace_tables.columns import Tables
-from trace_tables.errors import TraceError
 from trace_tables.progress import Progress
 
 if TYPE_CHECKING:
@@ -25,7 +23,7 @@ StrPath = str | os.PathLike[str]
 
 
 def read(trace: StrPath, *, progress: bool = True) -> Trace:
-    """The tidy tables of a .nsys-rep, .qdrep, .sqlite or .sqlite.xz. A long read shows progress on a terminal."""
+    """The tidy tables of a trace, or of a folder with one a rank. A long read shows progress on a terminal."""
     with on_terminal(progress) as show:
         return Trace.of(_parse(trace, show))
 
@@ -51,17 +49,7 @@ def load(folder: StrPath) -> Trace:
 
 
 def _parse(trace: StrPath, progress: Progress) -> Tables:
-    from nsys_tidy.tidy import tidy
-
-    try:
-        return with_derived(tidy(trace, progress))
-    except TraceError as error:
-        raise GaplineError(str(error)) from None
-    except MemoryError:
-        raise GaplineError(
-            f"{trace} does not fit in memory. Use a larger machine, or record a shorter run: "
-            "`nsys export --times` cuts a part out of a report."
-        ) from None
+    return with_derived(traces.read(Path(trace), progress))
 
 
 def _arrow(frame: pd.DataFrame) -> pa.Table:

@@ -1,5 +1,6 @@
 """The tidy tables on disk: Parquet, CSV or SQLite. A folder gets all of them, or stays as it was."""
 
+import os
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,12 +14,15 @@ import pyarrow.parquet as pq
 from gapline.base.errors import GaplineError
 from gapline.base.text import spreadsheet
 from gapline.trace.model import TABLES
+from trace_tables import schema
+from trace_tables.arrow import from_arrow
+from trace_tables.columns import Tables
 from trace_tables.progress import Progress, silent
-from trace_tables.schema import ALWAYS_STORED
 
 FORMATS = ("parquet", "csv", "sqlite")
 FORMAT_VERSION = 1
 _VERSION_KEY = b"gapline_tables"
+_AGAIN = "Make it again with `gapline tables`."
 _BATCH_ROWS = 1 << 16
 
 
@@ -119,10 +123,27 @@ def _values(column: pa.ChunkedArray) -> list[object]:
     return column.to_numpy().tolist()
 
 
+def holds_parquet(folder: Path) -> bool:
+    return os.path.isfile(folder / "kernels.parquet")  # noqa: PTH113 (it raises nothing)
+
+
+def read_plain(folder: Path) -> Tables:
+    """The parsers' tables, as NumPy columns."""
+    tables = {name: schema.empty(columns) for name, columns in schema.COLUMNS.items()}
+    for name, saved in read_parquet(folder):
+        for column in schema.COLUMNS.get(name, ()) if saved.num_rows else ():
+            try:
+                present = column in saved.column_names
+                tables[name][column] = from_arrow(saved[column]) if present else schema.unknown(column, saved.num_rows)
+            except (pa.ArrowException, TypeError):
+                raise GaplineError(f"The column {column} of {folder / name}.parquet was changed. {_AGAIN}") from None
+    return tables
+
+
 def read_parquet(folder: Path) -> Iterator[tuple[str, pa.Table]]:
     """The tables one by one, less those that were added to the format after these were saved."""
     for name in TABLES:
-        path, columns = folder / f"{name}.parquet", ALWAYS_STORED.get(name, [])
+        path, columns = folder / f"{name}.parquet", schema.ALWAYS_STORED.get(name, [])
         if not columns and not path.exists():
             continue
         try:
@@ -133,5 +154,5 @@ def read_parquet(folder: Path) -> Iterator[tuple[str, pa.Table]]:
             raise GaplineError(f"Cannot read {path}: {cause}. Make it with `gapline tables`.") from None
         version = (table.schema.metadata or {}).get(_VERSION_KEY)
         if version != str(FORMAT_VERSION).encode() or not set(columns) <= set(table.column_names):
-            raise GaplineError(f"{path} is not from this version of gapline. Make it again with `gapline tables`.")
+            raise GaplineError(f"{path} is not from this version of gapline. {_AGAIN}")
         yield name, table

@@ -1,0 +1,1 @@
+"""From the JSON that torch.profiler writes, by way of its library Kineto, to the tidy tables."""

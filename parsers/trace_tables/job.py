@@ -1,0 +1,151 @@
+"""Joins the tables of a job's traces into one set, with one clock and with collectives matched across ranks."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, groupby
+
+import numpy as np
+
+from trace_tables import health, matching, schema
+from trace_tables.arrays import NONE, Array, distinct, pick
+from trace_tables.columns import Labels, Table, Tables, concatenate, keep, length, select
+from trace_tables.events import Fault
+from trace_tables.frames import CallTree, Frame
+from trace_tables.ranks import looked_up, ranks_in
+
+_TIMES = ("start_ns", "end_ns", "time_ns")
+_OF_THE_WHOLE_JOB = ("missing_ranks", "unmatched_collectives")
+_FURTHEST_NS = 1 << 60
+
+
+def join(parts: list[Tables], faults: Sequence[Fault] = ()) -> Tables:
+    """Each part has a clock of its own, and ranks that no other has. The parts are used up."""
+    faults = list(faults)
+    if len(parts) > 1:
+        parts.sort(key=ranks_in)
+        faults += _align(parts)
+        _renumber(parts)
+    tables = _concatenate(parts) if len(parts) > 1 else parts[0]
+    tables["collectives"] |= matching.match(_collectives(tables))
+    keep(tables["health"], ~tables["health"]["check"].among(*_OF_THE_WHOLE_JOB))
+    tables["health"] = health.table([*faults, *_faults(tables)], tables["health"])
+    return tables
+
+
+def _meta(tables: Tables) -> dict[str, str]:
+    return dict(zip(tables["meta"]["name"].tolist(), tables["meta"]["value"].tolist(), strict=True))
+
+
+def _set_meta(tables: Tables, meta: dict[str, str]) -> None:
+    tables["meta"] = {"name": Labels.of(meta), "value": Labels.of(meta.values())}
+
+
+def _collectives(tables: Tables) -> Table:
+    return tables["collectives"] | {"call": tables["kernels"]["call"][tables["collectives"]["kernel"]]}
+
+
+def _align(parts: list[Tables]) -> list[Fault]:
+    """Moves each part by the time at which its capture began, and then by what its collectives show."""
+    epochs = [int(_meta(part).get("epoch_ns", 0)) for part in parts]
+    earliest = min(filter(None, epochs), default=0)
+    shifts = [min(epoch - earliest, _FURTHEST_NS) if epoch else 0 for epoch in epochs]
+    rows = [_collectives(part) for part in parts]
+    for clock, table in enumerate(rows):
+        table.update(end_ns=table["end_ns"] + shifts[clock], clock=np.full(length(table), clock))
+    offsets = matching.clock_offsets(concatenate(rows), len(parts))
+    shifts = [shift + offsets.get(clock, 0) for clock, shift in enumerate(shifts)]
+    first = min(shifts)
+    for part, shift in zip(parts, shifts, strict=True):
+        for table in part.values():
+            table.update({name: table[name] + (shift - first) for name in _TIMES if name in table})
+        meta = _meta(part)
+        moves = {"start_ns": shift - first, "end_ns": shift - first, "epoch_ns": first - shift}
+        _set_meta(part, meta | {name: str(int(meta[name]) + move) for name, move in moves.items() if name in meta})
+    unaligned = [rank for clock, part in enumerate(parts) if clock not in offsets for rank in ranks_in(part)]
+    return [Fault("unaligned_clocks", detail=_listed(unaligned))] if unaligned else []
+
+
+def _renumber(parts: list[Tables]) -> None:
+    """Makes processes and devices unique in the job. They keep their numbers where they can."""
+    pids = [distinct(*(table["pid"] for table in part.values() if "pid" in table)).tolist() for part in parts]
+    used, taken = set().union(*pids), set[int]()
+    free = (pid for pid in count(1) if pid not in used)
+    for part, own in zip(parts, pids, strict=True):
+        moved = {pid: next(free) for pid in own if pid in taken and pid != NONE}
+        taken.update(own)
+        for table in (table for table in part.values() if moved and "pid" in table):
+            new = looked_up(table["pid"], {pid: moved.get(pid, pid) for pid in own})
+            if "tid" in table:  # a main thread has its process's id
+                table["tid"] = np.where(table["tid"] == table["pid"], new, table["tid"])
+            table["pid"] = new
+        whose = _listed(ranks_in(part)).capitalize()
+        part["health"]["message"] = part["health"]["message"].renamed(f"{whose}: ".__add__)
+
+    devices = [part["devices"]["device"].tolist() for part in parts]
+    if len(set().union(*devices)) < sum(map(len, devices)):
+        fresh = count()
+        for part, own in zip(parts, devices, strict=True):
+            numbers = {device: next(fresh) for device in own}
+            for table in (table for table in part.values() if "device" in table):
+                table["device"] = looked_up(table["device"], numbers)
+
+
+def _concatenate(parts: list[Tables]) -> Tables:
+    """Events stay in the order of time, so each column that counts rows is counted anew."""
+    tree, metas = CallTree(), [_meta(part) for part in parts]
+    new_rows = {"frames": [_add_frames(tree, part["frames"]) for part in parts]}
+    orders = {}
+    for name, columns in schema.COLUMNS.items():
+        if name != "devices" and (time := next((time for time in _TIMES if time in columns), None)):
+            order = orders[name] = np.argsort(np.concatenate([part[name][time] for part in parts]), kind="stable")
+            places = np.empty(len(order), np.int32)
+            places[order] = np.arange(len(order))
+            new_rows[name] = np.split(places, np.cumsum([length(part[name]) for part in parts])[:-1])
+    tables = {}
+    for name, columns in schema.COLUMNS.items():
+        for column in columns:
+            if target := name if column == "parent" else schema.REFERENCES.get(column):
+                for part, rows in zip(parts, new_rows[target], strict=True):
+                    part[name][column] = pick(rows, part[name][column]).astype(np.int32)
+        tables[name] = concatenate([part.pop(name) for part in parts])
+        if name in orders:
+            keep(tables[name], orders.pop(name))
+    tables["frames"] = tree.table()
+    meta = {name: value for each in reversed(metas) for name, value in each.items()}
+    for name, extreme in (("start_ns", min), ("end_ns", max), ("world_size", max)):
+        if name in meta:
+            meta[name] = str(extreme(int(each[name]) for each in metas if name in each))
+    _set_meta(tables, meta)
+    return tables
+
+
+def _add_frames(tree: CallTree, frames: Table) -> Array:
+    """The row in the job's tree of each frame. Ranks that ran the same code share rows."""
+    rows: list[int] = []
+    for parent, *frame in zip(*(frames[name].tolist() for name in ("parent", *Frame._fields)), strict=True):
+        rows.append(tree.child(NONE if parent == NONE else rows[parent], Frame(*frame)))
+    return np.array(rows, np.int32)
+
+
+def _faults(tables: Tables) -> Iterator[Fault]:
+    present = ranks_in(tables)
+    if not present:
+        return
+    size = max(int(_meta(tables).get("world_size", 0)), present[-1] + 1)
+    holes = [(low + 1, high - 1) for low, high in zip([-1, *present], [*present, size], strict=True) if high > low + 1]
+    if holes:
+        yield Fault("missing_ranks", NONE, size - len(present), detail=f"{_spans(holes)} of the job's {size:,}")
+    alone = select(tables["collectives"], tables["collectives"]["transfer_ns"] == NONE)
+    if len(present) > 1 and length(alone):
+        yield Fault("unmatched_collectives", NONE, length(alone), "collective")
+
+
+def _listed(ranks: list[int]) -> str:
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])]
+    return _spans([(run[0], run[-1]) for run in runs])
+
+
+def _spans(spans: list[tuple[int, int]]) -> str:
+    """Such as "ranks 1, 4 to 7"."""
+    words = [str(first) if first == last else f"{first} to {last}" for first, last in spans]
+    several = len(spans) > 1 or any(first != last for first, last in spans)
+    return f"rank{'s' * several} {', '.join(words[:20])}{' and more' * (len(words) > 20)}"
