@@ -8,12 +8,13 @@ permissions:
   contents: read
 
 concurrency:
-  group: gapline-${{ github.ref }}
+  group: ${{ github.workflow_ref }} # this file and this pull request
   cancel-in-progress: true
 
 defaults:
   run:
     shell: bash # when it is named, a pipe fails if any part of it does
+    working-directory: . # the project's folder
 
 jobs:
   review:
@@ -24,6 +25,15 @@ jobs:
         with:
           fetch-depth: 2 # HEAD is the pull request merged into its base, which is HEAD^1
           persist-credentials: false
+
+      # Before any of the pull request's code runs. With nothing in Git LFS, this fetches nothing.
+      - name: Fetch the recordings and reports that are in Git LFS
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          git lfs install --local --skip-repo
+          git -c credential.helper='!gh auth git-credential' lfs fetch --include=recordings,reports origin HEAD HEAD^1
+          git lfs checkout
 
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
         with:

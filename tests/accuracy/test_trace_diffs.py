@@ -19,7 +19,7 @@ from gapline.compare.traces import pair_ranges
 
 MEMSET, SYNC = "CUPTI_ACTIVITY_KIND_MEMSET", "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 NEW_DOMAIN = 75
-TWINS = [
+PAIRS = [
     ("sync_once", "sync_each", "sync_in_loop", "planted.py:23"),
     ("host_work_sync_once", "host_work_sync_each", "sync_in_loop", "planted.py:65"),
     ("readback_once", "readback_each", "readback_in_loop", "planted.py:30"),
@@ -37,7 +37,7 @@ def edited(tmp_path, side, sql="", trace="planted"):
 
 
 def keep_between(start, end, *more):
-    """SQL that cuts a window from a trace, as a capture of that stretch would."""
+    """SQL that cuts a window from a trace, as a capture of that interval would."""
     outside = f"(start < {start} OR coalesce(end, start) > {end})"
     events = "".join(f"DELETE FROM {name} WHERE {outside};" for name in (KERNEL, MEMCPY, RUNTIME, SYNC, *more))
     return f"{events} DELETE FROM NVTX_EVENTS WHERE {outside} AND eventType != {NEW_DOMAIN};"
@@ -64,9 +64,9 @@ def test_planted_again_is_no_regression(capsys, corpus, order):
     assert (done.code, done.out.splitlines()[0]) == (0, "## No regression")
 
 
-@pytest.mark.parametrize(("twin", "antipattern", "pattern", "line"), TWINS)
-def test_an_antipattern_is_a_regression_and_its_fix_a_gain(capsys, tmp_path, twin, antipattern, pattern, line):
-    fixed, slow = edited(tmp_path, "fixed", only(twin)), edited(tmp_path, "slow", only(antipattern), "lines")
+@pytest.mark.parametrize(("fixed_version", "antipattern", "pattern", "line"), PAIRS)
+def test_an_antipattern_is_a_regression_and_its_fix_a_gain(capsys, tmp_path, fixed_version, antipattern, pattern, line):
+    fixed, slow = edited(tmp_path, "fixed", only(fixed_version)), edited(tmp_path, "slow", only(antipattern), "lines")
     done = run_gapline(capsys, "diff", fixed, slow)
     assert (done.code, done.out.splitlines()[0]) == (1, "## 1 regression")
     cause = next(text for text in done.out.splitlines() if text.startswith("- "))
@@ -74,9 +74,9 @@ def test_an_antipattern_is_a_regression_and_its_fix_a_gain(capsys, tmp_path, twi
     assert named(diff_json(capsys, slow, fixed), "work")["verdict"] == "faster"
 
 
-@pytest.mark.parametrize(("twin", "antipattern", "pattern", "line"), TWINS)
-def test_no_range_is_needed(capsys, tmp_path, twin, antipattern, pattern, line):
-    fixed, slow = edited(tmp_path, "fixed", only(twin, "")), edited(tmp_path, "slow", only(antipattern, ""))
+@pytest.mark.parametrize(("fixed_version", "antipattern", "pattern", "line"), PAIRS)
+def test_no_range_is_needed(capsys, tmp_path, fixed_version, antipattern, pattern, line):
+    fixed, slow = edited(tmp_path, "fixed", only(fixed_version, "")), edited(tmp_path, "slow", only(antipattern, ""))
     assert [one["reasons"][0]["name"] for one in regressions(diff_json(capsys, fixed, slow))] == [pattern]
     assert not regressions(diff_json(capsys, slow, fixed))
 
@@ -295,6 +295,6 @@ def test_a_kernel_with_a_rare_long_job_is_not_slower_in_a_longer_capture(capsys,
                 machine.launch(600 if layer % 12 == 5 else 100)
                 machine.sync()
 
-    # The twelve rounds hold four or eight launches, so that a third of them have a long one, or two thirds.
+    # The twelve groups hold four or eight launches, so that a third of them have a long one, or two thirds.
     base, head = (run(layers, count).export.write(tmp_path / str(count)) for count in (50, 98))
     assert named(diff_json(capsys, base, head), "linear")["verdict"] == "same"

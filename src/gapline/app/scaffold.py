@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
 from gapline import settings
-from gapline.base import bundled, files
+from gapline.base import bundled, files, git
 from gapline.base.errors import GaplineError
 from gapline.pipeline import sources
 from gapline.settings.document import suggestion
 
 WORKFLOW = ".github/workflows/gapline.yml"
 REQUIREMENTS = "requirements.txt"
+
+_SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")  # where Snakemake looks
 
 _SNAKEFILE = b"""\
 # Profiles every workload and writes reports/: snakemake --cores 1 reports/all
@@ -44,47 +47,92 @@ def _examples(names: Sequence[str]) -> list[Path]:
     return [script for name, script in scripts.items() if name in names or "all" in names]
 
 
-def _content(examples: Sequence[str], folder: Path) -> dict[str, bytes]:
-    data = bundled.folder()
-    copied = [data / settings.FILE, *data.glob("profiles/*/*.yaml"), data / WORKFLOW, data / ".gitattributes"]
-    for script in _examples(examples):
+def _lacks(path: Path, pattern: bytes) -> bool:
+    return path.is_file() and not re.search(pattern, path.read_bytes(), re.MULTILINE)
+
+
+def _is_new(folder: Path) -> bool:
+    return not folder.is_dir() or all(path.name.startswith(".") for path in folder.iterdir())
+
+
+def _other_workflow(folder: Path) -> str | None:
+    """A Snakefile that is not gapline's. Ours would hide it, and our default profile would change how it runs."""
+    found = next((name for name in _SNAKEFILES if (folder / name).is_file()), None)
+    return found if found and _lacks(folder / found, rb"^include: *gapline|gapline\.pipeline") else None
+
+
+def configuration_file(folder: Path) -> Path:
+    """The file that holds gapline's keys, or will. config/config.yaml may be another program's."""
+    for path in settings.project_files(folder):
+        try:
+            settings.load([path])
+        except GaplineError:
+            if _lacks(path, rb"^\W{0,3}(gapline|commands|workloads):"):
+                return settings.OWN_FILE
+        return path.relative_to(folder)
+    return settings.FILE
+
+
+def _workflow(folder: Path) -> tuple[str, bytes]:
+    """The pull-request workflow, and its path from the folder. GitHub reads it only at the repository's root."""
+    text, top = (bundled.folder() / WORKFLOW).read_bytes(), git.repository_of(folder)
+    if top is None or top == folder.resolve():
+        return WORKFLOW, text
+    inside = folder.resolve().relative_to(top).as_posix()
+    setting = f"working-directory: {json.dumps(inside, ensure_ascii=False)} ".encode()
+    path = top / WORKFLOW
+    if _lacks(path, re.escape(setting)):  # another project's
+        path = path.with_stem("gapline-{}".format(re.sub(r"\W", "-", inside)))
+    return os.path.relpath(path, folder.resolve()), text.replace(b"working-directory: . ", setting)
+
+
+def _content(folder: Path, examples: Sequence[str] | None, slurm: bool) -> dict[str, bytes]:
+    data, new = bundled.folder(), _is_new(folder)
+    content = {".gitignore": _IGNORED, REQUIREMENTS: f"{requirement()}\n".encode(), **dict([_workflow(folder)])}
+    content[configuration_file(folder).as_posix()] = (data / settings.FILE).read_bytes()
+    copied = [data / ".gitattributes", *(data.glob("profiles/slurm/*.yaml") if slurm or new else ())]
+    if not _other_workflow(folder):
+        content["Snakefile"] = _SNAKEFILE
+        copied += data.glob("profiles/default/*.yaml")
+    for script in _examples(examples or ["vec_add" if new else "none"]):
         copied += sources.files_of(script)
         if not (folder / "recordings" / script.stem).exists():  # half of ours beside half of theirs would be damage
             copied += data.glob(f"recordings/{script.stem}/[!.]*")
-    return {
-        "Snakefile": _SNAKEFILE,
-        ".gitignore": _IGNORED,
-        REQUIREMENTS: f"{requirement()}\n".encode(),
-        **{path.relative_to(data).as_posix(): path.read_bytes() for path in sorted(copied)},
-    }
+    return content | {path.relative_to(data).as_posix(): path.read_bytes() for path in sorted(copied)}
 
 
-def create(folder: Path, examples: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The files that were written, and those that were there already with other content, and were kept."""
+def create(folder: Path, examples: Sequence[str] | None = None, *, slurm: bool = False) -> tuple[list[str], list[str]]:
+    """The files that were written, and those that were there already with other content, and were kept.
+
+    A folder that holds files already gets an example and the Slurm profile only if they are asked for.
+    """
     written, kept = [], []
-    try:
-        for name, content in _content(examples, folder).items():
-            if not os.path.lexists(path := folder / name):
-                files.write(path, content)
-                written.append(name)
-            elif not path.is_file() or path.read_bytes() != content:
-                kept.append(name)
-    except OSError as error:
-        raise GaplineError(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.") from None
+    for name, content in _content(folder, examples, slurm).items():
+        if not os.path.lexists(path := Path(os.path.normpath(folder.resolve() / name))):
+            files.write(path, content)
+            written.append(name)
+        elif not path.is_file() or not files.same_text(path.read_bytes(), content):
+            kept.append(name)
     return written, kept
 
 
-def left_to_do(folder: Path, kept: Sequence[str]) -> Iterator[str]:
-    """What the files that were kept still lack."""
-    cures = {
-        "Snakefile": ("gapline", "Use gapline's rules in it as a module: see docs/own-code.md."),
-        ".gitignore": ("results", "Add /results/ and .snakemake/ to it."),
-        REQUIREMENTS: ("gapline", f"For the pull-request workflow, add to it: {requirement()}"),
-        settings.FILE.as_posix(): ("commands:", "If it is another program's, put gapline's keys under `gapline:`."),
+def left_to_do(folder: Path, written: Sequence[str], kept: Sequence[str]) -> Iterator[str]:
+    """What the user must know of the files that were written, and what those that were kept still lack."""
+    hints = {
+        ".gitignore": (rb"results", "Add /results/ and .snakemake/ to it."),
+        REQUIREMENTS: (rb"gapline", f"For the pull-request workflow, add to it: {requirement()}"),
     }
     for name in kept:
-        sign, cure = cures.get(name, ("", ""))
-        lacking = (folder / name).is_file() and sign.encode() not in (folder / name).read_bytes()
-        yield f"Kept your {name}. {cure if lacking else ''}".strip()
+        sign, hint = hints.get(name, (b"", ""))
+        yield f"Kept your {name}. {hint if _lacks(folder / name, sign) else ''}".strip()
+    if other := _other_workflow(folder):
+        hint = (
+            "Use gapline's rules in it as a module: see docs/own-code.md." if _lacks(folder / other, b"gapline") else ""
+        )
+        yield f"Kept your {other}. {hint}".strip()
+    if _lacks(folder / "reports/README.md", rb"Made by gapline"):
+        yield "The pipeline will replace your reports/README.md. Move it first."
+    for name in (name for name in written if name.startswith("../")):
+        yield f"GitHub reads workflows only at the repository's root, so that one is {os.path.normpath(folder / name)}."
     if REQUIREMENTS not in kept and "file://" in requirement():
         yield f"{REQUIREMENTS} names a path on this machine. Before you push, give it a URL that your CI can reach."

@@ -8,7 +8,7 @@ from gapline.base.text import terminal
 
 
 class GaplineError(Exception):
-    """Bad input or set-up. The message names the cause and the cure, and commands exit with 2."""
+    """Bad input or set-up. The message names the cause and the fix, and commands exit with 2."""
 
 
 class WorkloadFailed(Exception):
@@ -19,10 +19,18 @@ class WorkloadSkipped(Exception):
     """A workload needs an optional package that is absent. The message holds the command that installs it."""
 
 
+def _system_error(error: OSError) -> str:
+    """The file that the system refused, and why."""
+    if error.filename is None:
+        return f"The system refused to go on: {error.strerror or error}."
+    return f"Cannot use {error.filename}: {error.strerror}."
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     try:
         yield
-    except GaplineError as error:
-        print("gapline:", *map(terminal, str(error).splitlines()), file=sys.stderr)
+    except (GaplineError, OSError) as error:
+        message = _system_error(error) if isinstance(error, OSError) else str(error)
+        print("gapline:", *map(terminal, message.splitlines()), file=sys.stderr)
         sys.exit(2)

@@ -1,10 +1,11 @@
 """Writes that a kill at any moment leaves whole."""
 
 import ctypes
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,26 @@ def write(path: Path, content: str | bytes) -> bool:
     return True
 
 
+def text_hash(path: Path) -> str:
+    """Line endings do not count, as git may change them."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def same_text(one: bytes, other: bytes) -> bool:
+    """Line endings do not count, as git may change them."""
+    return one.replace(b"\r\n", b"\n") == other.replace(b"\r\n", b"\n")
+
+
+def below(folder: Path) -> Iterator[Path]:
+    """The files below a folder, less hidden ones. Unlike rglob, it does not pass over a folder that it may not read."""
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not path.name.startswith("."):
+            if path.is_file():
+                yield path
+            elif not path.is_symlink():
+                yield from below(path)
+
+
 def write_json(path: Path, value: Any) -> None:
     write(path, json.dumps(value, ensure_ascii=False, allow_nan=False))
 
@@ -39,8 +60,7 @@ def read_json(path: Path) -> Any:
 
 def read_folder(folder: Path) -> dict[str, bytes]:
     """Every file below a folder by its relative path, less hidden ones."""
-    found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    return {name: path.read_bytes() for name, path in found.items() if not name.startswith(".") and "/." not in name}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in below(folder)}
 
 
 def write_folder(folder: Path, content: Mapping[str, str | bytes]) -> bool:

@@ -2,12 +2,13 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from gapline.base.errors import GaplineError
 
 _REGULAR_FILES = (b"100644", b"100755")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def _run(arguments: Sequence[str], feed: bytes = b"") -> subprocess.CompletedProcess[bytes]:
@@ -38,6 +39,14 @@ def top_of(folder: Path) -> Path | None:
     return Path(top) if top else None
 
 
+def repository_of(folder: Path) -> Path | None:
+    """As `top_of`, for a folder that need not exist yet. One that git ignores belongs to no repository."""
+    folder = folder.resolve()
+    top = top_of(next(each for each in (folder, *folder.parents) if each.is_dir()))
+    ignored = top and top != folder and _answer(top, "--no-literal-pathspecs", "check-ignore", f"{folder}/")
+    return None if ignored else top
+
+
 def ignored_in(folder: Path) -> set[Path]:
     """The files and whole folders below a folder that git ignores."""
     listed = _answer(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
@@ -57,8 +66,8 @@ def commit_of(ref: str) -> str:
     found = _run(["rev-parse", "--verify", "--quiet", "--end-of-options", ref]).stdout.decode().strip()
     if found.isalnum() and (commit := _run(["rev-parse", "--verify", "--quiet", f"{found}^{{commit}}"]).stdout):
         return commit.decode().strip()
-    cure = " This clone is shallow, so it may need `git fetch --unshallow`." if is_shallow() else ""
-    raise GaplineError(f"git knows no commit of that name.{cure}")
+    hint = " This clone is shallow, so it may need `git fetch --unshallow`." if is_shallow() else ""
+    raise GaplineError(f"git knows no commit of that name.{hint}")
 
 
 def folders_upward() -> list[PurePosixPath]:
@@ -67,16 +76,34 @@ def folders_upward() -> list[PurePosixPath]:
     return [here, *here.parents]
 
 
-def files_in(commit: str, folder: PurePosixPath) -> dict[PurePosixPath, str]:
-    """The blob of each regular file below a folder, by its path from there."""
+def nearest(folders: Collection[PurePosixPath]) -> list[PurePosixPath]:
+    """Of some folders in the repository, the current one or the closest above it, or else all those below it."""
+    upward = folders_upward()
+    above = [folder for folder in upward if folder in folders]
+    return above[:1] or sorted(folder for folder in folders if folder.is_relative_to(upward[0]))
+
+
+def files_in(commit: str) -> dict[PurePosixPath, str | None]:
+    """The blob of each file, by its path from the repository's root. A link or a submodule has None."""
     found = {}
-    for entry in output("ls-tree", "-r", "-z", "--full-tree", commit, "--", f"{folder}/").split(b"\0")[:-1]:
+    for entry in output("ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
         about, _, name = entry.partition(b"\t")
         mode, _, blob = about.split()
-        path = PurePosixPath(os.fsdecode(name))
-        if mode in _REGULAR_FILES and ".." not in path.parts:
-            found[path.relative_to(folder)] = blob.decode()
+        if ".." not in (path := PurePosixPath(os.fsdecode(name))).parts:
+            found[path] = blob.decode() if mode in _REGULAR_FILES else None
     return found
+
+
+def is_lfs_pointer(content: bytes) -> bool:
+    return content.startswith(_LFS_POINTER)
+
+
+def _from_lfs(content: bytes) -> bytes:
+    """What a pointer of Git LFS stands for, or the pointer itself if that cannot be had."""
+    if not is_lfs_pointer(content):
+        return content
+    done = _run(["lfs", "smudge"], content)
+    return content if done.returncode else done.stdout
 
 
 def contents(names: Sequence[str]) -> list[bytes | None]:
@@ -89,16 +116,28 @@ def contents(names: Sequence[str]) -> list[bytes | None]:
         *_, kind, size = answer[start:end].split()
         start = end + 1
         if size.isdigit():
-            found.append(answer[start : start + int(size)] if kind == b"blob" else None)
+            found.append(_from_lfs(answer[start : start + int(size)]) if kind == b"blob" else None)
             start += int(size) + 1
         else:
             found.append(None)
     return found
 
 
-def extract(blobs: dict[PurePosixPath, str], folder: Path) -> None:
+def extract(blobs: dict[PurePosixPath, str], folder: Path) -> list[PurePosixPath]:
+    """Writes blobs as files, and gives those that are still pointers of Git LFS."""
+    pointers = []
     for path, content in zip(blobs, contents(list(blobs.values())), strict=True):
         if content is None:
             raise GaplineError(f"The repository lacks the content of {path}. Fetch it again, or run `git fsck`.")
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(content)
+        if is_lfs_pointer(content):
+            pointers.append(path)
+    return pointers
+
+
+def checked_out(path: Path) -> bytes:
+    """The bytes of a file in the working tree, which must not be a pointer of Git LFS."""
+    if is_lfs_pointer(content := path.read_bytes()):
+        raise GaplineError(f"{path} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+    return content

@@ -1,6 +1,7 @@
 """From the two arguments of `gapline diff` to its result."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from gapline.base.errors import GaplineError
@@ -10,7 +11,7 @@ from gapline.compare.recordings import pair_command_runs, pair_harness_runs
 from gapline.compare.result import Diff, Note, Unpaired
 from gapline.compare.sides import Side, opened
 from gapline.compare.traces import pair_traces
-from gapline.store.recording import Recording
+from gapline.store.recording import CONFIGURATION, Recording
 from gapline.tables import read
 
 MIN_CHANGE = 0.03
@@ -20,7 +21,7 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
     """Compares two traces, or the recordings in two folders or commits. `min_change` is a share: 0.03 is 3%."""
     if not 0 <= min_change < math.inf:
         raise GaplineError("The smallest change that counts must be a number of 0 or more.")
-    with opened(base) as old, opened(head) as new:
+    with opened(base, head) as (old, new):
         if old.trace and new.trace:
             before, after = read(old.trace), read(new.trace)
             if before.devices.empty != after.devices.empty:
@@ -44,18 +45,24 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
         workloads = list(_workloads(old, new))
         paired_up = [paired for workload in workloads for paired in _pair_workload(*workload, min_change)]
         result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
-        _require_a_result(result)
+        _require_a_result(result, old)
         return result
 
 
-def _require_a_result(result: Diff) -> None:
-    """A gate that has nothing left to look at must not pass. New recordings do, or there could be no first one."""
-    if result.comparisons or result.unchanged or any(one.status in ("added", "failed") for one in result.unpaired):
+def _require_a_result(result: Diff, old: Side) -> None:
+    """A gate that has nothing left to look at must not pass. First recordings do, or there could be none."""
+    first = not any(stored.manifest for stored in old.recordings.values())
+    added = any(one.status == "added" for one in result.unpaired)
+    if result.comparisons or result.unchanged or result.failed or (first and added):
         return
     why = next((f" {one.workload} did not run ({one.reason})." for one in result.unpaired if one.reason), "")
+    hint = (
+        "If they were all renamed or replaced on purpose, there is no base to hold them to."
+        if added
+        else "Restore recordings/, or profile the workloads again."
+    )
     raise GaplineError(
-        f"Nothing was compared: {result.head} has no result for any workload of {result.base}.{why} "
-        "Restore recordings/, or profile the workloads again."
+        f"Nothing was compared: {result.head} has no result for any workload of {result.base}.{why} {hint}"
     )
 
 
@@ -86,9 +93,34 @@ def _workloads(old: Side, new: Side) -> Iterator[tuple[str, Recording | None, Re
         (before,), ((name, after),) = old.recordings.values(), new.recordings.items()
         yield name, before, after
         return
-    names = old.recordings if old.single else new.recordings if new.single else old.recordings | new.recordings
-    for name in sorted(names):
-        yield name, old.recordings.get(name), new.recordings.get(name)
+    removed = [] if new.single else [name for name in old.recordings if name not in new.recordings]
+    if lost := [name for name in removed if new.declares(name)]:
+        raise GaplineError(
+            f"{new.name} still has the workload {lost[0]}, but its recording is gone. "
+            f"Restore recordings/{lost[0]}, or profile it again."
+        )
+    bases = _following_renames(old.recordings, new.recordings)
+    for name in sorted(bases if old.single else new.recordings if new.single else bases | new.recordings):
+        yield name, bases.get(name), new.recordings.get(name)
+
+
+def _following_renames(old: dict[str, Recording], new: dict[str, Recording]) -> dict[str, Recording]:
+    """The base's recordings, with the head's name for each workload that was renamed and recorded again."""
+    bases = dict(old)
+    for name in sorted(new.keys() - old.keys()):
+        earlier = [was for was in bases.keys() - new.keys() if _identity(bases[was]) & _identity(new[name])]
+        if len(earlier) == 1 and not _identical(bases[earlier[0]], new[name]):
+            bases[name] = bases.pop(earlier[0])
+    return bases
+
+
+def _identity(stored: Recording) -> set[tuple[str, ...]]:
+    """What shows two recordings to be of one workload: a command's entry, or a script's name or content."""
+    sources = stored.manifest["sources"] if stored.manifest else {}
+    if stored.is_command:
+        return {(sources[CONFIGURATION],)} if CONFIGURATION in sources else set()
+    scripts = sorted(name for name in sources if re.fullmatch(r"[^_/][^/]*\.py", name))
+    return {tuple(scripts), tuple(sources[name] for name in scripts)} - {()}
 
 
 def _identical(base: Recording | None, head: Recording | None) -> bool:
@@ -110,6 +142,8 @@ def _pair_workload(name: str, base: Recording | None, head: Recording | None, mi
     if base.is_command != head.is_command:
         return alone(Unpaired(name, "", "removed"), Unpaired(name, "", "added"))
     paired = (pair_command_runs if head.is_command else pair_harness_runs)(name, base, head, min_change)
+    if base.folder.name != head.folder.name and base.folder.parent.name == head.folder.parent.name == "recordings":
+        paired[0].notes.append(Note(name, "renamed", "", base.folder.name, head.folder.name))
     if base.outcome:
         paired[0].notes.append(Note(name, "outcome", "", base.outcome.status, "ok"))
     return paired

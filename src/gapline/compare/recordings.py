@@ -11,13 +11,13 @@ from typing import Any
 import pandas as pd
 
 from gapline.analysis import sweeps, timings
+from gapline.base import files
 from gapline.base.labels import case_label, config_label
 from gapline.compare import set_up
 from gapline.compare.activity import Activities, Activity
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import Reason
 from gapline.compare.traces import gpu_of, note_losses, pair_ranges
-from gapline.pipeline import sources
 from gapline.store.recording import Recording
 from gapline.tables import Trace, read
 from gapline.trace.source_lines import SourceLines
@@ -117,6 +117,6 @@ def _lines(paired: Paired, trace: Trace, root: Path, recorded: dict[str, str]) -
     for location in {location for finding in findings for location in finding.lines}:
         name, text = location.rpartition(":")[0], quotes.text(location)
         with suppress(OSError, ValueError):
-            if text and sources.hashes([root / name], root) == {name: recorded.get(name)}:
+            if text and files.text_hash(root / name) == recorded.get(name):
                 found[location] = text
     return found

@@ -1,18 +1,18 @@
-"""What an argument of `gapline diff` names: a trace, or the recordings in a folder or a commit."""
+"""What the arguments of `gapline diff` name: traces, or the recordings in folders or commits."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
+from gapline import settings
 from gapline.base import git
 from gapline.base.errors import GaplineError
+from gapline.compare.commits import Commit, choose_project
 from gapline.store import recording
-from gapline.store.recording import MANIFEST, OUTCOME, TRACE, Recording
-
-_FILES = (MANIFEST, TRACE, OUTCOME)
+from gapline.store.recording import FILES, MANIFEST, TRACE, Recording
 
 
 @dataclass(frozen=True)
@@ -21,79 +21,104 @@ class Side:
     trace: Path | None = None
     recordings: dict[str, Recording] = field(default_factory=dict)
     single: bool = False  # one workload's folder was named
+    project: Path | None = None  # the folder that holds recordings/
+
+    def declares(self, workload: str) -> bool:
+        """Whether the project still has this workload, whatever became of its recording."""
+        if self.project is None:
+            return False
+        with suppress(GaplineError):  # `gapline check` names a mistake in the configuration
+            if workload in settings.load(settings.project_files(self.project)).commands:
+                return True
+        return (self.project / "workloads" / f"{workload}.py").is_file()
 
 
 @contextmanager
-def opened(argument: str) -> Iterator[Side]:
-    path = Path(argument)
+def opened(base: str, head: str) -> Iterator[tuple[Side, Side]]:
+    old, new = _on_disk(base), _on_disk(head)
+    before, after = _side_or_commit(base, old, new), _side_or_commit(head, new, old)
+    with TemporaryDirectory(prefix="gapline-") as scratch:
+        folders = Path(scratch, "base"), Path(scratch, "head")
+        try:
+            yield _checked_out(before, after, folders[0]), _checked_out(after, before, folders[1])
+        except GaplineError as error:
+            said = str(error).replace(f"{folders[0]}/", f"{base}:").replace(f"{folders[1]}/", f"{head}:")
+            raise GaplineError(said) from None
+
+
+def _side_or_commit(argument: str, side: Side | None, other: Side | None) -> Side | Commit:
+    """A branch may share its name with a program, a trace or a folder."""
+    try:
+        commit = git.commit_of(argument)
+    except GaplineError as error:
+        if side:
+            return side
+        what = "is a folder with no recording in it" if os.path.isdir(argument) else "is no file or folder"  # noqa: PTH112
+        raise GaplineError(f"{argument} {what}, and {error}") from None
+    if side and not side.trace:
+        raise GaplineError(
+            f"{argument} names both a folder of recordings and a commit. "
+            f"Write ./{argument} for the folder, or {argument}~0 for the commit."
+        )
+    if side and side.trace and other and other.trace and not _is_program(side.trace):
+        return side
+    return Commit(argument, commit)
+
+
+def _is_program(path: Path) -> bool:
+    return not path.suffix and os.access(path, os.X_OK)
+
+
+def _on_disk(argument: str) -> Side | None:
     if not argument:
         raise GaplineError("An argument is empty. Name a trace, a recordings folder or a git ref.")
-    if _exists(path) and not path.is_dir():
-        yield Side(argument, trace=path)
-    elif _exists(path) and (side := _in_folder(argument, path)):
-        yield side
-    else:
-        with _in_commit(argument) as side:
-            yield side
-
-
-def _exists(path: Path) -> bool:
+    path = Path(argument)
     try:
-        return path.exists()
+        path.stat()
+    except PermissionError:
+        raise
     except OSError:  # such as a ref that is too long for a file's name
-        return False
+        return None
+    if not path.is_dir():
+        return Side(argument, trace=path)
+    names = {entry.name for entry in path.iterdir()}
+    # `gapline run` leaves a trace beside its report. A trace alone is a recording that lost its manifest.
+    if {TRACE, "report.md"} <= names and MANIFEST not in names:
+        return Side(argument, trace=path / TRACE)
+    if not names.isdisjoint(FILES):
+        return Side(
+            argument,
+            recordings={path.resolve().name: recording.load(path)},
+            single=True,
+            project=_project_of(path / ".."),
+        )
+    folder = path / "recordings" if (path / "recordings").is_dir() else path
+    return Side(argument, recordings=found, project=_project_of(folder)) if (found := _recordings(folder)) else None
 
 
-def _is_recording(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _FILES)
-
-
-def _is_a_runs_output(folder: Path) -> bool:
-    """`gapline run` leaves a trace beside its report. A trace alone is a recording that lost its manifest."""
-    return (folder / TRACE).is_file() and (folder / "report.md").is_file() and not (folder / MANIFEST).exists()
+def _project_of(folder: Path) -> Path | None:
+    folder = Path(os.path.normpath(folder.absolute()))
+    return folder.parent.resolve() if folder.name == "recordings" else None
 
 
 def _recordings(folder: Path) -> dict[str, Recording]:
-    found = (path for path in sorted(folder.glob("[!.]*/")) if _is_recording(path))
-    return {path.name: recording.load(path) for path in found}
+    """Not by glob, which passes over a folder that it may not read."""
+    folders = [path for path in sorted(folder.iterdir()) if path.name[0] != "." and path.is_dir()]
+    return {path.name: recording.load(path) for path in folders if any(file.name in FILES for file in path.iterdir())}
 
 
-def _in_folder(name: str, folder: Path) -> Side | None:
-    try:
-        if _is_a_runs_output(folder):
-            return Side(name, trace=folder / TRACE)
-        if _is_recording(folder):
-            return Side(name, recordings={folder.resolve().name: recording.load(folder)}, single=True)
-        found = _recordings(folder / "recordings") or _recordings(folder)
-    except OSError as error:
-        raise GaplineError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    return Side(name, recordings=found) if found else None
+def _checked_out(side: Side | Commit, other: Side | Commit, out: Path) -> Side:
+    if isinstance(side, Side):
+        return side
+    (out / "recordings").mkdir(parents=True)
+    project = choose_project(side, other if isinstance(other, Commit) else _project_in_repository(other))
+    if project is not None:
+        side.extract(project, out)
+    return Side(side.name, recordings=_recordings(out / "recordings"), project=out)
 
 
-@contextmanager
-def _in_commit(ref: str) -> Iterator[Side]:
-    try:
-        commit = git.commit_of(ref)
-    except GaplineError as error:
-        what = "is a folder with no recording in it" if _exists(Path(ref)) else "is no file or folder"
-        raise GaplineError(f"{ref} {what}, and {error}") from None
-    with TemporaryDirectory(prefix="gapline-") as scratch:
-        _extract_project(commit, Path(scratch))
-        try:
-            yield Side(ref, recordings=_recordings(Path(scratch, "recordings")))
-        except GaplineError as error:
-            raise GaplineError(str(error).replace(f"{scratch}/", f"{ref}:")) from None
-
-
-def _extract_project(commit: str, out: Path) -> None:
-    """Writes the recordings of the nearest project, and the Python files that they were made from."""
-    for project in git.folders_upward():
-        stored = {
-            path: blob for path, blob in git.files_in(commit, project / "recordings").items() if len(path.parts) == 2
-        }
-        if any(path.name in _FILES for path in stored):
-            git.extract(stored, out / "recordings")
-            named = b"".join(manifest.read_bytes() for manifest in out.glob(f"recordings/*/{MANIFEST}"))
-            scripts = {path: blob for path, blob in git.files_in(commit, project).items() if path.suffix == ".py"}
-            git.extract({path: blob for path, blob in scripts.items() if os.fsencode(path.name) in named}, out)
-            return
+def _project_in_repository(side: Side) -> PurePosixPath | None:
+    top = git.top_of(Path())
+    if side.project and top and side.project.is_relative_to(top):
+        return PurePosixPath(side.project.relative_to(top))
+    return None

@@ -4,19 +4,23 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gapline.base import git
 from gapline.base.errors import GaplineError
+from gapline.base.labels import config_label
+from gapline.base.text import spreadsheet
 from gapline.store.recording import MANIFEST
 
 Row = dict[str, Any]
 
 _RESULTS = "reports/results.csv"
 _TEXTS, _TIMES = ("workload", "variant", "role", "config", "gpu"), ("median_ns", "low_ns", "high_ns")
+_AXIS = re.compile(r"(\w+)=(.*?)(?= \w+=|\Z)", re.DOTALL)  # a value may hold spaces
 
 
 @dataclass
@@ -41,7 +45,7 @@ def read_history(ref: str) -> History:
         try:
             workloads = _by_workload(content) if content is not None else {}
         except (ValueError, csv.Error) as error:
-            history.warnings.append(f"Skipped {commit['hash'][:7]}, whose {_RESULTS} is damaged: {error}.")
+            history.warnings.append(f"Skipped {commit['hash'][:7]}, whose {_RESULTS} cannot be read: {error}.")
             continue
         if changed := {name: rows for name, rows in workloads.items() if rows != latest.get(name)}:
             latest |= changed
@@ -54,9 +58,10 @@ def read_history(ref: str) -> History:
 
 def _commits(ref: str, tip: str) -> tuple[PurePosixPath, list[Row]]:
     """The nearest project's folder, and the commits that touched its results, oldest first."""
-    folders = git.folders_upward()
-    for depth, project in enumerate(folders):
-        path = "../" * depth + _RESULTS
+    near = git.nearest({path.parents[1] for path in git.files_in(tip) if path.match(_RESULTS)})
+    # A project that has deleted its results still has their history.
+    for project in [*git.folders_upward(), *(near if len(near) == 1 else ())]:
+        path = str((git.top_of(Path()) or Path()) / project / _RESULTS)
         listed = git.output("rev-list", "--first-parent", "--reverse", "--format=%cI %s", tip, "--", path)
         lines = listed.decode(errors="replace").split("\n")
         commits = [
@@ -79,6 +84,8 @@ def _time(text: str) -> int | None:
 
 
 def _by_workload(content: bytes) -> dict[str, list[Row]]:
+    if git.is_lfs_pointer(content):
+        raise ValueError("it is in Git LFS, and not in this clone (run `git lfs fetch --all`)")
     table = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
     columns = (*_TEXTS, *_TIMES, "verified")
     if missing := [name for name in columns if name not in (table.fieldnames or ())]:
@@ -102,16 +109,17 @@ def _with_recordings(commit: str, project: PurePosixPath, workloads: dict[str, l
             manifest = json.loads(content or b"")
             about = {"recorded": str(manifest["date"]), "driver": str(manifest["machine"]["driver"])}
             problem = None if manifest.get("kind") else dict(manifest["problem"])
-        except (ValueError, KeyError, TypeError, RecursionError):
-            about, problem = {"recorded": "", "driver": ""}, None
+            cases = {spreadsheet(config_label(case["axes"])): case["axes"] for case in manifest.get("cases", ())}
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            about, problem, cases = {"recorded": "", "driver": ""}, None, {}
         for row in rows:
-            yield {"hash": commit, **row, **about, **_problem_of(row["config"], problem)}
+            axes = cases.get(row["config"]) or dict(_AXIS.findall(row["config"]))
+            yield {"hash": commit, **row, **about, **_problem_of(axes, problem)}
 
 
-def _problem_of(config: str, usual: dict[str, str] | None) -> Row:
+def _problem_of(axes: dict[str, str], usual: dict[str, str] | None) -> Row:
     """The part of a configuration that changes the problem. The rest is tuning, in which only the best matters."""
-    axes = [(axis, value) for axis, _, value in (part.partition("=") for part in config.split())]
     if usual is None:
-        return {"problem": " ".join(f"{axis}={value}" for axis, value in axes if axis != "block"), "usual": True}
-    problem = usual | {axis: value for axis, value in axes if axis in usual}
-    return {"problem": " ".join(f"{axis}={value}" for axis, value in problem.items()), "usual": problem == usual}
+        return {"problem": config_label({axis: axes[axis] for axis in axes if axis != "block"}), "usual": True}
+    problem = usual | {axis: axes[axis] for axis in axes if axis in usual}
+    return {"problem": config_label(problem), "usual": problem == usual}

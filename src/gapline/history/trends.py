@@ -1,4 +1,4 @@
-"""Each variant's best time from commit to commit, and the steps in it."""
+"""Each variant's best time from commit to commit, and the rises in it."""
 
 from collections.abc import Iterator
 
@@ -23,8 +23,8 @@ def trends(history: History) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
 
 def rises(trend: pd.DataFrame) -> pd.DataFrame:
-    """The steps up whose intervals do not overlap, the largest first. Columns of the commit before end in _before."""
+    """The rises whose intervals do not overlap, the largest first. Columns of the commit before end in _before."""
     before = trend.groupby("series")[["hash", *_TIMES]].shift().add_suffix("_before")
-    steps = trend.join(before).assign(rise=lambda rows: rows["median_ns"] / rows["median_ns_before"] - 1)
-    clear = (steps["rise"] >= SMALLEST_RISE) & ~(steps["low_ns"] <= steps["high_ns_before"])
-    return steps[clear].sort_values("rise", ascending=False, kind="stable")
+    changes = trend.join(before).assign(rise=lambda rows: rows["median_ns"] / rows["median_ns_before"] - 1)
+    clear = (changes["rise"] >= SMALLEST_RISE) & ~(changes["low_ns"] <= changes["high_ns_before"])
+    return changes[clear].sort_values("rise", ascending=False, kind="stable")

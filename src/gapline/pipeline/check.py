@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gapline.base.errors import GaplineError
+from gapline.base import files, git
 from gapline.pipeline.pages import page_of, roll_ups
 from gapline.pipeline.project import Project
 from gapline.pipeline.publish import orphan_pages
@@ -10,15 +10,14 @@ from gapline.pipeline.publish import orphan_pages
 
 def problems(project: Project, *, allow_stale: bool) -> Iterator[str]:
     """A sentence for each thing that is amiss. Figures need only exist, as their bytes vary with matplotlib."""
-    if not project.workloads:
-        raise GaplineError(f"There is no workload in {project.root.absolute()}. Run this from the project's folder.")
+    project.require_workloads()
     pages = [page_of(project, name) for name in project.workloads]
     spanning = roll_ups([page.summary for page in pages])
     for name, text in {**spanning, **{name: text for page in pages for name, text in page.files.items()}}.items():
         path = project.reports / name
         if not path.is_file():
             yield f"{path} is missing. Run: snakemake --cores 1 reports/all"
-        elif path.suffix != ".svg" and path.read_bytes().replace(b"\r\n", b"\n") != text.encode():
+        elif path.suffix != ".svg" and not files.same_text(git.checked_out(path), text.encode()):
             yield f"{path} does not match the recordings. Run: snakemake --cores 1 reports/all"
     for path in orphan_pages(project, spanning):
         yield f"{path} belongs to no workload. Run: snakemake --cores 1 reports/all"

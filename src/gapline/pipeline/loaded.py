@@ -19,6 +19,7 @@ _SUFFIXES = (
     *(".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"),
 )
 _NAMES = ("makefile", "gnumakefile", "justfile", "cmakelists.txt")
+_OWN_PACKAGES = ("gapline", "trace_tables", "nsys_tidy", "kineto_tidy")
 _INSTALLED = ("site-packages", "dist-packages", "node_modules", "__pycache__")
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _MOST_FILES = 20_000
@@ -30,7 +31,7 @@ def watching(project: Project, source: Source | Command) -> Iterator[dict[str, s
     """Gives the hashes of a workload's sources. At the end they include the code that was read in the meantime."""
     recorded, run = dict(source.hashes), run_number(project, source)
     code = list(islice(_code_around(project), _MOST_FILES))
-    before = {path: sources.hash_of(path) for path in code}  # so that an edit during the run makes its recording stale
+    before = {path: files.text_hash(path) for path in code}  # so that an edit during the run makes its recording stale
     bytecode = _bytecode(code)
     with inotify.reads_of([*code, *bytecode]) as reads:
         yield recorded
@@ -67,15 +68,13 @@ def run_number(project: Project, source: Source | Command) -> int:
 def _code_around(project: Project) -> Iterator[Path]:
     """The project's code, and then that of the rest of its repository. What git ignores is in no clone."""
     root = project.root.resolve()
-    own = [Path(spec.origin).parent for spec in map(find_spec, ("gapline", "nsys_tidy")) if spec and spec.origin]
+    own = [Path(spec.origin).parent for spec in map(find_spec, _OWN_PACKAGES) if spec and spec.origin]
     skipped = {*own, bundled.folder() / "rules", root / "results", Path(sys.prefix), Path(sys.base_prefix)}
-    top = git.top_of(root) or root
-    ignored = git.ignored_in(top)
-    if not ignored.isdisjoint((root, *root.parents)):  # the project merely lies in another's folder
-        top, ignored = root, set()
-    yield from _code_in(root, skipped | ignored)
-    if top != root:
-        yield from _code_in(top, skipped | ignored | {root})
+    top = git.repository_of(root)
+    skipped |= git.ignored_in(top) if top else set()
+    yield from _code_in(root, skipped)
+    if top and top != root:
+        yield from _code_in(top, skipped | {root})
 
 
 def _code_in(start: Path, skipped: set[Path]) -> Iterator[Path]:

@@ -45,7 +45,7 @@ def page_of(project: Project, name: str, recorded: Path | None = None, parsed: P
     from gapline.report.suite.workload_page import unrecorded_page, workload_page
 
     stored = recording.load(recorded or project.recordings / name)
-    source = project.workloads[name]
+    source = project.as_recorded(name, stored.folder)
     subject = Subject(name, source.description, source.root, source.hashes)
     if stored.manifest is None or stored.is_command != isinstance(source, Command):
         page, summary = unrecorded_page(subject, stored.outcome)

@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from typing import IO, Any
 from gapline import settings
 from gapline.base.errors import GaplineError
 from gapline.capture import driver, nsys
-from gapline.pipeline import fork_server, loaded
+from gapline.pipeline import cluster, fork_server, loaded
 from gapline.pipeline.project import Command, Project, Source, code_key, key_of
 
 ALL = "all"
@@ -22,7 +23,9 @@ ALL = "all"
 def _configuration(workflow: Any, config: Mapping[str, Any]) -> settings.Settings:
     """Files are read anew, as Snakemake's reading has lost their lines and changed their numbers."""
     if not workflow.modifier.is_main_snakefile():
-        return settings.load([], config, "The gapline module's config")
+        return settings.load(
+            [path for path in settings.project_files() if path.stem == "gapline"], config, "The gapline module's config"
+        )
     paths = [*settings.project_files(), *map(Path, workflow.config_settings.configfiles)]
     return settings.load(paths, workflow.config_settings.config)
 
@@ -32,21 +35,17 @@ class Plan:
         self.settings = _configuration(workflow, config)
         self.project = Project(given=self.settings)
         self.names = list(self.project.workloads)
-        if not self.names:
-            raise GaplineError(
-                f"There is no workload. Put a script in workloads/ or a command in {settings.FILE}, "
-                "and run from the project's folder."
-            )
+        self.project.require_workloads()
+        if workflow.is_main_process:  # in a rule's function, an unreadable file would give a traceback
+            for name in self.names:
+                self.project.page_key(name)
         self.settings.hand_on()
         self.python = sys.executable
         self.all_cores = workflow.resource_settings.cores or 1  # a cluster's run may name none
         self._workflow = workflow
         self._lock: IO[str] | None = None
         # A profile that gives the GPU to a scheduler measures elsewhere, whatever this machine has.
-        self._scheduled = any(
-            "gpu_slot" in resources and ("gpu" in resources or "gres" in resources)
-            for resources in workflow.resource_settings.overwrite_resources.values()
-        )
+        self._scheduled = cluster.schedules_gpus(workflow)
         self._gpu = None if self.settings.mode == "replay" or self._scheduled else driver.first_gpu()
         found = self._scheduled or self._gpu is not None
         self.live = self.settings.mode == "live" or (self.settings.mode == "auto" and found)
@@ -85,6 +84,9 @@ class Plan:
     def _take_lock(self) -> None:
         """Keeps out a second run. Unlike Snakemake's own lock, this one ends with a killed process."""
         self.project.results.mkdir(exist_ok=True)
+        for folder in (self.project.results, self.project.reports):
+            if folder.exists() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                raise GaplineError(f"Cannot write to {folder}: Permission denied.")
         self._lock = (self.project.results / ".lock").open("w")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -12,10 +12,9 @@ from gapline import settings
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.pipeline import sources
-from gapline.store.recording import source_names
+from gapline.store.recording import CONFIGURATION, source_names
 
 _CODE_SUFFIXES = (".py", ".json")
-_ENTRY = "its configuration"
 
 
 def key_of(*values: object) -> str:
@@ -51,7 +50,7 @@ class Source:
 
     @cached_property
     def hashes(self) -> dict[str, str]:
-        entry = {_ENTRY: key_of(self.parameters)} if self.parameters else {}
+        entry = {CONFIGURATION: key_of(self.parameters)} if self.parameters else {}
         return sources.hashes_of_names(self.recorded, self.root) | sources.hashes(self.files, self.root) | entry
 
     @property
@@ -78,7 +77,7 @@ class Command:
     def hashes(self) -> dict[str, str]:
         measured = {key: value for key, value in self.entry.items() if key not in ("description", "time_limit_s")}
         found = sources.hashes_of_names(self.recorded, self.root) | sources.hashes(self.files, self.root)
-        return found | {_ENTRY: key_of(measured)}
+        return found | {CONFIGURATION: key_of(measured)}
 
     @property
     def description(self) -> str:
@@ -115,6 +114,14 @@ class Project:
             **{name: Command(name, self.root, entry) for name, entry in configured.commands.items()},
         }
         return dict(sorted(found.items()))
+
+    def require_workloads(self) -> None:
+        if not self.workloads:
+            configuration = (settings.project_files(self.root) or [settings.FILE])[0]
+            raise GaplineError(
+                f"There is no workload in {self.root.absolute()}. List a command in {configuration} or put a script "
+                "in workloads/, and run this from the project's folder."
+            )
 
     def _check_entries(self, scripts: dict[str, Path]) -> None:
         places = self.configuration.places

@@ -33,7 +33,13 @@ def orphan_pages(project: Project, roll_ups: Mapping[str, object]) -> list[Path]
 def _write_reports(project: Project, content: Mapping[str, bytes]) -> int:
     # Figures go first, so that a page never points to one that is not there yet.
     ordered = sorted(content, key=lambda name: not name.endswith(".svg"))
-    return sum(files.write(project.reports / name, content[name]) for name in ordered)
+    return sum(_write_text(project.reports / name, content[name]) for name in ordered)
+
+
+def _write_text(path: Path, content: bytes) -> bool:
+    """A file that differs only by the line endings that git gave it is left as it is."""
+    kept = path.is_file() and files.same_text(stored := path.read_bytes(), content)
+    return files.write(path, stored if kept else content)
 
 
 def _remove_figures(project: Project, name: str, kept: Mapping[str, bytes]) -> None:

@@ -1,7 +1,6 @@
 """A project's workloads and the files that each is made of, found without running them."""
 
 import ast
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from functools import cache
 from itertools import pairwise, product
 from pathlib import Path
 
+from gapline.base import files
 from gapline.base.errors import GaplineError
 
 _RESERVED = ("all", "readme", "block_sweeps", "sync_antipatterns")
@@ -27,7 +27,8 @@ def check_name(name: str, origin: str) -> None:
 
 def scripts(folder: Path) -> dict[str, Path]:
     """Each workload's script by name. Files that start with an underscore are helpers."""
-    found = {path.stem: path for path in sorted(folder.glob("*.py")) if not path.name.startswith(("_", "."))}
+    listed = sorted(folder.iterdir()) if folder.is_dir() else []  # glob would pass over a folder that it may not read
+    found = {path.stem: path for path in listed if path.suffix == ".py" and path.name[0] not in "_."}
     for name, path in found.items():
         check_name(name, str(path))
     return found
@@ -113,7 +114,7 @@ def matching(pattern: str, root: Path) -> set[Path]:
     parts = Path(pattern).parts
     if not parts or any(part in ("/", "..") or ("**" in part and part != "**") for part in parts):
         return set()
-    found = {path for match in root.glob(pattern) for path in (match, *match.rglob("[!.]*"))}
+    found = {path for match in root.glob(pattern) for path in (match, *files.below(match))}
     return {path for path in found if path.is_file() and "__pycache__" not in path.parts}
 
 
@@ -127,16 +128,11 @@ def headers_of(path: Path) -> set[Path]:
     return set(found[1:])
 
 
-def hash_of(path: Path) -> str:
-    """Line endings do not count, as git may change them."""
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
-
-
 def hashes(paths: list[Path], root: Path) -> dict[str, str]:
     """Each file's hash, by its name below `root`."""
-    return {path.relative_to(root).as_posix(): hash_of(path) for path in paths}
+    return {path.relative_to(root).as_posix(): files.text_hash(path) for path in paths}
 
 
 def hashes_of_names(names: Iterable[str], root: Path) -> dict[str, str]:
     """The hash of each file that still exists. A name may lead out of `root`, as ../src/model.py does."""
-    return {name: hash_of(root / name) for name in names if os.path.isfile(root / name)}  # noqa: PTH113
+    return {name: files.text_hash(root / name) for name in names if os.path.isfile(root / name)}  # noqa: PTH113

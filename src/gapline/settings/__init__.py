@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from gapline.settings.document import Document
 
 FILE = Path("config/config.yaml")
+OWN_FILE = Path("config/gapline.yaml")  # for a repository in which FILE is another program's
+FILES = (OWN_FILE, OWN_FILE.with_suffix(".yml"), FILE, FILE.with_suffix(".yml"))
 
 _SECTION = "gapline"
 _HANDED_ON = "GAPLINE_SETTINGS"
@@ -36,7 +38,7 @@ def handed_on() -> Settings | None:
 
 
 def project_files(root: Path = Path()) -> list[Path]:
-    return [path for path in (root / FILE, root / FILE.with_suffix(".yml")) if path.exists()][:1]
+    return [root / path for path in FILES if (root / path).exists()][:1]
 
 
 def load(paths: Iterable[Path], given: Mapping[str, Any] | None = None, origin: str = "--config") -> Settings:

@@ -63,8 +63,8 @@ def _refuse_shell_syntax(document: Document, key: Key, given: Any, words: list[s
 def _grid(document: Document, key: Key, given: dict[str, Any], texts: list[str]) -> dict[str, list[str]]:
     used = [match for text in texts for match in _PLACEHOLDER.finditer(text) if match[2]]
     if unknown := [match for match in used if match[2] not in given]:
-        cure = suggestion(unknown[0][2], given) if given else f"Write {{{unknown[0][0]}}} to keep the braces."
-        raise document.error((*key, "run"), f"{unknown[0][0]} is not in the grid. {cure}")
+        hint = suggestion(unknown[0][2], given) if given else f"Write {{{unknown[0][0]}}} to keep the braces."
+        raise document.error((*key, "run"), f"{unknown[0][0]} is not in the grid. {hint}")
     grid = {}
     for axis, listed in given.items():
         place = (*key, "grid", axis)

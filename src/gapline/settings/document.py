@@ -16,6 +16,7 @@ from gapline.settings.values import Quoted
 Key = tuple[str | int, ...]
 
 _DEEPEST = 12
+_HINTS = {"'\\t'": "Use spaces, not tabs.", "'`'": "Remove the backticks that were pasted with it."}
 
 
 @dataclass
@@ -72,10 +73,9 @@ def read(path: Path) -> Document:
         raise GaplineError(f"{path} cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cure = "Check the indentation, and quote a value that starts with { or holds ': '."
-        if "'\\t'" in str(error.problem):
-            cure = "Use spaces, not tabs."
-        raise GaplineError(f"{path}, line {line}: this is not YAML ({error.problem}). {cure}") from None
+        hints = (hint for found, hint in _HINTS.items() if found in str(error.problem))
+        hint = next(hints, "Check the indentation, and quote a value that starts with { or holds ': '.")
+        raise GaplineError(f"{path}, line {line}: this is not YAML ({error.problem}). {hint}") from None
     except (yaml.YAMLError, RecursionError):
         raise GaplineError(f"{path} is not YAML. Save it as plain text, in UTF-8.") from None
     document.content = _content(document, root, ()) if root else None

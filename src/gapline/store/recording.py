@@ -8,14 +8,16 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from gapline.base import git
 from gapline.base.errors import GaplineError
 
 FORMAT = 1
-MANIFEST, TRACE, OUTCOME = "recording.json", "trace.sqlite.xz", "outcome.json"
+FILES = MANIFEST, TRACE, OUTCOME = "recording.json", "trace.sqlite.xz", "outcome.json"
 
+CONFIGURATION = "its configuration"  # stands among the sources for a workload's entry in the configuration
 COMMAND = "command"  # the kind of a configured command's recording, and the name of its one variant
 
-_CURE = "Restore it from git, or profile the workload again."
+_RESTORE = "Restore it from git, or profile the workload again."
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def encode(manifest: dict[str, Any], *traces: bytes) -> dict[str, bytes]:
 def load(folder: Path) -> Recording:
     manifest, trace = _read(folder / MANIFEST, "manifest"), folder / TRACE
     if manifest is None and trace.exists():
-        raise GaplineError(f"The recording {folder} is damaged: it has no {MANIFEST}. {_CURE}")
+        raise GaplineError(f"The recording {folder} is damaged: it has no {MANIFEST}. {_RESTORE}")
     if manifest is not None:
         _check_trace(trace, manifest["trace_sha256"])
         for case in manifest["cases"]:
@@ -94,9 +96,9 @@ def source_names(folder: Path) -> tuple[str, ...]:
 
 def _check_trace(trace: Path, sha256: str) -> None:
     if not trace.is_file():
-        raise GaplineError(f"The recording {trace.parent} is damaged: it has no {trace.name}. {_CURE}")
-    if hashlib.sha256(trace.read_bytes()).hexdigest() != sha256:
-        raise GaplineError(f"{trace} is damaged, or is not the trace that {MANIFEST} describes. {_CURE}")
+        raise GaplineError(f"The recording {trace.parent} is damaged: it has no {trace.name}. {_RESTORE}")
+    if hashlib.sha256(git.checked_out(trace)).hexdigest() != sha256:
+        raise GaplineError(f"{trace} is damaged, or is not the trace that {MANIFEST} describes. {_RESTORE}")
 
 
 def read_outcome(folder: Path) -> Outcome | None:
@@ -109,17 +111,17 @@ def _refuse_constant(name: str) -> None:
 
 
 def _read(path: Path, kind: str) -> Any:
-    if not path.exists():
-        return None
     try:
-        fields = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
-    except (OSError, ValueError, RecursionError) as error:
-        raise GaplineError(f"{path} is damaged: {error}. {_CURE}") from error
+        fields = json.loads(git.checked_out(path), parse_constant=_refuse_constant)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, RecursionError) as error:
+        raise GaplineError(f"{path} is damaged: {error}. {_RESTORE}") from error
     version = fields.get("format") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise GaplineError(f"{path} has format {version}, and this gapline reads up to {FORMAT}. Upgrade gapline.")
     if fault := next(_validator(kind).iter_errors(fields), None):
-        raise GaplineError(f"{path} is damaged at {fault.json_path}: {fault.message[:200]}. {_CURE}")
+        raise GaplineError(f"{path} is damaged at {fault.json_path}: {fault.message[:200]}. {_RESTORE}")
     return fields
 
 
@@ -134,6 +136,6 @@ def _validator(kind: str) -> Any:
 def _check_references(path: Path, manifest: dict[str, Any]) -> None:
     declared = {variant["name"] for variant in manifest["variants"]}
     used = {case["variant"] for case in manifest["cases"]}
-    twins = {variant["fixes"] for variant in manifest["variants"]} - {None}
-    if odd := (declared ^ used) | (twins - declared):
-        raise GaplineError(f"{path} is damaged: its variants and cases disagree about {min(odd)!r}. {_CURE}")
+    fixed = {variant["fixes"] for variant in manifest["variants"]} - {None}
+    if odd := (declared ^ used) | (fixed - declared):
+        raise GaplineError(f"{path} is damaged: its variants and cases disagree about {min(odd)!r}. {_RESTORE}")

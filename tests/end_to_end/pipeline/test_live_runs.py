@@ -174,7 +174,7 @@ def test_a_killed_run_leaves_everything_whole_and_the_next_carries_on(project, m
     assert published(project) != before
 
 
-def test_no_usable_nsys_is_an_error_with_the_cure_and_publishes_nothing(project):
+def test_no_usable_nsys_is_an_error_with_the_fix_and_publishes_nothing(project):
     before = published(project)
     done = snakemake(project, "-F", "reports/double", mode="live", env={"GAPLINE_NSYS": "/nowhere/nsys"})
     assert done.returncode != 0

@@ -1,9 +1,12 @@
 """gapline init, and the other ways to use the rules outside the checkout."""
 
 import pytest
+import yaml
 from support.command import run_gapline
+from support.diffs import Repository
 from support.projects import ROOT, snakemake
 
+from gapline.base import files
 from gapline.base.files import read_folder
 from gapline.pipeline.project import Project
 
@@ -47,13 +50,48 @@ def test_nothing_is_overwritten(folder, capsys, tmp_path):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     (folder / "requirements.txt").symlink_to(tmp_path / "absent")
-    done = run_gapline(capsys, "init", folder)
+    done = run_gapline(capsys, "init", folder, "--example", "vec_add")
     assert own.items() <= read_folder(folder).items()
     assert list(read_folder(folder / "recordings")) == ["vec_add/outcome.json"]
     assert (folder / "requirements.txt").is_symlink()
     assert not (tmp_path / "absent").exists()
     assert "Kept your Snakefile. Use gapline's rules in it as a module" in done.out
     assert "Wrote 0 files" in run_gapline(capsys, "init", folder).out
+
+
+def test_an_existing_repository_gets_only_what_it_needs_and_keeps_its_configuration(folder, capsys):
+    files.write(folder / "config/config.yaml", "mode: train\nrate: 0.1")
+    assert "config/gapline.yaml" in run_gapline(capsys, "init", folder).out
+    added = {"Snakefile", "config/gapline.yaml", "profiles/default/config.yaml", "requirements.txt"}
+    assert set(read_folder(folder)) == {"config/config.yaml", *added}
+    files.write(folder / "config/gapline.yaml", "commands: {hello: echo}")
+    assert list(Project(folder).workloads) == ["hello"]
+    assert snakemake(folder).returncode == 0
+    run_gapline(capsys, "init", folder, "--slurm")
+    assert (folder / "profiles/slurm/config.yaml").exists()
+
+
+def test_a_configuration_with_a_mistake_is_not_hidden_by_a_new_one(folder, capsys):
+    files.write(folder / "config/config.yaml", "proceses: 3\ncommands: {hello: echo}")
+    run_gapline(capsys, "init", folder)
+    assert list(read_folder(folder / "config")) == ["config.yaml"]
+
+
+def test_another_workflow_runs_as_before(folder, capsys):
+    files.write(folder / "workflow/Snakefile", "rule all:")
+    assert "Kept your workflow/Snakefile" in run_gapline(capsys, "init", folder).out
+    assert not {"Snakefile", "profiles"} & {path.name for path in folder.iterdir()}
+
+
+def test_each_project_in_a_subfolder_gets_a_workflow_at_the_root(tmp_path, capsys):
+    Repository(tmp_path)
+    files.write(tmp_path / ".gitignore", "/scratch/")
+    for name in ("gpu", "more/my gpu", "gpu", "scratch"):
+        run_gapline(capsys, "init", tmp_path / name)
+    workflows = {name: yaml.safe_load(text) for name, text in read_folder(tmp_path / ".github/workflows").items()}
+    folders = {name: workflow["defaults"]["run"]["working-directory"] for name, workflow in workflows.items()}
+    assert folders == {"gapline.yml": "gpu", "gapline-more-my-gpu.yml": "more/my gpu"}
+    assert [path.parent.name for path in tmp_path.glob("*/.github")] == ["scratch"]
 
 
 def test_examples_are_chosen_by_name(folder, capsys):
@@ -74,13 +112,18 @@ def test_a_mistake_in_the_configuration_stops_snakemake_with_one_line(folder, ca
     assert "Traceback" not in done.stdout
 
 
-def test_the_slurm_profile_gives_a_gpu_to_the_measuring_rules_alone(folder, capsys):
+@pytest.mark.parametrize("prefix", ["", "gapline_"])
+def test_the_slurm_profile_gives_a_gpu_to_the_measuring_rules_alone(folder, capsys, prefix):
     run_gapline(capsys, "init", folder)
+    if prefix:
+        (folder / "Snakefile").write_text(MODULE.replace('config["gapline"]', "{}"))
+        files.write(folder / "config/gapline.yaml", "commands: {hello: echo}")
     profile = folder / "profiles/slurm/config.yaml"
     profile.write_text(profile.read_text().replace("executor: slurm", ""))  # a dry run needs no plugin
-    done = snakemake(folder, "reports/all", "--profile", profile.parent, "--dry-run", "--quiet", "host")
+    done = snakemake(folder, f"{prefix}reports/all", "--profile", profile.parent, "--dry-run", "--quiet", "host")
     assert done.returncode == 0, done.stdout
-    jobs = {job.partition(":")[0]: job for job in done.stdout.split("rule ")[1:]}
+    assert ("results/hello/timed" in done.stdout) == bool(prefix)
+    jobs = {job.partition(":")[0].removeprefix(prefix): job for job in done.stdout.split("rule ")[1:]}
     assert {"export", "parse", "report"} < set(jobs)
     assert {name for name, job in jobs.items() if "gpu=1" in job and "gpu_slot=0" in job} == {"time", "profile"}
 

@@ -10,12 +10,14 @@ import pytest
 import yaml
 from support.command import run_gapline
 from support.diffs import Repository, copy_recording, diff_json, regressions, slowed
-from support.projects import ROOT, new_project, published, snakemake
+from support.projects import ROOT, gapline, new_project, published, snakemake
 
+from gapline.base import files
 from gapline.base.files import read_folder
 from gapline.pipeline.project import Project
 
 WORKFLOW = ROOT / ".github/workflows/gapline.yml"
+needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
 
 
 def record_slower(folder):
@@ -64,7 +66,7 @@ def test_the_first_recordings_are_added(capsys, repository):
     assert "Neither empty nor empty has a recording" in run_gapline(capsys, "diff", "empty", "empty").err
 
 
-def test_deleting_every_recording_does_not_pass_but_replacing_them_does(capsys, repository):
+def test_deleting_every_recording_does_not_pass_and_neither_does_replacing_them(capsys, repository):
     shutil.rmtree("recordings")
     repository.commit()
     done = run_gapline(capsys, "diff", "main", "HEAD")
@@ -74,7 +76,96 @@ def test_deleting_every_recording_does_not_pass_but_replacing_them_does(capsys, 
     repository.record("run-1", "sync_antipattern", "gpu [x]")
     repository.commit()
     done = run_gapline(capsys, "diff", "main", "HEAD")
-    assert (done.code, done.out.splitlines()[0]) == (0, "## Nothing to compare")
+    assert (done.code, done.out) == (2, "")
+
+
+@pytest.mark.parametrize("sides", [("main", "slow"), ("main", "gpu [x]"), ("main", "gpu [x]/recordings/vec_add")])
+def test_the_project_is_found_from_the_repositorys_root(capsys, repository, monkeypatch, sides):
+    monkeypatch.chdir(repository.root)
+    assert run_gapline(capsys, "diff", *sides).code == 1
+
+
+def test_of_several_projects_one_must_be_chosen(capsys, repository, monkeypatch):
+    repository.record("run-1", "vec_add", "second")
+    repository.commit()
+    monkeypatch.chdir(repository.root)
+    assert "several folders: gpu [x], second" in run_gapline(capsys, "diff", "main", "HEAD").err
+    assert run_gapline(capsys, "diff", "HEAD", "second/recordings").code == 0
+    monkeypatch.chdir("second")
+    assert [one["status"] for one in diff_json(capsys, "main", "HEAD")["unpaired"]] == ["added"]
+
+
+@pytest.mark.parametrize("head", ["HEAD", "recordings"])
+def test_a_project_that_moved_keeps_its_base(capsys, repository, monkeypatch, head):
+    monkeypatch.chdir(repository.root)
+    repository.git("mv", "gpu [x]", "moved")
+    repository.commit()
+    monkeypatch.chdir("moved")
+    assert run_gapline(capsys, "diff", "main", head).code == 1
+
+
+def test_a_renamed_workload_is_held_to_its_old_recording(capsys, repository):
+    Path("recordings/vec_add").rename("recordings/add")
+    result = diff_json(capsys, "main", "recordings")
+    assert {one["workload"] for one in regressions(result)} == {"add"}
+    assert [(note["kind"], note["base"]) for note in result["notes"]] == [("renamed", "vec_add")]
+    assert "was renamed to add" in run_gapline(capsys, "diff", "main", "recordings").out
+
+
+@pytest.mark.parametrize("head", ["HEAD", "recordings"])
+@pytest.mark.parametrize(
+    ("file", "text"), [("workloads/vec_add.py", ""), ("config/config.yaml", "commands: {vec_add: a}")]
+)
+def test_a_recording_may_go_only_with_its_workload(capsys, repository, head, file, text):
+    shutil.rmtree("recordings/vec_add")
+    repository.commit()
+    assert run_gapline(capsys, "diff", "main", head).code == 0
+    files.write(Path(file), text)
+    repository.commit()
+    done = run_gapline(capsys, "diff", "main", head)
+    assert done.code == 2 and "its recording is gone" in done.err
+
+
+@pytest.mark.parametrize("linked", ["recordings", "recordings/vec_add", "recordings/vec_add/recording.json"])
+def test_a_link_in_a_commit_is_not_taken_for_a_first_recording(capsys, repository, tmp_path, linked):
+    Path(linked).symlink_to(Path(linked).rename(tmp_path / "elsewhere"))
+    repository.commit()
+    done = run_gapline(capsys, "diff", "HEAD", "recordings")
+    assert done.code == 2 and "is a link or a submodule" in done.err
+
+
+def test_a_branch_may_have_the_name_of_a_program_or_a_run(capsys, repository):
+    Path("main").touch()
+    assert run_gapline(capsys, "diff", "main", "HEAD").code == 1
+    for name in ("main", "slow"):
+        Path(name).touch()
+        Path(name).chmod(0o755)
+    assert run_gapline(capsys, "diff", "main", "slow").code == 1
+    for name in ("main", "slow"):
+        Path(name).unlink()
+        files.write(Path(name, "report.md"), "")
+        shutil.copy("recordings/vec_add/trace.sqlite.xz", name)
+    assert diff_json(capsys, "main", "slow")["kind"] == "traces"
+    assert run_gapline(capsys, "diff", "main", "HEAD").code == 1
+
+
+def test_a_name_of_both_recordings_and_a_branch_is_refused(capsys, repository):
+    repository.git("branch", "recordings", "main")
+    assert "names both" in run_gapline(capsys, "diff", "main", "recordings").err
+    assert [run_gapline(capsys, "diff", "main", head).code for head in ("./recordings", "recordings~0")] == [1, 0]
+
+
+@needs_lfs
+def test_recordings_in_lfs_are_read_or_named(capsys, repository):
+    repository.git("lfs", "install", "--local")
+    repository.git("lfs", "track", "*.xz", "*.json")
+    repository.git("add", "--renormalize", ".")
+    repository.commit()
+    assert repository.git("show", "HEAD:gpu [x]/recordings/vec_add/recording.json").startswith("version https")
+    assert run_gapline(capsys, "diff", "main", "HEAD").code == 1
+    shutil.rmtree(repository.root / ".git/lfs/objects")
+    done = run_gapline(capsys, "diff", "main", "HEAD")
+    assert done.code == 2 and "git lfs fetch origin" in done.err
 
 
 @pytest.mark.parametrize("ref", ["mian", "main..slow", "HEAD:gpu [x]", "--all", "^main", "x" * 5000])
@@ -136,25 +227,53 @@ def record(root, workload, edit=lambda manifest: None):
     copy_recording("run-1", workload, root / "recordings", lambda m: (m.update(sources=hashes), edit(m)))
 
 
-def run_workflow(project, tmp_path):
-    """Checks out the merge as GitHub does, and runs the steps that follow the installation."""
-    _, _, *steps = (job := yaml.safe_load(WORKFLOW.read_text())["jobs"]["review"])["steps"]
+def run_workflow(project, tmp_path, base="main"):
+    """Checks out the merge as GitHub does, and runs every command but the installation."""
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["review"]["steps"]
     branch = project.git("branch", "--show-current")
-    project.git("switch", "--create", f"merge-{branch}", "main")
+    project.git("switch", "--create", f"merge-{branch}", base)
     project.git("merge", "--no-ff", "--message", "Merge", branch)
-    depth = job["steps"][0]["with"]["fetch-depth"]
-    project.git("clone", f"--depth={depth}", project.root.as_uri(), tmp_path / "runner")
     summary = tmp_path / "summary.md"
     environment = os.environ | {
         "GITHUB_STEP_SUMMARY": str(summary),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
-    shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c"]
-    done = [
-        subprocess.run([*shell, step["run"]], cwd=tmp_path / "runner", env=environment, capture_output=True, text=True)
-        for step in steps[1:]
-    ]
-    return *done, summary.read_text()
+    clone = ["git", "clone", f"--depth={steps[0]['with']['fetch-depth']}", project.root.as_uri(), tmp_path / "runner"]
+    subprocess.run(clone, env=os.environ | {"GIT_LFS_SKIP_SMUDGE": "1"}, check=True, capture_output=True)
+
+    def run(script):
+        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
+        return subprocess.run(shell, cwd=tmp_path / "runner", env=environment, capture_output=True, text=True)
+
+    fetch, _, check, diff = (step["run"] for step in steps if "run" in step)
+    if shutil.which("git-lfs"):
+        assert (done := run(fetch)).returncode == 0, done.stderr
+    project.git("-C", tmp_path / "runner", "remote", "remove", "origin")  # the later steps have no credentials
+    return run(check), run(diff), summary.read_text()
+
+
+@needs_lfs
+def test_the_workflow_fetches_both_sides_from_lfs(project, tmp_path):
+    own = Repository(shutil.copytree(project.root, tmp_path / "lfs"))
+    own.git("switch", "--create", "base", "main")
+    own.git("lfs", "install", "--local")
+    own.git("lfs", "track", "*.xz", "*.json", "*.csv")
+    own.git("add", "--renormalize", ".")
+    own.commit()
+    own.git("switch", "--create", "in-lfs")
+    record(own.root, "vec_add", slowed(1.2, "vector_loads"))
+    assert snakemake(own.root, "reports/vec_add").returncode == 0
+    own.commit()
+    check, diff, _ = run_workflow(own, tmp_path, "base")
+    assert (check.returncode, diff.returncode) == (0, 1), check.stderr + diff.stderr
+
+
+def test_a_replay_changes_nothing_where_git_changes_line_endings(project, tmp_path):
+    project.git("clone", "--branch=main", "--config=core.autocrlf=true", project.root, tmp_path / "windows")
+    assert b"\r\n" in (tmp_path / "windows/reports/vec_add.md").read_bytes()
+    assert snakemake(tmp_path / "windows").returncode == 0
+    assert project.git("-C", tmp_path / "windows", "status", "--porcelain") == ""
+    assert gapline(tmp_path / "windows", "check").returncode == 0
 
 
 def test_a_slower_pull_request_fails_and_changes_only_its_own_files(project, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 from support.command import run_gapline
 from support.diffs import RUNS, Repository
 
+from gapline.base import files
 from gapline.history import store
 from gapline.report.suite.index import RESULT_COLUMNS
 
@@ -123,6 +124,44 @@ def test_a_database_of_format_1_keeps_its_columns_and_the_users_tables(capsys, r
     assert sorted(query(columns)) == sorted(promised)
     assert query("SELECT * FROM mine, pragma_user_version") == [("kept", store.FORMAT)]
     assert query("SELECT count(*) FROM commits") == [(4,)]
+
+
+def test_a_users_index_column_trigger_and_values_stay(capsys, repository):
+    run_gapline(capsys, "history", "HEAD~1")
+    for sql in (
+        "PRAGMA journal_mode = WAL",
+        "CREATE INDEX by_time ON results (median_ns)",
+        "ALTER TABLE commits ADD COLUMN 'my note'",
+        "ALTER TABLE results ADD COLUMN seen DEFAULT 0",
+        "CREATE TRIGGER mine AFTER DELETE ON commits BEGIN SELECT 1; END",
+        "UPDATE commits SET 'my note' = 'slow' WHERE number = 3",
+        "UPDATE results SET seen = 1 WHERE median_ns = 101000",
+    ):
+        query(sql)
+    schema = query("SELECT sql FROM sqlite_master")
+    assert run_gapline(capsys, "history").code == 0
+    assert query("SELECT sql FROM sqlite_master") == schema
+    assert query("SELECT number, [my note] FROM commits") == [(1, None), (2, None), (3, "slow"), (4, None)]
+    assert query("SELECT median_ns FROM results WHERE seen") == [(101_000,)]
+
+    done = run_gapline(capsys, "history", "topic")  # which lacks the commit with the note
+    assert done.code == 2 and "commits.my note" in done.err
+    assert run_gapline(capsys, "history", "HEAD~1").code == 0
+    assert query("SELECT count(*) FROM commits") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("config", "problem"),
+    [("prompt=a long  text", "prompt=a long  text"), ("flags=-O2 -g block=32 n=1 000", "flags=-O2 -g n=1 000")],
+)
+def test_a_value_may_hold_spaces_in_a_project_below(capsys, tmp_path, monkeypatch, config, problem):
+    repository = Repository(tmp_path)
+    row = f"llm,command,plain,{config},H100,100,90,110,False"
+    files.write(tmp_path / "gpu/reports/results.csv", f"{','.join(RESULT_COLUMNS)}\n{row}\n")
+    repository.commit()
+    monkeypatch.chdir(tmp_path)
+    assert run_gapline(capsys, "history").code == 0
+    assert query("SELECT problem FROM results") == [(problem,)]
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,7 @@ def test_a_shared_file_is_read_under_its_own_key(load):
         ("time_limit_s: 5 min", "it is '5 min', and must be a number of seconds"),
         ("time_limit_s: .nan", "must be a number of seconds"),
         ("mode: live\nmode: auto", "line 2, mode: it is on line 1 already"),
+        ("```yaml\nmode: auto\n```", "line 1: this is not YAML (found character '`' that cannot start any token). Rem"),
         ("- mode", "must be a mapping"),
         ("commands:\n\ta: b", "line 2: this is not YAML (found character '\\t' that cannot start any token). Use sp"),
         ("commands:\n  a:", "commands.a: it is empty, and must be a command line"),

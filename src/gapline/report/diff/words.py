@@ -24,6 +24,7 @@ _NOTES = {
     "length": "The head runs the same kernels about {head} times as often. That is read as another interval of the "
     "same loop, and the base is scaled to match. Put an NVTX range around each step to be sure.",
     "graphs": "Only one side traced the graphs in {name} node by node, so their kernels are not compared.",
+    "renamed": "The workload {base} was renamed to {head}, and is compared with its old recording.",
     "outcome": "The base's last attempt is marked {base}{where}, so its last good recording stands for it.",
 }
 
