@@ -2,7 +2,7 @@
 
 import gapline
 from gapline.report.blocks import Table
-from gapline.report.plain import find
+from gapline.report.record import find
 from gapline.report.trace_report import trace_report
 from gapline.trace.source_lines import SourceLines
 

@@ -1,9 +1,11 @@
 """Block sweeps: which shapes tie for the best, what sets the others back, and where a trace holds a sweep."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from gapline.analysis.occupancy import WARP, of_launches
@@ -87,23 +89,37 @@ def of_variants(cases: pd.DataFrame, launches: pd.DataFrame) -> Iterator[pd.Data
 
 
 def in_trace(kernels: pd.DataFrame, devices: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """The ranked shapes of each kernel that was run over one extent with several block shapes.
+    """The ranked shapes of each kernel that was run on one problem with several block shapes.
 
-    Libraries also vary a block with the size of their input. That is no sweep, and its grids cover different extents.
+    A trace lacks a kernel's arguments, so two signs must agree: the grids cover one extent, and the same other work
+    runs between the launches. A network's layers may happen to share an extent, but not the kernels that feed them.
     """
     keys = ["device", "full_name"]
     shapes = kernels[[*keys, *_BLOCK]].drop_duplicates().groupby(keys, observed=True).size()
     for device, name in shapes[shapes >= _FEWEST_SHAPES].index:
-        launches = kernels[(kernels["device"] == device) & (kernels["full_name"] == name)]
-        candidates = launches.drop_duplicates(_LAUNCH).join(
-            launches.groupby(_LAUNCH)["duration_ns"].agg(list).rename("samples"), on=_LAUNCH
-        )
-        candidates = candidates[candidates["samples"].map(len) >= _FEWEST_LAUNCHES]
-        while len(same := _largest_with_one_extent(candidates)) >= _FEWEST_SHAPES:
+        tried = _shapes_tried(kernels[kernels["device"] == device], name)
+        while len(same := _largest_with_one_extent(_with_the_same_work_between(tried))) >= _FEWEST_SHAPES:
             used = 3 if (same["block_z"] > 1).any() else 2 if (same["block_y"] > 1).any() else 1
             blocks = [{"block": "x".join(map(str, block[:used]))} for block in same[_BLOCK].to_numpy()]
             yield rank(of_launches(same, devices).assign(tuning=pd.Series(blocks, same.index), reason=""))
-            candidates = candidates.drop(same.index)
+            tried = tried.drop(same.index)
+
+
+def _shapes_tried(kernels: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A row for each of a kernel's shapes. `between` has hashes of the other kernels that ran before its launches."""
+    own = (kernels["full_name"] == name).to_numpy()
+    work = kernels[["full_name"]].assign(threads=kernels[_LAUNCH].to_numpy("int64").prod(axis=1))
+    so_far = np.cumsum(pd.util.hash_pandas_object(work, index=False).to_numpy() * ~own)[own]
+    launches = kernels[own].assign(between=np.diff(so_far, prepend=so_far[:1]))
+    each = launches.groupby(_LAUNCH).agg(samples=("duration_ns", list), between=("between", set))
+    shapes = kernels[own].drop_duplicates(_LAUNCH).join(each, on=_LAUNCH)
+    return shapes[shapes["samples"].map(len) >= _FEWEST_LAUNCHES]
+
+
+def _with_the_same_work_between(shapes: pd.DataFrame) -> pd.DataFrame:
+    counts = Counter(work for between in shapes["between"] for work in between)
+    usual = max(counts, key=counts.__getitem__, default=None)
+    return shapes.loc[[usual in between for between in shapes["between"]]]
 
 
 def _largest_with_one_extent(shapes: pd.DataFrame) -> pd.DataFrame:

@@ -19,5 +19,10 @@ def spreadsheet(text: str) -> str:
     return _FORMULA.sub(r"\g<0>'", text)
 
 
+def shorten_start(text: str, width: int = 80) -> str:
+    """For a path, whose end says most."""
+    return text if len(text) <= width else f"…{text[1 - width :]}"
+
+
 def shorten(text: str, width: int = 80) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from gapline import tables
 from gapline.base import files
 from gapline.base.csv_text import csv_text
@@ -12,7 +14,7 @@ from gapline.capture.program import title
 from gapline.pipeline.project import Command, Project
 from gapline.pipeline.publish import PUBLISHED, SUMMARY
 from gapline.render.files import figure_files, published_files
-from gapline.report.plain import from_plain, to_plain
+from gapline.report.suite.summary import Summary
 from gapline.store import recording
 
 
@@ -58,15 +60,16 @@ def page_of(project: Project, name: str, recorded: Path | None = None, parsed: P
         trace = tables.load(parsed) if parsed else tables.read(stored.trace, progress=False)
         page, summary = workload_page(Measured(subject, stored.manifest, trace), stored.outcome)
     # The roll-ups show some of a workload's figures, which are published with its own page.
-    return Page(published_files({f"{name}.md": page}) | figure_files(summary), to_plain(summary))
+    return Page(published_files({f"{name}.md": page}) | figure_files(summary), msgspec.to_builtins(summary))
 
 
 def roll_ups(summaries: Sequence[dict[str, Any]]) -> dict[str, str]:
     """The files that span all workloads, by their paths from reports/."""
-    from gapline.report.suite.index import RESULT_COLUMNS, result_rows, roll_up_pages
+    from gapline.report.suite.index import RESULT_COLUMNS, roll_up_pages
 
-    records = [from_plain(summary) for summary in summaries]
-    return published_files(roll_up_pages(records)) | {"results.csv": csv_text(RESULT_COLUMNS, result_rows(records))}
+    records = msgspec.convert(summaries, list[Summary])
+    results = [row for each in records if each.recorded for row in each.recorded.results]
+    return published_files(roll_up_pages(records)) | {"results.csv": csv_text(RESULT_COLUMNS, results)}
 
 
 def report(project: Project, name: str, recorded: Path, parsed: Path, out: Path) -> None:

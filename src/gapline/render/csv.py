@@ -1,5 +1,7 @@
 """A report's findings as CSV."""
 
+from msgspec.structs import asdict
+
 from gapline.base.csv_text import csv_text
 from gapline.report.model import Report
 
@@ -10,5 +12,5 @@ def findings_csv(report: Report) -> str:
     rows = []
     for finding in report.findings:
         others = [line.location for line in finding.lines if line.location != finding.location]
-        rows.append(vars(finding) | {"other_locations": "; ".join(others), "fix": str(finding.fix)})
+        rows.append(asdict(finding) | {"other_locations": "; ".join(others), "fix": str(finding.fix)})
     return csv_text(COLUMNS, rows)

@@ -8,7 +8,7 @@ from gapline.render.svg import svg
 from gapline.report.blocks import Figure, Page
 from gapline.report.layout import report_page
 from gapline.report.model import Report
-from gapline.report.plain import find
+from gapline.report.record import find
 
 
 def figure_files(records: object) -> dict[str, str]:

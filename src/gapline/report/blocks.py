@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from gapline.base.prose import Text, plain
 from gapline.report.charts import Chart
-from gapline.report.plain import record
+from gapline.report.record import Record
 
 # Times and durations are in nanoseconds. A table's times share a unit, while each duration has its own.
 Kind = Literal["text", "count", "number", "time", "duration", "bytes", "share", "change", "speed", "error"]
@@ -16,51 +16,43 @@ Kind = Literal["text", "count", "number", "time", "duration", "bytes", "share", 
 Cell = Text | str | float | tuple[float, float] | None
 
 
-@record
-class Heading:
+class Heading(Record, frozen=True):
     level: int
     text: Text
 
 
-@record
-class Paragraph:
+class Paragraph(Record, frozen=True):
     text: Text
     small: bool = False
 
 
-@record
-class Bullets:
+class Bullets(Record, frozen=True):
     items: tuple[Text, ...]
 
 
-@record
-class Alert:
+class Alert(Record, frozen=True):
     severity: Literal["note", "warning", "caution"]
     paragraphs: tuple[Text, ...]
 
 
-@record
-class Column:
+class Column(Record, frozen=True):
     heading: str
     kind: Kind
     cells: tuple[Cell, ...]
 
 
-@record
-class Table:
+class Table(Record, frozen=True):
     columns: tuple[Column, ...]
     top_of: int = 0  # if set, the rows are the largest of so many, and the later ones may be folded away
 
 
-@record
-class Figure:
+class Figure(Record, frozen=True):
     name: str  # its path from the page, less the suffix
     caption: str
     chart: Chart
 
 
-@record
-class Folded:
+class Folded(Record, frozen=True):
     summary: str  # our own words
     blocks: tuple[Block, ...]
 

@@ -2,21 +2,19 @@
 
 from typing import Literal
 
-from gapline.report.plain import record
+from gapline.report.record import Record
 
 LaneKind = Literal["launch", "blocked", "copy", "kernel", "idle"]
 
 
-@record
-class Lane:
+class Lane(Record, frozen=True):
     label: str
     kind: LaneKind
     bars: tuple[tuple[int, int, float], ...]  # start_ns, end_ns, and the share of that interval that is covered
     is_part: bool = False  # one kernel's or one line's part of the whole lane above
 
 
-@record
-class Panel:
+class Panel(Record, frozen=True):
     """An interval of a trace. Times count from its start."""
 
     title: str
@@ -26,13 +24,11 @@ class Panel:
     lanes: tuple[Lane, ...]
 
 
-@record
-class Timeline:
+class Timeline(Record, frozen=True):
     panels: tuple[Panel, ...]
 
 
-@record
-class Tile:
+class Tile(Record, frozen=True):
     column: str
     row: str
     slowdown: float | None  # None if it cannot launch
@@ -40,34 +36,29 @@ class Tile:
     ties: bool
 
 
-@record
-class HeatMap:
+class HeatMap(Record, frozen=True):
     across: str
     down: str
     tiles: tuple[Tile, ...]
 
 
-@record
-class Bars:
+class Bars(Record, frozen=True):
     variants: tuple[tuple[str, str, float], ...]  # name, role, ns
 
 
-@record
-class Curve:
+class Curve(Record, frozen=True):
     variant: str
     role: str
     sizes: tuple[float, ...]
     times_ns: tuple[float, ...]
 
 
-@record
-class Scaling:
+class Scaling(Record, frozen=True):
     axis: str
     curves: tuple[Curve, ...]
 
 
-@record
-class RooflinePoint:
+class RooflinePoint(Record, frozen=True):
     """A workload's best kernel and its library call, in operations a second."""
 
     name: str
@@ -77,21 +68,18 @@ class RooflinePoint:
     library: float | None
 
 
-@record
-class Roofline:
+class Roofline(Record, frozen=True):
     points: tuple[RooflinePoint, ...]
     bytes_per_s: float
     flops_per_s: dict[str, float]  # by precision
 
 
-@record
-class Trend:
+class Trend(Record, frozen=True):
     name: str
     points: tuple[tuple[int, float, float | None, float | None, bool], ...]  # commit, ns, low, high, whether it rose
 
 
-@record
-class Trends:
+class Trends(Record, frozen=True):
     commits: tuple[str, ...]
     trends: tuple[Trend, ...]
 

@@ -1,8 +1,9 @@
 """The rows of a diagnosis's findings as the report's records. No other page reads those rows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.analysis.findings import locations_of
@@ -12,7 +13,7 @@ from gapline.base.units import duration
 from gapline.report.advice import advice
 from gapline.report.blocks import Figure
 from gapline.report.model import Finding, Quote
-from gapline.report.timeline import Window, timeline
+from gapline.report.timeline import timeline
 from gapline.trace.model import Trace
 
 LineText = Callable[[str], str]
@@ -33,7 +34,7 @@ def findings_of(diagnosis: Diagnosis, line_text: LineText, pictured: Trace | Non
     for number, row in enumerate(diagnosis.findings.to_dict("records"), 1):
         finding = _finding(row, diagnosis, line_text)
         if pictured and number <= _PICTURED:
-            close_up = Window("A few typical iterations of the loop", row["sample_start_ns"], row["sample_end_ns"])
+            close_up = ("A few typical iterations of the loop", row["sample_start_ns"], row["sample_end_ns"])
             caption = "A few iterations of the loop, on the host and on the GPU"
             figure = Figure(f"finding-{number}", caption, timeline(pictured, [close_up], row["pid"]))
             finding = replace(finding, figure=figure)

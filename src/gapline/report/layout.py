@@ -29,13 +29,17 @@ def findings_section(findings: Sequence[Finding], most: int) -> Page:
     for number, finding in enumerate(findings[:most], 1):
         first = first_with.setdefault(sentences(finding.fix, finding.assumes), number)
         title = join([f"{number}. {finding.title}", place(finding.location, finding.range)], ", ")
-        explained.append(page(heading(3, title), explanation(finding, first if first < number else 0)))
+        explained.append(page(heading(3, title), _explanation(finding, first if first < number else 0)))
     if len(explained) > _UNFOLDED + 1:
         explained[_UNFOLDED:] = [page(folded(f"Findings {_UNFOLDED + 1} to {len(explained)}", explained[_UNFOLDED:]))]
     return page(len(findings) > 1 and _overview(findings), explained)
 
 
-def explanation(finding: Finding, same_fix_as: int = 0) -> Page:
+def titled_explanation(finding: Finding) -> Page:
+    return page(say("**{}**", finding.title), _explanation(finding))
+
+
+def _explanation(finding: Finding, same_fix_as: int = 0) -> Page:
     fix = f"As for finding {same_fix_as}." if same_fix_as else sentences(finding.fix, finding.assumes)
     return page(
         bullets(join([name(line.location), name(line.text, 120)], ": ") for line in finding.lines),
@@ -47,6 +51,7 @@ def explanation(finding: Finding, same_fix_as: int = 0) -> Page:
 
 def _overview(findings: Sequence[Finding]) -> Table | None:
     top = findings[:MOST_ROWS]
+    shares = (each.saving_ns and each.saving_ns / max(each.wall_ns, 1) for each in top)
     return table(
         column("", range(1, len(top) + 1), "count"),
         column("Finding", (each.title for each in top)),
@@ -54,8 +59,6 @@ def _overview(findings: Sequence[Finding]) -> Table | None:
         column("Line", (name(each.location) for each in top)),
         column("Count", (each.count for each in top), "count"),
         column("Saving", ("no figure" if each.saving_ns is None else each.saving_ns for each in top), "time"),
-        column(
-            "Of its loop's time", (each.saving_ns and each.saving_ns / max(each.wall_ns, 1) for each in top), "share"
-        ),
+        column("Of its loop's time", shares, "share"),
         top_of=len(findings),
     )

@@ -3,17 +3,15 @@
 from gapline.base.prose import Text
 from gapline.base.units import duration
 from gapline.report.blocks import Figure, Page
-from gapline.report.plain import record
+from gapline.report.record import Record
 
 
-@record
-class Quote:
+class Quote(Record, frozen=True):
     location: str
     text: str  # empty where the file is not at hand as it was
 
 
-@record
-class Finding:
+class Finding(Record, frozen=True):
     pattern: str
     title: str
     range: str
@@ -37,8 +35,7 @@ class Finding:
         return f"{'up to' if self.upper_bound else 'about'} {duration(self.saving_ns)}"
 
 
-@record
-class Report:
+class Report(Record, frozen=True):
     name: str
     headline: Text
     warnings: tuple[Text, ...]

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from gapline.report.blocks import Figure
 from gapline.report.charts import Lane, LaneKind, Panel, Timeline
@@ -18,15 +18,11 @@ _SLICES = 216
 _MOST_DEVICES = 4
 _MOST_PARTS, _SMALLEST_PART = 3, 0.02  # of the kernels or lines that get a lane of their own
 
-
-class Window(NamedTuple):
-    title: str
-    start_ns: int
-    end_ns: int
+Window = tuple[str, int, int]  # title, start_ns, end_ns
 
 
 def whole_trace(trace: Trace, name: str) -> Figure:
-    whole = Window("The whole trace", trace.devices["start_ns"].min(), trace.devices["end_ns"].max())
+    whole = ("The whole trace", trace.devices["start_ns"].min(), trace.devices["end_ns"].max())
     return Figure(name, "The host and the GPU over the whole trace", timeline(trace, [whole], with_ranges=True))
 
 

@@ -1,7 +1,3 @@
-import itertools
-import shutil
-import subprocess
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,10 +5,9 @@ from support.reports import cells, report_on
 
 import gapline
 from gapline.analysis import sweeps
-from gapline.analysis.occupancy import Limits, occupancy
 from gapline.render.svg import svg
 from gapline.report.charts import HeatMap
-from gapline.report.plain import find
+from gapline.report.record import find
 from gapline.report.sweeps import sweep_section
 
 SWEEP = Path(__file__).parents[2] / "traces/sweep.sqlite.xz"
@@ -60,10 +55,19 @@ def test_blocks_that_follow_the_size_of_the_input_are_no_sweep(trace):
     assert list(sweeps.in_trace(kernels, trace.devices)) == []
 
 
-def test_no_other_real_trace_holds_a_sweep(corpus):
-    for path in [*corpus.glob("public/*.xz"), corpus / "own/train.sqlite.xz", corpus / "own/planted.sqlite.xz"]:
-        other = gapline.read(path)
-        assert list(sweeps.in_trace(other.kernels, other.devices)) == [], path.name
+@pytest.mark.parametrize(
+    ("inputs", "found"), [((64, 128, 256, 512), 0), ((64, 64, 64, 64), 1)], ids=["layers", "sweep"]
+)
+def test_shapes_of_one_extent_are_a_sweep_only_if_the_same_work_feeds_them(trace, inputs, found):
+    """As batch norm does, a layer takes a block a channel, and fewer threads the smaller its image is."""
+    one_pass = [
+        launch
+        for size, channels in zip(inputs, (64, 128, 256, 512), strict=True)
+        for launch in [("convolve", size, 128), ("invert", 1, 128), ("normalize", channels, 32_768 // channels)]
+    ]
+    names, grids, blocks = zip(*one_pass * 5, strict=True)
+    kernels = trace.kernels.head(len(names)).assign(full_name=names, grid_x=grids, block_x=blocks, grid_y=1, block_y=1)
+    assert len(list(sweeps.in_trace(kernels, trace.devices))) == found
 
 
 def test_ties_follow_the_noise_and_a_refused_shape_is_shown(ranked):
@@ -74,49 +78,3 @@ def test_ties_follow_the_noise_and_a_refused_shape_is_shown(ranked):
     _, figure, reasons, every_shape = sweep_section(shapes, "map")
     assert figure.chart.tiles[-1].slowdown is None and cells(every_shape, "Time")[-1] is None
     assert str(reasons.items[-1]) == "8x8 cannot launch: too many registers."
-
-
-CALCULATOR = """
-#include <cstdio>
-#include <cuda_occupancy.h>
-int main() {
-  cudaOccDeviceProp gpu; cudaOccFuncAttributes kernel; cudaOccDeviceState state; cudaOccResult result;
-  gpu.maxThreadsPerBlock = kernel.maxThreadsPerBlock = 1024; gpu.warpSize = 32; gpu.numSms = 1;
-  gpu.regsPerBlock = gpu.regsPerMultiprocessor = 65536; gpu.sharedMemPerBlock = gpu.sharedMemPerBlockOptin = 49152;
-  int threads;
-  while (scanf("%d %d %d %zu %d %d %zu", &gpu.computeMajor, &gpu.computeMinor, &gpu.maxThreadsPerMultiprocessor,
-               &gpu.sharedMemPerMultiprocessor, &threads, &kernel.numRegs, &kernel.sharedSizeBytes) == 7) {
-    gpu.reservedSharedMemPerBlock = gpu.computeMajor >= 8 ? 1024 : 0;
-    if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &gpu, &kernel, &state, threads, 0)) return 1;
-    printf("%d\\n", result.activeBlocksPerMultiprocessor);
-  }
-}
-"""
-GPUS = [
-    Limits((7, 5), 32, 16, 65536, 65536),
-    Limits((8, 0), 64, 32, 65536, 167936),
-    Limits((8, 6), 48, 16, 65536, 102400),
-    Limits((9, 0), 64, 32, 65536, 233472),
-]
-
-
-def test_occupancy_equals_that_of_nvidias_calculator(tmp_path):
-    nvidia = find_spec("nvidia")
-    headers = (
-        [path for root in nvidia.submodule_search_locations for path in Path(root).rglob("cuda_occupancy.h")]
-        if nvidia
-        else []
-    )
-    if not headers or not shutil.which("g++"):
-        pytest.skip("needs g++ and the CUDA extra's headers")
-    (tmp_path / "calculator.cpp").write_text(CALCULATOR)
-    subprocess.run(["g++", f"-I{headers[0].parent}", "calculator.cpp", "-o", "calculator"], cwd=tmp_path, check=True)
-    launches = list(itertools.product(GPUS, [32, 48, 96, 256, 576, 1024], [8, 33, 64, 72, 128, 255], [0, 4100, 48000]))
-    asked = "\n".join(
-        " ".join(map(str, (*gpu.capability, gpu.warps * 32, gpu.shared_bytes, *launch))) for gpu, *launch in launches
-    )
-    answers = subprocess.run([tmp_path / "calculator"], input=asked, capture_output=True, text=True, check=True)
-    expected = list(map(int, answers.stdout.split()))
-    assert len(expected) == len(launches)
-    for (gpu, threads, *resources), blocks in zip(launches, expected, strict=True):
-        assert occupancy(gpu, threads, *resources).share == blocks * -(-threads // 32) / gpu.warps

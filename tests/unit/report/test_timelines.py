@@ -7,7 +7,7 @@ from support.machine import run
 
 from gapline.render.svg import svg
 from gapline.render.svg.palette import LANE_COLOURS
-from gapline.report.timeline import Window, timeline, whole_trace
+from gapline.report.timeline import timeline, whole_trace
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -20,7 +20,7 @@ def test_panels_share_a_scale_and_draw_the_idle_time():
     trace = recorded("planted")
     ranges = trace.ranges.set_index("name")
     names = ("malloc_each", "malloc_once")
-    chart = timeline(trace, [Window(name, *ranges.loc[name, ["start_ns", "end_ns"]]) for name in names])
+    chart = timeline(trace, [(name, *ranges.loc[name, ["start_ns", "end_ns"]]) for name in names])
     assert chart.panels[0].idle_share == pytest.approx(0.657, abs=0.005)
     figure = ElementTree.fromstring(svg(chart))
     widths = sorted({float(lane.get("width")) for lane in figure.iter(f"{SVG}rect")})

@@ -1,8 +1,9 @@
 import dataclasses
-import json
 
+import msgspec
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 from support.exports import Export, recorded
 from support.machine import run
 from support.reports import cells, report_on, waiting
@@ -13,8 +14,8 @@ from gapline.render.files import report_files
 from gapline.render.terminal import summary
 from gapline.report.blocks import Bullets, Figure, Folded, Heading
 from gapline.report.layout import report_page
-from gapline.report.model import Quote
-from gapline.report.plain import find, from_plain, to_plain
+from gapline.report.model import Quote, Report
+from gapline.report.record import find
 from gapline.trace.source_lines import SourceLines
 
 
@@ -39,7 +40,7 @@ def test_busy_and_idle_time_add_up_to_the_trace(training):
 
 
 def test_a_report_is_plain_data_from_which_the_same_files_follow(training):
-    again = from_plain(json.loads(json.dumps(to_plain(training), allow_nan=False)))
+    again = msgspec.json.decode(msgspec.json.encode(training), type=Report)
     assert again == training
     assert report_files(again) == report_files(training)
 
@@ -53,10 +54,10 @@ def test_the_terminal_has_each_fix_under_its_finding(training):
 
 def test_the_terminal_names_a_line_once_and_counts_what_it_leaves_out(training):
     def at(location):
-        return dataclasses.replace(training.findings[0], location=location, lines=(Quote(location, "f()"),))
+        return replace(training.findings[0], location=location, lines=(Quote(location, "f()"),))
 
     findings = tuple(map(at, ["a.py:1", "a.py:1", *(f"b.py:{line}" for line in range(1, 8))]))
-    printed = summary(dataclasses.replace(training, findings=findings))
+    printed = summary(replace(training, findings=findings))
     assert (printed.count("a.py:1"), printed.count("b.py:"), printed.count("pin_memory=True")) == (1, 4, 1)
     assert "3 smaller findings" in printed.splitlines()[-1]
 
@@ -113,7 +114,7 @@ def test_with_no_gpu_data_the_ranges_are_totalled(tmp_path):
 
 
 def test_the_page_stays_short_however_many_findings(training):
-    page = report_page(dataclasses.replace(training, findings=training.findings * 150))
+    page = report_page(replace(training, findings=training.findings * 150))
     assert len(cells(page, "Finding")) == 33
     assert sum(isinstance(block, Heading) and block.level == 3 for block in page) == 5
     assert len([*find(Heading, next(find(Folded, page)))]) == 15

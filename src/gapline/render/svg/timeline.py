@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from gapline.base.text import shorten
+from gapline.base.text import shorten, shorten_start
 from gapline.base.units import duration, percent, time_unit
 from gapline.render.svg import palette, shapes
 from gapline.report.charts import Lane, Panel, Timeline
@@ -27,11 +27,9 @@ def timeline(chart: Timeline) -> str:
             drawn += _ranges(panel, left, scale, top)
             top += _LANE + _LANE_GAP
         for lane in panel.lanes:
-            height = _PART if lane.is_part else _LANE
-            drawn.append(
-                shapes.text(left - 8, top + height / 2 + 4, _label(lane), _PART_LABEL if lane.is_part else _LABEL)
-            )
-            drawn += [shapes.box(left, top, panel.duration_ns * scale, height, 'opacity="0.12"')]
+            height, style = (_PART, _PART_LABEL) if lane.is_part else (_LANE, _LABEL)
+            drawn.append(shapes.text(left - 8, top + height / 2 + 4, _label(lane), style))
+            drawn.append(shapes.box(left, top, panel.duration_ns * scale, height, 'opacity="0.12"'))
             drawn += [_bars(lane, left, scale, top + height, height)] if lane.bars else []
             top += height + _LANE_GAP
         top += _PANEL_GAP
@@ -39,12 +37,7 @@ def timeline(chart: Timeline) -> str:
 
 
 def _label(lane: Lane) -> str:
-    """A kernel's name keeps its start, and a line its end."""
-    return (
-        shorten(lane.label, _LONGEST_LABEL)
-        if lane.kind == "kernel"
-        else shorten(lane.label[::-1], _LONGEST_LABEL)[::-1]
-    )
+    return (shorten if lane.kind == "kernel" else shorten_start)(lane.label, _LONGEST_LABEL)
 
 
 def _bars(lane: Lane, left: float, scale: float, base: int, height: int) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gapline.base.labels import case_label
-from gapline.base.prose import Text, join, listing, plain, say, sentences
-from gapline.base.text import shorten
+from gapline.base.prose import Text, code, join, listing, plain, say, sentences
+from gapline.base.text import shorten, shorten_start
 from gapline.base.units import plural
 from gapline.compare.activity import WHOLE
 from gapline.compare.noise import CONFIDENCE
@@ -38,9 +38,9 @@ class _Row:
         one = self.comparison
         if one.regression:
             return say("**slower**" if one.change else "**regression**")
-        return (
-            "slower, but its best is faster" if one.verdict == SLOWER else one.verdict if one.change else "no verdict"
-        )
+        if one.verdict == SLOWER:
+            return "slower, but its best is faster"
+        return one.verdict if one.change else "no verdict"
 
 
 def _title(workload: str, part: str) -> Text:
@@ -112,15 +112,10 @@ def _headline(diff: Diff, rows: list[_Row]) -> Text | str:
 
 def _tally(diff: Diff, rows: list[_Row]) -> Text:
     verdicts = Counter(row.comparison.verdict if row.comparison.change else "" for row in rows)
-    names = {
-        SLOWER: SLOWER,
-        FASTER: FASTER,
-        SAME: "the same",
-        INCONCLUSIVE: INCONCLUSIVE,
-        "": "with no verdict on time",
-    }
-    counted = listing(f"{verdicts[verdict]:,} {called}" for verdict, called in names.items() if verdicts[verdict])
-    base, head = (name(side if len(side) <= 80 else f"…{side[-79:]}") for side in (diff.base, diff.head))
+    names = {SAME: "the same", "": "with no verdict on time"}
+    order = (SLOWER, FASTER, SAME, INCONCLUSIVE, "")
+    counted = listing(f"{verdicts[each]:,} {names.get(each, each)}" for each in order if verdicts[each])
+    base, head = (code(shorten_start(side)) for side in (diff.base, diff.head))
     gpu = f", on {shorten(diff.gpus[0])}" if len(diff.gpus) == 1 else ""
     return say("{} against {}{}{}.", head, base, gpu, counted and say(": {}", counted))
 
@@ -171,20 +166,15 @@ def comment(diff: Diff, most: int) -> Page:
     shown = sorted((row for row in rows if _stands_out(row.comparison, diff.min_change)), key=_rank)
     rest = [row for row in rows if not _stands_out(row.comparison, diff.min_change)]
     notes = _notes(diff.notes, few)
+    failed = [(_title(one.workload, one.name), one.reason) for one in diff.failed[:few]]
+    explained = [(row.title, bullets(words.sentences(row.comparison, _MOST_REASONS))) for row in shown[:few]]
     return page(
         heading(2, _headline(diff, rows)),
         _tally(diff, rows),
-        bullets(
-            say("**{} failed:** {}", _title(one.workload, one.name), shorten(one.reason, 300))
-            for one in diff.failed[:few]
-        ),
+        bullets(say("**{} failed:** {}", title, shorten(reason, 300)) for title, reason in failed),
         notes and Alert("note", notes),
         _table(diff, shown, few),
-        (
-            [say("**{}**", row.title), reasons]
-            for row in shown[:few]
-            if (reasons := bullets(words.sentences(row.comparison, _MOST_REASONS)))
-        ),
+        ([say("**{}**", title), reasons] for title, reasons in explained if reasons),
         _unpaired(diff, few),
         folded(f"{len(rest):,}{' more,' if shown else ''} with no sure change", _table(diff, rest, most)),
         bool(rows) and Paragraph(sentences(*_method(diff, rows)), small=True),

@@ -63,9 +63,8 @@ def _conclusion(by_time: Sequence[words.Case], machine: str) -> Text:
     takes = f"On {machine}, a whole run takes {duration(best['median_ns'])}"
     if not others:
         return say("**{}.**", takes)
-    said = say(
-        "**{} with `{}`, and {} with `{}`.**", takes, best["config"], duration(worst["median_ns"]), worst["config"]
-    )
+    slowest = say("{} with `{}`", duration(worst["median_ns"]), worst["config"])
+    said = say("**{} with `{}`, and {}.**", takes, best["config"], slowest)
     close = sum(case["low_ns"] <= best["high_ns"] for case in others)
     if close == len(others):
         return sentences(said, "The intervals overlap, so no case is shown to be faster than another.")

@@ -1,11 +1,9 @@
 """The page that opens the reports, and the other roll-ups by their files' names."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import geometric_mean, median
-from typing import Any
 
-from gapline.analysis.sweeps import NOISE_FLOOR
 from gapline.base.prose import Text, code, link, listing, say, sentences
 from gapline.base.units import number, plural
 from gapline.report.blocks import Alert, Figure, Page, Table, bullets, column, heading, page, table
@@ -17,15 +15,12 @@ from gapline.report.suite.words import machines, measured_on
 
 RESULT_COLUMNS = ("workload", "variant", "role", "config", "gpu", "median_ns", "low_ns", "high_ns", "verified")
 
-_CONTENTS = (
-    ("Block sweeps", "block_sweeps.md", "the best shape for each kernel, and what the usual one loses"),
-    (
-        "Sync anti-patterns",
-        "sync_antipatterns.md",
-        "where the GPU idles, the line that causes it, and what the fix saves",
-    ),
-    ("results.csv", "results.csv", "every variant and configuration"),
-)
+_PAIRS = "sync_antipatterns.md"
+_CONTENTS = {
+    link("Block sweeps", "block_sweeps.md"): "the best shape for each kernel, and what the usual one loses",
+    link("Sync anti-patterns", _PAIRS): "where the GPU idles, the line that causes it, and what the fix saves",
+    link("results.csv", "results.csv"): "every variant and configuration",
+}
 
 
 def roll_up_pages(summaries: Sequence[Summary]) -> dict[str, Page]:
@@ -38,15 +33,10 @@ def roll_up_pages(summaries: Sequence[Summary]) -> dict[str, Page]:
         sentences(_conclusion(recorded), tally and say("Of {}: {}.", plural(len(summaries), "workload"), tally)),
         _roofline(recorded),
         _workloads(summaries),
-        bullets(say("{}: {}.", link(title, path), holds) for title, path, holds in _CONTENTS),
+        bullets(say("{}: {}.", *entry) for entry in _CONTENTS.items()),
         measured_on(recorded),
     )
-    return {"README.md": index, "block_sweeps.md": sweeps_page(recorded), "sync_antipatterns.md": pairs_page(recorded)}
-
-
-def result_rows(summaries: Sequence[Summary]) -> Iterator[dict[str, Any]]:
-    for recorded in filter(None, (each.recorded for each in summaries)):
-        yield from (vars(result) | {"workload": recorded.name, "gpu": recorded.gpu} for result in recorded.results)
+    return {"README.md": index, "block_sweeps.md": sweeps_page(recorded), _PAIRS: pairs_page(recorded)}
 
 
 def _failure(summary: Summary) -> Alert:
@@ -55,24 +45,17 @@ def _failure(summary: Summary) -> Alert:
 
 
 def _conclusion(recorded: Sequence[Recorded]) -> Text:
-    both = [
-        (best.library_ns / best.median_ns, best.beats_library, each.name)
-        for each in recorded
-        if (best := each.best) and best.library_ns
-    ]
-    if not both:
+    bests = {each.name: each.best for each in recorded if each.best}
+    speeds = {name: best.speed_over_library for name, best in bests.items() if best.speed_over_library}
+    if not speeds:
         where = machines(recorded)
         return say("**{} recorded{}.**", plural(len(recorded), "workload"), where and say(" on {}", where))
-    top_speed, _, top = max(both)
-    return say(
-        "**On {}, a custom kernel beats the library in {} of the {} with both.** "
-        "It is {} times as fast on average (geometric), and at most {} times, in `{}`.",
-        machines(recorded),
-        sum(clearly and speed > 1 + NOISE_FLOOR for speed, clearly, _ in both),
-        plural(len(both), "workload"),
-        number(geometric_mean(speed for speed, _, _ in both)),
-        number(top_speed),
-        top,
+    ahead = f"{sum(best.beats_library for best in bests.values())} of the {plural(len(speeds), 'workload')}"
+    top, mean = max(speeds, key=speeds.__getitem__), number(geometric_mean(speeds.values()))
+    return sentences(
+        say("**On {}, a custom kernel beats the library in {} with both.**", machines(recorded), ahead),
+        f"It is {mean} times as fast on average (geometric),",
+        say("and at most {} times, in `{}`.", number(speeds[top]), top),
     )
 
 
@@ -80,19 +63,15 @@ def _workloads(summaries: Sequence[Summary]) -> Table | None:
     def best_kernel(recorded: Recorded | None) -> Text | str:
         if recorded and recorded.best:
             return recorded.best.name
-        return link(plural(len(recorded.pairs), "pair"), "sync_antipatterns.md") if recorded and recorded.pairs else ""
+        return link(plural(len(recorded.pairs), "pair"), _PAIRS) if recorded and recorded.pairs else ""
 
     bests = [each.recorded and each.recorded.best for each in summaries]
     return table(
         column("Workload", (link(code(each.name), f"{each.name}.md") for each in summaries)),
         column("Best kernel", (best_kernel(each.recorded) for each in summaries)),
         column("Time", (best and best.median_ns for best in bests), "duration"),
-        column(
-            "Speed over the library",
-            (best and best.library_ns and best.library_ns / best.median_ns for best in bests),
-            "number",
-        ),
-        column("Over NumPy", (best and best.cpu_ns and best.cpu_ns / best.median_ns for best in bests), "number"),
+        column("Speed over the library", (best and best.speed_over_library for best in bests), "number"),
+        column("Over NumPy", (best and best.speed_over_cpu for best in bests), "number"),
         column("Rate", (best.rate if best else "" for best in bests)),
         column("Status", (each.note for each in summaries)),
     )
@@ -101,9 +80,9 @@ def _workloads(summaries: Sequence[Summary]) -> Table | None:
 def _point(recorded: Recorded) -> RooflinePoint | None:
     if not (recorded.ceilings and (best := recorded.best) and best.work):
         return None
-    flops, moved = best.work
-    library = best.library_ns and flops / best.library_ns * 1e9
-    return RooflinePoint(recorded.name, recorded.precision, flops / moved, flops / best.median_ns * 1e9, library)
+    intensity, rate = best.work[0] / best.work[1], best.work[0] / best.median_ns * 1e9
+    library = best.speed_over_library and rate / best.speed_over_library
+    return RooflinePoint(recorded.name, recorded.precision, intensity, rate, library)
 
 
 def _roofline(recorded: Sequence[Recorded]) -> Page:
@@ -115,11 +94,9 @@ def _roofline(recorded: Sequence[Recorded]) -> Page:
         precision: median(each.ceilings["flops_per_s"] for each in shown if each.precision == precision)
         for precision in sorted({each.precision for each in shown})
     }
-    chart = Roofline(
-        tuple(filter(None, map(_point, shown))), median(each.ceilings["bytes_per_s"] for each in shown), peaks
-    )
+    bandwidth = median(each.ceilings["bytes_per_s"] for each in shown)
     left_out = listing(code(each.name) for each in able if each.gpu != gpu)
     return page(
-        Figure("figures/roofline", "Roofline", chart),
+        Figure("figures/roofline", "Roofline", Roofline(tuple(filter(None, map(_point, shown))), bandwidth, peaks)),
         left_out and say("The chart is for {}, so it leaves out {}.", gpu, left_out),
     )

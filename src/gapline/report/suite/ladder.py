@@ -1,17 +1,17 @@
 """A workload's climb from NumPy to a tuned kernel: the conclusion, the table, and each variant in the trace."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 import pandas as pd
+from msgspec.structs import replace
 
+from gapline.analysis.sweeps import NOISE_FLOOR
 from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
 from gapline.report.blocks import Part, Table, column, heading, known, table
 from gapline.report.findings import is_blocking
-from gapline.report.layout import explanation
+from gapline.report.layout import titled_explanation
 from gapline.report.names import name
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Best, Sweep
@@ -19,15 +19,8 @@ from gapline.report.suite.words import Case, clearly_faster, paragraphs, rate_an
 from gapline.report.sweeps import resources
 
 
-class Leaders(NamedTuple):
-    """The fastest variants that solve the workload's own problem."""
-
-    best: Case | None
-    library: Case | None
-    cpu: Case | None
-
-
-def _leaders(measured: Measured) -> Leaders:
+def _leaders(measured: Measured) -> tuple[Case | None, Case | None, Case | None]:
+    """Of the variants that solve the workload's own problem: the fastest, then its library and CPU rivals."""
     rivals = measured.ladder[~measured.ladder["own_reference"]].sort_values("median_ns", kind="stable")
 
     def fastest(*roles: str) -> Case | None:
@@ -35,22 +28,18 @@ def _leaders(measured: Measured) -> Leaders:
 
     library, cpu = fastest("library"), fastest("cpu")
     best = fastest("plain", "tuned") or library or cpu
-    return Leaders(best, None if library is best else library, None if cpu is best else cpu)
+    return best, None if library is best else library, None if cpu is best else cpu
 
 
 def best_variant(measured: Measured) -> Best | None:
     best, library, cpu = _leaders(measured)
     if best is None:
         return None
-    return Best(
-        code(best["variant"]),
-        best["median_ns"],
-        library["median_ns"] if library else None,
-        library is not None and clearly_faster(best, library),
-        cpu["median_ns"] if cpu else None,
-        rate_and_share(best, measured.manifest["precision"]),
-        None if best["role"] == "cpu" else known((best["flops"], best["bytes"])),
-    )
+    over_library, over_cpu = (other["median_ns"] / best["median_ns"] if other else None for other in (library, cpu))
+    beats = library is not None and clearly_faster(best, library) and (over_library or 0) > 1 + NOISE_FLOOR
+    work = None if best["role"] == "cpu" else known((best["flops"], best["bytes"]))
+    rate = rate_and_share(best, measured.manifest["precision"])
+    return Best(code(best["variant"]), best["median_ns"], over_library, over_cpu, beats, rate, work)
 
 
 def _that_is(measured: Measured, case: Case) -> str:
@@ -68,7 +57,7 @@ def conclusion(measured: Measured) -> Text:
 
 
 def times_table(measured: Measured, cases: pd.DataFrame, *, against_library: bool) -> Table | None:
-    library = _leaders(measured).library if against_library else None
+    library = _leaders(measured)[1] if against_library else None
     speeds = (library["median_ns"] / cases["median_ns"]).mask(cases["own_reference"]) if library else []
     times = cases["median_ns"].astype(object).where(cases["status"] == "ok", cases["status"].str.replace("_", " "))
     return table(
@@ -116,10 +105,7 @@ def _swept(sweep: Sweep) -> Text:
 def _findings(measured: Measured, case: Case) -> Iterator[Part]:
     for finding in filter(is_blocking, measured.findings(case["label"])):
         saving = say("The fix would save {} a call under the profiler.", finding.amount)
-        yield [
-            say("**{}**", finding.title),
-            explanation(replace(finding, saving=saving) if finding.amount else finding),
-        ]
+        yield titled_explanation(replace(finding, saving=saving) if finding.amount else finding)
 
 
 def variant_sections(measured: Measured, sweeps: Sequence[Sweep]) -> Iterator[Part]:

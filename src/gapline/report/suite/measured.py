@@ -12,11 +12,11 @@ import pandas as pd
 from gapline.analysis import occupancy, per_call, timings
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.base.units import plural
-from gapline.report import names
 from gapline.report.blocks import known
 from gapline.report.findings import findings_in_one_call
 from gapline.report.model import Finding
-from gapline.report.suite.summary import Best, Recorded, Result
+from gapline.report.names import machine
+from gapline.report.suite.summary import Best, Recorded
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
@@ -31,27 +31,20 @@ class Subject:
     hashes: Mapping[str, str]
 
 
-@dataclass
 class Measured:
-    subject: Subject
-    manifest: dict[str, Any]
-    trace: Trace
-
-    @cached_property
-    def variants(self) -> dict[str, dict[str, Any]]:
-        return {variant["name"]: variant for variant in self.manifest["variants"]}
-
-    @cached_property
-    def cases(self) -> pd.DataFrame:
-        return timings.case_table(self.manifest)
-
-    @cached_property
-    def ladder(self) -> pd.DataFrame:
-        return timings.ladder(self.cases)
-
-    @cached_property
-    def ceilings(self) -> dict[str, float]:
-        return timings.ceilings(self.manifest)
+    def __init__(self, subject: Subject, manifest: dict[str, Any], trace: Trace) -> None:
+        self.subject, self.manifest, self.trace = subject, manifest, trace
+        self.variants = {variant["name"]: variant for variant in manifest["variants"]}
+        self.cases, self.ceilings = timings.case_table(manifest), timings.ceilings(manifest)
+        self.ladder = timings.ladder(self.cases)
+        then, now, host = manifest["sources"], subject.hashes, manifest["machine"]
+        self.changed_files = sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
+        self.gpu, self.machine = host["gpu"], machine(host["gpu"])
+        driver = f" (driver {host['driver']}, CUDA {host['cuda']})" if self.gpu else ""
+        self.provenance = f"{self.machine}{driver} on {manifest['date']}"
+        processes = max(len(case["samples_ns"]) for case in manifest["cases"])
+        self.processes = plural(processes, "fresh process", "fresh processes")
+        self._lines = SourceLines(trace, subject.root)
 
     @cached_property
     def totals(self) -> pd.DataFrame:
@@ -69,45 +62,21 @@ class Measured:
         """A case's findings for one call, the largest saving first."""
         return findings_in_one_call(self.diagnosis, self._line_text, label, self.totals["calls"].get(label, 1))
 
-    @cached_property
-    def _lines(self) -> SourceLines:
-        return SourceLines(self.trace, self.subject.root)
-
     def _line_text(self, location: str) -> str:
         """Nothing, unless the file is known to be as it was recorded."""
         file = location.rpartition(":")[0]
         return self._lines.text(location) if file in self.subject.hashes and file not in self.changed_files else ""
-
-    @cached_property
-    def changed_files(self) -> list[str]:
-        then, now = self.manifest["sources"], self.subject.hashes
-        return sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
-
-    @property
-    def machine(self) -> str:
-        return names.machine(self.manifest["machine"]["gpu"])
-
-    @property
-    def provenance(self) -> str:
-        machine = self.manifest["machine"]
-        driver = f" (driver {machine['driver']}, CUDA {machine['cuda']})" if machine["gpu"] else ""
-        return f"{self.machine}{driver} on {self.manifest['date']}"
-
-    @property
-    def processes(self) -> str:
-        return plural(
-            max(len(case["samples_ns"]) for case in self.manifest["cases"]), "fresh process", "fresh processes"
-        )
 
     def figure_name(self, stem: str) -> str:
         return "figures/{}/{}".format(self.subject.name, re.sub(r"[^\w-]", "_", stem))
 
     def recorded(self, best: Best | None, *, checked: bool) -> Recorded:
         """`checked` says that each case that ran had its result checked."""
-        results = []
-        for case in self.cases.to_dict("records"):
-            median, low, high = (known(case[each]) and round(case[each]) for each in ("median_ns", "low_ns", "high_ns"))
-            verified = checked and case["status"] == "ok"
-            results.append(Result(case["variant"], case["role"], case["config"], median, low, high, verified))
-        gpu, precision, stale = self.manifest["machine"]["gpu"], self.manifest["precision"], bool(self.changed_files)
-        return Recorded(self.subject.name, gpu, self.provenance, stale, precision, self.ceilings, tuple(results), best)
+        results = tuple(
+            {"workload": self.subject.name, "gpu": self.gpu, "verified": checked and case["status"] == "ok"}
+            | {name: case[name] for name in ("variant", "role", "config")}
+            | {name: known(case[name]) and round(case[name]) for name in ("median_ns", "low_ns", "high_ns")}
+            for case in self.cases.to_dict("records")
+        )
+        precision, stale = self.manifest["precision"], bool(self.changed_files)
+        return Recorded(self.subject.name, self.gpu, self.provenance, stale, precision, self.ceilings, results, best)

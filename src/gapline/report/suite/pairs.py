@@ -1,19 +1,20 @@
 """Anti-patterns beside their fixed versions: what the trace names, and the predicted saving beside the measured one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from statistics import median
 
-from gapline.analysis import per_call
+from msgspec.structs import replace
+
+from gapline.analysis.per_call import typical_window
 from gapline.base.prose import Text, code, link, listing, say, sentences
 from gapline.base.units import duration, percent, plural
 from gapline.report.blocks import Figure, Page, Part, Table, column, heading, page, table
 from gapline.report.findings import is_blocking
-from gapline.report.layout import explanation
+from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Control, Pair, Recorded
 from gapline.report.suite.words import Case, intervals_overlap, machines, measured_on
-from gapline.report.timeline import Window, timeline
+from gapline.report.timeline import timeline
 
 
 def _traced(measured: Measured) -> dict[str, Case]:
@@ -34,9 +35,8 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
         findings = [*filter(is_blocking, every)] or every[:1]
         savings = [finding.saving_ns for finding in findings]
         traced, traced_fixed = (float(measured.totals["mean_wall_ns"][case["label"]]) for case in (slow, fixed))
-        windows = [
-            Window(each["variant"], *per_call.typical_window(measured.trace, each["label"])) for each in (slow, fixed)
-        ]
+        windows = [(case["variant"], *typical_window(measured.trace, case["label"])) for case in (slow, fixed)]
+        chart = timeline(measured.trace, windows)
         yield Pair(
             slow=slow["variant"],
             fixed=name,
@@ -47,9 +47,7 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
             unprofiled_ns=(slow["median_ns"], fixed["median_ns"]),
             intervals_overlap=intervals_overlap(slow, fixed),
             left_in_fixed=_blocking_patterns(measured, fixed),
-            figure=Figure(
-                measured.figure_name(f"pair-{name}"), "Timelines of both variants", timeline(measured.trace, windows)
-            ),
+            figure=Figure(measured.figure_name(f"pair-{name}"), "Timelines of both variants", chart),
         )
 
 
@@ -84,6 +82,7 @@ def pairs_page(recorded: Sequence[Recorded]) -> Page:
         return page(title, say("**No recorded workload has an anti-pattern with a fixed version.**"))
     pairs = [pair for each in paired for pair in each.pairs]
     controls = [control for each in paired for control in each.controls]
+    found = (listing(map(code, each.patterns)) or "none" for each in controls)
     return page(
         title,
         conclusion(paired),
@@ -98,9 +97,7 @@ def pairs_page(recorded: Sequence[Recorded]) -> Page:
         table(
             column("Variant", (code(each.name) for each in controls)),
             column("GPU idle", (each.idle_share for each in controls), "share"),
-            column(
-                "Wait, copy or allocation findings", (listing(map(code, each.patterns)) or "none" for each in controls)
-            ),
+            column("Wait, copy or allocation findings", found),
         ),
     )
 
@@ -125,17 +122,13 @@ def _overview(pairs: Sequence[Pair]) -> Table | None:
 
 def _section(pair: Pair) -> Iterator[Part]:
     yield heading(2, _title(pair))
-    for finding in pair.findings:
-        yield [say("**{}**", finding.title), explanation(replace(finding, saving=Text()))]
+    yield (titled_explanation(replace(finding, saving=Text())) for finding in pair.findings)
     yield not pair.findings and say("**The trace shows no pattern that is worth fixing.**")
     yield pair.figure
     measured, (before, after) = duration(pair.measured_ns), map(duration, pair.unprofiled_ns)
-    if pair.predicted_ns is None:
-        saved = say("the fixed version saves **{}**", measured)
-    else:
-        saved = say(
-            "the predicted saving is **{}**, and the measured one **{}**", duration(pair.predicted_ns), measured
-        )
+    saved = say("the fixed version saves **{}**", measured)
+    if (predicted := pair.predicted_ns) is not None:
+        saved = say("the predicted saving is **{}**, and the measured one **{}**", duration(predicted), measured)
     overlap = " (their intervals overlap)" * pair.intervals_overlap
     unpriced = bool(pair.findings) and pair.predicted_ns is None
     left = listing(map(code, pair.left_in_fixed))

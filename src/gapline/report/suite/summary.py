@@ -1,37 +1,26 @@
 """What the roll-ups need to know of a workload. The pipeline keeps it as JSON between its steps."""
 
+from typing import Any
+
 from gapline.base.prose import Text
 from gapline.report.blocks import Figure, Page
 from gapline.report.model import Finding
-from gapline.report.plain import record
+from gapline.report.record import Record
 
 
-@record
-class Result:
-    variant: str
-    role: str
-    config: str
-    median_ns: int | None
-    low_ns: int | None
-    high_ns: int | None
-    verified: bool
-
-
-@record
-class Best:
+class Best(Record, frozen=True):
     """The fastest variant, or a command's fastest case."""
 
     name: Text
     median_ns: float
-    library_ns: float | None = None
-    beats_library: bool = False
-    cpu_ns: float | None = None
+    speed_over_library: float | None = None
+    speed_over_cpu: float | None = None
+    beats_library: bool = False  # beyond noise
     rate: str = ""
     work: tuple[float, float] | None = None  # the operations and bytes of one call on the GPU
 
 
-@record
-class Sweep:
+class Sweep(Record, frozen=True):
     workload: str
     variant: str
     best: Text
@@ -44,8 +33,7 @@ class Sweep:
     section: Page
 
 
-@record
-class Pair:
+class Pair(Record, frozen=True):
     """An anti-pattern and its fixed version. Times are for one call."""
 
     slow: str
@@ -64,8 +52,7 @@ class Pair:
         return None if self.predicted_ns is None else (self.predicted_ns - self.measured_ns) / self.traced_ns
 
 
-@record
-class Control:
+class Control(Record, frozen=True):
     """A variant that only looks slow."""
 
     name: str
@@ -73,23 +60,21 @@ class Control:
     patterns: tuple[str, ...]
 
 
-@record
-class Recorded:
+class Recorded(Record, frozen=True):
     name: str
     gpu: str
     provenance: str
     stale: bool
     precision: str
     ceilings: dict[str, float]
-    results: tuple[Result, ...]
+    results: tuple[dict[str, Any], ...]  # the rows of results.csv
     best: Best | None
     sweeps: tuple[Sweep, ...] = ()
     pairs: tuple[Pair, ...] = ()
     controls: tuple[Control, ...] = ()
 
 
-@record
-class Summary:
+class Summary(Record, frozen=True):
     name: str
     status: str  # ok, stale, unrecorded, skipped or failed
     reason: str

@@ -1,7 +1,8 @@
 """One workload's page, with the summary that the roll-ups are made from."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gapline.base.prose import Text, code, join, link, say, sentences
 from gapline.base.units import number
