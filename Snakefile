@@ -30,6 +30,7 @@ include: "rules/profile.smk"
 include: "rules/export.smk"
 include: "rules/parse.smk"
 include: "rules/report.smk"
+include: "rules/ranks.smk"
 
 
 # A rule in an included file cannot make itself the default.

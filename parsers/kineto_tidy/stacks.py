@@ -1,4 +1,4 @@
-"""Python stacks, from the calls that torch.profiler traced or, up to PyTorch 1.10, from each operator's own."""
+"""Python stacks, from the calls that torch.profiler traced or, in the oldest files, from each operator's own."""
 
 import json
 import re

@@ -102,3 +102,15 @@ class Export:
 
     def read(self, folder, shuffle=None):
         return gapline.read(self.write(folder / "made.sqlite", shuffle))
+
+
+def rows(table, *columns):
+    return table[list(columns)].to_numpy().tolist()
+
+
+def stack_of(trace, frame):
+    """(file, line, function) of each frame, outermost first."""
+    if frame < 0:
+        return []
+    row = trace.frames.loc[frame]
+    return [*stack_of(trace, row.parent), (row.file, row.line, row.function)]

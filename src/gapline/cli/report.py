@@ -13,7 +13,7 @@ from gapline.base.text import terminal
 def report(
     trace: Annotated[
         str,
-        typer.Argument(metavar="TRACE", help="A .nsys-rep, .qdrep, .sqlite or .sqlite.xz, or a folder that run wrote."),
+        typer.Argument(metavar="TRACE", help="A trace of nsys or torch.profiler, or a folder of ranks or from run."),
     ],
     out: Annotated[
         Path | None,

@@ -11,7 +11,9 @@ from gapline.base.text import terminal
 
 
 def tables(
-    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A .nsys-rep, .qdrep, .sqlite or .sqlite.xz.")],
+    trace: Annotated[
+        str, typer.Argument(metavar="TRACE", help="A trace of nsys or torch.profiler, or a folder of ranks.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables.")],
     format: Annotated[str, typer.Option(metavar="parquet|csv|sqlite", help="The kind of file.")] = "parquet",
 ) -> None:

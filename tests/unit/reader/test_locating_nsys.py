@@ -40,3 +40,10 @@ def test_beside_the_ncu_on_the_path(install, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "ncu").symlink_to(install("anywhere/ncu"))
     assert locate() == nsys
+
+
+def test_a_wrapper_that_does_not_work_is_passed_over(install, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    wrapper, real = install("bin/nsys"), install("nsight-compute-2025.3.1/host/target-linux-x64/nsys")
+    wrapper.write_text("#!/absent/shell\n")
+    assert locate() == real

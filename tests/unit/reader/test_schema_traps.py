@@ -1,14 +1,10 @@
 """The ways in which exports differ between versions and platforms, and in which they mislead."""
 
 import pytest
-from support.exports import KERNEL, Export, assert_same_tables, global_id, recorded, unpacked
+from support.exports import KERNEL, Export, assert_same_tables, global_id, recorded, rows, unpacked
 
 import gapline
 from trace_tables import api
-
-
-def rows(table, *columns):
-    return table[list(columns)].to_numpy().tolist()
 
 
 def name_stream_and_event(export, table, correlation, stream, event):
