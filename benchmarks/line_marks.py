@@ -21,7 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from gapline.capture import driver, lines
+from gapline.capture import driver
+from gapline.capture.probe import lines
 from nsys_tidy.locate import locate
 
 LOOPS = """

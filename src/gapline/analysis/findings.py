@@ -9,7 +9,7 @@ from gapline.analysis.patterns.candidate import Candidate, Context
 from gapline.analysis.patterns.host_time import lines_of_host_work
 from gapline.analysis.replay.steps import Kind
 from gapline.analysis.savings import Saving
-from gapline.capture.lines.marker import NOTES_DOMAIN, SLOWED
+from gapline.capture.probe.lines.marker import NOTES_DOMAIN, SLOWED
 from gapline.trace.arrays import NONE, Array, groups, heaviest
 
 COLUMNS = {

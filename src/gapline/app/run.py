@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from gapline.base.errors import GaplineError
 from gapline.base.text import terminal
-from gapline.capture import driver, jobs, lines, nsys, program
+from gapline.capture import driver, jobs, nsys, probe, program, sockets
+from gapline.capture.probe.ranks import rank
+from gapline.capture.steps import Steps
 from gapline.capture.window import Window
 from gapline.store.recording import TRACE
 
@@ -34,25 +36,53 @@ def source_root(command: Sequence[str]) -> Path:
     return script.resolve().parent if script and not script.resolve().is_relative_to(Path.cwd()) else Path()
 
 
-def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str], source: Path, *, marks: bool) -> int:
+def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str], source: Path, *, marks: bool) -> int:  # noqa: C901
     """Writes the traces and the report into `out`, and gives the exit code."""
     program.require_runnable(command)
     nsys.program()
-    if driver.first_gpu() is None:
+    gpu = driver.first_gpu() is not None
+    if not gpu:
         _say("there is no GPU, so only NVTX ranges are recorded.")
-    elif marks and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
-        _say("on Python 3.11, line marks slow all Python code. Use 3.12 or later, or --no-lines.")
-    environment = window.environment | (lines.environment(source) if marks else {})
-    with _private_folder(out) as scratch:
-        draft = Path(scratch, RAW)
-        all_flags = [*nsys.overridden(window.flags, flags), *flags]
-        ending = program.capture(command, draft, all_flags, environment=environment, stop=window.stop)
-        try:
+    elif marks and not window.steps and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
+        _say("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
+    meeting, own = out.absolute() / ".meeting", rank()
+    if window.steps and own and own.size > 1:
+        out = out / f"rank-{own.number}"
+    with _private_folder(out) as scratch, sockets.listening() as listener:
+        if not (own and own.number):
+            shutil.rmtree(meeting, ignore_errors=True)
+        draft, reported = Path(scratch, RAW), False
+        steps = Steps(listener, window.steps, window.step_line, _say) if window.steps else None
+        address = listener.getsockname()
+        orders = probe.Orders(str(source.resolve()), marks, window.steps, window.step_line, gpu, address, str(meeting))
+
+        def report(ending: program.Ending) -> None:
+            nonlocal reported
+            reported = True
+            if steps and not steps.opened:
+                raise GaplineError(f"Nothing was captured. {steps.why_none}")
             if window.why_unopened and not nsys.captured(draft):
                 raise GaplineError(f"Nothing was captured: {window.why_unopened}.")
             nsys.require_report(draft)
             _replace_traces(draft, out)
             _report(out, Path(scratch), source, program.title(command), window, ending)
+            if steps and steps.shortfall:
+                _say(steps.shortfall)
+
+        ending = program.capture(
+            command,
+            draft,
+            [*nsys.overridden(window.flags, flags), *flags],
+            environment=window.environment | (probe.environment(orders) if marks or steps else {}),
+            stop=window.stop,
+            steps=steps,
+            after_steps=lambda: report(program.Ending()),
+        )
+        if not (own and own.number):
+            shutil.rmtree(meeting, ignore_errors=True)
+        try:
+            if not reported:
+                report(ending)
         except GaplineError as error:
             if not ending.failed:
                 raise

@@ -8,21 +8,20 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from select import select
 
 from gapline.base.errors import GaplineError
-from gapline.capture import nsys, signals
+from gapline.capture import nsys, signals, sockets
+from gapline.capture.steps import Steps
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _POLL_S, _FLUSH_S, _GRACE_S = 0.05, 5, 10
-_LONGEST_SOCKET_FOLDER = 70
 
 
 @dataclass
@@ -69,21 +68,21 @@ def capture(
     streams: Sequence[int] = (0, 1, 2),
     stop: bool = False,
     seconds: float = math.inf,
+    steps: Steps | None = None,
+    after_steps: Callable[[], None] = lambda: None,
 ) -> Ending:
     """Profiles a command into `report`, which may not come about. With `stop`, the command ends with the capture.
 
+    `after_steps` is called once `steps` have been captured and the report is there, while the command may still run.
     A command that runs past `seconds` is killed, and raises subprocess.TimeoutExpired.
     """
     with ExitStack() as stack:
-        short = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER else "/tmp"
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gapline-", dir=short)))
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(str(scratch / "socket"))
-        listener.listen(1)
+        listener = stack.enter_context(sockets.listening())
+        scratch = Path(listener.getsockname()).parent
         own = nsys.overridden(("--kill=none", "--wait=primary", f"--session-new={scratch.name}"), flags)
         words = nsys.profile_command(report, *own, *flags)
         profiler = subprocess.Popen(
-            [*words, sys.executable, "-I", "-S", str(_LAUNCHER), str(scratch / "socket"), *command],
+            [*words, sys.executable, "-I", "-S", str(_LAUNCHER), listener.getsockname(), *command],
             env={**os.environ, **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context((scratch / "log").open("wb")),
@@ -95,11 +94,11 @@ def capture(
                 raise GaplineError(f"nsys did not start the program: {_complaint(scratch / 'log')}")
         channel = stack.enter_context(listener.accept()[0])
         socket.send_fds(channel, [b"."], streams)
-        session = _Session(scratch.name, profiler, ending := Ending())
-        session.follow(command[0], channel, stop, seconds)
-        if session.wait() and not (nsys.captured(report) or ending.status):
+        session = _Session(scratch.name, profiler, channel, stop, steps, after_steps)
+        session.follow(command[0], seconds)
+        if session.wait() and not (nsys.captured(report) or session.ending.status or steps):
             raise GaplineError(f"nsys failed: {_complaint(scratch / 'log')}")
-        return ending
+        return session.ending
 
 
 def _complaint(log: Path) -> str:
@@ -111,52 +110,96 @@ def _complaint(log: Path) -> str:
 class _Session:
     name: str
     profiler: subprocess.Popen[bytes]
-    ending: Ending
+    launcher: socket.socket
+    stop: bool
+    steps: Steps | None
+    after_steps: Callable[[], None]
+    ending: Ending = field(default_factory=Ending)
+    _pid: int = 0
     _stopper: subprocess.Popen[bytes] | None = None
+    _kill_at: float = math.inf
 
-    def interrupt(self, number: int) -> None:
-        """Ends the capture before a signal ends the program, whose buffered CUDA events would go with it."""
-        first, self.ending.passed_signal = not self.ending.passed_signal, number
-        if first:
-            self._stopper = subprocess.Popen(
-                [nsys.program(), "stop", f"--session={self.name}"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            assert self._stopper.stdout
-            select([self._stopper.stdout], [], [], _FLUSH_S)  # it speaks once it has the events
-
-    def wait(self) -> int:
-        if self._stopper:
-            self._stopper.communicate()
-        return self.profiler.wait()
-
-    def follow(self, name: str, channel: socket.socket, stop: bool, seconds: float) -> None:
-        with channel.makefile("rb", buffering=0) as answers:
+    def follow(self, name: str, seconds: float) -> None:
+        with self.launcher.makefile("rb", buffering=0) as answers:
             if not (started := answers.readline()):
                 raise GaplineError("nsys ended before the program had started. Run gapline doctor.")
             if (pid := int(started)) < 0:
                 self.wait()
                 raise GaplineError(f"{name} cannot be run: {os.strerror(-pid)}. If it is a script, check its #! line.")
-            with signals.passed_on(pid, self.interrupt):
-                if not self._ends_within(seconds, pid, channel, stop):
+            self._pid = pid
+            with signals.passed_on(pid, self._interrupt):
+                if not self._ends_within(seconds):
                     signals.send(pid, signal.SIGKILL)
                     with suppress(subprocess.TimeoutExpired):
                         self.profiler.wait(_GRACE_S)
                     raise subprocess.TimeoutExpired(name, seconds)
             self.ending.status = int(answers.readline() or -signal.SIGKILL)
 
-    def _ends_within(self, seconds: float, pid: int, channel: socket.socket, stop: bool) -> bool:
-        deadline = time.monotonic() + seconds
-        while not select([channel], [], [], _POLL_S)[0]:
+    def wait(self) -> int:
+        self._wait_for_report()
+        return self.profiler.wait()
+
+    def _ends_within(self, seconds: float) -> bool:
+        deadline, steps = time.monotonic() + seconds, self.steps
+        sources = [self.launcher, *([steps.listener] if steps else [])]
+        while self.launcher not in (ready := select(sources, [], [], _POLL_S)[0]):
             if time.monotonic() > deadline:
                 return False
-            if stop and not self.ending.passed_signal and self.profiler.poll() is not None:
-                self.ending.stopped = True
-                signals.send(pid, signal.SIGTERM)
-                if not select([channel], [], [], _GRACE_S)[0]:
-                    signals.send(pid, signal.SIGKILL)
-                break
+            if time.monotonic() > self._kill_at:
+                signals.send(self._pid, signal.SIGKILL)
+            if steps:
+                self._serve(steps, bool(ready))
+            elif self.profiler.poll() is not None:
+                self._end_program()
         return True
+
+    def _serve(self, steps: Steps, called: bool) -> None:
+        if called:
+            steps.hear(self._open_capture)
+        if steps.done:
+            steps.say("the capture is over. Writing the report.")
+            self._close_capture()
+            if self.stop:
+                self._wait_for_report()
+                self._end_program()
+            steps.release()
+            self._wait_for_report()
+            self.after_steps()
+        steps.remind()
+
+    def _order(self, verb: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [nsys.program(), verb, f"--session={self.name}"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def _open_capture(self) -> None:
+        starter = self._order("start")
+        said = starter.communicate()[0].decode(errors="replace")
+        if starter.returncode:
+            raise GaplineError(f"nsys did not start its capture: {' '.join(said.split())[:400]}")
+
+    def _close_capture(self) -> None:
+        """Returns once nsys has the program's buffered CUDA events."""
+        if self._stopper is None:
+            self._stopper = self._order("stop")
+            assert self._stopper.stdout
+            select([self._stopper.stdout], [], [], _FLUSH_S)  # it speaks once it has them
+
+    def _wait_for_report(self) -> None:
+        if self._stopper and self._stopper.returncode is None:
+            self._stopper.communicate()
+
+    def _interrupt(self, number: int) -> None:
+        """Ends the capture before a signal ends the program, whose buffered CUDA events would go with it."""
+        self.ending.passed_signal = number
+        if not self.steps or self.steps.opened:
+            self._close_capture()
+
+    def _end_program(self) -> None:
+        if self.stop and not (self.ending.passed_signal or self.ending.stopped):
+            self.ending.stopped, self._kill_at = True, time.monotonic() + _GRACE_S
+            signals.send(self._pid, signal.SIGTERM)

@@ -17,6 +17,12 @@ def run(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report and the traces.")] = Path(
         "gapline-report"
     ),
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Wait for steady steps, time them, and trace this many.")
+    ] = None,
+    step_line: Annotated[
+        str | None, typer.Option(metavar="FILE:LINE", help="A line of the step's loop, where the guess is wrong.")
+    ] = None,
     delay: Annotated[int, typer.Option(metavar="SECONDS", help="Start the capture after this time.")] = 0,
     duration: Annotated[int | None, typer.Option(metavar="SECONDS", help="End the capture after this time.")] = None,
     range: Annotated[str | None, typer.Option(metavar="NAME", help="Capture the first NVTX range so named.")] = None,
@@ -24,7 +30,7 @@ def run(
         bool, typer.Option("--profiler-api", help="Capture from cudaProfilerStart to cudaProfilerStop.")
     ] = False,
     stop: Annotated[
-        bool | None, typer.Option(help="End the program with the capture. [default: only with --duration]")
+        bool | None, typer.Option(help="End the program with the capture. [default: with --steps or --duration]")
     ] = None,
     nsys: Annotated[list[str] | None, typer.Option(metavar="FLAGS", help="More flags for nsys profile.")] = None,
     source: Annotated[
@@ -42,5 +48,6 @@ def run(
         flags = [flag for given in nsys or [] for flag in shlex.split(given)]
     except ValueError as error:
         raise GaplineError(f"--nsys cannot be split into flags: {error}.") from None
-    window = Window(delay, duration, range, profiler_api, stop=duration is not None if stop is None else stop)
+    stop = (duration is not None or steps is not None) if stop is None else stop
+    window = Window(delay, duration, range, profiler_api, stop, steps, step_line)
     raise typer.Exit(library.run(command, out, window, flags, source or library.source_root(command), marks=lines))

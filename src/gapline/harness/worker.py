@@ -48,7 +48,7 @@ def _serve(request: dict[str, Any]) -> dict[str, Any]:
         loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
         answer["libraries"] = {name: str(version) for name, version in loaded.items() if version}
     if task == "trace":
-        from gapline.capture import lines
+        from gapline.capture.probe import lines
 
         session.trace(lambda: lines.install(script.parent))
     elif task == "time":

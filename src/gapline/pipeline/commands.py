@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.base.labels import config_label
-from gapline.capture import jobs, lines, nsys, program
+from gapline.capture import jobs, nsys, probe, program
 from gapline.capture.window import Window
 from gapline.pipeline.project import Command
 from gapline.store.recording import COMMAND
@@ -90,7 +90,7 @@ def profile(command: Command, reports: list[Path], seconds: float) -> None:
     flags = [*nsys.overridden(window.flags, entry["nsys"]), *entry["nsys"]]
     with jobs.gpu_lock(), Path(os.devnull).open() as nothing:
         for case, report in zip(entry["cases"], reports, strict=True):
-            marks = lines.environment(command.root, case["env"].get("PYTHONPATH"))
+            marks = probe.environment(probe.Orders(str(command.root.resolve())), case["env"].get("PYTHONPATH"))
             with _output_of(case) as output, jobs.tagged() as tag:
                 ending = program.capture(
                     _words(case),

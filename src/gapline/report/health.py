@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from gapline.base.units import plural
-from gapline.capture.lines.marker import ALL_SLOWED, NOTES_DOMAIN
+from gapline.capture.probe.lines.marker import ALL_SLOWED, NOTES_DOMAIN
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 import gapline
-from gapline.capture import lines
-from gapline.capture.lines import rests
-from gapline.capture.lines.line import GRANT, LINE_MARKS, LINE_MARKS_A_SECOND, Line
-from gapline.capture.lines.marker import ALL_SLOWED
-from gapline.capture.lines.sources import user_path
+from gapline.capture import probe
+from gapline.capture.probe.lines import rests
+from gapline.capture.probe.lines.line import GRANT, LINE_MARKS, LINE_MARKS_A_SECOND, Line
+from gapline.capture.probe.lines.marker import ALL_SLOWED
+from gapline.capture.probe.sources import user_path
 from nsys_tidy.locate import locate
 
 # Other interpreters that have nvtx, so that both hooks are tested in one run.
@@ -31,7 +31,7 @@ def probe(*ignored):
     nvtx.mark(f"{os.path.relpath(caller.f_code.co_filename)}:{caller.f_lineno}", domain="probe")
     return 1
 def never_rest():
-    sys.modules["_gapline_lines.rests"].Rests.holds_back = lambda *line: False
+    sys.modules["_gapline_probe.lines.rests"].Rests.holds_back = lambda *line: False
 def unowned():
     nvtx.mark("-", domain="probe")
 def call_then_unowned(function):
@@ -127,7 +127,7 @@ def profile(folder, python, source):
     write(folder / "main.py", source)
     write(folder / "package/helper.py", "def helper():\n    return 1\n")
     write(folder / "env/site-packages/library.py", LIBRARY)
-    variables = lines.environment(folder)
+    variables = probe.environment(probe.Orders(str(folder)))
     variables["PYTHONPATH"] += os.pathsep + str(folder / "env/site-packages")
     flags = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", "trace"]
     command = [locate(), "profile", *flags, python, "main.py"]
@@ -156,7 +156,7 @@ def line_with(source, text):
 
 def run(folder, source, python=sys.executable):
     write(folder / "main.py", source)
-    variables = os.environ | lines.environment(folder)
+    variables = os.environ | probe.environment(probe.Orders(str(folder)))
     done = subprocess.run([python, "main.py"], cwd=folder, env=variables, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
@@ -167,7 +167,7 @@ def run(folder, source, python=sys.executable):
 def test_every_call_gets_its_own_line(tmp_path, python):
     marks, probes = profile(tmp_path, python, CONTROL_FLOW)
     assert len(probes) > 3000
-    assert [probe for probe in probes if probe[0] != probe[1]] == []
+    assert [(true, given) for true, given in probes if true != given] == []
     assert {mark.partition(":")[0] for mark in marks} == {"main.py", "package/helper.py", "-"}
 
 
@@ -216,7 +216,7 @@ def test_a_line_that_loops_within_itself_leaves_the_next_lines_right(tmp_path, p
     """
     _, probes = profile(tmp_path, python, source)
     assert len(probes) == 3 * 506
-    assert [probe for probe in probes if probe[0] != probe[1]] == []
+    assert [(true, given) for true, given in probes if true != given] == []
 
 
 @pytest.mark.nsys
@@ -224,8 +224,8 @@ def test_a_line_that_loops_within_itself_leaves_the_next_lines_right(tmp_path, p
 def test_a_generator_from_before_the_marks_has_its_own_lines(tmp_path, python, monkeypatch):
     source = f"""
     import sys
-    sys.path[:0] = {[str(Path(lines.__file__).parents[3])]}
-    from gapline.capture import lines
+    sys.path[:0] = {[str(Path(probe.__file__).parents[3])]}
+    from gapline.capture.probe import lines
     from library import probe
     def numbers():
         while True:
@@ -235,7 +235,7 @@ def test_a_generator_from_before_the_marks_has_its_own_lines(tmp_path, python, m
     lines.install(".")
     probe(next(begun))
     """
-    monkeypatch.setattr(lines, "environment", lambda root: {"PYTHONPATH": ""})
+    monkeypatch.setattr(probe, "environment", lambda orders: {"PYTHONPATH": ""})
     _, probes = profile(tmp_path, python, source)
     assert probes == [("main.py:7", "-"), ("main.py:7", "main.py:7"), ("main.py:11", "main.py:11")]
 
@@ -247,7 +247,7 @@ def rounds_marked(monkeypatch, seconds_a_line, rounds=1000):
     held = rests.Rests()
     for line in loop * rounds:
         if not line.granted and not held.holds_back(line):
-            line.granted, line.attributes = GRANT, line.text
+            line.granted, line.prepared = GRANT, True
         marked[line.text] += bool(line.granted)
         line.granted = max(line.granted - 1, 0)
         now += seconds_a_line
@@ -300,9 +300,8 @@ def test_a_debugger_taking_over_leaves_no_stale_line(tmp_path, python):
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_numpy_is_not_imported_before_the_script_sets_its_variables(tmp_path, python):
-    source = "import os, sys\nos.environ['OMP_NUM_THREADS'] = '1'\nprint('numpy' in sys.modules)\nimport json\n"
-    assert run(tmp_path, source + "print('nvtx' in sys.modules)", python).split() == ["False", "True"]
+def test_no_package_is_imported_that_reads_variables_which_the_script_may_set(tmp_path, python):
+    assert run(tmp_path, "import sys\nprint({'numpy', 'nvtx', 'gapline'} & set(sys.modules))", python) == "set()"
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -324,15 +323,13 @@ def test_the_users_own_sitecustomize_and_path_still_work(tmp_path, monkeypatch):
     assert run(tmp_path, "import sitecustomize\nprint(sitecustomize.GREETING)") == "hello"
 
 
-def test_an_interpreter_without_gapline_or_nvtx_borrows_them(tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    python = shutil.which("python", path=tmp_path / "bare/bin")
-    assert run(tmp_path, "import sys\nprint('nvtx' in sys.modules, 'gapline' in sys.modules)", python) == "True False"
-
-
-def test_a_broken_nvtx_does_no_harm(tmp_path):
+@pytest.mark.nsys
+@pytest.mark.parametrize("python", PYTHONS)
+def test_an_interpreter_without_gapline_or_nvtx_leaves_marks(tmp_path, python):
+    subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     write(tmp_path / "nvtx/__init__.py", "raise OSError('built for another Python')")
-    assert run(tmp_path, "print(sum(n for n in range(5000)))") == "12497500"
+    marks, _ = profile(tmp_path, shutil.which("python", path=tmp_path / "bare/bin"), "x = 1\nprint(x)\n")
+    assert marks == ["main.py:1", "main.py:2", "-"]
 
 
 def test_only_the_users_files_are_marked(tmp_path):
@@ -342,5 +339,5 @@ def test_only_the_users_files_are_marked(tmp_path):
     assert user_path(str(tmp_path / ".venv/lib/site-packages/c.py"), tmp_path) is None
     assert user_path(str(tmp_path / "a/b.py"), tmp_path / ".venv") is None
     assert user_path("<string>", Path.cwd()) is None
-    assert user_path(lines.__file__, Path("/")) is None
+    assert user_path(probe.__file__, Path("/")) is None
     assert user_path(os.__file__, Path("/")) is None

@@ -5,7 +5,7 @@ from support.exports import recorded
 from support.machine import run
 
 import gapline
-from gapline.capture.lines.marker import SLOWED
+from gapline.capture.probe.lines.marker import SLOWED
 
 MB = 1_000_000
 

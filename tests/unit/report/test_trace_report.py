@@ -9,7 +9,7 @@ from support.machine import run
 from support.reports import cells, report_on, waiting
 
 from gapline.base.prose import Text, code
-from gapline.capture.lines.marker import ALL_SLOWED
+from gapline.capture.probe.lines.marker import ALL_SLOWED
 from gapline.render.files import report_files
 from gapline.render.terminal import summary
 from gapline.report.blocks import Bullets, Figure, Folded, Heading

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.patterns.candidate import Context
-from gapline.capture.lines.marker import DOMAIN, NO_LINE
+from gapline.capture.probe.lines.marker import DOMAIN, NO_LINE
 from gapline.trace.arrays import NONE, Array, among, codes, groups, heaviest, pick
 
 _SAMPLES = (np.arange(7) + 0.5) / 7

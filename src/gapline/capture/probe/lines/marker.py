@@ -1,19 +1,16 @@
 """Decides which marks to leave. Whenever a line goes unmarked, its thread's last mark is `-`, never another line."""
 
-import sys
 from _thread import start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from threading import get_ident
 from time import perf_counter, sleep
 from types import FrameType
-from typing import Any
 
+from .. import nvtx
 from .line import GRANT, LINE_MARKS_A_SECOND, Files, Line
 from .rests import Rests
-from .sources import imports_after
 
 DOMAIN = "lines"
 NO_LINE = "-"
@@ -26,7 +23,6 @@ _REVIEW_EVERY = 1021  # a prime, so that reviews fall on each line of a loop in 
 _REPEATS_BEFORE_SLEEP = 10
 _PURE_PYTHON_SECONDS_A_LINE = 2.5e-6  # with the hook; no launch is this quick under the profiler
 _LAUNCH_BOUND_SECONDS_A_LINE = 50e-6
-_MOST_LINES_BEFORE_CONNECTING = 200
 
 
 class Marker:
@@ -37,18 +33,14 @@ class Marker:
     before the next line is marked.
     """
 
-    def __init__(self, root: Path, spare_nvtx: str | None = None) -> None:
+    def __init__(self, root: Path) -> None:
         self.files = Files(root.absolute())
         self.current: dict[int, Line] = {}
         self.asleep = False
         self.on_wake: Callable[[], None] | None = None
         self.rests: Rests | None = None
         self.slows_libraries = False
-        self._spare_nvtx = spare_nvtx
-        self._domain: Any = None
-        self.mark: Callable[[Any], object] = id
-        self._no_line: Any = None
-        self._put_off = 0
+        self._mark_no_line: Callable[[], object] = int
         self._allowance = ALL_MARKS
         self._muted: list[Line] = []
         self._unmarked = 0
@@ -66,7 +58,7 @@ class Marker:
                 self.current[thread] = line
                 if self.asleep:
                     self._wake()
-                self.mark(line.attributes)
+                line.mark()
                 return
             if last is not None:
                 self.leave()
@@ -87,7 +79,7 @@ class Marker:
     def leave(self) -> None:
         """This thread is now on no line that is marked."""
         if self.current.pop(get_ident(), None) is not None:
-            self.mark(self._no_line)
+            self._mark_no_line()
 
     def line_of(self, frame: FrameType | None) -> Line | None:
         """The user's line that `frame`, or the nearest of its callers, is on."""
@@ -106,26 +98,25 @@ class Marker:
             self.enter(line)
 
     def _grant(self, line: Line) -> bool:
-        if self._domain is None and not self._connect():
-            return False
-        first = line.attributes is None
+        first = not line.prepared
         if line.allowance <= 0 or self._allowance <= 0:
             self._renew(perf_counter())
-        if not self._domain or (not first and (line.allowance <= 0 or self._allowance <= 0)):
+        if not first and (line.allowance <= 0 or self._allowance <= 0):
             self._mute(line)
             return False
         if self.rests and self.rests.holds_back(line):
             line.allowance -= line.skips  # they cost time too, which ends only when the line is muted
             return False
         if first:
-            line.attributes = self._domain.get_event_attributes(line.text)
+            domain = nvtx.domain(DOMAIN)  # no sooner, so that a process with no line of the user's is left alone
+            line.mark, line.prepared, self._mark_no_line = domain.prepare(line.text), True, domain.prepare(NO_LINE)
         else:
             self._allowance -= GRANT
         line.allowance -= GRANT
         line.granted = GRANT
         if self.slows_libraries and perf_counter() - self._warned_at > 0.05:  # again, as a capture may begin late
             self._warned_at = perf_counter()
-            sys.modules["nvtx"].mark(ALL_SLOWED, domain=NOTES_DOMAIN)
+            nvtx.domain(NOTES_DOMAIN).mark(ALL_SLOWED)
         return True
 
     def _mute(self, line: Line) -> None:
@@ -154,12 +145,12 @@ class Marker:
             self.asleep = True
             if pace > _PURE_PYTHON_SECONDS_A_LINE:
                 self._set_alarm()
-        elif now - self._reminded_at > 0.01 and self._domain:
+        elif now - self._reminded_at > 0.01:
             self._reminded_at = now
             if self.current.get(get_ident()) is line:
-                self.mark(line.attributes)  # a capture may have begun since this line's mark
+                line.mark()  # a capture may have begun since this line's mark
             if pace < _PURE_PYTHON_SECONDS_A_LINE:
-                sys.modules["nvtx"].mark(SLOWED, domain=NOTES_DOMAIN)
+                nvtx.domain(NOTES_DOMAIN).mark(SLOWED)
 
     def _wake(self) -> None:
         self.asleep = False
@@ -178,38 +169,3 @@ class Marker:
             self._alarm_set = True
             with suppress(RuntimeError):  # Python is exiting
                 start_new_thread(ring, ())
-
-    def _connect(self) -> bool:
-        """Importing nvtx imports NumPy, which reads variables that a script may still be about to set."""
-        self._put_off += 1
-        if "numpy" not in sys.modules and self._put_off < _MOST_LINES_BEFORE_CONNECTING and self._still_importing():
-            return False
-        try:
-            domain = _import_nvtx(self._spare_nvtx).get_domain(DOMAIN)
-            self._no_line = domain.get_event_attributes(NO_LINE)
-            self._domain, self.mark = domain, domain.mark
-        except Exception:  # the program must run as it would have, if without lines
-            self._domain = False
-        return True
-
-    def _still_importing(self) -> bool:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            if self.files[frame.f_code.co_filename] is not None and imports_after(frame.f_code, frame.f_lineno or 0):
-                return True
-            frame = frame.f_back
-        return False
-
-
-def _import_nvtx(spare: str | None) -> Any:
-    """The program's own nvtx, or else gapline's, which loads if both run on the same version of Python."""
-    if not spare or find_spec("nvtx") or not (spec := spec_from_file_location("nvtx", spare)) or not spec.loader:
-        return __import__("nvtx")
-    module = sys.modules["nvtx"] = module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception:
-        for name in [name for name in sys.modules if name.partition(".")[0] == "nvtx"]:
-            del sys.modules[name]
-        raise
-    return module

@@ -1,4 +1,4 @@
-"""Turns line marks on as Python starts, then runs the sitecustomize that this one hides.
+"""Starts the probe as Python starts, then runs the sitecustomize that this one hides.
 
 Any Python on the machine may run this file, so it keeps to syntax that all of them accept.
 """
@@ -9,14 +9,13 @@ import sys
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _mark_lines(root):
+def _start_probe():
     from importlib.util import module_from_spec, spec_from_file_location
 
-    spec = spec_from_file_location("_gapline_lines", os.path.join(os.path.dirname(_HERE), "__init__.py"))
-    lines = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(lines)
-    lines.flush_when_terminated()
-    lines.install(root)
+    spec = spec_from_file_location("_gapline_probe", os.path.join(os.path.dirname(_HERE), "__init__.py"))
+    probe = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(probe)
+    probe.start()
 
 
 def _run_hidden():
@@ -35,5 +34,5 @@ def _run_hidden():
 try:
     _run_hidden()
 finally:
-    if sys.version_info >= (3, 11) and os.environ.get("GAPLINE_LINES_ROOT"):
-        _mark_lines(os.environ["GAPLINE_LINES_ROOT"])
+    if sys.version_info >= (3, 11) and os.environ.get("GAPLINE_PROBE"):
+        _start_probe()

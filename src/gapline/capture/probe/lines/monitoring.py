@@ -8,10 +8,10 @@ from threading import get_ident
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any
 
+from .counting import counting_offsets
 from .line import Line
 from .marker import Marker
 from .rests import Rests
-from .sources import counting_steps
 
 _NAME = "gapline"
 _TOOL_IDS = (4, 3, 2)  # 4 and 3 have no customary owner, and 2 is for profilers
@@ -67,8 +67,8 @@ class _Hook:
 
     def started(self, code: CodeType, offset: int) -> object:
         if (file := self.files[code.co_filename]) is not None:
-            for number, step in counting_steps(code).items():
-                file[number].counting_step = step
+            for number, counting in counting_offsets(code).items():
+                file[number].counting_offset = counting
             _monitoring.set_local_events(self.tool, code, self.local_events)
         return _monitoring.DISABLE
 
@@ -88,7 +88,7 @@ class _Hook:
                     elif current[thread := get_ident()] is not line and line.granted > 0 and not marker.asleep:
                         line.granted -= 1
                         current[thread] = line
-                        return marker.mark(line.attributes)
+                        return line.mark()
             except KeyError:
                 pass
             return in_full(code, number)
@@ -98,9 +98,9 @@ class _Hook:
     def started_line(self, code: CodeType, number: int) -> object:
         file: Any = self.files[code.co_filename]
         line = file[number]
-        if line.counting_step < 0:
+        if line.counting_offset < 0:
             line.code, self.recent[number] = code, line
-        elif sys._getframe(2).f_lasti == line.counting_step:
+        elif sys._getframe(2).f_lasti == line.counting_offset:
             return _monitoring.DISABLE
         self.marker.enter(line)
         return self.silence(code) if self.marker.asleep else None

@@ -9,8 +9,8 @@ from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CodeType, FrameType
 from typing import Any
 
+from .counting import counting_offsets
 from .marker import Marker
-from .sources import counting_steps
 
 _RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
@@ -60,11 +60,11 @@ class _Hook:
     def new_tracer(self, code: CodeType) -> Tracer:
         file: Any = self.marker.files[code.co_filename]
         enter, resume = self.marker.enter, self.marker.resume
-        steps = frozenset(counting_steps(code).values())
+        counting = frozenset(counting_offsets(code).values())
 
         def traced(frame: FrameType, event: str, argument: Any) -> Tracer:
             if event == "line":
-                if frame.f_lasti not in steps:
+                if frame.f_lasti not in counting:
                     enter(file[frame.f_lineno])
             elif event == "return":
                 resume(frame.f_back)

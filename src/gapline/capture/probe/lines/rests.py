@@ -28,7 +28,7 @@ class Rests:
             took, grants = now - line.grant_time, self._grants - line.grant_number
             if _QUICK_SECONDS_A_MARK[0] * GRANT * grants < took < _QUICK_SECONDS_A_MARK[1] * GRANT * grants:
                 self._until = now + min(_REST_OVER_MARKING * took, _LONGEST_REST_SECONDS)
-        if now < self._until and line.attributes is not None:
+        if now < self._until and line.prepared:
             line.skips, line.grant_time = _SKIPS, 0
             self._resting.add(line)
             return True

@@ -1,11 +1,12 @@
 """The user's files and lines, each with how often it may still be marked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
-from typing import Any
 
-from .sources import user_path
+from .. import dynamo
+from ..sources import user_path
 
 # The bound on one line's marks: an allowance at the start, and another each second.
 LINE_MARKS, LINE_MARKS_A_SECOND = 5_000, 1_000
@@ -15,9 +16,10 @@ GRANT = 32  # marks that a line may leave before it must ask again
 @dataclass(slots=True, eq=False)
 class Line:
     text: str
-    attributes: Any = None
+    mark: Callable[[], object] = int
+    prepared: bool = False
     code: CodeType | None = None  # in which it last ran
-    counting_step: int = -1
+    counting_offset: int = -1
     allowance: int = LINE_MARKS
     granted: int = 0
     muted: bool = False
@@ -43,5 +45,6 @@ class Files(dict[str, File | None]):
         self.root = root
 
     def __missing__(self, filename: str) -> File | None:
+        dynamo.hide_probe()  # torch may just have been imported
         path = user_path(filename, self.root)
         return self.setdefault(filename, None if path is None else File(path))

@@ -1,0 +1,48 @@
+"""What runs inside a profiled Python program: line marks, or the search for its steps.
+
+This package needs the standard library alone, and nothing else of gapline's: startup/sitecustomize.py loads it by its
+path, into interpreters that may not have gapline installed.
+"""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from . import workers
+
+ORDERS_VARIABLE = "GAPLINE_PROBE"
+STARTUP = str(Path(__file__).resolve().parent / "startup")
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What gapline asks of the Python processes of a program."""
+
+    root: str  # the folder of the user's files
+    lines: bool = True  # whether calls get their lines
+    steps: int | None = None  # how many to trace. With 0 they are only timed, and with None not looked for
+    step_line: str | None = None
+    gpu: bool = True  # if there is none, a loop need not use it
+    address: str = ""  # of the socket on which gapline answers
+    meeting: str = ""  # a folder that all ranks of a job see
+
+
+def environment(orders: Orders, python_path: str | None = None) -> dict[str, str]:
+    """The variables that make a Python program, and the children that it spawns, follow the orders."""
+    inherited = python_path or os.environ.get("PYTHONPATH")
+    others = [entry for entry in inherited.split(os.pathsep) if entry != STARTUP] if inherited else []
+    return {"PYTHONPATH": os.pathsep.join([STARTUP, *others]), ORDERS_VARIABLE: json.dumps(asdict(orders))}
+
+
+def start() -> None:
+    orders = Orders(**json.loads(os.environ[ORDERS_VARIABLE]))
+    workers.flush_when_terminated()
+    if orders.steps is not None:
+        from .steps import start
+
+        start(orders)
+    elif orders.lines:
+        from .lines import install
+
+        install(Path(orders.root))

@@ -1,0 +1,85 @@
+"""NVTX marks with no package to install: the program's Python may have no nvtx, or an old one.
+
+NVTX has no library of its own. Each user of it hands the profiler a table to fill with functions, as this does.
+The numbers are those of nvtxTypes.h, which version 3 never changes.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, c_char_p, c_int, c_int32, c_size_t, c_uint, c_uint16, c_void_p
+from functools import cache, partial
+from typing import Any
+
+_VERSION, _CALLBACKS_TABLE = 3, 1
+_SLOTS, _DOMAIN_MODULE = 64, 5
+_MARK, _REGISTER, _CREATE = 1, 10, 12
+_REGISTERED_TEXT = 3
+
+_GetFunctionTable = CFUNCTYPE(c_int, c_int, POINTER(c_void_p), POINTER(c_uint))
+_GetExportTable = CFUNCTYPE(c_void_p, c_uint)
+
+
+class _Callbacks(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("get_function_table", _GetFunctionTable))
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint16),
+        ("size", c_uint16),
+        ("category_colour_and_payload", c_int32 * 7),
+        ("message_type", c_int32),
+        ("message", c_void_p),
+    )
+
+
+class _Profiler:
+    """The functions that the profiler gave. It keeps pointers into this object, which must therefore live on."""
+
+    def __init__(self, path: str) -> None:
+        self._functions: Any = (c_void_p * _SLOTS)()
+        self._others = (c_void_p * _SLOTS)()
+        self._tables = [
+            (c_void_p * _SLOTS)(*(ctypes.addressof(slots) + slot * ctypes.sizeof(c_void_p) for slot in range(_SLOTS)))
+            for slots in (self._others, self._functions)
+        ]
+        self._callbacks = _Callbacks(ctypes.sizeof(_Callbacks), _GetFunctionTable(self._function_table))
+        self._export = _GetExportTable(lambda table: ctypes.addressof(self._callbacks) * (table == _CALLBACKS_TABLE))
+        ctypes.CDLL(path).InitializeInjectionNvtx2(self._export)
+        # These keep the GIL, so that no other thread runs between a mark and what it marks.
+        self.mark = PYFUNCTYPE(None)(self._functions[_MARK])
+        self.register = PYFUNCTYPE(c_void_p, c_void_p, c_char_p)(self._functions[_REGISTER])
+        self.create = PYFUNCTYPE(c_void_p, c_char_p)(self._functions[_CREATE])
+
+    def _function_table(self, module: int, table: Any, size: Any) -> int:
+        table[0], size[0] = ctypes.addressof(self._tables[module == _DOMAIN_MODULE]), _SLOTS - 1
+        return 1
+
+
+@cache
+def _profiler() -> _Profiler | None:
+    path = os.environ.get("NVTX_INJECTION64_PATH")
+    return _Profiler(path) if path else None
+
+
+class Domain:
+    """With no profiler, its marks do nothing."""
+
+    def __init__(self, name: str) -> None:
+        self._profiler = _profiler()
+        self._handle = self._profiler.create(name.encode()) if self._profiler else None
+
+    def prepare(self, text: str) -> Callable[[], object]:
+        """A function that leaves the mark, and runs no Python code to do so."""
+        if self._profiler is None:
+            return int
+        message = self._profiler.register(self._handle, text.encode(errors="replace"))
+        event = _Event(_VERSION, ctypes.sizeof(_Event), message_type=_REGISTERED_TEXT, message=message)
+        return partial(self._profiler.mark, c_void_p.from_param(self._handle), ctypes.byref(event))
+
+    def mark(self, text: str) -> None:
+        self.prepare(text)()
+
+
+domain = cache(Domain)

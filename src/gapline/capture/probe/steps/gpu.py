@@ -1,0 +1,91 @@
+"""Whether the program is using a GPU, and waiting until it is done. Nothing here starts CUDA or imports a library."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+from ctypes import byref, c_int, c_void_p
+from typing import Any
+
+_NOT_READY, _RELAXED_CAPTURE = 600, 2
+
+_libraries: list[ctypes.CDLL] = []
+
+
+def _driver() -> ctypes.CDLL | None:
+    if not _libraries:
+        with suppress(OSError):
+            _libraries.append(ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD))
+    return _libraries[0] if _libraries else None
+
+
+def _contexts(cuda: ctypes.CDLL) -> dict[int, c_void_p]:
+    """The primary context of each device on which the program has made one."""
+    count, flags, active, found = c_int(), c_int(), c_int(), {}
+    cuda.cuDeviceGetCount(byref(count))
+    for device in range(count.value):
+        if cuda.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active)) == 0 and active:
+            found[device] = c_void_p()
+            cuda.cuDevicePrimaryCtxRetain(byref(found[device]), device)
+            cuda.cuDevicePrimaryCtxRelease_v2(device)
+    return found
+
+
+def _jax_backends() -> list[Any]:
+    return list(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}).values())
+
+
+def wait() -> None:
+    """Waits for all work that has been asked for, on every device."""
+    for backend in _jax_backends():  # which launches from threads of its own, and may not have yet
+        for array in backend.live_arrays():
+            with suppress(Exception):  # it has been donated
+                array.block_until_ready()
+    if cuda := _driver():
+        current = c_void_p()
+        cuda.cuCtxGetCurrent(byref(current))
+        for context in {current.value, *(context.value for context in _contexts(cuda).values())} - {None}:
+            cuda.cuCtxPushCurrent_v2(c_void_p(context))
+            cuda.cuCtxSynchronize()
+            cuda.cuCtxPopCurrent_v2(byref(current))
+
+
+class Activity:
+    """For a thread of the probe's own, whose current context it changes.
+
+    Only a profiler can count CUDA's calls. Without one, work shows as a busy default stream, or as an allocation by a
+    library whose streams that one does not wait for.
+    """
+
+    def __init__(self) -> None:
+        self._contexts: dict[int, c_void_p] = {}
+        self._allocations = self._looks = 0
+
+    def seen(self) -> bool:
+        """Whether the GPU is working, or has been given work since the last call."""
+        if not (cuda := _driver()):
+            return False
+        if not self._contexts or self._looks % 64 == 0:
+            self._contexts = _contexts(cuda)
+            cuda.cuThreadExchangeStreamCaptureMode(byref(c_int(_RELAXED_CAPTURE)))  # or a query spoils a capture
+        self._looks += 1
+        before, self._allocations = self._allocations, self._count_allocations()
+        return self._allocations != before or any(self._busy(cuda, context) for context in self._contexts.values())
+
+    def _count_allocations(self) -> int:
+        count, torch = 0, sys.modules.get("torch")
+        with suppress(Exception):
+            if torch and torch.cuda.is_initialized():
+                count += sum(
+                    torch._C._cuda_memoryStats(each)["allocation"]["all"]["allocated"] for each in self._contexts
+                )
+        for backend in _jax_backends() if self._contexts else ():
+            with suppress(Exception):
+                count += sum(device.memory_stats()["num_allocs"] for device in backend.local_devices())
+        return count
+
+    @staticmethod
+    def _busy(cuda: ctypes.CDLL, context: c_void_p) -> bool:
+        cuda.cuCtxSetCurrent(context)
+        # This fails, and does no harm, while a capture forbids the use of the default stream.
+        return cuda.cuStreamIsCapturing(None, byref(c_int())) == 0 and cuda.cuStreamQuery(None) == _NOT_READY

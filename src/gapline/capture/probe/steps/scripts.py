@@ -1,0 +1,131 @@
+"""What is done with the steps: timing, tracing and attributing them under nsys, or timing them alone."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from threading import main_thread
+from time import perf_counter_ns
+
+from .. import Orders, nvtx
+from ..channel import ask
+from ..ranks import rank
+from . import gpu, hooks
+from .follower import Place, Script, next_step
+from .frames import Frames
+from .meeting import Meeting
+from .settings import compilations, settings
+from .timing import Timed, time_steps
+
+DOMAIN = "gapline"
+TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
+ATTRIBUTED_STEPS = 2
+_MOST_LEAD_IN_STEPS = 10
+
+
+def time_in_turns(orders: Orders, place: Place) -> Script[None]:
+    """The program stands still until gapline gives it a turn, so that several can share a GPU."""
+    yield from next_step()
+    ask(orders.address, "found", line=place.line)
+    while ask(orders.address, "turn"):
+        timed = yield from time_steps()
+        ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
+
+
+def record(orders: Orders, place: Place) -> Script[None]:
+    """Timing comes first, as a program stays slow after a capture."""
+    yield from next_step()
+    ask(orders.address, "found", line=place.line)
+    compiled = compilations()
+    timed = yield from time_steps()
+    facts = {"line": place.line, "steps": timed.steps, "step_ns": timed.step_ns}
+    ask(orders.address, "timed", **facts)
+    own, meeting = rank(), None
+    if own and own.size > 1:
+        meeting = Meeting(Path(orders.meeting), own, max(timed.step_ns) / 1e9)
+        if not (yield from meeting.wait_until_all_timed()):
+            meeting = None
+            ask(orders.address, "alone")
+    notes = [f"timed steps {json.dumps(facts)}", f"settings {json.dumps(settings(compiled), default=str)}"]
+    if not ask(orders.address, "open"):
+        return
+    place.capturing, done = True, {TRACED: 0, ATTRIBUTED: 0}
+    try:
+        for note in notes + ([f"rank {own.number} of {own.size}"] if own else []):
+            nvtx.domain(DOMAIN).mark(note)
+        yield from _lead_in(timed)
+        if meeting and not (yield from meeting.reach_same_step()):
+            ask(orders.address, "alone")
+        yield from next_step()
+        yield from _trace(orders.steps or 0, done)
+        if orders.lines:
+            yield from _attribute(Frames(place.paths), done)
+    finally:
+        gpu.wait()
+        whole = done[TRACED] == orders.steps and (done[ATTRIBUTED] or not orders.lines)
+        counts = {"traced": done[TRACED], "attributed": done[ATTRIBUTED], "whole": bool(whole)}
+        ask(orders.address, "close", **counts, exiting=not main_thread().is_alive())
+
+
+def _lead_in(timed: Timed) -> Script[None]:
+    """While the capture opened, a DataLoader's workers got ahead. Steps are too quick until that is used up."""
+    yield from next_step()
+    for _ in range(_MOST_LEAD_IN_STEPS):
+        began = perf_counter_ns()
+        yield from next_step()
+        if perf_counter_ns() - began > 0.9 * timed.host_ns:
+            return
+
+
+def _trace(steps: int, done: dict[str, int]) -> Script[None]:
+    """Ends as a step begins."""
+    begin, end = map(nvtx.domain(DOMAIN).prepare, (TRACED, END))
+    while done[TRACED] < steps:
+        follows = True
+        try:
+            while follows and done[TRACED] < steps:
+                begin()
+                follows = yield
+                done[TRACED] += 1
+        finally:
+            end()
+        if not follows:
+            yield from next_step()
+
+
+def _attribute(frames: Frames, done: dict[str, int]) -> Script[None]:
+    begin, end = map(nvtx.domain(DOMAIN).prepare, (ATTRIBUTED, END))
+    rehearsed = False
+    while True:
+        with ExitStack() as stack:
+            stack.enter_context(_operator_ranges())
+            hooks.add(frames)
+            stack.callback(hooks.remove, frames)
+            follows, rehearsed = rehearsed or (yield), True
+            if follows:
+                stack.callback(frames.end_steps)
+                stack.callback(end)
+            while follows and done[ATTRIBUTED] < ATTRIBUTED_STEPS:
+                begin()
+                frames.begin_step()
+                follows = yield
+                done[ATTRIBUTED] += 1
+        if done[ATTRIBUTED] == ATTRIBUTED_STEPS:
+            return
+        yield from next_step()
+
+
+@contextmanager
+def _operator_ranges() -> Iterator[None]:
+    """PyTorch hands this setting on to its backward threads."""
+    torch, ranges = sys.modules.get("torch"), None
+    with suppress(Exception):  # the program may be running a profiler of its own
+        if torch and torch.cuda.is_initialized() and not torch.autograd._profiler_enabled():
+            ranges = torch.autograd.profiler.emit_nvtx(record_shapes=True).__enter__()
+    try:
+        yield
+    finally:
+        if ranges:
+            with suppress(Exception):
+                ranges.__exit__(None, None, None)
