@@ -112,9 +112,6 @@ def _replace_traces(draft: Path, out: Path) -> None:
 
 
 def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, ending: program.Ending) -> None:
-    from gapline.app.report import write_report
-    from gapline.render.terminal import summary
-    from gapline.tables import read
     from nsys_tidy.export import export
     from nsys_tidy.scrub import scrub
     from trace_tables.errors import TraceError
@@ -126,6 +123,10 @@ def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, 
     except TraceError as error:
         raise GaplineError(str(error)) from None
     _say(f"{out / TRACE} is a scrubbed copy, and safe to share.")
+    from gapline.app.report import write_report
+    from gapline.render.terminal import summary
+    from gapline.tables import read
+
     try:
         trace = read(exported)
     except GaplineError as error:

@@ -82,7 +82,8 @@ def test_no_report_takes_the_launcher_for_one_of_the_programs_processes(folder, 
     for trace in ("out/trace.sqlite.xz", "out/trace.nsys-rep"):
         assert run_gapline(capsys, "report", trace, "--out", "again").code == 0
         pages.append((folder / "again/report.md").read_text())
-    assert [re.findall(r"Process (\d+) recorded no CUDA", page) for page in pages] == [[program]] * 3
+    notes = [re.findall(r"recorded no CUDA events \(\D*(\d+)\)", page) for page in pages]
+    assert notes == [[program]] * 3
 
 
 def test_spawned_workers_of_a_module_are_followed(folder):

@@ -38,8 +38,7 @@ class _Profiler:
     """The functions that the profiler gave. It keeps pointers into this object, which must therefore live on."""
 
     def __init__(self, path: str) -> None:
-        self._functions: Any = (c_void_p * _SLOTS)()
-        self._others = (c_void_p * _SLOTS)()
+        self._functions, self._others = (c_void_p * _SLOTS)(), (c_void_p * _SLOTS)()
         self._tables = [
             (c_void_p * _SLOTS)(*(ctypes.addressof(slots) + slot * ctypes.sizeof(c_void_p) for slot in range(_SLOTS)))
             for slots in (self._others, self._functions)
@@ -48,9 +47,9 @@ class _Profiler:
         self._export = _GetExportTable(lambda table: ctypes.addressof(self._callbacks) * (table == _CALLBACKS_TABLE))
         ctypes.CDLL(path).InitializeInjectionNvtx2(self._export)
         # These keep the GIL, so that no other thread runs between a mark and what it marks.
-        self.mark = PYFUNCTYPE(None)(self._functions[_MARK])
-        self.register = PYFUNCTYPE(c_void_p, c_void_p, c_char_p)(self._functions[_REGISTER])
-        self.create = PYFUNCTYPE(c_void_p, c_char_p)(self._functions[_CREATE])
+        self.mark = PYFUNCTYPE(None)(self._functions[_MARK] or 0)
+        self.register = PYFUNCTYPE(c_void_p, c_void_p, c_char_p)(self._functions[_REGISTER] or 0)
+        self.create = PYFUNCTYPE(c_void_p, c_char_p)(self._functions[_CREATE] or 0)
 
     def _function_table(self, module: int, table: Any, size: Any) -> int:
         table[0], size[0] = ctypes.addressof(self._tables[module == _DOMAIN_MODULE]), _SLOTS - 1

@@ -21,19 +21,19 @@ NOWHERE = "-"
 _SLOW_NS = 1500  # under the profiler, no call of CUDA's returns to Python sooner
 _STRIDE = 100
 _VISITS_UNTIL_KNOWN = 20  # of a line that the rehearsal did not reach
-# Interrupts make any line slow now and then. That matters for one that runs this often.
-_HOT_VISITS, _HOT_SLOW_SHARE = 2000, 1 / 200
+# Interrupts make any line slow now and then. So its slow visits must come to this for each visit, with a limit on each.
+_SLOW_NS_A_VISIT, _SLOWEST_NS = 150, 300_000
 
 
 class _Line:
     """A line, as reached through one stack."""
 
-    __slots__ = ("callees", "caller", "known_after", "location", "mark", "slow_visits", "text", "visits")
+    __slots__ = ("callees", "caller", "known_after", "location", "mark", "slow_ns", "text", "visits")
 
     def __init__(self, caller: "_Line | None", text: str, location: str, known_after: int) -> None:
         self.caller, self.text, self.location, self.known_after = caller, text, location, known_after
         self.callees: dict[int, _Function] = {}
-        self.visits = self.slow_visits = 0
+        self.visits = self.slow_ns = 0
         self.mark: Callable[[], object] | None = None
 
     def stack(self) -> str:
@@ -96,8 +96,8 @@ class Frames:
         if frame.f_code.co_filename.startswith(PROBE):
             return None
         thread = self._threads[get_ident()]
-        if now - thread.since > _SLOW_NS:
-            thread.line.slow_visits += 1
+        if (took := now - thread.since) > _SLOW_NS:
+            thread.line.slow_ns += min(took, _SLOWEST_NS)
         return self._entered(thread, frame)
 
     def _entered(self, thread: _Thread, frame: FrameType) -> Tracer:
@@ -107,8 +107,8 @@ class Frames:
             function = caller.callees[id(code)] = _Function(self, caller, code, self._paths.of(frame))
 
         def traced(frame: FrameType, event: str, argument: Any) -> None:
-            if perf_counter_ns() - thread.since > _SLOW_NS:
-                thread.line.slow_visits += 1
+            if (took := perf_counter_ns() - thread.since) > _SLOW_NS:
+                thread.line.slow_ns += min(took, _SLOWEST_NS)
             self._visit(thread, caller if event == "return" else function[frame.f_lineno])
 
         self._visit(thread, function[frame.f_lineno])
@@ -119,7 +119,7 @@ class Frames:
         line.visits += 1
         if self.marking:
             thread.unmarked += 1
-            slow = line.slow_visits and (line.visits < _HOT_VISITS or line.slow_visits > _HOT_SLOW_SHARE * line.visits)
+            slow = line.slow_ns > _SLOW_NS_A_VISIT * line.visits
             if slow or line.visits < line.known_after or thread.unmarked > _STRIDE:
                 self._mark(thread, line)
         thread.since = perf_counter_ns()

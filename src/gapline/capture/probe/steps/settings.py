@@ -10,6 +10,7 @@ from typing import Any
 
 _LIBRARIES = "cupy flax jax lightning numba numpy pytorch_lightning timm torch torchmetrics transformers triton"
 _MOST_LISTED = 8
+_BREAKS = ("graph_break", "unimplemented")  # the second is one in a loop, which leaves the function uncompiled
 
 
 def compilations() -> dict[str, int]:
@@ -19,7 +20,7 @@ def compilations() -> dict[str, int]:
         if versions := sys.modules["torch._dynamo.convert_frame"].FRAME_COMPILE_COUNTER.values():
             return {
                 "graphs": counters.get("stats", {}).get("unique_graphs", 0),
-                "graph_breaks": sum(counters.get("graph_break", {}).values()),
+                "graph_breaks": sum(sum(counters.get(kind, {}).values()) for kind in _BREAKS),
                 "recompiles": sum(count - 1 for count in versions),
             }
     return {}
