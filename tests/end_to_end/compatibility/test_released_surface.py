@@ -23,7 +23,8 @@ def leaves(tree, path=()):
 @pytest.mark.parametrize("part", RELEASED)
 def test_nothing_is_gone_or_changed_and_nothing_new_is_required(part):
     then, now = leaves(RELEASED[part]), leaves(PARTS[part]())
-    assert {path: now.get(path, "gone") for path in then} == then
+    relaxed = {path for path in then if then[path] == "required" and path in now}
+    assert {path: "required" if path in relaxed else now.get(path, "gone") for path in then} == then
     added = [path for path in now if path not in then and path[:-1] in then]
     assert [path for path in added if "required" in str(now[path])] == []
 

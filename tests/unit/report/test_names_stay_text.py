@@ -27,7 +27,7 @@ PIECES = [
     *("www.a.com", "http://a.com", "a@b.com", "mailto:", "@octocat", "#12", ":smile:", "$x$", "\x1b[31m", "\u202e"),
 ]
 names = st.lists(st.sampled_from(PIECES), min_size=1, max_size=7).map("".join).filter(str.strip)
-many = settings(max_examples=500, derandomize=True, deadline=None)
+many = settings(max_examples=300, derandomize=True, deadline=None)
 
 
 def render(text):

@@ -4,19 +4,117 @@ import csv
 import json
 import re
 import shutil
+from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
 import cmarkgfm
+import msgspec
 import pytest
 from support.projects import ROOT
+from support.reports import cells
 
+import gapline
 from gapline import GaplineError
+from gapline.base.prose import Span, code
 from gapline.pipeline.pages import page_of, roll_ups
 from gapline.pipeline.project import Project
-from gapline.store import recording
+from gapline.report.blocks import Alert, Bullets, Paragraph
+from gapline.report.record import find
+from gapline.report.suite.index import roll_up_pages
+from gapline.report.suite.measured import Measured, Subject
+from gapline.report.suite.summary import Summary
+from gapline.report.suite.workload_page import unrecorded_page, workload_page
+from gapline.store.recording import Outcome
 
 STORED = Path(__file__).parents[2] / "recordings/recording-v1"
+
+
+@cache
+def trace():
+    return gapline.read(STORED / "trace.sqlite.xz")
+
+
+def built(change=lambda manifest: None, hashes=None):
+    """The workload's page and summary, and the roll-ups."""
+    manifest = json.loads((STORED / "recording.json").read_text())
+    change(manifest)
+    subject = Subject("vec_add", "Adds.", STORED, hashes or manifest["sources"])
+    page, summary = workload_page(Measured(subject, manifest, trace()), None)
+    return page, summary, roll_up_pages([summary])
+
+
+def slower(variant, factor, processes):
+    def change(manifest):
+        for case in manifest["cases"]:
+            if case["variant"] == variant:
+                case["samples_ns"][processes] = [[ns * factor for ns in each] for each in case["samples_ns"][processes]]
+
+    return change
+
+
+@pytest.fixture(scope="module")
+def as_recorded():
+    return built()
+
+
+def test_the_conclusion_comes_first_and_names_the_gpu(as_recorded):
+    page, summary, _ = as_recorded
+    assert str(page[1].text) == (
+        "vector_loads takes 262 µs on NVIDIA H100 80GB HBM3: 1.23 times as fast as cupy_add and 334 times as fast as "
+        "numpy. That is 3,070 GB/s, 102% of the copy bandwidth."
+    )
+    assert (summary.status, summary.recorded.best.beats_library) == ("ok", True)
+
+
+def test_a_summary_comes_back_from_json_as_it_was(as_recorded):
+    assert msgspec.json.decode(msgspec.json.encode(as_recorded[1]), type=Summary) == as_recorded[1]
+
+
+def test_the_figures_follow_the_data():
+    _, summary, spanning = built(slower("cupy_add", 0.5, slice(None)))
+    assert not summary.recorded.best.beats_library
+    assert cells(spanning["README.md"], "Speed over the library") == (pytest.approx(1 / 1.63, rel=0.005),)
+
+
+def test_a_lead_within_noise_is_not_claimed():
+    page, summary, _ = built(slower("cupy_add", 1.5, slice(1)))
+    assert summary.recorded.best.speed_over_library > 1.2 and not summary.recorded.best.beats_library
+    assert "cupy_add (their intervals overlap)" in str(page[1].text)
+
+
+def test_the_size_from_which_the_gpu_pays(as_recorded):
+    said = next(find(Bullets, as_recorded[0])).items[0]
+    assert [span.text for span in said.spans if span.code][:3] == ["cupy_add", "numpy", "n=131,072"]
+
+
+def test_a_flood_of_blocks_is_not_blamed_on_occupancy(as_recorded):
+    """Blocks of 32, 64 and 128 threads take the same time a block, though only the first is short of occupancy."""
+    reasons = " ".join(map(str, next(find(Bullets, as_recorded[1].recorded.sweeps[0])).items))
+    assert "The 3 shapes with the most blocks take up to 4.36 times as long" in reasons
+    assert "occupancy under" not in reasons
+
+
+def test_changed_sources_are_named_on_every_page_that_uses_them():
+    page, summary, spanning = built(hashes={"vec_add.py": "edited"})
+    assert Span("vec_add.py", code=True) in next(find(Alert, page)).paragraphs[0].spans
+    assert summary.status == "stale"
+    for name in ("README.md", "block_sweeps.md"):
+        assert any("Stale" in str(each.text) for each in find(Paragraph, spanning[name]))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "status", "last_span"),
+    [
+        (None, "unrecorded", Span("Not recorded yet")),
+        (Outcome("skipped", "torch is not installed: pip install torch"), "skipped", *code("pip install torch").spans),
+    ],
+)
+def test_a_workload_with_no_recording_says_why(outcome, status, last_span):
+    page, summary = unrecorded_page(Subject("vec_add", "", STORED, {}), outcome)
+    (note,) = cells(roll_up_pages([summary])["README.md"], "Status")
+    assert (summary.status, note.spans[-1]) == (status, last_span)
+    assert str(note) in str(page[1].text)
 
 
 @pytest.fixture
@@ -37,74 +135,6 @@ def edit(folder, change):
 def rendered(folder):
     page = page_of(Project(folder), "vec_add")
     return page.files | roll_ups([json.loads(json.dumps(page.summary))])
-
-
-def scale(variant, factor):
-    def change(manifest):
-        for case in manifest["cases"]:
-            if case["variant"] == variant:
-                case["samples_ns"] = [[ns * factor for ns in process] for process in case["samples_ns"]]
-
-    return change
-
-
-def test_the_conclusion_comes_first_and_names_the_gpu(folder):
-    page = rendered(folder)["vec_add.md"]
-    assert re.search(r"^\*\*.*", page, re.MULTILINE)[0] == (
-        "**`vector_loads` takes 262 µs on NVIDIA H100 80GB HBM3: 1.23 times as fast as `cupy_add` and 334 times as "
-        "fast as `numpy`.** That is 3,070 GB/s, 102% of the copy bandwidth."
-    )
-
-
-def test_the_sentences_follow_the_data(folder):
-    edit(folder, scale("cupy_add", 0.5))
-    files = rendered(folder)
-    assert "1.63 times as slow as `cupy_add`" in files["vec_add.md"]
-    assert "beats the library in 0 of the 1 workload" in files["README.md"]
-
-
-def test_a_lead_within_noise_is_not_claimed(folder):
-    def scatter(manifest):
-        for case in manifest["cases"]:
-            if case["variant"] == "cupy_add":
-                case["samples_ns"][0] = [ns * 1.5 for ns in case["samples_ns"][0]]
-
-    edit(folder, scatter)
-    files = rendered(folder)
-    assert "as fast as `cupy_add` (their intervals overlap)" in files["vec_add.md"]
-    assert "beats the library in 0 of" in files["README.md"]
-
-
-def test_the_size_from_which_the_gpu_pays(folder):
-    assert "`cupy_add` beats `numpy` beyond noise from `n=131,072` on" in rendered(folder)["vec_add.md"]
-
-
-def test_a_flood_of_blocks_is_not_blamed_on_occupancy(folder):
-    """Blocks of 32, 64 and 128 threads take the same time a block, though only the first is short of occupancy."""
-    plain = rendered(folder)["block_sweeps.md"].split("## ")[1]
-    assert "The 3 shapes with the most blocks take up to 4.36 times as long" in plain
-    assert "occupancy under" not in plain
-
-
-def test_changed_sources_are_named_on_every_page_that_uses_them(folder):
-    files = rendered(folder)
-    assert re.search("This page is stale: .*`vec_add.py`", files["vec_add.md"])
-    assert all("Stale" in files[name] for name in ("README.md", "block_sweeps.md"))
-
-
-def test_a_skipped_workload_shows_the_command_that_installs_its_package(folder):
-    outcome = recording.Outcome("skipped", "torch is not installed: pip install torch triton")
-    (folder / "recordings/vec_add/outcome.json").write_text(outcome.encode())
-    assert (
-        "Skipped, as torch is not installed. To install it: `pip install torch triton`" in rendered(folder)["README.md"]
-    )
-
-
-def test_a_workload_with_no_recording_says_so(folder):
-    shutil.rmtree(folder / "recordings")
-    files = rendered(folder)
-    assert "There is no measurement" in files["vec_add.md"]
-    assert "Not recorded yet" in files["README.md"]
 
 
 def test_text_stays_text(folder):
