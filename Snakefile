@@ -25,7 +25,6 @@ onstart:
 
 
 include: "rules/publish.smk"
-include: "rules/time.smk"
 include: "rules/profile.smk"
 include: "rules/export.smk"
 include: "rules/parse.smk"

@@ -1,8 +1,7 @@
 rule export:
     """Export the trace to SQLite, scrub it, and pack it with the timings as a recording."""
     input:
-        timed="results/{name}/timed",
-        profiled="results/{name}/profiled",
+        "results/{name}/profiled",
     output:
         directory("results/{name}/recording"),
     log:
@@ -12,5 +11,5 @@ rule export:
     params:
         python=plan.python,
     shell:
-        "{params.python:q} -m gapline.pipeline export {wildcards.name:q} {input.timed:q} {input.profiled:q}"
+        "{params.python:q} -m gapline.pipeline export {wildcards.name:q} {input:q}"
         " --out {output:q} 2>&1 | tee {log:q}"

@@ -8,7 +8,7 @@ for scope in ["all", *plan.names]:
         input:
             roll_ups=f"results/_roll_ups/{scope}",
             pages=expand("results/{name}/page", name=plan.in_scope(scope)),
-            timed=expand("results/{name}/timed", name=plan.in_scope(scope) if plan.live else []),
+            profiled=expand("results/{name}/profiled", name=plan.in_scope(scope) if plan.live else []),
         log:
             f"results/_logs/publish.{scope}.log",
         localrule: True

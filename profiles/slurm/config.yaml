@@ -7,14 +7,12 @@ default-resources:  # add slurm_account and slurm_partition here if your cluster
   mem_mb: 4000
   runtime: 30
 
-# Only these two rules get a GPU. Slurm keeps their jobs apart, so they need no gpu_slot and run side by side.
+# Only this rule gets a GPU. Slurm keeps its jobs apart, so they need no gpu_slot and run side by side.
 set-resources:
-  time: &measuring
+  profile:
     gpu: 1  # on a cluster of several models, name one too, as in gpu_model: a100
     gpu_slot: 0
     mem_mb: 16000
     runtime: 60
-  profile: *measuring
 set-threads:
-  time: 4
   profile: 4

@@ -7,16 +7,17 @@ if TYPE_CHECKING:
     from gapline import tables
     from gapline.analysis.diagnosis import diagnose
     from gapline.base.bundled import snakefile
-    from gapline.base.errors import GaplineError
+    from gapline.base.errors import GaplineError, Skipped
     from gapline.harness.workload import Workload
     from gapline.tables import Trace, read
 
-__all__ = ["GaplineError", "Trace", "Workload", "diagnose", "read", "snakefile", "tables"]
+__all__ = ["GaplineError", "Skipped", "Trace", "Workload", "diagnose", "read", "snakefile", "tables"]
 
 # Loaded on first use: a measured process imports gapline, and must not pay for pandas.
 _HOMES = {
     "snakefile": "gapline.base.bundled",
     "GaplineError": "gapline.base.errors",
+    "Skipped": "gapline.base.errors",
     "Workload": "gapline.harness.workload",
     "Trace": "gapline.tables",
     "read": "gapline.tables",

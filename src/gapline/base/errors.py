@@ -19,6 +19,10 @@ class WorkloadSkipped(Exception):
     """A workload needs an optional package that is absent. The message holds the command that installs it."""
 
 
+class Skipped(WorkloadSkipped):
+    """Raised by a variant's set-up, or by a script, that cannot run here and is not at fault. The message says why."""
+
+
 def _system_error(error: OSError) -> str:
     """The file that the system refused, and why."""
     if error.filename is None:

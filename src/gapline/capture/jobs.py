@@ -57,14 +57,11 @@ def tagged() -> Iterator[dict[str, str]]:
                     process.kill()
 
 
-def run(command: Sequence[str | Path], *, seconds: float | None) -> int:
-    """A command's exit status, or subprocess.TimeoutExpired. All that it started is gone on return."""
-    with tagged() as tag:
-        return subprocess.run(command, env=os.environ | tag, stdin=subprocess.DEVNULL, timeout=seconds).returncode
-
-
 def timed(command: Sequence[str], environment: Mapping[str, str], output: IO[bytes], seconds: float) -> tuple[int, int]:
-    """As `run`, and the command's time in nanoseconds. Popen's own time limit polls, which would add up to 50 ms."""
+    """A command's exit status and time in nanoseconds, or subprocess.TimeoutExpired. All that it started is then gone.
+
+    Popen's own time limit polls, which would add up to 50 ms.
+    """
     prctl = ctypes.CDLL(None).prctl
     with tagged() as tag:
         start = time.perf_counter_ns()

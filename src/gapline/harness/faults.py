@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from gapline.base.errors import Skipped, WorkloadSkipped
 from gapline.capture import driver
 
 CASE_NOTE = "in the variant "
@@ -27,6 +28,14 @@ def missing_package(error: BaseException) -> str | None:
         major = driver.matching_extra().removeprefix("cuda") or "13"
         return f"cuda.cccl is not installed: pip install 'cuda-cccl[cu{major}]'"
     return None
+
+
+def skip_for(error: BaseException) -> WorkloadSkipped | None:
+    """Why to leave a variant out, if the error is no fault of its own."""
+    if isinstance(error, Skipped):
+        return error
+    reason = missing_package(error)
+    return WorkloadSkipped(reason) if reason else None
 
 
 def refused_launch(error: BaseException, axes: dict[str, Any]) -> str | None:

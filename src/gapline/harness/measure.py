@@ -1,20 +1,23 @@
-"""Measures a workload from outside: starts its fresh processes, and gathers what they answer."""
+"""Measures a workload from outside: gives its fresh processes their turns, and gathers what they answer.
 
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+Starting a process takes longer than timing in it. So while the first checks the results, which is not timed, the
+others get ready beside it. Then they take turns, and all but the one that measures sleep.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gapline.base import files
-from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.labels import case_label, config_label
 from gapline.capture import jobs
+from gapline.harness.processes import Message, Worker
 from gapline.harness.workload import ROLES
 
-_RAISED = {error.__name__: error for error in (GaplineError, WorkloadFailed, WorkloadSkipped)}
+Profiler = Sequence[str | Path]
+
+_MOST_WAITING = 3
 
 
 @dataclass(frozen=True)
@@ -26,38 +29,64 @@ class Measurement:
     overrides: dict[str, Any] = field(default_factory=dict)
 
     def check(self) -> dict[str, Any]:
-        return self._ask({"task": "check"})["workload"]
+        with ExitStack() as stack:
+            worker = self._loading(stack)
+            worker.receive()
+            return worker.ask("check")["workload"]
 
-    def time(self, processes: int) -> dict[str, Any]:
-        """The workload's description, with each case's samples from every process."""
-        with jobs.gpu_lock():
-            first = self._ask({"task": "time", "process": 0})
-            later = [self._ask({"task": "time", "process": n, "paces": first["paces"]}) for n in range(1, processes)]
-        answers, timings = [first, *later], first["workload"]
-        for case in timings["cases"]:
-            label = case_label(case["variant"], config_label(case["axes"]))
-            for stage in ("samples_ns", "again_ns"):
-                case[stage] = [answer[stage][label] for answer in answers if label in answer[stage]]
-        ceilings = {name: [round(answer["ceilings"][name]) for answer in answers] for name in first["ceilings"]}
-        return timings | {"ceilings": ceilings, "libraries": first["libraries"], "paces": first["paces"]}
+    def time(self, processes: int, profiler: Callable[[bool], Profiler] | None = None) -> dict[str, Any]:
+        """The workload's description, with each case's samples from every process.
 
-    def trace(self, paces: dict[str, Any], profiler: Sequence[str | Path]) -> None:
-        with jobs.gpu_lock():
-            self._ask({"task": "trace", "paces": paces}, profiler)
+        With a profiler, one more process then runs under it. It is told whether the workload uses the GPU.
+        """
+        with jobs.gpu_lock(), ExitStack() as stack:
+            first = self._loading(stack)
+            loaded = first.receive()
+            due: list[Profiler] = [()] * (processes - 1) + ([profiler(loaded["uses_gpu"])] if profiler else [])
+            at_once = min(_MOST_WAITING, loaded["room_for"])
+            waiting = [self._loading(stack, each, ahead=True) for each in due[:at_once]]
+            checked = first.ask("check")
+            _get_ready(waiting, checked)
+            answers = [first.ask("time", process=0)]
+            first.finish()
+            paces = answers[0]["paces"]
+            for number in range(1, 1 + len(due)):
+                if not waiting:
+                    waiting = [self._loading(stack, each) for each in due[number - 1 :][: max(1, at_once)]]
+                    _get_ready(waiting, checked)
+                worker = waiting.pop(0)
+                if number < processes:
+                    answers.append(worker.ask("time", process=number, paces=paces))
+                else:
+                    worker.ask("trace", paces=paces)
+                worker.finish()
+        return _gathered(checked, answers)
 
-    def _ask(self, request: dict[str, Any], prefix: Sequence[str | Path] = ()) -> dict[str, Any]:
+    def _loading(self, stack: ExitStack, profiler: Profiler = (), *, ahead: bool = False) -> Worker:
+        """A new process that has been asked to import the script and make its inputs."""
+        worker = stack.enter_context(closing(Worker(self.time_limit_s, profiler)))
         choice = {"only": self.only, "roles": self.roles, "overrides": self.overrides}
-        with tempfile.TemporaryDirectory(prefix="gapline-") as folder:
-            asked, answered = Path(folder, "request.json"), Path(folder, "answer.json")
-            files.write_json(asked, request | {"script": str(self.script.absolute()), "choice": choice})
-            command = [*prefix, sys.executable, "-m", "gapline.harness.worker", asked, answered]
-            try:
-                status = jobs.run(command, seconds=self.time_limit_s)
-            except subprocess.TimeoutExpired:
-                raise WorkloadFailed(f"it hung, or ran past its time limit of {self.time_limit_s:g} s") from None
-            answer = files.read_json(answered) if answered.exists() else None
-        if answer and "raised" in answer:
-            raise _RAISED[answer["raised"]](answer["reason"])
-        if status or answer is None:
-            raise WorkloadFailed(f"its process {jobs.ending(status)}{'' if answer else ' before it had finished'}")
-        return answer
+        worker.send("load", script=str(self.script.absolute()), choice=choice, warm_up_cpu=ahead and not profiler)
+        return worker
+
+
+def _get_ready(workers: list[Worker], checked: Message) -> None:
+    """Waits until they have loaded. If the GPU can hold them all, they also warm up on it together."""
+    for worker in workers:
+        worker.receive()
+    if checked["room_for"] >= len(workers):
+        for worker in workers:
+            worker.send("warm_up_gpu", verified=checked["verified"])
+        for worker in workers:
+            worker.receive()
+
+
+def _gathered(checked: Message, answers: list[Message]) -> dict[str, Any]:
+    timings, first = checked["workload"], answers[0]
+    for case in timings["cases"]:
+        label = case_label(case["variant"], config_label(case["axes"]))
+        for stage in ("samples_ns", "again_ns"):
+            case[stage] = [answer[stage][label] for answer in answers if label in answer[stage]]
+    ceilings = {name: [round(answer["ceilings"][name]) for answer in answers] for name in first["ceilings"]}
+    memory = {"peak_gpu_bytes": first["peak_gpu_bytes"]} if ceilings else {}
+    return timings | {"ceilings": ceilings, **memory, "libraries": checked["libraries"]}

@@ -2,9 +2,8 @@
 
 import inspect
 import random
-import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
@@ -15,7 +14,7 @@ from gapline.harness.check import Checker, poison
 from gapline.harness.timing import Pace
 from gapline.harness.workload import Variant, Workload
 
-_TRACE_ROUNDS = 3
+_TRACED_CALLS = 3
 
 
 def _chosen_variants(workload: Workload, only: list[str], roles: list[str]) -> list[Variant]:
@@ -35,35 +34,36 @@ class Session:
             raise GaplineError(f"The inputs have no parameter {unknown[0]!r}, only: {', '.join(workload._defaults)}.")
         self._workload, self._problem = workload, workload._defaults | overrides
         self._variants = _chosen_variants(workload, only, roles)
-        self._uses_gpu = any(variant.role != "cpu" for variant in self._variants)
-        if self._uses_gpu:
-            device.cupy()
+        self.uses_gpu = any(variant.role != "cpu" for variant in self._variants)
         self._cases = expand(workload, self._variants, overrides)
-        self._taken: dict[str, list[int]] = {}
-        self.paces: dict[str, Pace] = {}
+        self._ready: list[Case] = []
+        self._skips: list[WorkloadSkipped] = []
+        self._memory = device.MemoryWatch(self.uses_gpu)
 
-    def check(self, *, calibrate: bool) -> dict[str, Any]:
-        """Verifies every case, and describes the workload as a recording does."""
+    def check(self) -> dict[str, Any]:
+        """Verifies every case. Describes the workload as a recording does, and what later processes need to know."""
         checker, outcomes = Checker(self._workload._tolerance), {}
         problems = list(dict.fromkeys(case.problem for case in self._cases))
-        for case in sorted(self._cases, key=lambda case: problems.index(case.problem)):
-            checker.prepare(case)
-            with case.named_in_errors():
-                outcomes[case] = self._check_case(case, checker, calibrate)
+        with self._memory.watching():
+            for case in sorted(self._cases, key=lambda case: problems.index(case.problem)):
+                checker.prepare(case)
+                with case.named_in_errors():
+                    outcomes[case] = self._check_case(case, checker)
         for variant in self._variants:
             own = [outcome for case, outcome in outcomes.items() if case.variant is variant]
             if all(outcome["status"] == "cannot_launch" for outcome in own):
                 raise WorkloadFailed(f"no configuration of {variant.name} can launch: {own[0]['reason']}")
         if all(outcome["status"] != "ok" for outcome in outcomes.values()):
-            raise WorkloadSkipped(outcomes[self._cases[0]]["reason"])
-        return {
-            "uses_gpu": self._uses_gpu,
+            raise self._skips[0]
+        described = {
             "precision": self._workload._precision,
             "tolerance": self._workload._tolerance,
             "problem": {name: value_label(value) for name, value in self._problem.items()},
             "variants": [self._describe_variant(variant) for variant in self._variants],
             "cases": [self._describe_case(case) | outcomes[case] for case in self._cases],
         }
+        verified = [case.label for case in self._ready]
+        return {"workload": described, "verified": verified, "room_for": self._memory.room_for_others()}
 
     def _describe_variant(self, variant: Variant) -> dict[str, Any]:
         return {
@@ -81,16 +81,15 @@ class Session:
             **{name: case.problem.amount(declared) for name, declared in self._workload._amounts.items()},
         }
 
-    def _check_case(self, case: Case, checker: Checker, calibrate: bool) -> dict[str, Any]:
+    def _check_case(self, case: Case, checker: Checker) -> dict[str, Any]:
         try:
             case.bind()
             poison(case)
-            start = time.perf_counter_ns()
             result = case.first_call()
-            first_call_ns = time.perf_counter_ns() - start
         except Exception as error:
-            if reason := faults.missing_package(error):
-                return {"status": "skipped", "reason": reason}
+            if skip := faults.skip_for(error):
+                self._skips.append(skip)
+                return {"status": "skipped", "reason": str(skip)}
             if reason := faults.refused_launch(error, case.axes):
                 return {"status": "cannot_launch", "reason": reason}
             raise
@@ -99,50 +98,66 @@ class Session:
             poison(case)
             result = case.run()
             case.wait()
-        outcome = {"status": "ok", "error": checker.verify(case, result)}
-        if calibrate:
-            self.paces[case.label], self._taken[case.label] = timing.calibrate(case, first_call_ns)
-        return outcome
+        self._ready.append(case)
+        return {"status": "ok", "error": checker.verify(case, result)}
 
-    def _verified(self) -> list[Case]:
-        return [case for case in self._cases if case.label in self.paces]
+    def warm_up_cpu(self) -> None:
+        """Readies the CPU's cases while the first process is still checking them. It is for that one to report."""
+        for case in self._cases:
+            if not case.uses_gpu:
+                with suppress(Exception):
+                    self._warm_up([case])
 
-    def warm_up(self, cases: list[Case] | None = None) -> None:
-        """Readies the cases that the first process verified."""
-        for case in self._verified() if cases is None else cases:
-            with case.named_in_errors():
-                case.bind()
-                if not case.uses_gpu:
-                    poison(case)  # maps the output's pages
-                if self.paces[case.label].needs_warm_up:
+    def warm_up_gpu(self, verified: list[str]) -> None:
+        self._warm_up([case for case in self._cases if case.uses_gpu and case.label in verified])
+
+    def _warm_up(self, cases: list[Case]) -> None:
+        if any(case.uses_gpu for case in cases):
+            device.cupy()
+        for case in cases:
+            if case not in self._ready:
+                with case.named_in_errors():
+                    case.bind()
                     case.first_call()
+                self._ready.append(case)
 
-    def time(self, process: int) -> dict[str, Any]:
-        order, cases = random.Random(process), self._verified()
-        taken = {label: samples for label, samples in self._taken.items() if samples}
-        samples = taken | timing.interleaved([case for case in cases if case.label not in taken], self.paces, order)
+    def time(self, process: int, paces: dict[str, Pace] | None) -> dict[str, Any]:
+        """The process that checked the cases settles their paces, and later ones are given them."""
+        order = random.Random(process)
+        taken: dict[str, list[int]] = {}
+        with self._memory.watching():
+            if paces is None:
+                paces, taken = timing.calibrate(self._ready)
+            cases = [case for case in self._cases if case.label in paces]
+            self._warm_up(cases)
+            samples = taken | timing.interleaved([case for case in cases if case.label not in taken], paces, order)
+            again = timing.interleaved(timing.contenders(cases, samples), paces, order)
+            rates = ceilings.measure(self._workload._precision) if self.uses_gpu else {}
         return {
             "samples_ns": samples,
-            "again_ns": timing.interleaved(timing.contenders(cases, samples), self.paces, order),
-            "ceilings": ceilings.measure(self._workload._precision) if self._uses_gpu else {},
+            "again_ns": again,
+            "ceilings": rates,
+            "peak_gpu_bytes": self._memory.taken_bytes,
+            "paces": paces,
         }
 
-    def trace(self, mark_lines: Callable[[], None]) -> None:
+    def trace(self, paces: dict[str, Pace], mark_lines: Callable[[], None]) -> None:
         """Runs each case in an NVTX range of its own, inside the capture range."""
         import nvtx
 
         # A slow CPU baseline would fill the trace with nothing.
-        cases = [c for c in self._verified() if c.uses_gpu or not self._uses_gpu or self.paces[c.label].calls > 1]
-        self.warm_up(cases)
+        cases = [case for case in self._cases if case.label in paces]
+        cases = [case for case in cases if case.uses_gpu or not self.uses_gpu or paces[case.label].calls > 1]
+        self._warm_up(cases)
         mark_lines()
         for case in cases:
             if case.uses_gpu:
                 case.run()  # a line's first mark costs more than its later ones
                 case.wait()
         on_gpu, on_cpu = ([case for case in cases if case.uses_gpu == side] for side in (True, False))
-        with device.capture_range() if self._uses_gpu else nullcontext():
+        with device.capture_range() if self.uses_gpu else nullcontext():
             # The CPU's cases go last, since the GPU lowers its clocks while they run.
-            for case in on_gpu * _TRACE_ROUNDS + on_cpu:
+            for case in on_gpu * _TRACED_CALLS + on_cpu:
                 with case.named_in_errors(), nvtx.annotate(case.label):
                     case.run()
                     case.wait()

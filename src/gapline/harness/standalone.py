@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.errors import GaplineError, Skipped, WorkloadFailed, WorkloadSkipped
 from gapline.base.labels import config_label
 from gapline.base.statistics import across_processes
 from gapline.base.text import terminal
@@ -83,12 +83,12 @@ def run_script() -> int:
         roles = [role for role in ROLES if (not options.no_cpu if role == "cpu" else gpu)]
         measurement = Measurement(script, only=options.only, roles=roles, overrides=dict(options.set))
         _print_table(measurement.check() if options.check else measurement.time(options.processes))
-    except WorkloadSkipped as reason:
+    except Skipped as reason:
         print(f"{script.stem} is skipped: {terminal(str(reason))}", file=sys.stderr)
     except WorkloadFailed as reason:
         print(f"{script.stem} failed: {terminal(str(reason))}", file=sys.stderr)
         return 1
-    except GaplineError as error:
+    except (GaplineError, WorkloadSkipped) as error:
         print(f"{script.stem}: {terminal(str(error))}", file=sys.stderr)
         return 2
     return 0

@@ -11,7 +11,7 @@ from gapline.harness.workload import Variant
 
 _SAMPLE_NS = 4e6  # long enough that the first launch and the closing wait add under 1%
 _MAX_CALLS = 200  # well short of a full launch queue
-_ROUNDS = 5
+_SAMPLES = 5
 _CASE_BUDGET_NS = 1e8  # of samples in each process, so that slow baselines get few repeats
 _CONTENDER_MARGIN = 1.03
 
@@ -20,8 +20,7 @@ class Pace(NamedTuple):
     """How a case is timed. The first process settles it, so that all take the same kind of sample."""
 
     calls: int
-    rounds: int
-    needs_warm_up: bool
+    samples: int
 
 
 def sample(case: Case, calls: int) -> int:
@@ -37,25 +36,29 @@ def sample(case: Case, calls: int) -> int:
     return max(1, (time.perf_counter_ns() - start) // calls)
 
 
-def calibrate(case: Case, first_call_ns: int) -> tuple[Pace, list[int]]:
-    """A case's pace, and the sample that this took if the case is too slow to waste one."""
-    once = sample(case, 1)
-    if once > _CASE_BUDGET_NS / 2:
-        # A slow CPU baseline whose first call was no slower than its second is not run twice in each process.
-        return Pace(1, 1, needs_warm_up=case.uses_gpu or case.has_set_up or first_call_ns > 1.25 * once), [once]
-    if once < _SAMPLE_NS:
-        once = sample(case, 3)
-    calls = min(_MAX_CALLS, max(1, round(_SAMPLE_NS / once)))
-    return Pace(calls, min(_ROUNDS, int(_CASE_BUDGET_NS // once)), needs_warm_up=True), []
+def calibrate(cases: list[Case]) -> tuple[dict[str, Pace], dict[str, list[int]]]:
+    """Each case's pace, and the sample that this took of those that are too slow to waste one."""
+    paces, taken = {}, {}
+    for case in sorted(cases, key=lambda case: case.uses_gpu):
+        with case.named_in_errors():
+            once = sample(case, 1)
+            if once > _CASE_BUDGET_NS / 2:
+                paces[case.label], taken[case.label] = Pace(1, 1), [once]
+                continue
+            if once < _SAMPLE_NS:
+                once = sample(case, 3)
+        calls = min(_MAX_CALLS, max(1, round(_SAMPLE_NS / once)))
+        paces[case.label] = Pace(calls, min(_SAMPLES, max(1, int(_CASE_BUDGET_NS // once))))
+    return paces, taken
 
 
 def interleaved(cases: list[Case], paces: Mapping[str, Pace], order: random.Random) -> dict[str, list[int]]:
-    """Samples of every case, in a new order each round, so that drift in the machine favours none."""
+    """Samples of every case, in a new order each time, so that drift in the machine favours none."""
     samples: dict[str, list[int]] = {case.label: [] for case in cases}
     # The CPU's cases go first and apart, since the GPU would lower its clocks during each of them.
     for uses_gpu in (False, True):
-        for round_number in range(_ROUNDS):
-            due = [case for case in cases if case.uses_gpu == uses_gpu and paces[case.label].rounds > round_number]
+        for taken in range(_SAMPLES):
+            due = [case for case in cases if case.uses_gpu == uses_gpu and paces[case.label].samples > taken]
             for case in order.sample(due, len(due)):
                 with case.named_in_errors():
                     samples[case.label].append(sample(case, paces[case.label].calls))

@@ -94,15 +94,15 @@ class Workload:
                 axis that is a parameter of `inputs` changes the problem.
             on_host: Pass NumPy arrays, as the role cpu always does. Otherwise they are CuPy arrays.
             reference: This variant's own reference, where it solves a problem of its own.
-            fixes: The antipattern variant of which this is the fixed twin. It shares that one's reference.
+            fixes: The antipattern variant of which this is the fixed version. It shares that one's reference.
         """
         if role not in ROLES:
             raise GaplineError(f"The role {role!r} is unknown. Use one of: {', '.join(ROLES)}.")
         axes = {axis: list(values) for axis, values in (sweep or {}).items()}
         if empty := [axis for axis, values in axes.items() if not values]:
             raise GaplineError(f"The sweep axis {empty[0]!r} has no values.")
-        twin = self._variants.get(fixes.__name__) if fixes else None
-        if fixes and not twin:
+        slow = self._variants.get(fixes.__name__) if fixes else None
+        if fixes and not slow:
             raise GaplineError(f"fixes={fixes.__name__} must name a variant that is declared before it.")
 
         def declare(function: Declared) -> Declared:
@@ -113,8 +113,8 @@ class Workload:
                 role=role,
                 sweep=axes,
                 on_host=on_host or role == "cpu",
-                reference=reference or (twin.reference if twin else self._reference),
-                fixes=twin.name if twin else None,
+                reference=reference or (slow.reference if slow else self._reference),
+                fixes=slow.name if slow else None,
             )
             return function
 

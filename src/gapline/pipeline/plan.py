@@ -77,8 +77,8 @@ class Plan:
             return
         if not self._workflow.deployment_settings.deployment_method:  # else the jobs' environment may bring nsys
             nsys.program()
-        timed = [job.wildcards.name for job in due if job.rule.name == "time"]
-        if any(isinstance(self.project.workloads[name], Source) for name in timed) and not find_spec("cupy"):
+        measured = [job.wildcards.name for job in due if job.rule.name == "profile"]
+        if any(isinstance(self.project.workloads[name], Source) for name in measured) and not find_spec("cupy"):
             raise GaplineError(f"There is a GPU, but CuPy is not installed. {driver.cupy_cure()}")
 
     def _take_lock(self) -> None:

@@ -71,6 +71,6 @@ def publish(project: Project, pages: Mapping[str, Path], roll_up: Path, *, live:
             _say(f"{name}: {summary['status']}: {summary['reason']}")
         failed |= summary["status"] == "failed"
         if live and (page.parent / "recording" / OUTCOME).exists():
-            shutil.rmtree(page.parent / "timed", ignore_errors=True)  # so that the next run tries it again
+            shutil.rmtree(page.parent / "profiled", ignore_errors=True)  # so that the next run tries it again
     _say(f"{project.reports / 'README.md'} is up to date{'' if changed else ', and nothing had changed'}.")
     return int(failed)

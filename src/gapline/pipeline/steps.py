@@ -29,27 +29,19 @@ def _by_workload(pages: list[Path]) -> dict[str, Path]:
 
 
 @app.command()
-def time(name: str, out: Out, processes: Annotated[int, typer.Option()], time_limit_s: Seconds) -> None:
-    """Check and time a workload without the profiler."""
+def profile(name: str, out: Out, processes: Annotated[int, typer.Option()], time_limit_s: Seconds) -> None:
+    """Check a workload, time it without the profiler, and run it under nsys."""
     from gapline.pipeline import record
 
-    record.time(_project().workloads[name], out, processes=processes, time_limit_s=time_limit_s)
+    record.profile(_project().workloads[name], out, processes=processes, time_limit_s=time_limit_s)
 
 
 @app.command()
-def profile(name: str, timed: Path, out: Out, time_limit_s: Seconds) -> None:
-    """Run a workload's verified cases under nsys."""
-    from gapline.pipeline import record
-
-    record.profile(_project().workloads[name], timed, out, time_limit_s=time_limit_s)
-
-
-@app.command()
-def export(name: str, timed: Path, profiled: Path, out: Out) -> None:
+def export(name: str, profiled: Path, out: Out) -> None:
     """Export and scrub the trace, and make a recording of it and the timings."""
     from gapline.pipeline import record
 
-    record.export(timed, profiled, _project().recordings / name, out)
+    record.export(profiled, _project().recordings / name, out)
 
 
 @app.command()

@@ -115,8 +115,8 @@ def test_every_trace_of_a_recording_is_checked(project):
 def test_a_failure_is_kept_as_an_outcome_with_no_secret(project, monkeypatch):
     monkeypatch.setenv("PLANTED_TOKEN", SECRET)
     job = configured("""{run: [sh, -c, 'echo no $PLANTED_TOKEN; exit {code}'], grid: {code: [0, 4]}}""")
-    record.time(job, Path("timed"), processes=2, time_limit_s=30)
-    assert recording.read_outcome(Path("timed")).reason == "with code=4 it exited with status 4: no <hidden>"
+    record.profile(job, Path("profiled"), processes=2, time_limit_s=30)
+    assert recording.read_outcome(Path("profiled")).reason == "with code=4 it exited with status 4: no <hidden>"
 
 
 @pytest.mark.parametrize("profiled", [False, True])

@@ -35,4 +35,4 @@ def test_only_harness_workloads_need_cupy(project):
     done = snakemake(project)
     assert done.returncode == 2
     assert "CuPy is not installed. Install gapline again with [cuda12]" in done.stdout
-    assert snakemake(project, "results/hello/timed").returncode == 0
+    assert snakemake(project, "results/hello/profiled").returncode == 0

@@ -64,14 +64,14 @@ def test_every_case_reaches_the_trace_and_the_results(recorded):
 
 def test_every_rule_leaves_a_log(recorded):
     logs = {path.stem for path in recorded.glob("results/double/logs/*.log")}
-    assert logs == {"time", "profile", "export", "parse", "report"}
+    assert logs == {"profile", "export", "parse", "report"}
     assert (recorded / "results/_logs/publish.all.log").exists()
 
 
 def test_measurements_never_overlap_with_spare_cores(recorded):
     scripts = [line.rsplit("/")[-1] for line in sorted((recorded / "calls.log").read_text().splitlines())]
     changes = sum(one != other for one, other in pairwise(scripts))
-    assert 1 <= changes <= 3, "four jobs, one after another"
+    assert changes == 1, "two jobs, one after another"
 
 
 def assert_nothing_private(project):
@@ -155,7 +155,7 @@ def is_running(pid):
     return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("moment", ["timed", "profiled", "tables"])
+@pytest.mark.parametrize("moment", ["profiled", "recording", "tables"])
 def test_a_killed_run_leaves_everything_whole_and_the_next_carries_on(project, moment):
     shutil.rmtree(project / "results/flaky")
     before = published(project)

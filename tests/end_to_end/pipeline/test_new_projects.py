@@ -112,20 +112,30 @@ def test_a_mistake_in_the_configuration_stops_snakemake_with_one_line(folder, ca
     assert "Traceback" not in done.stdout
 
 
-@pytest.mark.parametrize("prefix", ["", "gapline_"])
-def test_the_slurm_profile_gives_a_gpu_to_the_measuring_rules_alone(folder, capsys, prefix):
+# As version 0.1.0 wrote it, when timing was a rule of its own.
+RELEASED_PROFILE = """
+jobs: 32
+set-resources:
+  time: &measuring {gpu: 1, gpu_slot: 0}
+  profile: *measuring
+set-threads: {time: 4, profile: 4}
+"""
+
+
+@pytest.mark.parametrize(("prefix", "text"), [("", None), ("gapline_", None), ("", RELEASED_PROFILE)])
+def test_the_slurm_profile_gives_a_gpu_to_the_measuring_rule_alone(folder, capsys, prefix, text):
     run_gapline(capsys, "init", folder)
     if prefix:
         (folder / "Snakefile").write_text(MODULE.replace('config["gapline"]', "{}"))
         files.write(folder / "config/gapline.yaml", "commands: {hello: echo}")
     profile = folder / "profiles/slurm/config.yaml"
-    profile.write_text(profile.read_text().replace("executor: slurm", ""))  # a dry run needs no plugin
+    profile.write_text(text or profile.read_text().replace("executor: slurm", ""))  # a dry run needs no plugin
     done = snakemake(folder, f"{prefix}reports/all", "--profile", profile.parent, "--dry-run", "--quiet", "host")
     assert done.returncode == 0, done.stdout
-    assert ("results/hello/timed" in done.stdout) == bool(prefix)
+    assert ("results/hello/profiled" in done.stdout) == bool(prefix)
     jobs = {job.partition(":")[0].removeprefix(prefix): job for job in done.stdout.split("rule ")[1:]}
     assert {"export", "parse", "report"} < set(jobs)
-    assert {name for name, job in jobs.items() if "gpu=1" in job and "gpu_slot=0" in job} == {"time", "profile"}
+    assert {name for name, job in jobs.items() if "gpu=1" in job and "gpu_slot=0" in job} == {"profile"}
 
 
 @pytest.mark.nsys

@@ -73,6 +73,7 @@ def _workloads(summaries: Sequence[Summary]) -> Table | None:
         column("Speed over the library", (best and best.speed_over_library for best in bests), "number"),
         column("Over NumPy", (best and best.speed_over_cpu for best in bests), "number"),
         column("Rate", (best.rate if best else "" for best in bests)),
+        column("Peak GPU memory", (each.recorded and each.recorded.peak_gpu_bytes for each in summaries), "bytes"),
         column("Status", (each.note for each in summaries)),
     )
 

@@ -72,6 +72,7 @@ class Recorded(Record, frozen=True):
     sweeps: tuple[Sweep, ...] = ()
     pairs: tuple[Pair, ...] = ()
     controls: tuple[Control, ...] = ()
+    peak_gpu_bytes: int | None = None
 
 
 class Summary(Record, frozen=True):

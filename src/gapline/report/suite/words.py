@@ -23,8 +23,10 @@ def paragraphs(docstring: str) -> Iterator[Text]:
 
 
 def skip_note(reason: str) -> Text:
-    cause, _, command = reason.partition(": ")
-    return say("Skipped, as {}. To install it: {}", cause, code(command))
+    cause, found, packages = reason.partition(": pip install ")
+    if not found:
+        return say("Skipped, as {}.", reason.removesuffix("."))
+    return say("Skipped, as {}. To install it: {}", cause, code(f"pip install {packages}"))
 
 
 def stale_warning(name: str, changed: Sequence[str]) -> Alert | None:

@@ -32,6 +32,7 @@ def workload_page(measured: Measured, outcome: Outcome | None) -> tuple[Page, Su
         sweeps=tuple(block_sweeps.sweeps_of(measured)),
         pairs=tuple(pairs.pairs_of(measured)),
         controls=tuple(pairs.controls_of(measured)),
+        peak_gpu_bytes=measured.manifest.get("peak_gpu_bytes"),
     )
     bars = Bars(tuple(zip(best["variant"], best["role"], best["median_ns"], strict=True)))
     about_pairs = link("Sync anti-patterns", "sync_antipatterns.md")

@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import pytest
 from support.scripts import RIGHT, one_variant, write_workload
 
@@ -77,3 +79,30 @@ def test_an_axis_that_is_a_parameter_changes_the_problem(measure):
 def test_a_bad_declaration_is_refused(options, message):
     with pytest.raises(GaplineError, match=message):
         Workload(lambda rng: {}, lambda: 0).variant(**options)
+
+
+def test_a_variant_that_cannot_run_here_is_skipped_with_its_reason(measure):
+    cases = measure(RIGHT + one_variant("import gapline\nraise gapline.Skipped('it needs luck')")).time(2)["cases"]
+    assert [case["status"] for case in cases] == ["ok", "ok", "ok", "skipped"]
+    assert (cases[-1]["reason"], cases[-1]["samples_ns"]) == ("it needs luck", [])
+
+
+LOGGED = """
+def log(event):
+    with open(__file__ + ".log", "a") as file: file.write(f"{os.getpid()} {event}\\n")
+time.sleep(0.3)
+log("loaded")
+""" + one_variant("log('called')\ntime.sleep(0.06)\nreturn a + a")
+
+
+def test_processes_load_ahead_but_never_while_one_is_timed(measure):
+    measurement = measure(LOGGED)
+    assert len(measurement.time(6)["cases"][0]["samples_ns"]) == 6
+    events = [line.split() for line in measurement.script.with_suffix(".py.log").read_text().splitlines()]
+    untimed, later = events[:8], events[8:]
+    assert sorted(event for _, event in untimed) == ["called"] * 4 + ["loaded"] * 4
+    assert [event for (_, event), _ in groupby(later)] == ["called"] * 4 + ["loaded"] * 2 + ["called"] * 2
+
+
+def test_a_workload_cannot_read_the_requests(measure):
+    assert measure(one_variant("assert os.read(0, 1) == b''\nreturn a + a"), time_limit_s=20).time(2)["cases"]

@@ -1,0 +1,77 @@
+"""Starts the fresh processes in which a workload runs, and asks things of them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from gapline.base import files
+from gapline.base.errors import GaplineError, Skipped, WorkloadFailed, WorkloadSkipped
+from gapline.capture import jobs
+
+Message = dict[str, Any]
+
+_RAISED = {error.__name__: error for error in (GaplineError, Skipped, WorkloadFailed, WorkloadSkipped)}
+_POLL_S = 0.02
+
+
+class Worker:
+    """A process of `gapline.harness.worker`. A request is a line of its input, and the answer a file."""
+
+    def __init__(self, time_limit_s: float | None, profiler: Sequence[str | Path] = ()) -> None:
+        self._time_limit_s, self._waited_s = time_limit_s, 0.0
+        with ExitStack() as owned:
+            self._answer = Path(owned.enter_context(tempfile.TemporaryDirectory(prefix="gapline-")), "answer.json")
+            command = [*profiler, sys.executable, "-m", "gapline.harness.worker", self._answer]
+            tag = owned.enter_context(jobs.tagged())
+            self._process = subprocess.Popen(command, env=os.environ | tag, stdin=subprocess.PIPE)
+            owned.callback(self._process.communicate)
+            owned.callback(self._process.kill)
+            self._owned = owned.pop_all()
+
+    def close(self) -> None:
+        """Ends the process, and all that it started."""
+        self._owned.close()
+
+    def send(self, task: str, **arguments: Any) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # receive() says how it ended
+            self._process.stdin.write(json.dumps({"task": task, **arguments}).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def receive(self) -> Message:
+        while self._process.poll() is None and not self._answer.exists():
+            self._pause()
+        if not self._answer.exists():
+            raise WorkloadFailed(f"its process {jobs.ending(self._process.returncode)} before it had finished")
+        answer = files.read_json(self._answer)
+        self._answer.unlink()
+        if "raised" in answer:
+            raise _RAISED[answer["raised"]](answer["reason"])
+        return answer
+
+    def ask(self, task: str, **arguments: Any) -> Message:
+        self.send(task, **arguments)
+        return self.receive()
+
+    def finish(self) -> None:
+        self.send("exit")
+        while self._process.poll() is None:
+            self._pause()
+        self.close()
+        if self._process.returncode:
+            raise WorkloadFailed(f"its process {jobs.ending(self._process.returncode)}")
+
+    def _pause(self) -> None:
+        """Counts against the time limit, which the wait for another process's turn to end does not."""
+        start = time.monotonic()
+        time.sleep(_POLL_S)
+        self._waited_s += time.monotonic() - start
+        if self._time_limit_s is not None and self._waited_s > self._time_limit_s:
+            raise WorkloadFailed(f"it hung, or ran past its time limit of {self._time_limit_s:g} s")
