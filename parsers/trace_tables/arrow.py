@@ -4,11 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from trace_tables.arrays import Array
-from trace_tables.columns import Labels, Table
+from trace_tables.columns import Labels, Table, is_constant
+
+_CHUNK_ROWS = 1 << 16
 
 
 def to_arrow(table: Table) -> pa.Table:
-    return pa.Table.from_arrays([_column(column) for column in table.values()], list(table))
+    return pa.Table.from_arrays([_chunked(column) for column in table.values()], list(table))
 
 
 def from_arrow(column: pa.ChunkedArray) -> Array | Labels:
@@ -19,6 +21,14 @@ def from_arrow(column: pa.ChunkedArray) -> Array | Labels:
     if pa.types.is_boolean(values.type):
         return np.from_dlpack(values.cast(pa.uint8())).astype(bool)
     return np.from_dlpack(values)
+
+
+def _chunked(column: Array | Labels) -> pa.Array | pa.ChunkedArray:
+    """A constant column is one short chunk, again and again."""
+    if isinstance(column, Labels) or not is_constant(column):
+        return _column(column)
+    chunk, (whole, rest) = _column(column[:_CHUNK_ROWS]), divmod(len(column), _CHUNK_ROWS)
+    return pa.chunked_array([*[chunk] * whole, chunk[:rest]])
 
 
 def _column(column: Array | Labels) -> pa.Array:

@@ -5,7 +5,7 @@ import numpy as np
 from trace_tables import api, collectives, gaps, health, ids, limits, operators, ranks, schema, streams, unclosed
 from trace_tables import calls as api_calls
 from trace_tables.arrays import NONE
-from trace_tables.columns import NO_TIME, Labels, Table, Tables, keep, length, sort
+from trace_tables.columns import NO_TIME, Labels, Table, Tables, compact, compact_all, keep, length, sort
 from trace_tables.events import Events, Fault
 from trace_tables.places import Places
 from trace_tables.progress import Progress, silent
@@ -79,9 +79,11 @@ def _tie(events: Events, work: list[Table], places: Places) -> None:
     places.add_frames(events.operators)
     for table in work:
         api_calls.tie(table, calls, index)
+        compact_all(table)
     api_calls.add_launches(calls, events.kernels)
     api_calls.add_targets(calls, index, events.targets, work)
     api_calls.add_blocking(calls, events.memcpys)
+    compact_all(calls)
 
 
 def _devices(events: Events, windows: Table) -> Table:
@@ -108,5 +110,5 @@ def _complete(table: Table, columns: tuple[str, ...]) -> Table:
     for name in columns:
         column = table.pop(name) if name in table else schema.unknown(name, rows)
         kind = schema.type_of(name)
-        complete[name] = column.canonical() if isinstance(column, Labels) else column.astype(kind, copy=False)
+        complete[name] = compact(column.canonical() if isinstance(column, Labels) else column.astype(kind, copy=False))
     return complete

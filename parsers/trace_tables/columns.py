@@ -1,7 +1,9 @@
 """Tables as dictionaries of NumPy columns, and the few operations on them that the reader is built from."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -24,9 +26,9 @@ class Labels:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Labels":
-        positions: dict[str, int] = {}
-        codes = [positions.setdefault(text, len(positions)) for text in texts]
-        return cls(np.array(codes, np.int32), list(positions))
+        positions: dict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(positions.__getitem__, texts), np.int32)
+        return cls(codes, list(positions))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -102,6 +104,40 @@ def _joined(parts: list[Any]) -> Any:
     positions: dict[str, int] = {}
     codes = [part.each(lambda name: positions.setdefault(name, len(positions)), np.int32) for part in parts]
     return Labels(np.concatenate(codes), list(positions))
+
+
+def gather(chunks: Iterable[Table]) -> Table:
+    """One table of many small ones of numbers. Its columns grow in place, so the small ones never fill the heap."""
+    buffers: dict[str, bytearray] = defaultdict(bytearray)
+    types: dict[str, Any] = {}
+    for chunk in chunks:
+        for name, column in chunk.items():
+            buffers[name] += column.astype(types.setdefault(name, column.dtype)).data
+    return {name: np.frombuffer(buffer, types[name]) for name, buffer in buffers.items()}
+
+
+def compact(column: Any) -> Any:
+    """A column of one value throughout, as many are, takes no memory. It can then not be written to."""
+    if isinstance(column, Labels):
+        return Labels(compact(column.codes), column.names, column.ordered)
+    if len(column) > 1 and not is_constant(column) and column[0] == column[-1] and (column == column[0]).all():
+        return np.broadcast_to(column[0], len(column))
+    return column
+
+
+def is_constant(column: Array) -> bool:
+    return len(column) > 0 and column.strides == (0,)
+
+
+def compact_all(table: Table) -> None:
+    for name in table:
+        table[name] = compact(table[name])
+
+
+def writable(column: Any) -> Any:
+    if isinstance(column, Labels):
+        return Labels(writable(column.codes), column.names, column.ordered)
+    return column if column.flags.writeable else column.copy()
 
 
 def keep(table: Table, rows: Array) -> None:

@@ -6,12 +6,13 @@ in the driver's hands.
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 
 from trace_tables import ids
 from trace_tables.arrays import NONE, Array, by_key, changes, nothing, pick, union
-from trace_tables.columns import Labels, Steps, Table, between, concatenate, cover, keep, select, sort
+from trace_tables.columns import Labels, Steps, Table, between, compact_all, cover, gather, keep, select, sort
 from trace_tables.places import Places
 
 CAUSES = (
@@ -64,15 +65,16 @@ def find(operations: list[Table]) -> tuple[Table, Table]:
 
 
 def split(gaps: Table, calls: Table, overhead: Table, places: Places) -> Table:
-    """The pieces of the gaps, each with one cause, range and line."""
+    """The pieces of the gaps, each with one cause, range and line. The gaps are used up."""
     # Only the first of a graph's operations waits for what its launch did.
     first = pick(calls["work_start"], gaps["call"]) == gaps["end"]
     gaps["held"] = first & pick(_follows_stream_wait(calls), gaps["call"], False)
     with ThreadPoolExecutor(2) as pool:
-        jobs = [pool.submit(thread.split, gaps, rows) for thread, rows in _chunks(gaps, calls, overhead, places)]
-        chunks = [_without_launch(gaps), *(job.result() for job in jobs)]
-    pieces = concatenate(chunks)
+        chunks = pool.map(lambda job: job[0].split(gaps, job[1]), _chunks(gaps, calls, overhead, places))
+        pieces = gather(chain([_without_launch(gaps)], chunks))
+    gaps.clear()
     sort(pieces, "start", "device")
+    compact_all(pieces)
     pieces["cause"] = Labels(pieces["cause"], CAUSES)
     return pieces | places.describe(pieces.pop("state"), pieces.pop("line"))
 

@@ -94,7 +94,7 @@ def table(faults: Iterable[Fault], *earlier: Table) -> Table:
         "message": Labels.of(map(_message, faults)),
     }
     rows = concatenate([rows, *earlier])
-    keep(rows, np.lexsort((rows["pid"], rows["check"].each([*CHECKS, ""].index, int))))
+    keep(rows, np.lexsort((rows["pid"], rows["check"].each(lambda check: [*CHECKS, check].index(check), int))))
     return rows
 
 

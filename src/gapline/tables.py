@@ -13,7 +13,7 @@ from gapline.store import table_files, traces
 from gapline.trace.model import Trace as Trace
 from gapline.trace.model import with_derived
 from trace_tables.arrow import to_arrow
-from trace_tables.columns import Tables
+from trace_tables.columns import Tables, writable
 from trace_tables.progress import Progress
 
 if TYPE_CHECKING:
@@ -25,6 +25,13 @@ StrPath = str | os.PathLike[str]
 def read(trace: StrPath, *, progress: bool = True) -> Trace:
     """The tidy tables of a trace, or of a folder with one a rank. A long read shows progress on a terminal."""
     with on_terminal(progress) as show:
+        tables = _parse(trace, show)
+    return Trace.of({name: {column: writable(table[column]) for column in table} for name, table in tables.items()})
+
+
+def view(trace: StrPath) -> Trace:
+    """As `read`, in less memory: the tables may not be written to."""
+    with on_terminal() as show:
         return Trace.of(_parse(trace, show))
 
 
