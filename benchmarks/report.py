@@ -39,7 +39,7 @@ def tenfold(big: Path, runs: int) -> bool:
     print(f"Once           {once}\nTen times over {ten_times}")
     growth = ten_times.wall / once.wall
     in_time = verdict(f"{growth:.1f} times the time, target 12", growth <= 12)
-    return verdict(f"{ten_times.peak_bytes / 1e9:.2f} GB, target 3", ten_times.peak_bytes <= 3e9) and in_time
+    return verdict(f"{ten_times.peak_bytes / 1e9:.2f} GB, target 1", ten_times.peak_bytes <= 1e9) and in_time
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
 """Times `gapline tables` beside `nsys stats`, each as a whole process.
 
-    python benchmarks/tables.py BIG [--runs 5] [--only big|tenfold|ranges]
+    python benchmarks/tables.py BIG [--runs 5] [--only big|tenfold|ranges|threads|hundredfold]
 
-BIG is a large export, .sqlite or .sqlite.xz. The exit code is 1 if a target is missed.
+BIG is a large export, .sqlite or .sqlite.xz. The hundredfold case runs only by name, and needs 12 GB of memory.
+The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -67,15 +68,15 @@ def repeat(trace: Path, out: Path, times: int) -> None:
         database.commit()
 
 
-def nested_ranges(out: Path, count: int, depth: int = 20) -> None:
-    """Towers of ranges, each inside the last, with a launch and its kernel in the innermost."""
-    thread, span = (1 << 24) + 1, 2 * depth + 10
-    towers = range(0, count // depth * span, span)
+def nested_ranges(out: Path, count: int, depth: int = 20, threads: int = 1) -> None:
+    """Towers of ranges, each inside the last, with a launch and its kernel in the innermost. Threads take turns."""
+    span = 2 * depth + 10
+    towers = {tower * span: (1 << 24) + 1 + tower % threads for tower in range(count // depth)}
     with closing(sqlite3.connect(out)) as database:
         rows = {
             schema.STRINGS: [(1, "cudaLaunchKernel"), (2, "kernel"), *((3 + n, f"level {n}") for n in range(depth))],
-            schema.NVTX: ((t + n, t + span - n, 59, thread, 0, 3 + n, None) for t in towers for n in range(depth)),
-            schema.CALLS: ((t + depth, t + depth + 1, thread, t + 1, 1, 0) for t in towers),
+            schema.NVTX: ((t + n, t + span - n, 59, towers[t], 0, 3 + n, None) for t in towers for n in range(depth)),
+            schema.CALLS: ((t + depth, t + depth + 1, towers[t], t + 1, 1, 0) for t in towers),
             schema.KERNELS: ((t + depth + 2, t + depth + 5, 0, 7, t + 1, 1 << 24, 2, 2, *[1] * 9) for t in towers),
         }
         for source, values in rows.items():
@@ -101,13 +102,15 @@ def beside_nsys(title: str, trace: Path, runs: int, speedup: float, peak_bytes: 
     return met
 
 
-def growth(folder: Path, runs: int) -> bool:
-    """What ten times the ranges cost, over and above a run that has almost none."""
+def growth(folder: Path, runs: int, per_thread: int | None = None) -> bool:
+    """What ten times the ranges cost, over and above a run that has almost none. The threads may grow with them."""
     counts = (100, 100_000, 1_000_000)
     for count in counts:
-        nested_ranges(folder / f"{count}.sqlite", count)
+        (folder / f"{count}.sqlite").unlink(missing_ok=True)
+        nested_ranges(folder / f"{count}.sqlite", count, threads=count // (per_thread or count))
     costs = medians([tables_command(folder / f"{count}.sqlite") for count in counts], runs)
-    print("Nested ranges", *(f"  {count:>14,} {cost}" for count, cost in zip(counts, costs, strict=True)), sep="\n")
+    title = f"Nested ranges, {per_thread} a thread" if per_thread else "Nested ranges"
+    print(title, *(f"  {count:>14,} {cost}" for count, cost in zip(counts, costs, strict=True)), sep="\n")
     allowed = counts[2] * math.log(counts[2]) / (counts[1] * math.log(counts[1]))
     ratios = {
         name: (large - base) / (small - base) for name, base, small, large in zip(Cost._fields, *costs, strict=True)
@@ -119,11 +122,20 @@ def growth(folder: Path, runs: int) -> bool:
     return all(met)
 
 
+def hundredfold(big: Path) -> bool:
+    met, larger = True, big.with_name("hundredfold.sqlite")
+    repeat(big, larger, 100)
+    for name in ("tables", "report"):
+        cost = run([sys.executable, "-m", "gapline", name, str(larger), "--out", str(big.with_name(name))])
+        met &= verdict(f"gapline {name} {cost}, target 3 GB", cost.peak_bytes <= 3e9)
+    return met
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("big", type=Path)
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--only", choices=("big", "tenfold", "ranges"))
+    parser.add_argument("--only", choices=("big", "tenfold", "ranges", "threads", "hundredfold"))
     options = parser.parse_args()
     met = True
     with tempfile.TemporaryDirectory() as scratch:
@@ -137,6 +149,10 @@ def main() -> None:
             met &= beside_nsys("The same, ten times over", tenfold, max(1, options.runs // 3), 8, 2e9)
         if options.only in (None, "ranges"):
             met &= growth(Path(scratch), options.runs)
+        if options.only in (None, "threads"):
+            met &= growth(Path(scratch), options.runs, per_thread=100)
+        if options.only == "hundredfold":
+            met &= hundredfold(big)
     sys.exit(not met)
 
 

@@ -6,6 +6,7 @@ import lzma
 from decimal import Decimal
 
 import pytest
+from support.command import run_gapline
 from support.exports import TRACES, recorded, rows, stack_of
 
 import gapline
@@ -78,3 +79,9 @@ def test_sequence_numbers_link_what_the_profilers_own_arrows_do():
     linked = dict(zip(backward.start_ns, trace.operators.start_ns[backward.forward], strict=True))
     assert len(arrows) == 80
     assert [linked.get(arrow["f"]) for arrow in arrows.values()] == [arrow["s"] for arrow in arrows.values()]
+
+
+def test_a_folder_of_ranks_is_a_side_of_a_diff(capsys):
+    done = run_gapline(capsys, "diff", LATE_RANK, LATE_RANK, "--format", "json")
+    result = json.loads(done.out)
+    assert (done.code, result["kind"], {each["verdict"] for each in result["comparisons"]}) == (0, "traces", {"same"})

@@ -13,6 +13,7 @@ from gapline.base.errors import GaplineError
 from gapline.compare.commits import Commit, choose_project
 from gapline.store import recording
 from gapline.store.recording import FILES, MANIFEST, TRACE, Recording
+from gapline.store.trace_folders import holds_traces
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _side_or_commit(argument: str, side: Side | None, other: Side | None) -> Sid
 
 
 def _is_program(path: Path) -> bool:
-    return not path.suffix and os.access(path, os.X_OK)
+    return not path.suffix and path.is_file() and os.access(path, os.X_OK)
 
 
 def _on_disk(argument: str) -> Side | None:
@@ -93,6 +94,8 @@ def _on_disk(argument: str) -> Side | None:
             project=_project_of(path / ".."),
         )
     folder = path / "recordings" if (path / "recordings").is_dir() else path
+    if folder == path and holds_traces(path):
+        return Side(argument, trace=path)
     return Side(argument, recordings=found, project=_project_of(folder)) if (found := _recordings(folder)) else None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gapline.base.errors import GaplineError
 from gapline.store import table_files
-from gapline.store.recording import TRACE
+from gapline.store.recording import MANIFEST, TRACE
 from kineto_tidy import document
 
 _RANK_FOLDER = re.compile(r"rank-\d+")
@@ -29,6 +29,12 @@ def traces_in(trace: Path) -> tuple[list[Path], list[Path]]:
     if not found:
         raise GaplineError(f"{trace} is a folder with no trace in it. Name a trace, or a folder with one a rank.")
     return found, left_out
+
+
+def holds_traces(folder: Path) -> bool:
+    """Whether it is a job's folder, and not one of recordings, whose traces have manifests beside them."""
+    found = _in_folder(folder)[0]
+    return bool(found) and not any((path.parent / MANIFEST).exists() for path in found)
 
 
 def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
