@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -36,9 +37,11 @@ class Plan:
         self.project = Project(given=self.settings)
         self.names = list(self.project.workloads)
         self.project.require_workloads()
+        self._recorded_key = cache(self.project.page_key)  # Snakemake asks for a rule's parameters several times
+        self._as_recorded = cache(self.project.as_recorded)
         if workflow.is_main_process:  # in a rule's function, an unreadable file would give a traceback
             for name in self.names:
-                self.project.page_key(name)
+                self._recorded_key(name)
         self.settings.hand_on()
         self.python = sys.executable
         self.all_cores = workflow.resource_settings.cores or 1  # a cluster's run may name none
@@ -120,17 +123,17 @@ class Plan:
             code_key("nsys_tidy"),
             code_key("trace_tables"),
             code_key("gapline", "tables.py", "store", "trace"),
-            self.live or self.project.page_key(name),
+            self.live or self._recorded_key(name),
         )
 
     def page_key(self, name: str) -> str:
         # A live run learns its sources as it goes, and a change to them gives a new recording and so a new page.
-        source = self.project.workloads[name] if self.live else self.project.as_recorded(name)
+        source = self.project.workloads[name] if self.live else self._as_recorded(name)
         return key_of(code_key("gapline"), source.hashes, self.settings.commands.get(name))
 
     def roll_up_key(self, scope: str) -> str:
         """Covers the workloads that are outside the scope, and so are no input of its roll-up."""
-        return key_of({name: self.project.page_key(name) for name in self.names if name not in self.in_scope(scope)})
+        return key_of({name: self._recorded_key(name) for name in self.names if name not in self.in_scope(scope)})
 
 
 def _built_programs(command: Command) -> list[int]:

@@ -18,7 +18,7 @@ from typing import NoReturn
 from gapline.pipeline import fork_server
 
 # With everything below them, so that a fork finds loaded whatever it imports late.
-_PACKAGES = ("nsys_tidy", "gapline.store", "gapline.render")
+_PACKAGES = ("nsys_tidy", "gapline.store", "gapline.report", "gapline.render")
 _MODULES = (
     *("gapline.pipeline.steps", "gapline.pipeline.record", "gapline.pipeline.pages"),
     *("jsonschema", "matplotlib.backends.backend_svg", "pyarrow.dataset", "pyarrow.parquet"),

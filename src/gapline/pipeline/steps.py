@@ -1,79 +1,77 @@
 """The steps that the rules run, and their arguments. A step loads only what it needs."""
 
+import argparse
 import atexit
 import gc
-import sys
-from functools import cache
+import inspect
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from gapline import settings
 from gapline.base.errors import exit_on_error
 from gapline.pipeline.project import Project
-
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-Out = Annotated[Path, typer.Option()]
-Seconds = Annotated[float, typer.Option()]
-
-
-@cache
-def _project() -> Project:
-    return Project(given=settings.handed_on())
 
 
 def _by_workload(pages: list[Path]) -> dict[str, Path]:
     return {page.parent.name: page for page in pages}
 
 
-@app.command()
-def profile(name: str, out: Out, processes: Annotated[int, typer.Option()], time_limit_s: Seconds) -> None:
+def profile(project: Project, name: str, *, out: Path, processes: int, time_limit_s: float) -> None:
     """Check a workload, time it without the profiler, and run it under nsys."""
     from gapline.pipeline import record
 
-    record.profile(_project().workloads[name], out, processes=processes, time_limit_s=time_limit_s)
+    record.profile(project.workloads[name], out, processes=processes, time_limit_s=time_limit_s)
 
 
-@app.command()
-def export(name: str, profiled: Path, out: Out) -> None:
+def export(project: Project, name: str, profiled: Path, *, out: Path) -> None:
     """Export and scrub the trace, and make a recording of it and the timings."""
     from gapline.pipeline import record
 
-    record.export(profiled, _project().recordings / name, out)
+    record.export(profiled, project.recordings / name, out)
 
 
-@app.command()
-def parse(recording: Path, out: Out) -> None:
+def parse(project: Project, recording: Path, *, out: Path) -> None:
     """Turn a recording's trace into tidy tables."""
     from gapline.pipeline import pages
 
     pages.parse(recording, out)
 
 
-@app.command()
-def report(name: str, recording: Path, tables: Path, out: Out) -> None:
+def report(project: Project, name: str, recording: Path, tables: Path, *, out: Path) -> None:
     """Make a workload's page and figures."""
     from gapline.pipeline import pages
 
-    pages.report(_project(), name, recording, tables, out)
+    pages.report(project, name, recording, tables, out)
 
 
-@app.command()
-def roll_up(page_folders: list[Path], out: Out) -> None:
+def roll_up(project: Project, page_folders: list[Path], *, out: Path) -> None:
     """Make the pages that span all workloads."""
     from gapline.pipeline import pages
 
-    pages.roll_up(_project(), _by_workload(page_folders), out)
+    pages.roll_up(project, _by_workload(page_folders), out)
 
 
-@app.command()
-def publish(roll_ups: Path, page_folders: list[Path], mode: Annotated[str, typer.Option()]) -> None:
+def publish(project: Project, roll_ups: Path, page_folders: list[Path], *, mode: str) -> int:
     """Update recordings/ and reports/, and exit with 1 if a workload failed."""
     from gapline.pipeline import publish
 
-    sys.exit(publish.publish(_project(), _by_workload(page_folders), roll_ups, live=mode == "live"))
+    return publish.publish(project, _by_workload(page_folders), roll_ups, live=mode == "live")
+
+
+def _parser() -> argparse.ArgumentParser:
+    """A step's parameters after the project are its arguments. Typer would take longer to load than most steps run."""
+    parser = argparse.ArgumentParser(prog="python -m gapline.pipeline")
+    commands = parser.add_subparsers(required=True)
+    for step in (profile, export, parse, report, roll_up, publish):
+        command = commands.add_parser(step.__name__.replace("_", "-"), help=step.__doc__)
+        command.set_defaults(step=step)
+        for each in list(inspect.signature(step).parameters.values())[1:]:
+            if each.kind is each.KEYWORD_ONLY:
+                command.add_argument(f"--{each.name.replace('_', '-')}", type=each.annotation, required=True)
+            elif each.annotation == list[Path]:
+                command.add_argument(each.name, type=Path, nargs="+")
+            else:
+                command.add_argument(each.name, type=each.annotation)
+    return parser
 
 
 def run(arguments: list[str]) -> int:
@@ -82,8 +80,8 @@ def run(arguments: list[str]) -> int:
     gc.disable()
     atexit.register(gc.freeze)
     try:
+        given = vars(_parser().parse_args(arguments))
         with exit_on_error():
-            app(arguments, prog_name="python -m gapline.pipeline")
+            return given.pop("step")(Project(given=settings.handed_on()), **given) or 0
     except SystemExit as ending:
         return int(ending.code or 0)
-    return 0
