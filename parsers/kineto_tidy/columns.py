@@ -152,16 +152,16 @@ READERS: dict[str, Callable[[list[Event]], Table]] = {
     "memsets": _memsets,
     "waits": _waits,
 }
-# The table that each category goes to, under its present name and that of 2021. Those with none repeat other events.
+# The table for each category in lower case, by its present name and that of 2021. Those with none repeat other events.
 CATEGORIES = {
-    **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), "calls"),
-    **dict.fromkeys(("cpu_op", "user_annotation", "Operator"), "operators"),
-    **dict.fromkeys(("kernel", "Kernel"), "kernels"),
-    **dict.fromkeys(("gpu_memcpy", "Memcpy"), "memcpys"),
-    **dict.fromkeys(("gpu_memset", "Memset"), "memsets"),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime"), "calls"),
+    **dict.fromkeys(("cpu_op", "user_annotation", "operator"), "operators"),
+    **dict.fromkeys(("gpu_memcpy", "memcpy"), "memcpys"),
+    **dict.fromkeys(("gpu_memset", "memset"), "memsets"),
     **dict.fromkeys(("gpu_user_annotation", "cuda_profiler_range", "cuda_event", "collective_comm"), ""),
+    "kernel": "kernels",
     "python_function": "python",
     "cuda_sync": "waits",
     "overhead": "overhead",
-    "Trace": "capture",
+    "trace": "capture",
 }

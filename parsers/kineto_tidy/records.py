@@ -25,7 +25,7 @@ ABSENT = Raw(b"")
 class Arguments(Struct, rename=_NAMES, gc=False):
     """One name has different types in different kinds of event, so most are checked where they are used."""
 
-    rank: int | None = None  # in a merged file
+    rank: Any = None  # in a merged file
     correlation: Any = None
     device: Any = None
     stream: Any = None

@@ -19,6 +19,9 @@ from trace_tables.errors import TraceError
 from trace_tables.events import Events, Fault
 from trace_tables.progress import Progress, silent
 
+_Batches = dict[str, list[Table]]
+
+_OF_THE_GPU = {"calls", "kernels", "memcpys", "memsets"}
 _NEWEST_SCHEMA = 1
 _DAY_NS = 24 * 3600 * 10**9
 _GPU_FACTS = {
@@ -40,17 +43,17 @@ _WHY_NO_KERNELS = (
 def tidy(path: Path, progress: Progress = silent) -> list[Tables]:
     """The tables of each rank in the file: of one, unless several were merged. Raises TraceError."""
     document = Document(path, progress)
-    ranks: dict[int | None, dict[str, list[Table]]] = defaultdict(lambda: defaultdict(list))
+    ranks: dict[int, _Batches] = defaultdict(lambda: defaultdict(list))
     unread: Counter[str] = Counter()
     for batch in document.batches():
-        sorted_out: dict[tuple[int | None, str], list[Event]] = defaultdict(list)
+        sorted_out: dict[tuple[int, str], list[Event]] = defaultdict(list)
         for event in batch:
             if event.ph == "X":
-                sorted_out[event.args.rank, event.cat].append(event)
+                sorted_out[NONE if event.args.rank is None else integer(event.args.rank, 31), event.cat].append(event)
         for (rank, category), events in sorted_out.items():
-            if category not in CATEGORIES:
+            if (table := CATEGORIES.get(category.lower())) is None:
                 unread[category] += len(events)
-            elif table := CATEGORIES[category]:
+            elif table:
                 ranks[rank][table].append(READERS[table](events))
     if not ranks:
         raise TraceError(
@@ -61,20 +64,21 @@ def tidy(path: Path, progress: Progress = silent) -> list[Tables]:
         faults.append(Fault("unknown_schema", detail=str(version)))
     parts = []
     for rank, batches in _by_rank(ranks, document.header, path).items():
-        raw = {name: concatenate(batches.pop(name, None) or [read([])]) for name, read in READERS.items()}
+        raw = {name: concatenate(batches.pop(name, []) or [read([])]) for name, read in READERS.items()}
         parts.append(assemble(_events(Events(str(path), faults=faults), raw, document.header, rank), progress))
         faults = []
     return parts
 
 
-def _by_rank(ranks: dict[int | None, dict[str, list[Table]]], header: Header, path: Path) -> dict[int, Any]:
-    """A merged file has the rank in each event. Where only some events have one, it is an argument of theirs."""
-    if None not in ranks or set(ranks[None]) == {"capture"} != set().union(*ranks.values()):
-        if wrong := [rank for rank in ranks if rank is not None and integer(rank, 31) == NONE]:
-            raise TraceError(f"{path} has events of rank {wrong[0]}, which is no rank. Merge its files again.")
-        return {rank: ranks[rank] for rank in sorted(rank for rank in ranks if rank is not None)}
-    whole = {name: [table for batches in ranks.values() for table in batches[name]] for name in READERS}
-    return {integer(header.distributed_info.get("rank"), 31): whole}
+def _by_rank(ranks: dict[int, _Batches], header: Header, path: Path) -> dict[int, _Batches]:
+    """A merged file has the rank in each event. In any other, only an operator may have an argument so named."""
+    tables = {rank: set(batches) for rank, batches in ranks.items()}
+    if not any(rank != NONE and own & _OF_THE_GPU for rank, own in tables.items()):
+        whole = {name: [table for batches in ranks.values() for table in batches[name]] for name in READERS}
+        return {integer(header.distributed_info.get("rank"), 31): whole}
+    if tables.get(NONE, set()) - {"capture", "overhead"}:
+        raise TraceError(f"{path} was merged, and only some of its events have a rank. Give the folder of its parts.")
+    return {rank: ranks[rank] for rank in sorted(ranks) if rank != NONE}
 
 
 def _events(events: Events, raw: Tables, header: Header, rank: int) -> Events:

@@ -27,4 +27,4 @@ def tables(
     for _, group in groupby(written["health"].to_pylist(), key=lambda row: row["check"]):
         first, *others = group
         more = f" (And {len(others)} more like it in the table health.)" if others else ""
-        print(f"{first['severity']}: {first['message']}{more}", file=sys.stderr)
+        print(f"{first['severity']}: {terminal(first['message'])}{more}", file=sys.stderr)

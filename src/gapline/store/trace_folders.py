@@ -10,6 +10,7 @@ from gapline.store import table_files
 from gapline.store.recording import MANIFEST, TRACE
 from kineto_tidy import document
 
+_OWN_TIMELINE = "timeline.json.gz"  # a report's, which may lie beside the traces
 _RANK_FOLDER = re.compile(r"rank-\d+")
 _KINDS = {
     "reports": r".*\.(nsys-rep|qdrep)",
@@ -47,7 +48,7 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     kinds = defaultdict(list)
     for path in filter(Path.is_file, entries):
         named = next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, path.name)), None)
-        if kind := named or (document.is_trace(path) and "torch"):
+        if kind := named or (path.name != _OWN_TIMELINE and document.is_trace(path) and "torch"):
             kinds[kind].append(path)
     if not kinds:
         saved = [path for path in entries if table_files.holds_parquet(path)]

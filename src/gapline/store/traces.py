@@ -25,7 +25,9 @@ def read(trace: Path, progress: Progress = silent) -> Tables:
     try:
         paths, left_out = traces_in(trace)
         parts = _parse_all(paths, progress)
-        faults = [Fault("other_traces", amount=len(left_out), noun="file", detail=path.name) for path in left_out[:1]]
+        faults = [
+            Fault("other_traces", amount=len(left_out), noun="file", detail=repr(path.name)) for path in left_out[:1]
+        ]
         if paths != [trace]:
             progress("Joining ranks", None)
             faults += ranks.number([(str(path), _rank_in_name(path, trace), part) for path, part in parts])

@@ -53,7 +53,7 @@ class Trace:
         for name, columns in schema.COLUMNS.items():
             given = frame_of(schema.empty(columns)) if self[name] is None else self[name]
             absent = {column: schema.unknown(column, len(given)) for column in columns if column not in given}
-            added = {str(column): values.array for column, values in frame_of(absent).items()}
+            added = {str(column): values.array for column, values in frame_of(absent).items()} if absent else {}
             object.__setattr__(self, name, given.assign(**added) if added else given)
         for name, derive in DERIVED.items():
             if self[name] is None:

@@ -125,3 +125,18 @@ def test_a_mark_tells_a_processs_rank_and_without_one_it_is_a_guess(tmp_path):
         export.nvtx(f"rank {rank} of 3", -5, thread=(pid, pid), kind=34, domain=1)
     stated = export.read(tmp_path)
     assert (stated.devices["rank"].tolist(), stated.health.check.tolist()) == ([1, 0], ["missing_ranks"])
+
+
+def test_collectives_are_told_by_their_kernels_names(tmp_path):
+    made, operations = (
+        Kineto(),
+        {
+            "ncclKernel_ReduceScatter_RING_LL_Sum_float(ncclWorkElem)": "reduce_scatter",
+            "ncclBroadcastRingLLKernel_copy_i8(ncclColl)": "broadcast",
+            "ncclDevKernel_Generic_4(ncclDevComm*)": "unknown",
+            "void (anonymous namespace)::multimem_all_reduce_kernel<float, 16>(float*)": "all_reduce",
+        },
+    )
+    for time, name in enumerate([*operations, "reduce_kernel"]):
+        made.launch(time, time + 5, time + 6, name)
+    assert made.read(tmp_path).collectives.name.tolist() == list(operations.values())
