@@ -12,7 +12,7 @@ space := $() $()
 cuda_extra := $(if $(PYTHON),$(shell PYTHONPATH=src "$(PYTHON)" -m gapline.capture.driver 2>/dev/null))
 installed = $(addprefix .venv/.has-,base $(cuda_extra) $(subst $(comma),$(space),$(EXTRAS)) $(1))
 
-.PHONY: reports test lint constraints
+.PHONY: reports test unit lint constraints
 .NOTPARALLEL:
 
 reports: $(call installed)
@@ -21,10 +21,14 @@ reports: $(call installed)
 test: $(call installed,dev)
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+unit: $(call installed,dev)
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 tests/unit
+
 lint: $(call installed,dev)
 	.venv/bin/ruff format --check .
 	.venv/bin/ruff check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 	.venv/bin/snakefmt --check Snakefile rules
 	.venv/bin/snakemake --lint
 

@@ -18,7 +18,7 @@ def waiting(machine, name="loop", location="a.py:2", **fault):
 
 def report_on(trace, source=None, name=""):
     line_text = SourceLines(trace, source).text if source else lambda _: ""
-    return trace_report(trace, gapline.diagnose(trace), name, line_text)
+    return trace_report(gapline.diagnose(trace), name, line_text)
 
 
 def cells(blocks, heading):

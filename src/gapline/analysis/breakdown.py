@@ -1,11 +1,45 @@
 """Where a trace's time went: idle time by cause and by place, and the GPU's work by range."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from gapline.trace.arrays import among
+from gapline.analysis.diagnosis import Diagnosis
+from gapline.trace.arrays import NEVER, NONE, among, pick, union
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
+from gapline.trace.steps import STEADY
+from trace_tables.schema import GPU_WORK
+
+
+def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
+    """The trace with only the work and gaps of its longest loop's steady steps, and their number. With no such loop,
+    those of the part that was diagnosed, and 0."""
+    trace, steps, pid = diagnosis.trace, diagnosis.steps, None
+    if diagnosis.loops and (scope := diagnosis.loops[0].scope).loop != NONE:
+        steps, pid = steps[(steps["loop"] == scope.loop) & (steps["kind"] == STEADY)], scope.pid
+        starts, ends = steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
+    else:
+        starts, ends = np.array(diagnosis.span)[:, None] + [[0], [1]]
+
+    def within(table: pd.DataFrame) -> pd.DataFrame:
+        call = table["call"].to_numpy()
+        time = np.where(call == NONE, table["start_ns"], pick(trace.calls["start_ns"].to_numpy(), call))
+        kept = time < pick(ends, np.searchsorted(starts, time, "right") - 1, NEVER)
+        kept &= (pid is None) | np.isin(table["pid"].to_numpy(), [pid or NONE, NONE])
+        return table if kept.all() else table[kept]
+
+    return replace(trace, **{name: within(trace[name]) for name in (*GPU_WORK, "gaps")}), len(starts) * (
+        pid is not None
+    )
+
+
+def busy_ns(trace: Trace) -> int:
+    """Summed over the devices."""
+    work = pd.concat([trace[name][["device", "start_ns", "end_ns"]] for name in GPU_WORK])
+    spans = (union(own["start_ns"].to_numpy(), own["end_ns"].to_numpy()) for _, own in work.groupby("device"))
+    return sum(int((ends - starts).sum()) for starts, ends in spans)
 
 
 def idle_by_cause(trace: Trace) -> pd.Series:

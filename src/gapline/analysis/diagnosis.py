@@ -1,65 +1,120 @@
-"""Findings, with the saving that replay predicts for each."""
+"""The diagnosis of a trace: its loops, and their findings with the saving that the simulation predicts for each."""
 
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gapline.analysis import findings
-from gapline.analysis.fixes import Bandwidth, pinned_bandwidth
-from gapline.analysis.patterns import candidates
-from gapline.analysis.patterns.candidate import Context
-from gapline.analysis.replay.program import program_of
-from gapline.analysis.replay.steps import Steps, processes
-from gapline.analysis.savings import TOLERANCE, Experiment, Saving
-from gapline.analysis.scopes import layout_of
+from gapline.analysis.bandwidth import pinned_bandwidth
+from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
+from gapline.analysis.loops import Context, DiagnosedLoop
+from gapline.analysis.scopes import Scope, scopes_of
 from gapline.base.errors import GaplineError
-from gapline.trace.arrays import NONE, Array, covered, distinct, groups, pick, union
-from gapline.trace.model import Trace
+from gapline.simulate.steps import calls_in
+from gapline.trace import notes
+from gapline.trace.arrays import NONE, covered, groups, pick, union
+from gapline.trace.model import Trace, frame_of
+from gapline.trace.notes import Timing
 from gapline.trace.paths import Paths
+from gapline.trace.places import Places
+from gapline.trace.source_lines import SourceLines
+from gapline.trace.steps import find_steps
+from trace_tables.schema import GPU_WORK
 
 _LONGEST_TRACE_DAYS = 10
+_FINDING_COLUMNS = {
+    **dict.fromkeys(("pattern", "range", "location"), "str"),
+    "count": "int64",
+    **dict.fromkeys(("saving_ns", "alone_ns"), "Int64"),
+    "wall_ns": "int64",
+    "other_locations": "str",
+    "step_ns": "int64",
+    "step_saving_ns": "Int64",
+    "rank": "int64",
+    "fix": "str",
+    **dict.fromkeys(("step_low_ns", "step_high_ns"), "Int64"),
+    "trusted": "bool",
+    **dict.fromkeys(("outermost", "form", "call"), "str"),
+}
 _RANGE_COLUMNS = {
     "range": "str",
-    "instances": "int64",
-    "wall_ns": "int64",
-    "busy_ns": "int64",
-    "replayed_ns": "int64",
+    **dict.fromkeys(("instances", "wall_ns", "busy_ns", "replayed_ns"), "int64"),
     "saving_ns": "Int64",
-    "start_ns": "int64",
-    "end_ns": "int64",
-}
-_PROCESS_COLUMNS = {
-    "pid": "int64",
-    "isolated": "bool",
-    "wall_ns": "int64",
-    "replayed_ns": "int64",
-    "saving_ns": "Int64",
+    "trusted": "bool",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """All times are totals over a range's instances. docs/savings.md describes the columns.
+    """`findings` and `ranges` are DataFrames, which docs/savings.md describes. The rest serves the report."""
 
-    Attributes:
-        findings: One row a finding, the largest saving first. It has no saving where replay is not `trusted`.
-        ranges: One row an outermost range that gave the GPU work, with the saving of all its findings together.
-        processes: The same for each process.
-        pinned: The bandwidth that a copy from pinned memory was taken to have.
-    """
+    trace: Trace
+    span: tuple[int, int]  # the part of it that was diagnosed
+    steps: pd.DataFrame
+    paths: Paths
+    loops: list[DiagnosedLoop]  # the longest first
+    found: list[Finding]  # by their saving with no profiler
 
-    findings: pd.DataFrame
-    ranges: pd.DataFrame
-    processes: pd.DataFrame
-    pinned: Bandwidth
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        table = _frame([row_of(finding) for finding in self.found], _FINDING_COLUMNS)
+        return table.sort_values("saving_ns", ascending=False, kind="stable", ignore_index=True)
+
+    @cached_property
+    def ranges(self) -> pd.DataFrame:
+        paths, tables, rows = self.paths, [self.trace[name] for name in GPU_WORK], []
+        work = pd.concat([table[["start_ns", "end_ns", "pid", "range_id"]] for table in tables])
+        used = np.unique(pick(paths.roots, work["range_id"].unique(), NONE))
+        pid = self.trace.ranges["pid"].to_numpy()
+        for roots in groups(used[used != NONE], pid):
+            own = work[work["pid"] == pid[roots[0]]]
+            busy = union(own["start_ns"].to_numpy(), own["end_ns"].to_numpy())
+            rows += [self._range(runs, busy, pid[roots[0]]) for runs in groups(roots, paths.of_range)]
+        table = _frame([row for _, row in sorted(rows, key=lambda each: each[0])], _RANGE_COLUMNS)
+        totals = table.groupby("range", sort=False, as_index=False).agg(
+            dict.fromkeys(list(_RANGE_COLUMNS)[1:], "sum") | {"trusted": "all"}
+        )
+        return totals.assign(saving_ns=totals["saving_ns"].where(totals["trusted"]))
+
+    def _range(self, runs: np.ndarray, busy: tuple[np.ndarray, np.ndarray], pid: int) -> tuple[int, dict[str, Any]]:
+        start, end, path = self.paths.start[runs], self.paths.end[runs], self.paths.of_range[runs[0]]
+        wall, error, saving, trusted = int((end - start).sum()), 0.0, 0.0, True
+        for loop in (loop for loop in self.loops if loop.scope.pid == pid):
+            scope = loop.scope
+            if scope.path == path:
+                wall, share = scope.wall_ns, 1.0
+            else:
+                spans = scope.steps.start, scope.steps.end
+                share = (
+                    (scope.path == NONE)
+                    * covered(union(start, end), *spans).sum()
+                    / max((spans[1] - spans[0]).sum(), 1)
+                )
+            if share:
+                error += share * (loop.scale * loop.profiled.step_ns() - loop.recorded_ns) * scope.count
+                saving += share * loop.saved_together(loop.profiled) * scope.count
+                trusted &= not loop.distrust
+        times = {"wall_ns": wall, "busy_ns": covered(busy, start, end).sum(), "replayed_ns": round(wall + error)}
+        row = {"range": self.paths.text(path), "instances": len(runs), "saving_ns": round(saving), "trusted": trusted}
+        return start[0], row | times
 
 
 def diagnose(
-    trace: Trace, *, isolate: bool = False, min_share: float = 0.05, pinned_bytes_per_s: float | None = None
+    trace: Trace,
+    *,
+    isolate: bool = False,
+    min_share: float = 0.05,
+    pinned_bytes_per_s: float | None = None,
+    step_ns: float | Mapping[str, float] | None = None,
+    source: str | os.PathLike[str] | None = None,
+    from_s: float | None = None,
+    to_s: float | None = None,
 ) -> Diagnosis:
     """Finds the patterns that cost time in a trace, and predicts what fixing each would save.
 
@@ -67,138 +122,92 @@ def diagnose(
         trace: As `gapline.read` gives it.
         isolate: Take each outermost range as an experiment of its own, whose closing wait is no finding, and
             leave out the work outside them. A trace that plainly is a benchmark is parted in that way regardless.
-        min_share: What would save less than this share of its range's time is no finding.
+        min_share: What would save less than this share of a step is no finding.
         pinned_bytes_per_s: The speed of a copy from pinned memory, if not that of the trace's own.
+        step_ns: The time of a step with no profiler, where the trace lacks it. For a benchmark, that of one run of
+            each outermost range, by its name.
+        source: The folder of the program's files, from which a loop that was too hot to mark gets its line.
+        from_s, to_s: Diagnose only this part, in seconds from the start of the capture.
     """
-    if not isinstance(trace, Trace):
-        raise GaplineError("diagnose takes a trace's tables. Pass it gapline.read(path).")
-    if not 0 <= min_share <= 1:
-        raise GaplineError(f"The smallest share is {min_share}, but must be from 0 to 1, such as 0.05 for 5%.")
-    if pinned_bytes_per_s is not None and not 0 < pinned_bytes_per_s < math.inf:
-        raise GaplineError("The bandwidth of pinned memory must be a number above 0.")
-    _check_span(trace)
-    paths, bandwidth = Paths(trace, fold=not isolate), pinned_bandwidth(trace, pinned_bytes_per_s)
-    found: list[dict[str, Any]] = []
-    ranges: list[dict[str, Any]] = []
-    totals = []
-    for steps in processes(trace):
-        process = _Process(steps, paths, isolate, bandwidth, min_share)
-        found += process.findings()
-        ranges += process.ranges()
-        totals.append(process.total())
+    _check(trace, min_share, pinned_bytes_per_s, step_ns)
+    paths = Paths(trace, fold=not isolate)
+    span, steps = _span(trace, from_s, to_s), trace.steps
+    given = None if isinstance(step_ns, Mapping) else step_ns
+    if (given, from_s, to_s) != (None, None, None):
+        steps = frame_of(find_steps(trace.plain(), given, span))
+    scopes = sorted(scopes_of(trace, steps, paths, isolate, span), key=lambda scope: -scope.wall_ns)
+    longest = {scope.pid: scope for scope in reversed(scopes)}
+
+    def timing(scope: Scope) -> Timing | None:
+        if isinstance(step_ns, Mapping):
+            run_ns = step_ns.get(paths.text(scope.path))
+            return Timing(run_ns * scope.steps.weight.sum() / scope.count, 0, "timed") if run_ns else None
+        if scope is not longest[scope.pid]:
+            return None
+        return notes.timing(trace.marks, scope.pid) or (Timing(step_ns, 0, "given") if step_ns else None)
+
+    context = Context(
+        paths,
+        Places(trace, None if source is None else SourceLines(trace, Path(source))),
+        pinned_bandwidth(trace, pinned_bytes_per_s),
+        min_share,
+    )
+    every = zip(scopes, calls_in(trace, [scope.steps for scope in scopes]), strict=True)
+    loops = [DiagnosedLoop(scope, calls, timing(scope), context) for scope, calls in every if calls.works.any()]
     return Diagnosis(
-        _across_processes(_frame(found, findings.COLUMNS)),
-        _with_trust(_by_range(_frame(ranges, _RANGE_COLUMNS))),
-        _with_trust(_frame(totals, _PROCESS_COLUMNS)),
-        bandwidth,
+        trace, span, steps, paths, loops, one_for_each_cause(each for loop in loops for each in findings_of(loop))
     )
 
 
-def _check_span(trace: Trace) -> None:
-    """Replay adds times up, and those of a damaged trace would overflow."""
-    tables = [table for table in (trace.calls, trace.devices, trace.ranges) if len(table)]
-    first = min((int(table["start_ns"].min()) for table in tables), default=0)
-    last = max((int(table["end_ns"].max()) for table in tables), default=0)
-    if last - first > _LONGEST_TRACE_DAYS * 86_400e9:
-        raise GaplineError(
-            f"The trace's times span over {_LONGEST_TRACE_DAYS} days, so it is damaged. Export it again."
-        )
-
-
-class _Process:
-    def __init__(self, steps: Steps, paths: Paths, isolate: bool, bandwidth: Bandwidth, min_share: float) -> None:
-        self.steps, self.paths = steps, paths
-        self.layout = layout = layout_of(steps, paths, isolate)
-        self.context = Context(program_of(steps, layout.part), layout, paths)
-        by_scope: list[list[Any]] = [[] for _ in layout.scopes]
-        for candidate in candidates(self.context):
-            by_scope[layout.scope[candidate.steps[0]]].append(candidate)
-        experiments = [Experiment(self.context, path, parts, bandwidth, min_share) for path, parts in layout.scopes]
-        self.results = [(each, each.savings(own)) for each, own in zip(experiments, by_scope, strict=True)]
-
-    def findings(self) -> list[dict[str, Any]]:
-        return [findings.row_of(saving, self.context, each.path) for each, found in self.results for saving in found]
-
-    def total(self) -> dict[str, Any]:
-        savings = [_together(experiment, found) for experiment, found in self.results]
-        return {
-            "pid": self.steps.pid,
-            "isolated": self.layout.isolated,
-            "wall_ns": sum(experiment.recorded_ns for experiment, _ in self.results),
-            "replayed_ns": sum(experiment.replayed_ns for experiment, _ in self.results),
-            "saving_ns": None if None in savings else sum(filter(None, savings)),
-        }
-
-    def ranges(self) -> Iterator[dict[str, Any]]:
-        busy = _busy(self.steps)
-        for path, start, end, error, saving in self._isolated() if self.layout.isolated else self._in_program():
-            wall = int((end - start).sum())
-            yield {
-                "range": self.paths.text(path),
-                "instances": len(start),
-                "wall_ns": wall,
-                "busy_ns": int(covered(busy, start, end).sum()),
-                "replayed_ns": wall + error,
-                "saving_ns": saving,
-                "start_ns": start[0],
-                "end_ns": end[-1],
-            }
-
-    def _isolated(self) -> Iterator[tuple[int, Array, Array, int, int | None]]:
-        for experiment, found in self.results:
-            if experiment.path != NONE:
-                start, error = experiment.parts.start, experiment.replayed_ns - experiment.recorded_ns
-                yield experiment.path, start, start + experiment.recorded, error, _together(experiment, found)
-
-    def _in_program(self) -> Iterator[tuple[int, Array, Array, int, int | None]]:
-        (experiment, found), paths = self.results[0], self.paths
-        root = pick(paths.roots, self.context.range_id, NONE)
-        drift = np.diff(experiment.lag, prepend=0)
-        for rows in groups(np.flatnonzero(root != NONE), self.context.outermost):
-            if self.steps.works[rows].any():
-                path, instances = self.context.outermost[rows[0]], distinct(root[rows])
-                own = [saving for saving in found if paths.outermost(saving.site.path) == path]
-                start, end = paths.start[instances], paths.end[instances]
-                yield path, start, end, int(drift[rows].sum()), _together(experiment, own)
-
-
-def _together(experiment: Experiment, found: list[Saving]) -> int | None:
-    trusted = all(saving.trusted for saving in found)
-    return experiment.saved_by(*(saving.site.candidate for saving in found)) if trusted else None
-
-
-def _busy(steps: Steps) -> tuple[Array, Array]:
-    trace = steps.trace
-    tables = (trace.kernels, trace.memcpys, trace.memsets, trace.graphs)
-    starts, ends = (
-        np.concatenate([table[column].to_numpy()[table["pid"].to_numpy() == steps.pid] for table in tables])
-        for column in ("start_ns", "end_ns")
-    )
-    return union(starts, ends)
+def row_of(finding: Finding) -> dict[str, Any]:
+    scope = finding.loop.scope
+    savings = ("saving_ns", "alone_ns", "step_saving_ns", "step_low_ns", "step_high_ns")
+    return {
+        **{
+            name: getattr(finding, name)
+            for name in ("pattern", "range", "location", "count", "trusted", "outermost", "call")
+        },
+        **{name: round(getattr(finding, name)) if finding.trusted else None for name in savings},
+        "wall_ns": scope.wall_ns,
+        "other_locations": "; ".join(finding.other_locations),
+        "step_ns": round(finding.loop.step_ns),
+        "rank": int(finding.loop.loop.calls.column("rank")[finding.fix.match.calls[0]]),
+        "fix": str(finding.advice),
+        "form": finding.fix.match.form,
+    }
 
 
 def _frame(rows: list[dict[str, Any]], columns: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series([row[name] for row in rows], dtype=kind) for name, kind in columns.items()})
 
 
-def _across_processes(found: pd.DataFrame) -> pd.DataFrame:
-    """Processes run side by side, so a finding that several share saves what it saves in the worst of them."""
-    found = found.sort_values(["saving_ns", "spent_ns"], ascending=False, kind="stable")
-    same = ["pattern", "outermost", "range", "location", "form", "call"]
-    found["rank"] = found.groupby([*same, "pid"]).cumcount()
-    shared = found.groupby([*same, "rank"])
-    summed = ["count", "spent_ns", "bytes", "processes"]
-    found[summed] = shared[summed].transform("sum")
-    return found.drop_duplicates([*same, "rank"]).drop(columns="rank").reset_index(drop=True)
+def _check(trace: Trace, min_share: float, pinned: float | None, step_ns: float | Mapping[str, float] | None) -> None:
+    if not isinstance(trace, Trace):
+        raise GaplineError("diagnose takes a trace's tables. Pass it gapline.read(path).")
+    if not 0 <= min_share <= 1:
+        raise GaplineError(f"The smallest share is {min_share}, but must be from 0 to 1, such as 0.05 for 5%.")
+    if pinned is not None and not 0 < pinned < math.inf:
+        raise GaplineError("The bandwidth of pinned memory must be a number above 0.")
+    if not all(
+        0 < ns < math.inf for ns in (step_ns.values() if isinstance(step_ns, Mapping) else [step_ns]) if ns is not None
+    ):
+        raise GaplineError("The time of a step must be a number above 0.")
 
 
-def _by_range(ranges: pd.DataFrame) -> pd.DataFrame:
-    totals = dict.fromkeys(("instances", "wall_ns", "busy_ns", "replayed_ns", "saving_ns"), "sum")
-    summed = ranges.groupby("range", as_index=False).agg(totals | {"start_ns": "min", "end_ns": "max"})
-    summed.loc[summed["range"].isin(ranges["range"][ranges["saving_ns"].isna()]), "saving_ns"] = pd.NA
-    return summed.sort_values("start_ns", kind="stable", ignore_index=True)
-
-
-def _with_trust(totals: pd.DataFrame) -> pd.DataFrame:
-    trusted = (totals["replayed_ns"] - totals["wall_ns"]).abs() <= TOLERANCE * totals["wall_ns"]
-    return totals.assign(saving_ns=totals["saving_ns"].where(trusted), trusted=trusted)
+def _span(trace: Trace, from_s: float | None, to_s: float | None) -> tuple[int, int]:
+    tables = [table for table in (trace.calls, trace.devices, trace.ranges) if len(table)]
+    times = [int(time) for table in tables for time in (table["start_ns"].min(), table["end_ns"].max())] or [0]
+    # The simulation adds times up, and those of a damaged trace would overflow.
+    if max(times) - min(times) > _LONGEST_TRACE_DAYS * 86_400e9:
+        raise GaplineError(
+            f"The trace's times span over {_LONGEST_TRACE_DAYS} days, so it is damaged. Export it again."
+        )
+    meta = dict(zip(trace.meta["name"], trace.meta["value"], strict=True))
+    times += [int(meta[name]) for name in ("start_ns", "end_ns") if name in meta]
+    begin, seconds = min(times), (max(times) - min(times)) / 1e9
+    first, last = from_s or 0, seconds if to_s is None else min(to_s, seconds)
+    if (from_s, to_s) != (None, None) and not 0 <= first < last:
+        raise GaplineError(
+            f"The part to diagnose must begin before it ends, between 0 and the trace's {seconds:.3g} s."
+        )
+    return begin + round(first * 1e9), max(times) if to_s is None else begin + round(last * 1e9)

@@ -1,145 +1,145 @@
-"""A saving as a row of the findings table."""
+"""A finding: one cause, where it is, what it costs and what to do."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from gapline.analysis.patterns.candidate import Candidate, Context
-from gapline.analysis.patterns.host_time import lines_of_host_work
-from gapline.analysis.replay.steps import Kind
-from gapline.analysis.savings import Saving
-from gapline.capture.probe.lines.marker import NOTES_DOMAIN, SLOWED
-from gapline.trace.arrays import NONE, Array, groups, heaviest
+from gapline.analysis.loops import DiagnosedLoop
+from gapline.analysis.savings import Fix, credit
+from gapline.base.prose import Text
+from gapline.matching.loop import Loop
+from gapline.trace.arrays import NONE, Array, heaviest
+from gapline.trace.places import Frame
 
-COLUMNS = {
-    "pattern": "str",
-    "range": "str",
-    "location": "str",
-    "count": "int64",
-    "saving_ns": "Int64",
-    "alone_ns": "Int64",
-    "wall_ns": "int64",
-    "trusted": "bool",
-    "doubt": "str",
-    "outermost": "str",
-    "other_locations": "str",
-    "form": "str",
-    "library": "str",
-    "call": "str",
-    "spent_ns": "int64",
-    "bytes": "int64",
-    "processes": "int64",
-    "pid": "int64",
-    "sample_start_ns": "int64",
-    "sample_end_ns": "int64",
-}
-_LOCATION_SEPARATOR = "; "
-
-_MAIN_LINE_SHARE = 0.3  # a line with less of a finding than this is not where it is
+_SMALLEST_LINE = 0.1  # the share of a finding from which a line is named
 _MOST_OTHER_LINES = 4
+_OPERATOR = re.compile("::|Backward")  # as against the regions that PyTorch marks in the same way
+_RANGE_SHARE = 0.8
+# What the model leaves out, as a share of the saving and of the step. A saving's range is wider by the larger.
+_MODEL_ERROR_OF_SAVING, _MODEL_ERROR_OF_STEP = 0.15, 0.04
 
 
-def row_of(saving: Saving, context: Context, experiment: int) -> dict[str, Any]:
-    site, steps, paths = saving.site, context.steps, context.paths
-    candidate, rows = site.candidate, site.candidate.every
-    spent = _spent(candidate, context)
-    lines = _lines(candidate, context, spent)
-    main = lines[0][0] if lines and lines[0][1] >= _MAIN_LINE_SHARE else ""
-    others = [line for line, share in lines if line != main and share >= 0.1][:_MOST_OTHER_LINES]
-    call = heaviest(context.name[candidate.steps], np.ones(len(candidate.steps)))[0][0]
-    sample = _sample(candidate, context)
-    over_the_bus = (steps.kind[rows] == Kind.UPLOAD) | (steps.kind[rows] == Kind.DOWNLOAD)
-    return {
-        "pattern": candidate.pattern,
-        "range": paths.text(site.path),
-        "location": main,
-        "count": len(candidate.steps),
-        "saving_ns": saving.saving_ns if saving.trusted else None,
-        "alone_ns": saving.alone_ns if saving.trusted else None,
-        "wall_ns": site.wall_ns,
-        "trusted": saving.trusted,
-        "doubt": saving.doubt,
-        "outermost": paths.text(paths.outermost(site.path) if experiment == NONE else experiment),
-        "other_locations": _LOCATION_SEPARATOR.join(others),
-        "form": "slowed" if candidate.pattern == "host_bound" and _slowed(candidate, context) else candidate.form,
-        "library": context.libraries.around(rows),
-        "call": steps.trace.calls["name"].cat.categories[call],
-        "spent_ns": int(spent.sum()),
-        "bytes": int(steps.bytes[rows[over_the_bus]].sum()),
-        "processes": 1,
-        "pid": steps.pid,
-        "sample_start_ns": int(steps.start[sample[0]]),
-        "sample_end_ns": int(steps.end[sample[-1]]),
-    }
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Names that begin with `step` are for one step with no profiler. Other times and counts are totals as recorded."""
+
+    loop: DiagnosedLoop
+    fix: Fix
+    range: str
+    outermost: str
+    location: str
+    other_locations: tuple[str, ...]
+    stack: tuple[Frame, ...]  # the frames from the user's line inwards
+    operator: str
+    call: str
+    what: Text
+    advice: Text
+    assumes: Text
+    count: int
+    saving_ns: int
+    alone_ns: int
+    step_saving_ns: float
+    step_alone_ns: float
+    step_low_ns: float
+    step_high_ns: float
+    total_ns: float  # the saving with no profiler over all steps, by which findings are ranked
+    pids: frozenset[int]  # of the processes that have it
+
+    @property
+    def pattern(self) -> str:
+        return self.fix.pattern.name
+
+    @property
+    def trusted(self) -> bool:
+        return not self.loop.distrust
 
 
-def _slowed(candidate: Candidate, context: Context) -> bool:
-    """Whether the line marks said that they were slowing the program's own code."""
-    steps, marks = context.steps, context.steps.trace.marks
-    times = marks["time_ns"][
-        (marks["domain"] == NOTES_DOMAIN) & (marks["name"] == SLOWED) & (marks["pid"] == steps.pid)
-    ]
-    ends, noted = steps.start[candidate.steps], np.sort(times.to_numpy())
-    starts = ends - context.program.costs.think[candidate.steps]
-    return bool((np.searchsorted(noted, ends) > np.searchsorted(noted, starts)).any())
-
-
-def _sample(candidate: Candidate, context: Context) -> Array:
-    """A few occurrences in a row that took a typical time, to picture."""
-    rows = candidate.steps
-    count = min(30 if candidate.pattern == "launch_bound" else 6, len(rows) - 1)
-    firsts = np.arange(len(rows) - count)
-    part = context.layout.part[rows]
-    while count > 1 and not (part[firsts] == part[firsts + count]).any():
-        count -= 1
-    if (together := part[firsts] == part[firsts + count]).any():
-        firsts = firsts[together]
-    spans = context.steps.start[rows[firsts + count]] - context.steps.start[rows[firsts]]
-    first = firsts[np.argsort(spans, kind="stable")[(len(spans) - 1) // 2]]
-    return rows[first : first + count + 1]
-
-
-def _spent(candidate: Candidate, context: Context) -> Array:
-    """The host time of each of a candidate's calls."""
-    rows, steps, think = candidate.every, context.steps, context.program.costs.think
-    if candidate.pattern == "host_bound":
-        return think[rows]
-    own = steps.end[rows] - steps.start[rows] + context.staging[rows]
-    return (
-        own + think[rows] * ~np.isin(rows, candidate.extras, kind="table")
-        if candidate.pattern == "launch_bound"
-        else own
+def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
+    if not diagnosed.chosen.every:
+        return
+    loop, scope, paths, scale = diagnosed.loop, diagnosed.scope, diagnosed.loop.paths, diagnosed.scale
+    profiled, true, *bounds = (
+        credit(prices, diagnosed.chosen) for prices in (diagnosed.profiled, diagnosed.prices, *diagnosed.bounds)
     )
+    to_step = diagnosed.step_ns / max(diagnosed.prices.step_ns(), 1)
+    for fix in diagnosed.chosen.every:
+        pattern, match, saving = fix.pattern, fix.match, to_step * true[fix]
+        within, before = pattern.blame(match, loop)
+        lines = loop.lines_of(within, before)
+        main = lines[0][0] if lines and sum(share for _, share in lines) >= 0.5 else ""
+        path = paths.shared(np.append(loop.path, loop.cpu_path), np.append(within, before), _RANGE_SHARE)
+        path = scope.path if path == NONE else path
+        likely = [saving, *(to_step * bound[fix] for bound in bounds)]
+        margin = max(
+            _MODEL_ERROR_OF_SAVING * saving,
+            max(_MODEL_ERROR_OF_STEP, abs(diagnosed.error), abs(diagnosed.timed_error) / 2) * diagnosed.step_ns,
+        )
+        names = loop.calls.column("name")[match.calls]
+        yield Finding(
+            diagnosed,
+            fix,
+            range=paths.text(path),
+            outermost=paths.text(paths.outermost(path) if scope.path == NONE else scope.path),
+            location=main,
+            other_locations=tuple(line for line, share in lines if line != main and share >= _SMALLEST_LINE)[
+                :_MOST_OTHER_LINES
+            ],
+            stack=_stack(loop, main, within, before) if pattern.has_one_caller else (),
+            operator=next(
+                (name for name, _ in loop.operators_of(within * pattern.has_one_caller) if _OPERATOR.search(name)), ""
+            ),
+            call=loop.calls.trace.calls["name"].cat.categories[heaviest(names, np.ones(len(names)))[0][0]],
+            what=pattern.describe(match, loop),
+            advice=pattern.advise(match, loop),
+            assumes=pattern.assumption(match, loop),
+            count=round(loop.mean(match.calls) * scope.count),
+            saving_ns=round(scale * profiled[fix] * scope.count),
+            alone_ns=round(scale * diagnosed.profiled.saved(fix) * scope.count),
+            step_saving_ns=saving,
+            step_alone_ns=to_step * diagnosed.prices.saved(fix),
+            step_low_ns=max(min(likely) - margin, 0),
+            step_high_ns=min(max(likely) + margin, diagnosed.step_ns),
+            total_ns=saving * scope.count,
+            pids=frozenset([scope.pid]),
+        )
 
 
-def _lines(candidate: Candidate, context: Context, spent: Array) -> list[tuple[str, float]]:
-    if candidate.pattern == "host_bound":
-        return lines_of_host_work(context, candidate.steps)
-    rows = candidate.every
-    if not context.located[rows].any():
-        return []
-    names = context.steps.trace.calls["location"].cat.categories
-    shares = heaviest(context.location[rows], _with_the_unmarked(rows, context, spent))
-    lines = [(names[code], share) for code, share in shares if names[code]]
-    if candidate.pattern in ("readback_in_loop", "pageable_copy"):  # the copy's line, not its wait's
-        copies = {names[code] for code in np.unique(context.location[candidate.steps])} - {""}
-        if len(copies) == 1:
-            return [(copies.pop(), 1.0), *lines]
-    return lines
+def _stack(loop: Loop, line: str, within: Array, before: Array) -> tuple[Frame, ...]:
+    """The frames that hold most of the time on the line. Each frame counts for those around it too."""
+    held: dict[tuple[Frame, ...], float] = defaultdict(float)
+    for frame, share in loop.frames_of(within, before)[:50]:
+        stack = loop.places.stack(frame)
+        own = [depth for depth, each in enumerate(stack) if each.own]
+        if own and f"{stack[own[-1]].file}:{stack[own[-1]].line}" == line:
+            for depth in range(own[-1], len(stack)):
+                held[tuple(stack[own[-1] : depth + 1])] += share
+    most = max(held.values(), default=0)
+    return max((stack for stack, share in held.items() if share > most / 2), key=len, default=())
 
 
-def _with_the_unmarked(rows: Array, context: Context, spent: Array) -> Array:
-    """Each call's time, with that of unmarked calls given to the marked ones of their thread, function and kernel.
-    Calls with none such keep theirs, so that a few marked calls do not speak for a thread that has no lines."""
-    weights, marked = np.maximum(spent, 1).astype(float), context.located[rows]
-    keys = (context.steps.thread[rows], context.name[rows], context.kernel_name[rows])
-    for alike in groups(np.arange(len(rows)), *keys):
-        if known := weights[alike[marked[alike]]].sum():
-            weights[alike] *= marked[alike] * weights[alike].sum() / known
-    return weights
+def one_for_each_cause(found: Iterable[Finding]) -> list[Finding]:
+    """The largest first. A line is one cause in whatever loops it runs, but each range of a benchmark has its own.
+    Processes run side by side, so a cause that several share saves what it saves in the worst of them."""
+    causes, unplaced = defaultdict(list), Counter[object]()
+    for finding in sorted(found, key=lambda finding: (not finding.trusted, -finding.total_ns)):
+        scope, cause = finding.loop.scope, (finding.pattern, finding.location or (finding.range, finding.call))
+        unplaced[scope.pid, cause] += not finding.location
+        causes[cause, unplaced[scope.pid, cause], finding.outermost * (scope.path != NONE)].append(finding)
+    joined = (reduce(_with, same) for same in causes.values())
+    return sorted(joined, key=lambda finding: (not finding.trusted, -finding.total_ns))
 
 
-def locations_of(finding: Mapping[Any, Any]) -> list[str]:
-    """A finding's line, and then its further ones."""
-    return [each for each in (finding["location"], *finding["other_locations"].split(_LOCATION_SEPARATOR)) if each]
+def _with(first: Finding, other: Finding) -> Finding:
+    summed, pids = ["count"], first.pids | other.pids
+    if other.trusted and other.loop.scope.pid == first.loop.scope.pid:
+        summed += ["saving_ns", "alone_ns", "total_ns"]
+    sums: dict[str, Any] = {name: getattr(first, name) + getattr(other, name) for name in summed}
+    if other.loop is first.loop:
+        for name in ("step_saving_ns", "step_alone_ns", "step_low_ns", "step_high_ns"):
+            sums[name] = min(getattr(first, name) + getattr(other, name), first.loop.step_ns)
+    return replace(first, pids=pids, **sums)

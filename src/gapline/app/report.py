@@ -35,7 +35,7 @@ def write_report(trace: Trace, out: Path, *, name: str = "", source: Path = Path
         settings: Those of `diagnose`.
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
-    report = trace_report(trace, diagnose(trace, **settings), name, SourceLines(trace, source).text, left_out)
+    report = trace_report(diagnose(trace, source=source, **settings), name, SourceLines(trace, source).text, left_out)
     content = report_files(report)
     try:
         for file_name, text in content.items():

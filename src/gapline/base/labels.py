@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+ROLES = ("cpu", "library", "plain", "tuned", "antipattern", "fixed")
+
 
 def value_label(value: Any) -> str:
     if isinstance(value, tuple | list):

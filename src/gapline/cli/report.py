@@ -22,11 +22,16 @@ def report(
     source: Annotated[
         Path, typer.Option(metavar="DIR", help="Where the program's files are, to quote lines.")
     ] = Path(),
-    min_share: Annotated[float, typer.Option(help="The smallest saving to report, as a share of its range.")] = 0.05,
+    min_share: Annotated[float, typer.Option(help="The smallest saving to report, as a share of a step.")] = 0.05,
     pinned_gbps: Annotated[float | None, typer.Option(help="The speed of a copy from pinned memory, in GB/s.")] = None,
     isolate: Annotated[
         bool, typer.Option("--isolate", help="Read each outermost range as an experiment, and nothing outside them.")
     ] = False,
+    step_ms: Annotated[
+        float | None, typer.Option(metavar="MS", help="A step's time with no profiler, where the trace lacks it.")
+    ] = None,
+    from_s: Annotated[float | None, typer.Option("--from", metavar="SECONDS", help="Leave out what is before.")] = None,
+    to_s: Annotated[float | None, typer.Option("--to", metavar="SECONDS", help="Leave out what is after.")] = None,
 ) -> None:
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
     from gapline.app.report import trace_and_folder, write_report
@@ -42,5 +47,6 @@ def report(
         raise GaplineError(f"{source} is not a folder. Give --source the folder in which the program was run.")
     pinned = None if pinned_gbps is None else pinned_gbps * 1e9
     settings = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
+    settings |= {"step_ns": None if step_ms is None else step_ms * 1e6, "from_s": from_s, "to_s": to_s}
     print(summary(write_report(read(path), out, name=Path(trace).absolute().name, source=source, **settings)))
     print(f"Wrote {terminal(str(out / 'report.md'))}")

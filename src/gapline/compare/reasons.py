@@ -7,22 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.analysis.savings import STARVING
 from gapline.compare import noise
 from gapline.compare.activity import COUNTS, Activity, Finding
 from gapline.compare.noise import Change, Standard
 from gapline.compare.result import Reason
 from gapline.compare.work import WHOLE_GRAPH, Work
+from gapline.patterns import patterns
 
 # The count that must rise for a finding to be the program's doing, and not the host's mood on the day.
-COUNT_BEHIND = {
-    "sync_in_loop": "waits",
-    "readback_in_loop": "downloads",
-    "round_trip": "downloads",
-    "pageable_copy": "pageable_copies",
-    "alloc_in_loop": "allocations",
-    "launch_bound": "launches",
-}
+COUNT_BEHIND = {name: pattern.gate_count for name, pattern in patterns().items() if pattern.gate_count}
+STARVING = {name for name, pattern in patterns().items() if pattern.starves}
 _SMALLEST_KERNEL_SHARE = 0.01
 _TRIFLE = 0.1  # of the smallest change, as a share of the GPU's busy time
 _SAME_COUNT = 0.02

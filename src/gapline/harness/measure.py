@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gapline.base.labels import case_label, config_label
+from gapline.base.labels import ROLES, case_label, config_label
 from gapline.capture import jobs
 from gapline.harness.processes import Message, Worker
-from gapline.harness.workload import ROLES
 
 Profiler = Sequence[str | Path]
 

@@ -13,13 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from gapline.base.errors import GaplineError, Skipped, WorkloadFailed, WorkloadSkipped
-from gapline.base.labels import config_label
+from gapline.base.labels import ROLES, config_label
 from gapline.base.statistics import across_processes
 from gapline.base.text import terminal
 from gapline.base.units import duration, number
 from gapline.capture import driver
 from gapline.harness.measure import Measurement
-from gapline.harness.workload import ROLES
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gapline.base.errors import GaplineError
+from gapline.base.labels import ROLES
 
-ROLES = ("cpu", "library", "plain", "tuned", "antipattern", "fixed")
 PRECISIONS = ("fp32", "fp16")
 
 Function = Callable[..., Any]

@@ -5,7 +5,22 @@ from msgspec.structs import asdict
 from gapline.base.csv_text import csv_text
 from gapline.report.model import Report
 
-COLUMNS = ("pattern", "range", "location", "count", "saving_ns", "alone_ns", "wall_ns", "other_locations", "fix")
+COLUMNS = (
+    "pattern",
+    "range",
+    "location",
+    "count",
+    "saving_ns",
+    "alone_ns",
+    "wall_ns",
+    "other_locations",
+    "step_ns",
+    "step_saving_ns",
+    "rank",
+    "fix",
+    "step_low_ns",
+    "step_high_ns",
+)
 
 
 def findings_csv(report: Report) -> str:

@@ -2,49 +2,41 @@
 
 import shutil
 import textwrap
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gapline.base.prose import Text
 from gapline.base.text import shorten, terminal
 from gapline.base.units import plural
 from gapline.report.model import Finding, Report
 
-_MOST_FINDINGS, _WIDEST = 5, 120
+_MOST_FINDINGS, _MOST_LINES, _WIDEST = 5, 3, 120
 
 
 def summary(report: Report) -> str:
     said = [*(f"warning: {_words(each)}" for each in report.warnings), _words(report.headline)]
     said += [f"  {line}" for line in report.in_brief]
-    groups, first_with = _by_line(report.findings), dict[Text, int]()
-    for (number, finding), *repeats in groups[:_MOST_FINDINGS]:
+    first_with: dict[Text, int] = {}
+    for number, finding in enumerate(report.findings[:_MOST_FINDINGS], 1):
         first = first_with.setdefault(finding.fix, number)
-        fix = _words(finding.fix) if first == number else f"as for {first}."
-        said += ["", *_finding(number, finding, len(repeats), fix)]
-    if more := sum(map(len, groups[_MOST_FINDINGS:])):
+        said += ["", *_finding(number, finding, _words(finding.fix) if first == number else f"as for {first}.")]
+    if more := len(report.findings[_MOST_FINDINGS:]):
         said += ["", f"The report has {plural(more, 'smaller finding')}."]
     return "\n".join(map(terminal, said))
 
 
-def _finding(number: int, finding: Finding, repeats: int, fix: str) -> Iterator[str]:
+def _finding(number: int, finding: Finding, fix: str) -> Iterator[str]:
     where = f" in {shorten(finding.range)}" if finding.range else ""
-    saving = f"saves {finding.amount}" if finding.amount else "no figure"
-    also = f"; {plural(repeats, 'more finding')} on the same line" if repeats else ""
-    yield f"{number}. {finding.title}{where} ({plural(finding.count, 'time')}): {saving}{also}"
-    if finding.location:
-        yield f"   {finding.location}  {shorten(finding.lines[0].text, 100)}".rstrip()
+    each = f" a {finding.unit}" if finding.unit else ""
+    saving = f"saves {finding.amount}{each} ({finding.likely})" if finding.amount else "no figure"
+    yield f"{number}. {finding.title}{where}: {saving}"
+    for line in finding.lines[:_MOST_LINES]:
+        yield f"   {line.location}  {shorten(line.text, 100)}".rstrip()
+    if finding.inside:
+        yield f"   inside {shorten(', '.join(dict.fromkeys((finding.inside[0], finding.inside[-1]))), _WIDEST - 10)}"
     width = min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, 40), _WIDEST)
     yield from textwrap.wrap(
         fix, width, break_long_words=False, break_on_hyphens=False, initial_indent="   Fix: ", subsequent_indent=" " * 8
     )
-
-
-def _by_line(findings: Sequence[Finding]) -> list[list[tuple[int, Finding]]]:
-    """Findings with their numbers. One line may be a finding in several ranges, as in a warm-up, but needs one fix."""
-    same = defaultdict(list)
-    for number, finding in enumerate(findings, 1):
-        same[(finding.pattern, finding.location) if finding.location else number].append((number, finding))
-    return list(same.values())
 
 
 def _words(text: Text) -> str:

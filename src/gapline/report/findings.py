@@ -1,84 +1,102 @@
-"""The rows of a diagnosis's findings as the report's records. No other page reads those rows."""
+"""A diagnosis's findings as the report's records."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import re
+from collections.abc import Callable
 
+import numpy as np
 from msgspec.structs import replace
 
-from gapline.analysis.diagnosis import Diagnosis
-from gapline.analysis.findings import locations_of
-from gapline.analysis.savings import STARVING
-from gapline.base.prose import Text, say
+from gapline.analysis import findings as analysis
+from gapline.analysis.diagnosis import Diagnosis, row_of
+from gapline.analysis.loops import TIMED_TOLERANCE, TOLERANCE
+from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration
-from gapline.report.advice import advice
 from gapline.report.blocks import Figure
 from gapline.report.model import Finding, Quote
 from gapline.report.timeline import timeline
-from gapline.trace.model import Trace
 
 LineText = Callable[[str], str]
 
-_PICTURED = 3
-_WHY_NO_SAVING = {
-    "short": "it comes out over 5% shorter than recorded. Work started later, or waits ended later, than anything in "
-    "this process explains, as when another process shares the GPU",
-    "long": "it comes out over 5% longer than recorded, so it has the order of the streams wrong. A trace recorded "
-    "with `--cuda-event-trace=true` shows that order",
-    "lost": "the trace lacks the kernels of over 5% of its launches, which would pass for idle time",
+WHY_NO_SAVING = {
+    "short": f"the simulation comes out over {TOLERANCE:.0%} shorter than the recording. Work started later, or waits "
+    "ended later, than anything in this process explains, as when another process shares the GPU",
+    "long": f"the simulation comes out over {TOLERANCE:.0%} longer than the recording, so it has the order of the "
+    "streams wrong. A trace recorded with `--cuda-event-trace=true` shows that order",
+    "lost": "the trace lacks the kernels of some launches, which would pass for idle time",
+    "timed": f"no cost of the profiler brings the traced steps within {TIMED_TOLERANCE:.0%} of the time without it, so "
+    "the two are not of the same work",
 }
 
+_PICTURED, _PICTURED_CALLS, _PICTURED_STEPS = 3, 30, 2
+_MOST_FRAMES = 3
+_PLUMBING = re.compile("wrap|decorate|_call_impl|<")
 
-def findings_of(diagnosis: Diagnosis, line_text: LineText, pictured: Trace | None = None) -> tuple[Finding, ...]:
-    """Given the trace, the largest ones come with a figure."""
-    found = []
-    for number, row in enumerate(diagnosis.findings.to_dict("records"), 1):
-        finding = _finding(row, diagnosis, line_text)
-        if pictured and number <= _PICTURED:
-            close_up = ("A few typical iterations of the loop", row["sample_start_ns"], row["sample_end_ns"])
-            caption = "A few iterations of the loop, on the host and on the GPU"
-            figure = Figure(f"finding-{number}", caption, timeline(pictured, [close_up], row["pid"]))
-            finding = replace(finding, figure=figure)
-        found.append(finding)
+
+def findings_of(diagnosis: Diagnosis, line_text: LineText, *, pictured: bool = False) -> tuple[Finding, ...]:
+    found = [as_record(finding, line_text) for finding in diagnosis.found]
+    for index, finding in enumerate(diagnosis.found[: _PICTURED * pictured]):
+        chart = timeline(diagnosis.trace, [("As traced", *close_up(finding))], finding.loop.scope.pid)
+        figure = Figure(f"finding-{index + 1}", "A typical part of the loop, on the host and on the GPU", chart)
+        found[index] = replace(found[index], figure=figure)
     return tuple(found)
 
 
-def findings_in_one_call(diagnosis: Diagnosis, line_text: LineText, label: str, calls: int) -> list[Finding]:
-    """Those of an outermost range that holds so many calls of one variant."""
-    found = []
-    for row in diagnosis.findings[diagnosis.findings["outermost"] == label].to_dict("records"):
-        amounts = ("count", "spent_ns", "bytes", "wall_ns", "saving_ns", "alone_ns")
-        one_call = {name: max(1, round(row[name] / calls)) for name in amounts if row[name] is not None}
-        found.append(_finding(row | one_call, diagnosis, line_text))
-    return found
+def close_up(finding: analysis.Finding) -> tuple[int, int]:
+    """A few occurrences in a row that took a typical time, in the recording."""
+    loop, rows = finding.loop.loop, finding.fix.match.calls
+    a_step = len(rows) / len(finding.loop.scope.steps.pid)
+    count = min(max(6, min(int(a_step * _PICTURED_STEPS), _PICTURED_CALLS)) if a_step > 2 else 3, len(rows) - 1)
+    starts, ends = loop.calls.start[rows[: len(rows) - count]], loop.calls.end[rows[count:]]
+    typical = np.argsort(ends - starts, kind="stable")[(len(starts) - 1) // 3]
+    return int(starts[typical]), int(ends[typical])
 
 
-def is_blocking(finding: Finding) -> bool:
-    """Whether it is a wait, readback, copy or allocation."""
-    return finding.pattern not in STARVING
-
-
-def _finding(row: Mapping[Any, Any], diagnosis: Diagnosis, line_text: LineText) -> Finding:
-    words = advice(row, diagnosis.pinned)
-    finding = Finding(
-        **{name: row[name] for name in ("pattern", "range", "location", "count", "wall_ns", "saving_ns", "alone_ns")},
-        lines=tuple(Quote(location, line_text(location)) for location in locations_of(row)),
-        upper_bound=row["pattern"] == "host_bound",
-        title=words.title,
-        what=words.what,
-        saving=Text(),
-        fix=words.fix,
-        assumes=words.assumes if row["trusted"] else Text(),
+def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
+    pattern, row, loop = finding.fix.pattern, row_of(finding), finding.loop
+    names = (
+        "pattern range location count wall_ns saving_ns alone_ns step_ns step_saving_ns step_low_ns step_high_ns rank"
     )
-    return replace(finding, saving=_saving(finding, row["doubt"]))
+    inexact = finding.location in loop.loop.places.inexact
+    record = Finding(
+        **{name: row[name] for name in names.split()},
+        title=pattern.title,
+        lines=tuple(Quote(line, line_text(line)) for line in (finding.location, *finding.other_locations) if line),
+        inside=_inside(finding),
+        unit=loop.scope.unit,
+        upper_bound=pattern.upper_bound,
+        starves=pattern.starves,
+        what=sentences(
+            finding.what,
+            f"{len(finding.pids)} processes do that." * (len(finding.pids) > 1),
+            "The trace gives only the first line of the function." * inexact,
+        ),
+        saving=Text(),
+        fix=finding.advice,
+        assumes=finding.assumes if finding.trusted else Text(),
+    )
+    return replace(record, saving=_saving(record, finding))
 
 
-def _saving(finding: Finding, reason: str) -> Text:
-    if finding.saving_ns is None or finding.alone_ns is None:
-        why = say(_WHY_NO_SAVING[reason])
-        return say("**No saving is given**, because the simulation does not reproduce this loop: {}.", why)
-    said = say("**The fix saves {}** of the {} that this loop takes", finding.amount, duration(finding.wall_ns))
-    if finding.alone_ns < 0.9 * finding.saving_ns:
-        return say("{}, but only with the other fixes: alone it saves {}.", said, duration(finding.alone_ns))
-    if finding.alone_ns > 1.1 * finding.saving_ns:
+def _inside(finding: analysis.Finding) -> tuple[str, ...]:
+    """The library's frames under the user's line, less the middle ones, and the operator."""
+    frames = [
+        f"{frame.function} ({frame.file}:{frame.line})"
+        for frame in finding.stack[1:]
+        if not _PLUMBING.search(frame.function)
+    ]
+    if len(frames) > _MOST_FRAMES + 1:
+        frames[1 : 1 - _MOST_FRAMES] = ["…"]
+    return (*frames, *filter(None, [finding.operator]))
+
+
+def _saving(record: Finding, finding: analysis.Finding) -> Text:
+    loop = finding.loop
+    if not finding.trusted:
+        return say("**No saving is given**, because {}.", say(WHY_NO_SAVING[loop.distrust]))
+    whole = f"a {duration(loop.step_ns)} {record.unit}" if record.unit else duration(loop.step_ns)
+    said = say("**The fix saves {}** of {} (likely {})", record.amount, whole, record.likely)
+    if finding.step_alone_ns < 0.9 * finding.step_saving_ns:
+        return say("{}, but only with the other fixes: alone it saves {}.", said, duration(finding.step_alone_ns))
+    if finding.step_alone_ns > 1.1 * finding.step_saving_ns:
         return say("{}, beyond what the other fixes save.", said)
     return say("{}.", said)

@@ -3,14 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
-import pandas as pd
-
 from gapline.analysis import breakdown
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.loops import DiagnosedLoop
 from gapline.base.prose import Text, join, say, sentences
 from gapline.base.units import duration, percent
+from gapline.report.findings import WHY_NO_SAVING
 from gapline.report.model import Finding
-from gapline.report.names import in_a_sentence, place
+from gapline.report.names import in_a_sentence, place, range_name
+from gapline.report.steps import PHASES
 from gapline.report.trace_tables import CAUSES
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
@@ -21,6 +22,8 @@ _HINTS = {
     "load": "Warm the program up before the part that you record.",
 }
 _MUCH_IDLE = 0.2
+_NOTICEABLE = 1.02
+_LONG_PHASE_NS = 500_000_000
 
 
 def idle_share(trace: Trace) -> float:
@@ -28,43 +31,68 @@ def idle_share(trace: Trace) -> float:
     return float(devices["idle_ns"].sum() / max((devices["end_ns"] - devices["start_ns"]).sum(), 1))
 
 
-def headline(trace: Trace, diagnosis: Diagnosis, findings: Sequence[Finding], *, partial: bool = False) -> Text:
-    """A `partial` diagnosis covers the ranges alone."""
-    devices, savings = trace.devices, diagnosis.processes["saving_ns"]
-    subject = "The GPU was" if len(devices) == 1 else f"The {len(devices)} GPUs were"
-    window = (devices["end_ns"] - devices["start_ns"]).mean()
-    idle = f"{subject} idle for {percent(idle_share(trace))} of {duration(window)}"
-    if not findings and partial:
-        return say("**{}, with no finding inside its NVTX ranges.**", idle)
-    if not findings and not diagnosis.processes["trusted"].all():
-        missed = "The simulation does not reproduce this trace, though, so one may have been missed."
-        return say("**{}, and no pattern was found.** {}", idle, missed)
-    if not findings:
-        return say("**{}, and no repeated wait, copy, allocation or launch is worth fixing.** {}", idle, _next(trace))
-    # One-off costs, such as start-up, are no finding, and may dwarf those that there are.
-    if idle_share(trace) >= _MUCH_IDLE and savings.notna().all() and savings.sum() < devices["idle_ns"].sum() / 2:
-        return sentences(_with_findings(idle, findings, savings), "Most idle time would remain.", _largest_cause(trace))
-    return _with_findings(idle, findings, savings)
+def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[Finding], *, partial: bool = False) -> Text:
+    """`focus` has the steady steps alone. A `partial` diagnosis covers the ranges alone."""
+    if not diagnosis.loops:
+        return say("**The GPU was idle for {}, and there were no calls to diagnose.**", percent(idle_share(focus)))
+    first = diagnosis.found[0].loop if findings else diagnosis.loops[0]
+    loop = first if first.scope.path != NONE else diagnosis.loops[0]
+    pace, estimate = _pace(diagnosis, loop), ""
+    if loop.timing is None and loop.recorded_ns > _NOTICEABLE * loop.step_ns:
+        estimate = f"That is an estimate, from {duration(loop.recorded_ns)} under the profiler."
+    if findings:
+        return sentences(pace, estimate, _best(diagnosis, loop, findings))
+    if partial:
+        return sentences(pace, estimate, "There is no finding inside the NVTX ranges.")
+    if loop.distrust:
+        why = say(WHY_NO_SAVING[loop.distrust])
+        return sentences(pace, say("No pattern was found, but one may have been missed: {}.", why))
+    return sentences(pace, estimate, "No pattern is worth fixing.", _next(focus, loop))
 
 
-def _with_findings(idle: str, findings: Sequence[Finding], savings: pd.Series) -> Text:
-    best, count = findings[0], len(findings)
-    most = join([in_a_sentence(best.title), place(best.location, best.range)], ", ")
-    if best.saving_ns is None:
-        unpriced = "No saving is given, as the simulation does not reproduce that loop."
-        return say("**{}, and the trace shows a pattern:** {}. {}", idle, most, unpriced)
-    if count == 1:
-        return say("**{}, and one fix would save {}:** {}.", idle, best.amount, most)
-    if savings.isna().any():
-        return say("**{}, with {} findings.** The largest would save {}: {}.", idle, count, best.amount, most)
-    together = f"{'up to' if any(each.upper_bound for each in findings) else 'about'} {duration(savings.max())}"
-    largest = say("The largest saves {}: {}.", best.amount, most)
-    return say("**{}, and {} fixes together would save {}.** {}", idle, count, together, largest)
+def _pace(diagnosis: Diagnosis, loop: DiagnosedLoop) -> Text:
+    scope = loop.scope
+    subject = say("A {}", scope.unit) if scope.unit else say("There is no loop. The GPU's work")
+    if not scope.unit and (paused := scope.steps.end[-1] - scope.steps.start[0] - scope.wall_ns):
+        subject = say("There is no loop. Apart from {} of one-off pauses, the GPU's work", duration(paused))
+    if scope.path != NONE:
+        subject = say("{} of {}", subject, range_name(diagnosis.paths.text(scope.path)))
+    elif 2 * scope.wall_ns < sum(each.scope.wall_ns for each in diagnosis.loops if each.scope.pid == scope.pid):
+        subject = say("{} of the longest loop", subject)
+    idle = duration(loop.step_ns - loop.busy_ns)
+    return say("**{} takes {}, and the GPU is idle for {} of that.**", subject, duration(loop.step_ns), idle)
 
 
-def _next(trace: Trace) -> Text | str:
+def _best(diagnosis: Diagnosis, loop: DiagnosedLoop, findings: Sequence[Finding]) -> Text:
+    best, first = findings[0], diagnosis.found[0]
+    cause = join([in_a_sentence(best.title), place(best.location, best.range)], ", ")
+    if not first.trusted:
+        return say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", cause)
+    if first.loop is not loop:
+        return say("**Fix 1 saves {} a step in another loop:** {}.", best.amount, cause)
+    left, own = (loop.step_ns - ns for ns in (first.step_saving_ns, loop.saved_together(loop.prices)))
+    count = sum(each.loop is loop for each in diagnosis.found)
+    at_best = "at best " * any(each.upper_bound for each in findings)
+    if first.step_alone_ns < 0.9 * first.step_saving_ns:
+        return say("**{} fixes together make it {}{}.** The largest is {}.", count, at_best, duration(own), cause)
+    together = f"{'Both' if count == 2 else f'All {count}'} fixes make it {at_best}{duration(own)}." * (count > 1)
+    return sentences(
+        say("**Fix 1 makes it {}{}:** {}.", "at best " * best.upper_bound, duration(left), cause), together
+    )
+
+
+def outside_the_steps(phases: dict[str, int]) -> str:
+    """Where the steps are not most of the run."""
+    total, (phase, most) = sum(phases.values()), max(phases.items(), key=lambda each: each[1])
+    if phase in ("steady", "work") or phases.get("attributed") or most < _LONG_PHASE_NS:
+        return ""
+    return f"The run took {duration(total)}. Its longest part, at {duration(most)}: {in_a_sentence(PHASES[phase])}."
+
+
+def _next(trace: Trace, loop: DiagnosedLoop) -> Text | str:
     """Where to look when there is no finding."""
-    if idle_share(trace) >= _MUCH_IDLE:
+    idle = 1 - loop.busy_ns / max(loop.step_ns, 1) if loop.scope.loop != NONE else idle_share(trace)
+    if idle >= _MUCH_IDLE and len(trace.gaps):
         return _largest_cause(trace)
     copying = trace.memcpys["duration_ns"].sum()
     computing = trace.kernels["duration_ns"].sum() + trace.graphs["duration_ns"].sum()
@@ -77,7 +105,9 @@ def _largest_cause(trace: Trace) -> Text:
     causes = breakdown.idle_by_cause(trace)
     cause = causes.index[0]
     hint = _host_hint(trace) if cause == "host" else say(_HINTS.get(cause, ""))
-    return sentences(f"The largest cause of idle time is {CAUSES[cause]}, at {duration(causes.iloc[0])}.", hint)
+    return sentences(
+        f"The largest cause of idle time is {CAUSES[cause]}, with {percent(causes.iloc[0] / causes.sum())}.", hint
+    )
 
 
 def _host_hint(trace: Trace) -> Text | str:
@@ -87,4 +117,4 @@ def _host_hint(trace: Trace) -> Text | str:
         return "Most of it is in no NVTX range and on no marked line, so the trace cannot say where."
     largest = breakdown.idle_by_place(dataclasses.replace(trace, gaps=gaps), Paths(trace), 1).iloc[0]
     where = place(largest["location"], largest["range"])
-    return where and say("Of that, {} is {}.", duration(largest["sum"]), where)
+    return where and say("Of that, {} is {}.", percent(largest["sum"] / gaps["duration_ns"].sum()), where)

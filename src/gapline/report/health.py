@@ -3,9 +3,9 @@
 from itertools import groupby
 
 from gapline.base.units import plural
-from gapline.capture.probe.lines.marker import ALL_SLOWED, NOTES_DOMAIN
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
+from gapline.trace.notes import ALL_SLOWED, notes
 
 _MOST_ALIKE = 2
 _ALL_SLOWED = (
@@ -24,7 +24,7 @@ def health_messages(trace: Trace, severity: str) -> list[str]:
         said += alike[:_MOST_ALIKE]
         if len(alike) > _MOST_ALIKE:
             said[-1] += f" (And {len(alike) - _MOST_ALIKE:,} more like it.)"
-    noted = trace.marks["name"][trace.marks["domain"] == NOTES_DOMAIN]
+    noted = notes(trace.marks)["name"]
     if severity == "warning" and len(trace.devices) and (noted == ALL_SLOWED).any():
         said.append(_ALL_SLOWED)
     return said

@@ -43,6 +43,7 @@ def _explanation(finding: Finding, same_fix_as: int = 0) -> Page:
     fix = f"As for finding {same_fix_as}." if same_fix_as else sentences(finding.fix, finding.assumes)
     return page(
         bullets(join([name(line.location), name(line.text, 120)], ": ") for line in finding.lines),
+        bool(finding.inside) and say("Inside {}.", join((name(each, 120) for each in finding.inside), " → ")),
         sentences(finding.what, finding.saving),
         say("**Fix.** {}", fix),
         finding.figure,
@@ -51,14 +52,13 @@ def _explanation(finding: Finding, same_fix_as: int = 0) -> Page:
 
 def _overview(findings: Sequence[Finding]) -> Table | None:
     top = findings[:MOST_ROWS]
-    shares = (each.saving_ns and each.saving_ns / max(each.wall_ns, 1) for each in top)
     return table(
         column("", range(1, len(top) + 1), "count"),
         column("Finding", (each.title for each in top)),
         column("Range", (range_name(each.range) for each in top)),
         column("Line", (name(each.location) for each in top)),
-        column("Count", (each.count for each in top), "count"),
-        column("Saving", ("no figure" if each.saving_ns is None else each.saving_ns for each in top), "time"),
-        column("Of its loop's time", shares, "share"),
+        column("Saving", ("no figure" if each.step_saving_ns is None else each.step_saving_ns for each in top), "time"),
+        column("Likely", (each.step_saving_ns and (each.step_low_ns, each.step_high_ns) for each in top), "time"),
+        column("Share", (each.step_saving_ns and each.step_saving_ns / max(each.step_ns, 1) for each in top), "share"),
         top_of=len(findings),
     )

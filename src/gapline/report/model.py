@@ -1,7 +1,7 @@
 """The report on one trace."""
 
 from gapline.base.prose import Text
-from gapline.base.units import duration
+from gapline.base.units import duration, number, time_unit
 from gapline.report.blocks import Figure, Page
 from gapline.report.record import Record
 
@@ -17,11 +17,19 @@ class Finding(Record, frozen=True):
     range: str
     location: str  # its main line, if it has one
     lines: tuple[Quote, ...]  # that line, then any further ones
-    count: int
-    wall_ns: int  # the time of its loop
-    saving_ns: int | None  # None where the simulation does not reproduce that loop
+    inside: tuple[str, ...]  # the library's frames under that line, and then its operator
+    rank: int
+    count: int  # this and the next three are totals under the profiler
+    wall_ns: int
+    saving_ns: int | None  # a saving is None where the simulation fails its check
     alone_ns: int | None
+    unit: str  # step, or run for a benchmark's range; empty where there is no loop
+    step_ns: int  # this and the next three are for one such, with no profiler
+    step_saving_ns: int | None
+    step_low_ns: int | None
+    step_high_ns: int | None
     upper_bound: bool
+    starves: bool  # nothing blocks, but the host is too slow
     what: Text
     saving: Text
     fix: Text
@@ -30,9 +38,15 @@ class Finding(Record, frozen=True):
 
     @property
     def amount(self) -> str:
-        if self.saving_ns is None:
+        if self.step_saving_ns is None:
             return ""
-        return f"{'up to' if self.upper_bound else 'about'} {duration(self.saving_ns)}"
+        return f"{'up to' if self.upper_bound else 'about'} {duration(self.step_saving_ns)}"
+
+    @property
+    def likely(self) -> str:
+        low, high = self.step_low_ns or 0, self.step_high_ns or 0
+        unit, size = time_unit(high)
+        return f"{number(low / size)} to {number(high / size)} {unit}"
 
 
 class Report(Record, frozen=True):

@@ -5,50 +5,56 @@ from collections.abc import Iterator, Sequence
 
 from gapline.analysis import breakdown
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.phases import phases
 from gapline.base.prose import Text, listing, plain, say, sentences
 from gapline.base.text import shorten
 from gapline.base.units import duration, plural
 from gapline.report import trace_tables as tables
 from gapline.report.blocks import bullets, heading, page
 from gapline.report.findings import LineText, findings_of
-from gapline.report.headline import headline
+from gapline.report.headline import headline, outside_the_steps
 from gapline.report.health import health_messages
 from gapline.report.model import Report
+from gapline.report.steps import lines_table, loops_table, method, phases_table
 from gapline.report.sweeps import sweeps_in_trace
 from gapline.report.timeline import whole_trace
+from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
 
 _RANGES_IN_BRIEF = 8
 
 
-def trace_report(
-    trace: Trace, diagnosis: Diagnosis, name: str, line_text: LineText, left_out: Sequence[str] = ()
-) -> Report:
+def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out: Sequence[str] = ()) -> Report:
     """`left_out` has warnings of what the diagnosis does not cover."""
-    paths = Paths(trace)
+    trace, paths = diagnosis.trace, diagnosis.paths
     warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out]))
     if trace.devices.empty:
         return _without_gpu_data(trace, paths, name, warnings)
-    findings = findings_of(diagnosis, line_text, trace)
+    findings, parts = findings_of(diagnosis, line_text, pictured=True), phases(diagnosis)
+    focus, steps = breakdown.focused(diagnosis)
+    by_line = bool(steps) and lines_table(diagnosis.loops[0], line_text)
     swept, sweep_sections = sweeps_in_trace(trace)
     sections = page(
-        heading(2, "Where the time went"),
+        heading(2, "Where a step's time goes" if steps else "Where the time went"),
+        by_line or tables.places_table(focus, paths, steps),
+        tables.time_table(focus, steps),
+        heading(2, "Kernels and copies"),
+        tables.kernels_table(focus, paths, steps),
+        tables.copies_table(focus, paths, steps),
+        heading(2, "The whole run"),
         whole_trace(trace, "timeline"),
         "A bar that is not of full height shows what share of that moment it covers. "
         "A thin lane is one kernel's or one line's part of the lane above it.",
-        tables.time_table(trace),
-        tables.places_table(trace, paths),
+        phases_table(parts),
+        loops_table(diagnosis),
         tables.ranges_table(diagnosis.ranges),
-        heading(2, "Kernels and copies"),
-        tables.kernels_table(trace, paths),
-        tables.copies_table(trace, paths),
         sweep_sections,
         heading(2, "About this report"),
-        bullets([_recorded_on(trace), *_method(trace, diagnosis, len(findings)), *health_messages(trace, "note")]),
+        bullets([_recorded_on(trace), *_method(diagnosis), *health_messages(trace, "note")]),
     )
-    conclusion = sentences(headline(trace, diagnosis, findings, partial=bool(left_out)), swept)
-    return Report(name, conclusion, warnings, findings, sections)
+    conclusion = headline(diagnosis, focus, findings, partial=bool(left_out))
+    return Report(name, sentences(conclusion, outside_the_steps(parts), swept), warnings, findings, sections)
 
 
 def _without_gpu_data(trace: Trace, paths: Paths, name: str, warnings: tuple[Text, ...]) -> Report:
@@ -78,25 +84,15 @@ def _recorded_on(trace: Trace) -> Text:
     )
 
 
-def _method(trace: Trace, diagnosis: Diagnosis, findings: int) -> Iterator[Text | str]:
-    processes = diagnosis.processes
-    if recorded := processes["wall_ns"].sum():
+def _method(diagnosis: Diagnosis) -> Iterator[Text | str]:
+    loops, found = diagnosis.loops, diagnosis.found
+    yield from method(loops[0]) if loops else ()
+    if (processes := len({loop.scope.pid for loop in loops})) > 1:
         yield (
-            "Savings come from simulating the trace with each fix, and are of the time under the profiler. With no "
-            f"fix, the simulation gives {duration(processes['replayed_ns'].sum())} for the {duration(recorded)} of "
-            "CUDA calls that were recorded."
-        )
-    if findings > 1:
-        yield "A finding is listed by its share of the time that its loop's other fixes would leave."
-    if len(processes) > 1:
-        yield (
-            f"Each of the {len(processes)} processes is simulated by itself, and a finding's saving is that of the "
+            f"Each of the {processes} processes is simulated by itself, and a finding's saving is that of the "
             "one that gains most. The table of ranges adds the processes up, in its savings too."
         )
-    if processes["isolated"].any() and len(diagnosis.ranges) > 1:
+    if sum(loop.scope.path != NONE for loop in loops) > 1:
         yield "Each outermost range is read as an experiment of its own, so the wait that closes it is no finding."
-    if findings and not (trace.marks["domain"] == "lines").any():
-        yield say(
-            "The trace has no line marks. For a Python program, record it with `gapline run` "
-            "to get each finding's line."
-        )
+    if found and not found[0].loop.loop.places.lines:
+        yield say("The trace has no lines. For a Python program, `gapline run` records the line of each finding.")

@@ -1,9 +1,11 @@
 """The tables of a trace's report. Each is cut to a few rows, however long the trace."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from gapline.analysis import breakdown
-from gapline.report.blocks import Table, column, table
+from gapline.report.blocks import Column, Table, column, table
 from gapline.report.layout import MOST_ROWS
 from gapline.report.names import name, range_name
 from gapline.trace.model import Trace
@@ -28,8 +30,8 @@ _SLIGHT_SHARE = 0.005
 _MOST_PLACES = 8
 
 
-def time_table(trace: Trace) -> Table | None:
-    busy, causes = int(trace.devices["busy_ns"].sum()), breakdown.idle_by_cause(trace)
+def time_table(trace: Trace, steps: int) -> Table | None:
+    busy, causes = breakdown.busy_ns(trace), breakdown.idle_by_cause(trace)
     window = max(busy + int(causes.sum()), 1)
     slight = causes[causes < _SLIGHT_SHARE * window]
     named = causes.drop(slight.index) if len(slight) > 1 else causes
@@ -37,19 +39,28 @@ def time_table(trace: Trace) -> Table | None:
     if len(slight) > 1:
         parts[f"Idle: {len(slight)} smaller causes"] = int(slight.sum())
     shares = [ns / window for ns in parts.values()]
-    return table(column("GPU", parts), column("Time", parts.values(), "time"), column("Share", shares, "share"))
+    return table(column("GPU", parts), _time(parts.values(), steps), column("Share", shares, "share"))
 
 
-def places_table(trace: Trace, paths: Paths) -> Table | None:
+def _time(totals: Iterable[float], steps: int) -> Column:
+    return column("A traced step" if steps else "Time", (ns / max(steps, 1) for ns in totals), "time")
+
+
+def _count(heading: str, totals: pd.Series, steps: int) -> Column:
+    each = totals / max(steps, 1)
+    return column(heading, each, "count" if (each % 1 == 0).all() else "number")
+
+
+def places_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
     places = breakdown.idle_by_place(trace, paths, _MOST_PLACES)
-    places = places[places["sum"] >= _SLIGHT_SHARE * (trace.devices["end_ns"] - trace.devices["start_ns"]).sum()]
+    places = places[places["sum"] >= _SLIGHT_SHARE * (breakdown.busy_ns(trace) + trace.gaps["duration_ns"].sum())]
     if not any([*places["range"], *places["location"]]):
         return None
     return table(
         column("Idle because of", (CAUSES[cause] for cause in places["cause"])),
         column("Range", map(range_name, places["range"])),
         column("Line", map(name, places["location"])),
-        column("Time", places["sum"], "time"),
+        _time(places["sum"], steps),
         column("Longest", places["max"], "time"),
     )
 
@@ -67,29 +78,29 @@ def ranges_table(ranges: pd.DataFrame) -> Table | None:
     )
 
 
-def kernels_table(trace: Trace, paths: Paths) -> Table | None:
+def kernels_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
     kernels = breakdown.kernels_by_range(trace, paths)
     top = kernels.head(MOST_ROWS)
     return table(
         column("Kernel", (name(kernel, 48) for kernel in top["name"])),
         column("Range", map(range_name, top["range"])),
-        column("Runs", top["count"], "count"),
-        column("Time", top["ns"], "time"),
+        _count("Runs", top["count"], steps),
+        _time(top["ns"], steps),
         column("Share", top["ns"] / max(kernels["ns"].sum(), 1), "share"),
         column("Mean", top["ns"] / top["count"], "duration"),
         top_of=len(kernels),
     )
 
 
-def copies_table(trace: Trace, paths: Paths) -> Table | None:
+def copies_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
     copies = breakdown.copies_by_range(trace, paths)
     top = copies.head(MOST_ROWS)
     return table(
         column("Copy", (f"{row.direction} {row.memory}".strip() for row in top.itertuples())),
         column("Range", map(range_name, top["range"])),
-        column("Count", top["count"], "count"),
-        column("Size", top["bytes"], "bytes"),
-        column("Time", top["ns"], "time"),
+        _count("Count", top["count"], steps),
+        column("Size", top["bytes"] / max(steps, 1), "bytes"),
+        _time(top["ns"], steps),
         column("GB/s", top["bytes"] / top["ns"].clip(lower=1), "number"),
         top_of=len(copies),
     )

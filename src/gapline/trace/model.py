@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
+from gapline.trace.steps import find_steps
 from trace_tables import schema
 from trace_tables.columns import Labels, Table, Tables
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The tables that are worked out from the parsers' tables. Each is also a field of Trace, and is saved with the others.
-DERIVED: dict[str, Callable[[Tables], Table]] = {}
+DERIVED: dict[str, Callable[[Tables], Table]] = {"steps": find_steps}
 
 
 def with_derived(tables: Tables) -> Tables:
@@ -48,6 +49,7 @@ class Trace:
     stacks: pd.DataFrame = _NOT_GIVEN
     operators: pd.DataFrame = _NOT_GIVEN
     collectives: pd.DataFrame = _NOT_GIVEN
+    steps: pd.DataFrame = _NOT_GIVEN
 
     def __post_init__(self) -> None:
         for name, columns in schema.COLUMNS.items():

@@ -1,7 +1,9 @@
 """The text of a marked line, where its file is at hand."""
 
+import ast
 import tokenize
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from gapline.trace.model import Trace
@@ -23,7 +25,23 @@ class SourceLines:
     def text(self, location: str) -> str:
         place = _split(location)
         lines = self._lines(place[0]) if place else []
-        return lines[place[1] - 1] if place and place[1] <= len(lines) else ""
+        return lines[place[1] - 1].strip() if place and place[1] <= len(lines) else ""
+
+    def unmarked_loop_after(self, location: str) -> str:
+        """The loop that follows a line, if the trace has no mark in it: it was too hot to mark before the capture
+        began.
+        Gives the line of its body, or its own if the body has several."""
+        name, number = _split(location) or ("", 0)
+        try:
+            tree = ast.parse("".join(self._lines(name)))
+        except (SyntaxError, ValueError, RecursionError):
+            return ""
+        for body in (body for node in ast.walk(tree) if isinstance(body := getattr(node, "body", None), list)):
+            for before, loop in pairwise(body):
+                if before.lineno == number and isinstance(loop, ast.For | ast.While):
+                    marked = any(loop.lineno < line <= (loop.end_lineno or 0) for line in self._marked[name])
+                    return "" if marked else f"{name}:{(loop.body[0] if len(loop.body) == 1 else loop).lineno}"
+        return ""
 
     def _read(self, name: str) -> list[str]:
         try:
@@ -36,11 +54,12 @@ class SourceLines:
             ):
                 return []
             with tokenize.open(path) as source:
-                lines = [line.strip() for line in source]
+                lines = list(source)
         except (OSError, SyntaxError, ValueError):
             return []
         runs = [
-            0 < number <= len(lines) and lines[number - 1][:1] not in ("", "#") for number in self._marked.get(name, ())
+            0 < number <= len(lines) and lines[number - 1].strip()[:1] not in ("", "#")
+            for number in self._marked.get(name, ())
         ]
         return lines if all(runs) else []
 

@@ -22,7 +22,7 @@ def test_the_command_writes_the_verdict_first_then_findings_and_figures(tmp_path
     assert outcome.code == 0
     assert "1. Copies through pageable memory in epoch_as_written > step > load" in outcome.out
     page = (tmp_path / "report.md").read_text()
-    assert page.splitlines()[2].startswith("**The GPU was idle for 15% of 270 ms, and 2 fixes together would save")
+    assert page.splitlines()[2].startswith("**A step of `epoch_as_written` takes 9.")
     assert re.findall("^## (.*)", page, re.M)[:3] == ["Findings", "Where the time went", "Kernels and copies"]
     assert "pin_memory" in page and "`.item()`" in page and "50.7 GB/s" in page
     assert "Recorded on NVIDIA H200, and exported by nsys 2025.3" in page
@@ -98,7 +98,7 @@ def test_isolating_names_the_work_that_lies_outside_all_ranges(tmp_path, capsys)
     printed, page = reported(trace, "--isolate")
     warning = "Work outside all NVTX ranges was not diagnosed: 30 of 60 GPU operations. Run without --isolate"
     assert f"warning: {warning}" in printed and f"> {warning}" in page
-    assert page.splitlines()[2].endswith("with no finding inside its NVTX ranges.**")
+    assert page.splitlines()[2].endswith("There is no finding inside the NVTX ranges.")
     assert "not diagnosed" not in "".join(reported(run(waiting).export.write(trace), "--isolate"))
 
 

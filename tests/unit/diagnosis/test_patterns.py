@@ -5,7 +5,7 @@ from support.exports import recorded
 from support.machine import run
 
 import gapline
-from gapline.capture.probe.lines.marker import SLOWED
+from gapline.trace.notes import SLOWED
 
 MB = 1_000_000
 
@@ -68,7 +68,7 @@ def test_small_waits_in_many_places_are_one_finding(tmp_path):
                     machine.launch(300)
                     machine.sync()
 
-    assert found(program, tmp_path, ("pattern", "location")) == [("sync_in_loop", "")]
+    assert found(program, tmp_path, ("pattern", "count")) == [("sync_in_loop", 120)]
 
 
 def test_calls_that_a_hot_loop_left_unmarked_join_their_line(tmp_path):
@@ -92,7 +92,7 @@ def test_unmarked_calls_of_two_lines_are_told_apart_by_the_kernel_before_them(tm
     assert sorted(found(program, tmp_path, ("location", "count"))) == [("a.py:7", 100), ("a.py:9", 100)]
 
 
-def test_a_few_marked_launches_do_not_speak_for_a_thread_with_no_lines(tmp_path):
+def test_a_thread_with_no_lines_works_for_the_line_that_the_main_thread_is_on(tmp_path):
     def program(machine):
         for _ in range(20):
             machine.line("a.py:1")
@@ -103,7 +103,7 @@ def test_a_few_marked_launches_do_not_speak_for_a_thread_with_no_lines(tmp_path)
                     machine.launch(2)
             machine.tid = 1
 
-    assert found(program, tmp_path, ("pattern", "location", "other_locations")) == [("launch_bound", "", "a.py:1")]
+    assert found(program, tmp_path, ("pattern", "location", "other_locations")) == [("launch_bound", "a.py:1", "")]
 
 
 def test_a_line_that_stays_marked_does_not_outweigh_a_hotter_one(tmp_path):

@@ -9,13 +9,14 @@ from support.machine import run
 from support.reports import cells, report_on, waiting
 
 from gapline.base.prose import Text, code
-from gapline.capture.probe.lines.marker import ALL_SLOWED
 from gapline.render.files import report_files
 from gapline.render.terminal import summary
-from gapline.report.blocks import Bullets, Figure, Folded, Heading
+from gapline.report.blocks import Bullets, Figure, Folded, Heading, Table
 from gapline.report.layout import report_page
 from gapline.report.model import Quote, Report
 from gapline.report.record import find
+from gapline.report.trace_tables import time_table
+from gapline.trace.notes import ALL_SLOWED
 from gapline.trace.source_lines import SourceLines
 
 
@@ -31,12 +32,13 @@ def test_findings_come_largest_first_with_their_figures(training):
     ]
     assert training.findings[0].saving_ns == pytest.approx(97e6, rel=0.02)
     assert [figure.name for figure in find(Figure, training)] == ["finding-1", "finding-2", "timeline"]
-    assert cells(report_page(training), "Saving") == tuple(each.saving_ns for each in training.findings)
+    assert cells(report_page(training), "Saving") == tuple(each.step_saving_ns for each in training.findings)
 
 
-def test_busy_and_idle_time_add_up_to_the_trace(training):
-    assert sum(cells(training.sections, "Time")) == pytest.approx(270e6, rel=0.005)
-    assert cells(training.sections, "Share")[0] == pytest.approx(0.85, abs=0.005)
+def test_busy_and_idle_time_add_up_to_the_trace():
+    whole = [time_table(recorded("train"), steps=0)]
+    assert sum(cells(whole, "Time")) == pytest.approx(270e6, rel=0.005)
+    assert cells(whole, "Share")[0] == pytest.approx(0.85, abs=0.005)
 
 
 def test_a_report_is_plain_data_from_which_the_same_files_follow(training):
@@ -52,11 +54,11 @@ def test_the_terminal_has_each_fix_under_its_finding(training):
         assert " ".join(lines.replace("`", "").split()).endswith(f"Fix: {finding.fix}")
 
 
-def test_the_terminal_names_a_line_once_and_counts_what_it_leaves_out(training):
+def test_the_terminal_gives_a_fix_once_and_counts_what_it_leaves_out(training):
     def at(location):
         return replace(training.findings[0], location=location, lines=(Quote(location, "f()"),))
 
-    findings = tuple(map(at, ["a.py:1", "a.py:1", *(f"b.py:{line}" for line in range(1, 8))]))
+    findings = tuple(map(at, ["a.py:1", *(f"b.py:{line}" for line in range(1, 8))]))
     printed = summary(replace(training, findings=findings))
     assert (printed.count("a.py:1"), printed.count("b.py:"), printed.count("pin_memory=True")) == (1, 4, 1)
     assert "3 smaller findings" in printed.splitlines()[-1]
@@ -128,10 +130,12 @@ def after_host_work(machine, location, then):
     then(machine)
 
 
-def test_the_headline_names_a_one_off_cost_that_dwarfs_the_findings(tmp_path, training):
-    said = str(report_on(run(after_host_work, "a.py:1", waiting).export.read(tmp_path)).headline)
-    assert "would remain" in said and said.endswith("19.9 ms is at a.py:1.")
-    assert "would remain" not in str(training.headline)
+def test_a_one_off_cost_is_shown_apart_from_the_steps(tmp_path):
+    report = report_on(run(after_host_work, "a.py:1", waiting).export.read(tmp_path))
+    table = next(each for each in find(Table, report.sections) if each.columns[0].heading == "The run")
+    parts = dict(zip(cells([table], "The run"), cells([table], "Time"), strict=True))
+    assert parts["Set-up"] == pytest.approx(20e6, rel=0.01)
+    assert report.findings[0].step_ns < 101_000
 
 
 def test_the_headline_points_to_no_place_that_the_trace_lacks(tmp_path):

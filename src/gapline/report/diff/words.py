@@ -5,7 +5,7 @@ from gapline.base.text import shorten
 from gapline.base.units import byte_size, duration, number, percent, signed
 from gapline.compare.reasons import COUNT_BEHIND
 from gapline.compare.result import Comparison, Note, Reason
-from gapline.report.advice import TITLES
+from gapline.patterns import patterns
 from gapline.report.names import in_a_sentence, name
 
 _LAUNCH = {"block": "block", "grid": "grid", "registers": "registers", "shared_bytes": "bytes of shared memory"}
@@ -66,7 +66,7 @@ def _state(reason: Reason, recounted: set[str]) -> str:
 
 
 def _finding(reason: Reason, recounted: set[str]) -> Text:
-    details, title = reason.details, in_a_sentence(TITLES.get(reason.name, reason.name))
+    details, title = reason.details, in_a_sentence(patterns()[reason.name].title)
     before, after = details["saving_ns"]
     inner = say(" in {}", name(details["range"])) if " > " in details["range"] else ""
     source = say(", {}", name(details["source"])) if "source" in details else ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gapline.analysis.breakdown import focused
 from gapline.analysis.diagnosis import diagnose
 from gapline.base.prose import Text, code, join, say, sentences
 from gapline.base.units import duration
@@ -76,14 +77,18 @@ def _section(measured: Measured, index: int, trace: Trace) -> tuple[Page, int]:
     title = heading(2, join(["The trace", code(measured.cases["config"].iloc[index])], " with "))
     if trace.devices.empty:
         return page(title, "It has no GPU data.", trace_tables.host_ranges_table(trace, Paths(trace))), 0
-    diagnosis, lines = diagnose(trace), SourceLines(trace, measured.subject.root)
+    diagnosis, lines = (
+        diagnose(trace, source=None if measured.changed_files else measured.subject.root),
+        SourceLines(trace, measured.subject.root),
+    )
     # A changed file would give another line's text.
     findings = findings_of(diagnosis, lambda location: "" if measured.changed_files else lines.text(location))
+    focus, steps = focused(diagnosis)
     return page(
         title,
-        headline(trace, diagnosis, findings),
+        headline(diagnosis, focus, findings),
         map(warning, health_messages(trace, "warning")),
         whole_trace(trace, measured.figure_name(f"timeline-{index + 1}")),
         findings_section(findings, _MOST_EXPLAINED),
-        folded("Kernels", trace_tables.kernels_table(trace, Paths(trace))),
+        folded("Kernels", trace_tables.kernels_table(focus, diagnosis.paths, steps)),
     ), len(findings)

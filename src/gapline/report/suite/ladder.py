@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
-from msgspec.structs import replace
 
 from gapline.analysis.sweeps import NOISE_FLOOR
 from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
 from gapline.report.blocks import Part, Table, column, heading, known, table
-from gapline.report.findings import is_blocking
 from gapline.report.layout import titled_explanation
 from gapline.report.names import name
 from gapline.report.suite.measured import Measured
@@ -103,9 +101,7 @@ def _swept(sweep: Sweep) -> Text:
 
 
 def _findings(measured: Measured, case: Case) -> Iterator[Part]:
-    for finding in filter(is_blocking, measured.findings(case["label"])):
-        saving = say("The fix would save {} a call under the profiler.", finding.amount)
-        yield titled_explanation(replace(finding, saving=saving) if finding.amount else finding)
+    return (titled_explanation(finding) for finding in measured.findings(case["label"]) if not finding.starves)
 
 
 def variant_sections(measured: Measured, sweeps: Sequence[Sweep]) -> Iterator[Part]:

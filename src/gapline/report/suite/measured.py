@@ -13,7 +13,7 @@ from gapline.analysis import occupancy, per_call, timings
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.base.units import plural
 from gapline.report.blocks import known
-from gapline.report.findings import findings_in_one_call
+from gapline.report.findings import as_record
 from gapline.report.model import Finding
 from gapline.report.names import machine
 from gapline.report.suite.summary import Best, Recorded
@@ -56,11 +56,15 @@ class Measured:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.trace, isolate=True, pinned_bytes_per_s=self.ceilings.get("pinned_bytes_per_s"))
+        timed = self.cases[self.cases["status"] == "ok"]
+        step_ns = dict(zip(timed["label"], timed["median_ns"], strict=True))
+        return diagnose(
+            self.trace, isolate=True, pinned_bytes_per_s=self.ceilings.get("pinned_bytes_per_s"), step_ns=step_ns
+        )
 
     def findings(self, label: str) -> list[Finding]:
-        """A case's findings for one call, the largest saving first."""
-        return findings_in_one_call(self.diagnosis, self._line_text, label, self.totals["calls"].get(label, 1))
+        """A case's findings, the largest saving first. Each run of its range is one call."""
+        return [as_record(each, self._line_text) for each in self.diagnosis.found if each.outermost == label]
 
     def _line_text(self, location: str) -> str:
         """Nothing, unless the file is known to be as it was recorded."""

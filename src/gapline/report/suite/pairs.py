@@ -9,7 +9,6 @@ from gapline.analysis.per_call import typical_window
 from gapline.base.prose import Text, code, link, listing, say, sentences
 from gapline.base.units import duration, percent, plural
 from gapline.report.blocks import Figure, Page, Part, Table, column, heading, page, table
-from gapline.report.findings import is_blocking
 from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Control, Pair, Recorded
@@ -23,7 +22,7 @@ def _traced(measured: Measured) -> dict[str, Case]:
 
 
 def _blocking_patterns(measured: Measured, case: Case) -> tuple[str, ...]:
-    return tuple(finding.pattern for finding in measured.findings(case["label"]) if is_blocking(finding))
+    return tuple(finding.pattern for finding in measured.findings(case["label"]) if not finding.starves)
 
 
 def pairs_of(measured: Measured) -> Iterator[Pair]:
@@ -32,19 +31,17 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
         if not (slow := cases.get(variant["fixes"])) or not (fixed := cases.get(name)):
             continue
         every = measured.findings(slow["label"])
-        findings = [*filter(is_blocking, every)] or every[:1]
-        savings = [finding.saving_ns for finding in findings]
-        traced, traced_fixed = (float(measured.totals["mean_wall_ns"][case["label"]]) for case in (slow, fixed))
+        findings = [finding for finding in every if not finding.starves] or every[:1]
+        savings = [finding.step_saving_ns for finding in findings]
         windows = [(case["variant"], *typical_window(measured.trace, case["label"])) for case in (slow, fixed)]
         chart = timeline(measured.trace, windows)
         yield Pair(
             slow=slow["variant"],
             fixed=name,
             findings=tuple(findings),
-            traced_ns=traced,
             predicted_ns=sum(filter(None, savings)) if savings and None not in savings else None,
-            measured_ns=traced - traced_fixed,
-            unprofiled_ns=(slow["median_ns"], fixed["median_ns"]),
+            slow_ns=slow["median_ns"],
+            fixed_ns=fixed["median_ns"],
             intervals_overlap=intervals_overlap(slow, fixed),
             left_in_fixed=_blocking_patterns(measured, fixed),
             figure=Figure(measured.figure_name(f"pair-{name}"), "Timelines of both variants", chart),
@@ -89,8 +86,8 @@ def pairs_page(recorded: Sequence[Recorded]) -> Page:
         _overview(pairs),
         "The prediction comes from the slow variant's trace alone, by simulating it with the fix. It is for the "
         "waits, copies and allocations found there or, with none, for the largest finding. The measured saving is the "
-        "slow variant's time less its fixed version's, in the same trace, and the error is a share of the slow one's "
-        "time. The profiler slows every launch, so the last column gives the saving without it.",
+        "slow variant's time less its fixed version's, and the error is a share of the slow one's time. All times are "
+        "without the profiler.",
         measured_on(paired),
         map(_section, pairs),
         bool(controls) and [heading(2, "Controls"), "These wait or block too, but should have nothing worth fixing."],
@@ -112,11 +109,10 @@ def _overview(pairs: Sequence[Pair]) -> Table | None:
         column("Variant", (link(code(pair.slow), f"#{_title(pair)}") for pair in pairs)),
         column("Finding", (code(first.pattern) if first else "none" for first in firsts)),
         column("Line", (code(first.lines[0].location) if first and first.lines else "" for first in firsts)),
-        column("Time", (pair.traced_ns for pair in pairs), "time"),
+        column("Time", (pair.slow_ns for pair in pairs), "time"),
         column("Predicted saving", (pair.predicted_ns for pair in pairs), "time"),
         column("Measured", (pair.measured_ns for pair in pairs), "time"),
         column("Error", (pair.error for pair in pairs), "share"),
-        column("Without the profiler", (pair.unprofiled_ns[0] - pair.unprofiled_ns[1] for pair in pairs), "time"),
     )
 
 
@@ -125,16 +121,18 @@ def _section(pair: Pair) -> Iterator[Part]:
     yield (titled_explanation(replace(finding, saving=Text())) for finding in pair.findings)
     yield not pair.findings and say("**The trace shows no pattern that is worth fixing.**")
     yield pair.figure
-    measured, (before, after) = duration(pair.measured_ns), map(duration, pair.unprofiled_ns)
-    saved = say("the fixed version saves **{}**", measured)
-    if (predicted := pair.predicted_ns) is not None:
-        saved = say("the predicted saving is **{}**, and the measured one **{}**", duration(predicted), measured)
+    measured = duration(pair.measured_ns)
+    if pair.predicted_ns is None:
+        saved = say("the fixed version saves **{}**", measured)
+    else:
+        saved = say(
+            "the predicted saving is **{}**, and the measured one **{}**", duration(pair.predicted_ns), measured
+        )
     overlap = " (their intervals overlap)" * pair.intervals_overlap
     unpriced = bool(pair.findings) and pair.predicted_ns is None
     left = listing(map(code, pair.left_in_fixed))
     yield sentences(
-        say("Of {} in the trace, {}.", duration(pair.traced_ns), saved),
+        say("Of {} with no profiler, {}{}.", duration(pair.slow_ns), saved, overlap),
         "The simulation does not reproduce this range, so there is no prediction." * unpriced,
-        f"Without the profiler, a call goes from {before} to {after}{overlap}.",
         left and say("The fixed version still has {}.", left),
     )

@@ -34,22 +34,25 @@ class Sweep(Record, frozen=True):
 
 
 class Pair(Record, frozen=True):
-    """An anti-pattern and its fixed version. Times are for one call."""
+    """An anti-pattern and its fixed version. Times are for one call, with no profiler."""
 
     slow: str
     fixed: str
     findings: tuple[Finding, ...]
-    traced_ns: float
+    slow_ns: float
+    fixed_ns: float
     predicted_ns: float | None
-    measured_ns: float
-    unprofiled_ns: tuple[float, float]  # slow, fixed
     intervals_overlap: bool
     left_in_fixed: tuple[str, ...]  # patterns
     figure: Figure
 
     @property
+    def measured_ns(self) -> float:
+        return self.slow_ns - self.fixed_ns
+
+    @property
     def error(self) -> float | None:
-        return None if self.predicted_ns is None else (self.predicted_ns - self.measured_ns) / self.traced_ns
+        return None if self.predicted_ns is None else (self.predicted_ns - self.measured_ns) / self.slow_ns
 
 
 class Control(Record, frozen=True):

@@ -1,4 +1,4 @@
-"""Replay on generated traces: a made-up machine runs each program as written and as fixed."""
+"""The simulation on generated traces: a made-up machine runs each program as written and as fixed."""
 
 import random
 
@@ -6,7 +6,6 @@ import pytest
 from support.machine import LEGACY, Machine, run
 
 import gapline
-from gapline.analysis.replay import play
 
 MB = 1_000_000
 
@@ -53,25 +52,10 @@ def random_program(seed):
 def test_dropping_the_waits_of_any_program(tmp_path, seed):
     slow, fixed = run(random_program(seed), True), run(random_program(seed), False)
     diagnosis = diagnosed(slow, tmp_path, min_share=0.001)
-    (total,) = diagnosis.processes.to_dict("records")
-    assert total["replayed_ns"] == pytest.approx(total["wall_ns"], rel=0.005)
+    for loop in diagnosis.loops:
+        assert loop.profiled.step_ns() == pytest.approx(loop.simulation.recorded_ns, rel=0.005)
     saving = diagnosis.findings["saving_ns"][diagnosis.findings["pattern"] == "sync_in_loop"].sum()
     assert saving == pytest.approx(slow.elapsed - fixed.elapsed, abs=0.03 * slow.elapsed)
-
-
-def test_playing_launches_in_runs_changes_nothing(tmp_path, monkeypatch):
-    def program(machine):
-        rng = random.Random(1)
-        for _ in range(10):
-            for _ in range(rng.randint(1, 80)):
-                machine.host(rng.uniform(0, 30))
-                machine.launch(rng.uniform(1, 40))
-            machine.host(300)
-            machine.sync()
-
-    in_runs = diagnosed(run(program), tmp_path)
-    monkeypatch.setattr(play, "LONGEST_RUN", 1)
-    assert len(in_runs.findings) and in_runs.findings.equals(diagnosed(run(program), tmp_path).findings)
 
 
 @pytest.mark.parametrize("event_records", [True, False])
@@ -103,15 +87,17 @@ def test_kernels_overlap_only_with_room_and_off_the_legacy_stream(tmp_path, fill
 
 
 def test_a_full_queue_limits_how_far_the_host_runs_ahead(tmp_path):
-    def bursts(machine, waits):
-        for _ in range(4):
+    def bursts(machine, waits, steps):
+        for _ in range(steps):
             machine.host(40_000)
             for _ in range(2000):
                 machine.launch(20)
             if waits:
                 machine.sync()
 
-    assert_predicted(bursts, "sync_in_loop", tmp_path)
+    slow, fixed = (run(bursts, waits, 4).elapsed - run(bursts, waits, 3).elapsed for waits in (True, False))
+    found = diagnosed(run(bursts, True, 4), tmp_path).findings.set_index("pattern")
+    assert found["saving_ns"]["sync_in_loop"] / 4 == pytest.approx(slow - fixed, abs=0.02 * slow)
 
 
 def test_a_wait_for_an_event_that_the_trace_lacks_waits_for_nothing_else(tmp_path):
@@ -121,10 +107,10 @@ def test_a_wait_for_an_event_that_the_trace_lacks_waits_for_nothing_else(tmp_pat
             machine.sync_event(5)
 
     diagnosis = diagnosed(run(program), tmp_path)
-    assert diagnosis.findings.empty and diagnosis.processes["trusted"].all()
+    assert diagnosis.findings.empty and not diagnosis.loops[0].distrust
 
 
-def test_an_experiment_may_begin_on_a_busy_gpu(tmp_path):
+def test_an_experiment_that_begins_on_a_busy_gpu_gets_no_figure(tmp_path):
     def program(machine):
         machine.launch(5000)
         with machine.range("next"):
@@ -132,7 +118,7 @@ def test_an_experiment_may_begin_on_a_busy_gpu(tmp_path):
             machine.sync()
 
     (experiment,) = diagnosed(run(program), tmp_path, isolate=True).ranges.to_dict("records")
-    assert experiment["replayed_ns"] == pytest.approx(5_100_000, rel=0.01)
+    assert not experiment["trusted"]
 
 
 def test_two_gpus_that_take_turns(tmp_path):
@@ -180,8 +166,12 @@ def test_two_waits_that_hide_each_other_share_one_saving(tmp_path):
     assert found["saving_ns"].sum() == pytest.approx(slow.elapsed - fixed.elapsed, rel=0.05)
 
 
-@pytest.mark.parametrize("fault", [{"late_us": 2000}, {"lost": True}], ids=["a shared GPU", "lost kernels"])
-def test_no_figure_where_replay_does_not_hold(tmp_path, fault):
+@pytest.mark.parametrize(
+    "fault",
+    [{"late_us": 2000}, {"late_us": 60}, {"lost": True}],
+    ids=["a shared GPU", "a slight delay", "lost kernels"],
+)
+def test_no_figure_where_the_simulation_fails_its_check(tmp_path, fault):
     def program(machine):
         for step in range(50):
             machine.host(30)
@@ -191,7 +181,6 @@ def test_no_figure_where_replay_does_not_hold(tmp_path, fault):
     diagnosis = diagnosed(run(program), tmp_path)
     assert list(diagnosis.findings["pattern"]) == ["sync_in_loop"]
     assert diagnosis.findings["saving_ns"].isna().all()
-    assert diagnosis.processes["saving_ns"].isna().all()
 
 
 def test_processes_that_share_a_finding_do_not_add_their_savings(tmp_path):
@@ -206,5 +195,5 @@ def test_processes_that_share_a_finding_do_not_add_their_savings(tmp_path):
     second = Machine(export=first.export, pid=2)
     program(second)
     (shared,) = diagnosed(second, tmp_path).findings.to_dict("records")
-    assert (shared["processes"], shared["count"]) == (2, alone["count"] + 50)
+    assert shared["count"] == alone["count"] + 50
     assert shared["saving_ns"] == pytest.approx(alone["saving_ns"], rel=0.02)

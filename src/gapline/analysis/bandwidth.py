@@ -1,0 +1,26 @@
+"""How fast a copy from pinned memory would be."""
+
+import numpy as np
+
+from gapline.matching.loop import Bandwidth
+from gapline.trace.arrays import among
+from gapline.trace.model import Trace
+
+_LARGE_COPY_BYTES = 1 << 20
+# What a PCIe x16 link delivers, by the first compute capability whose GPUs have that generation of it.
+_LINK_BYTES_PER_S = (((9, 0), 50e9), ((8, 0), 24e9), ((0, 0), 12e9))
+
+
+def pinned_bandwidth(trace: Trace, given: float | None) -> Bandwidth:
+    if given is not None:
+        return Bandwidth(given, given, "given")
+    copies = trace.memcpys
+    large = (copies["bytes"] >= _LARGE_COPY_BYTES).to_numpy() & (copies["duration_ns"] > 0).to_numpy()
+    pinned = large & (among(copies["src_kind"], "pinned") | among(copies["dst_kind"], "pinned"))
+    rate = (copies["bytes"] / copies["duration_ns"] * 1e9).to_numpy()
+    ways = [rate[pinned & among(copies["direction"], way)] for way in ("HtoD", "DtoH")]
+    if seen := [float(np.median(rates)) for rates in ways if len(rates)]:
+        return Bandwidth(seen[0], seen[-1], "trace")
+    capability = max(zip(trace.devices["compute_major"], trace.devices["compute_minor"], strict=True), default=(0, 0))
+    link = next((rate for first, rate in _LINK_BYTES_PER_S if capability >= first), _LINK_BYTES_PER_S[-1][1])
+    return Bandwidth(link, link, "assumed")

@@ -1,0 +1,127 @@
+"""What libraries do around a copy between the host and the GPU."""
+
+import numpy as np
+
+from gapline.matching.loop import Loop
+from gapline.simulate.calls import Kind
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NONE, Array, among, groups, latest, matches, pick
+
+SMALL_BYTES = 256 * 1024  # below this a copy costs its wait, not its transfer
+SAME_CALL_NS = 150_000  # calls this close together may come from one call of a library
+LOADING_LAUNCH_NS = 1_000_000  # a launch this slow was loading its kernel
+
+_FASTEST_HOST_COPY_BYTES_PER_NS = 50
+_LAUNCHES_IN_A_TRANSFER = 4  # making an array and copying it costs a library as much CPU time as this many launches
+
+
+def awaited_by(loop: Loop) -> Array:
+    """The wait that comes straight after each call, with an event recorded for it or not."""
+    calls = loop.calls
+    after = calls.following
+    recorded = pick(calls.kind == Kind.EVENT_RECORD, after, False)
+    after = np.where(recorded, calls.following[after], after)
+    source, target, _ = loop.graph.dependencies.gpu
+    for_it = ~recorded
+    for_it[calls.previous[source[(calls.previous[target] == source) & (calls.previous[source] != NONE)]]] = True
+    close = loop.graph.cpu[after] < SAME_CALL_NS + (calls.end - calls.start) // 10
+    return np.where(pick(calls.kind == Kind.WAIT, after, False) & for_it & close, after, NONE)
+
+
+def own_waits(loop: Loop, copies: Array, free: Array) -> Array:
+    """The wait with which a library ends each of these copies."""
+    after, line = awaited_by(loop)[copies], loop.origins.line
+    same_place = (line[after] == line[copies]) & (loop.path[after] == loop.path[copies])
+    return after[pick(free, after, False) & ((loop.calls.kind[copies] == Kind.DOWNLOAD) | same_place)]
+
+
+def blocking_downloads(loop: Loop) -> Array:
+    calls = loop.calls
+    awaited = (awaited_by(loop) != NONE) & (calls.bytes < SMALL_BYTES)
+    return (calls.kind == Kind.DOWNLOAD) & (loop.graph.blocks | awaited | _called_back(loop))
+
+
+def _called_back(loop: Loop) -> Array:
+    """JAX copies on threads of its own, and learns through a host function that a copy is done."""
+    calls = loop.calls
+    events = calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT)
+    launching = np.isin(calls.thread, calls.thread[loop.computes])
+    return ~launching & pick(calls.kind == Kind.HOST_FUNCTION, calls.next_with(~events), False)
+
+
+def library_time(loop: Loop, every: Array) -> Array:
+    """The share of the CPU time before each call that a library spent on some transfers and their other calls."""
+    calls, overhead = loop.calls, loop.graph.typical.overhead_ns
+    saved, most = np.zeros(len(calls)), _LAUNCHES_IN_A_TRANSFER * overhead
+    after = np.setdiff1d(calls.following[every], [NONE])
+    saved[after] = (loop.graph.cpu[after] - overhead).clip(0, most)
+    saved[every] = staging(loop)[every] + np.where(np.isin(calls.previous[every], every), SAME_CALL_NS, most)
+    return np.maximum(loop.cpu_share(saved), waiting_time(loop, every[calls.works[every]]))
+
+
+def waiting_time(loop: Loop, copies: Array) -> Array:
+    """Where a library's own thread makes a copy, the program's thread stays on its line, from the last launch before
+    the
+    copy to the first after it. Gives that as a share of the CPU time before each call."""
+    calls, origins, share = loop.calls, loop.origins, np.zeros(len(loop.calls))
+    copies = copies[_called_back(loop)[copies]]
+    if len(copies):
+        launches = np.cumsum(loop.computes) - loop.computes
+        between = np.isin(launches, launches[copies])
+        lines = np.unique(origins.line[copies])
+        on_line = np.isin(origins.cpu_line, lines).mean(axis=1)
+        launched_there = np.isin(origins.line, lines) & np.isin(calls.thread, calls.thread[loop.computes])
+        share[between] = (on_line * ~launched_there)[between]
+    return share
+
+
+def staging(loop: Loop) -> Array:
+    """The CPU time before each upload that went on copying a pageable array into a library's own pinned buffer. No call
+    shows that, so the upload looks pinned."""
+    calls = loop.calls
+    uploads = np.flatnonzero((calls.kind == Kind.UPLOAD) & ~calls.pageable & (calls.bytes >= SMALL_BYTES))
+    pause = np.zeros(len(calls))
+    if len(uploads):
+        launches = np.cumsum(loop.computes) - loop.computes
+        waited = np.bincount(launches, waiting_time(loop, uploads) * loop.graph.cpu)[launches]
+        pause[uploads] = np.where(_called_back(loop), waited, _pause_of_cupy(loop, uploads))[uploads]
+    return np.where(pause * _FASTEST_HOST_COPY_BYTES_PER_NS > calls.bytes, pause, 0)
+
+
+def _pause_of_cupy(loop: Loop, uploads: Array) -> Array:
+    """CuPy asks after its earlier uploads' events as it takes the buffer, and makes a new event after the copy."""
+    calls, pause = loop.calls, np.zeros(len(loop.calls))
+    first = max(calls.row[0] - 8, 0)
+    table = calls.trace.calls.iloc[first : calls.row[-1] + 8]
+    creates, asks, destroys, pins = (
+        matches(table["name"], f"^cuda{name}") for name in ("EventCreate", "EventQuery", "EventDestroy", "HostAlloc")
+    )
+    pid, tid, records = table["pid"].to_numpy(), table["tid"].to_numpy(), among(table["kind"], "event_record")
+    telling = (asks | ~among(table["kind"], "query")) & ~table["nested"].to_numpy()
+    for own in groups(uploads, calls.thread):
+        at = calls.row[own] - first
+        rows = np.flatnonzero(telling & (pid == pid[at[0]]) & (tid == tid[at[0]]))
+        begins = asks[rows] & ~np.roll((records | destroys)[rows], 1)  # it also asks after each upload
+        takes_a_buffer = latest(begins) > latest(~(asks | destroys | pins)[rows])
+        at = np.searchsorted(rows, at)
+        staged = pick(takes_a_buffer, at - 1, False) & np.append(creates[rows], False)[at + 1]
+        pause[own] = np.where(staged, calls.start[own] - table["end_ns"].to_numpy()[rows[at - 1]], 0)
+    return pause
+
+
+def remove(graph: Graph, calls: Array) -> None:
+    """Removes calls that blocked. A thread is slow for a moment after it was blocked, and that goes too."""
+    graph.remove(calls)
+    after = np.unique(graph.calls.following[calls])
+    after = after[pick(graph.calls.kind == Kind.KERNEL, after, False)]
+    excess = (graph.cost[after] - graph.typical.launch_ns).clip(min=0)
+    graph.shorten_calls(after, excess * (graph.cost[after] < LOADING_LAUNCH_NS))
+
+
+def blame(loop: Loop, copies: Array, every: Array) -> tuple[Array, Array]:
+    """Puts the time of each wait on the copy before it, whose line is the one to change."""
+    is_copy = np.zeros(len(loop.calls), bool)
+    is_copy[copies] = True
+    owner = np.where(is_copy[every], every, loop.calls.last_with(is_copy)[every])
+    within = np.bincount(owner[owner != NONE], loop.spent[every[owner != NONE]].clip(min=1), len(is_copy))
+    return within, np.zeros(len(is_copy))

@@ -1,0 +1,80 @@
+"""Who made each call, and where the CPU time before it went: the user's line, the Python frames and the operator.
+
+Steps repeat, so a call that was recorded without these takes them from the same call in a step that has them. That
+serves the steps traced by `gapline run --steps`, and hot loops that soon go unmarked.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gapline.simulate.calls import Calls
+from gapline.simulate.steps import Steps
+from gapline.simulate.threads import woken_by
+from gapline.trace.arrays import NONE, Array, changes, latest, pick
+from gapline.trace.places import Places
+
+_MOMENTS = (np.arange(9) + 0.5) / 9  # at which the CPU time before a call is sampled
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    line: Array
+    borrowed: Array  # the line is the main thread's, for a call of a library's own thread
+    frame: Array
+    operator: Array
+    cpu_line: Array  # a row of samples for each call
+    cpu_frame: Array
+
+
+def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
+    """Of the first part's calls. Any other only lends them its own."""
+    seen = pd.concat([_identities(*part) for part in parts], ignore_index=True)
+    line, borrowed, frame, operator, cpu_line, last_line, cpu_frame, detail = (
+        np.concatenate(column) for column in zip(*(_as_recorded(places, *part) for part in parts), strict=True)
+    )
+    for position in (["does", "nth"], ["does", "after"], ["does"]):
+        unknown = (line == NONE) & (frame == NONE)
+        if unknown.all() or not (unknown.any() or (cpu_line == NONE).any()):
+            break
+        same = seen.groupby(position, sort=False).ngroup().to_numpy()
+        model = _best(same, np.where(unknown, -1, detail))
+        if "nth" not in position:  # the same kernel may be launched from several lines
+            model[np.isin(same, same[~unknown & (line != line[model])])] = NONE
+        rows = np.flatnonzero(unknown & (model != NONE))
+        for column in (line, borrowed, frame, operator, cpu_frame):
+            column[rows] = column[model[rows]]
+        cpu_line = np.where((cpu_line == NONE) & (model != NONE)[:, None], last_line[model], cpu_line)
+    own = slice(len(parts[0][0]))
+    return Origins(line[own], borrowed[own], frame[own], operator[own], cpu_line[own], cpu_frame[own])
+
+
+def _identities(calls: Calls, steps: Steps) -> pd.DataFrame:
+    """What each call does, what the one before it did, and how often its step has done that so far."""
+    does = calls.kernel.astype(np.int64) << 24 | calls.column("name").astype(np.int64) << 4 | calls.kind
+    table = pd.DataFrame({"does": does, "after": pick(does, calls.previous, 0), "step": steps.of(calls)})
+    return table.assign(nth=table.groupby(["step", "does"]).cumcount())
+
+
+def _as_recorded(places: Places, calls: Calls, steps: Steps) -> tuple[Array, ...]:
+    waker, unbroken = woken_by(calls), steps.start[latest(steps.start != np.roll(steps.end, 1))]
+    since = np.maximum(pick(calls.end, np.where(waker == NONE, calls.previous, waker), 0), unbroken[steps.of(calls)])
+    cpu = (calls.start - since).clip(min=0)
+    times = calls.start[:, None] - (cpu[:, None] * np.array([1, *_MOMENTS, 0])).astype(np.int64)
+    at = places.at(calls.column("pid"), calls.column("tid"), times)
+    operators, operator = calls.trace.operators, calls.column("operator")
+    forward = pick(operators["frame"].to_numpy(), pick(operators["forward"].to_numpy(), operator, NONE), NONE)
+    forward_line = pick(places.line_of_frame, forward, NONE)
+    backward = forward_line != NONE
+    line, frame = np.where(backward, forward_line, at.line[:, -1]), np.where(backward, forward, at.frame[:, -1])
+    detail = (at.changes[:, -1] - at.changes[:, 0] + 1.0) * cpu
+    samples = (column[:, 1:-1] for column in (at.line, at.last_line, at.frame))
+    return line, at.borrowed[:, -1] & ~backward, frame, operator, *samples, detail
+
+
+def _best(group: Array, score: Array) -> Array:
+    """For each row, the one of its group with the highest score, unless that is negative."""
+    order = np.lexsort((-score, group))
+    best = order[changes(group[order])]
+    return np.where(score[best] < 0, NONE, best)[group]

@@ -1,0 +1,111 @@
+"""What a pattern is: how it is found, the edit that is its fix, its words and its advice."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.matching.loop import Loop
+from gapline.trace.arrays import Array, distinct
+
+if TYPE_CHECKING:
+    from gapline.simulate.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """One cause: the calls of a pattern at one place in the program."""
+
+    calls: Array  # its occurrences
+    form: str = ""  # which kind of the pattern it is, where the advice or the fix differs
+    extras: Array = field(default_factory=lambda: np.empty(0, np.int64))  # calls that go with them
+    cpu: Array | float = 0.0  # for each call of the loop, the share of the CPU time before it that the fix saves
+
+    @cached_property
+    def every(self) -> Array:
+        return distinct(self.calls, self.extras)
+
+
+def merged(matches: Sequence[Match]) -> Match:
+    form = max(matches, key=lambda match: len(match.calls)).form
+    calls, extras = distinct(*(match.calls for match in matches)), distinct(*(match.extras for match in matches))
+    return Match(calls, form, extras, np.minimum(sum(match.cpu for match in matches), 1))
+
+
+class Unclaimed(NamedTuple):
+    """What earlier patterns have left, so that one cause gives one finding."""
+
+    calls: Array
+    cpu: Array  # a share of the CPU time before each call
+
+    def less(self, matches: Sequence[Match], *, calls: bool) -> Unclaimed:
+        left = self.calls.copy()
+        for match in matches if calls else ():
+            left[match.every] = False
+        return Unclaimed(left, (self.cpu - sum(match.cpu for match in matches)).clip(min=0))
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A fix in words, for the matches that meet all its conditions. Backticks mark code."""
+
+    fix: str
+    form: str | None = None
+    library: str | None = None
+    frames: str | None = None  # a pattern of `file:function`, for a library's frames that hold most of the match
+    operator: str | None = None  # a pattern of the name of its operator, or of one around that
+    when: Callable[[Loop, Match], bool] | None = None
+
+
+class Pattern(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    priority: ClassVar[int]  # the lower claims calls first
+    advice: ClassVar[Sequence[Advice]]  # the first that applies is given, so the last has no conditions
+    assumes: ClassVar[Mapping[str, str]]  # by form, and "" for the rest: what must hold for the saving to come true
+    gate_count: ClassVar[str | None] = None  # the count of `gapline diff` that must rise for a change to have caused it
+    starves: ClassVar[bool] = False  # nothing blocks, but the host is too slow; such fixes are priced after the others
+    has_one_caller: ClassVar[bool] = True  # so that its frames and operator are worth showing
+    upper_bound: ClassVar[bool] = False
+
+    @abstractmethod
+    def find(self, loop: Loop, left: Unclaimed) -> Iterable[Match]: ...
+
+    @abstractmethod
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        """Edits the match's calls. The CPU time that the match claims is taken out already."""
+
+    @abstractmethod
+    def describe(self, match: Match, loop: Loop) -> Text:
+        """What happens in one step."""
+
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        """The time that tells where a match is: in each call of the loop, and before it."""
+        within = np.zeros(len(loop.calls))
+        within[match.every] = loop.spent[match.every]
+        return within, match.cpu * loop.graph.cpu.clip(min=0)
+
+    def advise(self, match: Match, loop: Loop) -> Text:
+        blame, library = self.blame(match, loop), loop.library_of(match.every)
+        operators = [name for name, _ in loop.operators_of(blame[0])]
+
+        def applies(advice: Advice) -> bool:
+            return (
+                advice.form in (None, match.form)
+                and advice.library in (None, library)
+                and (advice.frames is None or loop.share_inside(advice.frames, *blame) > 0.5)
+                and (advice.operator is None or any(re.search(advice.operator, name) for name in operators))
+                and (advice.when is None or advice.when(loop, match))
+            )
+
+        return say(next(filter(applies, self.advice)).fix)
+
+    def assumption(self, match: Match, loop: Loop) -> Text:
+        return say("The saving assumes that {}.", say(self.assumes.get(match.form, self.assumes[""])))

@@ -1,0 +1,94 @@
+"""Device or pinned memory is allocated and freed in every iteration. Both are slow, and a free waits for the GPU.
+
+for x in batches:                       for x in batches:
+    step(x)                     →           step(x)
+    torch.cuda.empty_cache()
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.base.units import duration
+from gapline.matching.copies import remove
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.calls import Kind
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import Array
+
+_LAUNCHES_IN_AN_ALLOCATION = 2  # passing one on costs a library as much CPU time as this many launches
+_REFILLING_NS = 50_000  # a pool that has the memory answers in a few microseconds
+_SETTING_UP_NS, _SETTING_UP = 10_000_000, 20  # a call this slow, and this many times the others, sets something up
+_STEADY_ALLOCATIONS = 8
+
+
+class AllocInLoop(Pattern):
+    name = "alloc_in_loop"
+    title = "Allocation in a loop"
+    priority = 50
+    gate_count = "allocations"
+    advice = (
+        Advice("Pinning is slow. Pin one host buffer before the loop, and reuse it.", "pinned"),
+        Advice(
+            "The stream-ordered pool gives its memory back at every wait, and must then get it again. Raise its "
+            "`cudaMemPoolAttrReleaseThreshold` with `cudaMemPoolSetAttribute`.",
+            "pool",
+        ),
+        Advice(
+            "Let CuPy's memory pool serve these arrays (no `set_allocator(None)`, `runtime.malloc` or "
+            "`free_all_blocks()` in the loop), or allocate once and pass `out=`.",
+            library="CuPy",
+        ),
+        Advice("Call `cuda.device_array()` once, before the loop, and reuse the array.", library="Numba"),
+        Advice(
+            "Let the caching allocator keep its blocks: no `torch.cuda.empty_cache()` in the loop. If memory is "
+            "nearly full, try `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+            library="PyTorch",
+        ),
+        Advice(
+            "Allocate once and reuse the buffer. Or use `cudaMallocAsync` and `cudaFreeAsync`, and raise the pool's "
+            "`cudaMemPoolAttrReleaseThreshold`, without which it gives its memory back at every wait."
+        ),
+    )
+    assumes: ClassVar = {"": "the buffers can be reused, and nothing relies on the wait inside a free"}
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        calls, alloc = loop.calls, loop.calls.kind == Kind.ALLOC
+        memory, pooled, pinned = (
+            left.calls & calls.are(Kind.ALLOC, Kind.FREE),
+            calls.named("Async"),
+            calls.named("Host"),
+        )
+        refills = pooled & alloc & (loop.graph.cost > _REFILLING_NS)
+        for form, flags in (("", ~pinned & ~pooled), ("pinned", pinned), ("pool", refills)):
+            rows = np.flatnonzero(memory & flags)
+            if _is_a_cycle(loop, rows, alloc):
+                saved = np.zeros(len(calls))
+                saved[rows] = _LAUNCHES_IN_AN_ALLOCATION * loop.graph.typical.overhead_ns
+                yield Match(rows[alloc[rows]], form, rows[~alloc[rows]], loop.cpu_share(saved))
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        cost = graph.cost[match.every]
+        remove(graph, match.every[cost < _SETTING_UP * np.quantile(cost, 0.75, method="lower") + _SETTING_UP_NS])
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        spent = duration(loop.mean(match.every, loop.spent))
+        freeing = " and freeing it" if len(match.extras) else ""
+        return say("The host allocates memory {}. That{} holds it for {}.", loop.times(match.calls), freeing, spent)
+
+
+def _is_a_cycle(loop: Loop, rows: Array, alloc: Array) -> bool:
+    """Allocations and frees take turns. With no frees, only a steady beat tells a loop from a pool that is growing."""
+    allocs = rows[alloc[rows]]
+    if not loop.repeats(allocs, loop.calls.works):
+        return False
+    if np.count_nonzero(np.diff(alloc[rows].astype(int)) > 0) >= loop.fewest - 1 > 0:
+        return True
+    beats = np.diff(np.cumsum(loop.calls.works)[allocs])
+    return bool(len(beats) >= _STEADY_ALLOCATIONS and np.mean(beats == np.median(beats)) > 0.8)
+
+
+PATTERN = AllocInLoop()

@@ -1,0 +1,106 @@
+"""The program's own code takes so long between launches that the GPU runs out of work.
+
+DataLoader(data, num_workers=0)     →      DataLoader(data, num_workers=8, persistent_workers=True)
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.base.units import duration
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pauses import own_work
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NONE, Array, groups, heaviest
+from gapline.trace.notes import SLOWED, notes
+
+_ON_ONE_LINE = 0.8
+_LOADER = r"torch/utils/data/dataloader\.py:"
+_WORKERS = rf"{_LOADER}_MultiProcessingDataLoaderIter\.|{_LOADER}_(?:try_)?get_data$"
+
+
+class HostBound(Pattern):
+    name = "host_bound"
+    title = "The GPU waits for host code"
+    priority = 80
+    starves = upper_bound = True
+    advice = (
+        Advice(
+            "The `DataLoader`'s workers do not keep up. Raise `num_workers`, up to the number of free cores, or make "
+            "each sample cheaper, as by augmenting on the GPU.",
+            frames=_WORKERS,
+        ),
+        Advice(
+            "The `DataLoader` makes its batches in this process. Give it workers: "
+            "`num_workers=8, persistent_workers=True`.",
+            frames=_LOADER,
+        ),
+        Advice(
+            "`torch.compile` keeps compiling again. `TORCH_LOGS=recompiles` says why. Pass `dynamic=True` for sizes "
+            "that vary, and pass numbers that vary as tensors.",
+            frames=r"torch/_dynamo/convert_frame\.py:",
+        ),
+        Advice(
+            "JAX keeps compiling again. `JAX_EXPLAIN_CACHE_MISSES=1` says why. Call `jax.jit` once, outside the loop, "
+            "and pad arrays to a few fixed shapes.",
+            frames=r"jax/_src/(?:compiler|interpreters/partial_eval)\.py:",
+        ),
+        Advice(
+            "The host waits here for the GPU, and queues nothing meanwhile. Call `block_until_ready` once, after the "
+            "loop.",
+            frames=r"jax/_src/.*block_until_ready$",
+        ),
+        Advice("The progress bar is drawn too often. Raise its `mininterval`, or turn it off.", frames=r"^tqdm/"),
+        Advice(
+            "Do this work beforehand, in another process or on the GPU. If it loads data, give the `DataLoader` more "
+            "workers.",
+            library="PyTorch",
+            when=lambda loop, match: bool((loop.origins.cpu_frame == NONE).all()),
+        ),
+        Advice(
+            "Do this work beforehand, in another thread or on the GPU. If it waits for a file or another process, "
+            "queue GPU work before it."
+        ),
+    )
+    assumes: ClassVar = {
+        "": "all of this host work can go, so it is an upper bound",
+        "slowed": "all of this host work can go. **It may be far too high:** line marks slowed a hot loop of pure "
+        "Python "
+        "here many times over, as they do on Python 3.11 or while another thread is on a line of yours",
+    }
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        work = own_work(loop, left.cpu)
+        line, sampled = np.full(len(work), NONE), np.sort(loop.origins.cpu_line, axis=1)
+        for rows in groups(np.flatnonzero(work), loop.calls.column("name"), loop.calls.kernel):
+            # Pauses that each span several lines, as loading a batch does, are one cause.
+            middle = sampled[rows, sampled.shape[1] // 2]
+            on_one_line = (sampled[rows] == middle[:, None]).mean() > _ON_ONE_LINE
+            line[rows] = middle if on_one_line else heaviest(sampled[rows].ravel(), np.ones(sampled[rows].size))[0][0]
+        for rows in groups(np.flatnonzero(work), line, np.where(line == NONE, loop.cpu_path, NONE)):
+            if loop.repeats(rows, loop.calls.works):
+                own = np.isin(np.arange(len(work)), rows)
+                yield Match(rows, "slowed" if _slowed(loop, rows) else "", cpu=loop.cpu_share(work * own))
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        """The CPU time was all."""
+
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        return np.zeros(len(loop.calls)), match.cpu * loop.graph.cpu
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        spent = duration(loop.mean(match.calls, match.cpu * loop.graph.cpu))
+        return say("The host pauses {}, for {} in all, with too little work queued.", loop.times(match.calls), spent)
+
+
+def _slowed(loop: Loop, rows: Array) -> bool:
+    """Whether the line marks said that they were slowing the program's own code."""
+    said = notes(loop.calls.trace.marks)
+    times, ends = said["time_ns"][said["name"] == SLOWED].to_numpy(), loop.calls.start[rows]
+    return bool((np.searchsorted(times, ends) > np.searchsorted(times, ends - loop.graph.cpu[rows])).any())
+
+
+PATTERN = HostBound()

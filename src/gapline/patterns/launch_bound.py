@@ -1,0 +1,129 @@
+"""Kernels are over before the host can launch the next, so the framework's overhead sets the pace.
+
+for x in sequence:                      with torch.cuda.graph(graph):
+    state = cell(x, state)      →           ...the same loop...
+                                        graph.replay()
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.base.units import duration
+from gapline.matching.copies import LOADING_LAUNCH_NS
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pauses import own_work
+from gapline.simulate.calls import Kind, last_before
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NEVER, changes, pick
+
+_SHORTEST_GRAPH = 8
+_IDLE_SHARE = 0.05  # of a run of launches, which must find the GPU idle
+_LAUNCHES_IN_A_GRAPH_LAUNCH = 2
+_SPARSE = r"cusparse|csrmv|csrmm|coomv"
+
+
+def _is_sparse(loop: Loop, match: Match) -> bool:
+    return bool(loop.calls.kernel_named(_SPARSE)[match.calls].any())
+
+
+def _has_a_graph(loop: Loop, match: Match) -> bool:
+    return bool((loop.calls.kind == Kind.GRAPH).any())
+
+
+def _is_compiled_with_no_graph(loop: Loop, match: Match) -> bool:
+    return bool(loop.calls.kernel_named("^triton_(?:poi|red|per|tem)_").any()) and not _has_a_graph(loop, match)
+
+
+class LaunchBound(Pattern):
+    name = "launch_bound"
+    title = "Launch-bound"
+    priority = 90
+    gate_count = "launches"
+    starves = True
+    has_one_caller = False
+    advice = (
+        Advice(
+            'Pass `cache_implementation="static"` to `generate`. It then compiles each step into a CUDA graph, '
+            "which makes the first call slow.",
+            frames=r"transformers/generation/",
+            when=lambda loop, match: not _has_a_graph(loop, match),
+        ),
+        Advice(
+            'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as CUDA graphs.',
+            library="PyTorch",
+            when=_is_compiled_with_no_graph,
+        ),
+        Advice(
+            "Some of this step runs as a CUDA graph already. Move these launches into it, or use a larger batch.",
+            library="PyTorch",
+            when=_has_a_graph,
+        ),
+        Advice(
+            'Use `torch.compile(mode="reduce-overhead")` or `torch.cuda.graph`, or a larger batch.', library="PyTorch"
+        ),
+        Advice(
+            "Put the whole step in one function under `jax.jit`, and a loop of such steps in `jax.lax.scan`.",
+            library="JAX",
+        ),
+        Advice(
+            "Join element-wise operations with `cupy.fuse`, or work on larger arrays. CuPy cannot capture this loop in "
+            "a graph, as it calls cuSPARSE.",
+            library="CuPy",
+            when=_is_sparse,
+        ),
+        Advice(
+            "On a `cp.cuda.Stream(non_blocking=True)`, as the default stream cannot be captured, put the launches "
+            "between `stream.begin_capture()` and `graph = stream.end_capture()`, and run them with `graph.launch()`. "
+            "Or join them with `cupy.fuse`, or work on larger arrays.",
+            library="CuPy",
+        ),
+        Advice("Move the loop into the kernel, or give each launch more work.", library="Numba"),
+        Advice(
+            "On a stream of your own, as the default stream cannot be captured, put the launches between "
+            "`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. Or give each "
+            "kernel more work."
+        ),
+    )
+    assumes: ClassVar = {"": "the same launches repeat, so that one graph serves"}
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        """Its extras are the first launch of each run, which becomes one graph."""
+        calls, graph = loop.calls, loop.graph
+        launches = calls.works & ~graph.blocks & ~calls.pageable & (calls.kind != Kind.GRAPH)
+        launches &= (graph.cost < LOADING_LAUNCH_NS) & (left.calls | ~calls.are(Kind.UPLOAD, Kind.DOWNLOAD))
+        breaks = ~(launches | calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT, Kind.HOST_FUNCTION, Kind.OTHER))
+        breaks |= (own_work(loop, left.cpu) > 0) | ((1 - left.cpu) * graph.cpu > loop.pause_ns)
+        if launches.sum() >= _SHORTEST_GRAPH * (loop.step[-1] - loop.step[0] + 1):
+            breaks |= changes(loop.step)
+        run = np.cumsum(breaks)
+        idle = pick(loop.schedule.done, last_before(calls.works, calls.stream), NEVER) <= loop.schedule.returned
+        length, starved = (np.bincount(run, flags) for flags in (launches, launches & idle))
+        rows = np.flatnonzero(launches & ((length >= _SHORTEST_GRAPH) & (starved >= _IDLE_SHARE * length))[run])
+        if len(rows) >= 2 * _SHORTEST_GRAPH:
+            firsts, cpu = rows[changes(run[rows])], np.zeros(len(calls))
+            cpu[np.setdiff1d(rows, firsts)] = 1
+            yield Match(rows, "", firsts, cpu)
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        rows, firsts, typical = match.calls, match.extras, graph.typical
+        graph.cost[rows], graph.queues[rows], graph.latency[rows] = 0, False, typical.latency_ns
+        graph.gap[rows] = np.minimum(graph.gap[rows], typical.graph_gap_ns)
+        graph.cost[firsts] = _LAUNCHES_IN_A_GRAPH_LAUNCH * typical.launch_ns
+        graph.latency[firsts] += graph.cost[firsts]
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        host, gpu = (values[match.calls].mean() for values in (np.add(*self.blame(match, loop)), loop.graph.duration))
+        launches = loop.times(match.calls, "launch", "launches")
+        return say(
+            "The host makes {} and takes {} for each, which runs for {} on the GPU.",
+            launches,
+            duration(host),
+            duration(gpu),
+        )
+
+
+PATTERN = LaunchBound()

@@ -1,0 +1,57 @@
+"""A logging library is called so often that its own work, and the copies that it makes, take much of each step.
+
+self.log_dict(norms)     →      if self.global_step % 50 == 0:
+                                    self.log_dict(norms)
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.base.units import duration
+from gapline.matching.copies import remove
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.graph import Graph
+
+_LIGHTNING = (
+    r"lightning\w*/(?:pytorch/)?(?:core/module\.py:(?:\w+\.)?log(?:_dict)?$|trainer/connectors/logger_connector/)"
+)
+_LOGGERS = rf"{_LIGHTNING}|^(?:torch/utils/tensorboard|tensorboardX|wandb|mlflow|neptune|comet_ml|aim)/"
+
+
+class LoggingInLoop(Pattern):
+    name = "logging_in_loop"
+    title = "Logging in every step"
+    priority = 10
+    advice = (
+        Advice(
+            "Log less often, or fewer values: put the call under `if self.global_step % 50 == 0:`. Lightning handles "
+            "each value in each call of `log` or `log_dict`, whatever `log_every_n_steps` is.",
+            frames=_LIGHTNING,
+        ),
+        Advice("Log less often, such as every 50th step, and keep the values on the GPU until then."),
+    )
+    assumes: ClassVar = {"": "logging becomes so rare that its cost no longer counts"}
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        inside, cpu = loop.inside(_LOGGERS)
+        rows = np.flatnonzero((inside & left.calls) | (cpu > 0))
+        if loop.repeats(rows, np.append(True, np.diff(loop.step) != 0)):
+            yield Match(rows, "", cpu=cpu)
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        remove(graph, match.calls[loop.inside(_LOGGERS)[0][match.calls]])
+
+    def blame(self, match: Match, loop: Loop) -> tuple[np.ndarray, np.ndarray]:
+        within, before = super().blame(match, loop)
+        return within * loop.inside(_LOGGERS)[0], before
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        spent = loop.mean(slice(None), np.add(*self.blame(match, loop)))
+        return say("The host spends {}{} inside the logger.", duration(spent), loop.unit)
+
+
+PATTERN = LoggingInLoop()

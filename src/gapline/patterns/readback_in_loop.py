@@ -1,0 +1,175 @@
+"""The host reads a value back from the GPU in every iteration, and so waits for all the work before it.
+
+The read is often hidden: in an `if`, a `print`, a boolean mask, or a library's check of its arguments.
+
+    total += loss.item()     →      total += loss.detach()
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.base.units import byte_size, duration
+from gapline.matching import copies
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.calls import Kind
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NONE, Array, distinct, pick
+
+# The kernels with which CuPy and PyTorch count a mask, and those that then use the count.
+_COUNTS_A_MASK = (
+    r"cupy_(?:scan|bsum|copy__bool_bool)|DeviceScan|DeviceReduce|DeviceCompactInit|DeviceSelect|write_indices"
+)
+_USES_A_COUNT = r"getitem_mask|scatter_\w+_mask|cupy_nonzero|DeviceCompactInit|DeviceSelect"
+_USES_POSITIONS = r"getitem_mask|scatter_\w+_mask|index_elementwise_kernel|indexing_backward_kernel"
+_MOST_CALLS_FOR_POSITIONS = 32
+_DISTRIBUTIONS = r"torch/distributions/distribution\.py:(?:Distribution\.)?(?:__init__|_validate_sample)$"
+_METRICS = r"torchmetrics/.*:\w*_validation$"
+_COMPILED = r"torch/_dynamo/eval_frame\.py:(?:_TorchDynamoContext|OptimizedModule|compile_wrapper)"
+_MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their result. Keep the shape fixed: "
+_LATER = "and read it after the loop, or only every so many steps."
+
+
+class ReadbackInLoop(Pattern):
+    name = "readback_in_loop"
+    title = "A readback in a loop"
+    priority = 30
+    gate_count = "downloads"
+    advice = (
+        Advice(
+            "`torch.distributions` checks its arguments on the host. Pass `validate_args=False`, or call "
+            "`torch.distributions.Distribution.set_default_validate_args(False)` once.",
+            frames=_DISTRIBUTIONS,
+        ),
+        Advice(
+            "torchmetrics checks its inputs on the host. Make the metric with `validate_args=False`.", frames=_METRICS
+        ),
+        Advice(
+            "`torch.linalg` reads its error flag back. Call the variant that ends in `_ex`, such as "
+            "`torch.linalg.solve_ex`, `inv_ex` or `cholesky_ex`, and look at its `info` later.",
+            operator="_linalg_check_errors",
+        ),
+        Advice(
+            "`generate` asks after each token whether it is done, which no setting turns off. A larger batch spreads "
+            "that wait over more tokens.",
+            frames=r"transformers/generation/",
+            when=lambda loop, match: not loop.inside(r"/modeling_\w+\.py:")[0][match.calls].any(),
+        ),
+        Advice(
+            f"{_MASK}`cp.where(mask, x, 0)` to select, `cp.copyto(x, value, where=mask)` to assign.", "mask", "CuPy"
+        ),
+        Advice(
+            f"{_MASK}`torch.where(mask, x, 0)` to select, `x.masked_fill_(mask, value)` to assign.", "mask", "PyTorch"
+        ),
+        Advice("Keep the shape fixed, so that the host need not learn how many elements were selected.", "mask"),
+        Advice(
+            "An `if` or `.item()` on a tensor breaks the compiled graph here, and waits for the GPU. Compute both "
+            "sides "
+            "and choose with `torch.where`, or drop the test. `torch.compile(fullgraph=True)` then proves that no "
+            "break is left.",
+            "graph_break",
+        ),
+        Advice(
+            "`float()`, `int()`, `if`, `print` and `.get()` all wait for the GPU. Keep the value in a CuPy array "
+            f"{_LATER}"
+            " A test for convergence can run every 50th iteration.",
+            library="CuPy",
+        ),
+        Advice(
+            "Indexing a device array and `copy_to_host()` wait for the GPU. Collect the values in a device array "
+            "and copy that after the loop, or only every so many steps.",
+            library="Numba",
+        ),
+        Advice(
+            "`.item()`, `float()`, `if`, `print` and `.cpu()` all wait for the GPU. Keep `value.detach()` on the "
+            f"GPU {_LATER}",
+            library="PyTorch",
+        ),
+        Advice(
+            f"`float()`, `if`, `print` and `np.asarray()` all wait for the GPU. Keep the value as a JAX array {_LATER}",
+            library="JAX",
+        ),
+        Advice(
+            f"Keep the value on the GPU {_LATER} If the host needs each one, copy it to pinned memory with "
+            "`cudaMemcpyAsync`, and a step later wait for it and use it."
+        ),
+    )
+    assumes: ClassVar = {
+        "": "the host does not need the value at once",
+        "mask": "the code can do without the count, and its other kernels take as long as now",
+        "graph_break": "the two sides of the break become one graph, whose kernels take as long as now",
+        "validation": "the arguments are valid, so that the checks can go",
+    }
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        calls = loop.calls
+        small = calls.bytes < copies.SMALL_BYTES
+        reads = left.calls & copies.blocking_downloads(loop) & (small | ~calls.pageable)
+        for frames in (_DISTRIBUTIONS, _METRICS):
+            inside, cpu = loop.inside(frames)
+            if loop.repeats(rows := np.flatnonzero(reads & inside)):
+                yield Match(rows, "validation", np.flatnonzero(left.calls & inside & ~reads), cpu)
+                reads = reads & ~inside
+        counting, using = calls.kernel_named(_COUNTS_A_MASK), calls.kernel_named(_USES_A_COUNT)
+        masks = reads & small & pick(using, calls.next_with(loop.computes & (using | ~counting)), False)
+        for rows in _with_their_backward(loop, masks):
+            extras = distinct(self._waits(loop, rows, left), _counting(loop, rows, left))
+            yield Match(rows, "mask", extras, copies.library_time(loop, distinct(rows, extras)))
+        for rows in filter(loop.repeats, loop.sites(reads & ~masks)):
+            waits = self._waits(loop, rows, left)
+            if loop.inside(_COMPILED)[0][rows].mean() > 0.5:
+                yield Match(rows, "graph_break", waits, _around_a_break(loop, rows))
+            else:  # the CPU time around the readback stays, as the value must now be kept on the GPU
+                yield Match(rows, "", waits, copies.waiting_time(loop, rows))
+
+    def _waits(self, loop: Loop, rows: Array, left: Unclaimed) -> Array:
+        """Those that end the copies, and those just before them, which are there for their sake."""
+        calls = loop.calls
+        before = calls.previous[rows[loop.graph.cpu[rows] < copies.SAME_CALL_NS]]
+        spare = left.calls & (calls.kind == Kind.WAIT) & ~pick(calls.kind == Kind.DOWNLOAD, calls.previous, False)
+        return distinct(copies.own_waits(loop, rows, left.calls), before[pick(spare, before, False)])
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        arrays = loop.calls.bytes[match.every] >= copies.SMALL_BYTES
+        graph.unblock(match.every[arrays])
+        copies.remove(graph, match.every[~arrays])
+
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        within, before = copies.blame(loop, match.calls, match.every)
+        own = within * ~loop.origins.borrowed  # the backward pass's readbacks follow from the forward one's
+        return own if own.any() else within, before
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        size = byte_size(loop.calls.bytes[match.calls].mean())
+        waited = loop.mean(match.every, loop.spent) + loop.mean(slice(None), match.cpu * loop.graph.cpu)
+        return say("The host reads {} back {}, and spends {} on that.", size, loop.times(match.calls), duration(waited))
+
+
+def _with_their_backward(loop: Loop, masks: Array) -> list[Array]:
+    """The backward pass counts each mask again, on a thread that has no lines."""
+    sites = list(filter(loop.repeats, loop.sites(masks & ~loop.origins.borrowed)))
+    if len(sites) == 1:
+        return [distinct(sites[0], np.flatnonzero(masks & loop.origins.borrowed))]
+    return list(filter(loop.repeats, loop.sites(masks)))
+
+
+def _around_a_break(loop: Loop, readbacks: Array) -> Array:
+    """The CPU time of leaving one compiled graph and entering the next."""
+    launches = np.cumsum(loop.computes) - loop.computes
+    return np.isin(launches, launches[readbacks]) * loop.cpu_share(loop.graph.cpu - loop.graph.typical.overhead_ns)
+
+
+def _counting(loop: Loop, readbacks: Array, left: Unclaimed) -> Array:
+    """The calls on both sides of each readback that only count the mask, or turn it into positions."""
+    calls, counting = loop.calls, loop.calls.kernel_named(_COUNTS_A_MASK)
+    since, using = calls.last_with(loop.computes & ~counting), calls.next_with(calls.kernel_named(_USES_POSITIONS))
+    last_read = calls.last_with(np.isin(np.arange(len(calls)), readbacks))
+    leads_to_use = (last_read != NONE) & (using == using[last_read]) & (using != NONE)
+    leads_to_use &= (using - last_read < _MOST_CALLS_FOR_POSITIONS) & ~calls.kernel_named(_USES_POSITIONS)
+    return np.flatnonzero(((counting & np.isin(since, since[readbacks])) | leads_to_use) & left.calls)
+
+
+PATTERN = ReadbackInLoop()

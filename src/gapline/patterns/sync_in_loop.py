@@ -1,0 +1,102 @@
+"""The host waits for the GPU in every iteration, though it reads nothing back.
+
+Nothing is queued while it waits, so the GPU then idles for as long as the host takes to launch the next kernel.
+
+    for x in batches:               for x in batches:
+        kernel(x)            →          kernel(x)
+        synchronize()               synchronize()
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, code, listing, say
+from gapline.base.units import duration
+from gapline.matching.copies import remove
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.calls import Kind
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NONE, pick
+
+_LAUNCHES_IN_A_WAIT = 2  # passing a wait on costs a library as much CPU time as this many launches
+_REUSE = "Wait for the copy before you use its host buffer again."
+
+
+class SyncInLoop(Pattern):
+    name = "sync_in_loop"
+    title = "A wait in a loop"
+    priority = 60
+    gate_count = "waits"
+    advice = (
+        Advice(
+            f"The memory is pinned already, so give the copy a stream: `copy_to_device(host, stream=stream)`. {_REUSE}",
+            form="copy",
+            library="Numba",
+        ),
+        Advice(f"The memory is pinned already, so pass `non_blocking=True`. {_REUSE}", form="copy", library="PyTorch"),
+        Advice(f"The memory is pinned already, so use `cudaMemcpyAsync`. {_REUSE}", form="copy"),
+        Advice(
+            "Call `synchronize()` once, after the loop. A stream keeps its own order, and `stream.wait_event(event)` "
+            "orders two streams without stopping the host.",
+            library="CuPy",
+        ),
+        Advice(
+            "Call `cuda.synchronize()` once, after the loop. If the line has no such call, Numba is waiting for "
+            "another library's array: wrap it with `cuda.as_cuda_array(x, sync=False)`, or set "
+            "`NUMBA_CUDA_ARRAY_INTERFACE_SYNC=0`, and keep both libraries on one stream.",
+            library="Numba",
+        ),
+        Advice(
+            "Call `torch.cuda.synchronize()` once, after the loop. Time steps with `torch.cuda.Event`, and order "
+            "streams with `stream.wait_stream(other)`.",
+            library="PyTorch",
+        ),
+        Advice(
+            "Wait once, after the loop. A stream keeps its own order, and `cudaStreamWaitEvent` orders two streams "
+            "without stopping the host."
+        ),
+    )
+    assumes: ClassVar = {
+        "": "the host does not need the results before the loop ends, and streams do not rely on the wait"
+    }
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        calls = loop.calls
+        waits = left.calls & (calls.kind == Kind.WAIT)
+        held = left.calls & calls.works & loop.graph.blocks & ~calls.pageable
+        # Waits in a row, as for one stream after another, are one pause.
+        firsts = (waits & ~pick(waits | held, calls.previous, False)) | held
+        leader = np.where(waits & ~firsts, calls.last_with(firsts), NONE)
+        for rows in loop.sites(firsts):
+            if loop.repeats(rows, calls.works):
+                extras, saved = np.flatnonzero(np.isin(leader, rows)), np.zeros(len(calls))
+                saved[np.append(rows[waits[rows]], extras)] = _LAUNCHES_IN_A_WAIT * loop.graph.typical.overhead_ns
+                copies = (held | pick(calls.are(Kind.UPLOAD, Kind.DOWNLOAD), calls.previous, False) & _same_line(loop))[
+                    rows
+                ]
+                yield Match(rows, "copy" if copies.mean() > 0.5 else "", extras, loop.cpu_share(saved))
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        copies = loop.calls.works[match.every]
+        graph.unblock(match.every[copies])
+        remove(graph, match.every[~copies])
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        names = loop.calls.trace.calls["name"].iloc[loop.calls.row[match.every]].unique()
+        return say(
+            "The host waits {} in {}, for {} in all, and queues nothing meanwhile.",
+            loop.times(match.calls),
+            listing(map(code, names), "or"),
+            duration(loop.mean(match.every, loop.spent)),
+        )
+
+
+def _same_line(loop: Loop) -> np.ndarray:
+    line = loop.origins.line
+    return (line != NONE) & (line == line[loop.calls.previous])
+
+
+PATTERN = SyncInLoop()

@@ -1,0 +1,187 @@
+"""The calls that matter to a program's time, each with the GPU activity that it queued."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gapline.trace.arrays import NEVER, NONE, Array, among, changes, codes, groups, latest, matches, pick
+from gapline.trace.model import Trace
+
+SKEW_NS = 20_000  # the GPU's clock and the host's agree to about this
+
+_SHORTEST_OTHER_CALL_NS = 20_000  # a quicker call of no known kind counts as CPU time
+_FEWEST_POLLS = 3
+
+
+class Kind(IntEnum):
+    OTHER = 0
+    KERNEL = 1
+    GRAPH = 2
+    MEMSET = 3
+    DEVICE_COPY = 4
+    UPLOAD = 5
+    DOWNLOAD = 6
+    WAIT = 7
+    ALLOC = 8
+    FREE = 9
+    EVENT_RECORD = 10
+    STREAM_WAIT = 11
+    HOST_FUNCTION = 12
+    LOAD = 13
+
+
+@dataclass(frozen=True, eq=False)
+class Calls:
+    """One entry a call, in the order that they began, with times as recorded."""
+
+    trace: Trace
+    row: Array  # in trace.calls
+    start: Array
+    end: Array
+    kind: Array
+    thread: Array  # numbered over all processes
+    stream: Array  # a row of trace.streams
+    activity: Array  # a kernel's row in trace.kernels, or a copy's in trace.memcpys
+    gpu_start: Array
+    gpu_end: Array
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def take(self, rows: Array) -> "Calls":
+        return Calls(self.trace, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
+
+    def are(self, *kinds: Kind) -> Array:
+        return np.isin(np.arange(len(Kind)), kinds)[self.kind]
+
+    def column(self, name: str) -> Array:
+        """A column of trace.calls. Text comes as category codes."""
+        column = self.trace.calls[name]
+        return (codes(column) if column.dtype == "category" else column.to_numpy())[self.row]
+
+    def named(self, pattern: str) -> Array:
+        return matches(self.trace.calls["name"].iloc[self.row], pattern)
+
+    def kernel_named(self, pattern: str) -> Array:
+        """Whether each call launched a kernel whose full name has the pattern."""
+        names = self.trace.kernels["full_name"].cat.categories
+        used = np.unique(self.kernel[self.kernel != NONE])
+        return np.isin(self.kernel, used[np.asarray(names[used].str.contains(pattern), bool)])
+
+    def of_kernel(self, values: Array, default: object) -> Array:
+        """A column of trace.kernels, by call. A graph has the values of its first kernel."""
+        return pick(values, np.where(self.are(Kind.KERNEL, Kind.GRAPH), self.activity, NONE), default)
+
+    def of_stream(self, name: str) -> Array:
+        return pick(self.trace.streams[name].to_numpy(), self.stream, NONE)
+
+    @cached_property
+    def works(self) -> Array:
+        return self.gpu_end != NEVER
+
+    @cached_property
+    def kernel(self) -> Array:
+        """The code of each kernel's full name."""
+        return self.of_kernel(codes(self.trace.kernels["full_name"]), NONE)
+
+    @cached_property
+    def bytes(self) -> Array:
+        copies = self.are(Kind.DEVICE_COPY, Kind.UPLOAD, Kind.DOWNLOAD)
+        return pick(self.trace.memcpys["bytes"].to_numpy(), np.where(copies, self.activity, NONE), 0)
+
+    @cached_property
+    def pageable(self) -> Array:
+        copies = self.trace.memcpys
+        on_host = among(copies["src_kind"], "pageable") | among(copies["dst_kind"], "pageable")
+        return pick(on_host, np.where(self.are(Kind.UPLOAD, Kind.DOWNLOAD), self.activity, NONE), False)
+
+    @cached_property
+    def previous(self) -> Array:
+        """The same thread's call before each."""
+        return last_before(np.ones(len(self), bool), self.thread)
+
+    @cached_property
+    def following(self) -> Array:
+        return self.next_with(np.ones(len(self), bool))
+
+    def last_with(self, flags: Array) -> Array:
+        """The same thread's last flagged call before each."""
+        return last_before(flags, self.thread)
+
+    def next_with(self, flags: Array) -> Array:
+        return first_after(flags, self.thread)
+
+
+def last_before(flags: Array, key: Array) -> Array:
+    """For each position, the last flagged one before it that has the same key."""
+    order = np.argsort(key, kind="stable")
+    before = pick(order, np.append(NONE, latest(flags[order])[:-1])[: len(order)], NONE)
+    found = np.empty(len(key), np.int64)
+    found[order] = np.where(pick(key, before, 0) == key[order], before, NONE)
+    return found
+
+
+def first_after(flags: Array, key: Array) -> Array:
+    found = last_before(flags[::-1], key[::-1])[::-1]
+    return np.where(found == NONE, NONE, len(key) - 1 - found)
+
+
+def calls_of(trace: Trace, rows: Array) -> Calls:
+    """Those among some sorted rows of trace.calls that matter. A thread that gives the GPU no work is left out."""
+    table = trace.calls.iloc[rows]
+    start, end, nested = table["start_ns"].to_numpy(), table["end_ns"].to_numpy().copy(), table["nested"].to_numpy()
+    thread = pd.factorize(table["pid"].to_numpy(np.int64) << 32 | table["tid"].to_numpy(np.uint32))[0]
+    outer = np.where(nested, last_before(~nested, thread), np.arange(len(rows)))
+    kind, activity, stream, gpu_start, gpu_end = _activities(trace, rows, outer)
+    works = gpu_end != NEVER
+    for each in list(Kind)[Kind.WAIT :]:
+        kind[among(table["kind"], each.name.lower()) & ~works] = each
+    graphs = among(table["kind"], "graph_launch") & works
+    activity[graphs & (kind != Kind.KERNEL)], kind[graphs] = NONE, Kind.GRAPH
+    polls = _fold_polling(table, thread, kind, end, np.sort(gpu_end[works]))
+    matters = ~nested & ~polls & ((kind != Kind.OTHER) | (end - start >= _SHORTEST_OTHER_CALL_NS))
+    known = pd.MultiIndex.from_frame(trace.streams[["pid", "stream"]])
+    stream = known.get_indexer(pd.MultiIndex.from_arrays([table["pid"].to_numpy(), stream]))
+    calls = Calls(trace, rows, start, end, kind, thread, stream, activity, gpu_start, gpu_end)
+    return calls.take(np.flatnonzero(matters & np.isin(thread, thread[works])))
+
+
+def _activities(trace: Trace, rows: Array, outer: Array) -> tuple[Array, ...]:
+    """A call that queued many activities, as a graph launch does, is taken to have queued one that spans them."""
+    kind, activity = np.zeros(len(rows), np.int8), np.full(len(rows), NONE)
+    stream = trace.calls["stream"].to_numpy()[rows]
+    start, end = np.full(len(rows), -NEVER), np.full(len(rows), NEVER)
+    chosen = np.zeros(len(trace.calls) + 1, bool)
+    chosen[rows[outer != NONE]] = True
+    direction = trace.memcpys["direction"]
+    copies = np.select(
+        [among(direction, "HtoD"), among(direction, "DtoH")], [Kind.UPLOAD, Kind.DOWNLOAD], Kind.DEVICE_COPY
+    )
+    tables = (trace.memsets, trace.memcpys, trace.kernels, trace.graphs)
+    for table, kinds in zip(tables, (Kind.MEMSET, copies, Kind.KERNEL, Kind.GRAPH), strict=True):
+        own = np.flatnonzero(chosen[table["call"].to_numpy()])[::-1]  # so that a call's first activity stays
+        call = outer[np.searchsorted(rows, table["call"].to_numpy()[own])]
+        np.minimum.at(start, call, table["start_ns"].to_numpy()[own])
+        np.maximum.at(end, call, table["end_ns"].to_numpy()[own])
+        kind[call], activity[call] = np.broadcast_to(np.asarray(kinds), len(table))[own], own
+        stream[call] = table["stream"].to_numpy()[own]
+    return kind, np.where(kind == Kind.GRAPH, NONE, activity), stream, start, end
+
+
+def _fold_polling(table: pd.DataFrame, thread: Array, kind: Array, end: Array, gpu_ends: Array) -> Array:
+    """Makes one wait of each run of queries that stopped when some work ended, and flags the rest of that run."""
+    asks, start = matches(table["name"], "(?:Stream|Event)Query$"), table["start_ns"].to_numpy()
+    folded = np.zeros(len(table), bool)
+    for own in groups(np.flatnonzero(asks | (kind != Kind.OTHER)), thread) if asks.sum() >= _FEWEST_POLLS else ():
+        firsts = np.flatnonzero(changes(asks[own], table["event"].to_numpy()[own]))
+        lasts = np.append(firsts[1:], len(own)) - 1
+        runs = asks[own[firsts]] & (lasts - firsts + 1 >= _FEWEST_POLLS)
+        firsts, lasts = firsts[runs], lasts[runs]
+        answered = np.searchsorted(gpu_ends, end[own[lasts]]) > np.searchsorted(gpu_ends, start[own[lasts - 2]])
+        for first, last in zip(firsts[answered], lasts[answered], strict=True):
+            kind[own[first]], end[own[first]] = Kind.WAIT, end[own[last]]
+            folded[own[first + 1 : last + 1]] = True
+    return folded

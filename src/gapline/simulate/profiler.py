@@ -1,0 +1,90 @@
+"""Takes the profiler's cost out of a graph.
+
+That cost falls on the host, in and around each call. It makes launches look slow, and it hides waits: a slower host
+has less queued when it comes to one.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gapline.simulate.calls import Kind
+from gapline.simulate.graph import Graph, Typical
+from gapline.trace.arrays import Array, covered, groups, union
+from gapline.trace.notes import Timing
+
+# Of the host's time in and around calls: the usual share that is the profiler's, and the least and most that is likely.
+USUAL_SHARE, LIKELY_SHARES = 0.25, (0.1, 0.45)
+
+_POSSIBLE_SHARES = (0.0, 0.95)
+_AROUND_A_CALL_NS = 150_000  # more CPU time than this is the program's own, which tracing CUDA does not slow
+_AROUND_A_KERNEL_NS = 600  # what timing each activity costs the GPU
+_DRIFT = 0.05  # of a step: the host's speed moves by this much between the timed steps and the traced ones
+_HALVINGS = 7
+
+
+class Overhead(NamedTuple):
+    share: float
+    low: float
+    high: float
+
+
+def estimate(step_ns: Callable[[float], float], timing: Timing | None) -> Overhead:
+    """Of the shares with which the simulated step matches the timed one, the nearest to the usual."""
+    if timing is None:
+        return Overhead(USUAL_SHARE, *LIKELY_SHARES)
+
+    def giving(target: float, shares: tuple[float, float]) -> float:
+        low, high = shares
+        for _ in range(_HALVINGS):
+            low, high = (middle, high) if step_ns(middle := (low + high) / 2) > target else (low, middle)
+        return (low + high) / 2
+
+    drift = max(timing.noise, _DRIFT) * timing.step_ns
+    share, off = USUAL_SHARE, step_ns(USUAL_SHARE) - timing.step_ns
+    if abs(off) > drift:
+        side = (USUAL_SHARE, _POSSIBLE_SHARES[1]) if off > 0 else (_POSSIBLE_SHARES[0], USUAL_SHARE)
+        share = giving(timing.step_ns + np.sign(off) * drift, side)
+    low = giving(timing.step_ns + drift, (min(LIKELY_SHARES[0], share), share))
+    high = giving(min(timing.step_ns, step_ns(share)) - drift, (share, max(LIKELY_SHARES[1], share + _DRIFT)))
+    return Overhead(share, low, high)
+
+
+def without_flushes(graph: Graph) -> Graph:
+    """Without the time that the profiler itself reported."""
+    edited, calls = graph.copy(), graph.calls
+    edited.shorten_cpu(np.arange(len(calls)), reported(graph, "profiler", calls.start - graph.cpu, calls.start))
+    within = np.minimum(reported(graph, "profiler", calls.start, calls.end), graph.cost.clip(min=0))
+    edited.shorten_calls(np.arange(len(calls)), within * ~graph.blocks)
+    return edited
+
+
+def without_share(graph: Graph, share: float) -> Graph:
+    """Beyond the likely shares, all of the host was slower, as it is while Python's frames are recorded."""
+    near, far = share, max(share - LIKELY_SHARES[1], 0) / (1 - LIKELY_SHARES[1])
+
+    def part(times: Array) -> Array:
+        around = times.clip(0, _AROUND_A_CALL_NS)
+        return (near * around + far * (times.clip(min=0) - around)).astype(np.int64)
+
+    edited, every = graph.copy(), np.arange(len(graph.calls))
+    edited.shorten_cpu(every, part(graph.cpu))
+    edited.shorten_calls(every, part(graph.cost) * ~(graph.blocks | graph.calls.are(Kind.ALLOC, Kind.LOAD)))
+    edited.gap[:] -= edited.gap.clip(0, _AROUND_A_KERNEL_NS)
+    launch, latency, gap, overhead, graph_gap = graph.typical
+    quicker = (int(launch * (1 - near)), latency, max(gap - _AROUND_A_KERNEL_NS, 0), int(overhead * (1 - near)))
+    return replace(edited, typical=Typical(*quicker, graph_gap - _AROUND_A_KERNEL_NS))
+
+
+def reported(graph: Graph, kind: str, starts: Array, ends: Array) -> Array:
+    """How much of an interval of each call's thread the table of overhead gives to this kind."""
+    calls, found = graph.calls, np.zeros(len(starts), np.int64)
+    table = calls.trace.overhead
+    table = table[(table["kind"] == kind) & (table["end_ns"] > starts.min()) & (table["start_ns"] < ends.max())]
+    pid, tid = calls.column("pid"), calls.column("tid")
+    for own in groups(np.flatnonzero(np.isin(tid, table["tid"])), calls.thread):
+        spans = table[(table["pid"] == pid[own[0]]) & (table["tid"] == tid[own[0]])]
+        found[own] = covered(union(spans["start_ns"].to_numpy(), spans["end_ns"].to_numpy()), starts[own], ends[own])
+    return found.clip(min=0)

@@ -1,0 +1,57 @@
+"""What each call's work or wait had to follow on the GPU, by CUDA's rules for streams and events."""
+
+import numpy as np
+
+from gapline.simulate.calls import SKEW_NS, Calls, Kind, first_after, last_before
+from gapline.simulate.edges import Edges, edges, joined
+from gapline.simulate.events import recorded_by
+from gapline.trace.arrays import NONE, Array, among, pick
+
+
+def stream_order(calls: Calls) -> Edges:
+    every, known = np.arange(len(calls)), calls.stream != NONE
+    queued = known & (calls.works | calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT, Kind.HOST_FUNCTION))
+    record, waits = recorded_by(calls), known & (calls.kind == Kind.WAIT)
+    # An event that the trace does not name at all is taken for the end of a stream.
+    unnamed_event = calls.named("Event") & (record == NONE) & (calls.column("event") == NONE)
+    for_stream = waits & (calls.named("Stream") | unnamed_event)
+    for_device = (waits & ~calls.named("Stream|Event")) | (known & (calls.kind == Kind.FREE) & ~calls.named("Async"))
+    context = context_of(calls)
+
+    kinds = calls.trace.streams["kind"]
+    legacy = pick(among(kinds, "legacy"), calls.stream, False)
+    blocking = queued & pick(among(kinds, "blocking"), calls.stream, False)
+    blocking &= ~_overlaps_legacy(calls, legacy & calls.works, blocking & calls.works, context)
+    return joined(
+        edges(np.where(queued | for_stream, last_before(queued, calls.stream), NONE), every),
+        edges(record, every),
+        _after_all(queued, for_device, context, calls.stream),
+        _after_all(blocking, legacy & queued, context, calls.stream),
+        _after_all(blocking, legacy & for_stream, context, calls.stream),
+        edges(np.where(blocking, last_before(legacy & queued, context), NONE), every),
+    )
+
+
+def context_of(calls: Calls) -> Array:
+    """A number for each call's process and device."""
+    return calls.of_stream("pid").astype(np.int64) << 16 | calls.of_stream("device")
+
+
+def _after_all(members: Array, joiners: Array, context: Array, stream: Array) -> Edges:
+    """Makes each joiner follow all earlier members of its context. It follows the joiner before it, and the last member
+    of each stream since then, so the edges do not grow with the number of streams."""
+    every, joiner = np.arange(len(members)), first_after(joiners, context)
+    last = members & (pick(joiner, first_after(members, stream), NONE) != joiner)
+    chain = np.where(joiners, last_before(joiners, context), NONE)
+    return joined(edges(every[last], joiner[last]), edges(chain, every))
+
+
+def _overlaps_legacy(calls: Calls, legacy: Array, blocking: Array, context: Array) -> Array:
+    """Whether the recording shows a call's stream running beside the legacy one, as a per-thread stream does."""
+    free = []
+    for own, other in ((legacy, blocking), (blocking, legacy)):
+        later = np.flatnonzero(own)
+        earlier = last_before(other, context)[later]
+        beside = (earlier != NONE) & (calls.gpu_end[earlier] > calls.gpu_start[later] + SKEW_NS)
+        free += [later[beside], earlier[beside]]
+    return np.isin(calls.stream, calls.stream[np.concatenate(free)])

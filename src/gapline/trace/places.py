@@ -1,0 +1,132 @@
+"""On which of the user's lines, and in which Python frames, each thread was at any time."""
+
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gapline.trace.arrays import NONE, Array, among, codes, groups, latest, pick
+from gapline.trace.model import Trace
+from gapline.trace.source_lines import SourceLines
+from trace_tables.places import LINES_DOMAIN, NO_LINE
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    own: bool
+    exact: bool
+
+
+class Whereabouts(NamedTuple):
+    line: Array  # a position in `Places.lines`
+    last_line: Array  # the same, or the line before where a hot loop went unmarked
+    frame: Array  # a row of trace.frames
+    changes: Array  # how often the thread had moved by then
+    borrowed: Array
+
+
+class _Timeline:
+    """A value that each thread keeps from one time to its next."""
+
+    def __init__(self, table: pd.DataFrame, values: Array) -> None:
+        pid, tid, time = (table[name].to_numpy() for name in ("pid", "tid", "time_ns"))
+        self._threads = {
+            (int(pid[own[0]]), int(tid[own[0]])): (time[own], values[own], latest(values[own] != NONE))
+            for own in groups(np.arange(len(table)), pid, tid)
+        }
+        ranked = sorted(self._threads, key=lambda key: (key[0] == key[1], len(self._threads[key][0])))
+        self._main = {key[0]: key for key in ranked}
+
+    def at(self, pid: int, tid: int, times: Array) -> tuple[Array, Array, Array, bool]:
+        """The value, the last that was known, and the number of changes. A thread that has none, such as the one for
+        PyTorch's backward pass, works for the main one, and borrows its values."""
+        borrowed = (pid, tid) not in self._threads
+        if pid not in self._main:
+            return np.full(len(times), NONE), np.full(len(times), NONE), np.zeros(len(times), int), False
+        changes, values, known = self._threads[self._main[pid] if borrowed else (pid, tid)]
+        last = np.searchsorted(changes, times, "right") - 1
+        return pick(values, last, NONE), pick(values, pick(known, last, NONE), NONE), last, borrowed
+
+
+class Places:
+    def __init__(self, trace: Trace, source: SourceLines | None = None) -> None:
+        self._frames = frames = trace.frames
+        self._parent = frames["parent"].to_numpy()
+        marks = trace.marks[among(trace.marks["domain"], LINES_DOMAIN)]
+        marked = marks["name"].cat.remove_unused_categories()
+        marked = _with_hot_loops(marks, marked, source) if source else marked
+        own = np.flatnonzero(frames["own"].to_numpy())
+        named = [
+            f"{file}:{line}" for file, line in zip(frames["file"].iloc[own], frames["line"].iloc[own], strict=True)
+        ]
+        numbers, lines = pd.factorize(np.array([*marked.cat.categories, *named], object))
+        self.lines: list[str] = list(lines)
+        of_frame = np.full(len(frames), NONE)
+        of_frame[own] = numbers[len(marked.cat.categories) :]
+        self.line_of_frame = self._inherited(of_frame)
+        self.inexact = {self.lines[line] for line in of_frame[own[~frames["exact"].to_numpy()[own]]]}
+        stack = trace.stacks["frame"].to_numpy()
+        self._stacks = _Timeline(trace.stacks, stack)
+        self._marks = (
+            _Timeline(marks, np.where(among(marked, NO_LINE, ""), NONE, numbers[codes(marked)]))
+            if len(marks)
+            else _Timeline(trace.stacks, pick(self.line_of_frame, stack, NONE))
+        )
+
+    def at(self, pid: Array, tid: Array, times: Array) -> Whereabouts:
+        """`times` has a row of times for each thread given."""
+        found = Whereabouts._make([*np.full((4, *times.shape), NONE), np.zeros(times.shape, bool)])
+        for own in groups(np.arange(len(pid)), pid, tid):
+            thread, asked = (int(pid[own[0]]), int(tid[own[0]])), times[own].ravel()
+            line, last, changes, found.borrowed[own] = self._marks.at(*thread, asked)
+            for column, values in zip(found, (line, last, self._stacks.at(*thread, asked)[0], changes), strict=False):
+                column[own] = values.reshape(len(own), -1)
+        return found
+
+    def inside(self, pattern: str) -> Array:
+        """For each frame, whether it or a caller is a library's whose `file:function` has the pattern."""
+        return self._inherited(np.where(self.named(pattern), 1, NONE)) == 1
+
+    def named(self, pattern: str) -> Array:
+        """The same, for each frame itself."""
+        numbers, names = self._names
+        return (
+            np.array([bool(re.search(pattern, name)) for name in names], bool)[numbers]
+            & ~self._frames["own"].to_numpy()
+        )
+
+    def stack(self, frame: int) -> list[Frame]:
+        """A frame and its callers, outermost first."""
+        rows: list[int] = []
+        while frame != NONE and len(rows) < len(self._parent):
+            rows.append(frame)
+            frame = self._parent[frame]
+        return [Frame(*row) for row in self._frames.iloc[rows[::-1]][list(Frame._fields)].itertuples(index=False)]
+
+    @cached_property
+    def _names(self) -> tuple[Array, list[str]]:
+        names = [
+            f"{file}:{function}" for file, function in zip(self._frames["file"], self._frames["function"], strict=True)
+        ]
+        numbers, distinct = pd.factorize(np.array(names, object))
+        return numbers, list(distinct)
+
+    def _inherited(self, values: Array) -> Array:
+        """Each frame's value, or else its nearest caller's."""
+        above = self._parent
+        for _ in range(len(above).bit_length()):
+            values, above = np.where(values == NONE, pick(values, above, NONE), values), pick(above, above, NONE)
+        return values
+
+
+def _with_hot_loops(marks: pd.DataFrame, marked: pd.Series, source: SourceLines) -> pd.Series:
+    """Puts the line of a loop that was never marked in place of the `-` with which it begins."""
+    before = marked.groupby([marks["pid"], marks["tid"]]).shift()[marked == NO_LINE].dropna()
+    loops = {line: loop for line in before.unique() if (loop := source.unmarked_loop_after(line))}
+    if not loops:
+        return marked
+    return before.astype(object).map(loops).reindex(marked.index).fillna(marked.astype(object)).astype("category")
