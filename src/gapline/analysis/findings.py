@@ -75,10 +75,8 @@ def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
         path = paths.shared(np.append(loop.path, loop.cpu_path), np.append(within, before), _RANGE_SHARE)
         path = scope.path if path == NONE else path
         likely = [saving, *(to_step * bound[fix] for bound in bounds)]
-        margin = max(
-            _MODEL_ERROR_OF_SAVING * saving,
-            max(_MODEL_ERROR_OF_STEP, abs(diagnosed.error), abs(diagnosed.timed_error) / 2) * diagnosed.step_ns,
-        )
+        unsure = max(_MODEL_ERROR_OF_STEP, abs(diagnosed.error), abs(diagnosed.timed_error) / 2)
+        margin = max(_MODEL_ERROR_OF_SAVING * saving, unsure * diagnosed.step_ns)
         names = loop.calls.column("name")[match.calls]
         yield Finding(
             diagnosed,

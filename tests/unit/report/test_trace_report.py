@@ -36,7 +36,7 @@ def test_findings_come_largest_first_with_their_figures(training):
 
 
 def test_busy_and_idle_time_add_up_to_the_trace():
-    whole = [time_table(recorded("train"), steps=0)]
+    whole = (time_table(recorded("train"), steps=0),)
     assert sum(cells(whole, "Time")) == pytest.approx(270e6, rel=0.005)
     assert cells(whole, "Share")[0] == pytest.approx(0.85, abs=0.005)
 
@@ -133,7 +133,7 @@ def after_host_work(machine, location, then):
 def test_a_one_off_cost_is_shown_apart_from_the_steps(tmp_path):
     report = report_on(run(after_host_work, "a.py:1", waiting).export.read(tmp_path))
     table = next(each for each in find(Table, report.sections) if each.columns[0].heading == "The run")
-    parts = dict(zip(cells([table], "The run"), cells([table], "Time"), strict=True))
+    parts = dict(zip(cells((table,), "The run"), cells((table,), "Time"), strict=True))
     assert parts["Set-up"] == pytest.approx(20e6, rel=0.01)
     assert report.findings[0].step_ns < 101_000
 
