@@ -19,7 +19,7 @@ def nothing(count: int) -> Array:
 
 def pick(values: Array, rows: Array, default: Any = NONE) -> Array:
     """values[rows], with the default where the row is NONE."""
-    return np.where(rows >= 0, values.take(rows), default) if len(values) else np.full(np.shape(rows), default)
+    return np.where(rows >= 0, values[rows], default) if len(values) else np.full(np.shape(rows), default)
 
 
 def latest(flags: Array) -> Array:
@@ -77,8 +77,10 @@ def heaviest(codes: Array, weights: Array) -> list[tuple[int, float]]:
 
 def union(starts: Array, ends: Array) -> tuple[Array, Array]:
     """The starts and ends of what the intervals cover, in order."""
-    order = np.argsort(starts, kind="stable")
-    starts, reach = starts[order], np.maximum.accumulate(ends[order])
+    if (starts[1:] < starts[:-1]).any():
+        order = np.argsort(starts, kind="stable")
+        starts, ends = starts[order], ends[order]
+    reach = np.maximum.accumulate(ends)
     firsts = np.flatnonzero(np.append(True, starts[1:] > reach[:-1])[: len(starts)])
     return starts[firsts], np.append(reach[firsts[1:] - 1], reach[-1:])
 

@@ -36,7 +36,7 @@ def report(
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
     from gapline.app.report import trace_and_folder, write_report
     from gapline.render.terminal import summary
-    from gapline.tables import read
+    from gapline.tables import view
 
     path, usual_folder = trace_and_folder(trace)
     out = out or usual_folder
@@ -48,5 +48,5 @@ def report(
     pinned = None if pinned_gbps is None else pinned_gbps * 1e9
     settings = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
     settings |= {"step_ns": None if step_ms is None else step_ms * 1e6, "from_s": from_s, "to_s": to_s}
-    print(summary(write_report(read(path), out, name=Path(trace).absolute().name, source=source, **settings)))
+    print(summary(write_report(view(path), out, name=Path(trace).absolute().name, source=source, **settings)))
     print(f"Wrote {terminal(str(out / 'report.md'))}")

@@ -38,6 +38,16 @@ def test_parquet_loads_as_it_was_read(capsys, tmp_path, name):
         assert {path.name for path in (tmp_path / folder).iterdir()} == {f"{table}.parquet" for table in TABLES}
 
 
+def test_columns_of_one_value_are_whole_when_saved_and_writable_when_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("trace_tables.arrow._CHUNK_ROWS", 7)
+    tables.convert(MULTI, tmp_path)
+    trace = gapline.read(MULTI)
+    assert_same_tables(tables.load(tmp_path), trace)
+    assert_same_tables(tables.view(MULTI), trace)
+    trace.kernels.loc[0, "device"] = 5
+    assert trace.kernels.device[:2].tolist() == [5, 0]
+
+
 def test_saved_tables_load_with_no_import_but_gaplines(tmp_path):
     tables.save(recorded("multi"), tmp_path)
     script = "import sys, gapline; print(len(gapline.tables.load(sys.argv[1]).kernels))"
