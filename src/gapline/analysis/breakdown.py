@@ -1,4 +1,4 @@
-"""Where a trace's time went: idle time by cause and by place, and the GPU's work by range."""
+"""Where a trace's time went: idle time by cause and by place, and the GPU's work by kernel and copy."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.trace.arrays import NEVER, NONE, among, pick, union
+from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
 from gapline.trace.steps import STEADY
@@ -55,13 +56,13 @@ def idle_by_place(trace: Trace, paths: Paths, count: int) -> pd.DataFrame:
     return top.assign(range=[paths.text(path) for path in top["path"]])
 
 
-def kernels_by_range(trace: Trace, paths: Paths) -> pd.DataFrame:
-    """Range, name, count and sum, the largest first. Graphs that were traced as a whole count as one kernel."""
-    tables = [
-        _by_range(trace.kernels, paths, ["name"]),
-        _by_range(trace.graphs, paths, []).assign(name="(whole graphs)"),
-    ]
-    return _largest_first(pd.concat([table.astype({"name": str}) for table in tables]))
+def kernel_totals(trace: Trace) -> pd.DataFrame:
+    """Kernel, class, count and ns, the largest first. Graphs that were traced as a whole count as one kernel."""
+    kernels = identified(trace.kernels[["full_name", "duration_ns"]]).groupby(["kernel", "class"], observed=True)
+    totals = kernels["duration_ns"].agg(count="size", ns="sum").reset_index().astype({"kernel": str, "class": str})
+    graphs = trace.graphs["duration_ns"]
+    whole = pd.DataFrame({"kernel": ["(whole graphs)"], "class": OTHER, "count": len(graphs), "ns": graphs.sum()})
+    return _largest_first(pd.concat([totals, whole]) if len(graphs) else totals)
 
 
 def copies_by_range(trace: Trace, paths: Paths) -> pd.DataFrame:
@@ -70,15 +71,12 @@ def copies_by_range(trace: Trace, paths: Paths) -> pd.DataFrame:
     memory = pd.Categorical.from_codes(
         np.select([copies["unified"].to_numpy(), *kinds], [0, 1, 2], 3), pd.Index(["unified", "pageable", "pinned", ""])
     )
-    return _largest_first(_by_range(copies.assign(memory=memory), paths, ["direction", "memory"]))
-
-
-def _by_range(table: pd.DataFrame, paths: Paths, keys: list[str]) -> pd.DataFrame:
-    sizes = {"bytes": ("bytes", "sum")} if "bytes" in table else {}
-    rows = table[[*keys, "duration_ns", *sizes]].assign(path=paths.of(table["range_id"].to_numpy()))
-    grouped = rows.groupby(["path", *keys], observed=True, as_index=False)
-    totals = grouped.agg(count=("duration_ns", "size"), ns=("duration_ns", "sum"), **sizes)
-    return totals.assign(range=[paths.text(path) for path in totals["path"]])
+    rows = copies[["direction", "duration_ns", "bytes"]].assign(
+        memory=memory, path=paths.of(copies["range_id"].to_numpy())
+    )
+    grouped = rows.groupby(["path", "direction", "memory"], observed=True, as_index=False)
+    totals = grouped.agg(count=("duration_ns", "size"), ns=("duration_ns", "sum"), bytes=("bytes", "sum"))
+    return _largest_first(totals.assign(range=[paths.text(path) for path in totals["path"]]))
 
 
 def _largest_first(totals: pd.DataFrame) -> pd.DataFrame:

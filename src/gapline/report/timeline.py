@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gapline.report.blocks import Figure
 from gapline.report.charts import Lane, LaneKind, Panel, Timeline
 from gapline.trace.arrays import Array, among, codes, covered, union
+from gapline.trace.kernel_classes import identified
 from gapline.trace.model import Trace
 
 _MOST_BARS = 260  # more than these are given as the share of each slice of time that they cover
@@ -86,7 +87,7 @@ def _panel(trace: Trace, view: _View, title: str, with_ranges: bool) -> Panel:
         view.lane("Host blocked", "blocked", view.times((calls, inside & blocked))),
         *view.parts("blocked", calls, inside & blocked, "location"),
     ]
-    tables = (trace.gaps, trace.memcpys, trace.kernels, trace.memsets, trace.graphs)
+    tables = (trace.gaps, trace.memcpys, identified(trace.kernels), trace.memsets, trace.graphs)
     shown = [(table, view.within(table)) for table in tables]
     active = np.unique(np.concatenate([pd.unique(table["device"].to_numpy()[rows]) for table, rows in shown[1:]]))
     devices, idle_ns = active.tolist()[:_MOST_DEVICES] or [0], 0
@@ -99,7 +100,7 @@ def _panel(trace: Trace, view: _View, title: str, with_ranges: bool) -> Panel:
         lanes += [
             view.lane(f"{name} copies", "copy", view.times(copies)),
             view.lane(f"{name} kernels", "kernel", view.times(*work)),
-            *view.parts("kernel", *work[0], "name"),
+            *view.parts("kernel", *work[0], "kernel"),
             view.lane(f"{name} idle", "idle", (starts[ends > starts], ends[ends > starts])),
             *view.parts("idle", *gaps, "location"),
         ]

@@ -40,7 +40,7 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
         by_line or tables.places_table(focus, paths, steps),
         tables.time_table(focus, steps),
         heading(2, "Kernels and copies"),
-        tables.kernels_table(focus, paths, steps),
+        tables.kernels_table(focus, steps),
         tables.copies_table(focus, paths, steps),
         heading(2, "The whole run"),
         whole_trace(trace, "timeline"),

@@ -78,12 +78,12 @@ def ranges_table(ranges: pd.DataFrame) -> Table | None:
     )
 
 
-def kernels_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
-    kernels = breakdown.kernels_by_range(trace, paths)
+def kernels_table(trace: Trace, steps: int) -> Table | None:
+    kernels = breakdown.kernel_totals(trace)
     top = kernels.head(MOST_ROWS)
     return table(
-        column("Kernel", (name(kernel, 48) for kernel in top["name"])),
-        column("Range", map(range_name, top["range"])),
+        column("Kernel", (name(kernel, 64) for kernel in top["kernel"])),
+        column("Class", top["class"]),
         _count("Runs", top["count"], steps),
         _time(top["ns"], steps),
         column("Share", top["ns"] / max(kernels["ns"].sum(), 1), "share"),

@@ -90,5 +90,5 @@ def _section(measured: Measured, index: int, trace: Trace) -> tuple[Page, int]:
         map(warning, health_messages(trace, "warning")),
         whole_trace(trace, measured.figure_name(f"timeline-{index + 1}")),
         findings_section(findings, _MOST_EXPLAINED),
-        folded("Kernels", trace_tables.kernels_table(focus, diagnosis.paths, steps)),
+        folded("Kernels", trace_tables.kernels_table(focus, steps)),
     ), len(findings)

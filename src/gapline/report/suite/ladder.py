@@ -78,7 +78,7 @@ def _from_trace(measured: Measured, case: Case) -> Iterator[Text | str]:
     total = measured.totals.loc[case["label"]].to_dict()
     if case["label"] in measured.launches.index:
         launch, count = measured.launches[measured.launches.index == case["label"]].iloc[0], round(total["kernels"])
-        kernel, time = say("{}, with {}", name(launch["name"], 60), resources(launch)), duration(total["kernel_ns"])
+        kernel, time = say("{}, with {}", name(launch["kernel"], 60), resources(launch)), duration(total["kernel_ns"])
         if count == 1:
             yield say("In the trace a call is one kernel of {}, {}.", time, kernel)
         else:
