@@ -60,9 +60,14 @@ class Machine:
         ids = {"contextId": 1, "streamId": stream, "correlationId": correlation, "globalPid": global_id(self.pid)}
         self.export.add(table.table, start=self.now - 2 * US, eventId=event, **ids)
 
-    def _schedule(self, stream, launched, length, engine):
+    def _follow(self, stream, time=0):
+        """When the stream has come this far. The legacy stream and the blocking ones wait for each other."""
         joined = BLOCKING if stream == LEGACY else (LEGACY,) if stream in BLOCKING else ()
-        ready = max(self.free[each] for each in (stream, *joined))
+        self.free[stream] = max(time, *(self.free[each] for each in (stream, *joined)))
+        return self.free[stream]
+
+    def _schedule(self, stream, launched, length, engine):
+        ready = self._follow(stream)
         start = max(launched + 2 * US, max(ready, self.engines[engine] if engine else 0) + US)
         self.free[stream] = self.engines[engine] = start + int(length)
         self.queues[stream].append(self.free[stream])
@@ -87,14 +92,23 @@ class Machine:
         self.export.copy(start, end, correlation, *kinds, pid=self.pid, stream=stream)
         self.export.rows[MEMCPY][-1]["bytes"] = size
 
+    def memset(self, us):
+        start, end = self._schedule(LEGACY, self.now + 5 * US, us * US, None)
+        correlation = self._call("cudaMemsetAsync", self.now + 5 * US)
+        self.export.on_gpu(schema.MEMSETS.table, start, end, correlation, self.pid, bytes=8)
+
+    def host_function(self, us, stream=LEGACY):
+        self.free[stream] = self._follow(stream, self.now) + us * US
+        self._call("cudaLaunchHostFunc", self.now + US)
+
     def record(self, event, stream):
-        self.events[event] = self.free[stream]
+        self.events[event] = self._follow(stream, self.now)
         correlation = self._call("cudaEventRecord", self.now + US)
         if self.event_records:
             self._names(schema.EVENT_RECORDS, correlation, stream, event)
 
     def stream_wait(self, stream, event):
-        self.free[stream] = max(self.free[stream], self.events.get(event, 0))
+        self._follow(stream, max(self.now, self.events.get(event, 0)))
         self._names(schema.WAITS, self._call("cudaStreamWaitEvent", self.now + US), stream, event)
 
     def _wait(self, name, done, extra_us=3):

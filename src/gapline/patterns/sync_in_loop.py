@@ -19,7 +19,7 @@ from gapline.matching.loop import Loop
 from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph
-from gapline.trace.arrays import NONE, pick
+from gapline.trace.arrays import NONE, Array, pick
 
 _LAUNCHES_IN_A_WAIT = 2  # passing a wait on costs a library as much CPU time as this many launches
 _REUSE = "Wait for the copy before you use its host buffer again."
@@ -70,14 +70,13 @@ class SyncInLoop(Pattern):
         # Waits in a row, as for one stream after another, are one pause.
         firsts = (waits & ~pick(waits | held, calls.previous, False)) | held
         leader = np.where(waits & ~firsts, calls.last_with(firsts), NONE)
+        for_a_copy = held | _follows_its_lines_copy(loop)
         for rows in loop.sites(firsts):
             if loop.repeats(rows, calls.works):
                 extras, saved = np.flatnonzero(np.isin(leader, rows)), np.zeros(len(calls))
                 saved[np.append(rows[waits[rows]], extras)] = _LAUNCHES_IN_A_WAIT * loop.graph.typical.overhead_ns
-                copies = (held | pick(calls.are(Kind.UPLOAD, Kind.DOWNLOAD), calls.previous, False) & _same_line(loop))[
-                    rows
-                ]
-                yield Match(rows, "copy" if copies.mean() > 0.5 else "", extras, loop.cpu_share(saved))
+                form = "copy" if for_a_copy[rows].mean() > 0.5 else ""
+                yield Match(rows, form, extras, loop.cpu_share(saved))
 
     def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
         copies = loop.calls.works[match.every]
@@ -94,9 +93,10 @@ class SyncInLoop(Pattern):
         )
 
 
-def _same_line(loop: Loop) -> np.ndarray:
-    line = loop.origins.line
-    return (line != NONE) & (line == line[loop.calls.previous])
+def _follows_its_lines_copy(loop: Loop) -> Array:
+    """PyTorch makes a blocking copy of an asynchronous one and a wait."""
+    line, previous = loop.origins.line, loop.calls.previous
+    return pick(loop.calls.are(Kind.UPLOAD, Kind.DOWNLOAD), previous, False) & (line != NONE) & (line == line[previous])
 
 
 PATTERN = SyncInLoop()

@@ -35,11 +35,9 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
     cost, launch_ns, queue = _launch_costs(calls, blocks)
     # Work that follows skipped time may have queued behind work that was left out with it.
     after_skip = pick(skipped, last_before(calls.works, calls.stream), NONE) != skipped
-    queued, delay = (
-        calls.works & (ready > called),
-        np.where(calls.works, calls.gpu_start - np.maximum(ready, called), 0),
-    )
-    plain = calls.works & ~blocks & ~after_skip
+    queued, has_cause = calls.works & (ready > called), explained(calls)
+    delay = np.where(calls.works, calls.gpu_start - np.maximum(ready, called), 0)
+    plain = calls.works & ~blocks & ~after_skip & ~has_cause
     launches = calls.are(Kind.KERNEL, Kind.GRAPH) & (cpu < longest_overhead_ns(launch_ns))
     usual = Typical(
         launch_ns,
@@ -48,7 +46,7 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
         typical(cpu[launches], _USUAL.overhead_ns),
     )
     limit = np.where(after_skip, max(usual.latency_ns, 0), _LONGEST_DELAY_NS)
-    delay = np.where(explained(calls), delay, np.minimum(delay, limit))
+    delay = np.where(has_cause, delay, np.minimum(delay, limit))
     lead = np.where(blocks, 0, cost)
     usual_lead = np.minimum(np.where(blocks, launch_ns, cost) + usual.latency_ns, calls.gpu_start - calls.start)
     latency = np.where(queued, usual_lead, lead + delay) * calls.works
@@ -56,7 +54,7 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
 
     done = np.where(calls.works, calls.gpu_end, np.maximum(ready, calls.start))
     returning = np.maximum(calls.end - done, -SKEW_NS - calls.works * (calls.gpu_end - calls.gpu_start))
-    returning = np.where(explained(calls), returning, np.minimum(returning, _LONGEST_DELAY_NS))
+    returning = np.where(has_cause, returning, np.minimum(returning, _LONGEST_DELAY_NS))
     duration = np.where(calls.works, calls.gpu_end - calls.gpu_start, 0)
     needs = Dependencies(order, waker, queue, np.arange(len(calls)))
     costs = (cpu, np.where(blocks, returning, cost), latency, gap, duration, blocks, calls.works.copy())

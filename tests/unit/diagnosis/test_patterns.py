@@ -1,10 +1,17 @@
 """Which calls make a finding, and which only look as if they did."""
 
+import re
+
 import pytest
 from support.exports import recorded
 from support.machine import run
+from support.projects import ROOT
+from support.reports import report_on, waiting
 
 import gapline
+from gapline.compare.activity import COUNTS
+from gapline.matching.pattern import Advice
+from gapline.patterns import patterns
 from gapline.trace.notes import SLOWED
 
 MB = 1_000_000
@@ -276,3 +283,79 @@ def test_a_hot_loop_that_went_unmarked_is_named_by_its_first_rounds(tmp_path):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(gapline.GaplineError, match="must be"):
         gapline.diagnose(recorded("multi"), **settings)
+
+
+def test_a_pool_that_keeps_giving_its_memory_back_is_a_finding(tmp_path):
+    def program(machine):
+        for _ in range(30):
+            machine.malloc(400, "cudaMallocAsync")
+            machine.launch(900)
+            machine.malloc(5, "cudaFreeAsync")
+            machine.sync()
+
+    assert ("alloc_in_loop", "pool") in found(program, tmp_path, ("pattern", "form"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "library"),
+    [
+        ("heat::step(float*)", "CUDA"),
+        ("occupy_cells", "CUDA"),
+        ("void at::native::fill<float>()", "PyTorch"),
+        ("cupy_add__float32", "CuPy"),
+        ("loop_add_fusion_3", "JAX"),
+    ],
+)
+def test_a_library_is_told_by_whole_names(tmp_path, kernel, library):
+    diagnosis = gapline.diagnose(run(waiting, kernel).export.read(tmp_path))
+    assert diagnosis.loops[0].loop.library_of(diagnosis.found[0].fix.match.calls) == library
+
+
+def test_a_wait_is_counted_under_its_own_function(tmp_path):
+    def program(machine):
+        for _ in range(30):
+            for stream in (7, 7, 7, None):
+                step(machine, wait=False)
+                machine.sync(stream)
+
+    assert sorted(found(program, tmp_path, ("call", "count"))) == [
+        ("cudaDeviceSynchronize", 30),
+        ("cudaStreamSynchronize", 90),
+    ]
+
+
+@pytest.mark.parametrize("names", [["conv2_up", "conv3_up", "conv4_up"], ["layer 1", "layer 2", "layer 3"] * 2])
+def test_numbered_layers_are_not_folded_as_steps(tmp_path, names):
+    def program(machine):
+        for name in names:
+            with machine.range(name):
+                machine.launch(10)
+
+    assert list(gapline.diagnose(run(program).export.read(tmp_path)).ranges["range"]) == names[:3]
+
+
+def test_the_manual_lists_the_patterns_in_the_order_in_which_they_claim_calls():
+    section = (ROOT / "docs/savings.md").read_text().partition("\n## Patterns")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE) == list(patterns())
+
+
+@pytest.mark.parametrize("name", patterns())
+def test_a_pattern_has_its_own_file_and_advice_for_any_match(name):
+    pattern = patterns()[name]
+    assert type(pattern).__module__ == f"gapline.patterns.{name}"
+    assert pattern.advice[-1] == Advice(pattern.advice[-1].fix) and "" in pattern.assumes
+    assert pattern.gate_count in (None, *COUNTS)
+
+
+def test_the_manuals_example_pattern_is_found_and_priced(tmp_path, monkeypatch):
+    example = re.search(r"## Add a pattern.*?```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
+    exec(example[1], module := {})
+    monkeypatch.setitem(patterns(), module["PATTERN"].name, module["PATTERN"])
+
+    def program(machine):
+        for _ in range(20):
+            machine.launch(100)
+            machine.memset(100)
+
+    (finding,) = report_on(run(program).export.read(tmp_path)).findings
+    assert (finding.pattern, finding.step_saving_ns) == ("memset_in_loop", pytest.approx(100_000, rel=0.02))
