@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gapline.trace.kernel_classes import identified
-
 if TYPE_CHECKING:
     from gapline.trace.model import Trace
 
@@ -52,7 +50,7 @@ def totals(trace: Trace) -> pd.DataFrame:
 
 def main_kernels(trace: Trace) -> pd.DataFrame:
     """For each case, a launch of the kernel that takes most of its time."""
-    kernels = within(identified(trace.kernels), instances(trace))
+    kernels = within(trace.kernels, instances(trace))
     kernels["total_ns"] = kernels.groupby(["label", "full_name"], observed=True)["duration_ns"].transform("sum")
     return kernels.sort_values("total_ns", ascending=False, kind="stable").drop_duplicates("label").set_index("label")
 

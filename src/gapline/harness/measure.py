@@ -61,6 +61,13 @@ class Measurement:
                 worker.finish()
         return _gathered(checked, answers)
 
+    def run_once(self, labels: list[str], profiler: Profiler) -> None:
+        with jobs.gpu_lock(), ExitStack() as stack:
+            worker = self._loading(stack, profiler)
+            worker.receive()
+            worker.ask("run_once", labels=labels)
+            worker.finish()
+
     def _loading(self, stack: ExitStack, profiler: Profiler = (), *, ahead: bool = False) -> Worker:
         """A new process that has been asked to import the script and make its inputs."""
         worker = stack.enter_context(closing(Worker(self.time_limit_s, profiler)))

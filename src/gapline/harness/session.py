@@ -141,6 +141,18 @@ class Session:
             "paces": paces,
         }
 
+    def run_once(self, labels: list[str]) -> None:
+        """For Nsight Compute: one call of each of some cases, in an NVTX range of its own."""
+        import nvtx
+
+        cases = [case for case in self._cases if case.label in labels]
+        self._warm_up(cases)
+        with device.capture_range():
+            for case in cases:
+                with case.named_in_errors(), nvtx.annotate(case.label):
+                    case.run()
+                    case.wait()
+
     def trace(self, paces: dict[str, Pace], mark_lines: Callable[[], None]) -> None:
         """Runs each case in an NVTX range of its own, inside the capture range."""
         import nvtx

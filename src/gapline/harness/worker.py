@@ -71,6 +71,11 @@ class _Tasks:
     def time(self, process: int, paces: dict[str, Any] | None = None) -> dict[str, Any]:
         return self._session.time(process, _paces(paces) if paces else None)
 
+    def run_once(self, labels: list[str]) -> dict[str, Any]:
+        self.traced = True
+        self._session.run_once(labels)
+        return {}
+
     def trace(self, paces: dict[str, Any]) -> dict[str, Any]:
         from gapline.capture.probe import lines
 

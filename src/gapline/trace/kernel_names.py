@@ -20,7 +20,7 @@ _TYPES = {
 _WRAPPER = re.compile(r"Kernel2?|(?:device_)?kernel|(?:\w+_)?elementwise\w*_kernel\w*|reduce_kernel|multi_tensor_\w+")
 # Template arguments that say nothing of what a kernel does.
 _PLUMBING = re.compile(
-    rf"{'|'.join(_TYPES.values())}|void|unsigned|signed|int|short|char|true|false|T\d+|[aA]rray|OpaqueType"
+    rf"{'|'.join(_TYPES.values())}|void|unsigned|signed|int|short|char|true|false|T\d+|[aA]rray\w*|\w+PtrTraits|OpaqueType"
     r"|gpu_\w*kernel\w*|(?:[AB]Unary|Binary)Functor|ReduceOp|func_wrapper_t|\w+Metadata|(?:Unary|Binary)Op\w*Functor"
     r"|TernaryOp\w*|\w+OffsetCalculator|(?:Load|Store)With\w+|(?:cublas|cudnn)\w+|policy_\w+|Policy\d+|\w+Policy"
     r"|\w*[Kk]ernel_traits|\w+Accessor|ParallelFor"
@@ -67,11 +67,17 @@ def element_type(full_name: str) -> str:
     return next((name for word in words for name, spelt in _TYPES.items() if re.fullmatch(spelt, word)), "")
 
 
+def telling_words(full_name: str) -> list[str]:
+    """The function, and the first template argument that says what it does. Every profiler spells these alike."""
+    path, _, arguments = signature(full_name).partition("<")
+    return [*_words(path)[-1:], *[word for word in _words(arguments) if not _PLUMBING.fullmatch(word)][:1]]
+
+
 @lru_cache(maxsize=1 << 14)
-def _name(full_name: str) -> str:
+def short_name(full_name: str) -> str:
     path, _, arguments = signature(full_name).partition("<")
     function, kind = path.rpartition("::")[2].strip(), element_type(full_name)
-    telling = next((word for word in _words(arguments) if not _PLUMBING.fullmatch(word)), "")
+    telling = "".join(telling_words(full_name)[1:])
     if _WRAPPER.fullmatch(function) and telling:
         function = "foreach " * function.startswith("multi") + (_AROUND_AN_OPERATION.sub("", telling) or telling)
         shown = [kind, "strided" * path.endswith("::elementwise_kernel")]
@@ -85,7 +91,7 @@ def _name(full_name: str) -> str:
 
 def readable_names(full_names: Sequence[str]) -> list[str]:
     """A short name for each of some different kernels. Those that would share one also get what tells them apart."""
-    names, sharing = [_name(full_name) for full_name in full_names], defaultdict(list)
+    names, sharing = [short_name(full_name) for full_name in full_names], defaultdict(list)
     for index, name in enumerate(names):
         sharing[name].append(index)
     for name, same in sharing.items():

@@ -15,6 +15,7 @@ from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Best, Sweep
 from gapline.report.suite.words import Case, clearly_faster, paragraphs, rate_and_share, skip_note, speed_against
 from gapline.report.sweeps import resources
+from gapline.trace.kernel_names import short_name
 
 
 def _leaders(measured: Measured) -> tuple[Case | None, Case | None, Case | None]:
@@ -78,7 +79,10 @@ def _from_trace(measured: Measured, case: Case) -> Iterator[Text | str]:
     total = measured.totals.loc[case["label"]].to_dict()
     if case["label"] in measured.launches.index:
         launch, count = measured.launches[measured.launches.index == case["label"]].iloc[0], round(total["kernels"])
-        kernel, time = say("{}, with {}", name(launch["kernel"], 60), resources(launch)), duration(total["kernel_ns"])
+        kernel, time = (
+            say("{}, with {}", name(short_name(launch["full_name"]), 60), resources(launch)),
+            duration(total["kernel_ns"]),
+        )
         if count == 1:
             yield say("In the trace a call is one kernel of {}, {}.", time, kernel)
         else:

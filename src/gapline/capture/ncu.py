@@ -1,0 +1,101 @@
+"""Runs Nsight Compute, which reads the GPU's counters by running single kernels several times over."""
+
+import csv
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gapline.base.errors import GaplineError
+from gapline.capture import jobs
+from gapline.store.counters import Launch
+from nsys_tidy.locate import locate
+
+_SHARE = ".avg.pct_of_peak_sustained_elapsed"
+_METRICS = {
+    "duration_ns": "gpu__time_duration.sum",
+    "arithmetic": f"sm__throughput{_SHARE}",
+    "memory": f"gpu__compute_memory_throughput{_SHARE}",
+    "dram": f"gpu__dram_throughput{_SHARE}",
+    "occupancy": "sm__warps_active.avg.pct_of_peak_sustained_active",
+    "waves": "launch__waves_per_multiprocessor",
+    "instructions": "smsp__inst_executed.sum",
+    "l2_sectors": "lts__t_sectors.sum",
+}
+_INSTALLS = ("usr/local/cuda*/bin/ncu", "opt/nvidia/nsight-compute/*/ncu")
+_NOT_PERMITTED = (
+    "this user may not read the GPU's counters. On Linux, run as root, or put `options nvidia "
+    "NVreg_RestrictProfilingToAdminUsers=0` in a file in /etc/modprobe.d and reboot. Under WSL2, allow all users in "
+    "the NVIDIA Control Panel on Windows, under Developer, Manage GPU Performance Counters."
+)
+
+
+def program() -> Path:
+    nsys = locate()
+    around_nsys = [folder / "ncu" for folder in nsys.resolve().parents[:3]] if nsys else []
+    installed = [path for pattern in _INSTALLS for path in sorted(Path("/").glob(pattern), reverse=True)]
+    if found := next(filter(None, (shutil.which(str(path)) for path in ["ncu", *around_nsys, *installed])), None):
+        return Path(found)
+    raise GaplineError(
+        "ncu was not found. Install Nsight Compute (conda-forge has nsight-compute), and put it on the PATH."
+    )
+
+
+@contextmanager
+def counting(*filters: str) -> Iterator[tuple[list[str], list[Launch]]]:
+    """The words that go before a command, and a list that holds its launches once the block is left."""
+    launches: list[Launch] = []
+    with tempfile.TemporaryDirectory(prefix="gapline-") as scratch:
+        log = Path(scratch, "log")
+        log.touch()
+        output = ["--csv", "--page=raw", "--print-units=base", f"--log-file={log}"]
+        metrics = f"--metrics={','.join(_METRICS.values())}"
+        try:
+            # By default ncu would lower the GPU's clocks, for everyone who shares it.
+            yield (
+                [str(program()), "--clock-control=none", "--target-processes=all", *output, metrics, *filters],
+                launches,
+            )
+        finally:
+            launches += read(log.read_text(errors="replace"))
+
+
+def read(log: str) -> list[Launch]:
+    """From ncu's CSV, whose second row holds the units, and which is mixed with its messages."""
+    units, *rows = list(csv.DictReader(line for line in log.splitlines() if line.startswith('"'))) or [{}]
+    launches = []
+    for row in rows:
+        with suppress(ValueError, KeyError, AttributeError):  # a counter that this GPU lacks is "n/a"
+            scale = {name: 0.01 if units[metric] == "%" else 1 for name, metric in _METRICS.items()}
+            values = {
+                name: round(float(row[metric].replace(",", "")) * scale[name], 4) for name, metric in _METRICS.items()
+            }
+            grid, block = (tuple(map(int, re.findall(r"\d+", row[f"{part} Size"]))) for part in ("Grid", "Block"))
+            ranges = next((text for heading, text in row.items() if "Push/Pop_Range" in heading), "")
+            case = re.search(r"<default domain>:(.*?):none", ranges)
+            launches.append(Launch(row["Kernel Name"], grid, block, case=case[1] if case else "", **values))
+    if launches:
+        return launches
+    if "ERR_NVGPUCTRPERM" in log:
+        raise GaplineError(_NOT_PERMITTED)
+    said = re.findall("^==(?:ERROR|WARNING)== (.*)", log, re.MULTILINE)
+    raise GaplineError(f"ncu gave none. It said: {said[0][:300]}" if said else "ncu gave none, and no reason.")
+
+
+def of_command(command: Sequence[str], names: str, invocation: int, launches: int, seconds: float) -> list[Launch]:
+    """Runs a program until it has made some launches of the kernels whose names fit a regular expression.
+
+    Each kernel, with each of its grids and blocks, is counted in one of its invocations.
+    """
+    chosen = ["--kernel-name-base=demangled", f"--kernel-id=::regex:{names}:{invocation}"]
+    with counting(*chosen, f"--launch-count={launches}", "--kill=yes") as (words, counted):
+        try:
+            with Path(os.devnull).open("wb") as nowhere:
+                jobs.timed([*words, *command], os.environ, nowhere, seconds)
+        except subprocess.TimeoutExpired:
+            raise GaplineError(f"the program had not launched those kernels again after {seconds:.0f} s.") from None
+    return counted
