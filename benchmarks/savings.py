@@ -14,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 import gapline
+from gapline.matching.pattern import Family
+from gapline.patterns import names_in
 
 ROOT = Path(__file__).parents[1]
-BLOCKING = {"sync_in_loop", "readback_in_loop", "round_trip", "pageable_copy", "alloc_in_loop"}
+BLOCKING = names_in(Family.BLOCKING)
 TWINS = [
     ("sync_in_loop", "sync_each", "sync_once"),
     ("sync_in_loop", "host_work_sync_each", "host_work_sync_once"),

@@ -9,9 +9,11 @@ from support.projects import ROOT
 
 import gapline
 from gapline.analysis.by_line import time_by_line
+from gapline.matching.pattern import Family
+from gapline.patterns import names_in
 
 PROGRAMS = ROOT / "benchmarks/programs"
-BLOCKING = ["sync_in_loop", "readback_in_loop", "round_trip", "pageable_copy", "alloc_in_loop"]
+BLOCKING = names_in(Family.BLOCKING)
 # The range: its pattern, count, line and twin.
 PLANTED = {
     "sync_each": ("sync_in_loop", 400, 23, "sync_once"),

@@ -10,7 +10,7 @@ from gapline.analysis.savings import Chosen, Fix, Prices, choose
 from gapline.analysis.scopes import Scope
 from gapline.matching.loop import Bandwidth, Loop
 from gapline.matching.origins import origins_of
-from gapline.matching.pattern import Unclaimed
+from gapline.matching.pattern import Family, Unclaimed
 from gapline.patterns import patterns
 from gapline.simulate import profiler
 from gapline.simulate.calls import Calls, Kind
@@ -55,7 +55,9 @@ class DiagnosedLoop:
         self.prices, *self.bounds = (Prices(simulation, graph(share), loop) for share in self.overhead)
         self.profiled = Prices(simulation, simulation.recorded, loop)
         fixes = list(self._fixes())
-        self.chosen = choose(self.prices, self.bounds, fixes, loop, context.min_share) if fixes else Chosen([], [], [])
+        self.chosen = (
+            choose(self.prices, self.bounds, fixes, loop, context.min_share) if fixes else Chosen([], [], [], [])
+        )
 
     @property
     def step_ns(self) -> float:
@@ -120,4 +122,4 @@ class DiagnosedLoop:
         for pattern in patterns().values():
             matches = list(pattern.find(loop, left))
             yield from (Fix(pattern, match) for match in matches)
-            left = left.less(matches, calls=not pattern.starves)  # those take only the CPU time before their calls
+            left = left.less(matches, calls=pattern.family == Family.BLOCKING)  # the rest take only time

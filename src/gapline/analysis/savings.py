@@ -2,7 +2,8 @@
 
 A fix is credited with what it saves alone. One wait can hide another, so a fix that saves too little alone still
 counts if it matters once the others are made: such fixes share what only all together save. A fix for a starved
-GPU comes after all those, and gets no more than they leave.
+GPU comes after all those, and gets no more than they leave. A fix for a busy GPU must be worth making alone: it saves
+nothing while the host sets the pace.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Match, Pattern, merged
+from gapline.matching.pattern import Family, Match, Pattern, merged
 from gapline.simulate.graph import Graph
 from gapline.simulate.steps import Simulation
 
@@ -55,10 +56,11 @@ class Chosen(NamedTuple):
     plain: list[Fix]  # worth making alone
     hidden: list[Fix]  # only with the others
     starving: list[Fix]
+    busy: list[Fix]
 
     @property
     def every(self) -> list[Fix]:
-        return [*self.plain, *self.hidden, *self.starving]
+        return [*self.plain, *self.hidden, *self.starving, *self.busy]
 
 
 def choose(prices: Prices, bounds: Sequence[Prices], fixes: Sequence[Fix], loop: Loop, min_share: float) -> Chosen:
@@ -66,7 +68,7 @@ def choose(prices: Prices, bounds: Sequence[Prices], fixes: Sequence[Fix], loop:
     host's speed, so one counts if it does with any of them."""
     least = max(min_share * prices.step_ns(), 1)
     fixes = _affordable(fixes, loop)
-    blocking, starving = ([fix for fix in fixes if fix.pattern.starves == late] for late in (False, True))
+    blocking, starving, busy = ([fix for fix in fixes if fix.pattern.family == family] for family in Family)
 
     def needed(fix: Fix, among: Collection[Fix]) -> bool:
         return any(_worth_making(host, fix, among, min_share) for host in (prices, *bounds))
@@ -81,7 +83,9 @@ def choose(prices: Prices, bounds: Sequence[Prices], fixes: Sequence[Fix], loop:
     late = list(filter(starves, starving))
     late += filter(starves, _together([fix for fix in starving if fix not in late], fewest=2))
     plain = [fix for fix in kept if prices.saved(fix) >= least]
-    return Chosen(plain, [fix for fix in kept if fix not in plain], late)
+    return Chosen(
+        plain, [fix for fix in kept if fix not in plain], late, [fix for fix in busy if prices.saved(fix) >= least]
+    )
 
 
 def _worth_making(prices: Prices, fix: Fix, among: Collection[Fix], min_share: float) -> bool:

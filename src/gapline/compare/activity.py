@@ -10,6 +10,8 @@ import pandas as pd
 
 from gapline.analysis.diagnosis import diagnose
 from gapline.compare.work import FEWEST_REPEATS, Work, operations, works_of
+from gapline.matching.pattern import Family
+from gapline.patterns import names_in
 from gapline.trace.arrays import NONE, Array, among, codes, covered, groups, pick, union
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
@@ -182,8 +184,9 @@ class _Rows:
 
 
 def _findings(table: pd.DataFrame) -> dict[str, dict[tuple[str, str], list[Any]]]:
+    """A busy GPU's are left out. Its kernels are compared by their own times, which need no model."""
     found: dict[str, dict[tuple[str, str], list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for row in table.to_dict("records"):
+    for row in table[~table["pattern"].isin(names_in(Family.BUSY))].to_dict("records"):
         found[row["outermost"]][row["pattern"], row["range"]].append(row)
     return found
 

@@ -12,11 +12,12 @@ from gapline.compare.activity import COUNTS, Activity, Finding
 from gapline.compare.noise import Change, Standard
 from gapline.compare.result import Reason
 from gapline.compare.work import WHOLE_GRAPH, Work
-from gapline.patterns import patterns
+from gapline.matching.pattern import Family
+from gapline.patterns import names_in, patterns
 
 # The count that must rise for a finding to be the program's doing, and not the host's mood on the day.
 COUNT_BEHIND = {name: pattern.gate_count for name, pattern in patterns().items() if pattern.gate_count}
-STARVING = {name for name, pattern in patterns().items() if pattern.starves}
+STARVING = names_in(Family.STARVING)
 _SMALLEST_KERNEL_SHARE = 0.01
 _TRIFLE = 0.1  # of the smallest change, as a share of the GPU's busy time
 _SAME_COUNT = 0.02

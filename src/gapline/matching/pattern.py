@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -17,6 +18,12 @@ from gapline.trace.arrays import Array, distinct
 
 if TYPE_CHECKING:
     from gapline.simulate.graph import Graph
+
+
+class Family(StrEnum):
+    BLOCKING = "blocking"  # the host is held up by a wait, a copy or an allocation
+    STARVING = "starving"  # nothing blocks, but the host is too slow. Such fixes are priced after those
+    BUSY = "busy"  # the GPU works, but more than it need
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +78,7 @@ class Pattern(ABC):
     advice: ClassVar[Sequence[Advice]]  # the first that applies is given, so the last has no conditions
     assumes: ClassVar[Mapping[str, str]]  # by form, and "" for the rest: what must hold for the saving to come true
     gate_count: ClassVar[str | None] = None  # the count of `gapline diff` that must rise for a change to have caused it
-    starves: ClassVar[bool] = False  # nothing blocks, but the host is too slow; such fixes are priced after the others
+    family: ClassVar[Family] = Family.BLOCKING
     has_one_caller: ClassVar[bool] = True  # so that its frames and operator are worth showing
     upper_bound: ClassVar[bool] = False
 

@@ -4,7 +4,7 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
-from gapline.matching.pattern import Pattern
+from gapline.matching.pattern import Family, Pattern
 
 
 @cache
@@ -13,3 +13,7 @@ def patterns() -> dict[str, Pattern]:
     modules = (module.name for module in pkgutil.iter_modules(__path__))
     found = [import_module(f"{__name__}.{name}").PATTERN for name in modules]
     return {pattern.name: pattern for pattern in sorted(found, key=lambda pattern: (pattern.priority, pattern.name))}
+
+
+def names_in(family: Family) -> list[str]:
+    return [name for name, pattern in patterns().items() if pattern.family == family]

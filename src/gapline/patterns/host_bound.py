@@ -11,7 +11,7 @@ import numpy as np
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pattern import Advice, Family, Match, Pattern, Unclaimed
 from gapline.matching.pauses import own_work
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, groups, heaviest
@@ -26,7 +26,8 @@ class HostBound(Pattern):
     name = "host_bound"
     title = "The GPU waits for host code"
     priority = 80
-    starves = upper_bound = True
+    family = Family.STARVING
+    upper_bound = True
     advice = (
         Advice(
             "The `DataLoader`'s workers do not keep up. Raise `num_workers`, up to the number of free cores, or make "

@@ -14,7 +14,7 @@ from gapline.base.prose import Text, say
 from gapline.base.units import duration
 from gapline.matching.copies import LOADING_LAUNCH_NS
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pattern import Advice, Family, Match, Pattern, Unclaimed
 from gapline.matching.pauses import own_work
 from gapline.simulate.calls import Kind, last_before
 from gapline.simulate.graph import Graph
@@ -43,7 +43,7 @@ class LaunchBound(Pattern):
     title = "Launch-bound"
     priority = 90
     gate_count = "launches"
-    starves = True
+    family = Family.STARVING
     has_one_caller = False
     advice = (
         Advice(

@@ -64,7 +64,7 @@ def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
         inside=_inside(finding),
         unit=loop.scope.unit,
         upper_bound=pattern.upper_bound,
-        starves=pattern.starves,
+        family=pattern.family.value,
         what=sentences(
             finding.what,
             f"{len(finding.pids)} processes do that." * (len(finding.pids) > 1),

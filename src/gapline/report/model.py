@@ -29,7 +29,7 @@ class Finding(Record, frozen=True):
     step_low_ns: int | None
     step_high_ns: int | None
     upper_bound: bool
-    starves: bool  # nothing blocks, but the host is too slow
+    family: str  # blocking, starving or busy
     what: Text
     saving: Text
     fix: Text

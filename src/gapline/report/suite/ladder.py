@@ -8,6 +8,7 @@ from gapline.analysis.sweeps import NOISE_FLOOR
 from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
+from gapline.matching.pattern import Family
 from gapline.report.blocks import Part, Table, column, heading, known, table
 from gapline.report.layout import titled_explanation
 from gapline.report.names import name
@@ -105,7 +106,9 @@ def _swept(sweep: Sweep) -> Text:
 
 
 def _findings(measured: Measured, case: Case) -> Iterator[Part]:
-    return (titled_explanation(finding) for finding in measured.findings(case["label"]) if not finding.starves)
+    return (
+        titled_explanation(finding) for finding in measured.findings(case["label"]) if finding.family != Family.STARVING
+    )
 
 
 def variant_sections(measured: Measured, sweeps: Sequence[Sweep]) -> Iterator[Part]:

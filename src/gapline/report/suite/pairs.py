@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gapline.analysis.per_call import typical_window
 from gapline.base.prose import Text, code, link, listing, say, sentences
 from gapline.base.units import duration, percent, plural
+from gapline.matching.pattern import Family
 from gapline.report.blocks import Figure, Page, Part, Table, column, heading, page, table
 from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured
@@ -22,7 +23,7 @@ def _traced(measured: Measured) -> dict[str, Case]:
 
 
 def _blocking_patterns(measured: Measured, case: Case) -> tuple[str, ...]:
-    return tuple(finding.pattern for finding in measured.findings(case["label"]) if not finding.starves)
+    return tuple(finding.pattern for finding in measured.findings(case["label"]) if finding.family == Family.BLOCKING)
 
 
 def pairs_of(measured: Measured) -> Iterator[Pair]:
@@ -31,7 +32,7 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
         if not (slow := cases.get(variant["fixes"])) or not (fixed := cases.get(name)):
             continue
         every = measured.findings(slow["label"])
-        findings = [finding for finding in every if not finding.starves] or every[:1]
+        findings = [finding for finding in every if finding.family == Family.BLOCKING] or every[:1]
         savings = [finding.step_saving_ns for finding in findings]
         windows = [(case["variant"], *typical_window(measured.trace, case["label"])) for case in (slow, fixed)]
         chart = timeline(measured.trace, windows)

@@ -71,6 +71,17 @@ def _optimizers(torch: Any) -> list[dict[str, Any]]:
     ]
 
 
+def _held_by_optimizers(torch: Any) -> dict[str, int]:
+    def size(values: Any) -> int:
+        return sum({id(each): each.nbytes for each in values if torch.is_tensor(each) and each.is_cuda}.values())
+
+    every = _live(torch.optim.Optimizer)
+    return {
+        "parameters": size(each for one in every for group in one.param_groups for each in group["params"]),
+        "optimizer_state": size(each for one in every for state in one.state.values() for each in state.values()),
+    }
+
+
 def _on_gpu(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda torch: read(torch) if torch.cuda.is_initialized() else None
 
@@ -86,6 +97,7 @@ _TORCH: dict[str, Callable[[Any], Any]] = {
     "threads": lambda torch: torch.get_num_threads(),
     "data_loaders": _data_loaders,
     "optimizers": _optimizers,
+    "held_bytes": _held_by_optimizers,
     "peak_allocated_bytes": _on_gpu(lambda torch: torch.cuda.max_memory_allocated()),
     "peak_reserved_bytes": _on_gpu(lambda torch: torch.cuda.max_memory_reserved()),
     "allocation_retries": _on_gpu(lambda torch: torch.cuda.memory_stats()["num_alloc_retries"]),
@@ -105,4 +117,5 @@ _JAX: dict[str, Callable[[Any], Any]] = {
 }
 _CUPY: dict[str, Callable[[Any], Any]] = {
     "memory_pool": lambda cupy: isinstance(getattr(cupy.cuda.get_allocator(), "__self__", None), cupy.cuda.MemoryPool),
+    "peak_reserved_bytes": lambda cupy: cupy.cuda.get_allocator().__self__.total_bytes(),  # a pool keeps what it took
 }
