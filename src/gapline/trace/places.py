@@ -10,15 +10,8 @@ import pandas as pd
 from gapline.trace.arrays import NONE, Array, among, codes, groups, latest, pick
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
+from trace_tables.frames import Frame
 from trace_tables.places import LINES_DOMAIN, NO_LINE
-
-
-class Frame(NamedTuple):
-    file: str
-    line: int
-    function: str
-    own: bool
-    exact: bool
 
 
 class Whereabouts(NamedTuple):
