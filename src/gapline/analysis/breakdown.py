@@ -10,13 +10,14 @@ from gapline.trace.arrays import NEVER, NONE, among, pick, union
 from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
+from gapline.trace.ranks import work_of
 from gapline.trace.steps import STEADY
 from trace_tables.schema import GPU_WORK
 
 
 def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
     """The trace with only the work and gaps of its longest loop's steady steps, and their number. With no such loop,
-    those of the part that was diagnosed, and 0."""
+    those of the part that was diagnosed, and 0. A collective's `duration_ns` loses its wait for other ranks."""
     trace, steps, pid = diagnosis.trace, diagnosis.steps, None
     if diagnosis.loops and (scope := diagnosis.loops[0].scope).loop != NONE:
         steps, pid = steps[(steps["loop"] == scope.loop) & (steps["kind"] == STEADY)], scope.pid
@@ -31,20 +32,29 @@ def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
         kept &= (pid is None) | np.isin(table["pid"].to_numpy(), [pid or NONE, NONE])
         return table if kept.all() else table[kept]
 
-    return replace(trace, **{name: within(trace[name]) for name in (*GPU_WORK, "gaps")}), len(starts) * (
-        pid is not None
-    )
+    tables = {name: within(trace[name]) for name in (*GPU_WORK, "gaps")}
+    kernels = tables["kernels"]
+    if len(shared := trace.collectives[trace.collectives["kernel"].isin(kernels.index)]):
+        waiting = shared.set_index("kernel")["waiting_ns"].clip(lower=0).reindex(kernels.index, fill_value=0)
+        tables["kernels"] = kernels.assign(duration_ns=kernels["duration_ns"] - waiting)
+    own = steps if pid is not None else steps.iloc[:0]
+    return replace(trace, **tables, collectives=shared, steps=own), len(own)
 
 
-def busy_ns(trace: Trace) -> int:
-    """Summed over the devices."""
-    work = pd.concat([trace[name][["device", "start_ns", "end_ns"]] for name in GPU_WORK])
-    spans = (union(own["start_ns"].to_numpy(), own["end_ns"].to_numpy()) for _, own in work.groupby("device"))
+def busy_ns(trace: Trace, since: str = "busy_from_ns") -> int:
+    """Summed over the devices. Waiting for other ranks does not count."""
+    work = work_of(trace)[["device", since, "end_ns"]]
+    spans = (union(own[since].to_numpy(), own["end_ns"].to_numpy()) for _, own in work.groupby("device"))
     return sum(int((ends - starts).sum()) for starts, ends in spans)
 
 
 def idle_by_cause(trace: Trace) -> pd.Series:
-    totals = trace.gaps.groupby("cause", observed=True)["duration_ns"].sum()
+    """Of a trace that `focused` gave."""
+    totals = trace.gaps.groupby("cause", observed=True)["duration_ns"].sum().rename(str)
+    if trace.collectives["waiting_ns"].max() > 0:
+        totals["other_ranks"] = busy_ns(trace, "start_ns") - busy_ns(trace)
+    if len(trace.steps) and (trace.streams.groupby("device")["pid"].nunique() > 1).any():
+        totals["other_process"] = trace.steps["step_ns"].sum() - busy_ns(trace) - totals.sum()
     return totals[totals > 0].sort_values(ascending=False, kind="stable")
 
 

@@ -23,11 +23,13 @@ from gapline.trace.model import Trace, frame_of
 from gapline.trace.notes import Timing
 from gapline.trace.paths import Paths
 from gapline.trace.places import Places
+from gapline.trace.ranks import stragglers, time_by_rank, work_of
 from gapline.trace.source_lines import SourceLines
 from gapline.trace.steps import find_steps
-from trace_tables.schema import GPU_WORK
 
 _LONGEST_TRACE_DAYS = 10
+_MUCH_WAITING = 0.05
+_RECORD_CALLS = "Record the job with its CUDA calls and all its kernels, to see what this rank does meanwhile."
 _FINDING_COLUMNS = {
     **dict.fromkeys(("pattern", "range", "location"), "str"),
     "count": "int64",
@@ -63,18 +65,36 @@ class Diagnosis:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        table = _frame([row_of(finding) for finding in self.found], _FINDING_COLUMNS)
+        table = _frame([*map(row_of, self.found), *self.without_calls], _FINDING_COLUMNS)
         return table.sort_values("saving_ns", ascending=False, kind="stable", ignore_index=True)
 
     @cached_property
+    def ranks(self) -> pd.DataFrame | None:
+        """`time_by_rank` of one step of the longest loop, or with no loop, of all that was diagnosed."""
+        if self.loops or self.trace.collectives.empty:
+            return self.loops[0].scope.ranks if self.loops else None
+        work = work_of(self.trace)
+        return time_by_rank(self.trace, work[work["start_ns"].between(*self.span)])
+
+    @cached_property
+    def without_calls(self) -> list[dict[str, Any]]:
+        """Rows of `findings` for a trace with no calls to simulate. Its collectives can still show a late rank."""
+        ranks, wall = self.ranks, self.span[1] - self.span[0]
+        if self.loops or ranks is None or ranks.empty or ranks["held_ns"].max() < _MUCH_WAITING * wall:
+            return []
+        blank = {name: "" if kind == "str" else None for name, kind in _FINDING_COLUMNS.items()}
+        known = {"pattern": "late_rank", "wall_ns": wall, "step_ns": wall, "trusted": False, "fix": _RECORD_CALLS}
+        counts = ranks.groupby("rank")["last"].sum()
+        return [blank | known | {"rank": rank, "count": int(counts[rank])} for rank in stragglers(ranks)[:1]]
+
+    @cached_property
     def ranges(self) -> pd.DataFrame:
-        paths, tables, rows = self.paths, [self.trace[name] for name in GPU_WORK], []
-        work = pd.concat([table[["start_ns", "end_ns", "pid", "range_id"]] for table in tables])
+        paths, work, rows = self.paths, work_of(self.trace), []
         used = np.unique(pick(paths.roots, work["range_id"].unique(), NONE))
         pid = self.trace.ranges["pid"].to_numpy()
         for roots in groups(used[used != NONE], pid):
             own = work[work["pid"] == pid[roots[0]]]
-            busy = union(own["start_ns"].to_numpy(), own["end_ns"].to_numpy())
+            busy = union(own["busy_from_ns"].to_numpy(), own["end_ns"].to_numpy())
             rows += [self._range(runs, busy, pid[roots[0]]) for runs in groups(roots, paths.of_range)]
         table = _frame([row for _, row in sorted(rows, key=lambda each: each[0])], _RANGE_COLUMNS)
         totals = table.groupby("range", sort=False, as_index=False).agg(
@@ -85,12 +105,12 @@ class Diagnosis:
     def _range(self, runs: np.ndarray, busy: tuple[np.ndarray, np.ndarray], pid: int) -> tuple[int, dict[str, Any]]:
         start, end, path = self.paths.start[runs], self.paths.end[runs], self.paths.of_range[runs[0]]
         wall, error, saving, trusted = int((end - start).sum()), 0.0, 0.0, True
-        for loop in (loop for loop in self.loops if loop.scope.pid == pid):
+        for loop in (loop for loop in self.loops if pid in loop.scope.pids):
             scope = loop.scope
             if scope.path == path:
                 wall, share = scope.wall_ns, 1.0
             else:
-                spans = scope.steps.start, scope.steps.end
+                spans = scope.steps.start[: scope.simulated], scope.steps.end[: scope.simulated]
                 share = (
                     (scope.path == NONE)
                     * covered(union(start, end), *spans).sum()
@@ -136,7 +156,7 @@ def diagnose(
     if (given, from_s, to_s) != (None, None, None):
         steps = frame_of(find_steps(trace.plain(), given, span))
     scopes = sorted(scopes_of(trace, steps, paths, isolate, span), key=lambda scope: -scope.wall_ns)
-    longest = {scope.pid: scope for scope in reversed(scopes)}
+    longest = {pid: scope for scope in reversed(scopes) for pid in scope.pids}
 
     def timing(scope: Scope) -> Timing | None:
         if isinstance(step_ns, Mapping):
@@ -165,13 +185,12 @@ def row_of(finding: Finding) -> dict[str, Any]:
     return {
         **{
             name: getattr(finding, name)
-            for name in ("pattern", "range", "location", "count", "trusted", "outermost", "call")
+            for name in ("pattern", "range", "location", "count", "rank", "trusted", "outermost", "call")
         },
         **{name: round(getattr(finding, name)) if finding.trusted else None for name in savings},
         "wall_ns": scope.wall_ns,
         "other_locations": "; ".join(finding.other_locations),
         "step_ns": round(finding.loop.step_ns),
-        "rank": int(finding.loop.loop.calls.column("rank")[finding.fix.match.calls[0]]),
         "fix": str(finding.advice),
         "form": finding.fix.match.form,
     }

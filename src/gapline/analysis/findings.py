@@ -49,6 +49,7 @@ class Finding:
     step_high_ns: float
     total_ns: float  # the saving with no profiler over all steps, by which findings are ranked
     pids: frozenset[int]  # of the processes that have it
+    rank: int  # NONE if it is not one rank's
 
     @property
     def pattern(self) -> str:
@@ -103,7 +104,8 @@ def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
             step_low_ns=max(min(likely) - margin, 0),
             step_high_ns=min(max(likely) + margin, diagnosed.step_ns),
             total_ns=saving * scope.count,
-            pids=frozenset([scope.pid]),
+            pids=frozenset(loop.calls.column("pid")[match.calls].tolist()),
+            rank=pattern.rank(match, loop),
         )
 
 

@@ -65,7 +65,10 @@ class DiagnosedLoop:
 
     @property
     def busy_ns(self) -> float:
-        return min(self.scope.busy_ns / self.scope.count, self.step_ns)
+        """Less any waiting for other ranks."""
+        scope = self.scope
+        waiting = 0 if scope.ranks is None else scope.ranks["waiting_ns"][scope.pid]
+        return float(np.clip(scope.busy_ns / scope.count - waiting, 0, self.step_ns))
 
     def saved_together(self, prices: Prices) -> float:
         whole = self.recorded_ns if prices is self.profiled else self.step_ns
@@ -113,6 +116,7 @@ class DiagnosedLoop:
             places=context.places,
             pinned=context.pinned,
             settings=notes.settings(calls.trace.marks, scope.pid),
+            ranks=scope.ranks,
         )
 
     def _fixes(self) -> Iterator[Fix]:

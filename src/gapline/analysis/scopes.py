@@ -1,7 +1,8 @@
 """Which parts of a trace are simulated together.
 
 In a program, those are the steady steps of each loop. In a benchmark, they are the runs of each outermost range: each
-starts on an idle GPU, and ends with a wait that is nobody's fault.
+starts on an idle GPU, and ends with a wait that is nobody's fault. Ranks that share collectives are
+simulated together, and any other process by itself.
 """
 
 from collections import Counter
@@ -11,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gapline.analysis.jobs import Job, simulated_ranks
 from gapline.simulate.steps import Steps
-from gapline.trace.arrays import NEVER, NONE, Array, among, covered, groups, pick, union
+from gapline.trace.arrays import NEVER, NONE, Array, among, by_key, covered, distinct, groups, pick
 from gapline.trace.loops import FEWEST_ITERATIONS
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
+from gapline.trace.ranks import busy_of
 from gapline.trace.steps import ATTRIBUTED, STEADY
-from trace_tables.schema import GPU_WORK
 
 _MOST_RUNS_OF_A_BENCHMARK = 9
 _SAMPLED_CALLS, _FEWEST_SAMPLED, _SAMPLED_PLACES = 12_000, 8, 4
@@ -36,52 +38,72 @@ class Scope:
     busy_ns: int
     path: int = NONE  # of a benchmark's range
     loop: int = NONE  # in the table of steps
+    ranks: pd.DataFrame | None = None  # where there are collectives, `time_by_rank` of one step
 
     @property
     def pid(self) -> int:
+        """In a job, the rank that waits least. The times above, and the loop, are that one's."""
         return int(self.steps.pid[0])
+
+    @property
+    def pids(self) -> frozenset[int]:
+        return frozenset([self.pid] if self.ranks is None else self.ranks.index.tolist())
+
+    @property
+    def simulated(self) -> int:
+        """The number of steps."""
+        return len(self.steps.pid) // len(self.steps.pids)
 
     @property
     def fewest(self) -> int:
         """How often a call must come back in the simulated steps to be part of a loop."""
-        simulated = len(self.steps.pid)
         if self.steps.overlap:
-            return min(FEWEST_ITERATIONS, simulated)
-        return FEWEST_ITERATIONS * (simulated if self.unit else 1)
+            return min(FEWEST_ITERATIONS, self.simulated)
+        return FEWEST_ITERATIONS * (self.simulated if self.unit else 1)
 
 
 def scopes_of(trace: Trace, steps: pd.DataFrame, paths: Paths, isolate: bool, span: tuple[int, int]) -> Iterator[Scope]:
     telling = ~among(trace.calls["kind"], "query", "other") & trace.calls["start_ns"].between(*span).to_numpy()
-    for rows in groups(np.flatnonzero(telling), trace.calls["pid"].to_numpy()):
-        process = _Process(trace, rows)
-        if len(process.busy[0]) and process.working.any():
-            own = steps[steps["pid"] == process.pid]
+    pids = trace.calls["pid"].to_numpy()
+    calls_of = {int(pids[rows[0]]): rows for rows in groups(np.flatnonzero(telling), pids)}
+    job = Job(trace, span)
+    joined = [] if isolate else list(_of_job(job, steps, paths, calls_of))
+    yield from joined
+    for pid, rows in calls_of.items():
+        own = steps[steps["pid"] == pid]
+        if joined and pid in job.pids:
+            if joined[0].loop != NONE and pid in joined[0].steps.pids:  # loops that are this rank's alone
+                yield from _of_loops(job, own[~own["loop"].isin(job.loops)], own)
+        elif (process := _Process(trace, rows)).works:
             runs = process.runs(paths)
             if isolate or process.is_a_benchmark(runs, paths):
-                yield from _of_ranges(process, runs, own.iloc[: 0 if isolate else None])
+                yield from _of_ranges(job, process, runs, own.iloc[: 0 if isolate else None])
                 outside = covered((runs["start"].to_numpy(), runs["end"].to_numpy()), *_bounds(own)) == 0
-                yield from () if isolate else _of_loops(own[outside], own)
-            elif own["calls"].sum() >= process.working.sum() / 2:
-                yield from _of_loops(own, own)
+                yield from () if isolate else _of_loops(job, own[outside], own)
+            elif process.is_a_loop(own):
+                yield from _of_loops(job, own, own)
             else:
-                yield _of_no_loop(process)
+                yield _of_no_loop(job, process)
 
 
 class _Process:
+    """Or several, taken as one."""
+
     def __init__(self, trace: Trace, rows: Array) -> None:
         calls = trace.calls
-        self.pid, self.ranges = int(calls["pid"].iloc[rows[0]]), trace.ranges
+        self.pids, self.ranges = distinct(calls["pid"].to_numpy()[rows]), trace.ranges
         self.start, self.end = calls["start_ns"].to_numpy()[rows], calls["end_ns"].to_numpy()[rows]
         self.waits = among(calls["kind"], "wait")[rows]
         self.working = among(calls["kind"], "launch", "graph_launch", "copy", "memset")[rows]
-        own = [(trace[name], trace[name]["pid"].to_numpy() == self.pid) for name in GPU_WORK]
-        self.busy = union(
-            *(np.concatenate([t[edge].to_numpy()[rows] for t, rows in own]) for edge in ("start_ns", "end_ns"))
-        )
+        self.busy = busy_of(trace, self.pids)
+        self.works = bool(len(self.busy[0]) and self.working.any())
+
+    def is_a_loop(self, steps: pd.DataFrame) -> bool:
+        return bool(steps["calls"].sum() >= self.working.sum() / 2)
 
     def runs(self, paths: Paths) -> pd.DataFrame:
         """The outermost ranges that gave the GPU work, less those of one thread that lie within another's."""
-        roots = np.flatnonzero((paths.depth == 0) & (self.ranges["pid"].to_numpy() == self.pid))
+        roots = np.flatnonzero((paths.depth == 0) & np.isin(self.ranges["pid"].to_numpy(), self.pids))
         reach = np.maximum.accumulate(paths.end[roots])
         roots = roots[np.append(True, reach[1:] > reach[:-1])[: len(roots)]]
         start, limit = paths.start[roots], np.append(paths.start[roots[1:]], -NEVER)[: len(roots)]
@@ -107,53 +129,91 @@ class _Process:
         )
 
 
-def _of_ranges(process: _Process, runs: pd.DataFrame, steps: pd.DataFrame) -> Iterator[Scope]:
+def _of_job(job: Job, steps: pd.DataFrame, paths: Paths, calls_of: dict[int, Array]) -> Iterator[Scope]:
+    """The loops of a rank that has the usual number of steps, with the same steps of the others."""
+    if len(job.pids) < 2:
+        return
+    counts = steps["pid"].value_counts().reindex(job.pids, fill_value=0).sort_values(kind="stable")
+    pid = counts.index[len(counts) // 2]
+    process, own = _Process(job.trace, calls_of[pid]), steps[steps["pid"] == pid]
+    if process.is_a_benchmark(process.runs(paths), paths):
+        return
+    for loop in own["loop"].unique() if process.is_a_loop(own) else ():
+        if len(rows := job.same_steps(steps, loop)) > 1:
+            yield from _of_loop(job, steps, rows, own)
+    if not job.loops:
+        yield _of_no_loop(job, _Process(job.trace, np.sort(np.concatenate([calls_of[pid] for pid in job.pids]))))
+
+
+def _of_ranges(job: Job, process: _Process, runs: pd.DataFrame, steps: pd.DataFrame) -> Iterator[Scope]:
     for path, own in runs.groupby("path", sort=False):
         start, end = own["start"].to_numpy(), own["end"].to_numpy()
         inside = steps[covered((start, end), *_bounds(steps)) > steps["duration_ns"] / 2]
         wall, busy = int((end - start).sum()), int(covered(process.busy, start, end).sum())
         looped = inside["loop"].nunique() == 1 and inside["step_ns"].sum() > wall / 2
         count, unit = (len(inside), "step") if looped else (len(own), "run")
-        sample = _sample(process.pid, start, end, own["calls"].to_numpy(), overlap=False)
-        yield Scope(sample, None, count, unit, wall, busy, path=int(str(path)))
+        sample = _sample(process.pids, start[None], end[None], own["calls"].to_numpy(), overlap=False)
+        ranks = job.ranks(process.pids, start[None], end[None], count)
+        yield Scope(sample, None, count, unit, wall, busy, path=int(str(path)), ranks=ranks)
 
 
-def _of_loops(steps: pd.DataFrame, every: pd.DataFrame) -> Iterator[Scope]:
+def _of_loops(job: Job, steps: pd.DataFrame, every: pd.DataFrame) -> Iterator[Scope]:
+    for _, rows in by_key(steps["loop"].to_numpy()):
+        yield from _of_loop(job, steps, rows[None], every)
+
+
+def _of_loop(job: Job, steps: pd.DataFrame, rows: Array, every: pd.DataFrame) -> Iterator[Scope]:
+    """`rows` are positions in `steps`: a row for each process, and a column for each step."""
+    pid, start, end, calls, took, busy, loop = (
+        steps[name].to_numpy()[rows] for name in ("pid", "start_ns", "end_ns", "calls", "step_ns", "busy_ns", "loop")
+    )
+    steady, attributed = (among(steps["kind"], kind)[rows].mean(axis=0) > 0.5 for kind in (STEADY, ATTRIBUTED))
     least = _SMALLEST_LOOP * every["step_ns"][every["kind"] == STEADY].sum()
-    for loop, own in steps.groupby("loop"):
-        steady, attributed = (own[own["kind"] == kind] for kind in (STEADY, ATTRIBUTED))
-        if len(steady) and steady["step_ns"].sum() >= least:
-            pid = int(own["pid"].iloc[0])
-            sample, examples = (
-                _sample(pid, *_bounds(some), some["calls"].to_numpy(), overlap=True) if len(some) else None
-                for some in (steady, attributed)
-            )
-            assert sample
-            wall, busy = (int(steady[name].sum()) for name in ("step_ns", "busy_ns"))
-            yield Scope(sample, examples, len(steady), "step", wall, busy, loop=int(str(loop)))
+    if not steady.any() or took[0, steady].sum() < least:
+        return
+    count = int(steady.sum())
+    if count == 1:  # nothing shows that the ranks begin apart in every step, so the first to begin starts the clock
+        first = start[:, steady].min()
+        took[:, steady], start[:, steady] = (start + took)[:, steady].max() - first, first
+    ranks = job.ranks(pid[:, 0], start[:, steady], end[:, steady], count)
+    some = simulated_ranks(ranks, calls[:, steady].mean())
+    sample, examples = (
+        _sample(pid[some, 0], start[some][:, own], end[some][:, own], calls[some][:, own].sum(axis=0), overlap=True)
+        if own.any()
+        else None
+        for own in (steady, attributed)
+    )
+    assert sample
+    wall, busy_ns = (int(ns[some[0], steady].sum()) for ns in (took, busy))
+    yield Scope(sample, examples, count, "step", wall, busy_ns, loop=int(loop[some[0], steady][0]), ranks=ranks)
 
 
-def _of_no_loop(process: _Process) -> Scope:
+def _of_no_loop(job: Job, process: _Process) -> Scope:
     """From the first work to the last, less the few long stalls of start-up."""
     first = process.start[np.argmax(process.working)]
     own = (process.start >= first) & (process.start <= max(process.busy[1][-1], first))
     start, reach = process.start[own], np.maximum.accumulate(process.end[own])
     pauses = start[1:] - reach[:-1] - covered(process.busy, reach[:-1], start[1:])
-    usual = np.sort(pauses)[-_LONGEST_STALLS:].min(initial=-NEVER)
+    usual = float(np.sort(pauses)[-_LONGEST_STALLS:].min(initial=-NEVER))
     stalls = np.flatnonzero(pauses > max(_STALL * usual, (reach[-1] - first) / 100))
     starts, ends = start[np.append(0, stalls + 1)], reach[np.append(stalls, -1)] + 1
     ends[-1] = max(ends[-1], pick(process.busy[1], np.searchsorted(process.busy[0], ends[-1:]) - 1, NEVER)[0])
-    steps = Steps(np.full(len(starts), process.pid), starts, ends, np.ones(len(starts)), overlap=False)
-    return Scope(steps, None, 1, "", int((ends - starts).sum()), int(covered(process.busy, starts, ends).sum()))
+    each = (len(process.pids), 1)
+    ranks = job.ranks(process.pids, np.tile(starts, each), np.tile(ends, each), 1)
+    pids = process.pids[simulated_ranks(ranks, len(start) / len(process.pids))]
+    pid = np.repeat(pids, len(starts))
+    steps = Steps(pid, np.tile(starts, len(pids)), np.tile(ends, len(pids)), np.ones(len(pid)), overlap=False)
+    busy = covered(busy_of(job.trace, pids[:1]), starts, ends)
+    return Scope(steps, None, 1, "", int((ends - starts).sum()), int(busy.sum()), ranks=ranks)
 
 
 def _bounds(steps: pd.DataFrame) -> tuple[Array, Array]:
     return steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
 
 
-def _sample(pid: int, start: Array, end: Array, calls: Array, overlap: bool) -> Steps:
+def _sample(pids: Array, start: Array, end: Array, calls: Array, overlap: bool) -> Steps:
     """Of a long loop, steps in a row from a few places. Steps with more calls or fewer, as for work that comes now and
-    then, are each sampled too, and weighed by how common they are."""
+    then, are each sampled too, and weighed by how common they are. The times have a row for each process."""
     wanted = max(int(_SAMPLED_CALLS / max(calls.mean(), 1)), _FEWEST_SAMPLED)
     sizes, kind = np.unique(calls, return_inverse=True)
     kind *= len(sizes) <= _MOST_KINDS_OF_STEP
@@ -165,4 +225,5 @@ def _sample(pid: int, start: Array, end: Array, calls: Array, overlap: bool) -> 
         neighbours = (np.concatenate(rare)[:, None] + [-1, 0]).clip(min=0)
         chosen = np.union1d(firsts[:, None] + np.arange(length), neighbours)
     weight = (np.bincount(kind) / np.bincount(kind[chosen]))[kind[chosen]]
-    return Steps(np.full(len(chosen), pid), start[chosen], end[chosen], weight, overlap)
+    start, end = start[:, chosen].ravel(), end[:, chosen].ravel()
+    return Steps(np.repeat(pids, len(chosen)), start, end, np.tile(weight, len(pids)), overlap)

@@ -91,8 +91,8 @@ def staging(loop: Loop) -> Array:
 def _pause_of_cupy(loop: Loop, uploads: Array) -> Array:
     """CuPy asks after its earlier uploads' events as it takes the buffer, and makes a new event after the copy."""
     calls, pause = loop.calls, np.zeros(len(loop.calls))
-    first = max(calls.row[0] - 8, 0)
-    table = calls.trace.calls.iloc[first : calls.row[-1] + 8]
+    first = max(calls.row.min() - 8, 0)
+    table = calls.trace.calls.iloc[first : calls.row.max() + 8]
     creates, asks, destroys, pins = (
         matches(table["name"], f"^cuda{name}") for name in ("EventCreate", "EventQuery", "EventDestroy", "HostAlloc")
     )

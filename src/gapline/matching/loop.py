@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gapline.base.units import plural
 from gapline.matching.libraries import Libraries
@@ -13,7 +14,7 @@ from gapline.matching.origins import Origins
 from gapline.simulate.calls import Calls, Kind
 from gapline.simulate.costs import longest_overhead_ns
 from gapline.simulate.graph import Graph, Schedule
-from gapline.trace.arrays import NONE, Array, groups, heaviest, pick
+from gapline.trace.arrays import NONE, Array, changes, groups, heaviest, pick
 from gapline.trace.paths import Paths
 from gapline.trace.places import Places
 
@@ -28,7 +29,8 @@ class Bandwidth(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """The steady steps of one loop. A benchmark's range, or a program with no loop, counts as one too."""
+    """The steady steps of one loop, on each simulated rank of a job. A benchmark's range, or a program with no loop,
+    counts as one too."""
 
     graph: Graph  # as it would be with no profiler
     step: Array  # for each call
@@ -40,6 +42,7 @@ class Loop:
     places: Places
     pinned: Bandwidth
     settings: Mapping[str, Any]
+    ranks: pd.DataFrame | None  # where there are collectives, `time_by_rank` of one step as recorded
 
     @property
     def calls(self) -> Calls:
@@ -77,8 +80,10 @@ class Loop:
         return path
 
     def mean(self, calls: Array | slice, values: Array | int = 1) -> float:
-        """What some calls add up to in a step. `values` has an entry for each call of the loop."""
-        return float((self.per_step * values)[calls].sum())
+        """What some calls add up to in a step, on a rank that has any. `values` has an entry for each call of the
+        loop."""
+        totals = np.bincount(self.calls.process[calls], (self.per_step * values)[calls])
+        return float(totals.sum() / max(np.count_nonzero(totals), 1))
 
     def cpu_share(self, ns: Array) -> Array:
         """Some of the CPU time before each call, as a share of it."""
@@ -94,7 +99,8 @@ class Loop:
     def repeats(self, calls: Array, between: Array | None = None) -> bool:
         """Whether the calls come back again and again, with kernels, or the flagged calls, in between."""
         progress = np.cumsum(self.computes if between is None else between)[calls]
-        return bool(len(calls) and np.count_nonzero(np.diff(progress)) + 1 >= self.fewest)
+        process = self.calls.process[calls]
+        return bool(len(calls) and np.bincount(process, changes(progress, process)).max() >= self.fewest)
 
     def sites(self, flags: Array, *keys: Array) -> Iterator[Array]:
         """The flagged calls, a group for each line. With no line, one for each range and function."""

@@ -26,6 +26,7 @@ class Origins:
     operator: Array
     cpu_line: Array  # a row of samples for each call
     cpu_frame: Array
+    same: Array  # a number that a call shares with the same call in other steps and on other ranks
 
 
 def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
@@ -47,7 +48,8 @@ def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
             column[rows] = column[model[rows]]
         cpu_line = np.where((cpu_line == NONE) & (model != NONE)[:, None], last_line[model], cpu_line)
     own = slice(len(parts[0][0]))
-    return Origins(line[own], borrowed[own], frame[own], operator[own], cpu_line[own], cpu_frame[own])
+    same = seen[own].groupby(["does", "nth"], sort=False).ngroup().to_numpy()
+    return Origins(line[own], borrowed[own], frame[own], operator[own], cpu_line[own], cpu_frame[own], same)
 
 
 def _identities(calls: Calls, steps: Steps) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.matching.loop import Loop
-from gapline.trace.arrays import Array, distinct
+from gapline.trace.arrays import NONE, Array, distinct
 
 if TYPE_CHECKING:
     from gapline.simulate.graph import Graph
@@ -81,6 +81,7 @@ class Pattern(ABC):
     family: ClassVar[Family] = Family.BLOCKING
     has_one_caller: ClassVar[bool] = True  # so that its frames and operator are worth showing
     upper_bound: ClassVar[bool] = False
+    across_ranks: ClassVar[bool] = False  # it lies between the ranks of a job, and its words say which have it
 
     @abstractmethod
     def find(self, loop: Loop, left: Unclaimed) -> Iterable[Match]: ...
@@ -98,6 +99,11 @@ class Pattern(ABC):
         within = np.zeros(len(loop.calls))
         within[match.every] = loop.spent[match.every]
         return within, match.cpu * loop.graph.cpu.clip(min=0)
+
+    def rank(self, match: Match, loop: Loop) -> int:
+        """The one rank that has it, or NONE."""
+        ranks = distinct(loop.calls.column("rank")[match.calls])
+        return int(ranks[0]) if len(ranks) == 1 else NONE
 
     def advise(self, match: Match, loop: Loop) -> Text:
         blame, library = self.blame(match, loop), loop.library_of(match.every)

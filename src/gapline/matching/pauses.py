@@ -27,13 +27,13 @@ def own_work(loop: Loop, left: Array) -> Array:
     elsewhere = known & (np.isin(origins.cpu_line, origins.line[origins.line != NONE]).mean(axis=1) < 0.25)
     # A line that launches has the overhead of its launches, but one that uploads may first make its data.
     may_be_own = ~known | (calls.kind == Kind.UPLOAD)
-    host_ns, work = (graph.cpu + graph.cost).clip(min=0).sum(), np.zeros(len(calls))
+    host_ns, work = np.bincount(calls.process, (graph.cpu + graph.cost).clip(min=0)), np.zeros(len(calls))
     # A loop's first pause follows another call than the rest do, and its last comes before another.
-    pauses, place = np.flatnonzero(long), (calls.column("name"), calls.kernel)
+    pauses, place = np.flatnonzero(long), (calls.process, calls.column("name"), calls.kernel)
     for rows in (*groups(pauses, *place), *groups(pauses, *(key[calls.previous] for key in place))):
         if len(rows) >= loop.fewest:
             rows = rows[ns[rows] <= _LONGEST_RECURRING * np.sort(ns[rows])[-loop.fewest]]
             own = (ns[rows] > _LONGEST_DISPATCH_NS) | elsewhere[rows]
-            own |= may_be_own[rows] & (ns[rows].sum() >= _ONE_PLACE * host_ns)
+            own |= may_be_own[rows] & (ns[rows].sum() >= _ONE_PLACE * host_ns[calls.process[rows[0]]])
             work[rows[own]] = (ns[rows[own]] - graph.typical.overhead_ns).clip(min=0)
     return work

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,9 +12,12 @@ from gapline.analysis.diagnosis import Diagnosis, row_of
 from gapline.analysis.loops import TIMED_TOLERANCE, TOLERANCE
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration
+from gapline.matching.ranks import who_waits
+from gapline.patterns import patterns
 from gapline.report.blocks import Figure
 from gapline.report.model import Finding, Quote
 from gapline.report.timeline import timeline
+from gapline.trace.arrays import NONE
 
 LineText = Callable[[str], str]
 
@@ -29,22 +33,45 @@ WHY_NO_SAVING = {
 
 _PICTURED, _PICTURED_CALLS, _PICTURED_STEPS = 3, 30, 2
 _MOST_FRAMES = 3
+_FROM_ITS_ROW = (
+    *("pattern", "range", "location", "rank", "count", "wall_ns", "saving_ns", "alone_ns"),
+    *("step_ns", "step_saving_ns", "step_low_ns", "step_high_ns"),
+)
 _PLUMBING = re.compile("wrap|decorate|_call_impl|<")
 
 
 def findings_of(diagnosis: Diagnosis, line_text: LineText, *, pictured: bool = False) -> tuple[Finding, ...]:
     found = [as_record(finding, line_text) for finding in diagnosis.found]
     for index, finding in enumerate(diagnosis.found[: _PICTURED * pictured]):
-        chart = timeline(diagnosis.trace, [("As traced", *close_up(finding))], finding.loop.scope.pid)
+        pid = finding.loop.loop.calls.column("pid")[finding.fix.match.calls[0]]
+        chart = timeline(diagnosis.trace, [("As traced", *close_up(finding))], int(pid))
         figure = Figure(f"finding-{index + 1}", "A typical part of the loop, on the host and on the GPU", chart)
         found[index] = replace(found[index], figure=figure)
-    return tuple(found)
+    return (*found, *(_without_calls(diagnosis, row) for row in diagnosis.without_calls))
+
+
+def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> Finding:
+    assert diagnosis.ranks is not None
+    return Finding(
+        **{name: row[name] for name in _FROM_ITS_ROW},
+        title=f"{patterns()[row['pattern']].title} (rank {row['rank']})",
+        lines=(),
+        inside=(),
+        unit="",
+        upper_bound=True,
+        starves=False,
+        what=who_waits(diagnosis.ranks, ""),
+        saving=say("**No saving is given**, because the trace has no calls to simulate."),
+        fix=say(row["fix"]),
+        assumes=Text(),
+    )
 
 
 def close_up(finding: analysis.Finding) -> tuple[int, int]:
     """A few occurrences in a row that took a typical time, in the recording."""
     loop, rows = finding.loop.loop, finding.fix.match.calls
-    a_step = len(rows) / len(finding.loop.scope.steps.pid)
+    rows = rows[loop.calls.process[rows] == loop.calls.process[rows[0]]]
+    a_step = len(rows) / finding.loop.scope.simulated
     count = min(max(6, min(int(a_step * _PICTURED_STEPS), _PICTURED_CALLS)) if a_step > 2 else 3, len(rows) - 1)
     starts, ends = loop.calls.start[rows[: len(rows) - count]], loop.calls.end[rows[count:]]
     typical = np.argsort(ends - starts, kind="stable")[(len(starts) - 1) // 3]
@@ -53,13 +80,10 @@ def close_up(finding: analysis.Finding) -> tuple[int, int]:
 
 def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
     pattern, row, loop = finding.fix.pattern, row_of(finding), finding.loop
-    names = (
-        "pattern range location count wall_ns saving_ns alone_ns step_ns step_saving_ns step_low_ns step_high_ns rank"
-    )
     inexact = finding.location in loop.loop.places.inexact
     record = Finding(
-        **{name: row[name] for name in names.split()},
-        title=pattern.title,
+        **{name: row[name] for name in _FROM_ITS_ROW},
+        title=pattern.title + f" (rank {finding.rank})" * (finding.rank != NONE and len(loop.scope.pids) > 1),
         lines=tuple(Quote(line, line_text(line)) for line in (finding.location, *finding.other_locations) if line),
         inside=_inside(finding),
         unit=loop.scope.unit,
@@ -67,7 +91,7 @@ def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
         family=pattern.family.value,
         what=sentences(
             finding.what,
-            f"{len(finding.pids)} processes do that." * (len(finding.pids) > 1),
+            _who(finding),
             "The trace gives only the first line of the function." * inexact,
         ),
         saving=Text(),
@@ -75,6 +99,17 @@ def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
         assumes=finding.assumes if finding.trusted else Text(),
     )
     return replace(record, saving=_saving(record, finding))
+
+
+def _who(finding: analysis.Finding) -> str:
+    scope, count = finding.loop.scope, len(finding.pids)
+    if count < 2 or finding.fix.pattern.across_ranks:
+        return ""
+    if len(scope.pids) < 2:
+        return f"{count} processes do that."
+    simulated = len(scope.steps.pids)
+    some = "All" if count == simulated else f"{count} of the"
+    return f"{some} {simulated} {'simulated ' * (simulated < len(scope.pids))}ranks do that."
 
 
 def _inside(finding: analysis.Finding) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from gapline.base.units import duration, percent
 from gapline.report.findings import WHY_NO_SAVING
 from gapline.report.model import Finding
 from gapline.report.names import in_a_sentence, place, range_name
+from gapline.report.ranks import communication, next_for_a_job, unseen_ranks
 from gapline.report.steps import PHASES
 from gapline.report.trace_tables import CAUSES
 from gapline.trace.arrays import NONE
@@ -34,6 +35,8 @@ def idle_share(trace: Trace) -> float:
 def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[Finding], *, partial: bool = False) -> Text:
     """`focus` has the steady steps alone. A `partial` diagnosis covers the ranges alone."""
     if not diagnosis.loops:
+        if findings:
+            return sentences(say("**{}**", findings[0].what), findings[0].saving)
         return say("**The GPU was idle for {}, and there were no calls to diagnose.**", percent(idle_share(focus)))
     first = diagnosis.found[0].loop if findings else diagnosis.loops[0]
     loop = first if first.scope.path != NONE else diagnosis.loops[0]
@@ -41,13 +44,13 @@ def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[Finding], *,
     if loop.timing is None and loop.recorded_ns > _NOTICEABLE * loop.step_ns:
         estimate = f"That is an estimate, from {duration(loop.recorded_ns)} under the profiler."
     if findings:
-        return sentences(pace, estimate, _best(diagnosis, loop, findings))
+        return sentences(pace, estimate, _best(diagnosis, loop, findings), unseen_ranks(loop))
     if partial:
         return sentences(pace, estimate, "There is no finding inside the NVTX ranges.")
     if loop.distrust:
         why = say(WHY_NO_SAVING[loop.distrust])
         return sentences(pace, say("No pattern was found, but one may have been missed: {}.", why))
-    return sentences(pace, estimate, "No pattern is worth fixing.", _next(focus, loop))
+    return sentences(pace, estimate, "No pattern is worth fixing.", next_for_a_job(loop) or _next(focus, loop))
 
 
 def _pace(diagnosis: Diagnosis, loop: DiagnosedLoop) -> Text:
@@ -59,6 +62,8 @@ def _pace(diagnosis: Diagnosis, loop: DiagnosedLoop) -> Text:
         subject = say("{} of {}", subject, range_name(diagnosis.paths.text(scope.path)))
     elif 2 * scope.wall_ns < sum(each.scope.wall_ns for each in diagnosis.loops if each.scope.pid == scope.pid):
         subject = say("{} of the longest loop", subject)
+    if shares := communication(loop):
+        return say("**{} takes {}.** {}", subject, duration(loop.step_ns), shares)
     idle = duration(loop.step_ns - loop.busy_ns)
     return say("**{} takes {}, and the GPU is idle for {} of that.**", subject, duration(loop.step_ns), idle)
 

@@ -95,7 +95,7 @@ def method(loop: DiagnosedLoop) -> Iterator[Text | str]:
     else:
         source = "was timed with tracing off" if timing.source == "timed" else "was given"
         yield f"{traced}. Its time with no profiler {source}, and the difference was taken out before the search."
-    simulated = len(scope.steps.pid)
+    simulated = scope.simulated
     if scope.loop != NONE:
         sample = f", of which a sample of {simulated:,} was simulated" if simulated < scope.count else ""
         yield f"The figures are means over {plural(scope.count, 'steady step')}{sample}."

@@ -15,6 +15,7 @@ from gapline.report.findings import LineText, findings_of
 from gapline.report.headline import headline, outside_the_steps
 from gapline.report.health import health_messages
 from gapline.report.model import Report
+from gapline.report.ranks import ranks_section, whose_tables
 from gapline.report.steps import lines_table, loops_table, method, phases_table
 from gapline.report.sweeps import sweeps_in_trace
 from gapline.report.timeline import whole_trace
@@ -36,7 +37,9 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
     by_line = bool(steps) and lines_table(diagnosis.loops[0], line_text)
     swept, sweep_sections = sweeps_in_trace(trace)
     sections = page(
+        ranks_section(diagnosis),
         heading(2, "Where a step's time goes" if steps else "Where the time went"),
+        bool(steps) and whose_tables(diagnosis.loops[0]),
         by_line or tables.places_table(focus, paths, steps),
         tables.time_table(focus, steps),
         heading(2, "Kernels and copies"),
@@ -87,7 +90,13 @@ def _recorded_on(trace: Trace) -> Text:
 def _method(diagnosis: Diagnosis) -> Iterator[Text | str]:
     loops, found = diagnosis.loops, diagnosis.found
     yield from method(loops[0]) if loops else ()
-    if (processes := len({loop.scope.pid for loop in loops})) > 1:
+    if loops and len(job := loops[0].scope.pids) > 1:
+        simulated = len(loops[0].scope.steps.pids)
+        yield (
+            f"{'All' if simulated == len(job) else f'{simulated} of the'} {len(job):,} ranks are simulated together, "
+            "so each saving is the whole job's. The table of ranges adds the ranks up, in its savings too."
+        )
+    elif (processes := len({loop.scope.pid for loop in loops})) > 1:
         yield (
             f"Each of the {processes} processes is simulated by itself, and a finding's saving is that of the "
             "one that gains most. The table of ranges adds the processes up, in its savings too."

@@ -23,6 +23,8 @@ CAUSES = {
     "api": "other CUDA calls",
     "host": "host code",
     "unified_memory": "unified-memory faults",
+    "other_ranks": "waiting for other ranks",
+    "other_process": "time in which the GPU runs another process",
     "unknown": "work whose launch is not in the trace",
 }
 

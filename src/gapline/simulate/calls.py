@@ -35,7 +35,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Calls:
-    """One entry a call, in the order that they began, with times as recorded."""
+    """One entry a call, by process and then in the order that they began, with times as recorded."""
 
     trace: Trace
     row: Array  # in trace.calls
@@ -77,6 +77,25 @@ class Calls:
 
     def of_stream(self, name: str) -> Array:
         return pick(self.trace.streams[name].to_numpy(), self.stream, NONE)
+
+    def of_collective(self, name: str) -> Array:
+        """A column of trace.collectives, by call. A graph has the values of its first."""
+        return pick(self.trace.collectives[name].to_numpy(), self._collective, NONE)
+
+    @cached_property
+    def _collective(self) -> Array:
+        launches = self.trace.kernels["call"].to_numpy()[self.trace.collectives["kernel"].to_numpy()]
+        rows, first = np.unique(launches, return_index=True)
+        return pick(first, pd.Index(rows).get_indexer(pd.Index(self.row)), NONE)
+
+    @cached_property
+    def communicates(self) -> Array:
+        return (self._collective != NONE) & (self.kind == Kind.KERNEL)
+
+    @cached_property
+    def process(self) -> Array:
+        """Numbered from 0."""
+        return np.cumsum(changes(self.column("pid"))) - 1
 
     @cached_property
     def works(self) -> Array:

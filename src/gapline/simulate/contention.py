@@ -45,10 +45,13 @@ def _engines(calls: Calls, ready: Array) -> Array:
     fills = (calls.kind == Kind.KERNEL) & (blocks >= multiprocessors)
     fills |= (calls.kind == Kind.DEVICE_COPY) & (calls.bytes >= _LARGE_COPY_BYTES)
     # A small kernel needs the cores too if it was held up, and got in only in the tail of a large one.
-    large = np.flatnonzero(fills)[np.argsort(calls.gpu_start[fills], kind="stable")]
-    running = np.searchsorted(calls.gpu_start[large], calls.gpu_start) - 1
-    during = pick(np.maximum.accumulate(calls.gpu_end[large]), running, NEVER) > calls.gpu_start
+    during = np.zeros(len(calls), bool)
+    for own in groups(np.flatnonzero(calls.works), context_of(calls)):
+        large = own[fills[own]][np.argsort(calls.gpu_start[own[fills[own]]], kind="stable")]
+        running = np.searchsorted(calls.gpu_start[large], calls.gpu_start[own]) - 1
+        during[own] = pick(np.maximum.accumulate(calls.gpu_end[large]), running, NEVER) > calls.gpu_start[own]
     fills |= during & calls.are(Kind.KERNEL, Kind.MEMSET) & (calls.gpu_start - ready > SKEW_NS)
+    fills &= ~calls.communicates  # which spends most of its time waiting
     downloads = np.where(devices["copy_engines"].to_numpy()[device] == 1, _UPLOADS, _DOWNLOADS)
     wants = [fills, calls.kind == Kind.UPLOAD, calls.kind == Kind.DOWNLOAD]
     return np.select(wants, [_CORES, _UPLOADS, downloads], NONE)

@@ -7,6 +7,7 @@ from gapline.simulate.contention import engine_order, observed_order
 from gapline.simulate.edges import Edges, earliest, joined
 from gapline.simulate.events import with_streams
 from gapline.simulate.graph import Dependencies, Graph, Typical
+from gapline.simulate.processes import meetings, time_slices
 from gapline.simulate.streams import stream_order
 from gapline.simulate.threads import woken_by
 from gapline.trace.arrays import NEVER, NONE, Array, groups, pick, typical
@@ -36,7 +37,8 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
     # Work that follows skipped time may have queued behind work that was left out with it.
     after_skip = pick(skipped, last_before(calls.works, calls.stream), NONE) != skipped
     queued, has_cause = calls.works & (ready > called), explained(calls)
-    delay = np.where(calls.works, calls.gpu_start - np.maximum(ready, called), 0)
+    time_slice = time_slices(calls, np.maximum(ready, called))
+    delay = np.where(calls.works, calls.gpu_start - np.maximum(ready, called) - time_slice, 0)
     plain = calls.works & ~blocks & ~after_skip & ~has_cause
     launches = calls.are(Kind.KERNEL, Kind.GRAPH) & (cpu < longest_overhead_ns(launch_ns))
     usual = Typical(
@@ -55,8 +57,9 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
     done = np.where(calls.works, calls.gpu_end, np.maximum(ready, calls.start))
     returning = np.maximum(calls.end - done, -SKEW_NS - calls.works * (calls.gpu_end - calls.gpu_start))
     returning = np.where(has_cause, returning, np.minimum(returning, _LONGEST_DELAY_NS))
-    duration = np.where(calls.works, calls.gpu_end - calls.gpu_start, 0)
-    needs = Dependencies(order, waker, queue, np.arange(len(calls)))
+    shares, met = meetings(calls)
+    duration = np.where(calls.works, calls.gpu_end - met, 0)
+    needs = Dependencies(order, waker, queue, shares, time_slice)
     costs = (cpu, np.where(blocks, returning, cost), latency, gap, duration, blocks, calls.works.copy())
     return Graph(calls, needs, usual, *costs).ordered()
 
@@ -84,9 +87,15 @@ def explained(calls: Calls) -> Array:
     host function, or work with no launch, such as a page migration."""
     trace = calls.trace
     tables = (trace.kernels, trace.memcpys, trace.memsets, trace.graphs)
-    ends = np.sort(np.concatenate([table["end_ns"].to_numpy()[table["call"].to_numpy() == NONE] for table in tables]))
-    until = np.where(calls.works, calls.gpu_start, calls.end)
-    unlaunched = np.searchsorted(ends, until, "right") > np.searchsorted(ends, calls.start)
+    end, device = (
+        np.concatenate([table[name].to_numpy()[table["call"].to_numpy() == NONE] for table in tables])
+        for name in ("end_ns", "device")
+    )
+    until, unlaunched = np.where(calls.works, calls.gpu_start, calls.end), np.zeros(len(calls), bool)
+    used = calls.of_stream("device")
+    for own in groups(np.arange(len(calls)), calls.process):
+        ends = np.sort(end[np.isin(device, used[own])])
+        unlaunched[own] = np.searchsorted(ends, until[own], "right") > np.searchsorted(ends, calls.start[own])
     on_host = calls.kind == Kind.HOST_FUNCTION
     held = pick(on_host, last_before(calls.works | on_host, calls.stream), False)
     return unlaunched | held | calls.pageable | (calls.kind == Kind.FREE)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from gapline.simulate.calls import SKEW_NS, Calls, Kind, first_after, last_before
 from gapline.trace.arrays import NEVER, NONE, Array, groups, pick
@@ -13,12 +14,13 @@ _RECENT_RECORDS = 16
 def with_streams(calls: Calls) -> Calls:
     """Programs nearly always record after the work that they mean, and make a stream wait before the work that needs
     it. A wait on the host was for the work that ended last during it."""
-    working = np.flatnonzero(calls.works)
-    working = working[np.argsort(calls.gpu_end[working], kind="stable")]
-    ended = pick(working, np.searchsorted(calls.gpu_end[working], calls.end + SKEW_NS, "right") - 1, NONE)
-    pid, last = calls.column("pid"), calls.last_with(calls.works)
+    ended, last = np.full(len(calls), NONE), calls.last_with(calls.works)
+    for own in groups(np.arange(len(calls)), calls.process):
+        working = own[calls.works[own]]
+        working = working[np.argsort(calls.gpu_end[working], kind="stable")]
+        ended[own] = pick(working, np.searchsorted(calls.gpu_end[working], calls.end[own] + SKEW_NS, "right") - 1, NONE)
     awaited = (pick(calls.gpu_end, ended, NEVER) > calls.start) & (ended < np.arange(len(calls)))
-    awaited &= calls.are(Kind.WAIT, Kind.FREE) & (pick(pid, ended, NONE) == pid)
+    awaited &= calls.are(Kind.WAIT, Kind.FREE)
     neighbour = np.where(calls.kind == Kind.STREAM_WAIT, calls.next_with(calls.works), np.where(awaited, ended, last))
     return replace(calls, stream=np.where(calls.stream == NONE, pick(calls.stream, neighbour, NONE), calls.stream))
 
@@ -27,9 +29,8 @@ def recorded_by(calls: Calls) -> Array:
     """For each call that waits for an event, the call that recorded it."""
     records = calls.kind == Kind.EVENT_RECORD
     waits = (calls.kind == Kind.STREAM_WAIT) | ((calls.kind == Kind.WAIT) & calls.named("Event"))
-    named = calls.column("record")
-    found = np.searchsorted(calls.row, named).clip(max=len(calls) - 1)
-    source = np.where(waits & (calls.row[found] == named) & records[found], found, NONE)
+    found = pd.Index(calls.row).get_indexer(pd.Index(calls.column("record")))
+    source = np.where(waits & records[found], found, NONE)
     if records.any() and (calls.column("event")[records] == NONE).all():
         _guess(calls, source, np.flatnonzero(waits & (source == NONE)))
     return source

@@ -1,7 +1,8 @@
 """The dependency graph, the edits that fixes are made of, and its simulation.
 
 Each call has three nodes: when it begins, when the GPU is done with all that it queued or waits for, and when it
-returns. Costs are columns with an entry a call, from which each simulation takes the lags of the edges.
+returns. A collective has one more, which its ranks share: when the last of them arrives. Costs are columns with an
+entry a call, from which each simulation takes the lags of the edges.
 """
 
 from dataclasses import dataclass, replace
@@ -40,7 +41,8 @@ class Dependencies:
     gpu: Edges  # the target's work or wait follows the source's
     woken_by: Array  # the call of another thread after which a call's CPU time begins
     queue: Array  # the call whose work must end before the launch queue has room for this one's
-    shares: Array  # the first call of the same collective, whose end on the GPU is this one's too; else itself
+    shares: Array  # the first call of the same collective, or NONE
+    time_slice: Array  # how long its work waited for another process to give up the GPU, which no fix changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Graph:
     cost: Array  # the call's own time, less any wait
     latency: Array  # from the call's start to the earliest start of its work
     gap: Array  # from the end of what the work follows to its start
-    duration: Array
+    duration: Array  # of a collective, from the last rank's arrival
     blocks: Array  # whether the call returns only when the GPU is done with it
     queues: Array  # whether it needs a place in the launch queue
     order: Array | None = None  # of the edges, which edits leave as it is
@@ -65,18 +67,24 @@ class Graph:
         """This graph, ready to simulate. An edit that adds a dependency or a wait must ask for this again."""
         every = self._edges()
         active = np.flatnonzero(every.lag > NEVER)
-        return replace(self, order=active[in_order(every.take(active), 3 * len(self.calls))])
+        return replace(self, order=active[in_order(every.take(active), self._nodes)])
 
     def simulate(self) -> Schedule:
         assert self.order is not None
-        start = np.zeros(3 * len(self.calls), np.int64)
-        start[_BEGIN::3] = self.cpu.clip(min=0)
-        times = earliest(self._edges().take(self.order), start)
-        return Schedule(times[_BEGIN::3], times[_DONE::3][self.dependencies.shares], times[_RETURN::3])
+        start = np.zeros(self._nodes, np.int64)
+        start[_BEGIN : 3 * len(self.calls) : 3] = self.cpu.clip(min=0)
+        times = earliest(self._edges().take(self.order), start)[: 3 * len(self.calls)]
+        return Schedule(times[_BEGIN::3], times[_DONE::3], times[_RETURN::3])
+
+    @property
+    def _nodes(self) -> int:
+        return 3 * len(self.calls) + int(self.dependencies.shares.max(initial=NONE)) + 1
 
     def _edges(self) -> Edges:
         needs, previous, first = self.dependencies, self.calls.previous, 3 * np.arange(len(self.calls))
-        begin, done, returned = first + _BEGIN, 3 * needs.shares + _DONE, first + _RETURN
+        begin, done, returned = first + _BEGIN, first + _DONE, first + _RETURN
+        alone = needs.shares == NONE
+        reached, took = np.where(alone, done, 3 * len(first) + needs.shares), needs.time_slice + self.duration * alone
 
         def nodes(among: Array, calls: Array) -> Array:
             return np.where(calls == NONE, NONE, among[calls])
@@ -86,8 +94,9 @@ class Graph:
             edges(nodes(returned, previous), begin, np.where(needs.woken_by == NONE, self.cpu, 0)),
             edges(nodes(returned, needs.woken_by), begin, self.cpu),
             edges(nodes(done, needs.queue), begin, np.where(self.queues, 0, NEVER)),
-            edges(begin, done, self.latency + self.duration),
-            edges(done[source], done[target], lag + (self.gap + self.duration)[target]),
+            edges(begin, reached, self.latency + took),
+            edges(done[source], reached[target], lag + (self.gap + took)[target]),
+            edges(reached[~alone], done[~alone], self.duration[~alone]),
             edges(begin, returned, self.cost),
             edges(done, returned, np.where(self.blocks, self.cost, NEVER)),
         )

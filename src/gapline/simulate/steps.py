@@ -14,13 +14,17 @@ from gapline.trace.model import Trace
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """In order of process, and then of time."""
+    """One process's after another's, each in order of time. The ranks of a job have the same steps."""
 
     pid: Array
     start: Array
     end: Array
     weight: Array  # how many of the program's steps each stands for
     overlap: bool  # whether they are a loop's, which run into each other, or each starts on an idle GPU
+
+    @cached_property
+    def pids(self) -> Array:
+        return self.pid[changes(self.pid)]
 
     def of(self, calls: Calls) -> Array:
         """The step in which each of their calls began."""
@@ -44,7 +48,8 @@ def calls_in(trace: Trace, every: list[Steps]) -> list[Calls]:
     rows = np.unique(np.concatenate([np.empty(0, np.int64), *(steps.rows_in(start, pid) for steps in every)]))
     calls = calls_of(trace, rows)
     pid = calls.column("pid")
-    return [calls.take(steps.rows_in(calls.start, pid)) for steps in every]
+    parts = (calls.take(steps.rows_in(calls.start, pid)) for steps in every)
+    return [part.take(np.argsort(steps.of(part), kind="stable")) for part, steps in zip(parts, every, strict=True)]
 
 
 class Simulation:

@@ -13,7 +13,7 @@ from gapline.trace.model import Trace
 SEPARATOR = " > "
 
 _NUMBER = re.compile(r"\d+")
-_TORCH_DETAIL = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = .*", re.DOTALL)
+_TORCH_DETAIL = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = .*|(?<=^ProfilerStep#)\d+$", re.DOTALL)
 _STANDS_APART = re.compile(r"(?<![A-Za-z])#")
 _FEW, _MANY = 3, 10
 

@@ -1,0 +1,88 @@
+"""The ranks exchange data while their GPUs compute nothing.
+
+all_reduce(gradients)                   work = all_reduce(gradients, async_op=True)
+other_work()                →           other_work()
+                                        work.wait()
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.base.units import duration
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NONE, Array, covered, groups, union
+
+
+def _in_backward(loop: Loop, match: Match) -> bool:
+    """DistributedDataParallel reduces its buckets on the thread of the backward pass."""
+    calls = loop.calls
+    return bool((calls.column("tid") != calls.column("pid"))[match.calls].mean() > 0.5)
+
+
+class ExposedCommunication(Pattern):
+    name = "exposed_communication"
+    title = "Communication that no computation hides"
+    priority = 76
+    across_ranks = upper_bound = True
+    advice = (
+        Advice(
+            "If this is `DistributedDataParallel`, lower its `bucket_cap_mb`, so that the first gradients go while the "
+            "backward pass still runs. Or send less: halve it with `bf16_compress_hook`, or accumulate gradients under "
+            "`no_sync()`.",
+            library="PyTorch",
+            when=_in_backward,
+        ),
+        Advice(
+            "Pass `async_op=True`, queue work that does not need the result, and only then call `wait()`. "
+            "`DistributedDataParallel` does that for gradients.",
+            library="PyTorch",
+        ),
+        Advice("Give the collective a stream of its own, and meanwhile queue work that does not need its result."),
+    )
+    assumes: ClassVar = {"": "the step's other GPU work can run beside the transfer, and does not need its result"}
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        exposed, _ = _exposed(loop)
+        shares = loop.graph.dependencies.shares
+        rows = np.flatnonzero((shares != NONE) & np.isin(shares, shares[exposed > 0]))
+        if loop.repeats(rows, loop.calls.works):
+            yield Match(rows)
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        exposed, hidden = _exposed(loop)
+        graph.duration[:] -= np.minimum(exposed * hidden, graph.duration).astype(np.int64)
+
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        return _exposed(loop)[0], np.zeros(len(loop.calls))
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        exposed, hidden = _exposed(loop)
+        return say(
+            "A rank transfers data {}, for {} in all with no other work on its GPU. It has {} of work to hide that.",
+            loop.times(match.calls),
+            duration(loop.mean(match.calls, exposed)),
+            duration(loop.mean(match.calls, exposed * hidden)),
+        )
+
+
+def _exposed(loop: Loop) -> tuple[Array, Array]:
+    """How much of each call's transfer has no other work beside it, and the share of that which the rank's work
+    outside transfers could hide."""
+    calls, took, done = loop.calls, loop.graph.duration, loop.schedule.done
+    transfer = np.minimum(calls.of_collective("transfer_ns"), took).clip(min=0) * calls.communicates
+    exposed, hidden = np.zeros(len(calls)), np.zeros(len(calls))
+    for own in groups(np.flatnonzero(calls.works), calls.process) if transfer.any() else ():
+        work = own[~calls.communicates[own]]
+        busy = union((done - took)[work], done[work])
+        beside = covered(busy, (done - transfer)[own], done[own])
+        exposed[own] = transfer[own] - beside
+        hidden[own] = np.clip(((busy[1] - busy[0]).sum() - beside.sum()) / max(exposed[own].sum(), 1), 0, 1)
+    return exposed, hidden
+
+
+PATTERN = ExposedCommunication()

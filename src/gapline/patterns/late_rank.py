@@ -1,0 +1,158 @@
+"""One rank takes longer than the others to reach a collective, so they all wait for it.
+
+if rank == 0:                           if rank == 0 and step % 1000 == 0:
+    save_samples(model)        →            save_samples(model)
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, code, join, say, sentences
+from gapline.base.text import shorten
+from gapline.base.units import duration
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.ranks import who_waits
+from gapline.simulate.graph import Graph
+from gapline.trace.arrays import NONE, Array, changes, distinct, heaviest
+from gapline.trace.ranks import stragglers
+
+_LEAST_WAITING = 0.03  # of a step
+
+
+def _moves(loop: Loop, match: Match) -> bool:
+    return not _steady(loop)
+
+
+class LateRank(Pattern):
+    name = "late_rank"
+    title = "A late rank"
+    priority = 75
+    across_ranks = upper_bound = True
+    advice = (
+        Advice(
+            "Record several steps. Starting the profiler delays each rank by a different time, so the ranks may be "
+            "on time in any other step.",
+            form="start",
+        ),
+        Advice(
+            "Give the ranks equal work in each step, as by batching samples of like length across them.",
+            form="gpu",
+            when=_moves,
+        ),
+        Advice(
+            "If this rank has more work than the others, share it out evenly. If the same work takes longer, compare "
+            "the GPUs' clocks and throttling with `nvidia-smi -q -d CLOCK,PERFORMANCE`.",
+            form="gpu",
+        ),
+        Advice(
+            "The `DataLoader` is slower here than on the other ranks. Raise `num_workers` and `prefetch_factor`, and "
+            "see whether this rank's samples are larger or further away.",
+            frames=r"torch/utils/data/dataloader\.py:",
+        ),
+        Advice(
+            "Save less often, or in the background with `torch.distributed.checkpoint.async_save`.",
+            frames=r"torch/serialization\.py:",
+        ),
+        Advice(
+            "Make the ranks pause in the same step, or not at all. If it is Python's garbage collector, call "
+            "`gc.disable()`, and `gc.collect()` on every rank every so many steps. If it is loading, fetch further "
+            "ahead.",
+            when=_moves,
+        ),
+        Advice(
+            "If only this rank has this work, do it less often or in another process, or share it out. If all have "
+            "it, this rank's CPU is slower or busier: give each rank cores of its own."
+        ),
+    )
+    assumes: ClassVar = {
+        "": "a late rank can be as quick as the usual one, with no more work for the others",
+        "start": "the ranks begin as far apart in every step, which one step cannot show",
+    }
+
+    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        calls, graph = loop.calls, loop.graph
+        steps = int(changes(loop.step[calls.process == 0]).sum())
+        if loop.ranks is None or not calls.process[-1]:
+            return
+        if loop.ranks["held_ns"].max() < _LEAST_WAITING * loop.schedule.done.max() / steps:
+            return
+        cpu = graph.cpu.clip(min=0) * left.cpu
+        if loop.step.max() == calls.process[-1]:
+            firsts, after = np.flatnonzero(changes(calls.process)), np.zeros(len(calls))
+            after[firsts] = cpu[firsts] - cpu[firsts].min()
+            yield Match(firsts[after[firsts] > 0] if after.any() else firsts, "start", cpu=loop.cpu_share(after))
+            cpu = cpu - after
+        host = _excess(loop, cpu + graph.cost.clip(min=0) * (left.calls & ~graph.blocks))
+        if not _steady(loop):  # a pause that all ranks have, though not equally long, is no lateness
+            host *= host > cpu / 2
+        for form, ns, share in (("host", host, loop.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(loop), 0.0)):
+            if len(distinct(loop.step[ns > 0])) >= min(loop.fewest, steps):
+                yield Match(_reached_late(loop, ns), form, cpu=share)
+
+    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        if match.form == "gpu":
+            graph.duration[:] -= np.minimum(_on_gpu(loop), graph.duration).astype(np.int64)
+
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        on_host = match.cpu * loop.graph.cpu.clip(min=0) * (match.form != "start")
+        return _on_gpu(loop) * (match.form == "gpu"), on_host
+
+    def rank(self, match: Match, loop: Loop) -> int:
+        return next(iter(_steady(loop)), NONE)
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        assert loop.ranks is not None
+        calls, (on_gpu, _) = loop.calls, self.blame(match, loop)
+        ns = on_gpu + match.cpu * loop.graph.cpu.clip(min=0)
+        latest = np.zeros(loop.step.max() + 1)
+        np.add.at(latest, loop.step, ns * loop.per_step)
+        more = duration(latest.reshape(calls.process[-1] + 1, -1).max(axis=0).sum())
+        if match.form == "start":
+            did = say("The last begins the step {} after the first, and the trace does not show why.", more)
+        elif match.form == "host":
+            did = say("Meanwhile its host code takes {} longer{} than the usual rank's.", more, loop.unit)
+        else:
+            kernel = heaviest(calls.kernel[on_gpu > 0], on_gpu[on_gpu > 0])[0][0]
+            names = calls.trace.kernels["name"].iloc[calls.activity[calls.kernel == kernel][: kernel != NONE]]
+            most = join(say(", most of all in {}", code(shorten(name))) for name in names)
+            did = say("Its GPU work takes {} longer{} than the usual rank's{}.", more, loop.unit, most)
+        return sentences(who_waits(loop.ranks, loop.unit), did)
+
+
+def _steady(loop: Loop) -> list[int]:
+    return [] if loop.ranks is None else stragglers(loop.ranks)
+
+
+def _on_gpu(loop: Loop) -> Array:
+    return _excess(loop, loop.graph.duration * (loop.graph.dependencies.shares == NONE) * ~loop.calls.communicates)
+
+
+def _excess(loop: Loop, ns: Array) -> Array:
+    """What each call takes beyond the usual rank. The totals of a step say how much a late rank has, since single calls
+    vary and their kernels may differ, and the same call on the other ranks says where it is."""
+    process, ranks = loop.calls.process, loop.calls.process[-1] + 1
+    steps = -(-(loop.step.max() + 1) // ranks)
+
+    def beyond_the_usual(key: Array) -> Array:
+        width = key.max() + 1
+        totals = np.bincount(process * width + key, ns, ranks * width).reshape(ranks, width)
+        return (totals - np.sort(totals, axis=0)[(ranks - 1) // 2]).clip(min=0)[process, key]
+
+    nth = loop.step % steps
+    where = beyond_the_usual(np.unique(loop.origins.same * steps + nth, return_inverse=True)[1])
+    share = beyond_the_usual(nth) / np.bincount(loop.step, where)[loop.step].clip(min=1)
+    late = np.isin(loop.calls.column("rank"), steady) if (steady := _steady(loop)) else True
+    return where * share.clip(max=1) * late
+
+
+def _reached_late(loop: Loop, ns: Array) -> Array:
+    """In each step that has some of this time, the call with most of it."""
+    rows = np.flatnonzero(ns)
+    rows = rows[np.lexsort((-ns[rows], loop.step[rows]))]
+    return rows[changes(loop.step[rows])]
+
+
+PATTERN = LateRank()
