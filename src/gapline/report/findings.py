@@ -59,7 +59,6 @@ def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> Finding:
         inside=(),
         unit="",
         upper_bound=True,
-        starves=False,
         what=who_waits(diagnosis.ranks, ""),
         saving=say("**No saving is given**, because the trace has no calls to simulate."),
         fix=say(row["fix"]),
