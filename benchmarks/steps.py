@@ -41,8 +41,8 @@ class Job:
     seen: dict[str, tuple[float, str | None]] = field(default_factory=dict)  # when each event last came, and its text
     process: subprocess.Popen[str] | None = None
 
-    def start(self, out: Path, steps: int) -> None:
-        gapline = [sys.executable, "-m", "gapline", "run", "--steps", str(steps), "--out", str(out / self.name), "--"]
+    def start(self, out: Path, flags: list[str]) -> None:
+        gapline = [sys.executable, "-m", "gapline", "run", *flags, "--out", str(out / self.name), "--"]
         path = [str(Path(__file__).resolve().with_name("turns")), *filter(None, [os.environ.get("PYTHONPATH")])]
         self.process = subprocess.Popen(
             [*gapline, *self.command] if self.way == "steps" else self.command,
@@ -114,14 +114,16 @@ def main() -> None:
     parser.add_argument("list", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--step-line", help="passed to every `gapline run`")
     parser.add_argument("--load-s", type=float, default=300, help="turns begin after this, even if some still load")
     parser.add_argument("--turn-s", type=float, default=30, help="a turn is interrupted after this")
     options = parser.parse_args()
     out, jobs = options.out.resolve(), read_list(options.list)
     out.mkdir(parents=True, exist_ok=True)
+    flags = [f"--steps={options.steps}", *([f"--step-line={options.step_line}"] if options.step_line else [])]
     waiting = [job for job in jobs if not job.alone]
     for job in waiting:
-        job.start(out, options.steps)
+        job.start(out, flags)
     while time.monotonic() - _BEGAN < options.load_s and not all(job.has("loaded", "ended") for job in waiting):
         time.sleep(0.1)
     while waiting:
@@ -132,7 +134,7 @@ def main() -> None:
         time.sleep(0.02)
     for job in jobs:
         if job.alone:
-            job.start(out, options.steps)
+            job.start(out, flags)
             job.take_turn(options.turn_s)
     deadline = time.monotonic() + options.turn_s
     while time.monotonic() < deadline and not all(job.has("ended") for job in jobs):
