@@ -25,6 +25,7 @@ _OPERATOR = re.compile(
 def decode(events: Events) -> None:
     own = select(events.marks, events.marks["domain"].among(_OWN_DOMAIN))
     sort(own, "start")
+    keep(events.ranges, ~events.ranges["domain"].among(_OWN_DOMAIN))  # it only opens and closes the capture
     _add_stacks(events)
     _add_operators(events, select(own, own["name"].among(*_STEP_MARKS)))
     for pid, text in zip(ids.pid(own["thread"]).tolist(), own["name"].tolist(), strict=True):

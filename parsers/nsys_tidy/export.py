@@ -31,6 +31,7 @@ def export(report: str | os.PathLike[str], sqlite_path: str | os.PathLike[str]) 
         status, said = _run(nsys, draft.parent, "export", "--type", "sqlite", "--output", output.name, link.name)
         if status or not output.exists() or "Exportation error" in said:
             raise TraceError(_explain(nsys, report, draft.parent, status, said))
+        output.chmod(0o600)  # it holds the environment
         output.replace(draft)
 
 

@@ -1,11 +1,11 @@
 """Writes a file so that it appears whole or not at all."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from trace_tables.errors import TraceError
+from trace_tables.scratch import private_folder
 
 
 @contextmanager
@@ -15,8 +15,8 @@ def staged(target: Path, source: Path) -> Iterator[Path]:
         if target.exists() and target.samefile(source):
             raise TraceError(f"{target} is the input itself. Name another file for the output.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-            draft = Path(folder).absolute() / "draft"
+        with private_folder(target.parent) as folder:
+            draft = folder / "draft"
             yield draft
             draft.replace(target)
     except OSError as error:

@@ -4,7 +4,6 @@ import lzma
 import os
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from nsys_tidy.kinds import Kind
 from trace_tables import limits
 from trace_tables.errors import TraceError
 from trace_tables.progress import Progress, silent
+from trace_tables.scratch import private_folder
 
 _BLOCK_BYTES = 1 << 20
 
@@ -28,7 +28,7 @@ def open_trace(trace: str | os.PathLike[str], progress: Progress = silent) -> It
     with ExitStack() as stack:
         try:
             if logs or kind is not Kind.SQLITE:
-                plain = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nsys-tidy-")), "trace.sqlite")
+                plain = stack.enter_context(private_folder()) / "trace.sqlite"
             if logs:
                 _settle(path, logs, plain)
             elif kind is Kind.XZ:

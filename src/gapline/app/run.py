@@ -4,25 +4,25 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gapline.app import run_folder
+from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.text import terminal
-from gapline.capture import driver, jobs, nsys, probe, program, sockets
-from gapline.capture.probe.ranks import rank
-from gapline.capture.steps import Steps
+from gapline.capture import driver, jobs, nsys, program
+from gapline.capture.probe.ranks import Rank, rank
+from gapline.capture.probing import FORKED, Probing, probing
 from gapline.capture.window import Window
 from gapline.store.recording import TRACE
+from trace_tables.scratch import private_folder
 
 if TYPE_CHECKING:
     from gapline.trace.model import Trace
-
-RAW = "trace.nsys-rep"
-
-_REPORT_FILES = ("report.md", "findings.csv", "timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW)
 
 
 def _say(message: str) -> None:
@@ -36,113 +36,132 @@ def source_root(command: Sequence[str]) -> Path:
     return script.resolve().parent if script and not script.resolve().is_relative_to(Path.cwd()) else Path()
 
 
-def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str], source: Path, *, marks: bool) -> int:  # noqa: C901
+def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str], source: Path, *, marks: bool) -> int:
     """Writes the traces and the report into `out`, and gives the exit code."""
     program.require_runnable(command)
     nsys.program()
-    gpu = driver.first_gpu() is not None
-    if not gpu:
+    if driver.first_gpu() is None:
         _say("there is no GPU, so only NVTX ranges are recorded.")
     elif marks and not window.steps and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
         _say("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
-    meeting, own = out.absolute() / ".meeting", rank()
-    if window.steps and own and own.size > 1:
-        out = out / f"rank-{own.number}"
-    with _private_folder(out) as scratch, sockets.listening() as listener:
-        if not (own and own.number):
+    with ExitStack() as stack:
+        own = own if (own := rank()) and own.size > 1 else None
+        work = _claim(stack, out, own, window)
+        meeting = out / ".meeting" if own else None
+        if meeting and own and own.number == 0:
             shutil.rmtree(meeting, ignore_errors=True)
-        draft, reported = Path(scratch, RAW), False
-        steps = Steps(listener, window.steps, window.step_line, _say) if window.steps else None
-        address = listener.getsockname()
-        orders = probe.Orders(str(source.resolve()), marks, window.steps, window.step_line, gpu, address, str(meeting))
-
-        def report(ending: program.Ending) -> None:
-            nonlocal reported
-            reported = True
-            if steps and not steps.opened:
-                raise GaplineError(f"Nothing was captured. {steps.why_none}")
-            if window.why_unopened and not nsys.captured(draft):
-                raise GaplineError(f"Nothing was captured: {window.why_unopened}.")
-            nsys.require_report(draft)
-            _replace_traces(draft, out)
-            _report(out, Path(scratch), source, program.title(command), window, ending)
-            if steps and steps.shortfall:
-                _say(steps.shortfall)
-
+            stack.callback(shutil.rmtree, meeting, ignore_errors=True)
+        probed = stack.enter_context(probing(command, window, source, _say, lines=marks, meeting=meeting))
+        capture = _Capture(probed, work / RAW, source, program.title(command), own if window.steps else None)
         ending = program.capture(
-            command,
-            draft,
+            probed.command,
+            capture.draft,
             [*nsys.overridden(window.flags, flags), *flags],
-            environment=window.environment | (probe.environment(orders) if marks or steps else {}),
+            environment=probed.environment,
             stop=window.stop,
-            steps=steps,
-            after_steps=lambda: report(program.Ending()),
+            steps=probed.steps,
+            after_steps=lambda: capture.report(program.Ending()),
         )
-        if not (own and own.number):
-            shutil.rmtree(meeting, ignore_errors=True)
-        try:
-            if not reported:
-                report(ending)
-        except GaplineError as error:
-            if not ending.failed:
-                raise
-            _say(f"there is no report. {error}")
+        capture.report(ending)
+    if capture.error and not ending.failed:
+        raise capture.error
+    if capture.error:
+        _say(f"there is no report. {capture.error}")
     return _verdict(ending)
 
 
-def _private_folder(out: Path) -> tempfile.TemporaryDirectory[str]:
-    try:
-        if not out.exists():
-            out.mkdir(parents=True)
-            (out / ".gitignore").write_text(f"{RAW}\n")
-        scratch = tempfile.TemporaryDirectory(prefix=".capture-", dir=out)
-        Path(scratch.name, ".gitignore").write_text("*\n")  # a kill leaves the unscrubbed export here
-        return scratch
-    except OSError as error:
-        raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.") from None
+def _claim(stack: ExitStack, out: Path, own: Rank | None, window: Window) -> Path:
+    """A rank has a folder of its own with --steps, and also if it turns out to share `out` with another."""
+    if not (own and window.steps):
+        try:
+            return stack.enter_context(run_folder.claimed(out, _say))
+        except run_folder.FolderInUse:
+            if not own:
+                raise
+    return stack.enter_context(run_folder.claimed(out / f"rank-{own.number}", _say))
 
 
-def _replace_traces(draft: Path, out: Path) -> None:
-    if (out / RAW).exists():  # an earlier run's report must not pass for this one's
-        for path in [path for pattern in _REPORT_FILES for path in out.glob(pattern)]:
-            path.unlink()
-    draft.chmod(0o600)
-    draft.replace(out / RAW)
-    _say(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
+@dataclass
+class _Capture:
+    probed: Probing
+    draft: Path
+    source: Path
+    title: str
+    rank: Rank | None
+    error: GaplineError | None = None
+    _reported: bool = False
+
+    def report(self, ending: program.Ending) -> None:
+        """Only once. An error waits for the program's end, so that it does not bring that about."""
+        if not self._reported:
+            self._reported = True
+            try:
+                self._report(self._keep(ending), ending)
+            except GaplineError as error:
+                self.error = error
+
+    def _keep(self, ending: program.Ending) -> Path:
+        if why := self.probed.why_not_captured(self.draft):
+            raise GaplineError(f"Nothing was captured: {why}")
+        nsys.require_report(self.draft)
+        usual = self.draft.parent.parent
+        out = run_folder.folder_for(usual, failed=ending.failed and not ending.passed_signal)
+        run_folder.replace_capture(self.draft, out)
+        if out != usual:
+            _say(f"the program failed, so the report in {usual} is still that of the run before.")
+        elif self.rank and self.rank.number == 0:
+            run_folder.remove_other_ranks(usual.parent, self.rank.size)
+        _say(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
+        return out
+
+    def _report(self, out: Path, ending: program.Ending) -> None:
+        trace, cut_short = _read(out), self.probed.why_cut_short(ending)
+        from gapline.app.report import write_report
+        from gapline.render.terminal import summary
+
+        if ending.failed:
+            self.title += f" (it {jobs.ending(ending.status)})"
+        elif cut_short or ending.passed_signal:
+            self.title += " (the capture was cut short)"
+        print(summary(write_report(trace, out, name=self.title, source=self.source)), file=sys.stderr)
+        for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
+            _say(hint)
+        _say(f"wrote {out / 'report.md'}")
+
+    def _hints(self, trace: "Trace", ending: program.Ending) -> Iterator[str | None]:
+        window = self.probed.window
+        if window == Window() and trace.calls["name"].isin(["cudaProfilerStart", "cuProfilerStart"]).any():
+            yield "this is the whole run, with its start-up. --profiler-api captures only what the program marks."
+        if trace.devices.empty and driver.first_gpu() and ending.status < 0:
+            yield "a killed program takes its CUDA events with it. Try --steps or --duration, which end sooner."
+        if trace.devices.empty and self.probed.forked:
+            yield FORKED
+        if not (window.steps or ending.failed or (trace.marks["domain"] == "lines").any()):
+            yield self.probed.why_no_lines()
+        if self.rank and self.rank.number == 0:
+            yield f"each rank has a report of its own. To join them: gapline report {self.draft.parents[2]}"
 
 
-def _report(out: Path, scratch: Path, source: Path, title: str, window: Window, ending: program.Ending) -> None:
+def _read(out: Path) -> "Trace":
+    """Also writes the scrubbed copy, first, so that it is there even if the trace cannot be read."""
     from nsys_tidy.export import export
     from nsys_tidy.scrub import scrub
     from trace_tables.errors import TraceError
 
-    exported = scratch / "trace.sqlite"
-    try:
-        export(out / RAW, exported)
-        scrub(exported, out / TRACE)
-    except TraceError as error:
-        raise GaplineError(str(error)) from None
-    _say(f"{out / TRACE} is a scrubbed copy, and safe to share.")
-    from gapline.app.report import write_report
-    from gapline.render.terminal import summary
-    from gapline.tables import read
+    with private_folder(out) as scratch:
+        exported = scratch / "trace.sqlite"
+        try:
+            export(out / RAW, exported)
+            scrub(exported, out / TRACE)
+        except TraceError as error:
+            raise GaplineError(str(error)) from None
+        _say(f"{out / TRACE} is a scrubbed copy, and safe to share.")
+        from gapline.tables import read
 
-    try:
-        trace = read(exported)
-    except GaplineError as error:
-        raise GaplineError(str(error).replace(str(exported), "The trace")) from None
-    failure = f" (it {jobs.ending(ending.status)})" if ending.failed else ""
-    print(summary(write_report(trace, out, name=title + failure, source=source)), file=sys.stderr)
-    for hint in _hints(trace, window, ending):
-        _say(hint)
-    _say(f"wrote {out / 'report.md'}")
-
-
-def _hints(trace: "Trace", window: Window, ending: program.Ending) -> Iterator[str]:
-    if window == Window() and trace.calls["name"].isin(["cudaProfilerStart", "cuProfilerStart"]).any():
-        yield "this is the whole run, with its start-up. --profiler-api captures only the part that the program marks."
-    if trace.devices.empty and driver.first_gpu() and ending.status < 0:
-        yield "a program that is killed takes its CUDA events with it. Try --duration, to end the capture before that."
+        try:
+            return read(exported)
+        except GaplineError as error:
+            raise GaplineError(str(error).replace(str(exported), "The trace")) from None
 
 
 def _verdict(ending: program.Ending) -> int:

@@ -33,7 +33,9 @@ def gpu_lock() -> Iterator[None]:
     folder = Path("/tmp") if os.access("/tmp", os.W_OK) else Path(tempfile.gettempdir())
     path = folder / f"gapline-gpu-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.lock"
     with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL))
+    with suppress(PermissionError):  # it is another user's
+        path.chmod(0o644)  # whatever the umask, as every user must be able to lock it
     with path.open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,12 +1,17 @@
 """How nsys is told to profile, and what it means when it leaves no report."""
 
 import ctypes
+import os
 import re
+import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from gapline.base.errors import GaplineError
+from gapline.capture import raw_files
+from gapline.capture.sockets import short_folder
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 # None of these needs privileges. CPU sampling and context switches would.
@@ -62,22 +67,31 @@ def overridden(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:
     return [flag for flag in defaults if _flag_name(flag) not in given]
 
 
-def profile_command(report: Path, *flags: str) -> list[str]:
-    """The words that go before a command to profile it into `report`."""
+@contextmanager
+def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[list[str]]:
+    """The words that go before a command to profile it into `report`, whose folder must be private.
+
+    nsys lets every user read its temporary files, which hold the environment. So it gets a folder of its own for them,
+    and the program gets `temporary`, or else the one that it would have had.
+    """
     if "--output" in map(_flag_name, flags):
         raise GaplineError("gapline names the trace itself, so nsys cannot be given -o or --output.")
     output = str(report.absolute()).replace("%", "%%")  # nsys expands %p, %h and %q{NAME}
-    return [
-        str(program()),
-        "profile",
-        *overridden((*_TRACING, "--force-overwrite=true"), flags),
-        f"--output={output}",
-        *flags,
-    ]
+    own = [*overridden((*_TRACING, "--force-overwrite=true"), flags), f"--output={output}"]
+    temporary = temporary or os.environ.get("TMPDIR")
+    restored = [f"TMPDIR={temporary}"] if temporary else ["-u", "TMPDIR"]
+    with short_folder() as scratch:
+        yield ["env", f"TMPDIR={scratch}", str(program()), "profile", *own, *flags, "env", *restored]
+        for stranded in scratch.glob("nsys-report-*.nsys-rep"):  # if it could not be moved to its place
+            shutil.move(stranded, report.parent)
+    if not report.exists() and (first := report.with_suffix(".1.nsys-rep")).exists():  # of a range that repeats
+        first.rename(report)
+    for path in raw_files.recorded_in(report.parent):
+        path.chmod(0o600)
 
 
 def captured(report: Path) -> bool:
-    return report.exists() or report.with_suffix(".qdstrm").exists()
+    return report.exists() or any(report.parent.glob("*.qdstrm"))
 
 
 def require_report(report: Path) -> None:

@@ -1,5 +1,6 @@
 """Runs any command under nsys as a shell would run it: on the same streams, and with signals passed on."""
 
+import json
 import math
 import os
 import re
@@ -9,7 +10,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -29,6 +31,7 @@ class Ending:
     status: int = 0  # negative for a signal, as subprocess gives it
     passed_signal: int = 0  # the last one that came from outside, such as Ctrl-C
     stopped: bool = False  # by gapline, since the capture was over
+    left_running: bool = False  # in the background, where the capture did not wait for them
 
     @property
     def failed(self) -> bool:
@@ -65,7 +68,7 @@ def capture(
     flags: Sequence[str] = (),
     *,
     environment: Mapping[str, str] | None = None,
-    streams: Sequence[int] = (0, 1, 2),
+    streams: Sequence[int] | None = None,
     stop: bool = False,
     seconds: float = math.inf,
     steps: Steps | None = None,
@@ -73,14 +76,16 @@ def capture(
 ) -> Ending:
     """Profiles a command into `report`, which may not come about. With `stop`, the command ends with the capture.
 
+    It gets all the descriptors that gapline inherited, or only the three `streams`.
     `after_steps` is called once `steps` have been captured and the report is there, while the command may still run.
     A command that runs past `seconds` is killed, and raises subprocess.TimeoutExpired.
     """
     with ExitStack() as stack:
         listener = stack.enter_context(sockets.listening())
         scratch = Path(listener.getsockname()).parent
-        own = nsys.overridden(("--kill=none", "--wait=primary", f"--session-new={scratch.name}"), flags)
-        words = nsys.profile_command(report, *own, *flags)
+        name = f"gapline-{uuid.uuid4().hex}"
+        own = nsys.overridden(("--kill=none", "--wait=primary", f"--session-new={name}"), flags)
+        words = stack.enter_context(nsys.profiling(report, *own, *flags, temporary=(environment or {}).get("TMPDIR")))
         profiler = subprocess.Popen(
             [*words, sys.executable, "-I", "-S", str(_LAUNCHER), listener.getsockname(), *command],
             env={**os.environ, **(environment or {})},
@@ -93,12 +98,31 @@ def capture(
             if profiler.poll() is not None:
                 raise GaplineError(f"nsys did not start the program: {_complaint(scratch / 'log')}")
         channel = stack.enter_context(listener.accept()[0])
-        socket.send_fds(channel, [b"."], streams)
-        session = _Session(scratch.name, profiler, channel, stop, steps, after_steps)
+        _hand_over(channel, streams, wait_for_all="--wait all" in " ".join(flags).replace("=", " "))
+        session = _Session(
+            [*words[: words.index("profile")], "stop", f"--session={name}"], profiler, channel, stop, steps, after_steps
+        )
         session.follow(command[0], seconds)
-        if session.wait() and not (nsys.captured(report) or session.ending.status or steps):
+        if session.wait() and not (nsys.captured(report) or session.ending.status):
             raise GaplineError(f"nsys failed: {_complaint(scratch / 'log')}")
         return session.ending
+
+
+def _hand_over(launcher: socket.socket, streams: Sequence[int] | None, *, wait_for_all: bool) -> None:
+    descriptors = dict(enumerate(streams)) if streams else {number: number for number in _inherited()}
+    os.umask(umask := os.umask(0o077))
+    settings = json.dumps({"descriptors": list(descriptors), "umask": umask, "wait_for_all": wait_for_all}).encode()
+    launcher.sendall(b"%8d" % len(settings) + settings)
+    for descriptor in descriptors.values():
+        socket.send_fds(launcher, [b"."], [descriptor])
+
+
+def _inherited() -> Iterator[int]:
+    """Such as a shell's <(command), or the socket to an MPI launcher. Those that Python opens are not inheritable."""
+    for number in sorted(int(path.name) for path in Path("/proc/self/fd").iterdir()):
+        with suppress(OSError):
+            if os.get_inheritable(number):
+                yield number
 
 
 def _complaint(log: Path) -> str:
@@ -108,7 +132,7 @@ def _complaint(log: Path) -> str:
 
 @dataclass
 class _Session:
-    name: str
+    stop_command: list[str]
     profiler: subprocess.Popen[bytes]
     launcher: socket.socket
     stop: bool
@@ -117,6 +141,7 @@ class _Session:
     ending: Ending = field(default_factory=Ending)
     _pid: int = 0
     _stopper: subprocess.Popen[bytes] | None = None
+    _over: bool = False
     _kill_at: float = math.inf
 
     def follow(self, name: str, seconds: float) -> None:
@@ -133,10 +158,12 @@ class _Session:
                     with suppress(subprocess.TimeoutExpired):
                         self.profiler.wait(_GRACE_S)
                     raise subprocess.TimeoutExpired(name, seconds)
-            self.ending.status = int(answers.readline() or -signal.SIGKILL)
+            status, left_running = map(int, answers.readline().split() or (-signal.SIGKILL, False))
+            self.ending.status, self.ending.left_running = status, bool(left_running)
 
     def wait(self) -> int:
-        self._wait_for_report()
+        if self._stopper:
+            self._stopper.communicate()
         return self.profiler.wait()
 
     def _ends_within(self, seconds: float) -> bool:
@@ -148,58 +175,33 @@ class _Session:
             if time.monotonic() > self._kill_at:
                 signals.send(self._pid, signal.SIGKILL)
             if steps:
-                self._serve(steps, bool(ready))
-            elif self.profiler.poll() is not None:
-                self._end_program()
+                if ready:
+                    steps.serve(hold=self.stop)
+                steps.keep_time()
+            if not (self._over or self.ending.passed_signal) and self.profiler.poll() is not None:
+                self._after_capture()
         return True
 
-    def _serve(self, steps: Steps, called: bool) -> None:
-        if called:
-            steps.hear(self._open_capture)
-        if steps.done:
-            steps.say("the capture is over. Writing the report.")
-            self._close_capture()
-            if self.stop:
-                self._wait_for_report()
-                self._end_program()
-            steps.release()
-            self._wait_for_report()
-            self.after_steps()
-        steps.remind()
-
-    def _order(self, verb: str) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            [nsys.program(), verb, f"--session={self.name}"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-
-    def _open_capture(self) -> None:
-        starter = self._order("start")
-        said = starter.communicate()[0].decode(errors="replace")
-        if starter.returncode:
-            raise GaplineError(f"nsys did not start its capture: {' '.join(said.split())[:400]}")
-
-    def _close_capture(self) -> None:
-        """Returns once nsys has the program's buffered CUDA events."""
-        if self._stopper is None:
-            self._stopper = self._order("stop")
-            assert self._stopper.stdout
-            select([self._stopper.stdout], [], [], _FLUSH_S)  # it speaks once it has them
-
-    def _wait_for_report(self) -> None:
-        if self._stopper and self._stopper.returncode is None:
-            self._stopper.communicate()
+    def _after_capture(self) -> None:
+        self._over = True
+        if self.stop and not (self.steps and self.steps.exiting):
+            self.ending.stopped, self._kill_at = True, time.monotonic() + _GRACE_S
+            signals.send(self._pid, signal.SIGTERM)
+        if self.steps:
+            self.steps.release()
+            if not self.steps.exiting:
+                self.after_steps()
 
     def _interrupt(self, number: int) -> None:
         """Ends the capture before a signal ends the program, whose buffered CUDA events would go with it."""
-        self.ending.passed_signal = number
-        if not self.steps or self.steps.opened:
-            self._close_capture()
-
-    def _end_program(self) -> None:
-        if self.stop and not (self.ending.passed_signal or self.ending.stopped):
-            self.ending.stopped, self._kill_at = True, time.monotonic() + _GRACE_S
-            signals.send(self._pid, signal.SIGTERM)
+        first, self.ending.passed_signal = not self.ending.passed_signal, number
+        if first and not self._over:
+            self._stopper = subprocess.Popen(
+                self.stop_command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            assert self._stopper.stdout
+            select([self._stopper.stdout], [], [], _FLUSH_S)  # it speaks once it has the events

@@ -1,4 +1,4 @@
-"""gapline's side of a capture by steps: it hears from the probes, and opens and closes the capture for them."""
+"""gapline's side of a capture by steps: it hears from the probes, answers them, and tells the user."""
 
 import json
 import socket
@@ -9,7 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gapline.base.units import duration
+from gapline.capture.probe import channel
 
+NO_PROBE = (
+    "No Python 3.11 or later loaded gapline's probe. A launcher must add to PYTHONPATH, and not replace it, and "
+    "python must run without -I, -E and -S."
+)
 _FIRST_REMINDER_S = 30
 _STRAGGLER_S = 20  # how long the first process to finish its steps waits for the others
 
@@ -18,19 +23,12 @@ _STRAGGLER_S = 20  # how long the first process to finish its steps waits for th
 class Message:
     subject: str
     facts: dict[str, Any]
-    channel: socket.socket
+    caller: socket.socket
 
     def answer(self, yes: bool = True) -> None:
         """Until then, the probe's thread stands still."""
-        with self.channel, suppress(OSError):
-            self.channel.sendall(b"y" if yes else b"n")
-
-
-def receive(listener: socket.socket) -> Message:
-    channel = listener.accept()[0]
-    with channel.makefile("rb") as lines:
-        facts = json.loads(lines.readline() or '{"subject": "nothing"}')  # it was killed as it connected
-    return Message(facts.pop("subject"), facts, channel)
+        with self.caller, suppress(OSError):
+            self.caller.sendall(b"y" if yes else b"n")
 
 
 @dataclass
@@ -40,43 +38,56 @@ class Steps:
     named_line: str | None
     say: Callable[[str], None]
     heard: dict[str, dict[str, Any]] = field(default_factory=dict)  # the latest facts of each subject
-    opened: bool = False
     closed: bool = False
     _unfinished: int = 0
-    _finished: list[Message] = field(default_factory=list)
-    _close_by: float = float("inf")
+    _paused: list[Message] = field(default_factory=list)
+    _paused_until: float = float("inf")
     _began: float = field(default_factory=time.monotonic)
     _remind_after_s: float = _FIRST_REMINDER_S
 
-    def hear(self, open_capture: Callable[[], None]) -> None:
-        message = receive(self.listener)
-        subject, facts = message.subject, message.facts
+    @property
+    def opened(self) -> bool:
+        return "open" in self.heard
+
+    @property
+    def exiting(self) -> bool:
+        """Whether the program closed the capture as it ended by itself."""
+        return self.heard.get("close", {}).get("exiting", False)
+
+    def receive(self) -> Message:
+        caller = self.listener.accept()[0]
+        with caller.makefile("rb") as lines:
+            facts = json.loads(lines.readline() or '{"subject": "nothing"}')  # it was killed as it connected
+        subject = facts.pop("subject")
         if subject not in self.heard or facts.get("line") != self.heard[subject].get("line"):
             self._announce(subject, facts)
         self.heard[subject] = facts
-        if subject == "open" and not self.closed:
-            if not self.opened:
-                open_capture()
-            self.opened, self._unfinished = True, self._unfinished + 1
-        elif subject == "close" and not self.closed:
+        return Message(subject, facts, caller)
+
+    def serve(self, *, hold: bool) -> None:
+        """With `hold`, a process that has done its steps stands still until `release`."""
+        message = self.receive()
+        if message.subject == "pause" and hold and time.monotonic() < self._paused_until:
+            self._paused.append(message)
+            return
+        if message.subject == "open" and not self.closed:
+            self._unfinished += 1
+        elif message.subject == "close":
             self._unfinished -= 1
-            if not facts["exiting"]:  # or else nsys closes the capture itself
-                self._finished.append(message)
-                self._close_by = min(self._close_by, time.monotonic() + _STRAGGLER_S)
-                return
+            self._paused_until = min(self._paused_until, time.monotonic() + _STRAGGLER_S)
+            if not self._unfinished:
+                self.closed = True
+                self.say("the capture is over. Writing the report.")
         message.answer(not self.closed)
 
-    @property
-    def done(self) -> bool:
-        return bool(self._finished) and (not self._unfinished or time.monotonic() > self._close_by)
-
     def release(self) -> None:
-        """Lets the program run on, once the capture is closed."""
-        self.closed = True
-        while self._finished:
-            self._finished.pop().answer()
+        self._paused_until = 0
+        while self._paused:
+            self._paused.pop().answer()
 
-    def remind(self) -> None:
+    def keep_time(self) -> None:
+        if self._unfinished and time.monotonic() > self._paused_until:  # one may be waiting for another's collective
+            self.release()
         if not self.opened and (waited := time.monotonic() - self._began) > self._remind_after_s:
             self._remind_after_s *= 4
             self.say(f"still waiting for steady steps after {waited:.0f} s. {self.why_none}")
@@ -98,11 +109,8 @@ class Steps:
         whole = "leave out --steps to capture the whole run"
         if "failed" in self.heard:
             return f"The search for steps failed. To do without it, {whole}."
-        if "started" not in self.heard:
-            return (
-                "No Python 3.11 or later has loaded gapline's probe. A launcher must add to PYTHONPATH and not replace "
-                f"it, and python must run without -I, -E and -S. For any other program, {whole}."
-            )
+        if not channel.was_noted(self.listener.getsockname(), "started"):
+            return f"{NO_PROBE} For any other program, {whole}."
         if found := self.heard.get("found"):
             return (
                 f"The loop at {found['line'].removeprefix('@')} has not run long enough to be timed. Let it run for "

@@ -35,12 +35,12 @@ class Window:
     @property
     def flags(self) -> list[str]:
         if self.steps:
-            return ["--start-later=true"]
+            return ["--capture-range=nvtx", "--nvtx-capture=capture@gapline", "--capture-range-end=stop-shutdown"]
         flags = [f"--delay={self.delay_s}"] if self.delay_s else []
         if self.duration_s:
             flags.append(f"--duration={self.duration_s}")
         if self.nvtx_range:
-            name = self.nvtx_range.replace("@", r"\@")
+            name = re.sub(r'[@"\\]', r"\\\g<0>", self.nvtx_range)
             flags += ["--capture-range=nvtx", f"--nvtx-capture={name}@*"]
         if self.profiler_api:
             flags.append("--capture-range=cudaProfilerApi")

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from gapline.base.errors import exit_on_error
+from gapline.base.termination import cleaning_up
 from gapline.cli import check, diff, doctor, history, init, report, run, tables
+from trace_tables.scratch import sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)
@@ -38,5 +40,6 @@ def gapline(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every locale has µ and →
         sys.stdout.reconfigure(errors="backslashreplace")
-    with exit_on_error():
+    sweep()
+    with cleaning_up(), exit_on_error():
         app(prog_name="gapline")

@@ -30,6 +30,9 @@ def begin(workload: str, base: Manifest, head: Manifest, traced_gpus: tuple[str,
     before, after = (manifest["libraries"] | manifest["machine"] for manifest in (base, head))
     for name in sorted(before.keys() & after.keys() - {"gpu", "cpu"}):
         paired.note_difference("version", before[name], after[name], name)
+    if base.get("kind") and head.get("kind"):  # commands, which are timed by the step or as a whole
+        old, new = (side["problem"].get("timed", "whole run") for side in (base, head))
+        paired.note_difference("problem", old, new, "timed")
     for name in sorted(base["problem"].keys() & head["problem"].keys()):
         paired.note_difference("problem", base["problem"][name], head["problem"][name], name)
     if paired.shares("gpu"):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
 from gapline import settings
 from gapline.base import git
@@ -14,6 +13,7 @@ from gapline.compare.commits import Commit, choose_project
 from gapline.store import recording
 from gapline.store.recording import FILES, MANIFEST, TRACE, Recording
 from gapline.store.trace_folders import holds_traces
+from trace_tables.scratch import private_folder
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Side:
 def opened(base: str, head: str) -> Iterator[tuple[Side, Side]]:
     old, new = _on_disk(base), _on_disk(head)
     before, after = _side_or_commit(base, old, new), _side_or_commit(head, new, old)
-    with TemporaryDirectory(prefix="gapline-") as scratch:
+    with private_folder() as scratch:
         folders = Path(scratch, "base"), Path(scratch, "head")
         try:
             yield _checked_out(before, after, folders[0]), _checked_out(after, before, folders[1])

@@ -1,4 +1,4 @@
-"""Times and profiles a configured command: each case is a whole run of it, with a trace of its own."""
+"""Times and profiles a configured command: each case is a run of it, with a trace of its own."""
 
 import os
 import subprocess
@@ -11,10 +11,13 @@ from typing import IO, Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.base.labels import config_label
-from gapline.capture import jobs, nsys, probe, program
+from gapline.base.text import terminal
+from gapline.capture import jobs, nsys, program
+from gapline.capture.probing import probing
+from gapline.capture.turns import timed_program
 from gapline.capture.window import Window
 from gapline.pipeline.project import Command
-from gapline.store.recording import COMMAND
+from gapline.store.recording import COMMAND, STEP_PROBLEM
 
 Case = dict[str, Any]
 
@@ -63,21 +66,47 @@ def _time_once(case: Case, seconds: float) -> int:
     return elapsed
 
 
+def _time_steps(command: Command, case: Case, seconds: float) -> list[int]:
+    with _output_of(case) as output:
+        try:
+            with timed_program(_words(case), _window(command), command.root, case["env"], output) as timed:
+                step_ns, status, why_none = timed.take_turn(seconds), timed.process.poll(), timed.steps.why_none
+        except OSError as error:
+            raise _failure(case, f"cannot be run ({error.strerror})", output) from None
+        if step_ns is None:
+            raise _failure(case, jobs.ending(status), output) if status else WorkloadFailed(why_none)
+    return step_ns
+
+
+def _window(command: Command) -> Window:
+    entry = command.entry
+    return Window(
+        nvtx_range=entry.get("range"),
+        profiler_api=entry.get("profiler_api", False),
+        stop="steps" in entry,
+        steps=entry.get("steps"),
+        step_line=entry.get("step_line"),
+    )
+
+
 def time(command: Command, processes: int, seconds: float) -> dict[str, Any]:
-    """The fields of a recording. The cases are interleaved, after a round that fills the compilers' caches."""
-    cases = command.entry["cases"]
+    """The fields of a recording. The cases are interleaved."""
+    cases, by_steps = command.entry["cases"], "steps" in command.entry
     with jobs.gpu_lock():
-        _, *rounds = [[_time_once(case, seconds) for case in cases] for _ in range(1 + processes)]
+        if by_steps:
+            runs = [[_time_steps(command, case, seconds) for case in cases] for _ in range(processes)]
+        else:  # the first run of each only fills the compilers' caches
+            _, *runs = [[[_time_once(case, seconds)] for case in cases] for _ in range(1 + processes)]
     unknown: Case = {"error": None, "bytes": None, "flops": None, "again_ns": []}
     return {
         "kind": COMMAND,
         "precision": "fp32",
         "tolerance": None,
-        "problem": {},
+        "problem": STEP_PROBLEM if by_steps else {},
         "variants": [{"name": COMMAND, "role": "plain", "fixes": None, "own_reference": False, "summary": ""}],
         "cases": [
-            {"variant": COMMAND, "axes": case["axes"], "status": "ok", **unknown, "samples_ns": [[ns] for ns in times]}
-            for case, *times in zip(cases, *rounds, strict=True)
+            {"variant": COMMAND, "axes": case["axes"], "status": "ok", **unknown, "samples_ns": times}
+            for case, *times in zip(cases, *runs, strict=True)
         ],
         "ceilings": {},
         "libraries": {},
@@ -85,25 +114,39 @@ def time(command: Command, processes: int, seconds: float) -> dict[str, Any]:
 
 
 def profile(command: Command, reports: list[Path], seconds: float) -> None:
-    entry = command.entry
-    window = Window(nvtx_range=entry.get("range"), profiler_api=entry.get("profiler_api", False))
-    flags = [*nsys.overridden(window.flags, entry["nsys"]), *entry["nsys"]]
-    with jobs.gpu_lock(), Path(os.devnull).open() as nothing:
-        for case, report in zip(entry["cases"], reports, strict=True):
-            marks = probe.environment(probe.Orders(str(command.root.resolve())), case["env"].get("PYTHONPATH"))
-            with _output_of(case) as output, jobs.tagged() as tag:
-                ending = program.capture(
-                    _words(case),
-                    report,
-                    flags,
-                    environment=case["env"] | window.environment | marks | tag,
-                    streams=(nothing.fileno(), output.fileno(), output.fileno()),
-                    seconds=seconds,
-                )
-                if ending.passed_signal:  # meant for the pipeline, and no fault of the command's
-                    sys.exit(128 + ending.passed_signal)
-                if ending.status:
-                    raise _failure(case, f"{jobs.ending(ending.status)} under the profiler", output)
-            if window.why_unopened and not nsys.captured(report):
-                raise WorkloadFailed(f"nothing was captured: {window.why_unopened}")
-            nsys.require_report(report)
+    with jobs.gpu_lock():
+        for case, report in zip(command.entry["cases"], reports, strict=True):
+            _profile_once(command, case, report, seconds)
+
+
+def _profile_once(command: Command, case: Case, report: Path, seconds: float) -> None:
+    window, flags = _window(command), command.entry["nsys"]
+    with (
+        Path(os.devnull).open() as nothing,
+        _output_of(case) as output,
+        jobs.tagged() as tag,
+        probing(_words(case), window, command.root, _say, variables=case["env"] | tag) as probed,
+    ):
+        ending = program.capture(
+            probed.command,
+            report,
+            [*nsys.overridden(window.flags, flags), *flags],
+            environment=probed.environment,
+            streams=(nothing.fileno(), output.fileno(), output.fileno()),
+            stop=window.stop,
+            seconds=seconds,
+            steps=probed.steps,
+        )
+        if ending.passed_signal:  # meant for the pipeline, and no fault of the command's
+            sys.exit(128 + ending.passed_signal)
+        if ending.failed:
+            raise _failure(case, f"{jobs.ending(ending.status)} under the profiler", output)
+        if why := probed.why_not_captured(report):
+            raise WorkloadFailed(f"nothing was captured: {why}")
+        if why := probed.why_cut_short(ending):
+            raise WorkloadFailed(why)
+    nsys.require_report(report)
+
+
+def _say(message: str) -> None:
+    print(f"gapline: {terminal(message)}", file=sys.stderr)

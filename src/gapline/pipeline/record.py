@@ -7,9 +7,8 @@ and the index are still published. A fault of the set-up fails the job, and publ
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 from gapline.base import files
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.text import shorten, terminal
-from gapline.capture import machine, nsys
+from gapline.capture import machine, nsys, raw_files
 from gapline.harness.measure import Measurement
 from gapline.pipeline import commands, loaded
 from gapline.pipeline.project import Command, Project, Source
@@ -25,6 +24,7 @@ from gapline.store import recording
 from gapline.store.recording import OUTCOME, Outcome
 from nsys_tidy.scrub import scrub
 from trace_tables.errors import TraceError
+from trace_tables.scratch import private_folder
 
 _TIMINGS = "timings.json"
 
@@ -37,9 +37,13 @@ def _raw_traces(folder: Path, timings: dict[str, Any]) -> list[Path]:
 @contextmanager
 def _keeping_outcome(source: Source | Command, out: Path) -> Iterator[None]:
     shutil.rmtree(out, ignore_errors=True)
-    out.mkdir(parents=True)
+    raw_files.guard(out)
     try:
         yield
+    except GaplineError as error:  # Snakemake deletes the output of a job that fails
+        if kept := raw_files.keep(raw_files.recorded_in(out), out.parent):
+            raise GaplineError(f"{error} What nsys recorded is in {kept}.") from None
+        raise
     except (WorkloadFailed, WorkloadSkipped) as error:
         failed = isinstance(error, WorkloadFailed)
         outcome = (
@@ -54,7 +58,6 @@ def profile(source: Source | Command, out: Path, *, processes: int, time_limit_s
     described = machine.describe()
     print(f"gapline: measuring {source.name}", file=sys.stderr)
     with _keeping_outcome(source, out):
-        files.write(out / ".gitignore", "*\n")  # in case the project's own does not cover results/
         with loaded.watching(Project(), source) as hashes:
             if isinstance(source, Command):
                 timings = commands.time(source, processes, time_limit_s)
@@ -70,9 +73,12 @@ def _measure_script(source: Source, report: Path, processes: int, time_limit_s: 
     # As when the script is run by hand. Snakemake would hold NumPy's BLAS to --cores, and so change its times.
     for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR"):
         os.environ.pop(f"{library}_NUM_THREADS", None)
-    timings = Measurement(source.script, time_limit_s, overrides=source.parameters).time(
-        processes, lambda uses_gpu: nsys.profile_command(report, *(nsys.PROFILER_API_RANGE if uses_gpu else ()))
-    )
+    with ExitStack() as stack:
+
+        def profiler(uses_gpu: bool) -> list[str]:
+            return stack.enter_context(nsys.profiling(report, *(nsys.PROFILER_API_RANGE if uses_gpu else ()))).prefix
+
+        timings = Measurement(source.script, time_limit_s, overrides=source.parameters).time(processes, profiler)
     nsys.require_report(report)
     return timings
 
@@ -87,9 +93,9 @@ def export(profiled: Path, last_good: Path, out: Path) -> None:
 
 
 def _scrubbed(report: Path) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="gapline-") as scratch:
+    with private_folder() as scratch:
         try:
-            scrub(report, Path(scratch, recording.TRACE))
+            scrub(report, scratch / recording.TRACE)
         except TraceError as error:
             raise GaplineError(str(error)) from error
-        return Path(scratch, recording.TRACE).read_bytes()
+        return (scratch / recording.TRACE).read_bytes()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gapline import settings
 from gapline.base.errors import exit_on_error
+from gapline.base.termination import cleaning_up
 from gapline.pipeline.project import Project
 
 
@@ -81,7 +82,7 @@ def run(arguments: list[str]) -> int:
     atexit.register(gc.freeze)
     try:
         given = vars(_parser().parse_args(arguments))
-        with exit_on_error():
+        with cleaning_up(), exit_on_error():
             return given.pop("step")(Project(given=settings.handed_on()), **given) or 0
     except SystemExit as ending:
         return int(ending.code or 0)

@@ -13,6 +13,7 @@ from gapline.settings.document import Document, Key, suggestion
 _PLACEHOLDER = re.compile(r"\{(\{\w+(?:\[\d\])?\})\}|(?<!\$)\{([^\W\d]\w*)(?:\[(\d)\])?\}")
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|\S*)|<|~/\S*")
 _MOST_CASES = 200
+_PLAIN_KEYS = ("description", "steps", "step_line", "range", "profiler_api", "time_limit_s")
 
 
 def expanded(document: Document, key: Key, entry: Any) -> dict[str, Any]:
@@ -24,6 +25,10 @@ def expanded(document: Document, key: Key, entry: Any) -> dict[str, Any]:
         raise document.error((*key, "env", odd[0]), "a variable's name may hold letters, digits and '_' only.")
     if entry.get("range") and entry.get("profiler_api"):
         raise document.error((*key, "range"), "a capture starts at a range or by profiler_api, not both.")
+    if "steps" in entry and (entry.get("range") or entry.get("profiler_api")):
+        raise document.error((*key, "steps"), "a capture by steps takes no range and no profiler_api.")
+    if "step_line" in entry and "steps" not in entry:
+        raise document.error((*key, "step_line"), "it is only of use with the key steps.")
     grid = _grid(document, key, entry.get("grid", {}), [*words, *env.values()])
     cases = [dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())]
     sources = entry.get("sources", [])
@@ -38,7 +43,7 @@ def expanded(document: Document, key: Key, entry: Any) -> dict[str, Any]:
         ],
         "sources": list(map(str, [sources] if isinstance(sources, str) else sources)),
         "nsys": _words(document, (*key, "nsys"), entry["nsys"]) if "nsys" in entry else [],
-        **{name: entry[name] for name in ("description", "range", "profiler_api", "time_limit_s") if name in entry},
+        **{name: entry[name] for name in _PLAIN_KEYS if name in entry},
     }
 
 

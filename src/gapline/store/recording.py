@@ -16,6 +16,7 @@ FILES = MANIFEST, TRACE, OUTCOME = "recording.json", "trace.sqlite.xz", "outcome
 
 CONFIGURATION = "its configuration"  # stands among the sources for a workload's entry in the configuration
 COMMAND = "command"  # the kind of a configured command's recording, and the name of its one variant
+STEP_PROBLEM = {"timed": "step"}  # its `problem`, if its samples are steps and not whole runs
 
 _RESTORE = "Restore it from git, or profile the workload again."
 

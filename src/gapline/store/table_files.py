@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -18,6 +17,7 @@ from trace_tables import schema
 from trace_tables.arrow import from_arrow
 from trace_tables.columns import Tables
 from trace_tables.progress import Progress, silent
+from trace_tables.scratch import private_folder
 
 FORMATS = ("parquet", "csv", "sqlite")
 FORMAT_VERSION = 1
@@ -49,7 +49,7 @@ def write(tables: dict[str, pa.Table], folder: Path, format: str, progress: Prog
     try:
         created = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+        with private_folder(folder) as scratch:
             progress("Writing tables", None)
             if format == "sqlite":
                 _write_sqlite(tables, Path(scratch, "tables.sqlite"))

@@ -1,6 +1,8 @@
 """nsys, and a real capture with it."""
 
 import os
+import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from gapline.base.errors import GaplineError
 from gapline.capture import jobs, nsys, program
 from gapline.capture.driver import Gpu
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
+from trace_tables.scratch import private_folder
 
 _UPGRADE = "Install a newer Nsight Systems, and put its nsys on the PATH or name it in GAPLINE_NSYS."
 _WSL_CURE = (
@@ -20,10 +23,18 @@ _WSL_CURE = (
 )
 
 
+def _programs_behind(path: Path) -> set[Path]:
+    """The toolkit's bin/nsys is a script that starts the real one. The loader names each program that it starts."""
+    said = subprocess.run([path, "--version"], env=os.environ | {"LD_SHOW_AUXV": "1"}, capture_output=True).stdout
+    return {Path(os.fsdecode(name)).resolve() for name in (bytes(path), *re.findall(rb"AT_EXECFN: +(.+)", said))}
+
+
 def newest_cuda(path: Path) -> tuple[int, ...] | None:
     """The newest CUDA that this nsys was built to trace, by the CUPTI libraries that it ships."""
-    folder = path.resolve().parent
-    found = [*folder.glob("libcupti*.so.*.*"), *folder.parent.glob("target-linux-*/libcupti*.so.*.*")]
+    patterns = ("libcupti*.so.*.*", "../target-linux-*/libcupti*.so.*.*")
+    found = [
+        library for each in _programs_behind(path) for pattern in patterns for library in each.parent.glob(pattern)
+    ]
     numbers = (library.name.partition(".so.")[2].split(".")[:2] for library in found)
     return max((tuple(map(int, pair)) for pair in numbers if all(map(str.isdigit, pair))), default=None)
 
@@ -74,8 +85,8 @@ def judge(report: Path, *, gpu: bool) -> Check:
 
 
 def capture(gpu: Gpu | None) -> Check:
-    with tempfile.TemporaryDirectory(prefix="gapline-") as scratch:
-        report = Path(scratch, "doctor.nsys-rep")
+    with private_folder() as scratch:
+        report = scratch / "doctor.nsys-rep"
         try:
             if failure := _record(report, *["--gpu"] * bool(gpu)):
                 return Check("capture", "fail", failure, "See with nvidia-smi whether the GPU is full or held.")

@@ -9,7 +9,7 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from . import workers
+from . import channel, workers
 
 ORDERS_VARIABLE = "GAPLINE_PROBE"
 STARTUP = str(Path(__file__).resolve().parent / "startup")
@@ -28,16 +28,24 @@ class Orders:
     meeting: str = ""  # a folder that all ranks of a job see
 
 
-def environment(orders: Orders, python_path: str | None = None) -> dict[str, str]:
+def python_path(given: str | None) -> str:
+    others = [entry for entry in given.split(os.pathsep) if entry != STARTUP] if given else []
+    return os.pathsep.join([STARTUP, *others])
+
+
+def environment(orders: Orders, own_path: str | None = None) -> dict[str, str]:
     """The variables that make a Python program, and the children that it spawns, follow the orders."""
-    inherited = python_path or os.environ.get("PYTHONPATH")
-    others = [entry for entry in inherited.split(os.pathsep) if entry != STARTUP] if inherited else []
-    return {"PYTHONPATH": os.pathsep.join([STARTUP, *others]), ORDERS_VARIABLE: json.dumps(asdict(orders))}
+    path = python_path(own_path or os.environ.get("PYTHONPATH"))
+    return {"PYTHONPATH": path, ORDERS_VARIABLE: json.dumps(asdict(orders))}
 
 
 def start() -> None:
     orders = Orders(**json.loads(os.environ[ORDERS_VARIABLE]))
-    workers.flush_when_terminated()
+    channel.note(orders.address, "started")
+    os.register_at_fork(after_in_parent=lambda: channel.note(orders.address, "forked"))
+    if orders.steps != 0:  # under nsys
+        workers.flush_when_terminated()
+        workers.spawn_in_place_of_forkserver()
     if orders.steps is not None:
         from .steps import start
 

@@ -2,6 +2,8 @@
 
 import json
 import socket
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -15,3 +17,13 @@ def ask(address: str, subject: str, **facts: Any) -> bool:
             return channel.recv(1) == b"y"
     except OSError:
         return False
+
+
+def note(address: str, fact: str) -> None:
+    """For what needs no answer: an empty file beside the socket."""
+    with suppress(OSError, ValueError):
+        Path(address).with_name(fact).touch()
+
+
+def was_noted(address: str, fact: str) -> bool:
+    return Path(address).with_name(fact).exists()

@@ -7,13 +7,25 @@ The numbers are those of nvtxTypes.h, which version 3 never changes.
 import ctypes
 import os
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, c_char_p, c_int, c_int32, c_size_t, c_uint, c_uint16, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    PYFUNCTYPE,
+    c_char_p,
+    c_int,
+    c_int32,
+    c_size_t,
+    c_uint,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+)
 from functools import cache, partial
 from typing import Any
 
 _VERSION, _CALLBACKS_TABLE = 3, 1
 _SLOTS, _DOMAIN_MODULE = 64, 5
-_MARK, _REGISTER, _CREATE = 1, 10, 12
+_MARK, _START, _END, _REGISTER, _CREATE = 1, 2, 3, 10, 12
 _REGISTERED_TEXT = 3
 
 _GetFunctionTable = CFUNCTYPE(c_int, c_int, POINTER(c_void_p), POINTER(c_uint))
@@ -50,6 +62,9 @@ class _Profiler:
         self.mark = PYFUNCTYPE(None)(self._functions[_MARK] or 0)
         self.register = PYFUNCTYPE(c_void_p, c_void_p, c_char_p)(self._functions[_REGISTER] or 0)
         self.create = PYFUNCTYPE(c_void_p, c_char_p)(self._functions[_CREATE] or 0)
+        # These may wait for a capture to open or close.
+        self.start = CFUNCTYPE(c_uint64, c_void_p, c_void_p)(self._functions[_START] or 0)
+        self.end = CFUNCTYPE(None, c_void_p, c_uint64)(self._functions[_END] or 0)
 
     def _function_table(self, module: int, table: Any, size: Any) -> int:
         table[0], size[0] = ctypes.addressof(self._tables[module == _DOMAIN_MODULE]), _SLOTS - 1
@@ -73,12 +88,21 @@ class Domain:
         """A function that leaves the mark, and runs no Python code to do so."""
         if self._profiler is None:
             return int
-        message = self._profiler.register(self._handle, text.encode(errors="replace"))
-        event = _Event(_VERSION, ctypes.sizeof(_Event), message_type=_REGISTERED_TEXT, message=message)
-        return partial(self._profiler.mark, c_void_p.from_param(self._handle), ctypes.byref(event))
+        return partial(self._profiler.mark, c_void_p.from_param(self._handle), self._event(text))
 
     def mark(self, text: str) -> None:
         self.prepare(text)()
+
+    def start_range(self, text: str) -> Callable[[], object]:
+        """Gives the function that ends it, on any thread."""
+        if self._profiler is None:
+            return int
+        return partial(self._profiler.end, self._handle, self._profiler.start(self._handle, self._event(text)))
+
+    def _event(self, text: str) -> object:
+        assert self._profiler
+        message = self._profiler.register(self._handle, text.encode(errors="replace"))
+        return ctypes.byref(_Event(_VERSION, ctypes.sizeof(_Event), message_type=_REGISTERED_TEXT, message=message))
 
 
 domain = cache(Domain)

@@ -16,12 +16,20 @@ from gapline.report.suite import words
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Best, Summary
 from gapline.report.timeline import whole_trace
-from gapline.store.recording import Outcome
+from gapline.store.recording import STEP_PROBLEM, Outcome
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
 from gapline.trace.source_lines import SourceLines
 
 _MOST_EXPLAINED = 3
+
+_METHODS = {
+    "whole run": (
+        "A whole run lasts from the start of the process to its exit, with its imports and set-up, and without the "
+        "profiler. Its time is the median of {}, after one that is not counted."
+    ),
+    "step": "A step is one iteration of the program's loop. It was timed when steady, with no profiler, in {} runs.",
+}
 
 
 def command_page(
@@ -36,15 +44,16 @@ def command_page(
         column("Findings", counts, "count"),
     ]
     by_time = cases.sort_values("median_ns", kind="stable").to_dict("records")
-    fastest = Best(join(["a whole run", code(by_time[0]["config"])]), by_time[0]["median_ns"])
+    timed = "step" if measured.manifest["problem"] == STEP_PROBLEM else "whole run"
+    fastest = Best(join([f"a {timed}", code(by_time[0]["config"])]), by_time[0]["median_ns"])
     return page(
         heading(1, code(subject.name)),
         words.stale_warning(subject.name, measured.changed_files),
-        _conclusion(by_time, measured.machine),
+        _conclusion(by_time, measured.machine, timed),
         words.paragraphs(subject.description),
         table(
             column("Case", (code(config) or "the command" for config in cases["config"])),
-            column("Whole run", cases["median_ns"], "time"),
+            column(timed.capitalize(), cases["median_ns"], "time"),
             column("95% interval", zip(cases["low_ns"], cases["high_ns"], strict=True), "time"),
             *on_the_gpu * any(len(trace.devices) for trace in traces),
         ),
@@ -52,16 +61,15 @@ def command_page(
         heading(2, "How it was measured"),
         sentences(
             say("`{}` was recorded on {}, with nsys {}.", program, measured.provenance, machine["nsys"]),
-            f"The host's CPU is {machine['cpu']}. A whole run lasts from the start of the process to its exit, with "
-            f"its imports and set-up, and without the profiler. Its time is the median of {measured.processes}, after "
-            "one that is not counted. The trace is of one more run. Only the exit status is checked, and no result.",
+            f"The host's CPU is {machine['cpu']}. {_METHODS[timed].format(measured.processes)} The trace is of one "
+            "more run. Only the exit status is checked, and no result.",
         ),
     ), words.summary_of(subject.name, outcome, measured.recorded(fastest, checked=False), measured.changed_files)
 
 
-def _conclusion(by_time: Sequence[words.Case], machine: str) -> Text:
+def _conclusion(by_time: Sequence[words.Case], machine: str, timed: str) -> Text:
     (best, *others), worst = by_time, by_time[-1]
-    takes = f"On {machine}, a whole run takes {duration(best['median_ns'])}"
+    takes = f"On {machine}, a {timed} takes {duration(best['median_ns'])}"
     if not others:
         return say("**{}.**", takes)
     slowest = say("{} with `{}`", duration(worst["median_ns"]), worst["config"])

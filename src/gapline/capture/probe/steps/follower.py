@@ -65,7 +65,6 @@ class Follower:
 
     def _follow(self) -> None:
         with self._harmless():
-            ask(self._orders.address, "started")
             while found := self._find():
                 with self._counting(found):
                     self._wait_while_running(found)

@@ -18,10 +18,11 @@ from .meeting import Meeting
 from .settings import compilations, settings
 from .timing import Timed, time_steps
 
-DOMAIN = "gapline"
+DOMAIN, CAPTURE = "gapline", "capture"  # nsys records while any process has this range open
 TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
 ATTRIBUTED_STEPS = 2
 _MOST_LEAD_IN_STEPS = 10
+_MOST_ATTEMPTS = 3
 
 
 def time_in_turns(orders: Orders, place: Place) -> Script[None]:
@@ -50,6 +51,7 @@ def record(orders: Orders, place: Place) -> Script[None]:
     notes = [f"timed steps {json.dumps(facts)}", f"settings {json.dumps(settings(compiled), default=str)}"]
     if not ask(orders.address, "open"):
         return
+    close_capture = nvtx.domain(DOMAIN).start_range(CAPTURE)
     place.capturing, done = True, {TRACED: 0, ATTRIBUTED: 0}
     try:
         for note in notes + ([f"rank {own.number} of {own.size}"] if own else []):
@@ -65,7 +67,11 @@ def record(orders: Orders, place: Place) -> Script[None]:
         gpu.wait()
         whole = done[TRACED] == orders.steps and (done[ATTRIBUTED] or not orders.lines)
         counts = {"traced": done[TRACED], "attributed": done[ATTRIBUTED], "whole": bool(whole)}
-        ask(orders.address, "close", **counts, exiting=not main_thread().is_alive())
+        exiting = not main_thread().is_alive()  # nsys then closes the capture itself
+        ask(orders.address, "close", **counts, exiting=exiting)
+        if not exiting:
+            close_capture()
+            ask(orders.address, "pause")
 
 
 def _lead_in(timed: Timed) -> Script[None]:
@@ -91,29 +97,34 @@ def _trace(steps: int, done: dict[str, int]) -> Script[None]:
         finally:
             end()
         if not follows:
-            yield from next_step()
+            yield from _into_next_run()
 
 
 def _attribute(frames: Frames, done: dict[str, int]) -> Script[None]:
+    """The steps must follow each other, to cover the time between them. If the loop is left, they begin again."""
     begin, end = map(nvtx.domain(DOMAIN).prepare, (ATTRIBUTED, END))
-    rehearsed = False
-    while True:
-        with ExitStack() as stack:
-            stack.enter_context(_operator_ranges())
+    for _ in range(_MOST_ATTEMPTS):
+        with _operator_ranges(), ExitStack() as stack:
             hooks.add(frames)
             stack.callback(hooks.remove, frames)
-            follows, rehearsed = rehearsed or (yield), True
-            if follows:
+            if follows := (yield):  # the rehearsal
                 stack.callback(frames.end_steps)
                 stack.callback(end)
-            while follows and done[ATTRIBUTED] < ATTRIBUTED_STEPS:
-                begin()
-                frames.begin_step()
-                follows = yield
-                done[ATTRIBUTED] += 1
-        if done[ATTRIBUTED] == ATTRIBUTED_STEPS:
+            for count in range(ATTRIBUTED_STEPS):
+                if follows:
+                    begin()
+                    frames.begin_step()
+                    follows = yield
+                    done[ATTRIBUTED] = max(done[ATTRIBUTED], count + 1)
+        if follows:
             return
         yield from next_step()
+
+
+def _into_next_run() -> Script[None]:
+    """A run's first step is unlike the others: its batch, or a prompt's first token, was ready before the loop."""
+    yield from next_step()
+    yield from next_step()
 
 
 @contextmanager

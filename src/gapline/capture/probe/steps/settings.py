@@ -10,6 +10,7 @@ from typing import Any
 
 _LIBRARIES = "cupy flax jax lightning numba numpy pytorch_lightning timm torch torchmetrics transformers triton"
 _MOST_LISTED = 8
+_OPTIMIZER_FLAGS = ("fused", "foreach", "capturable")
 _BREAKS = ("graph_break", "unimplemented")  # the second is one in a loop, which leaves the function uncompiled
 
 
@@ -33,7 +34,7 @@ def settings(earlier_compilations: dict[str, int]) -> dict[str, Any]:
         "python": platform.python_version(),
         "cpus": len(os.sched_getaffinity(0)),
         "versions": {
-            name: str(vars(modules[name]).get("__version__")) for name in _LIBRARIES.split() if name in modules
+            name: str(getattr(modules[name], "__version__", "")) for name in _LIBRARIES.split() if name in modules
         },
     }
     if now := compilations():
@@ -65,10 +66,11 @@ def _data_loaders(torch: Any) -> list[dict[str, Any]]:
 
 
 def _optimizers(torch: Any) -> list[dict[str, Any]]:
-    return [
-        {"name": type(each).__name__, **{name: each.defaults.get(name) for name in ("fused", "foreach", "capturable")}}
-        for each in _live(torch.optim.Optimizer)
-    ]
+    facts = {  # a wrapper, such as Lightning's, shares the defaults of the optimizer inside it
+        id(each.defaults): {"name": type(each).__name__, **{name: each.defaults.get(name) for name in _OPTIMIZER_FLAGS}}
+        for each in sorted(_live(torch.optim.Optimizer), key=lambda each: -len(type(each).__mro__))
+    }
+    return list(facts.values())
 
 
 def _held_by_optimizers(torch: Any) -> dict[str, int]:

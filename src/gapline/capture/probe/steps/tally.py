@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 _FEW, _SOME, _MANY = 5, 10, 50  # iterations of one run
-_WEIGHTY_S = 1e-3  # a cell or a parameter takes less than this
+_QUICK_S, _WEIGHTY_S = 1e-3, 2.5e-3  # a cell takes less than the first, and a cluster or a head than the second
 _LONG_RUN_S = 0.25
 _MOST_OF_THE_TIME = 0.75
 
@@ -72,6 +72,6 @@ class Tally:
             return True  # most of its time may be in a few iterations, such as those that wait for the GPU
         if patience_s:
             return False
-        if run.trained >= 2 or (run.iterations >= _MANY and median(durations) >= _WEIGHTY_S):
+        if run.trained >= 2 or (run.iterations >= _MANY and median(durations) >= _QUICK_S):
             return True
         return run.steady_s >= (_LONG_RUN_S if run.iterations >= _SOME else 4 * _LONG_RUN_S)

@@ -1,0 +1,39 @@
+"""Temporary folders for files that hold a program's environment, and so its secrets.
+
+Only their owner can enter them, git ignores them wherever they are, and one that a kill leaves is removed later.
+"""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = ".partial-gapline-"
+
+
+@contextmanager
+def private_folder(parent: Path | None = None) -> Iterator[Path]:
+    sweep(parent)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as name:
+        folder = Path(name).absolute()
+        with (folder / ".gitignore").open("wb", buffering=0) as lock:
+            with suppress(OSError):  # some file systems have no locks
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            lock.write(b"*\n")
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)  # while it is locked
+
+
+def sweep(parent: Path | None = None) -> None:
+    """Removes the folders that no living process holds."""
+    with suppress(OSError):
+        for folder in list((parent or Path(tempfile.gettempdir())).glob(f"{_PREFIX}*")):
+            with suppress(OSError), (folder / ".gitignore").open("r+b") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if folder.lstat().st_uid == os.getuid() and lock.read():  # it is empty until it is locked
+                    shutil.rmtree(folder)
