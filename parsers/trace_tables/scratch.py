@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 _PREFIX = ".partial-gapline-"
 
@@ -19,14 +20,20 @@ def private_folder(parent: Path | None = None) -> Iterator[Path]:
     sweep(parent)
     with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as name:
         folder = Path(name).absolute()
-        with (folder / ".gitignore").open("wb", buffering=0) as lock:
-            with suppress(OSError):  # some file systems have no locks
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        with hold(folder) as lock:
             lock.write(b"*\n")
             try:
                 yield folder
             finally:
                 shutil.rmtree(folder, ignore_errors=True)  # while it is locked
+
+
+def hold(folder: Path) -> IO[bytes]:
+    """A file that keeps the folder from being swept for as long as any process has it open."""
+    lock = (folder / ".gitignore").open("a+b", buffering=0)
+    with suppress(OSError):  # some file systems have no locks
+        fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
 
 
 def sweep(parent: Path | None = None) -> None:

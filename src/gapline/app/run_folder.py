@@ -97,7 +97,7 @@ def remove_other_ranks(job: Path, size: int) -> None:
     for folder in job.glob("rank-*"):
         if (number := folder.name.removeprefix("rank-")).isdecimal() and int(number) >= size:
             remove_report(folder)
-            if [path.name for path in folder.iterdir()] == [".gitignore"]:
+            if {path.name for path in folder.iterdir()} <= {".gitignore"}:
                 shutil.rmtree(folder)
 
 

@@ -15,7 +15,9 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -36,9 +38,9 @@ def _receive(channel: socket.socket) -> tuple[dict[str, Any], dict[int, int]]:
 
 def _start(command: tuple[str, ...], settings: dict[str, Any], copies: dict[int, int]) -> int:
     os.umask(settings["umask"])
-    for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
+    for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            os.set_inheritable(int(name), False)
+            os.set_inheritable(int(descriptor.name), False)
     return os.posix_spawnp(
         command[0],
         command,
@@ -49,12 +51,22 @@ def _start(command: tuple[str, ...], settings: dict[str, Any], copies: dict[int,
     )
 
 
-def _end_with_gapline(channel: socket.socket, program: int, ended: threading.Event) -> None:
+def _end_with_gapline(channel: socket.socket, ended: threading.Event) -> None:
     with suppress(OSError):
         channel.recv(1)
-    if not ended.is_set():
-        with suppress(ProcessLookupError):
-            os.killpg(program, signal.SIGKILL)
+    # Not by process group: torchrun gives each rank its own. A child's orphans become children, and are next.
+    while not ended.is_set():
+        for child in _children():
+            with suppress(OSError):
+                os.kill(child, signal.SIGKILL)
+        time.sleep(0.01)
+
+
+def _children() -> Iterator[int]:
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                yield int(status.parent.name)
 
 
 def _orphans_end_within(seconds: float) -> bool:
@@ -81,7 +93,7 @@ def main(address: str, *command: str) -> None:
     for copy in copies.values():
         os.close(copy)
     ended = threading.Event()
-    threading.Thread(target=_end_with_gapline, args=(channel, program, ended), daemon=True).start()
+    threading.Thread(target=_end_with_gapline, args=(channel, ended), daemon=True).start()
     with suppress(BrokenPipeError):
         channel.sendall(f"{program}\n".encode())
     while (child := os.wait())[0] != program:

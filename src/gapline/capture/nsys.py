@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gapline.base.errors import GaplineError
 from gapline.capture import raw_files
 from gapline.capture.sockets import short_folder
+from nsys_tidy.kinds import is_whole_report
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 # None of these needs privileges. CPU sampling and context switches would.
@@ -67,9 +69,15 @@ def overridden(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:
     return [flag for flag in defaults if _flag_name(flag) not in given]
 
 
+class Profiling(NamedTuple):
+    nsys: list[str]  # the words that go before another order to the same session
+    prefix: list[str]  # those that go before the command
+    scratch: Path
+
+
 @contextmanager
-def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[list[str]]:
-    """The words that go before a command to profile it into `report`, whose folder must be private.
+def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[Profiling]:
+    """For profiling a command into `report`, whose folder must be private.
 
     nsys lets every user read its temporary files, which hold the environment. So it gets a folder of its own for them,
     and the program gets `temporary`, or else the one that it would have had.
@@ -81,7 +89,8 @@ def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterat
     temporary = temporary or os.environ.get("TMPDIR")
     restored = [f"TMPDIR={temporary}"] if temporary else ["-u", "TMPDIR"]
     with short_folder() as scratch:
-        yield ["env", f"TMPDIR={scratch}", str(program()), "profile", *own, *flags, "env", *restored]
+        nsys = ["env", f"TMPDIR={scratch}", str(program())]
+        yield Profiling(nsys, [*nsys, "profile", *own, *flags, "env", *restored], scratch)
         for stranded in scratch.glob("nsys-report-*.nsys-rep"):  # if it could not be moved to its place
             shutil.move(stranded, report.parent)
     if not report.exists() and (first := report.with_suffix(".1.nsys-rep")).exists():  # of a range that repeats
@@ -92,6 +101,13 @@ def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterat
 
 def captured(report: Path) -> bool:
     return report.exists() or any(report.parent.glob("*.qdstrm"))
+
+
+def written(report: Path) -> bool:
+    """Whether nsys has done with a capture. It keeps back its messages until it exits, so they cannot tell."""
+    with suppress(OSError):
+        return is_whole_report(report)
+    return False
 
 
 def require_report(report: Path) -> None:

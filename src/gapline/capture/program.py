@@ -21,9 +21,11 @@ from select import select
 from gapline.base.errors import GaplineError
 from gapline.capture import nsys, signals, sockets
 from gapline.capture.steps import Steps
+from trace_tables.scratch import hold
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _POLL_S, _FLUSH_S, _GRACE_S = 0.05, 5, 10
+_LONGEST_WRITING_S = 300
 
 
 @dataclass
@@ -85,13 +87,15 @@ def capture(
         scratch = Path(listener.getsockname()).parent
         name = f"gapline-{uuid.uuid4().hex}"
         own = nsys.overridden(("--kill=none", "--wait=primary", f"--session-new={name}"), flags)
-        words = stack.enter_context(nsys.profiling(report, *own, *flags, temporary=(environment or {}).get("TMPDIR")))
+        temporary = (environment or {}).get("TMPDIR")
+        profiling = stack.enter_context(nsys.profiling(report, *own, *flags, temporary=temporary))
         profiler = subprocess.Popen(
-            [*words, sys.executable, "-I", "-S", str(_LAUNCHER), listener.getsockname(), *command],
+            [*profiling.prefix, sys.executable, "-I", "-S", str(_LAUNCHER), listener.getsockname(), *command],
             env={**os.environ, **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context((scratch / "log").open("wb")),
             stderr=subprocess.STDOUT,
+            pass_fds=[stack.enter_context(hold(profiling.scratch)).fileno()],  # it may outlive gapline
             start_new_session=True,  # Ctrl-C is for the program: nsys must live to write the report
         )
         while not select([listener], [], [], _POLL_S)[0]:
@@ -100,7 +104,7 @@ def capture(
         channel = stack.enter_context(listener.accept()[0])
         _hand_over(channel, streams, wait_for_all="--wait all" in " ".join(flags).replace("=", " "))
         session = _Session(
-            [*words[: words.index("profile")], "stop", f"--session={name}"], profiler, channel, stop, steps, after_steps
+            [*profiling.nsys, "stop", f"--session={name}"], report, profiler, channel, stop, steps, after_steps
         )
         session.follow(command[0], seconds)
         if session.wait() and not (nsys.captured(report) or session.ending.status):
@@ -133,6 +137,7 @@ def _complaint(log: Path) -> str:
 @dataclass
 class _Session:
     stop_command: list[str]
+    report: Path
     profiler: subprocess.Popen[bytes]
     launcher: socket.socket
     stop: bool
@@ -154,7 +159,7 @@ class _Session:
             self._pid = pid
             with signals.passed_on(pid, self._interrupt):
                 if not self._ends_within(seconds):
-                    signals.send(pid, signal.SIGKILL)
+                    self._kill()
                     with suppress(subprocess.TimeoutExpired):
                         self.profiler.wait(_GRACE_S)
                     raise subprocess.TimeoutExpired(name, seconds)
@@ -173,14 +178,25 @@ class _Session:
             if time.monotonic() > deadline:
                 return False
             if time.monotonic() > self._kill_at:
-                signals.send(self._pid, signal.SIGKILL)
+                self._kill()
             if steps:
                 if ready:
                     steps.serve(hold=self.stop)
                 steps.keep_time()
-            if not (self._over or self.ending.passed_signal) and self.profiler.poll() is not None:
+            if not (self._over or self.ending.passed_signal) and self._capture_is_over():
                 self._after_capture()
         return True
+
+    def _capture_is_over(self) -> bool:
+        closed_at = self.steps.closed_at if self.steps else None
+        if closed_at and (nsys.written(self.report) or time.monotonic() > closed_at + _LONGEST_WRITING_S):
+            return True
+        return self.profiler.poll() is not None
+
+    def _kill(self) -> None:
+        """The launcher takes this for gapline's end, and kills all that the program started."""
+        with suppress(OSError):
+            self.launcher.shutdown(socket.SHUT_WR)
 
     def _after_capture(self) -> None:
         self._over = True

@@ -38,7 +38,7 @@ class Steps:
     named_line: str | None
     say: Callable[[str], None]
     heard: dict[str, dict[str, Any]] = field(default_factory=dict)  # the latest facts of each subject
-    closed: bool = False
+    closed_at: float | None = None
     _unfinished: int = 0
     _paused: list[Message] = field(default_factory=list)
     _paused_until: float = float("inf")
@@ -70,15 +70,15 @@ class Steps:
         if message.subject == "pause" and hold and time.monotonic() < self._paused_until:
             self._paused.append(message)
             return
-        if message.subject == "open" and not self.closed:
+        if message.subject == "open" and not self.closed_at:
             self._unfinished += 1
         elif message.subject == "close":
             self._unfinished -= 1
             self._paused_until = min(self._paused_until, time.monotonic() + _STRAGGLER_S)
             if not self._unfinished:
-                self.closed = True
+                self.closed_at = time.monotonic()
                 self.say("the capture is over. Writing the report.")
-        message.answer(not self.closed)
+        message.answer(not self.closed_at)
 
     def release(self) -> None:
         self._paused_until = 0

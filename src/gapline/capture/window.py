@@ -35,7 +35,7 @@ class Window:
     @property
     def flags(self) -> list[str]:
         if self.steps:
-            return ["--capture-range=nvtx", "--nvtx-capture=capture@gapline", "--capture-range-end=stop-shutdown"]
+            return ["--capture-range=nvtx", "--nvtx-capture=capture@gapline", "--capture-range-end=stop"]
         flags = [f"--delay={self.delay_s}"] if self.delay_s else []
         if self.duration_s:
             flags.append(f"--duration={self.duration_s}")

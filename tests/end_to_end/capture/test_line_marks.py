@@ -341,3 +341,17 @@ def test_only_the_users_files_are_marked(tmp_path):
     assert user_path("<string>", Path.cwd()) is None
     assert user_path(probe.__file__, Path("/")) is None
     assert user_path(os.__file__, Path("/")) is None
+
+
+def test_dynamo_sees_no_frame_of_the_hooks(tmp_path):
+    pytest.importorskip("torch")
+    source = """
+    import torch
+    def double(values):
+        values = values * 2
+        print(end="")
+        return values + 1
+    torch.compile(double, backend="eager")(torch.ones(2))
+    print(torch._dynamo.utils.counters["frames"]["total"])
+    """
+    assert run(tmp_path, source) == "2"  # one on each side of the graph break

@@ -5,6 +5,7 @@ the loops that it sees there have their iterations counted, until one qualifies.
 """
 
 import gc
+import os
 import re
 import sys
 from bisect import bisect_left
@@ -191,10 +192,15 @@ class Finder:
         """The innermost loop that holds the user's line, or else that calls the function which does."""
         path, _, number = str(self._orders.step_line).removeprefix("@").rpartition(":")
         for depth, (function, _) in enumerate(stack):
-            named = function.path.removeprefix("@") == path or f"/{function.code.co_filename}".endswith(f"/{path}")
-            if named and _holds(function.code, int(number)):
+            if _is_file(function, path) and _holds(function.code, int(number)):
                 places = [*stack[:depth], (function, int(number))]
                 yield from [(each, loop, 0) for each, line in places for loop in each.loops_at(line)][-1:]
+
+
+def _is_file(function: _Function, path: str) -> bool:
+    """By its path as marks give it, any end of its whole path, or its path from here."""
+    whole = os.path.abspath(function.code.co_filename)  # noqa: PTH100
+    return path == function.path.removeprefix("@") or whole.endswith(f"/{path}") or whole == os.path.abspath(path)  # noqa: PTH100
 
 
 def _holds(code: CodeType, number: int) -> bool:

@@ -26,7 +26,7 @@ def loops_of(code: CodeType) -> list[Loop]:
     returns = {each.offset for each in instructions if each.opname in ("RETURN_VALUE", "RETURN_CONST")}
     loops = []
     for line, body in sorted(_bodies(instructions).items()):
-        lines = range(line, _last_line(body, instructions) + 1)
+        lines = range(line, _last_line(line, body, instructions) + 1)
         exits = {offset for offset, number in line_starts.items() if number and number not in lines}
         loops.append(Loop(code, lines, _start(body), frozenset(exits | returns)))
     for loop in loops:
@@ -69,10 +69,11 @@ def _iterates(body: list[dis.Instruction]) -> dis.Instruction | None:
     return first if first.opname == "FOR_ITER" else None
 
 
-def _last_line(body: list[dis.Instruction], instructions: list[dis.Instruction]) -> int:
-    first, last = body[0].offset, body[-1].offset
-    handlers = [each for each in instructions if _jumps_back(each) and first <= each.argval <= last]
-    return max(map(_line, body + handlers))
+def _last_line(first: int, body: list[dis.Instruction], instructions: list[dis.Instruction]) -> int:
+    """Its exception handlers count, by their jumps back into it."""
+    last = max(map(_line, body))
+    inside = {each.offset for each in instructions if first <= _line(each) <= last and each.offset <= body[-1].offset}
+    return max([last, *(_line(each) for each in instructions if _jumps_back(each) and each.argval in inside)])
 
 
 def _start(body: list[dis.Instruction]) -> int:
