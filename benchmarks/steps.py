@@ -87,7 +87,7 @@ class Job:
             return {"plain_ms": float(text.get("over") or "nan")}
         number, unit = (text.get("timed") or "nan ms").replace(",", "").split()
         waited = self.seen["ended"][0] - self.seen["over"][0] if {"ended", "over"} <= text.keys() else float("nan")
-        found = {"line": text.get("line"), "timed_ms": float(number) * _MS[unit], "wait_s": round(waited, 1)}
+        found = {"line": text.get("line"), "timed_ms": round(float(number) * _MS[unit], 4), "wait_s": round(waited, 1)}
         return found | {"exit": text.get("ended")}
 
 

@@ -1,18 +1,17 @@
 """Lets programs load side by side and then take turns, for benchmarks/steps.py, which puts it on their PYTHONPATH.
 
-with clock.timed(100): ...       in a program, around its loop of 100 steps
-python -m clock step FILE        a file whose build(fixed) gives one step, and which may have wait()
-python -m clock script FILE ...  any other script, after importing the modules that are named
+A program puts `with clock.timed(100):` around its loop of 100 steps. `python -m clock FILE [fixed]` runs a file whose
+build(fixed) gives one step, and which may have wait().
 """
 
 import ctypes
 import importlib
 import os
-import runpy
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -29,9 +28,14 @@ def timed(steps: int) -> Iterator[None]:
     print(f"\n{(time.perf_counter() - began) / steps * 1e3:.4f} ms a step", flush=True)
 
 
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
 def _wait_for_gpu() -> None:
     with suppress(OSError):
-        ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
+        _driver().cuCtxSynchronize()
 
 
 def _ms_a_step(step: Callable[[], object], wait: Callable[[], object], steps: int) -> float:
@@ -57,13 +61,6 @@ def run_steps(file: Path, fixed: bool) -> None:
 
 
 if __name__ == "__main__":
-    kind, name, *others = sys.argv[1:]
-    sys.path.insert(0, str(Path(name).resolve().parent))
-    if kind == "step":
-        run_steps(Path(name), fixed=others == ["fixed"])
-    else:
-        for module in others:
-            importlib.import_module(module)
-        take_turn()
-        sys.argv = [name]
-        runpy.run_path(name, run_name="__main__")
+    file = Path(sys.argv[1]).resolve()
+    sys.path.insert(0, str(file.parent))
+    run_steps(file, fixed=sys.argv[2:] == ["fixed"])
