@@ -31,6 +31,7 @@ lint: $(call installed,dev)
 	.venv/bin/lint-imports
 	.venv/bin/snakefmt --check Snakefile rules
 	.venv/bin/snakemake --lint
+	cd src/gapline/render/html && npx --yes --package typescript@7.1.2 tsc && npx --yes @biomejs/biome@2.6.11 ci
 
 .venv/bin/pip:
 	$(if $(PYTHON),,$(error Python 3.11 or later is needed. Name it with PYTHON=/path/to/python))

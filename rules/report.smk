@@ -1,5 +1,5 @@
 rule report:
-    """Analyse one workload, and write its page, its figures and its share of the roll-ups."""
+    """Analyse one workload, and write its page, its figures, report.html and its share of the roll-ups."""
     input:
         tables="results/{name}/tables",
         recording=lambda wildcards: plan.recording_inputs(wildcards.name),

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,10 @@ def pytest_runtest_setup(item):
         if os.environ.get("CI"):
             pytest.fail("CI must have a real nsys")
         pytest.skip("nsys is not installed")
+    if item.get_closest_marker("browser") and not shutil.which("chromium"):
+        if os.environ.get("CI"):
+            pytest.fail("CI must have Chromium")
+        pytest.skip("chromium is not on the PATH")
     if item.get_closest_marker("gpu") and driver.first_gpu() is None:
         pytest.skip("this machine has no GPU")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gapline import tables
-    from gapline.analysis.diagnosis import diagnose
+    from gapline.app.notebook import diagnose
     from gapline.base.bundled import snakefile
     from gapline.base.errors import GaplineError, Skipped
     from gapline.harness.workload import Workload
@@ -21,7 +21,7 @@ _HOMES = {
     "Workload": "gapline.harness.workload",
     "Trace": "gapline.tables",
     "read": "gapline.tables",
-    "diagnose": "gapline.analysis.diagnosis",
+    "diagnose": "gapline.app.notebook",
 }
 
 

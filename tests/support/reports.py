@@ -24,3 +24,8 @@ def report_on(trace, source=None, name=""):
 def cells(blocks, heading):
     """The cells of the first column that has this heading."""
     return next(each.cells for table in find(Table, blocks) for each in table.columns if each.heading == heading)
+
+
+def rows_of(view, label=""):
+    """The rows of events in the tracks whose labels have some words."""
+    return [row for group in view.groups for track in group.tracks if label in track.label for row in track.rows]

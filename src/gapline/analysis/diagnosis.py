@@ -151,7 +151,7 @@ def diagnose(
     """
     _check(trace, min_share, pinned_bytes_per_s, step_ns)
     paths = Paths(trace, fold=not isolate)
-    span, steps = _span(trace, from_s, to_s), trace.steps
+    span, steps = span_of(trace, from_s, to_s), trace.steps
     given = None if isinstance(step_ns, Mapping) else step_ns
     if (given, from_s, to_s) != (None, None, None):
         steps = frame_of(find_steps(trace.plain(), given, span))
@@ -213,7 +213,7 @@ def _check(trace: Trace, min_share: float, pinned: float | None, step_ns: float 
         raise GaplineError("The time of a step must be a number above 0.")
 
 
-def _span(trace: Trace, from_s: float | None, to_s: float | None) -> tuple[int, int]:
+def span_of(trace: Trace, from_s: float | None = None, to_s: float | None = None) -> tuple[int, int]:
     tables = [table for table in (trace.calls, trace.devices, trace.ranges) if len(table)]
     times = [int(time) for table in tables for time in (table["start_ns"].min(), table["end_ns"].max())] or [0]
     # The simulation adds times up, and those of a damaged trace would overflow.

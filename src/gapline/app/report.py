@@ -1,5 +1,6 @@
 """Reports on a trace: the library behind gapline report, and gapline run's last step."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,9 @@ from gapline.analysis.diagnosis import diagnose
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.render.files import report_files
+from gapline.render.html import html_page
+from gapline.render.perfetto import chrome_trace
+from gapline.report.explorer.build import explorer
 from gapline.report.health import left_out_by_isolating
 from gapline.report.model import Report
 from gapline.report.trace_report import trace_report
@@ -15,7 +19,7 @@ from gapline.store.recording import MANIFEST, TRACE
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
-_FIGURES = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg")
+_NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "timeline.json.gz")
 
 
 def trace_and_folder(given: str) -> tuple[str | Path, Path]:
@@ -26,22 +30,29 @@ def trace_and_folder(given: str) -> tuple[str | Path, Path]:
     return inside, Path("gapline-report" if inside.with_name(MANIFEST).exists() else given)
 
 
-def write_report(trace: Trace, out: Path, *, name: str = "", source: Path = Path(), **settings: Any) -> Report:
+def write_report(
+    trace: Trace, out: Path, *, name: str = "", source: Path = Path(), perfetto: bool = False, **settings: Any
+) -> Report:
     """Diagnoses a trace and writes the report into a folder, whose other files stay.
 
     Args:
         name: What the title calls the trace.
         source: The folder from which the paths in the trace's line marks start.
+        perfetto: Also write every event, in Chrome's trace format.
         settings: Those of `diagnose`.
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
-    report = trace_report(diagnose(trace, source=source, **settings), name, SourceLines(trace, source).text, left_out)
-    content = report_files(report)
+    diagnosis, line_text = diagnose(trace, source=source, **settings), SourceLines(trace, source).indented
+    report = trace_report(diagnosis, name, line_text, left_out)
+    content: dict[str, str | bytes] = {**report_files(report)}
+    content["report.html"] = html_page(report, explorer(diagnosis, line_text))
+    if perfetto:
+        content["timeline.json.gz"] = chrome_trace(explorer(diagnosis, line_text, most_events=math.inf))
     try:
         for file_name, text in content.items():
             files.write(out / file_name, text)
-        for figure in [path for pattern in _FIGURES for path in out.glob(pattern) if path.name not in content]:
-            figure.unlink()  # an earlier report's
+        for old in [path for pattern in _NOT_ALWAYS_WRITTEN for path in out.glob(pattern) if path.name not in content]:
+            old.unlink()  # an earlier report's
     except OSError as error:
         raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder, or make room.") from None
     return report

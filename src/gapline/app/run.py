@@ -126,7 +126,7 @@ class _Capture:
         print(summary(write_report(trace, out, name=self.title, source=self.source)), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
             _say(hint)
-        _say(f"wrote {out / 'report.md'}")
+        _say(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")
 
     def _hints(self, trace: "Trace", ending: program.Ending) -> Iterator[str | None]:
         window = self.probed.window

@@ -32,6 +32,7 @@ def report(
     ] = None,
     from_s: Annotated[float | None, typer.Option("--from", metavar="SECONDS", help="Leave out what is before.")] = None,
     to_s: Annotated[float | None, typer.Option("--to", metavar="SECONDS", help="Leave out what is after.")] = None,
+    perfetto: Annotated[bool, typer.Option("--perfetto", help="Also write timeline.json.gz, for Perfetto.")] = False,
 ) -> None:
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
     from gapline.app.report import trace_and_folder, write_report
@@ -48,5 +49,6 @@ def report(
     pinned = None if pinned_gbps is None else pinned_gbps * 1e9
     settings = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
     settings |= {"step_ns": None if step_ms is None else step_ms * 1e6, "from_s": from_s, "to_s": to_s}
-    print(summary(write_report(view(path), out, name=Path(trace).absolute().name, source=source, **settings)))
-    print(f"Wrote {terminal(str(out / 'report.md'))}")
+    name = Path(trace).absolute().name
+    print(summary(write_report(view(path), out, name=name, source=source, perfetto=perfetto, **settings)))
+    print(terminal(f"Wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline."))

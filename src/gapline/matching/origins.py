@@ -24,7 +24,8 @@ class Origins:
     borrowed: Array  # the line is the main thread's, for a call of a library's own thread
     frame: Array
     operator: Array
-    cpu_line: Array  # a row of samples for each call
+    cpu: Array  # the CPU time before each call, as recorded
+    cpu_line: Array  # a row of samples of that time for each call
     cpu_frame: Array
     same: Array  # a number that a call shares with the same call in other steps and on other ranks
 
@@ -32,7 +33,7 @@ class Origins:
 def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
     """Of the first part's calls. Any other only lends them its own."""
     seen = pd.concat([_identities(*part) for part in parts], ignore_index=True)
-    line, borrowed, frame, operator, cpu_line, last_line, cpu_frame, detail = (
+    line, borrowed, frame, operator, cpu, cpu_line, last_line, cpu_frame, detail = (
         np.concatenate(column) for column in zip(*(_as_recorded(places, *part) for part in parts), strict=True)
     )
     for position in (["does", "nth"], ["does", "after"], ["does"]):
@@ -49,7 +50,7 @@ def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
         cpu_line = np.where((cpu_line == NONE) & (model != NONE)[:, None], last_line[model], cpu_line)
     own = slice(len(parts[0][0]))
     same = seen[own].groupby(["does", "nth"], sort=False).ngroup().to_numpy()
-    return Origins(line[own], borrowed[own], frame[own], operator[own], cpu_line[own], cpu_frame[own], same)
+    return Origins(line[own], borrowed[own], frame[own], operator[own], cpu[own], cpu_line[own], cpu_frame[own], same)
 
 
 def _identities(calls: Calls, steps: Steps) -> pd.DataFrame:
@@ -72,7 +73,7 @@ def _as_recorded(places: Places, calls: Calls, steps: Steps) -> tuple[Array, ...
     line, frame = np.where(backward, forward_line, at.line[:, -1]), np.where(backward, forward, at.frame[:, -1])
     detail = (at.changes[:, -1] - at.changes[:, 0] + 1.0) * cpu
     samples = (column[:, 1:-1] for column in (at.line, at.last_line, at.frame))
-    return line, at.borrowed[:, -1] & ~backward, frame, operator, *samples, detail
+    return line, at.borrowed[:, -1] & ~backward, frame, operator, cpu, *samples, detail
 
 
 def _best(group: Array, score: Array) -> Array:

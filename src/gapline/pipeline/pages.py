@@ -21,6 +21,7 @@ from gapline.store import recording
 class Page(NamedTuple):
     files: dict[str, str]
     summary: dict[str, Any]  # JSON
+    diagnosed: list[tuple[Any, Any]]  # each trace's diagnosis, and the text of its lines
 
 
 def parse(recorded: Path, out: Path) -> None:
@@ -42,7 +43,7 @@ def parse(recorded: Path, out: Path) -> None:
 
 def page_of(project: Project, name: str, recorded: Path | None = None, parsed: Path | None = None) -> Page:
     """A workload's page, from its committed recording unless another is given."""
-    from gapline.report.suite.command_page import command_page
+    from gapline.report.suite.command_page import command_page, diagnosed_case
     from gapline.report.suite.measured import Measured, Subject
     from gapline.report.suite.workload_page import unrecorded_page, workload_page
 
@@ -50,17 +51,21 @@ def page_of(project: Project, name: str, recorded: Path | None = None, parsed: P
     source = project.as_recorded(name, stored.folder)
     subject = Subject(name, source.description, source.root, source.hashes)
     if stored.manifest is None or stored.is_command != isinstance(source, Command):
+        diagnosed = []
         page, summary = unrecorded_page(subject, stored.outcome)
     elif isinstance(source, Command):
         paths = map(stored.trace_of, stored.manifest["cases"])
         traces = [tables.load(parsed / path.name) if parsed else tables.read(path, progress=False) for path in paths]
         measured, program = Measured(subject, stored.manifest, traces[0]), title(source.entry["cases"][0]["words"])
-        page, summary = command_page(measured, stored.outcome, program, traces)
+        diagnosed = [diagnosed_case(measured, trace) for trace in traces]
+        page, summary = command_page(measured, stored.outcome, program, diagnosed)
     else:
         trace = tables.load(parsed) if parsed else tables.read(stored.trace, progress=False)
-        page, summary = workload_page(Measured(subject, stored.manifest, trace), stored.outcome)
+        measured = Measured(subject, stored.manifest, trace)
+        diagnosed = [(measured.diagnosis, measured.line_text)]
+        page, summary = workload_page(measured, stored.outcome)
     # The roll-ups show some of a workload's figures, which are published with its own page.
-    return Page(published_files({f"{name}.md": page}) | figure_files(summary), msgspec.to_builtins(summary))
+    return Page(published_files({f"{name}.md": page}) | figure_files(summary), msgspec.to_builtins(summary), diagnosed)
 
 
 def roll_ups(summaries: Sequence[dict[str, Any]]) -> dict[str, str]:
@@ -73,7 +78,14 @@ def roll_ups(summaries: Sequence[dict[str, Any]]) -> dict[str, str]:
 
 
 def report(project: Project, name: str, recorded: Path, parsed: Path, out: Path) -> None:
+    from gapline.render.html import html_page
+    from gapline.report.explorer.build import explorer
+    from gapline.report.trace_report import trace_report
+
     page = page_of(project, name, recorded, parsed)
+    for case, (diagnosis, line_text) in enumerate(page.diagnosed, 1):
+        html = html_page(trace_report(diagnosis, name, line_text), explorer(diagnosis, line_text))
+        files.write(out / ("report.html" if case == 1 else f"report-{case}.html"), html)
     files.write_folder(out / PUBLISHED, page.files)
     files.write_json(out / SUMMARY, page.summary | {"key": project.page_key(name, recorded)})
 

@@ -14,7 +14,7 @@ from gapline.base.errors import GaplineError
 from gapline.pipeline import sources
 from gapline.store.recording import CONFIGURATION, source_names
 
-_CODE_SUFFIXES = (".py", ".json")
+_CODE_SUFFIXES = (".py", ".json", ".js", ".css")
 
 
 def key_of(*values: object) -> str:

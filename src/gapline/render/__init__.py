@@ -1,1 +1,1 @@
-"""The report model as markdown, terminal text, CSV and SVG. A renderer computes nothing about a trace."""
+"""The report model as markdown, HTML, terminal text, JSON, CSV and SVG. A renderer computes nothing about a trace."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from gapline.render.csv import findings_csv
+from gapline.render.json import report_json
 from gapline.render.markdown import GENERATED, markdown
 from gapline.render.svg import svg
 from gapline.report.blocks import Figure, Page
@@ -22,4 +23,5 @@ def published_files(pages: Mapping[str, Page]) -> dict[str, str]:
 
 
 def report_files(report: Report) -> dict[str, str]:
-    return figure_files(report) | {"findings.csv": findings_csv(report), "report.md": markdown(report_page(report))}
+    texts = {"findings.csv": findings_csv(report), "report.json": report_json(report)}
+    return figure_files(report) | texts | {"report.md": markdown(report_page(report))}

@@ -8,6 +8,8 @@ from operator import attrgetter, itemgetter
 from typing import assert_never
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from gapline.base.prose import Span, Text
 from gapline.base.text import terminal
 from gapline.render.cells import in_words
@@ -15,7 +17,7 @@ from gapline.report.blocks import Alert, Block, Bullets, Figure, Folded, Heading
 
 GENERATED = "<!-- Made by gapline from recordings/. An edit here is lost on the next run. -->"
 
-_UNFOLDED_ROWS = 8
+_UNFOLDED_ROWS, _MOST_ROWS = 8, 33
 # GitHub finds links, mentions, references, emoji and formulas in the text after it has removed the backslashes.
 _LINKED = re.compile(r"@\w|://|www\.|(?:#|\bGH-)\d|:[\w+-]+:|\$", re.IGNORECASE)
 _INLINE_MARKUP = re.compile(r"[\\`*_\[\]<>&~#!]")
@@ -50,6 +52,8 @@ def _folded(summary: str, body: str) -> str:
 
 
 def _table(table: Table) -> str:
+    if table.top_of:
+        table = replace(table, columns=tuple(replace(each, cells=each.cells[:_MOST_ROWS]) for each in table.columns))
     headings, *rows = ([_inline(cell).replace("|", r"\|") for cell in row] for row in in_words(table))
     rule = ["---" if column.kind == "text" else "--:" for column in table.columns]
 

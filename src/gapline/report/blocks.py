@@ -43,7 +43,7 @@ class Column(Record, frozen=True):
 
 class Table(Record, frozen=True):
     columns: tuple[Column, ...]
-    top_of: int = 0  # if set, the rows are the largest of so many, and the later ones may be folded away
+    top_of: int = 0  # if set, the rows are the largest of so many, and the later ones may be folded away or left out
 
 
 class Figure(Record, frozen=True):

@@ -19,7 +19,7 @@ from gapline.report.model import Finding, Quote
 from gapline.report.timeline import timeline
 from gapline.trace.arrays import NONE
 
-LineText = Callable[[str], str]
+LineText = Callable[[str], str]  # the code at a location, which may be indented
 
 WHY_NO_SAVING = {
     "short": f"the simulation comes out over {TOLERANCE:.0%} shorter than the recording. Work started later, or waits "
@@ -83,7 +83,9 @@ def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
     record = Finding(
         **{name: row[name] for name in _FROM_ITS_ROW},
         title=pattern.title + f" (rank {finding.rank})" * (finding.rank != NONE and len(loop.scope.pids) > 1),
-        lines=tuple(Quote(line, line_text(line)) for line in (finding.location, *finding.other_locations) if line),
+        lines=tuple(
+            Quote(line, line_text(line).strip()) for line in (finding.location, *finding.other_locations) if line
+        ),
         inside=_inside(finding),
         unit=loop.scope.unit,
         upper_bound=pattern.upper_bound,

@@ -9,11 +9,10 @@ from gapline.analysis.loops import DiagnosedLoop
 from gapline.base.prose import Text, join, say, sentences
 from gapline.base.units import duration, percent
 from gapline.report.findings import WHY_NO_SAVING
-from gapline.report.model import Finding
-from gapline.report.names import in_a_sentence, place, range_name
+from gapline.report.model import Finding, Step
+from gapline.report.names import CAUSES, in_a_sentence, place, range_name
 from gapline.report.ranks import communication, next_for_a_job, unseen_ranks
 from gapline.report.steps import PHASES
-from gapline.report.trace_tables import CAUSES
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
@@ -32,14 +31,34 @@ def idle_share(trace: Trace) -> float:
     return float(devices["idle_ns"].sum() / max((devices["end_ns"] - devices["start_ns"]).sum(), 1))
 
 
+def main_loop(diagnosis: Diagnosis) -> DiagnosedLoop | None:
+    """The longest, or in a benchmark that of the largest finding."""
+    if diagnosis.found and diagnosis.found[0].loop.scope.path != NONE:
+        return diagnosis.found[0].loop
+    return next(iter(diagnosis.loops), None)
+
+
+def main_step(diagnosis: Diagnosis) -> Step | None:
+    if not (loop := main_loop(diagnosis)):
+        return None
+    priced = any(each.loop is loop and each.trusted for each in diagnosis.found)
+    return Step(
+        loop.scope.unit,
+        loop.scope.count,
+        round(loop.step_ns),
+        round(loop.busy_ns),
+        round(loop.step_ns - loop.saved_together(loop.prices)) if priced else None,
+        round(loop.recorded_ns),
+        loop.timing.source if loop.timing else "estimated",
+    )
+
+
 def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[Finding], *, partial: bool = False) -> Text:
     """`focus` has the steady steps alone. A `partial` diagnosis covers the ranges alone."""
-    if not diagnosis.loops:
+    if not (loop := main_loop(diagnosis)):
         if findings:
             return sentences(say("**{}**", findings[0].what), findings[0].saving)
         return say("**The GPU was idle for {}, and there were no calls to diagnose.**", percent(idle_share(focus)))
-    first = diagnosis.found[0].loop if findings else diagnosis.loops[0]
-    loop = first if first.scope.path != NONE else diagnosis.loops[0]
     pace, estimate = _pace(diagnosis, loop), ""
     if loop.timing is None and loop.recorded_ns > _NOTICEABLE * loop.step_ns:
         estimate = f"That is an estimate, from {duration(loop.recorded_ns)} under the profiler."

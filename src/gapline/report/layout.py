@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from gapline.base.prose import Text, code, join, say, sentences
-from gapline.report.blocks import Page, Table, bullets, column, folded, heading, page, table, warning
+from gapline.report.blocks import Column, Page, Table, bullets, column, folded, heading, page, table, warning
 from gapline.report.model import Finding, Report
 from gapline.report.names import name, place, range_name
 
-MOST_ROWS = 33
-_MOST_EXPLAINED, _UNFOLDED = 20, 5
+MOST_ROWS = 200
+MOST_EXPLAINED, UNFOLDED = 20, 5
 
 
 def report_page(report: Report) -> Page:
@@ -17,8 +17,15 @@ def report_page(report: Report) -> Page:
         report.headline,
         map(warning, report.warnings),
         bool(report.findings) and heading(2, "Findings"),
-        findings_section(report.findings, _MOST_EXPLAINED),
+        findings_section(report.findings, MOST_EXPLAINED),
         report.sections,
+    )
+
+
+def findings_in_brief(report: Report) -> Page:
+    fixes = column("Fix", (each.fix for each in report.findings[:MOST_ROWS]))
+    return page(
+        report.headline, map(warning, report.warnings), bool(report.findings) and overview(report.findings, fixes)
     )
 
 
@@ -30,9 +37,9 @@ def findings_section(findings: Sequence[Finding], most: int) -> Page:
         first = first_with.setdefault(sentences(finding.fix, finding.assumes), number)
         title = join([f"{number}. {finding.title}", place(finding.location, finding.range)], ", ")
         explained.append(page(heading(3, title), _explanation(finding, first if first < number else 0)))
-    if len(explained) > _UNFOLDED + 1:
-        explained[_UNFOLDED:] = [page(folded(f"Findings {_UNFOLDED + 1} to {len(explained)}", explained[_UNFOLDED:]))]
-    return page(len(findings) > 1 and _overview(findings), explained)
+    if len(explained) > UNFOLDED + 1:
+        explained[UNFOLDED:] = [page(folded(f"Findings {UNFOLDED + 1} to {len(explained)}", explained[UNFOLDED:]))]
+    return page(len(findings) > 1 and overview(findings), explained)
 
 
 def titled_explanation(finding: Finding) -> Page:
@@ -50,7 +57,7 @@ def _explanation(finding: Finding, same_fix_as: int = 0) -> Page:
     )
 
 
-def _overview(findings: Sequence[Finding]) -> Table | None:
+def overview(findings: Sequence[Finding], *more: Column) -> Table | None:
     top = findings[:MOST_ROWS]
     return table(
         column("", range(1, len(top) + 1), "count"),
@@ -60,5 +67,6 @@ def _overview(findings: Sequence[Finding]) -> Table | None:
         column("Saving", ("no figure" if each.step_saving_ns is None else each.step_saving_ns for each in top), "time"),
         column("Likely", (each.step_saving_ns and (each.step_low_ns, each.step_high_ns) for each in top), "time"),
         column("Share", (each.step_saving_ns and each.step_saving_ns / max(each.step_ns, 1) for each in top), "share"),
+        *more,
         top_of=len(findings),
     )

@@ -1,5 +1,7 @@
 """The report on one trace."""
 
+from msgspec import field
+
 from gapline.base.prose import Text
 from gapline.base.units import duration, number, time_unit
 from gapline.report.blocks import Figure, Page
@@ -49,6 +51,18 @@ class Finding(Record, frozen=True):
         return f"{number(low / size)} to {number(high / size)} {unit}"
 
 
+class Step(Record, frozen=True):
+    """The mean step of the loop that the headline is about, with no profiler."""
+
+    unit: str
+    count: int
+    step_ns: int
+    busy_ns: int
+    fixed_ns: int | None  # with all its fixes made; None if no saving is given
+    traced_ns: int
+    timing: str  # timed, given or estimated
+
+
 class Report(Record, frozen=True):
     name: str
     headline: Text
@@ -56,3 +70,6 @@ class Report(Record, frozen=True):
     findings: tuple[Finding, ...]  # the largest saving first
     sections: Page
     in_brief: tuple[str, ...] = ()  # lines that stand for the sections where there is no room for those
+    step: Step | None = None
+    gpu_ns: dict[str, float] = field(default_factory=dict)  # as traced: `busy`, and each cause of idle time
+    gpu_steps: int = 0  # those are means over so many steps, or totals if 0

@@ -1,8 +1,25 @@
-"""Users' names and places, cut to a length that a page can hold."""
+"""What a page calls things. Users' names and places are cut to a length that it can hold."""
 
 from gapline.base.prose import Text, code, say
 from gapline.base.text import shorten
 from gapline.trace.paths import SEPARATOR
+
+CAUSES = {
+    "wait": "coming back from a wait",
+    "copy": "a blocking copy",
+    "alloc": "allocation",
+    "launch": "launch overhead",
+    "queued": "the gap between kernels",
+    "dependency": "waiting for another stream or device",
+    "load": "compilation or module load",
+    "profiler": "the profiler itself",
+    "api": "other CUDA calls",
+    "host": "host code",
+    "unified_memory": "unified-memory faults",
+    "other_ranks": "waiting for other ranks",
+    "other_process": "time in which the GPU runs another process",
+    "unknown": "work whose launch is not in the trace",
+}
 
 _LONGEST_PATH = 64
 

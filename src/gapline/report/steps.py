@@ -75,7 +75,7 @@ def lines_table(loop: DiagnosedLoop, line_text: LineText) -> Table | None:
         return None
     return table(
         column("Line", (name(line) or "no line" for line in top["location"])),
-        column("Source", (name(line_text(line), 60) for line in top["location"])),
+        column("Source", (name(line_text(line).strip(), 60) for line in top["location"])),
         column("GPU busy", top["gpu_ns"], "time"),
         column("GPU idle", top["idle_ns"], "time"),
         top_of=len(lines),

@@ -78,14 +78,18 @@ class _View:
                 yield self.lane(names[main], kind, (starts[code == main], ends[code == main]), is_part=True)
 
 
+def blocked(calls: pd.DataFrame) -> Array:
+    return calls["blocking"].to_numpy() | among(calls["kind"], "alloc", "free")
+
+
 def _panel(trace: Trace, view: _View, title: str, with_ranges: bool) -> Panel:
     calls, inside, length = trace.calls, view.within(trace.calls), view.end - view.start
-    blocked = calls["blocking"].to_numpy() | among(calls["kind"], "alloc", "free")
-    launching = among(calls["kind"], "launch", "graph_launch", "copy", "memset") & ~blocked
+    waits = blocked(calls)
+    launching = among(calls["kind"], "launch", "graph_launch", "copy", "memset") & ~waits
     lanes = [
         view.lane("Host launches", "launch", view.times((calls, inside & launching))),
-        view.lane("Host blocked", "blocked", view.times((calls, inside & blocked))),
-        *view.parts("blocked", calls, inside & blocked, "location"),
+        view.lane("Host blocked", "blocked", view.times((calls, inside & waits))),
+        *view.parts("blocked", calls, inside & waits, "location"),
     ]
     tables = (trace.gaps, trace.memcpys, identified(trace.kernels), trace.memsets, trace.graphs)
     shown = [(table, view.within(table)) for table in tables]

@@ -12,7 +12,7 @@ from gapline.base.units import duration, plural
 from gapline.report import trace_tables as tables
 from gapline.report.blocks import bullets, heading, page
 from gapline.report.findings import LineText, findings_of
-from gapline.report.headline import headline, outside_the_steps
+from gapline.report.headline import headline, main_step, outside_the_steps
 from gapline.report.health import health_messages
 from gapline.report.model import Report
 from gapline.report.ranks import ranks_section, whose_tables
@@ -34,6 +34,7 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
         return _without_gpu_data(trace, paths, name, warnings)
     findings, parts = findings_of(diagnosis, line_text, pictured=True), phases(diagnosis)
     focus, steps = breakdown.focused(diagnosis)
+    busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
     by_line = bool(steps) and lines_table(diagnosis.loops[0], line_text)
     swept, sweep_sections = sweeps_in_trace(trace)
     sections = page(
@@ -41,7 +42,7 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
         heading(2, "Where a step's time goes" if steps else "Where the time went"),
         bool(steps) and whose_tables(diagnosis.loops[0]),
         by_line or tables.places_table(focus, paths, steps),
-        tables.time_table(focus, steps),
+        tables.time_table(busy, causes, steps),
         heading(2, "Kernels and copies"),
         tables.kernels_table(focus, steps),
         tables.copies_table(focus, paths, steps),
@@ -57,7 +58,16 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
         bullets([_recorded_on(trace), *_method(diagnosis), *health_messages(trace, "note")]),
     )
     conclusion = headline(diagnosis, focus, findings, partial=bool(left_out))
-    return Report(name, sentences(conclusion, outside_the_steps(parts), swept), warnings, findings, sections)
+    return Report(
+        name,
+        sentences(conclusion, outside_the_steps(parts), swept),
+        warnings,
+        findings,
+        sections,
+        step=main_step(diagnosis),
+        gpu_ns={str(part): ns / max(steps, 1) for part, ns in {"busy": busy, **causes.to_dict()}.items()},
+        gpu_steps=steps,
+    )
 
 
 def _without_gpu_data(trace: Trace, paths: Paths, name: str, warnings: tuple[Text, ...]) -> Report:

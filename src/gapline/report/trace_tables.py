@@ -7,33 +7,15 @@ import pandas as pd
 from gapline.analysis import breakdown
 from gapline.report.blocks import Column, Table, column, table
 from gapline.report.layout import MOST_ROWS
-from gapline.report.names import name, range_name
+from gapline.report.names import CAUSES, name, range_name
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
-
-CAUSES = {
-    "wait": "coming back from a wait",
-    "copy": "a blocking copy",
-    "alloc": "allocation",
-    "launch": "launch overhead",
-    "queued": "the gap between kernels",
-    "dependency": "waiting for another stream or device",
-    "load": "compilation or module load",
-    "profiler": "the profiler itself",
-    "api": "other CUDA calls",
-    "host": "host code",
-    "unified_memory": "unified-memory faults",
-    "other_ranks": "waiting for other ranks",
-    "other_process": "time in which the GPU runs another process",
-    "unknown": "work whose launch is not in the trace",
-}
 
 _SLIGHT_SHARE = 0.005
 _MOST_PLACES = 8
 
 
-def time_table(trace: Trace, steps: int) -> Table | None:
-    busy, causes = breakdown.busy_ns(trace), breakdown.idle_by_cause(trace)
+def time_table(busy: int, causes: pd.Series, steps: int) -> Table | None:
     window = max(busy + int(causes.sum()), 1)
     slight = causes[causes < _SLIGHT_SHARE * window]
     named = causes.drop(slight.index) if len(slight) > 1 else causes

@@ -23,9 +23,12 @@ class SourceLines:
         self._lines = cache(self._read)
 
     def text(self, location: str) -> str:
+        return self.indented(location).strip()
+
+    def indented(self, location: str) -> str:
         place = _split(location)
         lines = self._lines(place[0]) if place else []
-        return lines[place[1] - 1].strip() if place and place[1] <= len(lines) else ""
+        return lines[place[1] - 1].rstrip() if place and place[1] <= len(lines) else ""
 
     def unmarked_loop_after(self, location: str) -> str:
         """The loop that follows a line, if the trace has no mark in it: it was too hot to mark before the capture

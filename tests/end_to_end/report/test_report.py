@@ -34,13 +34,19 @@ def test_the_command_writes_the_verdict_first_then_findings_and_figures(tmp_path
 
 
 def test_a_trace_with_no_gpu_data_says_so_and_clears_old_figures(tmp_path):
-    write_report(recorded("train"), tmp_path)
+    write_report(recorded("train"), tmp_path, perfetto=True)
     (tmp_path / "notes.txt").write_text("mine")
     write_report(recorded("killed"), tmp_path)
     page = (tmp_path / "report.md").read_text()
     assert page.splitlines()[2].startswith("**This trace has no GPU data")
     assert "| `before` | 1 | 224 |" in page
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["findings.csv", "notes.txt", "report.md"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "findings.csv",
+        "notes.txt",
+        "report.html",
+        "report.json",
+        "report.md",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +116,7 @@ def test_the_report_stays_short_however_many_names(tmp_path):
     write_report(run(program).export.read(tmp_path), tmp_path / "out")
     page = (tmp_path / "out/report.md").read_text()
     assert len(re.sub("<details>.*?</details>", "", page, flags=re.S).splitlines()) < 130
-    assert max(path.stat().st_size for path in (tmp_path / "out").iterdir() if path.suffix != ".csv") < 50_000
+    assert max(path.stat().st_size for path in (tmp_path / "out").iterdir() if path.suffix in (".md", ".svg")) < 50_000
 
 
 @pytest.fixture(scope="module")

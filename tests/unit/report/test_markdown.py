@@ -57,3 +57,4 @@ def test_only_the_later_rows_of_a_long_ranking_are_folded():
         return len(text.partition("<details>")[0].split("|\n")) - 3
 
     assert [shown(10, 10), shown(11, 500), shown(30, 0)] == [10, 8, 30]
+    assert "The next 25, of 500 rows" in markdown(page(table(column("n", range(200), "count"), top_of=500)))

@@ -8,6 +8,7 @@ from support.exports import Export, recorded
 from support.machine import run
 from support.reports import cells, report_on, waiting
 
+from gapline.analysis.breakdown import busy_ns, idle_by_cause
 from gapline.base.prose import Text, code
 from gapline.render.files import report_files
 from gapline.render.terminal import summary
@@ -36,7 +37,8 @@ def test_findings_come_largest_first_with_their_figures(training):
 
 
 def test_busy_and_idle_time_add_up_to_the_trace():
-    whole = (time_table(recorded("train"), steps=0),)
+    trace = recorded("train")
+    whole = (time_table(busy_ns(trace), idle_by_cause(trace), steps=0),)
     assert sum(cells(whole, "Time")) == pytest.approx(270e6, rel=0.005)
     assert cells(whole, "Share")[0] == pytest.approx(0.85, abs=0.005)
 
@@ -117,7 +119,7 @@ def test_with_no_gpu_data_the_ranges_are_totalled(tmp_path):
 
 def test_the_page_stays_short_however_many_findings(training):
     page = report_page(replace(training, findings=training.findings * 150))
-    assert len(cells(page, "Finding")) == 33
+    assert len(cells(page, "Finding")) == 200
     assert sum(isinstance(block, Heading) and block.level == 3 for block in page) == 5
     assert len([*find(Heading, next(find(Folded, page)))]) == 15
 

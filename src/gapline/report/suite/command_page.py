@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from gapline.analysis.breakdown import focused
-from gapline.analysis.diagnosis import diagnose
+from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.base.prose import Text, code, join, say, sentences
 from gapline.base.units import duration
 from gapline.report import trace_tables
 from gapline.report.blocks import Page, column, folded, heading, page, table, warning
-from gapline.report.findings import findings_of
+from gapline.report.findings import LineText, findings_of
 from gapline.report.headline import headline, idle_share
 from gapline.report.health import health_messages
 from gapline.report.layout import findings_section
@@ -32,12 +32,19 @@ _METHODS = {
 }
 
 
+def diagnosed_case(measured: Measured, trace: Trace) -> tuple[Diagnosis, LineText]:
+    if measured.changed_files:  # which would give another line's text
+        return diagnose(trace), lambda _: ""
+    return diagnose(trace, source=measured.subject.root), SourceLines(trace, measured.subject.root).indented
+
+
 def command_page(
-    measured: Measured, outcome: Outcome | None, program: str, traces: Sequence[Trace]
+    measured: Measured, outcome: Outcome | None, program: str, diagnosed: Sequence[tuple[Diagnosis, LineText]]
 ) -> tuple[Page, Summary]:
-    """`traces` has one for each case."""
+    """`diagnosed` has an entry for each case."""
+    traces = [diagnosis.trace for diagnosis, _ in diagnosed]
     subject, cases, machine = measured.subject, measured.cases, measured.manifest["machine"]
-    sections, counts = zip(*(_section(measured, index, trace) for index, trace in enumerate(traces)), strict=True)
+    sections, counts = zip(*(_section(measured, index, *each) for index, each in enumerate(diagnosed)), strict=True)
     on_the_gpu = [
         column("GPU idle", (idle_share(trace) if len(trace.devices) else None for trace in traces), "share"),
         column("Kernels", (len(trace.kernels) for trace in traces), "count"),
@@ -80,17 +87,13 @@ def _conclusion(by_time: Sequence[words.Case], machine: str, timed: str) -> Text
     return sentences(said, f"The fastest case's interval overlaps that of {close} more.") if close else said
 
 
-def _section(measured: Measured, index: int, trace: Trace) -> tuple[Page, int]:
+def _section(measured: Measured, index: int, diagnosis: Diagnosis, line_text: LineText) -> tuple[Page, int]:
     """What a case's trace shows, and how many findings it has."""
+    trace = diagnosis.trace
     title = heading(2, join(["The trace", code(measured.cases["config"].iloc[index])], " with "))
     if trace.devices.empty:
         return page(title, "It has no GPU data.", trace_tables.host_ranges_table(trace, Paths(trace))), 0
-    diagnosis, lines = (
-        diagnose(trace, source=None if measured.changed_files else measured.subject.root),
-        SourceLines(trace, measured.subject.root),
-    )
-    # A changed file would give another line's text.
-    findings = findings_of(diagnosis, lambda location: "" if measured.changed_files else lines.text(location))
+    findings = findings_of(diagnosis, line_text)
     focus, steps = focused(diagnosis)
     return page(
         title,

@@ -64,12 +64,12 @@ class Measured:
 
     def findings(self, label: str) -> list[Finding]:
         """A case's findings, the largest saving first. Each run of its range is one call."""
-        return [as_record(each, self._line_text) for each in self.diagnosis.found if each.outermost == label]
+        return [as_record(each, self.line_text) for each in self.diagnosis.found if each.outermost == label]
 
-    def _line_text(self, location: str) -> str:
+    def line_text(self, location: str) -> str:
         """Nothing, unless the file is known to be as it was recorded."""
         file = location.rpartition(":")[0]
-        return self._lines.text(location) if file in self.subject.hashes and file not in self.changed_files else ""
+        return self._lines.indented(location) if file in self.subject.hashes and file not in self.changed_files else ""
 
     def figure_name(self, stem: str) -> str:
         return "figures/{}/{}".format(self.subject.name, re.sub(r"[^\w-]", "_", stem))

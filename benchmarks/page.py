@@ -1,0 +1,81 @@
+"""Measures report.html: what it adds to `gapline report`, its size, and how quickly Chromium opens and pans it.
+
+    python benchmarks/page.py BIG [--runs 5]
+
+BIG is a large export, unpacked. The exit code is 1 if a target is missed.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from playwright.sync_api import sync_playwright
+from tables import medians, verdict
+
+_WITHOUT_THE_PAGE = """
+from gapline.app import report
+from gapline.cli import main
+report.explorer = report.html_page = lambda *_: ""
+main()
+"""
+_WHEN_DRAWN = """
+new MutationObserver(() => (window.drawnAt ??= performance.now()))
+  .observe(document, { subtree: true, attributeFilter: ["data-shown"] });
+"""
+_MS_A_FRAME = """async (viewer) => {
+  const started = performance.now();
+  for (let frame = 0; frame < 60; frame++) {
+    viewer.dispatchEvent(new KeyboardEvent("keydown", { key: frame % 2 ? "a" : "d" }));
+    await new Promise(requestAnimationFrame);
+  }
+  return (performance.now() - started) / 60;
+}"""
+
+
+def added_time(big: Path, out: Path, runs: int) -> bool:
+    arguments = ["report", str(big), "--out", str(out)]
+    commands = [[sys.executable, "-c", _WITHOUT_THE_PAGE, *arguments], [sys.executable, "-m", "gapline", *arguments]]
+    without, whole = medians(commands, runs)
+    print(f"Without the page {without}\nWith it          {whole}")
+    added = whole.wall / without.wall - 1
+    return verdict(f"It adds {added:.0%} ({whole.cpu / without.cpu - 1:.0%} in CPU), target 25%", added <= 0.25)
+
+
+def in_chromium(path: Path, runs: int) -> bool:
+    opening, frames = [], {}
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1366, "height": 768})
+        page.add_init_script(_WHEN_DRAWN)
+        for _ in range(runs):
+            page.goto(path.as_uri())
+            page.wait_for_selector("#recording[data-shown]")
+            opening.append(page.evaluate("drawnAt") / 1e3)
+        viewer = page.locator("#recording")
+        for shown, keys in {"a step": "", "the whole trace": "0", "a tenth of it": "wwwwww"}.items():
+            for key in keys:
+                viewer.press(key)
+            frames[shown] = viewer.evaluate(_MS_A_FRAME)
+    print("\n".join(f"Panning with {shown} in view: {ms:.0f} ms a frame" for shown, ms in frames.items()))
+    return verdict(f"The timeline is drawn after {median(opening):.2f} s, target 2", median(opening) <= 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("big", type=Path)
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        page = Path(scratch, "report.html")
+        met = added_time(options.big, page.parent, options.runs)
+        met &= verdict(f"The page has {page.stat().st_size / 1e6:.2f} MB, target 8", page.stat().st_size < 8e6)
+        met &= in_chromium(page, options.runs)
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()

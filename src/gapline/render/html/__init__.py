@@ -1,0 +1,76 @@
+"""A report as one HTML file that needs no server and no network."""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+from gapline.base.prose import code, join
+from gapline.render.html import sections, summary
+from gapline.render.html.blocks import block
+from gapline.render.html.elements import Html, element
+from gapline.render.html.packed import packed
+from gapline.render.svg.palette import LANE_COLOURS
+from gapline.report.blocks import Page, warning
+from gapline.report.explorer.model import Explorer
+from gapline.report.model import Report
+
+_HERE = Path(__file__).parent
+_SHARING = (
+    "This page holds names and times from the trace, and nothing of the environment. Of your source it quotes only "
+    "the lines that it shows."
+)
+
+
+def html_page(report: Report, explorer: Explorer) -> str:
+    script = _script()
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = element(
+        "head",
+        element("meta", charset="utf-8"),
+        element("meta", http_equiv="Content-Security-Policy", content=policy),
+        element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        element("link", rel="icon", href="data:,"),
+        element("title", join([report.name, "GPU report"], " · ")),
+        element("style", _style()),
+    )
+    body = element(
+        "body",
+        element("header", element("h1", join(["GPU report", code(report.name)])), element("nav")),
+        element(
+            "main",
+            element("p.headline", report.headline),
+            (block(warning(each)) for each in report.warnings),
+            summary.step_bars(report),
+            summary.findings(report, explorer),
+            element("noscript", "The timeline needs JavaScript."),
+            sections.timeline(explorer),
+            sections.what_if(explorer),
+            sections.source(explorer),
+            map(block, report.sections),
+        ),
+        element("footer", _SHARING),
+        element("script", Html(packed(explorer)), id="data", type="text/plain"),
+        element("script", script, type="module"),
+    )
+    return f"<!doctype html>\n{element('html', head, body, lang='en')}\n"
+
+
+def html_fragment(page: Page) -> str:
+    """For a host that brings its own style, such as a notebook."""
+    return element("div", map(block, page))
+
+
+def _style() -> Html:
+    """The figures' lanes take the timeline's colours."""
+    lanes = (f'path[fill="{colour}"] {{ fill: var(--{kind}); }}\n' for kind, colour in LANE_COLOURS.items())
+    return Html((_HERE / "page.css").read_text("utf-8") + "".join(lanes))
+
+
+@cache
+def _script() -> Html:
+    """A page on disk cannot import modules, so they are joined into one, with main.js last."""
+    paths = sorted((_HERE / "script").glob("*.js"), key=lambda path: (path.name == "main.js", path.name))
+    return Html("\n".join(re.sub(r"(?m)^import [^;]*;\n", "", path.read_text("utf-8")) for path in paths))

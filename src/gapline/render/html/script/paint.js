@@ -1,0 +1,130 @@
+// Draws a group's rows on its canvas.
+import { firstAbove, isCall, timesOf } from "./search.js";
+import { ticks } from "./units.js";
+
+export const ROW_HEIGHT = 20;
+export const TICK_ROOM = 120;
+const BAR_HEIGHT = ROW_HEIGHT - 3;
+const NARROWEST_APART = 12; // a box this wide gets an edge
+const LETTER_WIDTH = 6.1;
+const DIMMED = 0.18;
+
+/** @typedef {{colours: string[], ink: string, onBar: string, edge: string, grid: string, faint: string}} Palette */
+/** @typedef {{context: CanvasRenderingContext2D, width: number, scene: Scene, palette: Palette}} Sheet */
+
+/** The colour of a kind of event, in CSS. @param {string} kind */
+export function colourOf(kind) {
+  return `var(--${kind}, var(--idle-other))`;
+}
+
+/** @param {Data} data @returns {Palette} */
+export function readPalette(data) {
+  const style = getComputedStyle(document.documentElement);
+  const get = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`);
+  const colours = data.kinds.map(([kind]) => get(kind) || get("idle-other"));
+  return { colours, ink: get("ink"), onBar: get("on-bar"), edge: get("edge"), grid: get("grid"), faint: get("faint") };
+}
+
+/** @param {HTMLCanvasElement} canvas @param {Events[]} rows @param {Scene} scene @param {Palette} palette */
+export function paint(canvas, rows, scene, palette) {
+  const [context, width, height] = [canvas.getContext("2d"), canvas.clientWidth, rows.length * ROW_HEIGHT];
+  if (!context || !width) return;
+  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+  const sheet = { context, width, scene, palette };
+  context.fillStyle = palette.grid;
+  for (const { time } of ticks(scene.shown, width / TICK_ROOM)) {
+    context.fillRect(Math.round(xOf(sheet, time)), 0, 1, height);
+  }
+  for (const [row, events] of rows.entries()) paintRow(sheet, events, row * ROW_HEIGHT + 2);
+  for (const [start, end, words] of scene.view.left_out) {
+    const [left, right] = [xOf(sheet, start), xOf(sheet, end)];
+    context.fillStyle = palette.grid;
+    context.fillRect(left, 0, right - left, height);
+    context.fillStyle = palette.faint;
+    paintLabel(sheet, words, left, right, 2);
+  }
+  paintSelection(sheet, rows);
+}
+
+/** Where a time lies, held just outside the canvas. @param {Sheet} sheet @param {number} time */
+function xOf({ scene: { shown }, width }, time) {
+  return Math.max(-4, Math.min(((time - shown[0]) / (shown[1] - shown[0])) * width, width + 4));
+}
+
+/**
+ * An event fills the pixels that it covers. Those that share a pixel add up to a bar, as high as their share of it.
+ * @param {Sheet} sheet @param {Events} events @param {number} top
+ */
+function paintRow(sheet, { start, end, kind, name, line }, top) {
+  const { context, width, scene, palette } = sheet;
+  const [from, to] = scene.shown;
+  const [scale, picked] = [width / (to - from), scene.line];
+  /** @type {Float32Array[]} */
+  const shares = [];
+  for (let i = firstAbove(end, from), last = firstAbove(start, to); i < last; i++) {
+    const left = Math.max((start[i] - from) * scale, 0);
+    const right = Math.min((end[i] - from) * scale, width);
+    const dim = picked >= 0 && line?.[i] !== picked ? 1 : 0;
+    const [first, final] = [left | 0, right | 0];
+    shares[2 * kind[i] + dim] ??= new Float32Array(width + 1);
+    const own = shares[2 * kind[i] + dim];
+    own[first] += Math.min(right, first + 1) - left + 1e-9;
+    if (final === first) continue;
+    own[final] += right - final;
+    context.globalAlpha = dim ? DIMMED : 1;
+    context.fillStyle = palette.colours[kind[i]];
+    context.fillRect(first + 1, top, final - first - 1, BAR_HEIGHT);
+    if (right - left < NARROWEST_APART) continue;
+    context.fillStyle = palette.edge;
+    context.fillRect(first + 1, top, left ? 1 : 0, BAR_HEIGHT);
+    context.fillStyle = palette.onBar;
+    paintLabel(sheet, scene.data.strings[name[i]] ?? "", left, right, top, name[i] === line?.[i]);
+  }
+  const filled = new Float32Array(width + 1);
+  shares.forEach((own, slot) => {
+    context.globalAlpha = slot % 2 ? DIMMED : 1;
+    context.fillStyle = palette.colours[slot >> 1];
+    for (let x = 0; x < width; x++) {
+      if (!own[x]) continue;
+      const height = Math.max(own[x] * BAR_HEIGHT, filled[x] ? 0 : 1.5); // the shortest event still shows
+      filled[x] += height;
+      context.fillRect(x, top + Math.max(BAR_HEIGHT - filled[x], 0), 1, height);
+    }
+  });
+  context.globalAlpha = 1;
+}
+
+/**
+ * Words that do not fit lose their end, but a location its start.
+ * @param {Sheet} sheet @param {string} words @param {number} left @param {number} right @param {number} top
+ */
+function paintLabel({ context }, words, left, right, top, isLocation = false) {
+  const room = right - Math.max(left, 0) - 7;
+  const letters = Math.floor(room / LETTER_WIDTH);
+  if (letters < Math.min(words.length, isLocation ? 4 : 6)) return;
+  const cut = isLocation ? `…${words.slice(1 - letters)}` : `${words.slice(0, letters - 1)}…`;
+  context.fillText(words.length > letters ? cut : words, Math.max(left, 0) + 4, top + 12.5, room);
+}
+
+/** Outlines the selected events, and joins a call to its work. @param {Sheet} sheet @param {Events[]} rows */
+function paintSelection(sheet, rows) {
+  const { context, scene, palette } = sheet;
+  const boxes = scene.selected
+    .filter((spot) => rows.includes(spot.events))
+    .map((spot) => {
+      const [left, right] = timesOf(spot).map((time) => xOf(sheet, time));
+      return { left, right, top: rows.indexOf(spot.events) * ROW_HEIGHT + 2, isCall: isCall(scene.data, spot) };
+    });
+  const [call, work] = [boxes.find((box) => box.isCall), boxes.find((box) => !box.isCall)];
+  context.strokeStyle = palette.ink;
+  context.lineWidth = 1.5;
+  for (const { left, right, top } of boxes) context.rect(left - 1, top - 0.5, right - left + 2, BAR_HEIGHT + 1);
+  if (call && work) {
+    const [y, middle] = [call.top + BAR_HEIGHT, (call.top + BAR_HEIGHT + work.top) / 2];
+    context.moveTo(call.left, y);
+    context.bezierCurveTo(call.left, middle, work.left, middle, work.left, work.top);
+  }
+  context.stroke();
+}

@@ -1,0 +1,126 @@
+"""The first screen: the step's time, where it goes, and the findings."""
+
+from collections.abc import Iterator, Sequence
+
+from gapline.base.prose import Text, join, sentences
+from gapline.base.units import duration, percent, plural
+from gapline.render.html.blocks import block
+from gapline.render.html.elements import Content, Html, element
+from gapline.report.blocks import page
+from gapline.report.explorer.model import KINDS, Explorer
+from gapline.report.layout import MOST_EXPLAINED, UNFOLDED, overview
+from gapline.report.model import Finding, Report, Step
+from gapline.report.names import name, place
+
+_SLIGHT_SHARE = 0.005
+_LETTER_SHARE = 0.008  # of a bar, on a laptop
+
+
+def step_bars(report: Report) -> Content:
+    """The step now and with its fixes, and the causes of idle time, which only the trace has."""
+    step, total = report.step, sum(report.gpu_ns.values())
+    if not total:
+        return None
+    shares = {"kernel" if part == "busy" else f"idle-{part}": ns / total for part, ns in report.gpu_ns.items()}
+    causes = [(kind, share, f"{_words(kind)} {percent(share)}") for kind, share in shares.items()]
+    traced = step.traced_ns if step and report.gpu_steps else 0
+    longest = max(step.step_ns if step else 1, traced, 1)
+    return element(
+        "div.bars",
+        _without_profiler(step, longest, any(each.upper_bound for each in report.findings)) if step else None,
+        _bar("Under the profiler", f"Mean of {plural(report.gpu_steps, 'step')}", traced, longest, causes)
+        if traced
+        else _bar("The whole trace", "On a scale of its own" * bool(step), total, total, causes),
+        element(
+            "div.legend",
+            (
+                element("span", element("i", style=_colour(kind)), words)
+                for kind, share, words in causes
+                if share >= _SLIGHT_SHARE
+            ),
+        ),
+    )
+
+
+def _without_profiler(step: Step, longest: int, upper_bound: bool) -> Iterator[Html]:
+    parts = {"kernel": step.busy_ns, "idle": step.step_ns - step.busy_ns}
+    pieces = [(kind, ns / max(step.step_ns, 1), f"{_words(kind)} {duration(ns)}") for kind, ns in parts.items()]
+    title = f"A {step.unit}" if step.unit else "The GPU's work"
+    yield _bar(title, f"No profiler, {step.timing}", step.step_ns, longest, pieces)
+    if step.fixed_ns is not None:
+        yield _bar(
+            "With all fixes", "Simulated" + ", at best" * upper_bound, step.fixed_ns, longest, [("fixed", 1, "")]
+        )
+
+
+def _bar(title: str, note: str, ns: float, full_ns: float, pieces: Sequence[tuple[str, float, str]]) -> Html:
+    """Each piece has its kind, its share of the bar and its words."""
+
+    def piece(kind: str, width: float, words: str) -> Html:
+        fits = width > len(words) * _LETTER_SHARE
+        return element("span", fits and words, style=f"width:{width:.2%};{_colour(kind)}", title=words)
+
+    return element(
+        "div.bar",
+        element("div", element("strong", title), element("small", note)),
+        element("b", duration(ns)),
+        element("div.pieces", (piece(kind, share * ns / full_ns, words) for kind, share, words in pieces)),
+    )
+
+
+def _words(kind: str) -> str:
+    return "GPU busy" if kind == "kernel" else KINDS[kind]
+
+
+def _colour(kind: str) -> str:
+    return f"background:var(--{kind},var(--idle-other))"
+
+
+def findings(report: Report, explorer: Explorer) -> Content:
+    simulated = {group.finding for loop in explorer.loops if loop.what_if for group in loop.what_if.groups}
+    first_with: dict[Text, int] = {}
+    cards = []
+    for index, finding in enumerate(report.findings[:MOST_EXPLAINED]):
+        first = first_with.setdefault(finding.fix, index)
+        fix = finding.fix if first == index else f"As for finding {first + 1}."
+        cards.append(_card(index, finding, fix, index if index < len(explorer.instances) else None, index in simulated))
+    if len(cards) > UNFOLDED + 1:
+        rest = element("summary", f"Findings {UNFOLDED + 1} to {len(report.findings)}")
+        cards[UNFOLDED:] = [element("details", rest, cards[UNFOLDED:], map(block, page(overview(report.findings))))]
+    return cards
+
+
+def _card(index: int, finding: Finding, fix: Text | str, instance: int | None, simulated: bool) -> Html:
+    title = join([finding.title, place("", finding.range)], ", ")
+    quotes = (
+        element("div.quote", element("button", line.location, data_line=line.location), name(line.text, 160))
+        for line in finding.lines
+    )
+    inside = finding.inside and element("p.note", "Inside ", join((name(each, 120) for each in finding.inside), " → "))
+    amount = (
+        element("small", "Saves"),
+        element("b", finding.amount),
+        element("small", f"{finding.unit and f'a {finding.unit}, '}likely {finding.likely}"),
+    )
+    return element(
+        "article.finding",
+        element("span.rank", str(index + 1)),
+        element(
+            "div",
+            element("h3", element("button", title, data_instance=instance)),
+            quotes,
+            inside,
+            element("p", element("strong", "Fix. "), fix),
+            element("p.note", sentences(finding.what, str(finding.saving), finding.assumes)),
+        ),
+        element(
+            "div.saving",
+            amount if finding.amount else element("small", "No saving is given"),
+            element(
+                "div",
+                instance is not None and element("button.action", "Timeline", data_instance=instance),
+                simulated and element("button.action", "What if", data_what_if=index),
+            ),
+        ),
+        data_instance=instance,
+    )

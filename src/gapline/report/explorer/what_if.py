@@ -1,0 +1,135 @@
+"""One step as it was recorded, and as it is simulated with no fix, with each, and with all."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.loops import DiagnosedLoop
+from gapline.analysis.savings import Fix
+from gapline.base.units import duration
+from gapline.report.explorer.events import Strings, events, taken, track
+from gapline.report.explorer.model import KIND, Events, Group, Track, View
+from gapline.report.explorer.tracks import process_name, work_names
+from gapline.report.layout import MOST_EXPLAINED
+from gapline.report.names import in_a_sentence
+from gapline.simulate.calls import Kind, last_before
+from gapline.trace.arrays import NONE, Array, groups, pick, union
+
+_MOST_CALLS, _MOST_RANKS = 20_000, 4
+_WORK = {
+    "kernels": (Kind.KERNEL,),
+    "graphs": (Kind.GRAPH,),
+    "memsets": (Kind.MEMSET,),
+    "memcpys": (Kind.DEVICE_COPY, Kind.UPLOAD, Kind.DOWNLOAD),
+}
+
+
+class _Version(NamedTuple):
+    title: str
+    step_ns: float
+    times: Array  # a row each for when the calls begin and return, and for when their work starts and ends
+    blocks: Array
+    finding: int | None = None
+
+    @property
+    def done_before(self) -> Array:
+        """When all calls before each were over, with their work. The first process's calls come first."""
+        return np.maximum.accumulate(np.append(self.times[0, 0], self.times[1::2].max(0)))
+
+
+def what_if(diagnosis: Diagnosis, loop: DiagnosedLoop, strings: Strings) -> View | None:
+    found = {n: each for n, each in enumerate(diagnosis.found[:MOST_EXPLAINED]) if each.loop is loop and each.trusted}
+    if not found:
+        return None
+    versions = [_recorded(loop), _simulated(loop, "With no profiler", [])]
+    for number, finding in found.items():
+        title = f"With fix {number + 1}{' alone' * (len(found) > 1)}: {in_a_sentence(finding.fix.pattern.title)}"
+        versions.append(_simulated(loop, title, [finding.fix])._replace(finding=number))
+    if len(found) > 1:
+        versions.append(_simulated(loop, "With all fixes", loop.chosen.every))
+    first, last = _typical_step(diagnosis, loop, versions)
+    part = f". Its first {_MOST_CALLS:,} calls are drawn" * (last - first > _MOST_CALLS)
+    windows = [version.done_before[[first, min(last, first + _MOST_CALLS)]] for version in versions]
+    described, unit = _described(loop, strings), loop.scope.unit
+    drawn = tuple(
+        Group(
+            version.title,
+            tuple(filter(None, _tracks(loop, version, window, described, strings))),
+            f"{duration(version.step_ns)}{unit and f' a {unit}'}{part}",
+            version.finding,
+        )
+        for version, window in zip(versions, windows, strict=True)
+    )
+    whole = (0, int(max(end - start for start, end in windows)))
+    return View(drawn, whole, whole, simulated=True)
+
+
+def _recorded(loop: DiagnosedLoop) -> _Version:
+    calls, steps = loop.loop.calls, loop.scope.steps
+    times = np.array([calls.start, calls.end, calls.gpu_end - loop.simulation.recorded.duration, calls.gpu_end])
+    if not loop.scope.unit:  # its one-off pauses are in none of the figures
+        times -= np.append(0, np.cumsum(steps.start[1:] - steps.end[:-1]))[loop.loop.step % loop.scope.simulated]
+    return _Version("As recorded, under the profiler", loop.recorded_ns, times, loop.loop.graph.blocks)
+
+
+def _simulated(loop: DiagnosedLoop, title: str, fixes: Sequence[Fix]) -> _Version:
+    """Scaled as the savings are, so that the step with no fix takes its true time."""
+    graph = loop.prices.fixed(fixes)
+    begin, done, returned = graph.simulate()
+    times = np.array([begin, returned, done - graph.duration, done]) / max(1 + loop.timed_error, 1e-3)
+    step_ns = loop.step_ns * loop.prices.step_ns(fixes) / max(loop.prices.step_ns(), 1)
+    return _Version(title, step_ns, times.astype(np.int64), graph.blocks)
+
+
+def _typical_step(diagnosis: Diagnosis, loop: DiagnosedLoop, versions: Sequence[_Version]) -> tuple[int, int]:
+    """The first call, and the one after the last, of the step that is nearest to the mean in all versions."""
+    scope, starts = loop.scope, loop.loop.calls.start[loop.loop.calls.process == 0]
+    if not scope.unit:
+        return 0, len(starts)
+    bounds = scope.steps.start[: scope.simulated], scope.steps.end[: scope.simulated]
+    if scope.unit == "step" and scope.path != NONE:  # a benchmark's run holds many steps
+        own = diagnosis.steps[diagnosis.steps["pid"] == scope.pid]
+        bounds = own["start_ns"].to_numpy(), own["end_ns"].to_numpy()
+    first, last = (np.searchsorted(starts, times) for times in bounds)
+    off = sum(abs(np.diff(each.done_before[[first, last]], axis=0)[0] / max(each.step_ns, 1) - 1) for each in versions)
+    best = np.argmin(np.where(last > first, off, np.inf))
+    return int(first[best]), int(last[best])
+
+
+def _described(loop: DiagnosedLoop, strings: Strings) -> Events:
+    """What all versions share, for each call."""
+    calls, origins = loop.loop.calls, loop.loop.origins
+    work = np.full(len(calls), NONE)
+    for table, kinds in _WORK.items():
+        own = calls.are(*kinds)
+        work[own] = work_names(calls.trace, table, calls.activity[own], strings)
+    return {
+        "call": np.arange(len(calls)),
+        "name": strings.of(calls.trace.calls["name"], calls.row),
+        "work": work,
+        "line": strings.chosen(loop.loop.places.lines, origins.line),
+        "frame": origins.frame,
+        "operator": strings.of(calls.trace.operators["name"], origins.operator),
+    }
+
+
+def _tracks(
+    loop: DiagnosedLoop, version: _Version, window: Array, described: Events, strings: Strings
+) -> Iterator[Track | None]:
+    since, until = window
+    calls, (begin, returned, start, end) = loop.loop.calls, version.times.clip(since, until) - since
+    start = np.maximum(start, pick(end, last_before(calls.works, calls.stream), 0))  # a slight overlap needs no row
+    shared = {key: values for key, values in described.items() if key not in ("name", "work")}
+    waits = version.blocks | calls.are(Kind.ALLOC, Kind.FREE)
+    on_host = events(begin, returned, np.where(waits, KIND["blocked"], KIND["call"]), described["name"], **shared)
+    kind = np.where(calls.are(Kind.KERNEL, Kind.GRAPH), KIND["kernel"], KIND["copy"])
+    on_gpu, ran = events(start, end, kind, described["work"], **shared), calls.works & (end > start)
+    for own in groups(np.flatnonzero(calls.process < _MOST_RANKS), calls.process):
+        whose = f"{process_name(calls.column('pid')[own[0]], calls.column('rank')[own[0]])} " * bool(calls.process[-1])
+        yield track(f"{whose}host" if whose else "Host", taken(on_host, own[(returned > begin)[own]]))
+        own = own[ran[own]]
+        busy = union(start[own], end[own])
+        idle = events(np.append(0, busy[1]), np.append(busy[0], until - since), "idle", strings.number("GPU idle"))
+        yield track(f"{whose}GPU", taken(on_gpu, own), taken(idle, idle["end"] > idle["start"]))

@@ -1,0 +1,147 @@
+"""The data behind the interactive page, against the tables that it comes from."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.exports import recorded
+from support.machine import run
+from support.reports import rows_of
+
+import gapline
+from gapline.analysis import scopes
+from gapline.report.explorer.build import explorer
+from gapline.report.explorer.events import events, track
+from gapline.report.explorer.model import KIND
+
+
+@pytest.fixture(scope="module")
+def diagnosis():
+    return gapline.diagnose(recorded("masked-steps"))
+
+
+@pytest.fixture(scope="module")
+def explored(diagnosis):
+    return explorer(diagnosis, lambda location: f"code of {location}")
+
+
+def column(rows, name):
+    return np.concatenate([row[name] for row in rows])
+
+
+def time_in(rows):
+    return (column(rows, "end") - column(rows, "start")).sum()
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 12)), min_size=1, max_size=15))
+def test_a_track_keeps_every_event_in_the_fewest_rows_that_do_not_overlap(spans):
+    start, length = np.array(spans).T
+    rows = track("", events(start, start + length, "range", np.arange(len(spans)))).rows
+    assert sorted(column(rows, "name")) == list(range(len(spans)))
+    assert all((row["start"][1:] >= row["end"][:-1]).all() for row in rows)
+    assert len(rows) == max(((start <= time) & (time < start + length)).sum() for time in start)
+
+
+def test_the_timeline_has_all_calls_work_and_idle_time(diagnosis, explored):
+    trace, view = diagnosis.trace, explored.timeline
+    assert sorted(column(rows_of(view, "calls"), "call")) == list(range(len(trace.calls)))
+    assert time_in(rows_of(view, "stream")) == sum(
+        trace[t]["duration_ns"].sum() for t in ("kernels", "memcpys", "memsets")
+    )
+    [idle] = rows_of(view, "idle")
+    for cause, ns in trace.gaps.groupby("cause", observed=True)["duration_ns"].sum().items():
+        assert (idle["end"] - idle["start"])[idle["kind"] == KIND[f"idle-{cause}"]].sum() == ns
+    assert view.left_out == ()
+
+
+def test_steps_with_no_marks_get_their_lines_even_outside_the_simulated_sample(diagnosis, monkeypatch):
+    monkeypatch.setattr(scopes, "_SAMPLED_CALLS", 1)
+    monkeypatch.setattr(scopes, "_FEWEST_SAMPLED", 4)
+    sampled = gapline.diagnose(diagnosis.trace)
+    assert len(sampled.loops[0].scope.steps.pid) < sampled.loops[0].scope.count
+    explored = explorer(sampled, lambda _: "")
+    calls, steady = rows_of(explored.timeline, "calls"), sampled.steps[sampled.steps["kind"] == "steady"]
+    start, line = column(calls, "start"), column(calls, "line")
+    waits = column(calls, "name") == explored.strings.index("cudaStreamSynchronize")
+    waits &= (start >= steady["start_ns"].min()) & (start < steady["end_ns"].max())
+    assert waits.sum() == 16 * len(steady)
+    assert {explored.strings[each] for each in line[waits]} == {"masked_loss.py:18"}
+    [idle] = rows_of(explored.timeline, "idle")
+    host = (
+        (idle["kind"] == KIND["idle-host"]) & (idle["start"] > start[waits].min()) & (idle["end"] < start[waits].max())
+    )
+    assert np.average(idle["line"][host] >= 0, weights=(idle["end"] - idle["start"])[host]) > 0.9
+
+
+def test_each_instance_holds_an_occurrence_of_its_finding(explored):
+    rows = rows_of(explored.timeline, "Findings")
+    assert len(explored.instances) == 2
+    for number, (start, end) in enumerate(explored.instances):
+        assert (
+            (column(rows, "finding") == number) & (column(rows, "start") < end) & (column(rows, "end") > start)
+        ).any()
+
+
+def test_what_if_draws_the_saving_that_the_finding_gives(tmp_path):
+    def program(machine):
+        for _ in range(30):
+            machine.host(40)
+            machine.launch(200)
+            machine.sync()
+
+    diagnosis = gapline.diagnose(run(program).export.read(tmp_path))
+    [finding], [loop] = diagnosis.found, explorer(diagnosis, lambda _: "").loops
+    recording, plain, fixed = loop.what_if.groups
+    lengths = [time_in(group.tracks[-1].rows) for group in loop.what_if.groups]
+    step = finding.loop
+    assert lengths == pytest.approx([step.recorded_ns, step.step_ns, step.step_ns - finding.step_saving_ns], rel=0.01)
+    assert lengths[2] == pytest.approx(200_000, rel=0.01)
+    assert [group.finding for group in (recording, plain, fixed)] == [None, None, 0]
+
+
+def test_with_all_fixes_no_call_blocks_and_the_gpu_is_hardly_idle(diagnosis, explored):
+    *_, launches, readbacks, together = explored.loops[0].what_if.groups
+    assert (launches.finding, readbacks.finding, together.finding) == (0, 1, None)
+    assert KIND["blocked"] in column(launches.tracks[0].rows, "kind")
+    assert KIND["blocked"] not in column(readbacks.tracks[0].rows, "kind")
+    loop = diagnosis.loops[0]
+    assert time_in(together.tracks[-1].rows) == pytest.approx(loop.step_ns - loop.saved_together(loop.prices), rel=0.05)
+
+
+def test_the_source_has_the_steps_gpu_time_on_lines_that_ran(diagnosis, explored):
+    lines = explored.loops[0].lines
+    assert {14, 18, 20, 21} <= {line.number for line in lines} <= {0, *range(11, 22)}
+    assert sum(line.gpu_ns for line in lines) == pytest.approx(diagnosis.loops[0].busy_ns, rel=0.01)
+    assert max(lines, key=lambda line: line.gpu_ns).text == "code of masked_loss.py:14"
+
+
+def test_a_long_trace_keeps_whole_steps_and_sums_up_the_rest(tmp_path):
+    def program(machine):
+        for _ in range(300):
+            machine.host(100)
+            for name in "abcd":
+                machine.launch(20, name=name)
+            machine.sync()
+
+    diagnosis = gapline.diagnose(run(program).export.read(tmp_path))
+    whole, cut = (explorer(diagnosis, lambda _: "", most) for most in (math.inf, 2000))
+    view = cut.timeline
+    [steps], [kernels] = rows_of(view, "Steps"), rows_of(view, "stream")
+    assert 5 <= len(steps["start"]) < 100 and len(kernels["start"]) == 4 * len(steps["start"])
+    summed = sum(int(word) for *_, said in view.left_out for word, unit in pairwise(said.split()) if "step" in unit)
+    assert summed + len(steps["start"]) == len(diagnosis.steps)
+    for start, end in (view.first_shown, *cut.instances):
+        assert not any(first < (start + end) / 2 < last for first, last, _ in view.left_out)
+    assert cut.steps == whole.steps and (len(cut.steps), cut.steps_a_bar) == (150, 2)
+
+
+def test_ranks_show_their_waiting_and_share_their_gpu():
+    trace = recorded("late-rank")
+    view = explorer(gapline.diagnose(trace), lambda _: "").timeline
+    assert [group.title for group in view.groups][:3] == ["Rank 0", "Rank 1", "Rank 2"]
+    assert time_in(rows_of(view, "Collectives")) == trace.collectives["waiting_ns"].sum() > 0
+    assert [track.label for track in view.groups[-1].tracks] == ["GPU 0 idle"]
