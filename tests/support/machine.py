@@ -4,7 +4,7 @@ Times are given in microseconds. Stream 7 is the legacy stream, 8 and 9 are bloc
 """
 
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from nsys_tidy import schema
 from support.exports import KERNEL, MEMCPY, Export, global_id
@@ -84,6 +84,14 @@ class Machine:
             )
             self.export.rows[KERNEL][-1]["gridX"] = 10_000 if fills else 1
 
+    def all_reduce(self, us, stream=LEGACY):
+        """For a rank of `run_job`, as `yield from machine.all_reduce(...)`."""
+        start, _ = self._schedule(stream, self.now + 5 * US, 0, None)
+        correlation = self._call("cudaLaunchKernel", self.now + 5 * US)
+        self.free[stream] = end = (yield start) + us * US
+        name = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
+        self.export.kernel(start, end, correlation, name, pid=self.pid, stream=stream, device=self.device_of[stream])
+
     def copy(self, size, up, stream=LEGACY, pinned=True):
         length = US + size / (PINNED_BYTES_PER_NS if pinned else PAGEABLE_BYTES_PER_NS)
         start, end = self._schedule(stream, self.now + 5 * US, length, "up" if up else "down")
@@ -138,3 +146,20 @@ def run(program, *arguments, **settings):
     program(machine, *arguments)
     machine.sync()
     return machine
+
+
+def run_job(program, ranks):
+    """The machines of a job, with one GPU each and one trace. The program is a generator of a machine and its rank."""
+    export = Export()
+    machines = [Machine(export=export, pid=rank + 1) for rank in range(ranks)]
+    for rank, machine in enumerate(machines):
+        machine.device_of = defaultdict(lambda rank=rank: rank)
+    running, last = [program(machine, rank) for rank, machine in enumerate(machines)], None
+    while True:
+        arrivals = []
+        for rank in running:
+            with suppress(StopIteration):
+                arrivals.append(rank.send(last))
+        if not arrivals:
+            return machines
+        last = max(arrivals)

@@ -73,6 +73,8 @@ class LateRank(Pattern):
     }
 
     def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        """Where lateness moves about, the ranks that are not simulated are taken to be late for the same main reason.
+        The extras are the collectives that wait for those."""
         calls, graph = loop.calls, loop.graph
         steps = int(changes(loop.step[calls.process == 0]).sum())
         if loop.ranks is None or not calls.process[-1]:
@@ -88,11 +90,16 @@ class LateRank(Pattern):
         host = _excess(loop, cpu + graph.cost.clip(min=0) * (left.calls & ~graph.blocks))
         if not _steady(loop):  # a pause that all ranks have, though not equally long, is no lateness
             host *= host > cpu / 2
-        for form, ns, share in (("host", host, loop.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(loop), 0.0)):
+        forms = [("host", host, loop.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(loop), np.zeros(len(calls)))]
+        unseen = not _steady(loop) and len(loop.ranks) > calls.process[-1] + 1
+        for form, ns, share in sorted(forms, key=lambda form: -form[1].sum()):
             if len(distinct(loop.step[ns > 0])) >= min(loop.fewest, steps):
-                yield Match(_reached_late(loop, ns), form, cpu=share)
+                yield Match(_reached_late(loop, ns), form, np.flatnonzero(calls.communicates & unseen), share)
+                unseen = False
 
     def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+        transfer = loop.calls.of_collective("transfer_ns")[match.extras]
+        graph.duration[match.extras] = np.where(transfer == NONE, graph.duration[match.extras], transfer)
         if match.form == "gpu":
             graph.duration[:] -= np.minimum(_on_gpu(loop), graph.duration).astype(np.int64)
 
