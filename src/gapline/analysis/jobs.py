@@ -36,12 +36,14 @@ class Job:
             return np.where(self._time[launches] < pick(end[own], last), last, NONE)
 
         step_of, found = np.full(self._collective.max() + 1, NONE), []
-        step_of[self._collective[self._launches[pid[model[0]]]]] = holding(model, self._launches[pid[model[0]]])
+        launches = self._launches[pid[model[0]]]
+        step_of[self._collective[launches]] = holding(model, launches)
         for process, launches in self._launches.items():
             own = of_process.get(process, model[:0])
             theirs, ours = step_of[self._collective[launches]], holding(own, launches)
-            if len(both := np.flatnonzero((theirs != NONE) & (ours != NONE))):
-                known, first = np.unique(theirs[both], return_index=True)
+            both = np.flatnonzero((theirs != NONE) & (ours != NONE))
+            known, first = np.unique(theirs[both], return_index=True)
+            if len(both) and 2 * abs(len(known) - len(distinct(ours[both]))) < len(known):  # else they are other loops
                 nearest = latest(np.isin(np.arange(len(model)), known)).clip(min=known[0])
                 partner = np.arange(len(model)) + (ours[both][first] - known)[np.searchsorted(known, nearest)]
                 onward = (np.diff(partner, prepend=NONE) > 0) & (partner >= 0) & (partner < len(own))

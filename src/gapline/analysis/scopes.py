@@ -20,6 +20,7 @@ from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
 from gapline.trace.ranks import busy_of
 from gapline.trace.steps import ATTRIBUTED, STEADY
+from trace_tables.schema import GPU_WORK
 
 _MOST_RUNS_OF_A_BENCHMARK = 9
 _SAMPLED_CALLS, _FEWEST_SAMPLED, _SAMPLED_PLACES = 12_000, 8, 4
@@ -93,7 +94,7 @@ class _Process:
         calls = trace.calls
         self.pids, self.ranges = distinct(calls["pid"].to_numpy()[rows]), trace.ranges
         self.start, self.end = calls["start_ns"].to_numpy()[rows], calls["end_ns"].to_numpy()[rows]
-        self.waits = among(calls["kind"], "wait")[rows]
+        self.rows, self.waits = rows, among(calls["kind"], "wait")[rows]
         self.working = among(calls["kind"], "launch", "graph_launch", "copy", "memset")[rows]
         self.busy = busy_of(trace, self.pids)
         self.works = bool(len(self.busy[0]) and self.working.any())
@@ -169,9 +170,10 @@ def _of_loop(job: Job, steps: pd.DataFrame, rows: Array, every: pd.DataFrame) ->
     )
     steady, attributed = (among(steps["kind"], kind)[rows].mean(axis=0) > 0.5 for kind in (STEADY, ATTRIBUTED))
     least = _SMALLEST_LOOP * every["step_ns"][every["kind"] == STEADY].sum()
-    if not steady.any() or took[0, steady].sum() < least:
-        return
     count = int(steady.sum())
+    # Two steps are too few to go by, unless they are all there is.
+    if count < (1 if every["loop"].min() in loop else FEWEST_ITERATIONS) or took[0, steady].sum() < least:
+        return
     if count == 1:  # nothing shows that the ranks begin apart in every step, so the first to begin starts the clock
         first = start[:, steady].min()
         took[:, steady], start[:, steady] = (start + took)[:, steady].max() - first, first
@@ -192,7 +194,10 @@ def _of_no_loop(job: Job, process: _Process) -> Scope:
     """From the first work to the last, less the few long stalls of start-up."""
     first = process.start[np.argmax(process.working)]
     own = (process.start >= first) & (process.start <= max(process.busy[1][-1], first))
-    start, reach = process.start[own], np.maximum.accumulate(process.end[own])
+    done = job.trace.calls["end_ns"].to_numpy().copy()
+    for table in (job.trace[name].query(f"call != {NONE}") for name in GPU_WORK):
+        np.maximum.at(done, table["call"].to_numpy(), table["end_ns"].to_numpy())
+    start, reach = process.start[own], np.maximum.accumulate(done[process.rows[own]])
     pauses = start[1:] - reach[:-1] - covered(process.busy, reach[:-1], start[1:])
     usual = float(np.sort(pauses)[-_LONGEST_STALLS:].min(initial=-NEVER))
     stalls = np.flatnonzero(pauses > max(_STALL * usual, (reach[-1] - first) / 100))
@@ -204,7 +209,9 @@ def _of_no_loop(job: Job, process: _Process) -> Scope:
     pid = np.repeat(pids, len(starts))
     steps = Steps(pid, np.tile(starts, len(pids)), np.tile(ends, len(pids)), np.ones(len(pid)), overlap=False)
     busy = covered(busy_of(job.trace, pids[:1]), starts, ends)
-    return Scope(steps, None, 1, "", int((ends - starts).sum()), int(busy.sum()), ranks=ranks)
+    # Until the first work, the GPU may have been busy with some that was queued before the capture began.
+    wall = (ends - starts).sum() - np.clip(process.busy[0][0] - starts[0], 0, ends[0] - starts[0])
+    return Scope(steps, None, 1, "", int(wall), int(busy.sum()), ranks=ranks)
 
 
 def _bounds(steps: pd.DataFrame) -> tuple[Array, Array]:

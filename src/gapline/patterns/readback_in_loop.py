@@ -18,6 +18,7 @@ from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, distinct, pick
+from gapline.trace.steps import SCALAR_BYTES
 
 # The kernels with which CuPy and PyTorch count a mask, and those that then use the count.
 _COUNTS_A_MASK = (
@@ -73,6 +74,11 @@ class ReadbackInLoop(Pattern):
             "graph_break",
         ),
         Advice(
+            "The loop reads an array one element at a time. Copy all of it once, as with `.tolist()`, or do the loop's "
+            "work on the GPU in one call, as with `.sum()`.",
+            "elements",
+        ),
+        Advice(
             "`float()`, `int()`, `if`, `print` and `.get()` all wait for the GPU. Keep the value in a CuPy array "
             f"{_LATER}"
             " A test for convergence can run every 50th iteration.",
@@ -100,14 +106,19 @@ class ReadbackInLoop(Pattern):
     assumes: ClassVar = {
         "": "the host does not need the value at once",
         "mask": "the code can do without the count, and its other kernels take as long as now",
+        "elements": "one copy serves, and the loop still goes through the elements on the host",
         "graph_break": "the two sides of the break become one graph, whose kernels take as long as now",
         "validation": "the arguments are valid, so that the checks can go",
     }
 
     def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
         calls = loop.calls
-        small = calls.bytes < copies.SMALL_BYTES
+        small, scalars = calls.bytes < copies.SMALL_BYTES, calls.bytes <= SCALAR_BYTES
         reads = left.calls & copies.blocking_downloads(loop) & (small | ~calls.pageable)
+        if not loop.computes.any() and loop.repeats(rows := np.flatnonzero(reads & scalars), reads):
+            # Each element takes a library two calls, one to index and one to copy, and the first stays.
+            waits = self._waits(loop, rows, left)
+            yield Match(rows, "elements", waits, np.isin(np.arange(len(calls)), [*rows, *waits]) / 2)
         for frames in (_DISTRIBUTIONS, _METRICS):
             inside, cpu = loop.inside(frames)
             if loop.repeats(rows := np.flatnonzero(reads & inside)):

@@ -25,7 +25,7 @@ WHY_NO_SAVING = {
     "short": f"the simulation comes out over {TOLERANCE:.0%} shorter than the recording. Work started later, or waits "
     "ended later, than anything in this process explains, as when another process shares the GPU",
     "long": f"the simulation comes out over {TOLERANCE:.0%} longer than the recording, so it has the order of the "
-    "streams wrong. A trace recorded with `--cuda-event-trace=true` shows that order",
+    "streams wrong. An nsys trace recorded with `--cuda-event-trace=true` shows that order",
     "lost": "the trace lacks the kernels of some launches, which would pass for idle time",
     "timed": f"no cost of the profiler brings the traced steps within {TIMED_TOLERANCE:.0%} of the time without it, so "
     "the two are not of the same work",

@@ -19,9 +19,10 @@ from gapline.trace.paths import Paths
 
 _HINTS = {
     "unified_memory": "Move managed memory ahead of its use with `cudaMemPrefetchAsync`.",
+    "alloc": "If that is a few long calls, CUDA or a library starts up in them: warm up before the part that you record.",
     "load": "Warm the program up before the part that you record.",
 }
-_MUCH_IDLE = 0.2
+_MUCH_IDLE, _ALL_BUSY = 0.2, 0.999
 _NOTICEABLE = 1.02
 _LONG_PHASE_NS = 500_000_000
 
@@ -62,6 +63,8 @@ def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[Finding], *,
     pace, estimate = _pace(diagnosis, loop), ""
     if loop.timing is None and loop.recorded_ns > _NOTICEABLE * loop.step_ns:
         estimate = f"That is an estimate, from {duration(loop.recorded_ns)} under the profiler."
+    if loop.scope.loop != NONE and loop.scope.count == 1:
+        estimate = f"{estimate} The trace has only one such step, so a one-off cost passes for a steady one.".strip()
     if findings:
         return sentences(pace, estimate, _best(diagnosis, loop, findings), unseen_ranks(loop))
     if partial:
@@ -83,6 +86,8 @@ def _pace(diagnosis: Diagnosis, loop: DiagnosedLoop) -> Text:
         subject = say("{} of the longest loop", subject)
     if shares := communication(loop):
         return say("**{} takes {}.** {}", subject, duration(loop.step_ns), shares)
+    if loop.busy_ns > _ALL_BUSY * loop.step_ns:
+        return say("**{} takes {}, and the GPU is busy throughout.**", subject, duration(loop.step_ns))
     idle = duration(loop.step_ns - loop.busy_ns)
     return say("**{} takes {}, and the GPU is idle for {} of that.**", subject, duration(loop.step_ns), idle)
 

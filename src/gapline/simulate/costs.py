@@ -84,7 +84,7 @@ def with_typical_delays(graph: Graph) -> Graph:
 
 def explained(calls: Calls) -> Array:
     """Whether a long delay of each call has a known cause that is no call: the staging of pageable memory, a free, a
-    host function, or work with no launch, such as a page migration."""
+    host function, work with no launch, such as a page migration, or work from before the capture began."""
     trace = calls.trace
     tables = (trace.kernels, trace.memcpys, trace.memsets, trace.graphs)
     end, device = (
@@ -98,7 +98,8 @@ def explained(calls: Calls) -> Array:
         unlaunched[own] = np.searchsorted(ends, until[own], "right") > np.searchsorted(ends, calls.start[own])
     on_host = calls.kind == Kind.HOST_FUNCTION
     held = pick(on_host, last_before(calls.works | on_host, calls.stream), False)
-    return unlaunched | held | calls.pageable | (calls.kind == Kind.FREE)
+    first = calls.works & np.isin(calls.gpu_start, trace.devices["start_ns"])
+    return unlaunched | first | held | calls.pageable | (calls.kind == Kind.FREE)
 
 
 def _ready(calls: Calls, order: Edges) -> Array:

@@ -16,10 +16,12 @@ from trace_tables.columns import Labels, Table
 from trace_tables.schema import GPU_WORK
 
 COLUMNS = ("start_ns", "end_ns", "duration_ns", "pid", "rank", "loop", "kind", "calls", "step_ns", "busy_ns")
-KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED = "steady", "warm_up", "stall", "attributed"
+KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY = "steady", "warm_up", "stall", "attributed", "empty"
 
 _TELLING_CALLS = ("launch", "graph_launch", "copy", "memset", "wait", "alloc", "free")
 _PROFILER_STEP = "ProfilerStep#"
+SCALAR_BYTES = 16
+_OTHER_LOOP = 1.5  # times as many steps, or as few
 _WARMING_UP = 1.3  # times the median step
 _STALLED = 2.0  # times the longest step that recurs
 _RARE_SHARE = 0.002  # of the steps: a longer step that comes less often than this, or under three times, does not recur
@@ -41,13 +43,23 @@ def find_steps(
     telling &= (calls["start_ns"] >= span[0]) & (calls["start_ns"] <= span[1])
     computes = calls["kind"].among("launch", "graph_launch")
     hands_over = crosses | calls["kind"].among("wait", "graph_launch")
-    loops = []
-    for rows in groups(np.flatnonzero(telling), calls["pid"]):
-        pid, start, finish = calls["pid"][rows[0]], calls["start_ns"][rows], np.maximum.accumulate(done[rows])
+    copies = tables["memcpys"]
+    scalars = copies["direction"].among("DtoH") & (copies["bytes"] <= SCALAR_BYTES) & (copies["call"] != NONE)
+    computes[copies["call"][scalars]] = True  # a loop may only read an array, one element at a time
+    processes = {int(calls["pid"][rows[0]]): rows for rows in groups(np.flatnonzero(telling), calls["pid"])}
+
+    def iterations(pid: int, step_ns: float | None) -> list[_Iterations]:
+        rows = processes[pid]
         threads = changes(calls["tid"][rows])
-        sequence = Sequence(token[rows], start, computes[rows], hands_over[rows] | threads)
-        busy = _busy(tables, pid)
-        for loop in _marked(tables, pid, span) or _detected(calls, rows, sequence, step_ns):
+        sequence = Sequence(token[rows], calls["start_ns"][rows], computes[rows], hands_over[rows] | threads)
+        return _marked(tables, pid, span) or list(_detected(calls, rows, sequence, step_ns))
+
+    found = {pid: iterations(pid, step_ns) for pid in processes}
+    found |= {pid: iterations(pid, usual_ns) for pid, usual_ns in _out_of_step(tables, found)}
+    loops = []
+    for pid, rows in processes.items():
+        start, finish, busy = calls["start_ns"][rows], np.maximum.accumulate(done[rows]), _busy(tables, pid)
+        for loop in found[pid]:
             first, last = (np.searchsorted(start, times) for times in (loop.start, loop.end))
             if (last > first).any():
                 until = np.maximum(pick(finish, last - 1, NEVER), loop.end)
@@ -58,13 +70,26 @@ def find_steps(
                         "end_ns": loop.end,
                         "pid": np.full(len(first), pid, np.int32),
                         "rank": np.full(len(first), calls["rank"][rows[0]], np.int32),
-                        "kind": _kinds(until - since, loop.attributed),
+                        "kind": _kinds(until - since, loop.attributed, last == first),
                         "calls": last - first,
                         "step_ns": until - since,
                         "busy_ns": covered(busy, since, until),
                     }
                 )
     return _table(loops)
+
+
+def _out_of_step(tables: Mapping[str, Table], found: dict[int, list[_Iterations]]) -> Iterator[tuple[int, float]]:
+    """The ranks whose loop is not the usual rank's, each with the time of that one's step. A rank that does more in
+    every tenth step may seem to have a step ten times as long."""
+    collectives = tables["collectives"]
+    job = set(tables["kernels"]["pid"][collectives["kernel"][collectives["transfer_ns"] != NONE]].tolist())
+    main = {pid: loops[0] for pid, loops in found.items() if loops and pid in job}
+    if main:
+        usual = sorted(main.values(), key=lambda loop: len(loop.start))[len(main) // 2]
+        for pid, loop in main.items():
+            if not 1 / _OTHER_LOOP < len(loop.start) / len(usual.start) < _OTHER_LOOP:
+                yield pid, float(np.median(usual.end - usual.start))
 
 
 def _table(loops: list[Table]) -> Table:
@@ -139,9 +164,11 @@ def _by_range(paths: Labels) -> Iterator[Array]:
     return (own for own in groups(np.arange(len(name)), name) if len(own) >= min(FEWEST_ITERATIONS, len(name)))
 
 
-def _kinds(took: Array, attributed: Array) -> Array:
-    kind = np.where(attributed, KINDS.index(ATTRIBUTED), KINDS.index(STEADY)).astype(np.int8)
-    own = np.flatnonzero(~attributed)
+def _kinds(took: Array, attributed: Array, idle: Array) -> Array:
+    """torch.profiler begins one more step as it stops, in which nothing happens."""
+    empty = np.logical_and.accumulate(idle[::-1])[::-1] & ~attributed.any()
+    kind = np.select([attributed, empty], [KINDS.index(ATTRIBUTED), KINDS.index(EMPTY)]).astype(np.int8)
+    own = np.flatnonzero(kind == KINDS.index(STEADY))
     ordered = np.sort(took[own])
     usual = ordered[(len(own) - 1) // 2]
     recurring = max(usual, ordered[-min(max(FEWEST_ITERATIONS, int(_RARE_SHARE * len(own))), len(own))])
