@@ -52,13 +52,15 @@ def findings_of(diagnosis: Diagnosis, line_text: LineText, *, pictured: bool = F
 
 def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> Finding:
     assert diagnosis.ranks is not None
+    pattern = patterns()[row["pattern"]]
     return Finding(
         **{name: row[name] for name in _FROM_ITS_ROW},
-        title=f"{patterns()[row['pattern']].title} (rank {row['rank']})",
+        title=f"{pattern.title} (rank {row['rank']})",
         lines=(),
         inside=(),
         unit="",
         upper_bound=True,
+        family=pattern.family.value,
         what=who_waits(diagnosis.ranks, ""),
         saving=say("**No saving is given**, because the trace has no calls to simulate."),
         fix=say(row["fix"]),

@@ -19,7 +19,7 @@ from gapline.trace.paths import Paths
 
 _HINTS = {
     "unified_memory": "Move managed memory ahead of its use with `cudaMemPrefetchAsync`.",
-    "alloc": "If that is a few long calls, CUDA or a library starts up in them: warm up before the part that you record.",
+    "alloc": "If that is a few long calls, CUDA or a library starts up in them: warm up before you record.",
     "load": "Warm the program up before the part that you record.",
 }
 _MUCH_IDLE, _ALL_BUSY = 0.2, 0.999
@@ -78,7 +78,7 @@ def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[Finding], *,
 def _pace(diagnosis: Diagnosis, loop: DiagnosedLoop) -> Text:
     scope = loop.scope
     subject = say("A {}", scope.unit) if scope.unit else say("There is no loop. The GPU's work")
-    if not scope.unit and (paused := scope.steps.end[-1] - scope.steps.start[0] - scope.wall_ns):
+    if not scope.unit and (paused := (scope.steps.start[1:] - scope.steps.end[:-1])[: scope.simulated - 1].sum()):
         subject = say("There is no loop. Apart from {} of one-off pauses, the GPU's work", duration(paused))
     if scope.path != NONE:
         subject = say("{} of {}", subject, range_name(diagnosis.paths.text(scope.path)))

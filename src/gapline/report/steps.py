@@ -10,6 +10,7 @@ from gapline.base.units import duration, percent, plural
 from gapline.report.blocks import Table, column, table
 from gapline.report.findings import LineText
 from gapline.report.names import name, range_name
+from gapline.simulate.profiler import records_operators
 from gapline.trace.arrays import NONE
 
 PHASES = {
@@ -88,9 +89,11 @@ def method(loop: DiagnosedLoop) -> Iterator[Text | str]:
     if timing is None:
         yield say(
             "{}. Its time with no profiler is **an estimate**, which takes {} of the host's time around each call for "
-            "the profiler's. `gapline run --steps` measures it, and `--step-ms` gives it.",
+            "the profiler's{}. `gapline run --steps` measures it, and `--step-ms` gives it.",
             traced,
             percent(loop.overhead.share),
+            ", and a cost for each operator and Python call that it recorded"
+            * records_operators(loop.loop.calls.trace),
         )
     else:
         source = "was timed with tracing off" if timing.source == "timed" else "was given"

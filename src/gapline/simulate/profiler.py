@@ -13,6 +13,7 @@ import numpy as np
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph, Typical
 from gapline.trace.arrays import Array, covered, groups, union
+from gapline.trace.model import Trace
 from gapline.trace.notes import Timing
 
 # Of the host's time in and around calls: the usual share that is the profiler's, and the least and most that is likely.
@@ -23,6 +24,9 @@ _AROUND_A_CALL_NS = 150_000  # more CPU time than this is the program's own, whi
 _AROUND_A_KERNEL_NS = 600  # what timing each activity costs the GPU
 _DRIFT = 0.05  # of a step: the host's speed moves by this much between the timed steps and the traced ones
 _HALVINGS = 7
+# What torch.profiler takes to record an operator, and to enter or leave a frame: benchmarks/torch_profiler.py.
+_AN_OPERATOR_NS, _ITS_SHAPES_NS, _A_FRAME_NS = 900, 600, 700
+_MOST_RECORDING = 0.75  # of the CPU time between two calls
 
 
 class Overhead(NamedTuple):
@@ -53,16 +57,36 @@ def estimate(step_ns: Callable[[float], float], timing: Timing | None) -> Overhe
 
 
 def without_flushes(graph: Graph) -> Graph:
-    """Without the time that the profiler itself reported."""
+    """Without the time that the profiler itself reported, or spent on the events that it recorded between calls."""
     edited, calls = graph.copy(), graph.calls
+    edited.shorten_cpu(np.arange(len(calls)), _recording(graph))
     edited.shorten_cpu(np.arange(len(calls)), reported(graph, "profiler", calls.start - graph.cpu, calls.start))
     within = np.minimum(reported(graph, "profiler", calls.start, calls.end), graph.cost.clip(min=0))
     edited.shorten_calls(np.arange(len(calls)), within * ~graph.blocks)
     return edited
 
 
+def records_operators(trace: Trace) -> bool:
+    return bool(len(trace.operators)) and "torch.profiler" in trace.meta["value"].tolist()
+
+
+def _recording(graph: Graph) -> Array:
+    """torch.profiler pays for each operator and each Python call, so it slows Python, but no sleep or native code."""
+    calls, trace, cost = graph.calls, graph.calls.trace, np.zeros(len(graph.calls))
+    if not records_operators(trace):
+        return cost.astype(np.int64)
+    an_operator = _AN_OPERATOR_NS + _ITS_SHAPES_NS * (trace.operators["shapes"] != "").any()
+    pid, tid, since = calls.column("pid"), calls.column("tid"), calls.start - graph.cpu.clip(min=0)
+    for table, time, ns in ((trace.operators, "start_ns", an_operator), (trace.stacks, "time_ns", _A_FRAME_NS)):
+        for own in groups(np.arange(len(calls)), calls.thread):
+            of_thread = (table["pid"].to_numpy() == pid[own[0]]) & (table["tid"].to_numpy() == tid[own[0]])
+            times = table[time].to_numpy()[of_thread]
+            cost[own] += ns * (np.searchsorted(times, calls.start[own]) - np.searchsorted(times, since[own]))
+    return np.minimum(cost, _MOST_RECORDING * graph.cpu.clip(min=0)).astype(np.int64)
+
+
 def without_share(graph: Graph, share: float) -> Graph:
-    """Beyond the likely shares, all of the host was slower, as it is while Python's frames are recorded."""
+    """Beyond the likely shares, all of the host was slower."""
     near, far = share, max(share - LIKELY_SHARES[1], 0) / (1 - LIKELY_SHARES[1])
 
     def part(times: Array) -> Array:

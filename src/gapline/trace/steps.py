@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.trace.arrays import NEVER, NONE, Array, changes, covered, groups, pick, union
-from gapline.trace.loops import FEWEST_ITERATIONS, Sequence, find_loops
+from gapline.trace.arrays import NEVER, NONE, Array, changes, covered, groups, pick, typical, union
+from gapline.trace.job_loops import in_step
+from gapline.trace.loops import FEWEST_ITERATIONS, Loop, Sequence, find_loops
 from gapline.trace.notes import ATTRIBUTED_STEP, DOMAIN, END_OF_STEPS, TRACED_STEP
 from trace_tables.columns import Labels, Table
 from trace_tables.schema import GPU_WORK
@@ -21,7 +22,6 @@ KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY = "steady", "warm_up", "stall"
 _TELLING_CALLS = ("launch", "graph_launch", "copy", "memset", "wait", "alloc", "free")
 _PROFILER_STEP = "ProfilerStep#"
 SCALAR_BYTES = 16
-_OTHER_LOOP = 1.5  # times as many steps, or as few
 _WARMING_UP = 1.3  # times the median step
 _STALLED = 2.0  # times the longest step that recurs
 _RARE_SHARE = 0.002  # of the steps: a longer step that comes less often than this, or under three times, does not recur
@@ -48,18 +48,17 @@ def find_steps(
     computes[copies["call"][scalars]] = True  # a loop may only read an array, one element at a time
     processes = {int(calls["pid"][rows[0]]): rows for rows in groups(np.flatnonzero(telling), calls["pid"])}
 
-    def iterations(pid: int, step_ns: float | None) -> list[_Iterations]:
-        rows = processes[pid]
-        threads = changes(calls["tid"][rows])
-        sequence = Sequence(token[rows], calls["start_ns"][rows], computes[rows], hands_over[rows] | threads)
-        return _marked(tables, pid, span) or list(_detected(calls, rows, sequence, step_ns))
-
-    found = {pid: iterations(pid, step_ns) for pid in processes}
-    found |= {pid: iterations(pid, usual_ns) for pid, usual_ns in _out_of_step(tables, found)}
+    marked, found = {pid: _marked(tables, pid, span) for pid in processes}, {}
+    for pid, rows in processes.items():
+        if not marked[pid]:
+            threads = changes(calls["tid"][rows])
+            sequence = Sequence(token[rows], calls["start_ns"][rows], computes[rows], hands_over[rows] | threads)
+            found[pid] = find_loops(sequence, step_ns)
+    found |= dict(in_step(tables, processes, found))
     loops = []
     for pid, rows in processes.items():
         start, finish, busy = calls["start_ns"][rows], np.maximum.accumulate(done[rows]), _busy(tables, pid)
-        for loop in found[pid]:
+        for loop in marked[pid] or _detected(calls, rows, found[pid]):
             first, last = (np.searchsorted(start, times) for times in (loop.start, loop.end))
             if (last > first).any():
                 until = np.maximum(pick(finish, last - 1, NEVER), loop.end)
@@ -77,19 +76,6 @@ def find_steps(
                     }
                 )
     return _table(loops)
-
-
-def _out_of_step(tables: Mapping[str, Table], found: dict[int, list[_Iterations]]) -> Iterator[tuple[int, float]]:
-    """The ranks whose loop is not the usual rank's, each with the time of that one's step. A rank that does more in
-    every tenth step may seem to have a step ten times as long."""
-    collectives = tables["collectives"]
-    job = set(tables["kernels"]["pid"][collectives["kernel"][collectives["transfer_ns"] != NONE]].tolist())
-    main = {pid: loops[0] for pid, loops in found.items() if loops and pid in job}
-    if main:
-        usual = sorted(main.values(), key=lambda loop: len(loop.start))[len(main) // 2]
-        for pid, loop in main.items():
-            if not 1 / _OTHER_LOOP < len(loop.start) / len(usual.start) < _OTHER_LOOP:
-                yield pid, float(np.median(usual.end - usual.start))
 
 
 def _table(loops: list[Table]) -> Table:
@@ -144,13 +130,14 @@ def _marked(tables: Mapping[str, Table], pid: int, span: tuple[int, int]) -> lis
     return [] if attributed[kept].all() else [_Iterations(start[kept], end[kept], attributed[kept])]
 
 
-def _detected(calls: Table, rows: Array, sequence: Sequence, step_ns: float | None) -> Iterator[_Iterations]:
+def _detected(calls: Table, rows: Array, loops: list[Loop]) -> Iterator[_Iterations]:
     """A step begins as the last call before it returns, so it holds the CPU time that leads up to its first."""
-    returned = np.minimum(calls["end_ns"][rows], np.append(sequence.time[1:], -NEVER))
-    for loop in find_loops(sequence, step_ns):
-        start, called = pick(returned, loop.starts - 1, NEVER), sequence.time[loop.starts]
+    time = calls["start_ns"][rows]
+    returned = np.minimum(calls["end_ns"][rows], np.append(time[1:], -NEVER))
+    for loop in loops:
+        start, called = pick(returned, loop.starts - 1, NEVER), time[loop.starts]
         opens = loop.starts != np.roll(loop.ends, 1)
-        start[opens] = np.maximum(start[opens], called[opens] - int(np.median((called - start)[~opens])))
+        start[opens] = np.maximum(start[opens], called[opens] - typical((called - start)[~opens], 0))
         for own in _by_range(calls["range"][rows[(loop.starts + loop.ends) // 2]]):
             yield _Iterations(start[own], returned[loop.ends[own] - 1], np.zeros(len(own), bool))
 

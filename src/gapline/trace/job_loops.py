@@ -1,0 +1,55 @@
+"""Gives the ranks of a job the same loops. One that does more now and then would seem to have other loops."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from gapline.trace.arrays import NONE, Array, by_key, covered, pick, union
+from gapline.trace.loops import Loop
+from trace_tables.columns import Table
+
+Launches = tuple[Array, Array]  # positions among a process's calls, and their collectives
+
+
+def in_step(
+    tables: Mapping[str, Table], calls_of: dict[int, Array], found: dict[int, list[Loop]]
+) -> Iterator[tuple[int, list[Loop]]]:
+    """Each rank's loops anew: those of a rank with the usual number of calls, and any of its own outside them."""
+    collectives = tables["collectives"]
+    matched = np.flatnonzero(collectives["transfer_ns"] != NONE)
+    call, pid = (tables["kernels"][name][collectives["kernel"][matched]] for name in ("call", "pid"))
+    launches: dict[int, Launches] = {}
+    for process, own in by_key(pid):
+        if process in found and len(own := own[np.isin(call[own], calls_of[process])]):
+            own = own[np.argsort(call[own], kind="stable")]
+            launches[process] = np.searchsorted(calls_of[process], call[own]), collectives["collective"][matched[own]]
+    if len(launches) < 2:
+        return
+    usual = sorted(launches, key=lambda pid: len(calls_of[pid]))[(len(launches) - 1) // 2]
+    shared = [
+        loop
+        for loop in found[usual]
+        if np.diff(np.searchsorted(launches[usual][0], [loop.starts, loop.ends]), axis=0).any()
+    ]
+    for process, own_launches in launches.items():
+        moved = (_moved(loop, launches[usual], own_launches, len(calls_of[process])) for loop in shared)
+        if loops := [loop for loop in moved if len(loop.starts) > 1]:
+            taken = union(np.concatenate([a.starts for a in loops]), np.concatenate([a.ends for a in loops]))
+            yield process, loops + [own for own in found[process] if not covered(taken, own.starts, own.ends).any()]
+
+
+def _moved(loop: Loop, theirs: Launches, ours: Launches, calls: int) -> Loop:
+    """Each iteration begins as many calls before the same collective as it does on the other rank."""
+    _, there, here = np.intersect1d(theirs[1], ours[1], return_indices=True)
+    if not len(there):
+        return Loop(there, there)
+    there, here = np.sort(theirs[0][there]), np.sort(ours[0][here])
+
+    def moved(bounds: Array) -> Array:
+        following = np.searchsorted(there, bounds)
+        nearest = following.clip(max=len(there) - 1)
+        return np.maximum(here[nearest] + bounds - there[nearest], pick(here + 1, following - 1, NONE))
+
+    starts, ends = moved(loop.starts), moved(loop.ends)
+    whole = (starts >= 0) & (starts < ends) & (ends <= calls)
+    return Loop(starts[whole], ends[whole])
