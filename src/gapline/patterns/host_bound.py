@@ -36,7 +36,8 @@ class HostBound(Pattern):
         ),
         Advice(
             "The `DataLoader` makes its batches in this process. Give it workers: "
-            "`num_workers=8, persistent_workers=True`.",
+            "`num_workers=8, persistent_workers=True`. An `IterableDataset` must then share out its samples by "
+            "`get_worker_info()`, or each worker yields them all.",
             frames=_LOADER,
         ),
         Advice(

@@ -23,11 +23,14 @@ from gapline.trace.arrays import NEVER, changes, pick
 _SHORTEST_GRAPH = 8
 _IDLE_SHARE = 0.05  # of a run of launches, which must find the GPU idle
 _LAUNCHES_IN_A_GRAPH_LAUNCH = 2
-_SPARSE = r"cusparse|csrmv|csrmm|coomv"
+# The kernels of cuSPARSE, cuBLAS, cuSOLVER and cuRAND.
+_CUPY_CANNOT_CAPTURE = r"cusparse|csrmv|csrmm|coomv|cublas|gemm|gemv|nvjet|getrf|potrf|geqr|curand|gen_sequenced"
+_OVERWRITES = "Each run of a graph overwrites the last one's outputs, so `clone()` any that you keep."
+_SAME_MEMORY = "A graph always uses the same memory, so copy new inputs into the old ones"
 
 
-def _is_sparse(loop: Loop, match: Match) -> bool:
-    return bool(loop.calls.kernel_named(_SPARSE)[match.calls].any())
+def _calls_a_library(loop: Loop, match: Match) -> bool:
+    return bool(loop.calls.kernel_named(_CUPY_CANNOT_CAPTURE)[match.calls].any())
 
 
 def _has_a_graph(loop: Loop, match: Match) -> bool:
@@ -53,7 +56,8 @@ class LaunchBound(Pattern):
             when=lambda loop, match: not _has_a_graph(loop, match),
         ),
         Advice(
-            'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as CUDA graphs.',
+            'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as CUDA graphs. '
+            f"{_OVERWRITES}",
             library="PyTorch",
             when=_is_compiled_with_no_graph,
         ),
@@ -63,7 +67,9 @@ class LaunchBound(Pattern):
             when=_has_a_graph,
         ),
         Advice(
-            'Use `torch.compile(mode="reduce-overhead")` or `torch.cuda.graph`, or a larger batch.', library="PyTorch"
+            'Use a larger batch, or `torch.compile(mode="reduce-overhead")`. Or capture the step with '
+            f"`torch.cuda.graph`, and `copy_` new inputs into the captured ones. {_OVERWRITES}",
+            library="PyTorch",
         ),
         Advice(
             "Put the whole step in one function under `jax.jit`, and a loop of such steps in `jax.lax.scan`.",
@@ -71,21 +77,22 @@ class LaunchBound(Pattern):
         ),
         Advice(
             "Join element-wise operations with `cupy.fuse`, or work on larger arrays. CuPy cannot capture this loop in "
-            "a graph, as it calls cuSPARSE.",
+            "a graph, as it calls cuBLAS, cuSPARSE, cuSOLVER or cuRAND.",
             library="CuPy",
-            when=_is_sparse,
+            when=_calls_a_library,
         ),
         Advice(
-            "On a `cp.cuda.Stream(non_blocking=True)`, as the default stream cannot be captured, put the launches "
-            "between `stream.begin_capture()` and `graph = stream.end_capture()`, and run them with `graph.launch()`. "
-            "Or join them with `cupy.fuse`, or work on larger arrays.",
+            "Join the launches with `cupy.fuse`, or work on larger arrays. Or make a graph: inside `with "
+            "cp.cuda.Stream(non_blocking=True) as stream:`, as the default stream cannot be captured, put them between "
+            "`stream.begin_capture()` and `graph = stream.end_capture()`. Run them with `graph.launch()`, outside that "
+            f"block. {_SAME_MEMORY}, and keep that stream for the capture alone.",
             library="CuPy",
         ),
         Advice("Move the loop into the kernel, or give each launch more work.", library="Numba"),
         Advice(
             "On a stream of your own, as the default stream cannot be captured, put the launches between "
-            "`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. Or give each "
-            "kernel more work."
+            "`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. "
+            f"{_SAME_MEMORY}. Or give each kernel more work."
         ),
     )
     assumes: ClassVar = {"": "the same launches repeat, so that one graph serves"}

@@ -1,6 +1,6 @@
 """A logging library is called so often that its own work, and the copies that it makes, take much of each step.
 
-self.log_dict(norms)     →      if self.global_step % 50 == 0:
+self.log_dict(norms)     →      if (self.global_step + 1) % 50 == 0:
                                     self.log_dict(norms)
 """
 
@@ -28,8 +28,9 @@ class LoggingInLoop(Pattern):
     priority = 10
     advice = (
         Advice(
-            "Log less often, or fewer values: put the call under `if self.global_step % 50 == 0:`. Lightning handles "
-            "each value in each call of `log` or `log_dict`, whatever `log_every_n_steps` is.",
+            "Log less often, or fewer values: put the call under `if (self.global_step + 1) % "
+            "self.trainer.log_every_n_steps == 0:`, the steps that Lightning writes. It handles each value in each "
+            "call of `log` or `log_dict`, written or not. An epoch's mean is then of those steps alone.",
             frames=_LIGHTNING,
         ),
         Advice("Log less often, such as every 50th step, and keep the values on the GPU until then."),

@@ -22,6 +22,7 @@ from gapline.trace.arrays import Array, distinct, pick
 _SHORTEST_COPY_NS = 1000
 _BEFORE_WRITING = "Wait for the copy before you write to that memory again."
 _BEFORE_READING = "before you read it."
+_SAME_STREAM = ", where the stream is the one that the kernels run on."
 _BANDWIDTHS = {
     "given": "as given",
     "trace": "as this trace's own pinned copies do",
@@ -75,8 +76,8 @@ class PageableCopy(Pattern):
         ),
         Advice(
             "Allocate the host array once with `cuda.pinned_array`, and copy with `x.copy_to_host(host, "
-            "stream=stream)`. "
-            f"Wait with `stream.synchronize()` {_BEFORE_READING}",
+            "stream=stream)`"
+            f"{_SAME_STREAM} Wait with `stream.synchronize()` {_BEFORE_READING}",
             "download",
             "Numba",
         ),
@@ -92,12 +93,13 @@ class PageableCopy(Pattern):
             "download",
         ),
         Advice(
-            "Allocate the host array once with `cupyx.empty_pinned`, and copy with `x.set(host, stream)`. "
-            f"{_BEFORE_WRITING}",
+            "Allocate the host array once with `cupyx.empty_pinned`, and copy with `x.set(host, stream)`"
+            f"{_SAME_STREAM} {_BEFORE_WRITING}",
             library="CuPy",
         ),
         Advice(
-            f"Allocate the host array once with `cuda.pinned_array`, and give the copy a `stream=`. {_BEFORE_WRITING}",
+            "Allocate the host array once with `cuda.pinned_array`, and give the copy a `stream=`"
+            f"{_SAME_STREAM} {_BEFORE_WRITING}",
             library="Numba",
         ),
         Advice(
@@ -106,8 +108,8 @@ class PageableCopy(Pattern):
             when=_has_a_loader,
         ),
         Advice(
-            "Pin the host tensor, with `.pin_memory()` once or `DataLoader(pin_memory=True)`, and upload with "
-            f"`non_blocking=True`. {_BEFORE_WRITING}",
+            "Pin the host tensor, with `host = host.pin_memory()` once or a `DataLoader`'s `pin_memory=True`, and "
+            f"upload with `non_blocking=True`. {_BEFORE_WRITING}",
             library="PyTorch",
         ),
         Advice(

@@ -31,6 +31,7 @@ _DISTRIBUTIONS = r"torch/distributions/distribution\.py:(?:Distribution\.)?(?:__
 _METRICS = r"torchmetrics/.*:\w*_validation$"
 _COMPILED = r"torch/_dynamo/eval_frame\.py:(?:_TorchDynamoContext|OptimizedModule|compile_wrapper)"
 _MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their result. Keep the shape fixed: "
+_TO_SUM = "to sum (for a mean, divide by `mask.sum()`)"
 _LATER = "and read it after the loop, or only every so many steps."
 
 
@@ -60,10 +61,10 @@ class ReadbackInLoop(Pattern):
             when=lambda loop, match: not loop.inside(r"/modeling_\w+\.py:")[0][match.calls].any(),
         ),
         Advice(
-            f"{_MASK}`cp.where(mask, x, 0)` to select, `cp.copyto(x, value, where=mask)` to assign.", "mask", "CuPy"
+            f"{_MASK}`cp.where(mask, x, 0)` {_TO_SUM}, `cp.copyto(x, value, where=mask)` to assign.", "mask", "CuPy"
         ),
         Advice(
-            f"{_MASK}`torch.where(mask, x, 0)` to select, `x.masked_fill_(mask, value)` to assign.", "mask", "PyTorch"
+            f"{_MASK}`torch.where(mask, x, 0)` {_TO_SUM}, `x.masked_fill_(mask, value)` to assign.", "mask", "PyTorch"
         ),
         Advice("Keep the shape fixed, so that the host need not learn how many elements were selected.", "mask"),
         Advice(

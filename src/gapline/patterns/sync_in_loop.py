@@ -32,7 +32,8 @@ class SyncInLoop(Pattern):
     gate_count = "waits"
     advice = (
         Advice(
-            f"The memory is pinned already, so give the copy a stream: `copy_to_device(host, stream=stream)`. {_REUSE}",
+            "The memory is pinned already, so give the copy the kernels' stream: "
+            f"`copy_to_device(host, stream=stream)`. {_REUSE}",
             form="copy",
             library="Numba",
         ),

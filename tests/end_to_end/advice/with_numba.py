@@ -1,0 +1,47 @@
+import cupy as cp
+import numpy as np
+from numba import cuda
+from numpy.testing import assert_array_equal
+from waiting import waits
+
+DATA = np.arange(2**20, dtype=np.float32)
+GRID = len(DATA) // 256, 256
+
+
+@cuda.jit
+def _add(x, number, out):
+    out[cuda.grid(1)] = x[cuda.grid(1)] + number
+
+
+def arrays_stay_on_the_gpu():
+    expected, x, out = DATA.copy(), cuda.to_device(DATA), cuda.device_array(DATA.shape, DATA.dtype)
+    assert waits(lambda: _add[GRID](expected, 1, np.empty_like(DATA)))
+    _add[GRID](DATA, 1, expected)
+    assert not waits(lambda: _add[GRID](x, 1, out))
+    cuda.synchronize()
+    assert_array_equal(out.copy_to_host(), expected)
+    assert waits(lambda: out[0]) and waits(lambda: out.copy_to_host())
+
+
+def pinned_copies():
+    x, host, stream = cuda.to_device(DATA), cuda.pinned_array(DATA.shape, DATA.dtype), cuda.stream()
+    host[:] = DATA + 1
+    assert waits(lambda: x.copy_to_device(host))
+    assert not waits(lambda: x.copy_to_device(host, stream=stream))
+    _add[(*GRID, stream)](x, 1, x)
+    assert not waits(lambda: x.copy_to_host(host, stream=stream))
+    stream.synchronize()
+    assert_array_equal(host, DATA + 2)
+
+
+def another_librarys_array():
+    x = cp.asarray(DATA)
+    assert waits(lambda: cuda.as_cuda_array(x))
+    assert not waits(lambda: _add[GRID](cuda.as_cuda_array(x, sync=False), 1, cuda.as_cuda_array(x, sync=False)))
+    assert_array_equal(x.get(), DATA + 2)
+
+
+def no_interface_sync():
+    x = cp.asarray(DATA)
+    assert not waits(lambda: _add[GRID](cuda.as_cuda_array(x), 1, x))
+    assert_array_equal(x.get(), DATA + 2)
