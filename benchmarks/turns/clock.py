@@ -33,12 +33,12 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _wait_for_gpu() -> None:
+def wait_for_gpu() -> None:
     with suppress(OSError):
         _driver().cuCtxSynchronize()
 
 
-def _ms_a_step(step: Callable[[], object], wait: Callable[[], object], steps: int) -> float:
+def ms_a_step(step: Callable[[], object], wait: Callable[[], object], steps: int) -> float:
     wait()
     began = time.perf_counter()
     for _ in range(steps):
@@ -49,15 +49,15 @@ def _ms_a_step(step: Callable[[], object], wait: Callable[[], object], steps: in
 
 def run_steps(file: Path, fixed: bool) -> None:
     program = importlib.import_module(file.stem)
-    step, wait = program.build(fixed), getattr(program, "wait", _wait_for_gpu)
-    _ms_a_step(step, wait, 3)
+    step, wait = program.build(fixed), getattr(program, "wait", wait_for_gpu)
+    ms_a_step(step, wait, 3)
     take_turn()
     if "GAPLINE_PROBE" in os.environ:
         for _ in range(5000):
             step()
     else:
-        steps = max(12, int(300 / _ms_a_step(step, wait, 4)))
-        print(f"\n{sorted(_ms_a_step(step, wait, steps) for _ in range(3))[1]:.4f} ms a step", flush=True)
+        steps = max(12, int(300 / ms_a_step(step, wait, 4)))
+        print(f"\n{sorted(ms_a_step(step, wait, steps) for _ in range(3))[1]:.4f} ms a step", flush=True)
 
 
 if __name__ == "__main__":
