@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import median, stdev
+from statistics import fmean, median, stdev
 from typing import NamedTuple
 
 CONFIDENCE = 0.95
@@ -48,6 +48,13 @@ def across_processes(samples: Sequence[Sequence[float]]) -> Estimate:
     error = stdev(map(math.log, medians)) / math.sqrt(len(medians))
     factor = math.exp(t_quantile(CONFIDENCE, len(medians) - 1) * error)
     return Estimate(middle, middle / factor, middle * factor)
+
+
+def of_ratios(ratios: Sequence[float]) -> Estimate:
+    """The geometric mean of two or more independent ratios, with its t interval."""
+    logarithms = [math.log(ratio) for ratio in ratios]
+    margin = t_quantile(CONFIDENCE, len(ratios) - 1) * stdev(logarithms) / math.sqrt(len(ratios))
+    return Estimate(*(math.exp(fmean(logarithms) + side * margin) for side in (0, -1, 1)))
 
 
 def of_samples(samples: Sequence[float]) -> Estimate:

@@ -8,11 +8,12 @@ import typer
 
 from gapline.base.errors import exit_on_error
 from gapline.base.termination import cleaning_up
-from gapline.cli import check, diff, doctor, history, init, report, run, tables
+from gapline.cli import check, diff, doctor, history, init, report, run, tables, trial
 from trace_tables.scratch import sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)
+app.command("try", context_settings=run.SETTINGS)(trial.trial)
 app.command()(doctor.doctor)
 app.command()(init.init)
 app.command()(tables.tables)

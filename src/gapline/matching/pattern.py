@@ -60,6 +60,17 @@ class Unclaimed(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Switch:
+    """A library's own setting, which `gapline try` can turn on from outside."""
+
+    name: str
+    edit: str  # what makes it permanent
+    code: str  # runs in the program, with the module and the functions of capture/probe/switches.py
+    changes: str = ""  # how it changes the results, if it does
+    module: str = "torch"
+
+
+@dataclass(frozen=True)
 class Advice:
     """A fix in words, for the matches that meet all its conditions. Backticks mark code."""
 
@@ -69,6 +80,7 @@ class Advice:
     frames: str | None = None  # a pattern of `file:function`, for a library's frames that hold most of the match
     operator: str | None = None  # a pattern of the name of its operator, or of one around that
     when: Callable[[Loop, Match], bool] | None = None
+    switch: Switch | Callable[[Loop], Switch | None] | None = None
 
 
 class Pattern(ABC):
@@ -106,6 +118,17 @@ class Pattern(ABC):
         return int(ranks[0]) if len(ranks) == 1 else NONE
 
     def advise(self, match: Match, loop: Loop) -> Text:
+        return say(self._advice(match, loop).fix)
+
+    def switch(self, match: Match, loop: Loop) -> Switch | None:
+        switch = self._advice(match, loop).switch
+        return switch(loop) if callable(switch) else switch
+
+    def worth_trying(self, loop: Loop) -> Iterable[Switch]:
+        """Switches whose gain no trace can show, so that they need no match."""
+        return ()
+
+    def _advice(self, match: Match, loop: Loop) -> Advice:
         blame, library = self.blame(match, loop), loop.library_of(match.every)
         operators = [name for name, _ in loop.operators_of(blame[0])]
 
@@ -118,7 +141,7 @@ class Pattern(ABC):
                 and (advice.when is None or advice.when(loop, match))
             )
 
-        return say(next(filter(applies, self.advice)).fix)
+        return next(filter(applies, self.advice))
 
     def assumption(self, match: Match, loop: Loop) -> Text:
         return say("The saving assumes that {}.", say(self.assumes.get(match.form, self.assumes[""])))

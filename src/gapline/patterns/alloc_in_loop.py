@@ -14,7 +14,7 @@ from gapline.base.prose import Text, say
 from gapline.base.units import duration
 from gapline.matching.copies import remove
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import Array
@@ -23,6 +23,11 @@ _LAUNCHES_IN_AN_ALLOCATION = 2  # passing one on costs a library as much CPU tim
 _REFILLING_NS = 50_000  # a pool that has the memory answers in a few microseconds
 _SETTING_UP_NS, _SETTING_UP = 10_000_000, 20  # a call this slow, and this many times the others, sets something up
 _STEADY_ALLOCATIONS = 8
+KEEP_CACHE = Switch(
+    "No `empty_cache`",
+    "Remove `torch.cuda.empty_cache()` from the loop.",
+    "ignore(torch._C, '_cuda_emptyCache', '_accelerator_emptyCache')",
+)
 
 
 class AllocInLoop(Pattern):
@@ -47,6 +52,7 @@ class AllocInLoop(Pattern):
             "Let the caching allocator keep its blocks: no `torch.cuda.empty_cache()` in the loop. If memory is "
             "nearly full, try `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
             library="PyTorch",
+            switch=KEEP_CACHE,
         ),
         Advice(
             "Allocate once and reuse the buffer. Or use `cudaMallocAsync` and `cudaFreeAsync`, and raise the pool's "

@@ -11,7 +11,7 @@ import numpy as np
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Family, Match, Pattern, Unclaimed
+from gapline.matching.pattern import Advice, Family, Match, Pattern, Switch, Unclaimed
 from gapline.matching.pauses import own_work
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, groups, heaviest
@@ -20,6 +20,21 @@ from gapline.trace.notes import SLOWED, notes
 _ON_ONE_LINE = 0.8
 _LOADER = r"torch/utils/data/dataloader\.py:"
 _WORKERS = rf"{_LOADER}_MultiProcessingDataLoaderIter\.|{_LOADER}_(?:try_)?get_data$"
+_USUAL_WORKERS = 8
+
+
+def more_workers(loop: Loop) -> Switch | None:
+    loaders = loop.settings.get("torch", {}).get("data_loaders", [])
+    now = max((loader["num_workers"] for loader in loaders), default=0)
+    workers = min(max(_USUAL_WORKERS, 2 * now), loop.settings.get("cpus", _USUAL_WORKERS))
+    arguments = f"num_workers={workers}, persistent_workers=True"
+    switch = Switch(
+        f"`num_workers={workers}`",
+        f"Make the `DataLoader` with `{arguments}`.",
+        f"force(torch.utils.data.DataLoader, '__init__', {arguments})",
+        "each worker draws its own random numbers, and reads an `IterableDataset` whole unless that shares itself out",
+    )
+    return switch if workers > now else None
 
 
 class HostBound(Pattern):
@@ -33,12 +48,14 @@ class HostBound(Pattern):
             "The `DataLoader`'s workers do not keep up. Raise `num_workers`, up to the number of free cores, or make "
             "each sample cheaper, as by augmenting on the GPU.",
             frames=_WORKERS,
+            switch=more_workers,
         ),
         Advice(
             "The `DataLoader` makes its batches in this process. Give it workers: "
             "`num_workers=8, persistent_workers=True`. An `IterableDataset` must then share out its samples by "
             "`get_worker_info()`, or each worker yields them all.",
             frames=_LOADER,
+            switch=more_workers,
         ),
         Advice(
             "`torch.compile` keeps compiling again. `TORCH_LOGS=recompiles` says why. Pass `dynamic=True` for sizes "

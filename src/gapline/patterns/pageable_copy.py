@@ -14,7 +14,7 @@ from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration, number
 from gapline.matching import copies
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import Array, distinct, pick
@@ -28,6 +28,22 @@ _BANDWIDTHS = {
     "trace": "as this trace's own pinned copies do",
     "assumed": "a guess from the GPU's generation, which `--pinned-gbps` sets",
 }
+PINNED_BATCHES = Switch(
+    "`pin_memory=True`",
+    "Make the `DataLoader` with `pin_memory=True`, and upload its batches with `non_blocking=True`.",
+    """
+force(torch.utils.data.DataLoader, "__init__", pin_memory=True)
+
+def without_waiting(move):
+    def moved(tensor, *arguments, **named):
+        if tensor.is_cpu and tensor.is_pinned() and bool not in map(type, arguments):
+            named["non_blocking"] = True
+        return move(tensor, *arguments, **named)
+    return moved
+
+torch.Tensor.to, torch.Tensor.cuda = map(without_waiting, (torch.Tensor.to, torch.Tensor.cuda))
+""",
+)
 
 
 def _has_a_loader(loop: Loop, match: Match) -> bool:
@@ -44,6 +60,7 @@ class PageableCopy(Pattern):
             "Lightning moves each batch to the GPU. Make the `DataLoader` with `pin_memory=True`, and it no longer "
             "waits.",
             frames=r"lightning\w*/.*:(?:\w+\.)?move_data_to_device$",
+            switch=PINNED_BATCHES,
         ),
         Advice(
             "JAX copies a NumPy argument to the GPU on every call, by way of a buffer of its own. Call "
@@ -106,6 +123,7 @@ class PageableCopy(Pattern):
             "Make the `DataLoader` with `pin_memory=True`, and upload with `non_blocking=True`.",
             library="PyTorch",
             when=_has_a_loader,
+            switch=PINNED_BATCHES,
         ),
         Advice(
             "Pin the host tensor, with `host = host.pin_memory()` once or a `DataLoader`'s `pin_memory=True`, and "

@@ -14,7 +14,7 @@ from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration
 from gapline.matching import copies
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, distinct, pick
@@ -33,6 +33,17 @@ _COMPILED = r"torch/_dynamo/eval_frame\.py:(?:_TorchDynamoContext|OptimizedModul
 _MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their result. Keep the shape fixed: "
 _TO_SUM = "to sum (for a mean, divide by `mask.sum()`)"
 _LATER = "and read it after the loop, or only every so many steps."
+UNCHECKED_DISTRIBUTIONS = Switch(
+    "No validation in `torch.distributions`",
+    "Make each distribution with `validate_args=False`.",
+    "force(torch.distributions.Distribution, '__init__', validate_args=False)",
+)
+UNCHECKED_METRICS = Switch(
+    "No validation in torchmetrics",
+    "Make each metric with `validate_args=False`.",
+    "torchmetrics.Metric.validate_args = property(lambda metric: False, lambda metric, given: None)",
+    module="torchmetrics",
+)
 
 
 class ReadbackInLoop(Pattern):
@@ -45,9 +56,12 @@ class ReadbackInLoop(Pattern):
             "`torch.distributions` checks its arguments on the host. Pass `validate_args=False`, or call "
             "`torch.distributions.Distribution.set_default_validate_args(False)` once.",
             frames=_DISTRIBUTIONS,
+            switch=UNCHECKED_DISTRIBUTIONS,
         ),
         Advice(
-            "torchmetrics checks its inputs on the host. Make the metric with `validate_args=False`.", frames=_METRICS
+            "torchmetrics checks its inputs on the host. Make the metric with `validate_args=False`.",
+            frames=_METRICS,
+            switch=UNCHECKED_METRICS,
         ),
         Advice(
             "`torch.linalg` reads its error flag back. Call the variant that ends in `_ex`, such as "

@@ -33,9 +33,14 @@ def _finding(number: int, finding: Finding, fix: str) -> Iterator[str]:
         yield f"   {line.location}  {shorten(line.text, 100)}".rstrip()
     if finding.inside:
         yield f"   inside {shorten(', '.join(dict.fromkeys((finding.inside[0], finding.inside[-1]))), _WIDEST - 10)}"
+    yield from wrapped(fix, "   Fix: ")
+
+
+def wrapped(text: str, label: str = "") -> list[str]:
     width = min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, 40), _WIDEST)
-    yield from textwrap.wrap(
-        fix, width, break_long_words=False, break_on_hyphens=False, initial_indent="   Fix: ", subsequent_indent=" " * 8
+    indent = " " * len(label)
+    return textwrap.wrap(
+        text, width, break_long_words=False, break_on_hyphens=False, initial_indent=label, subsequent_indent=indent
     )
 
 

@@ -34,6 +34,10 @@ def settings(marks: pd.DataFrame, pid: int) -> dict[str, Any]:
     return _fields(marks, pid, "settings ")
 
 
+def step_line(marks: pd.DataFrame, pid: int) -> str:
+    return str(_fields(marks, pid, "timed steps ").get("line", ""))
+
+
 def timing(marks: pd.DataFrame, pid: int) -> Timing | None:
     blocks = _fields(marks, pid, "timed steps ").get("step_ns")
     if not (

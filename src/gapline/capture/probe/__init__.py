@@ -6,6 +6,8 @@ path, into interpreters that may not have gapline installed.
 
 import json
 import os
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -26,6 +28,8 @@ class Orders:
     gpu: bool = True  # if there is none, a loop need not use it
     address: str = ""  # of the socket on which gapline answers
     meeting: str = ""  # a folder that all ranks of a job see
+    short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
+    switches: Sequence[Sequence[str]] = ()  # each a module, and the code to run once that has been imported
 
 
 def python_path(given: str | None) -> str:
@@ -46,6 +50,10 @@ def start() -> None:
     if orders.steps != 0:  # under nsys
         workers.flush_when_terminated()
         workers.spawn_in_place_of_forkserver()
+    if orders.switches:
+        from .switches import AfterImport
+
+        sys.meta_path.insert(0, AfterImport(orders.switches))
     if orders.steps is not None:
         from .steps import start
 

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 from contextlib import suppress
-from ctypes import byref, c_int, c_void_p
+from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any
 
 _NOT_READY, _RELAXED_CAPTURE = 600, 2
@@ -48,6 +48,18 @@ def wait() -> None:
             cuda.cuCtxPushCurrent_v2(c_void_p(context))
             cuda.cuCtxSynchronize()
             cuda.cuCtxPopCurrent_v2(byref(current))
+
+
+def memory_share() -> float:
+    """How full the fullest of the program's GPUs is."""
+    share, free, total = 0.0, c_size_t(), c_size_t()
+    if cuda := _driver():
+        for context in _contexts(cuda).values():
+            cuda.cuCtxPushCurrent_v2(context)
+            known = cuda.cuMemGetInfo_v2(byref(free), byref(total)) == 0
+            cuda.cuCtxPopCurrent_v2(byref(context))
+            share = max(share, 1 - free.value / total.value if known else 1)
+    return share
 
 
 class Activity:

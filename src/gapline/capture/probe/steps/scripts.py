@@ -1,6 +1,7 @@
 """What is done with the steps: timing, tracing and attributing them under nsys, or timing them alone."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,7 +11,7 @@ from time import perf_counter_ns
 
 from .. import Orders, nvtx
 from ..channel import ask
-from ..ranks import rank
+from ..ranks import Rank, rank
 from . import gpu, hooks
 from .follower import Place, Script, next_step
 from .frames import Frames
@@ -23,14 +24,18 @@ TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
 ATTRIBUTED_STEPS = 2
 _MOST_LEAD_IN_STEPS = 10
 _MOST_ATTEMPTS = 3
+_FIRST_STEPS = 4  # which compile and take memory. A loop that had to be looked for is past them
 
 
 def time_in_turns(orders: Orders, place: Place) -> Script[None]:
     """The program stands still until gapline gives it a turn, so that several can share a GPU."""
-    yield from next_step()
+    for _ in range(_FIRST_STEPS if orders.step_line else 1):
+        yield from next_step()
     ask(orders.address, "found", line=place.line)
-    while ask(orders.address, "turn"):
-        timed = yield from time_steps()
+    own = rank() or Rank(0, 1)
+    gpu.wait()
+    while not own.number and ask(orders.address, "turn", pid=os.getpid(), ranks=own.size, memory=gpu.memory_share()):
+        timed = yield from time_steps(one_block=orders.short_turns)
         ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
 
 

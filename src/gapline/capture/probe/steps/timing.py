@@ -27,11 +27,11 @@ class Timed(NamedTuple):
     host_ns: float  # what a step takes the host, which may run ahead of the GPU
 
 
-def time_steps() -> Script[Timed]:
-    """Begins and ends as a step begins."""
+def time_steps(*, one_block: bool = False) -> Script[Timed]:
+    """Begins and ends as a step begins. Whoever asks for one block must see to it that the steps are steady."""
     blocks: list[Block] = []
     latest, most_steps = (yield from _single_step()), float("inf")
-    while not (steady := steady_blocks(blocks)):
+    while not (steady := blocks if one_block else steady_blocks(blocks)):
         steps = int(min(block_steps(latest.step_ns), most_steps))
         # The first step after a wait finds the GPU idle, as no other does, so it is not counted.
         if block := (yield from _block(steps, lead_in=1)) or (yield from _block(steps, lead_in=1)):

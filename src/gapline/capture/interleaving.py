@@ -1,0 +1,166 @@
+"""Times the steady steps of several programs with no profiler.
+
+The host's speed drifts by more than most fixes save, so the programs load side by side and then take short turns. A
+process also has a speed of its own, so each program is run several times.
+"""
+
+import math
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from select import select
+from statistics import fmean
+
+import psutil
+
+from gapline.base.text import shorten
+from gapline.capture import jobs
+from gapline.capture.probe import channel
+from gapline.capture.steps import NO_PROBE
+from gapline.capture.turns import POLL_S, timed_program
+from gapline.capture.window import Window
+
+TURNS, _FEWEST_TURNS = 9, 2
+PATIENCE_S = 300  # beyond ten times what the first run took to load
+
+_REMIND_S = 60
+_MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once
+_LAST_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Program:
+    command: Sequence[str]
+    root: Path
+    step_line: str | None = None
+    switches: Sequence[tuple[str, str]] = ()  # as the probe takes them
+
+
+@dataclass
+class Timings:
+    runs: list[list[int]] = field(default_factory=list)  # the mean step of each turn, in nanoseconds
+    line: str = ""  # of the loop
+    failure: str = ""
+
+    @property
+    def step_ns(self) -> list[float]:
+        """Of each run. Its first turns warm up, and use up the batches that were made while it loaded."""
+        return [fmean(turns[(len(turns) + 1) // 3 :]) for turns in self.runs]
+
+
+class _Run:
+    """One start of a program."""
+
+    def __init__(self, program: Program, stack: ExitStack) -> None:
+        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        window, orders = (
+            Window(steps=1, step_line=program.step_line),
+            {"short_turns": True, "switches": program.switches},
+        )
+        self.timed = stack.enter_context(
+            timed_program(program.command, window, program.root, {}, self._output, **orders)
+        )
+        self.by_loop: dict[str, list[int]] = {}  # one that warms up or evaluates may be found too
+        self.hung = False
+
+    @property
+    def line(self) -> str:
+        return max(self.by_loop, key=lambda line: len(self.by_loop[line]), default="")
+
+    @property
+    def turns(self) -> list[int]:
+        return self.by_loop.get(self.line, [])
+
+    @property
+    def failure(self) -> str:
+        if status := self.timed.process.poll():
+            self._output.seek(max(self._output.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+            said = self._output.read().decode(errors="replace").strip().splitlines()
+            errors = [line for line in said if "Error:" in line] or said
+            how = "hung" if self.hung else jobs.ending(status)
+            return f"{how} ({shorten(errors[-1].strip(), 300)})" if errors else how
+        if len(self.turns) >= _FEWEST_TURNS:
+            return ""
+        if not channel.was_noted(self.timed.steps.listener.getsockname(), "started"):
+            return f"was not timed. {NO_PROBE.removesuffix('.')}"
+        return "ended before it could be timed. Let its loop run for longer, or name that with --step-line FILE:LINE"
+
+
+def time_programs(
+    programs: Sequence[Program], runs: int, say: Callable[[str], None], *, side_by_side: bool = True
+) -> list[Timings]:
+    """Stops early if the first program fails, as the others are held against it."""
+    timings = [Timings() for _ in programs]
+    # Every other round is backwards, so that no program always comes first.
+    left = [index for round in range(runs) for index in range(len(programs))[:: -1 if round % 2 else 1]]
+    width, patience_s = 0, math.inf
+    while left and not timings[0].failure:
+        with ExitStack() as stack:
+            began, free = time.monotonic(), psutil.virtual_memory().available
+            group = [_Run(programs[left[0]], stack)]
+            if not width:
+                _wait_for(group, patience_s, say)
+                patience_s = PATIENCE_S + 10 * (time.monotonic() - began)
+                width = _how_many_fit(group[0], free, len(programs)) if side_by_side else 1
+            group += [_Run(programs[index], stack) for index in left[1:width]]
+            say(f"starting {len(group)} of the {len(left)} runs that are left.")
+            _wait_for(group, patience_s, say)
+            _take_turns(group, patience_s, say)
+            results = [Timings([run.turns], run.line.removeprefix("@"), run.failure) for run in group]
+        for index, result in zip(left, results, strict=False):
+            own = timings[index]
+            if result.failure and not own.failure and len(group) > 1 and _works_alone(programs[index], patience_s, say):
+                say("the program does not work beside copies of itself, so they run one at a time.")
+                return time_programs(programs, runs, say, side_by_side=False)
+            if own.line not in ("", result.line) and not result.failure:
+                result.failure = f"was timed at {own.line} and then at {result.line}. Name its loop with --step-line"
+            own.runs, own.line, own.failure = own.runs + result.runs, result.line, own.failure or result.failure
+        left = [index for index in left[width:] if not timings[index].failure]
+    return timings
+
+
+def _works_alone(program: Program, patience_s: float, say: Callable[[str], None]) -> bool:
+    with ExitStack() as stack:
+        alone = [_Run(program, stack)]
+        _wait_for(alone, patience_s, say)
+        _take_turns(alone, patience_s, say)
+        return not alone[0].failure
+
+
+def _how_many_fit(first: _Run, free_before: int, programs: int) -> int:
+    """Whole rounds, if one fits. Under WSL2 a GPU that is too full gives no error, and only becomes slow."""
+    asked = first.timed.waiting
+    if not asked or asked.facts["ranks"] > 1:  # a stopped rank leaves the others' kernels spinning
+        return 1
+    share = max(asked.facts["memory"], 1 - psutil.virtual_memory().available / free_before, 1e-3)
+    fit = max(min(int(_MOST_MEMORY / share), max(len(os.sched_getaffinity(0)), programs)), 1)
+    return fit // programs * programs or fit
+
+
+def _wait_for(group: list[_Run], patience_s: float, say: Callable[[str], None]) -> None:
+    """Until each stands still or has ended."""
+    began, remind_s = time.monotonic(), _REMIND_S
+    while busy := [run for run in group if run.timed.busy]:
+        heard = select([run.timed for run in busy], [], [], POLL_S)[0]
+        waited = time.monotonic() - began
+        for run in busy:
+            if run.timed in heard and (message := run.timed.listen()).subject == "timed":
+                run.by_loop.setdefault(message.facts["line"], []).extend(message.facts["step_ns"])
+            if waited > patience_s:
+                run.hung = True
+                run.timed.end()
+        if waited > remind_s:
+            remind_s *= 4
+            say(f"still waiting for steady steps after {waited:.0f} s. If they have begun, use --step-line.")
+
+
+def _take_turns(group: list[_Run], patience_s: float, say: Callable[[str], None]) -> None:
+    with jobs.gpu_lock():
+        while ready := [run for run in group if run.timed.waiting and len(run.turns) < TURNS]:
+            for run in ready:
+                run.timed.go_on()
+                _wait_for([run], patience_s, say)

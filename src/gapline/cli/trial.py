@@ -1,0 +1,44 @@
+"""gapline try"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gapline.base.errors import GaplineError
+
+_RUNS, _RUNS_AGAINST = 4, 8
+
+
+def trial(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    against: Annotated[
+        str | None, typer.Option(metavar="'COMMAND'", help="Time the program against this one, in place of switches.")
+    ] = None,
+    runs: Annotated[
+        int | None,
+        typer.Option(metavar="N", help=f"Runs of each. [default: {_RUNS}, or {_RUNS_AGAINST} with --against]"),
+    ] = None,
+    one_at_a_time: Annotated[bool, typer.Option("--one-at-a-time", help="Never run two copies at once.")] = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report and try.json.")] = Path(
+        "gapline-report"
+    ),
+    steps: Annotated[int, typer.Option(metavar="N", help="The steps to trace for the diagnosis.")] = 10,
+    step_line: Annotated[
+        str | None, typer.Option(metavar="FILE:LINE", help="A line of the step's loop, where the guess is wrong.")
+    ] = None,
+    source: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of your Python files. [default: this one]")
+    ] = None,
+) -> None:
+    """Measure the fixes that can be switched on from outside, or your own fix against the old program."""
+    from gapline.app import trial as library
+    from gapline.capture.window import Window
+
+    if source and not source.is_dir():
+        raise GaplineError(f"{source} is not a folder. Give --source the folder that holds your Python files.")
+    if runs is not None and runs < 2:
+        raise GaplineError("--runs must be 2 or more, as one run gives no interval.")
+    window = Window(stop=True, steps=steps, step_line=step_line)
+    runs = runs or (_RUNS if against is None else _RUNS_AGAINST)
+    raise typer.Exit(library.trial(command, against, out, window, source, runs, one_at_a_time))
