@@ -1,22 +1,24 @@
-"""What one instance of each outermost range does: its time, its work on the GPU, its counts and its findings."""
+"""What one step, or one instance of a range, does: its time, its work on the GPU, its counts and its findings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import diagnose
-from gapline.compare.work import FEWEST_REPEATS, Work, operations, works_of
+from gapline.compare.work import Work, operations, sampling_error, works_of
 from gapline.matching.pattern import Family
 from gapline.patterns import names_in
 from gapline.trace.arrays import NONE, Array, among, codes, covered, groups, pick, union
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
+from gapline.trace.steps import STEADY, are_marked
 
-WHOLE = ""  # the name of a whole trace, among those of its ranges
+WHOLE = ""  # the name of a whole trace or its step, among those of its ranges
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")
 
 _GPU_TABLES = ("kernels", "memcpys", "memsets", "graphs")
@@ -26,12 +28,31 @@ _STRAY_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Finding:
-    """The findings of one pattern in one range. `call` is that of the costliest."""
+    """The findings of one pattern in one range, or on one line of a step. `call` is that of the costliest."""
 
     count: float
     saving_ns: float | None
     call: str
     lines: dict[str, float]  # the count at each location, the costliest first
+    range: str
+
+
+class Line(NamedTuple):
+    does: frozenset[str]  # its CUDA functions and kernels
+    counts: Counter[str]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What is known of a loop, and not of a range."""
+
+    count: int
+    rank: int
+    line: str
+    timed_ns: list[float]  # the mean step of each block that was timed with no profiler
+    launch_ns: float  # of the call, which tells how quick the host was
+    settings: Mapping[str, Any]
+    lines: dict[str, Line]  # in the order in which they run
 
 
 @dataclass(frozen=True)
@@ -40,27 +61,42 @@ class Activity:
 
     times_ns: Array  # of each instance
     busy_ns: float  # in which the GPU ran its own work, less copies to and from the host
+    busy_error: float  # the share by which that may be off
     waited_ns: float  # in which the host only waited for such work
     transfer_ns: float
     counts: Counter[str]  # COUNTS, and each CUDA function's calls
+    unsure: Counter[
+        str
+    ]  # how far those, and the launches of `works`, may be off from what the capture happened to hold
     works: dict[str, Work]
-    findings: dict[tuple[str, str], Finding]  # by pattern and range
-    even: bool  # whether all instances have the same counts
-    other_mix: bool = False  # whether the other side caught another stretch of the program
-    slack: float = 0.0  # the share by which its counts may be off, from what the capture happened to hold
+    findings: dict[tuple[str, str], Finding]  # by pattern, and range or line
+    steps: Steps | None = None
 
 
 class Activities:
-    """A trace's activities. `ranges` has them by name, in order of time."""
-
     def __init__(self, trace: Trace, *, isolate: bool, min_share: float) -> None:
         self._trace, self._work, self._paths = trace, operations(trace), Paths(trace, fold=not isolate)
-        self._findings = _findings(diagnose(trace, isolate=isolate, min_share=min(min_share, 1)).findings)
+        self.diagnosis = diagnose(trace, isolate=isolate, min_share=min(min_share, 1))
+        self.marked, self.operations = are_marked(trace.plain()), len(self._work)
+        self._findings = _findings(self.diagnosis.findings)
+        self._root = pick(self._paths.roots, trace.calls["range_id"].to_numpy(), NONE)
+
+    @cached_property
+    def instances(self) -> dict[str, Array]:
+        """The rows of each outermost range, by name, in order of time."""
         roots = np.flatnonzero(self._paths.depth == 0)
         families = sorted(groups(roots, self._paths.of_range), key=lambda rows: rows[0]) if len(roots) else []
-        self._instances = {self._paths.text(self._paths.of_range[rows[0]]) or " ": rows for rows in families}
-        split = _Split(trace, self._work, self._paths.roots, len(trace.ranges), trace.ranges["duration_ns"].to_numpy())
-        self.ranges = {name: split.activity(rows, self._findings[name]) for name, rows in self._instances.items()}
+        return {self._paths.text(self._paths.of_range[rows[0]]) or " ": rows for rows in families}
+
+    @cached_property
+    def ranges(self) -> dict[str, Activity]:
+        split = _Split(self._trace, self._work, self._root, self._trace.ranges["duration_ns"].to_numpy())
+        found = {}
+        for name, rows in self.instances.items():
+            # The first may hold the warm-up, and the capture may have cut it or the last.
+            kept = rows[1:-1] if len(rows) >= _FEWEST_TO_TRIM else rows
+            found[name] = split.activity(kept, _for_each(self._findings[name], len(rows)))
+        return found
 
     @property
     def escapes_ranges(self) -> bool:
@@ -69,79 +105,75 @@ class Activities:
         loose = sum(table["duration_ns"][table["range_id"] == NONE].sum() for table in tables)
         return bool(self._findings[WHOLE]) or loose > _STRAY_SHARE * sum(table["duration_ns"].sum() for table in tables)
 
-    def rate(self, name: str) -> float:
-        """A range's instances for each launch of the trace, which a longer capture leaves as it is."""
-        return len(self._instances.get(name, ())) / max(len(self._trace.kernels) + len(self._trace.graphs), 1)
+    def of_loop(self, loop: int) -> Activity:
+        steps, calls = self._trace.steps, self._trace.calls
+        steps, called = steps[(steps["loop"] == loop) & (steps["kind"] == STEADY)], calls["start_ns"].to_numpy()
+        step = np.searchsorted(steps["start_ns"].to_numpy(), called, "right") - 1
+        step[(called >= steps["end_ns"].to_numpy()[step]) | (calls["pid"].to_numpy() != steps["pid"].iloc[0])] = NONE
+        split = _Split(self._trace, self._work, step, steps["step_ns"].to_numpy())
+        return split.activity(np.arange(len(steps)), {}, np.mean)  # work that comes now and then counts too
 
-    def woven(self, names: Set[str], apart_from: Set[str]) -> set[str]:
-        """Those of some ranges that are a part of a loop's body: most instances have other work between them."""
-        calls = self._trace.calls
-        launched = calls[among(calls["kind"], "launch", "graph_launch")]
-        root = pick(self._paths.roots, launched["range_id"].to_numpy(), NONE)
-        other = ~np.isin(root, self._rows(apart_from))
-        found = set()
-        for name in names:
-            if len(rows := self._instances.get(name, np.zeros(0, int))) >= FEWEST_REPEATS:
-                times = np.sort(launched["start_ns"].to_numpy()[other & ~np.isin(root, rows)])
-                between = np.diff(np.searchsorted(times, np.sort(self._paths.start[rows])))
-                if np.mean(between > 0) > 0.5:
-                    found.add(name)
-        return found
-
-    def _rows(self, names: Set[str]) -> Array:
-        return np.concatenate([np.zeros(0, int), *(self._instances.get(name, ()) for name in names)]).astype(int)
-
-    def whole(self, without: Set[str], woven: Set[str]) -> Activity:
-        """All but some outermost ranges as one instance, with the findings that lie in no range or in a woven one."""
-        left_out = self._rows(without)
-        findings = {key: rows for name in (WHOLE, *sorted(woven)) for key, rows in self._findings[name].items()}
-        instance = np.isin(self._paths.roots, left_out).astype(int)
-        tables = [self._trace[name][["start_ns", "end_ns", "range_id"]] for name in _GPU_TABLES]
-        kept = pd.concat([table[pick(instance, table["range_id"].to_numpy(), 0) == 0] for table in tables])
+    def whole(self, without: Set[str]) -> Activity:
+        """All but some outermost ranges as one instance, with the findings that lie in no range."""
+        left_out = np.concatenate([np.zeros(0, int), *(self.instances.get(name, ()) for name in without)]).astype(int)
+        instance = np.where(np.isin(self._root, left_out), NONE, 0)
+        tables = [self._trace[name][["start_ns", "end_ns", "call"]] for name in _GPU_TABLES]
+        kept = pd.concat([table[pick(instance, table["call"].to_numpy(), 0) == 0] for table in tables])
         span = np.zeros(1, int)
         if len(kept):
             start, end = np.array([kept["start_ns"].min()]), np.array([kept["end_ns"].max()])
             span = end - start - covered(union(self._paths.start[left_out], self._paths.end[left_out]), start, end)
-        return _Split(self._trace, self._work, instance, 0, span).activity(np.zeros(1, int), findings)
+        split = _Split(self._trace, self._work, instance, span)
+        return split.activity(np.zeros(1, int), _for_each(self._findings[WHOLE], 1))
 
 
 class _Split:
-    """A trace's events, shared out among instances."""
+    """A trace's events, shared out among instances. `of_call` has the instance of each call, or NONE."""
 
-    def __init__(self, trace: Trace, work: pd.DataFrame, of_range: Array, of_rest: int, spans_ns: Array) -> None:
-        """`of_range` has the instance of each range. The numbers after those in `spans_ns` are for no instance."""
-        self._trace, self._of_range, self._of_rest, self._size = trace, of_range, of_rest, len(spans_ns) + 1
+    def __init__(self, trace: Trace, work: pd.DataFrame, of_call: Array, spans_ns: Array) -> None:
+        self._trace, self._size = trace, len(spans_ns) + 1
+        self._of_call = np.where(of_call == NONE, len(spans_ns), of_call)
         self._work = work.assign(instance=self._instance(work))
         self._work_rows, self._call_rows = (_Rows(self._instance(events), self._size) for events in (work, trace.calls))
         self._times, self._counts = self._all_times(spans_ns), self._all_counts()
 
-    def activity(self, every: Array, findings: dict[tuple[str, str], list[Any]]) -> Activity:
-        # The first may hold the warm-up, and the capture may have cut it or the last.
-        kept = every[1:-1] if len(every) >= _FEWEST_TO_TRIM else every
-        functions = self._trace.calls["name"]
-        called = np.bincount(codes(functions)[self._call_rows.of(kept)]) / len(kept)
-        counts = {functions.cat.categories[code]: called[code] for code in np.flatnonzero(called).tolist()}
+    def activity(self, kept: Array, findings: dict[tuple[str, str], Finding], middle: Any = np.median) -> Activity:
+        rows, functions = self._call_rows.of(kept), self._trace.calls["name"]
+        counts = {name: self._counts[name][kept] for name in COUNTS}
+        for own in groups(rows, codes(functions)):
+            counts[functions.iloc[own[0]]] = np.bincount(np.searchsorted(kept, self._of_call[own]), minlength=len(kept))
+        times = {name: self._times[name][kept] for name in self._times}
+        works = works_of(self._work.iloc[self._work_rows.of(kept)], kept)
         return Activity(
-            self._times["span"][kept],
-            float(np.median(self._times["busy"][kept])),
-            float(np.median(self._times["waited"][kept])),
-            float(np.median(self._times["transfer"][kept])),
-            Counter(counts | {name: self._counts[name][kept].mean() for name in COUNTS}),
-            works_of(self._work.iloc[self._work_rows.of(kept)], kept),
-            {key: _for_one(rows, len(every)) for key, rows in findings.items()},
-            not any(np.ptp(self._counts[name][kept]) for name in COUNTS),
+            times["span"],
+            float(middle(times["busy"])),
+            sampling_error(times["busy"]) / max(times["busy"].mean(), 1),
+            float(middle(times["waited"])),
+            float(middle(times["transfer"])),
+            Counter({name: each.mean() for name, each in counts.items()}),
+            Counter({name: 2 * sampling_error(each) for name, each in counts.items()})
+            + Counter({key: 2 * work.count_error for key, work in works.items()}),
+            works,
+            findings,
         )
 
     def _instance(self, events: pd.DataFrame) -> Array:
-        return pick(self._of_range, events["range_id"].to_numpy(), self._of_rest)
+        """Work that was launched before the capture is in none."""
+        return pick(self._of_call, events["call"].to_numpy(), self._size - 1) if "call" in events else self._of_call
 
     def _total(self, events: pd.DataFrame, amount: Any) -> Array:
         return np.bincount(self._instance(events), np.asarray(amount, float), self._size)
 
+    def _covered(self, *by: str) -> Array:
+        """The time in which the work of each instance, or of each of its streams, was running."""
+        work, keys = self._work, [self._work[name] for name in ("instance", *by)]
+        reach = work.groupby(keys)["end_ns"].cummax().groupby(keys).shift()
+        return self._total(work, (work["end_ns"] - np.fmax(work["start_ns"], reach)).clip(lower=0))
+
     def _all_times(self, spans_ns: Array) -> dict[str, Array]:
         work, calls, copies = self._work, self._trace.calls, self._trace.memcpys
-        reach = work.groupby("instance")["end_ns"].cummax().groupby(work["instance"]).shift()
-        busy = self._total(work, (work["end_ns"] - np.fmax(work["start_ns"], reach)).clip(lower=0))
+        # Only work on other streams runs beside a kernel, whatever its recorded end says.
+        busy = self._total(work, work["duration_ns"]) * self._covered() / self._covered("stream").clip(min=1)
         running = union(work["start_ns"].to_numpy(), work["end_ns"].to_numpy())
         waited = covered(running, calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy())
         return {
@@ -191,9 +223,12 @@ def _findings(table: pd.DataFrame) -> dict[str, dict[tuple[str, str], list[Any]]
     return found
 
 
-def _for_one(rows: list[Any], instances: int) -> Finding:
-    lines: dict[str, float] = defaultdict(float)
-    for row in rows:
-        lines[row["location"]] += row["count"] / instances
-    saving = sum(row["saving_ns"] for row in rows) / instances if all(row["trusted"] for row in rows) else None
-    return Finding(sum(lines.values()), saving, rows[0]["call"], dict(lines))
+def _for_each(found: dict[tuple[str, str], list[Any]], instances: int) -> dict[tuple[str, str], Finding]:
+    def for_one(rows: list[Any]) -> Finding:
+        lines: dict[str, float] = defaultdict(float)
+        for row in rows:
+            lines[row["location"]] += row["count"] / instances
+        saving = sum(row["saving_ns"] for row in rows) / instances if all(row["trusted"] for row in rows) else None
+        return Finding(sum(lines.values()), saving, rows[0]["call"], dict(lines), rows[0]["range"])
+
+    return {key: for_one(rows) for key, rows in found.items()}

@@ -1,7 +1,7 @@
 """The two measurements of one variant or range, and all that a verdict on them needs."""
 
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import fmean, median
 
 from gapline.compare.activity import Activity
 from gapline.compare.result import Note, Reason, Unpaired
@@ -11,12 +11,15 @@ _GPU_BOUND = 0.9
 
 @dataclass(frozen=True)
 class Timed:
-    times_ns: list[float]  # each process's median in a recording, and each instance's time in a trace
+    times_ns: list[
+        float
+    ]  # each process's median in a recording; in a trace each timed block's, or else each instance's
     activity: Activity | None
 
     @property
     def ns(self) -> float:
-        return median(self.times_ns)
+        # Steps that take longer now and then count too.
+        return fmean(self.times_ns) if self.activity and self.activity.steps else median(self.times_ns)
 
     @property
     def gpu_bound(self) -> bool:
@@ -42,6 +45,8 @@ class Pair:
     same_host: bool = True
     same_problem: bool = True
     scaled: bool = False  # whether the base was stretched to the head's length
+    timed: bool = False  # whether a trace's steps were also timed with no profiler
+    host_shift: float = 0.0  # how far the host was seen to move, as a logarithm
     best: bool = True
     sweep: str = ""  # the same for the configurations that are rivals
     reasons: list[Reason] = field(default_factory=list)

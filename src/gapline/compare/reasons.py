@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from gapline.compare import noise
 from gapline.compare.activity import COUNTS, Activity, Finding
 from gapline.compare.noise import Change, Standard
+from gapline.compare.pairs import Timed
 from gapline.compare.result import Reason
 from gapline.compare.work import WHOLE_GRAPH, Work
 from gapline.matching.pattern import Family
@@ -63,7 +65,7 @@ def _kernel_change(old: Work, new: Work, standard: Standard, *more_noise: float)
 def kernels(base: Activity, head: Activity, standard: Standard, between_processes: float) -> Iterator[Reason]:
     least_ns = _TRIFLE * standard.smallest * min(base.busy_ns, head.busy_ns)
     for old, new in judged_kernels(base, head):
-        sampling = math.hypot(old.scatter, new.scatter) if base.other_mix or old.launches != new.launches else 0.0
+        sampling = math.hypot(old.scatter, new.scatter) if base.steps or old.launches != new.launches else 0.0
         change = _kernel_change(old, new, standard, between_processes, sampling)
         cost = old.total_ns * change.estimate
         # A collective's time is mostly that of waiting for its peers' hosts.
@@ -73,6 +75,25 @@ def kernels(base: Activity, head: Activity, standard: Standard, between_processe
             details = {"change": change._asdict(), "launches": new.count, "launch": launch}
             times = old.launch_ns, old.launch_ns * (1 + change.estimate)
             yield Reason("kernel", new.name, *times, new.location, details, cost * bool(sure))
+
+
+def by_their_sum(found: list[Reason], base: Timed, head: Timed, standard: Standard) -> list[Reason]:
+    """In one process a library's kernel may move by a tenth, so kernels count only if the whole moves by them."""
+    before, after = base.activity, head.activity
+    assert before and after
+    direction = 0
+    if before.busy_ns and after.busy_ns:
+        launches = [sum(work.launches for work in side.works.values()) for side in (before, after)]
+        means = (side.busy_ns / sum(work.count for work in side.works.values()) for side in (before, after))
+        drifts = [*map(noise.kernel_drift, means, launches), before.busy_error, after.busy_error]
+        change = standard.change(math.log(after.busy_ns / before.busy_ns), *drifts)
+        held = max(1 - side.exposed for side in (base, head))  # the share of the time that waits for the GPU
+        direction = change.direction(standard.smallest / max(held, 1e-9))
+    found = [one if one.kind != "kernel" or one.cost_ns * direction > 0 else replace(one, cost_ns=0.0) for one in found]
+    if direction and not any(one.cost_ns * direction > 0 for one in found if one.kind in ("kernel", "work")):
+        details, cost = {"change": change._asdict()}, held * (after.busy_ns - before.busy_ns)
+        found.append(Reason("kernels", "", before.busy_ns, after.busy_ns, "", details, cost))
+    return found
 
 
 def graphs_traced_differently(base: Activity, head: Activity) -> bool:
@@ -92,8 +113,8 @@ def other_work(base: Activity, head: Activity, standard: Standard, least_ns: flo
     before, after = (sum(work.total_ns for work in side) for side in (old, new))
     drift = noise.GPU_DRIFT * (before + after) + noise.LAUNCH_DRIFT_NS * sum(work.count for work in old + new)
     margin = standard.deviations * drift + standard.machine_shift * max(before, after)
-    recounted = (key for key, work in base.works.items() if key in head.works and id(work) not in matched)
-    margin += base.slack * sum(min(base.works[key].total_ns, head.works[key].total_ns) for key in recounted)
+    for side in (base, head):
+        margin += sum(side.unsure[key] * work.launch_ns for key, work in side.works.items() if id(work) not in matched)
     # Work that ran beside other work, on another stream, adds nothing to the time in which the GPU is busy.
     added = min(abs(after - before), max(0.0, math.copysign(1, after - before) * (head.busy_ns - base.busy_ns)))
     cost = math.copysign(added, after - before) if added >= max(margin, least_ns) else 0.0
@@ -112,26 +133,38 @@ def _launch_counts(old: list[Work], new: list[Work]) -> dict[str, list[float]]:
 def transfers(base: Activity, head: Activity, least_ns: float) -> Iterator[Reason]:
     """The speed of the bus varies, so only more bytes count, at the speed that they were seen to go."""
     less, more = sorted((base, head), key=lambda side: side.counts["bytes"])
-    extra = more.counts["bytes"] - less.counts["bytes"] * (1 + less.slack)
+    extra = more.counts["bytes"] - less.counts["bytes"] - base.unsure["bytes"] - head.unsure["bytes"]
     if extra > _SAME_COUNT * more.counts["bytes"]:
         cost = min(more.transfer_ns * extra / more.counts["bytes"], more.transfer_ns - less.transfer_ns)
         if cost >= least_ns:
             yield Reason("transfers", "", base.transfer_ns, head.transfer_ns, cost_ns=cost if more is head else -cost)
 
 
+def _rise(before: Activity, after: Activity, name: str) -> float:
+    """The least by which a count rose."""
+    return after.counts[name] - before.counts[name] - before.unsure[name] - after.unsure[name]
+
+
+def _line_of_rise(before: Activity, after: Activity, name: str) -> str:
+    """The line of the second that accounts for most of it."""
+    old, new = (side.steps.lines if side.steps else {} for side in (before, after))
+    rises = {at: line.counts[name] - (old[at].counts[name] if at in old else 0) for at, line in new.items()}
+    line = max(rises, key=rises.__getitem__, default="")
+    return line if old and line and rises[line] > _rise(before, after, name) / _MOST_NAMED else ""
+
+
 def counts(base: Activity, head: Activity) -> Iterator[Reason]:
-    exact = len(base.times_ns) == len(head.times_ns) and not base.other_mix
     for name in COUNTS:
-        before, after = base.counts[name], head.counts[name]
-        if not math.isclose(before, after, rel_tol=1e-9 if exact else _SAME_COUNT, abs_tol=0 if exact else 0.5):
-            yield Reason("count", name, float(before), float(after))
+        if max(_rise(base, head, name), _rise(head, base, name)) > 1e-9 * base.counts[name]:
+            line = _line_of_rise(base, head, name) if head.counts[name] > base.counts[name] else ""
+            yield Reason("count", name, float(base.counts[name]), float(head.counts[name]), line)
 
 
 class _Growth(NamedTuple):
     """A finding that is new or more frequent, with the cost that the counts bear out."""
 
     pattern: str
-    range: str
+    line: str
     finding: Finding
     other: Finding | None
     cost_ns: float
@@ -148,26 +181,28 @@ def findings(base: Activity, head: Activity, least_ns: float, same_gpu: bool) ->
 
 
 def _counterpart(key: tuple[str, str], own: Activity, other: Activity) -> Finding | None:
-    """The other side's finding of this pattern and range, or of this pattern alone if an inner range was renamed."""
+    """The other side's finding of this pattern and place, or of this pattern alone if that place has no match."""
     spare = [one for at, one in other.findings.items() if at[0] == key[0] and at not in own.findings]
     return other.findings.get(key, spare[0] if spare else None)
 
 
 def _grown(before: Activity, after: Activity, least_ns: float, same_gpu: bool) -> Iterator[_Growth]:
-    for (pattern, path), finding in after.findings.items():
-        earlier = _counterpart((pattern, path), after, before)
-        names = [COUNT_BEHIND[pattern]] if pattern in COUNT_BEHIND else []
-        names += [] if pattern in STARVING else [finding.call]
-        rise = max((after.counts[name] - before.counts[name] * (1 + before.slack) for name in names), default=0)
-        share = max(0.0, min(rise, finding.count - (earlier.count if earlier else 0))) / finding.count
-        # Where replay gives no figure, the range's own change is all there is to go by.
+    for (pattern, place), finding in after.findings.items():
+        earlier, kind = _counterpart((pattern, place), after, before), patterns()[pattern]
+        names = [*filter(None, [kind.gate_count]), *[finding.call] * (kind.family == Family.BLOCKING)]
+        rise = max((_rise(before, after, name) for name in names), default=0)
+        share = max(0.0, min(rise, finding.count - (earlier.count if earlier else 0))) / (finding.count or 1)
+        if before.steps and after.steps:
+            share = max(share, kind.caused_by_settings(before.steps.settings, after.steps.settings))
+        # Where the simulation gives no figure, the time's own change is all there is to go by.
         cost = share * (finding.saving_ns or float(np.median(after.times_ns) - np.median(before.times_ns)))
         if earlier and earlier.saving_ns and finding.saving_ns and pattern not in STARVING:
             cost = min(cost, finding.saving_ns - earlier.saving_ns)
         # On another GPU a library may choose other kernels, and a few more of them.
         sure = cost > 0 and cost >= least_ns and (same_gpu or share >= 0.5)
         if sure or earlier is None:
-            yield _Growth(pattern, path, finding, earlier, cost * sure)
+            added = _line_of_rise(before, after, names[0]) if pattern in STARVING and names else ""
+            yield _Growth(pattern, added or _telling_line(finding, earlier), finding, earlier, cost * sure)
 
 
 def _finding_reason(grown: _Growth, in_head: bool) -> Reason:
@@ -178,8 +213,8 @@ def _finding_reason(grown: _Growth, in_head: bool) -> Reason:
         grown.pattern,
         old.count if old else 0.0,
         new.count if new else 0.0,
-        _telling_line(grown.finding, grown.other),
-        {"range": grown.range, "call": grown.finding.call, "saving_ns": savings},
+        grown.line.removesuffix(" at base"),
+        {"range": grown.finding.range, "call": grown.finding.call, "saving_ns": savings},
         grown.cost_ns if in_head else -grown.cost_ns,
     )
 

@@ -12,7 +12,7 @@ SLOWER, FASTER, SAME, INCONCLUSIVE = "slower", "faster", "same", "inconclusive"
 class Reason:
     """Something that differs, with its amount on each side."""
 
-    kind: str  # kernel, work, transfers, finding, count or best
+    kind: str  # kernel, kernels, work, transfers, finding, count or best
     name: str
     base: Any
     head: Any
@@ -35,6 +35,7 @@ class Comparison:
     profiled: bool  # whether the times are from the traces
     reasons: list[Reason]
     best: bool = True  # False for the configurations that lost their sweep
+    by_step: bool = False  # whether its times and amounts are those of one steady step
 
 
 @dataclass(frozen=True)

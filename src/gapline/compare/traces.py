@@ -1,15 +1,22 @@
-"""Pairs the outermost ranges of two traces."""
+"""Pairs the steps and the outermost ranges of two traces."""
 
+import math
+import re
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from statistics import median
+from typing import Any
 
 from gapline.compare.activity import WHOLE, Activities, Activity
-from gapline.compare.lengths import aligned_ranges, aligned_wholes
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.reasons import graphs_traced_differently
 from gapline.compare.result import Note, Unpaired
+from gapline.compare.steps import factor_between, loops_of, paired_loops, scaled
 from gapline.trace.model import Trace
 
 _LOSSES = ("dropped_events", "launches_without_kernels", "copies_without_work", "invalid_rows")
+_MEASURED = re.compile("bytes|retries|dynamo")  # what a run notes beside its settings
 
 
 def gpu_of(trace: Trace) -> str:
@@ -45,36 +52,62 @@ def pair_ranges(
     """`may_be_cut` says that the captures may have lasted for different numbers of steps."""
     note_losses(paired, base, head)
     old, new = (Activities(trace, isolate=False, min_share=min_change) for trace in (base, head))
-    paired.unpaired += [Unpaired(paired.workload, name, "added") for name in new.ranges if name not in old.ranges]
-    paired.unpaired += [Unpaired(paired.workload, name, "removed") for name in old.ranges if name not in new.ranges]
+    marked, loops = old.marked and new.marked, (loops_of(old), loops_of(new))
+    steps = list(paired_loops(*loops, marked))
 
-    def add(name: str, before: Activity, after: Activity, scaled: bool = False) -> None:
+    def add(name: str, before: Activity, after: Activity, factor: float = 1) -> None:
         if graphs_traced_differently(before, after):
             paired.notes.append(Note(paired.workload, "graphs", name, "", ""))
-        paired.pairs.append(Pair(name, "", _timed(before), _timed(after), same_gpu=same_gpu, scaled=scaled))
+        if factor != 1:
+            paired.notes.append(Note(paired.workload, "length", name, "1", f"{factor:.2f}"))
+            before = scaled(before, factor)
+        paired.pairs.append(replace(_pair(name, before, after), same_gpu=same_gpu, scaled=factor != 1))
 
-    for name, activity in new.ranges.items():
-        if name in old.ranges:
-            add(name, *aligned_ranges(old.ranges[name], activity))
-    timed = not (base.devices.empty or head.devices.empty)  # a whole trace's time is that of its GPU work
-    woven = _woven(old, new) | _woven(new, old)
-    costly = any(side.ranges[name].findings for side in (old, new) for name in woven & side.ranges.keys())
-    if timed and (old.escapes_ranges or new.escapes_ranges or costly):
+    # Marked steps are followed by attributed ones, which slow the ranges in them.
+    if not (steps and (old.marked or new.marked)):
+        paired.unpaired += [Unpaired(paired.workload, name, "added") for name in new.ranges if name not in old.ranges]
+        paired.unpaired += [Unpaired(paired.workload, name, "removed") for name in old.ranges if name not in new.ranges]
+        for name in (name for name in new.ranges if name in old.ranges):
+            add(name, old.ranges[name], new.ranges[name])
+    # A range that is new, or runs more often than the others, shows its cost only in the step.
+    rates = [len(new.instances.get(name, ())) / len(rows) for name, rows in old.instances.items()]
+    rearranged = new.instances.keys() != old.instances.keys() or max(rates, default=0) >= 2 * min(rates, default=1)
+    escapes = old.escapes_ranges or new.escapes_ranges
+    for number, (before, after) in enumerate(steps if escapes or rearranged or not paired.pairs else (), 1):
+        assert before.steps and after.steps
+        name = WHOLE if number == 1 else f"rank {after.steps.rank}" if after.steps.rank > 0 else f"loop {number}"
+        add(name, before, after, factor_between(before, after, marked))
+        for setting in _changes(before.steps.settings, after.steps.settings) if number == 1 else ():
+            paired.notes.append(Note(paired.workload, "setting", *setting))
+    recounted = any(old.steps and new.steps and old.steps.count != new.steps.count for old, new in steps)
+    if escapes and not (base.devices.empty or head.devices.empty) and (not steps or (recounted and not may_be_cut)):
         # A range of one side alone is other work, unless it merely names work that the other has in no range.
         unshared = old.ranges.keys() ^ new.ranges.keys() if old.escapes_ranges == new.escapes_ranges else set()
-        before, after, factor = old.whole(unshared - woven, woven), new.whole(unshared - woven, woven), None
-        if may_be_cut:
-            before, after, factor = aligned_wholes(before, after)
-        if factor:
-            paired.notes.append(Note(paired.workload, "length", "", "1", f"{factor:.2f}"))
-        add(WHOLE, before, after, scaled=bool(factor))
+        before, after = old.whole(unshared), new.whole(unshared)
+        add(WHOLE, before, after, factor_between(before, after, False) if may_be_cut else 1)
+        if bool(loops[0]) != bool(loops[1]):
+            paired.notes.append(Note(paired.workload, "loop", "", *("steps" * bool(each) for each in loops)))
 
 
-def _woven(one: Activities, other: Activities) -> set[str]:
-    """The ranges that one side runs far more often, within a loop that both run. One instance does not show that."""
-    oftener = {name for name in one.ranges if one.rate(name) >= 2 * other.rate(name)}
-    return one.woven(oftener, apart_from=one.ranges.keys() - other.ranges.keys())
+def _pair(name: str, base: Activity, head: Activity) -> Pair:
+    if not base.steps and len(base.times_ns) == len(head.times_ns) > 1:  # the same instances
+        base, head = (replace(side, unsure=Counter()) for side in (base, head))
+    if not (base.steps and head.steps and base.steps.timed_ns and head.steps.timed_ns):
+        return Pair(name, "", Timed(base.times_ns.tolist(), base), Timed(head.times_ns.tolist(), head))
+    # The host moved by as much as its launch calls did, and as the traced steps disagree with the timed ones.
+    old, new = Timed(base.steps.timed_ns, base), Timed(head.steps.timed_ns, head)
+    disagreement = new.ns / old.ns / (median(head.times_ns) / median(base.times_ns))
+    shifts = (abs(math.log(ratio)) for ratio in (head.steps.launch_ns / base.steps.launch_ns, disagreement))
+    return Pair(name, "", old, new, timed=True, host_shift=sum(shifts))
 
 
-def _timed(activity: Activity) -> Timed:
-    return Timed(activity.times_ns.tolist(), activity)
+def _changes(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, str, str]]:
+    """The libraries' settings that differ, by their innermost names."""
+    if isinstance(old, list) and isinstance(new, list):
+        for both in zip(old, new, strict=False):
+            yield from _changes(*both, name)
+    elif isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in (key for key in old if key in new and not _MEASURED.search(key)):
+            yield from _changes(old[key], new[key], key)
+    elif old != new:
+        yield name, str(old), str(new)

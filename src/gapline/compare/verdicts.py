@@ -60,7 +60,7 @@ def _time_change(paired: Paired, pair: Pair, standard: Standard, spread: float) 
         return math.hypot(noise.drift(side.exposed), spread / math.sqrt(processes))
 
     exposed = max(pair.base.exposed, pair.head.exposed)
-    standard = standard._replace(machine_shift=standard.machine_shift + exposed * paired.host_shift)
+    standard = standard._replace(machine_shift=standard.machine_shift + exposed * (paired.host_shift + pair.host_shift))
     return standard.change(math.log(pair.head.ns / pair.base.ns), deviation(pair.base), deviation(pair.head))
 
 
@@ -68,13 +68,16 @@ def _reasons(paired: Paired, pair: Pair, standard: Standard, spread: float) -> l
     base, head = pair.base.activity, pair.head.activity
     if base is None or head is None:
         return pair.reasons
-    least_ns = standard.smallest * min(float(np.median(side.times_ns)) for side in (base, head))
+    times = (pair.base.ns, pair.head.ns) if paired.profiled else (np.median(side.times_ns) for side in (base, head))
+    least_ns = standard.smallest * float(min(times))
     found = list(reasons.findings(base, head, least_ns, pair.same_gpu))
     if pair.comparable:
         between_processes = spread * math.sqrt(2) if pair.gpu_bound and not paired.profiled else 0.0
         found += reasons.kernels(base, head, standard, between_processes)
         found += reasons.other_work(base, head, standard, least_ns if paired.complete else math.inf)
         found += reasons.transfers(base, head, least_ns if paired.complete else math.inf)
+        if paired.profiled:
+            found = reasons.by_their_sum(found, pair.base, pair.head, standard)
     if not pair.same_problem:
         found = [replace(reason, cost_ns=0.0) if reason.base else reason for reason in found]
     found = [_with_source(reason, paired.lines) for reason in found]
@@ -87,7 +90,9 @@ def _with_source(reason: Reason, lines: dict[str, str]) -> Reason:
 
 
 def _time_is_evidence(paired: Paired, pair: Pair) -> bool:
-    if paired.profiled:  # one process says nothing of the host's spread, nor one instance of the GPU's
+    if (
+        paired.profiled and not pair.timed
+    ):  # one process says nothing of the host's spread, nor one instance of the GPU's
         return pair.gpu_bound and min(len(pair.base.times_ns), len(pair.head.times_ns)) >= FEWEST_REPEATS
     return pair.gpu_bound or pair.same_host
 
@@ -105,8 +110,8 @@ def _verdict(paired: Paired, pair: Pair, change: Change, found: list[Reason], sm
         return INCONCLUSIVE
     if min(costs) < 0 < max(costs) and (net * change.estimate <= 0 or abs(net) < 0.25 * max(map(abs, costs))):
         return INCONCLUSIVE  # a trade, and the time does not show who won
-    # The times come from other processes than the trace's. If they rule out what it shows, it was a fluke.
-    if pair.gpu_bound and not paired.profiled:
+    # The times were taken apart from the trace. If they rule out what it shows, it was a fluke.
+    if pair.gpu_bound and (pair.timed or not paired.profiled):
         expected = net / pair.base.ns
         if abs(expected) >= smallest and change.estimate / expected < 0.5 and not change.low <= expected <= change.high:
             return INCONCLUSIVE
@@ -118,11 +123,13 @@ def _compare(paired: Paired, pair: Pair, standard: Standard, spread: float) -> C
     change = _time_change(paired, pair, standard, spread) if pair.comparable else None
     verdict = _verdict(paired, pair, change, found, standard.smallest) if change else INCONCLUSIVE
     regression = verdict == SLOWER if change else sum(reason.cost_ns for reason in found) > 0
+    by_step = bool(pair.head.activity and pair.head.activity.steps)
     if not (change and change.direction(standard.smallest)):
         # Findings near the threshold come and go. Those that no count bears out are shown only to explain a change,
         # or where there is no time to go by.
         fleeting = [one for one in found if one.kind == "finding" and not one.cost_ns]
-        found = [one for one in found if one not in fleeting or not (change or one.name in reasons.STARVING)]
+        explains = not change or (by_step and verdict in (SLOWER, FASTER))
+        found = [one for one in found if one not in fleeting or (explains and one.name not in reasons.STARVING)]
     bound_by = "gpu" if pair.gpu_bound else "host"
     times = pair.base.ns, pair.head.ns
     return Comparison(
@@ -134,7 +141,8 @@ def _compare(paired: Paired, pair: Pair, standard: Standard, spread: float) -> C
         *times,
         change,
         bound_by,
-        paired.profiled,
+        paired.profiled and not pair.timed,
         found,
         pair.best,
+        by_step,
     )

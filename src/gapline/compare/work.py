@@ -1,4 +1,4 @@
-"""The GPU's own work in a range, kernel by kernel. Copies to and from the host vary with it, and are left out."""
+"""The GPU's own work, kernel by kernel. Copies to and from the host vary with it, and are left out."""
 
 import re
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ class Work:
 
     name: str
     count: float  # in one instance
+    count_error: float
     launches: int  # in all of them
     rounds_ns: Array  # the mean launch of each round
     mean_ns: float  # of all its launches
@@ -41,6 +42,11 @@ class Work:
         return self.count * self.launch_ns
 
 
+def sampling_error(values: Array) -> float:
+    """The standard error of their mean."""
+    return float(values.std() / np.sqrt(max(len(values) - 1, 1)))
+
+
 def operations(trace: Trace) -> pd.DataFrame:
     """In order of time. `key` tells kernels apart, and is the same in another run of the program."""
     kernels, copies = trace.kernels, trace.memcpys
@@ -50,7 +56,7 @@ def operations(trace: Trace) -> pd.DataFrame:
         DEVICE_COPY: copies[among(copies["direction"], "DtoD")],
         MEMSET: trace.memsets,
     }
-    shared = ["start_ns", "end_ns", "duration_ns", "range_id", "location"]
+    shared = ["start_ns", "end_ns", "duration_ns", "call", "stream", "location"]
     parts = [
         kernels[[*shared, "name", *_LAUNCH]].assign(key=pick(keys, codes(kernels["full_name"]), "")),
         *(table[shared].assign(key=key, name=key, **dict.fromkeys(_LAUNCH, -1)) for key, table in others.items()),
@@ -76,11 +82,12 @@ def works_of(launches: pd.DataFrame, instances: Array) -> dict[str, Work]:
         found[launches["key"].cat.categories[key[rows[0]]]] = Work(
             launches["name"].cat.categories[name[rows[0]]],
             len(rows) / len(instances),
+            sampling_error(np.bincount(np.searchsorted(instances, instance[rows]), minlength=len(instances))),
             len(rows),
             np.bincount(rounds, durations[rows]) / np.bincount(rounds),
             float(durations[rows].mean()),
             repeats,
-            float(means.std() / means.mean() / np.sqrt(turns)),
+            sampling_error(means) / means.mean(),
             _launch(shapes[rows]),
             launches["location"].cat.categories[heaviest(location[rows], durations[rows])[0][0]],
         )

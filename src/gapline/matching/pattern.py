@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -127,6 +127,10 @@ class Pattern(ABC):
     def worth_trying(self, loop: Loop) -> Iterable[Switch]:
         """Switches whose gain no trace can show, so that they need no match."""
         return ()
+
+    def caused_by_settings(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
+        """For `gapline diff`: the share of a finding that a change in the libraries' settings accounts for."""
+        return 0
 
     def _advice(self, match: Match, loop: Loop) -> Advice:
         blame, library = self.blame(match, loop), loop.library_of(match.every)

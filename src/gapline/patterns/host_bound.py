@@ -3,8 +3,9 @@
 DataLoader(data, num_workers=0)     →      DataLoader(data, num_workers=8, persistent_workers=True)
 """
 
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,9 +24,15 @@ _WORKERS = rf"{_LOADER}_MultiProcessingDataLoaderIter\.|{_LOADER}_(?:try_)?get_d
 _USUAL_WORKERS = 8
 
 
+def _workers(settings: Mapping[str, Any]) -> int | None:
+    """A trace may be anyone's, so its settings may have any shape."""
+    with suppress(LookupError, TypeError, ValueError):
+        return max(int(loader["num_workers"]) for loader in settings["torch"]["data_loaders"])
+    return None
+
+
 def more_workers(loop: Loop) -> Switch | None:
-    loaders = loop.settings.get("torch", {}).get("data_loaders", [])
-    now = max((loader["num_workers"] for loader in loaders), default=0)
+    now = _workers(loop.settings) or 0
     workers = min(max(_USUAL_WORKERS, 2 * now), loop.settings.get("cpus", _USUAL_WORKERS))
     arguments = f"num_workers={workers}, persistent_workers=True"
     switch = Switch(
@@ -106,6 +113,10 @@ class HostBound(Pattern):
 
     def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
         """The CPU time was all."""
+
+    def caused_by_settings(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
+        was, now = _workers(before), _workers(after)
+        return 1 - now / was if was and now is not None and 0 <= now < was else 0
 
     def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
         return np.zeros(len(loop.calls)), match.cpu * loop.graph.cpu

@@ -38,11 +38,15 @@ def step_line(marks: pd.DataFrame, pid: int) -> str:
     return str(_fields(marks, pid, "timed steps ").get("line", ""))
 
 
-def timing(marks: pd.DataFrame, pid: int) -> Timing | None:
+def timed_blocks(marks: pd.DataFrame, pid: int) -> list[float]:
+    """The mean step of each."""
     blocks = _fields(marks, pid, "timed steps ").get("step_ns")
-    if not (
-        isinstance(blocks, list) and blocks and all(type(ns) in (int, float) and 0 < ns < math.inf for ns in blocks)
-    ):
+    sound = isinstance(blocks, list) and all(type(ns) in (int, float) and 0 < ns < math.inf for ns in blocks)
+    return blocks if blocks and sound else []
+
+
+def timing(marks: pd.DataFrame, pid: int) -> Timing | None:
+    if not (blocks := timed_blocks(marks, pid)):
         return None
     middle = median(blocks)
     return Timing(middle, median(abs(ns - middle) for ns in blocks) / middle, "timed")

@@ -78,6 +78,10 @@ def find_steps(
     return _table(loops)
 
 
+def are_marked(tables: Mapping[str, Table]) -> bool:
+    return any(_marked(tables, pid, (NEVER, -NEVER)) for pid in np.unique(tables["calls"]["pid"]))
+
+
 def _table(loops: list[Table]) -> Table:
     loops.sort(key=lambda loop: -loop["step_ns"][loop["kind"] == KINDS.index(STEADY)].sum())
     types = dict.fromkeys(("start_ns", "end_ns", "calls", "step_ns", "busy_ns"), np.int64)

@@ -17,6 +17,13 @@ from gapline.report.names import name
 
 _MOST_REASONS = 4
 _STATUSES = {"added": "Added", "removed": "Removed", "skipped": "Skipped", "cannot_launch": "Can no longer launch"}
+_METHODS = {  # by whether it is a step, and whether it was profiled
+    (False, False): "A variant's time is for one call, in fresh processes without the profiler. The reasons come from "
+    "its trace.",
+    (False, True): "A range's time is for one instance, under the profiler.",
+    (True, False): "A step's time was taken without the profiler. The reasons come from the traced steps.",
+    (True, True): "A step's time is under the profiler, and a finding's cost without it.",
+}
 
 
 @dataclass
@@ -30,14 +37,16 @@ class _Row:
     def title(self) -> Text:
         one = self.comparison
         if one.name == WHOLE:
-            return join([_title(one.workload, one.config), "(whole trace)"])
-        return _title(one.workload, case_label(one.name, one.config))
+            return join([_title(one.workload, one.config), "(one step)" if one.by_step else "(whole trace)"])
+        return join([_title(one.workload, case_label(one.name, one.config)), "(one step)" * one.by_step])
 
     @property
     def verdict(self) -> Text | str:
         one = self.comparison
         if one.regression:
-            return say("**slower**" if one.change else "**regression**")
+            return say(
+                "**slower**" if one.change and one.change.estimate > 0 else "**regression**"
+            )  # on a quicker host
         if one.verdict == SLOWER:
             return "slower, but its best is faster"
         return one.verdict if one.change else "no verdict"
@@ -150,11 +159,9 @@ def _unpaired(diff: Diff, most: int) -> Iterator[Text]:
 
 
 def _method(diff: Diff, rows: list[_Row]) -> Iterator[str]:
-    if not all(row.comparison.profiled for row in rows):
-        yield "A variant's time is for one call, in fresh processes without the profiler."
-        yield "The reasons come from its trace."
-    if any(row.comparison.profiled for row in rows):
-        yield "A range's time is for one instance, under the profiler."
+    kinds = {(row.comparison.by_step, row.comparison.profiled) for row in rows}
+    yield from (said for kind, said in _METHODS.items() if kind in kinds)
+    if any(profiled for _, profiled in kinds):
         yield "With one trace a side, a slower host alone is inconclusive."
     yield f"The intervals allow for drift between runs, at {CONFIDENCE:.0%} for all of them together."
     yield f"A change below {diff.min_change * 100:g}% does not count."

@@ -3,6 +3,7 @@
 from gapline.base.prose import Text, code, join, say
 from gapline.base.text import shorten
 from gapline.base.units import byte_size, duration, number, percent, signed
+from gapline.compare.noise import Change
 from gapline.compare.reasons import COUNT_BEHIND
 from gapline.compare.result import Comparison, Note, Reason
 from gapline.patterns import patterns
@@ -22,7 +23,10 @@ _NOTES = {
     "ceiling": "{ceiling} moved by up to {moved}{where}. The intervals allow for that.",
     "incomplete": "A trace lacks some of its GPU work{where} ({lacks}), so amounts of work decide nothing.",
     "length": "The head runs the same kernels about {head} times as often. That is read as another interval of the "
-    "same loop, and the base is scaled to match. Put an NVTX range around each step to be sure.",
+    "same loop, and the base is scaled to match. To be sure, record both with `--steps` and `--step-line`.",
+    "loop": "**Only the {side} has steady steps**{where}, so the whole traces are compared. If the other ended early, "
+    "that means nothing.",
+    "setting": "A setting changed{where}: {name} {base} → {head}.",
     "graphs": "Only one side traced the graphs in {name} node by node, so their kernels are not compared.",
     "renamed": "The workload {base} was renamed to {head}, and is compared with its old recording.",
     "outcome": "The base's last attempt is marked {base}{where}, so its last good recording stands for it.",
@@ -45,7 +49,9 @@ def _kernel(reason: Reason) -> Text:
     estimate, low, high = (signed(reason.details["change"][each]) for each in ("estimate", "low", "high"))
     moved = [f"{_LAUNCH[part]} {was} → {now}" for part, (was, now) in reason.details["launch"].items()]
     launch = f" Its launch changed: {', '.join(moved)}." if moved else ""
-    verdict = "is slower" if reason.cost_ns > 0 else "is faster" if reason.cost_ns else "is within noise"
+    direction = Change(**reason.details["change"]).direction(0)
+    verdict = ("is within noise", "is slower", "is faster")[direction]
+    verdict += ", which does not decide the whole" * bool(direction and not reason.cost_ns)
     times = f"{duration(reason.base)} → {duration(reason.head)} a launch, {estimate} ({low} to {high})"
     return say("The kernel {}{} {}: {}.{}", name(reason.name), _at(reason), verdict, times, launch)
 
@@ -65,19 +71,21 @@ def _state(reason: Reason, recounted: set[str]) -> str:
     return "New" if reason.head else "Gone"
 
 
-def _finding(reason: Reason, recounted: set[str]) -> Text:
+def _finding(reason: Reason, recounted: set[str], by_step: bool) -> Text:
     details, title = reason.details, in_a_sentence(patterns()[reason.name].title)
     before, after = details["saving_ns"]
     inner = say(" in {}", name(details["range"])) if " > " in details["range"] else ""
     source = say(", {}", name(details["source"])) if "source" in details else ""
     said = say("{}: {} (`{}`){}{}{}.", _state(reason, recounted), title, reason.name, inner, _at(reason), source)
+    each, how = (" a step", "") if by_step else ("", " under the profiler")
     if reason.base and reason.head:
         costs = f", and costs {duration(before)} → {duration(after)}" if before and after else ""
-        return say("{} It occurs {} → {}{}.", said, _count(reason.base), _times(reason.head), costs)
+        return say("{} It occurs {} → {}{}{}.", said, _count(reason.base), _times(reason.head), each, costs)
     if not reason.head:
-        return say("{} It cost {} under the profiler.", said, duration(before)) if before else said
-    costs = f", and costs {duration(after)} under the profiler" if after else ""
-    return say("{} It occurs {}{}.", said, _times(reason.head), costs)
+        return say("{} It cost {}{}{}.", said, duration(before), each, how) if before else said
+    return say(
+        "{} It occurs {}{}{}.", said, _times(reason.head), each, f", and costs {duration(after)}{how}" if after else ""
+    )
 
 
 def _best(reason: Reason) -> Text:
@@ -87,13 +95,13 @@ def _best(reason: Reason) -> Text:
     return say("The best configuration moved beyond its ties: {} → {}. The old best {}.", base, head, fate)
 
 
-def _counts(reasons: list[Reason]) -> str:
-    def one(reason: Reason) -> str:
+def _counts(reasons: list[Reason], by_step: bool) -> Text:
+    def one(reason: Reason) -> Text | str:
         if reason.name == "bytes":
             return f"bytes to and from the host {byte_size(reason.base)} → {byte_size(reason.head)}"
-        return f"{reason.name.replace('_', ' ')} {_count(reason.base)} → {_count(reason.head)}"
+        return say("{} {} → {}{}", reason.name.replace("_", " "), _count(reason.base), _count(reason.head), _at(reason))
 
-    return f"Counts: {', '.join(map(one, reasons))}."
+    return say("Counts{}: {}.", " a step" * by_step, join(map(one, reasons), ", "))
 
 
 def sentences(comparison: Comparison, most: int) -> list[Text | str]:
@@ -103,17 +111,19 @@ def sentences(comparison: Comparison, most: int) -> list[Text | str]:
         match reason.kind:
             case "kernel":
                 said.append(_kernel(reason))
+            case "kernels":
+                said.append(f"All kernels together take {duration(reason.base)} → {duration(reason.head)}.")
             case "work":
                 said.append(_work(reason))
             case "finding":
-                said.append(_finding(reason, {count.name for count in counts}))
+                said.append(_finding(reason, {count.name for count in counts}, comparison.by_step))
             case "best":
                 said.append(_best(reason))
             case "transfers":
                 said.append(f"Copies to and from the host take {duration(reason.base)} → {duration(reason.head)}.")
     said = said if len(said) <= most else [*said[: most - 1], f"And {len(said) - most + 1} smaller changes."]
     if counts:
-        return [*said, _counts(counts)]
+        return [*said, _counts(counts, comparison.by_step)]
     if all(reason.kind == "finding" and not reason.cost_ns for reason in comparison.reasons) and comparison.change:
         where = "The time depends on the host, and no" if comparison.bound_by == "host" else "No single"
         said.append(f"{where} kernel or count is seen to have changed.")
@@ -122,7 +132,7 @@ def sentences(comparison: Comparison, most: int) -> list[Text | str]:
 
 def note(entry: Note, workloads: Text) -> Text:
     base, head = (shorten(text, 200) or "none" for text in (entry.base, entry.head))
-    details: dict[str, object] = {}
+    details: dict[str, object] = {"side": "base" if entry.base else "head"}
     if entry.kind == "ceiling":
         details = {"ceiling": _CEILINGS[entry.name], "moved": signed(float(entry.head) / float(entry.base) - 1)}
     elif entry.kind == "incomplete":
