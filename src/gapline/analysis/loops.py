@@ -27,6 +27,7 @@ TOLERANCE = 0.1  # of a step, within which the simulation must match the recordi
 TIMED_TOLERANCE = 0.25  # and the timed step, which the host ran at another moment, and maybe at another speed
 
 _MOST_LOST = 0.05  # of the launches
+_NUDGE = 20  # kernels are made slower by one part in this many
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ class DiagnosedLoop:
         scope = self.scope
         waiting = 0 if scope.ranks is None else scope.ranks["waiting_ns"][scope.pid]
         return float(np.clip(scope.busy_ns / scope.count - waiting, 0, self.step_ns))
+
+    @property
+    def waiting_for_kernels_ns(self) -> float:
+        """The part of a step that grows with its kernels' times."""
+        slower, kernels = self.prices.fixed(()), self.loop.computes
+        slower.duration[kernels] += slower.duration[kernels] // _NUDGE
+        return max(self.scale * (self.simulation.step_ns(slower) - self.prices.step_ns()) * _NUDGE, 0)
 
     def saved_together(self, prices: Prices) -> float:
         whole = self.recorded_ns if prices is self.profiled else self.step_ns

@@ -18,6 +18,7 @@ from gapline.capture import driver, jobs, nsys, program
 from gapline.capture.probe.ranks import Rank, rank
 from gapline.capture.probing import FORKED, Probing, probing
 from gapline.capture.window import Window
+from gapline.store import run_failure
 from gapline.store.recording import TRACE
 from trace_tables.scratch import private_folder
 
@@ -63,6 +64,8 @@ def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str],
             after_steps=lambda: capture.report(program.Ending()),
         )
         capture.report(ending)
+        for folder in {work.parent, capture.folder or work.parent}:
+            run_failure.note(folder, jobs.ending(ending.status) if ending.failed and not ending.passed_signal else "")
     if capture.error and not ending.failed:
         raise capture.error
     if capture.error:
@@ -89,6 +92,7 @@ class _Capture:
     title: str
     rank: Rank | None
     error: GaplineError | None = None
+    folder: Path | None = None  # that got it
     _reported: bool = False
 
     def report(self, ending: program.Ending) -> None:
@@ -105,7 +109,7 @@ class _Capture:
             raise GaplineError(f"Nothing was captured: {why}")
         nsys.require_report(self.draft)
         usual = self.draft.parent.parent
-        out = run_folder.folder_for(usual, failed=ending.failed and not ending.passed_signal)
+        self.folder = out = run_folder.folder_for(usual, failed=ending.failed and not ending.passed_signal)
         run_folder.replace_capture(self.draft, out)
         if out != usual:
             _say(f"the program failed, so the report in {usual} is still that of the run before.")

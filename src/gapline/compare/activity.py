@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gapline.analysis.by_line import Line
 from gapline.analysis.diagnosis import diagnose
 from gapline.compare.work import Work, operations, sampling_error, works_of
 from gapline.matching.pattern import Family
@@ -16,7 +17,6 @@ from gapline.patterns import names_in
 from gapline.trace.arrays import NONE, Array, among, codes, covered, groups, pick, union
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
-from gapline.trace.steps import STEADY, are_marked
 
 WHOLE = ""  # the name of a whole trace or its step, among those of its ranges
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")
@@ -37,18 +37,13 @@ class Finding:
     range: str
 
 
-class Line(NamedTuple):
-    does: frozenset[str]  # its CUDA functions and kernels
-    counts: Counter[str]
-
-
 @dataclass(frozen=True)
 class Steps:
     """What is known of a loop, and not of a range."""
 
     count: int
-    rank: int
-    line: str
+    ranks: int
+    line: str  # of the loop, if `gapline run --steps` marked it
     timed_ns: list[float]  # the mean step of each block that was timed with no profiler
     launch_ns: float  # of the call, which tells how quick the host was
     settings: Mapping[str, Any]
@@ -74,10 +69,9 @@ class Activity:
 
 
 class Activities:
-    def __init__(self, trace: Trace, *, isolate: bool, min_share: float) -> None:
-        self._trace, self._work, self._paths = trace, operations(trace), Paths(trace, fold=not isolate)
+    def __init__(self, trace: Trace, *, isolate: bool = False, min_share: float) -> None:
+        self.trace, self.work, self._paths = trace, operations(trace), Paths(trace, fold=not isolate)
         self.diagnosis = diagnose(trace, isolate=isolate, min_share=min(min_share, 1))
-        self.marked, self.operations = are_marked(trace.plain()), len(self._work)
         self._findings = _findings(self.diagnosis.findings)
         self._root = pick(self._paths.roots, trace.calls["range_id"].to_numpy(), NONE)
 
@@ -90,7 +84,7 @@ class Activities:
 
     @cached_property
     def ranges(self) -> dict[str, Activity]:
-        split = _Split(self._trace, self._work, self._root, self._trace.ranges["duration_ns"].to_numpy())
+        split = Split(self.trace, self.work, self._root, self.trace.ranges["duration_ns"].to_numpy())
         found = {}
         for name, rows in self.instances.items():
             # The first may hold the warm-up, and the capture may have cut it or the last.
@@ -101,33 +95,25 @@ class Activities:
     @property
     def escapes_ranges(self) -> bool:
         """Whether its ranges leave out a finding, or more of the GPU's work than a little set-up."""
-        tables = [self._trace[name] for name in _GPU_TABLES]
+        tables = [self.trace[name] for name in _GPU_TABLES]
         loose = sum(table["duration_ns"][table["range_id"] == NONE].sum() for table in tables)
         return bool(self._findings[WHOLE]) or loose > _STRAY_SHARE * sum(table["duration_ns"].sum() for table in tables)
-
-    def of_loop(self, loop: int) -> Activity:
-        steps, calls = self._trace.steps, self._trace.calls
-        steps, called = steps[(steps["loop"] == loop) & (steps["kind"] == STEADY)], calls["start_ns"].to_numpy()
-        step = np.searchsorted(steps["start_ns"].to_numpy(), called, "right") - 1
-        step[(called >= steps["end_ns"].to_numpy()[step]) | (calls["pid"].to_numpy() != steps["pid"].iloc[0])] = NONE
-        split = _Split(self._trace, self._work, step, steps["step_ns"].to_numpy())
-        return split.activity(np.arange(len(steps)), {}, np.mean)  # work that comes now and then counts too
 
     def whole(self, without: Set[str]) -> Activity:
         """All but some outermost ranges as one instance, with the findings that lie in no range."""
         left_out = np.concatenate([np.zeros(0, int), *(self.instances.get(name, ()) for name in without)]).astype(int)
         instance = np.where(np.isin(self._root, left_out), NONE, 0)
-        tables = [self._trace[name][["start_ns", "end_ns", "call"]] for name in _GPU_TABLES]
+        tables = [self.trace[name][["start_ns", "end_ns", "call"]] for name in _GPU_TABLES]
         kept = pd.concat([table[pick(instance, table["call"].to_numpy(), 0) == 0] for table in tables])
         span = np.zeros(1, int)
         if len(kept):
             start, end = np.array([kept["start_ns"].min()]), np.array([kept["end_ns"].max()])
             span = end - start - covered(union(self._paths.start[left_out], self._paths.end[left_out]), start, end)
-        split = _Split(self._trace, self._work, instance, span)
+        split = Split(self.trace, self.work, instance, span)
         return split.activity(np.zeros(1, int), _for_each(self._findings[WHOLE], 1))
 
 
-class _Split:
+class Split:
     """A trace's events, shared out among instances. `of_call` has the instance of each call, or NONE."""
 
     def __init__(self, trace: Trace, work: pd.DataFrame, of_call: Array, spans_ns: Array) -> None:

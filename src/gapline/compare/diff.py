@@ -10,6 +10,7 @@ from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_command_runs, pair_harness_runs
 from gapline.compare.result import Diff, Note, Unpaired
 from gapline.compare.sides import Side, opened
+from gapline.compare.steps import Traced
 from gapline.compare.traces import pair_traces
 from gapline.store.recording import CONFIGURATION, Recording
 from gapline.tables import read
@@ -22,6 +23,11 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
     if not 0 <= min_change < math.inf:
         raise GaplineError("The smallest change that counts must be a number of 0 or more.")
     with opened(base, head) as (old, new):
+        if old.failure:
+            raise GaplineError(f"The last run in {base} crashed: the program {old.failure}. Record it again.")
+        if new.failure:
+            crashed = Unpaired("", head, "failed", f"the program crashed: it {new.failure}")
+            return judged(base, head, [Paired("", profiled=True, unpaired=[crashed])], min_change)
         if old.trace and new.trace:
             before, after = read(old.trace), read(new.trace)
             if before.devices.empty != after.devices.empty:
@@ -30,7 +36,7 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
                     f"{lacking} has no GPU data, so it cannot be compared with {other}, which has. "
                     "Record it again with `-t cuda,nvtx`, and let the program exit normally."
                 )
-            paired = pair_traces(before, after, min_change)
+            paired = pair_traces(Traced(before, min_share=min_change), Traced(after, min_share=min_change))
             if not paired.pairs and not paired.unpaired:
                 raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
             if not paired.pairs:

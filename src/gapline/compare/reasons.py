@@ -68,8 +68,7 @@ def kernels(base: Activity, head: Activity, standard: Standard, between_processe
         sampling = math.hypot(old.scatter, new.scatter) if base.steps or old.launches != new.launches else 0.0
         change = _kernel_change(old, new, standard, between_processes, sampling)
         cost = old.total_ns * change.estimate
-        # A collective's time is mostly that of waiting for its peers' hosts.
-        sure = change.direction(standard.smallest) and abs(cost) >= least_ns and not new.name.startswith("nccl")
+        sure = change.direction(standard.smallest) and abs(cost) >= least_ns and not new.collective
         launch = {name: [was, now] for name, was in old.launch.items() if (now := new.launch.get(name, was)) != was}
         if sure or "block" in launch:
             details = {"change": change._asdict(), "launches": new.count, "launch": launch}
@@ -81,17 +80,21 @@ def by_their_sum(found: list[Reason], base: Timed, head: Timed, standard: Standa
     """In one process a library's kernel may move by a tenth, so kernels count only if the whole moves by them."""
     before, after = base.activity, head.activity
     assert before and after
-    direction = 0
-    if before.busy_ns and after.busy_ns:
-        launches = [sum(work.launches for work in side.works.values()) for side in (before, after)]
-        means = (side.busy_ns / sum(work.count for work in side.works.values()) for side in (before, after))
-        drifts = [*map(noise.kernel_drift, means, launches), before.busy_error, after.busy_error]
-        change = standard.change(math.log(after.busy_ns / before.busy_ns), *drifts)
+    own = [[work for work in side.works.values() if not work.collective] for side in (before, after)]
+    totals, direction = [sum(work.total_ns for work in side) for side in own], 0
+    if all(totals) and before.busy_ns and after.busy_ns:
+        # Overlap raises only the first, and waiting for other ranks only the second.
+        ratio = median([0.0, math.log(totals[1] / totals[0]), math.log(after.busy_ns / before.busy_ns)])
+        drifts = (
+            noise.kernel_drift(total / sum(work.count for work in side), sum(work.launches for work in side))
+            for total, side in zip(totals, own, strict=True)
+        )
+        change = standard.change(ratio, *drifts, before.busy_error, after.busy_error)
         held = max(1 - side.exposed for side in (base, head))  # the share of the time that waits for the GPU
         direction = change.direction(standard.smallest / max(held, 1e-9))
     found = [one if one.kind != "kernel" or one.cost_ns * direction > 0 else replace(one, cost_ns=0.0) for one in found]
     if direction and not any(one.cost_ns * direction > 0 for one in found if one.kind in ("kernel", "work")):
-        details, cost = {"change": change._asdict()}, held * (after.busy_ns - before.busy_ns)
+        details, cost = {"change": change._asdict()}, held * base.ns * change.estimate
         found.append(Reason("kernels", "", before.busy_ns, after.busy_ns, "", details, cost))
     return found
 
@@ -150,7 +153,7 @@ def _line_of_rise(before: Activity, after: Activity, name: str) -> str:
     old, new = (side.steps.lines if side.steps else {} for side in (before, after))
     rises = {at: line.counts[name] - (old[at].counts[name] if at in old else 0) for at, line in new.items()}
     line = max(rises, key=rises.__getitem__, default="")
-    return line if old and line and rises[line] > _rise(before, after, name) / _MOST_NAMED else ""
+    return new[line].location if old and line and rises[line] > _rise(before, after, name) / _MOST_NAMED else ""
 
 
 def counts(base: Activity, head: Activity) -> Iterator[Reason]:
@@ -191,6 +194,7 @@ def _grown(before: Activity, after: Activity, least_ns: float, same_gpu: bool) -
         earlier, kind = _counterpart((pattern, place), after, before), patterns()[pattern]
         names = [*filter(None, [kind.gate_count]), *[finding.call] * (kind.family == Family.BLOCKING)]
         rise = max((_rise(before, after, name) for name in names), default=0)
+        rise *= after.steps.ranks if after.steps else 1  # it may all be on one
         share = max(0.0, min(rise, finding.count - (earlier.count if earlier else 0))) / (finding.count or 1)
         if before.steps and after.steps:
             share = max(share, kind.caused_by_settings(before.steps.settings, after.steps.settings))
@@ -213,7 +217,7 @@ def _finding_reason(grown: _Growth, in_head: bool) -> Reason:
         grown.pattern,
         old.count if old else 0.0,
         new.count if new else 0.0,
-        grown.line.removesuffix(" at base"),
+        grown.line,
         {"range": grown.finding.range, "call": grown.finding.call, "saving_ns": savings},
         grown.cost_ns if in_head else -grown.cost_ns,
     )

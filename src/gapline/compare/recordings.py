@@ -17,7 +17,8 @@ from gapline.compare import set_up
 from gapline.compare.activity import Activities, Activity
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import Reason
-from gapline.compare.traces import gpu_of, note_losses, pair_ranges
+from gapline.compare.steps import Traced
+from gapline.compare.traces import gpu_of, note_losses, pair_parts
 from gapline.store.recording import Recording
 from gapline.tables import Trace, read
 from gapline.trace.source_lines import SourceLines
@@ -74,7 +75,8 @@ def pair_command_runs(workload: str, base: Recording, head: Recording, min_chang
         config, times = config_label(after["axes"]), (_timed(before, None), _timed(after, None))
         runs.pairs.append(Pair(after["variant"], config, *times, same_gpu=same_gpu, same_host=runs.shares("cpu")))
         ranges, traces = Paired(workload, profiled=True), (trace(base.trace_of(before)), trace(head.trace_of(after)))
-        pair_ranges(ranges, *traces, min_change, same_gpu=same_gpu, may_be_cut=False)
+        was, now = (Traced(each, min_share=min_change) for each in traces)
+        pair_parts(ranges, was, now, same_gpu=same_gpu, may_be_cut=False)
         ranges.pairs = [replace(pair, config=config) for pair in ranges.pairs]
         ranges.unpaired = [replace(entry, name=case_label(entry.name, config)) for entry in ranges.unpaired]
         ranges.lines = _lines(ranges, traces[1], _project(head), head.manifest["sources"])

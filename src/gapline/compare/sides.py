@@ -10,7 +10,7 @@ from gapline import settings
 from gapline.base import git
 from gapline.base.errors import GaplineError
 from gapline.compare.commits import Commit, choose_project
-from gapline.store import recording
+from gapline.store import recording, run_failure
 from gapline.store.recording import FILES, MANIFEST, TRACE, Recording
 from gapline.store.trace_folders import holds_traces
 from trace_tables.scratch import private_folder
@@ -23,6 +23,7 @@ class Side:
     recordings: dict[str, Recording] = field(default_factory=dict)
     single: bool = False  # one workload's folder was named
     project: Path | None = None  # the folder that holds recordings/
+    failure: str = ""  # how the program ended, if its last run failed
 
     def declares(self, workload: str) -> bool:
         """Whether the project still has this workload, whatever became of its recording."""
@@ -82,6 +83,8 @@ def _on_disk(argument: str) -> Side | None:
         return None
     if not path.is_dir():
         return Side(argument, trace=path)
+    if failure := run_failure.read(path):
+        return Side(argument, trace=path, failure=failure)
     names = {entry.name for entry in path.iterdir()}
     # `gapline run` leaves a trace beside its report. A trace alone is a recording that lost its manifest.
     if {TRACE, "report.md"} <= names and MANIFEST not in names:

@@ -38,6 +38,11 @@ class Work:
         return float(np.median(self.rounds_ns) if self.repeats else np.mean(self.rounds_ns))
 
     @property
+    def collective(self) -> bool:
+        """Its time is then mostly that of waiting for its peers' hosts."""
+        return self.name.startswith("nccl")
+
+    @property
     def total_ns(self) -> float:
         return self.count * self.launch_ns
 

@@ -5,7 +5,7 @@ It works on plain columns, so that writing the tables needs no pandas.
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,6 +80,16 @@ def find_steps(
 
 def are_marked(tables: Mapping[str, Table]) -> bool:
     return any(_marked(tables, pid, (NEVER, -NEVER)) for pid in np.unique(tables["calls"]["pid"]))
+
+
+def step_of_calls(calls: Any, steps: Any) -> Array:
+    """For each call, the position of its step among some rows of the table, or NONE."""
+    start, end, pid = (np.asarray(steps[name]) for name in ("start_ns", "end_ns", "pid"))
+    called, found = np.asarray(calls["start_ns"]), np.full(len(calls["pid"]), NONE)
+    for own in groups(np.arange(len(pid)), pid):
+        step = pick(own, np.searchsorted(start[own], called, "right") - 1, NONE)
+        found = np.where((np.asarray(calls["pid"]) == pid[own[0]]) & (called < end[step]), step, found)
+    return found
 
 
 def _table(loops: list[Table]) -> Table:
