@@ -25,7 +25,8 @@ SLOWDOWNS = (0.03, 0.035, 0.04, 0.045, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.5, 0.
 
 
 def slower_kernels(side: Timed, share: float) -> Timed:
-    assert (was := side.activity)
+    was = side.activity
+    assert was
     works = {key: replace(work, rounds_ns=work.rounds_ns * (1 + share)) for key, work in was.works.items()}
     now = replace(was, works=works, busy_ns=was.busy_ns * (1 + share), waited_ns=was.waited_ns * (1 + share))
     return Timed([time * (1 + share * (1 - side.exposed)) for time in side.times_ns], now)
@@ -73,7 +74,10 @@ def smallest_caught(every: list[Paired]) -> None:
     for bound, slowed in (("gpu", slower_kernels), ("host", slower_host_code)):
         own = [paired for paired in every if main_step(paired).bound_by == bound]
         moves = [abs(np.log1p(change.estimate)) for paired in own if (change := main_step(paired).change)] or [0]
-        print(f"bound by the {bound}: {len(own)} pairs, which moved by", *(f"{np.expm1(f(moves)):.1%} ({f.__name__})" for f in (np.median, max)))
+        print(
+            f"bound by the {bound}: {len(own)} pairs, which moved by",
+            *(f"{np.expm1(f(moves)):.1%} ({f.__name__})" for f in (np.median, max)),
+        )
         caught = {
             share: np.mean([main_step(paired, slowed(paired.pairs[0].head, share)).regression for paired in own])
             for share in SLOWDOWNS * bool(own)

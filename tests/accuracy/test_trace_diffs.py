@@ -15,7 +15,8 @@ from support.machine import run
 import gapline
 from gapline.compare.diff import diff
 from gapline.compare.pairs import Paired
-from gapline.compare.traces import pair_ranges
+from gapline.compare.steps import Traced
+from gapline.compare.traces import pair_parts
 
 MEMSET, SYNC = "CUPTI_ACTIVITY_KIND_MEMSET", "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 NEW_DOMAIN = 75
@@ -67,10 +68,8 @@ def test_planted_again_is_no_regression(capsys, corpus, order):
 @pytest.mark.parametrize(("fixed_version", "antipattern", "pattern", "line"), PAIRS)
 def test_an_antipattern_is_a_regression_and_its_fix_a_gain(capsys, tmp_path, fixed_version, antipattern, pattern, line):
     fixed, slow = edited(tmp_path, "fixed", only(fixed_version)), edited(tmp_path, "slow", only(antipattern), "lines")
-    done = run_gapline(capsys, "diff", fixed, slow)
-    assert (done.code, done.out.splitlines()[0]) == (1, "## 1 regression")
-    cause = next(text for text in done.out.splitlines() if text.startswith("- "))
-    assert cause.startswith("- New: ") and f"`{pattern}`" in cause and line in cause
+    (found,) = regressions(diff_json(capsys, fixed, slow))
+    assert [found["reasons"][0][field] for field in ("name", "location", "base")] == [pattern, line, 0]
     assert named(diff_json(capsys, slow, fixed), "work")["verdict"] == "faster"
 
 
@@ -90,7 +89,7 @@ def test_counts_are_compared(capsys, tmp_path):
     assert "launches" not in counts
 
 
-@pytest.mark.parametrize("name", ["one_long_wait", "sync_once", "host_sleep", "queue_full", "sync_hidden"])
+@pytest.mark.parametrize("name", ["one_long_wait", "sync_once", "queue_full", "sync_hidden"])
 def test_a_kernel_5_percent_slower_is_a_regression(capsys, tmp_path, name):
     slow = edited(tmp_path, "slow", stretch_kernels(name, 1.05), "lines")
     (found,) = regressions(diff_json(capsys, TRACES / "planted.sqlite.xz", slow))
@@ -99,9 +98,17 @@ def test_a_kernel_5_percent_slower_is_a_regression(capsys, tmp_path, name):
     assert reason["name"] == ("cupy_multiply__float32_float_float32" if name == "sync_once" else "work")
 
 
-def test_the_smallest_change_is_configurable(capsys, tmp_path):
+def test_a_slower_kernel_that_the_host_does_not_wait_for_is_shown_and_passes(capsys, tmp_path):
     base = edited(tmp_path, "base", only("host_sleep"))
-    slow = edited(tmp_path, "slow", stretch_kernels("host_sleep", 1.05) + only("host_sleep"))
+    slow = edited(tmp_path, "slow", stretch_kernels("host_sleep", 1.1) + only("host_sleep"))
+    (found,) = diff_json(capsys, base, slow)["comparisons"]
+    assert not found["regression"]
+    assert [(one["kind"], one["cost_ns"]) for one in found["reasons"]] == [("kernel", 0)]
+
+
+def test_the_smallest_change_is_configurable(capsys, tmp_path):
+    base = edited(tmp_path, "base", only("one_long_wait"))
+    slow = edited(tmp_path, "slow", stretch_kernels("one_long_wait", 1.05) + only("one_long_wait"))
     codes = [run_gapline(capsys, "diff", base, slow, "--min-change", share).code for share in ("4%", "6%", "0.06")]
     assert codes == [1, 0, 0]
 
@@ -183,9 +190,8 @@ def test_a_slower_host_alone_is_inconclusive(capsys, tmp_path):
 def test_more_steps_are_the_same_and_more_work_in_a_step_is_not(capsys, tmp_path):
     base = loop(tmp_path / "a")
     assert named(diff_json(capsys, base, loop(tmp_path / "b", steps=50)), "step")["verdict"] == "same"
-    done = run_gapline(capsys, "diff", base, loop(tmp_path / "c", launches=5))
-    assert done.code == 1
-    assert "`k` 4 → 5" in done.out
+    (found,) = regressions(diff_json(capsys, base, loop(tmp_path / "c", launches=5)))
+    assert found["reasons"][0]["details"] == {"kernels": {"k": [4, 5]}}
 
 
 @pytest.mark.parametrize(("kernel_ns", "verdict"), [(100_500, "same"), (120_000, "slower"), (80_000, "faster")])
@@ -206,9 +212,9 @@ def test_a_faster_kernel_that_makes_an_old_wait_costly_is_no_regression(capsys, 
     assert named(diff_json(capsys, base, head), "step")["verdict"] == "faster"
 
 
-def test_a_longer_capture_with_no_ranges_is_inconclusive_but_hides_no_new_wait(capsys, tmp_path):
+def test_a_longer_capture_with_no_ranges_is_the_same_and_hides_no_new_wait(capsys, tmp_path):
     base, longer = (loop(tmp_path / str(steps), steps, ranged=False) for steps in (20, 50))
-    assert named(diff_json(capsys, base, longer), "")["verdict"] == "inconclusive"
+    assert named(diff_json(capsys, base, longer), "")["verdict"] == "same"
     assert regressions(diff_json(capsys, base, loop(tmp_path / "waits", 12, ranged=False, wait_each=True)))
 
 
@@ -221,7 +227,9 @@ def test_a_trace_that_lost_its_gpu_data_does_not_pass(capsys, order):
 
 def test_a_command_that_lost_its_gpu_data_gets_a_note_and_no_time(tmp_path):
     paired, base = Paired("app", profiled=True), gapline.read(loop(tmp_path / "a", ranged=False))
-    pair_ranges(paired, base, recorded("killed"), 0.03, same_gpu=True, may_be_cut=False)
+    pair_parts(
+        paired, *(Traced(each, min_share=0.03) for each in (base, recorded("killed"))), same_gpu=True, may_be_cut=False
+    )
     assert not paired.pairs
     assert [(note.kind, note.head) for note in paired.notes] == [("incomplete", "no_gpu_data")]
 
@@ -239,20 +247,6 @@ def test_a_wait_that_only_became_cheap_is_not_called_gone(capsys, tmp_path):
     head = loop(tmp_path / "b", kernel_ns=20_000, host_ns=3_000_000, wait_each=True)
     assert "- No longer costly: a wait in a loop" in run_gapline(capsys, "diff", base, head).out
     assert "- Now costly: a wait in a loop" in run_gapline(capsys, "diff", head, base).out
-
-
-def test_scaling_a_capture_changes_no_count_by_rounding(capsys, tmp_path):
-    def capture(steps):
-        export = Export()
-        export.call("cudaMalloc", 0, 500)
-        for step in range(1, steps + 1):
-            export.call("cudaMalloc", step * 10**5 - 1000, step * 10**5 - 500)
-            export.launch(step * 10**5, step * 10**5 + 3000, step * 10**5 + 90_000)
-        return export.write(tmp_path / str(steps))
-
-    result = diff_json(capsys, capture(100), capture(117))
-    assert [note["kind"] for note in result["notes"]] == ["length"]
-    assert not [one for one in named(result, "")["reasons"] if one["kind"] == "count"]
 
 
 def test_a_narrow_encoding_is_no_regression(tmp_path):

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from gapline.trace.model import Trace
 
 
-def _say(message: str) -> None:
+def tell(message: str) -> None:
     """On the error stream, as the program's output may be data."""
     print(f"gapline: {terminal(message)}", file=sys.stderr, flush=True)
 
@@ -42,9 +42,9 @@ def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str],
     program.require_runnable(command)
     nsys.program()
     if driver.first_gpu() is None:
-        _say("there is no GPU, so only NVTX ranges are recorded.")
+        tell("there is no GPU, so only NVTX ranges are recorded.")
     elif marks and not window.steps and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
-        _say("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
+        tell("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
     with ExitStack() as stack:
         own = own if (own := rank()) and own.size > 1 else None
         work = _claim(stack, out, own, window)
@@ -52,7 +52,7 @@ def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str],
         if meeting and own and own.number == 0:
             shutil.rmtree(meeting, ignore_errors=True)
             stack.callback(shutil.rmtree, meeting, ignore_errors=True)
-        probed = stack.enter_context(probing(command, window, source, _say, lines=marks, meeting=meeting))
+        probed = stack.enter_context(probing(command, window, source, tell, lines=marks, meeting=meeting))
         capture = _Capture(probed, work / RAW, source, program.title(command), own if window.steps else None)
         ending = program.capture(
             probed.command,
@@ -69,7 +69,7 @@ def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str],
     if capture.error and not ending.failed:
         raise capture.error
     if capture.error:
-        _say(f"there is no report. {capture.error}")
+        tell(f"there is no report. {capture.error}")
     return _verdict(ending)
 
 
@@ -77,11 +77,11 @@ def _claim(stack: ExitStack, out: Path, own: Rank | None, window: Window) -> Pat
     """A rank has a folder of its own with --steps, and also if it turns out to share `out` with another."""
     if not (own and window.steps):
         try:
-            return stack.enter_context(run_folder.claimed(out, _say))
+            return stack.enter_context(run_folder.claimed(out, tell))
         except run_folder.FolderInUse:
             if not own:
                 raise
-    return stack.enter_context(run_folder.claimed(out / f"rank-{own.number}", _say))
+    return stack.enter_context(run_folder.claimed(out / f"rank-{own.number}", tell))
 
 
 @dataclass
@@ -112,10 +112,10 @@ class _Capture:
         self.folder = out = run_folder.folder_for(usual, failed=ending.failed and not ending.passed_signal)
         run_folder.replace_capture(self.draft, out)
         if out != usual:
-            _say(f"the program failed, so the report in {usual} is still that of the run before.")
+            tell(f"the program failed, so the report in {usual} is still that of the run before.")
         elif self.rank and self.rank.number == 0:
             run_folder.remove_other_ranks(usual.parent, self.rank.size)
-        _say(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
+        tell(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
         return out
 
     def _report(self, out: Path, ending: program.Ending) -> None:
@@ -129,8 +129,8 @@ class _Capture:
             self.title += " (the capture was cut short)"
         print(summary(write_report(trace, out, name=self.title, source=self.source)), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
-            _say(hint)
-        _say(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")
+            tell(hint)
+        tell(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")
 
     def _hints(self, trace: "Trace", ending: program.Ending) -> Iterator[str | None]:
         window = self.probed.window
@@ -159,7 +159,7 @@ def _read(out: Path) -> "Trace":
             scrub(exported, out / TRACE)
         except TraceError as error:
             raise GaplineError(str(error)) from None
-        _say(f"{out / TRACE} is a scrubbed copy, and safe to share.")
+        tell(f"{out / TRACE} is a scrubbed copy, and safe to share.")
         from gapline.tables import read
 
         try:
@@ -170,10 +170,10 @@ def _read(out: Path) -> "Trace":
 
 def _verdict(ending: program.Ending) -> int:
     if ending.stopped:
-        _say("the program was stopped, as the capture was over. --no-stop lets it run on.")
+        tell("the program was stopped, as the capture was over. --no-stop lets it run on.")
     elif ending.passed_signal and ending.status:
-        _say(f"the program was interrupted by {signal.Signals(ending.passed_signal).name}.")
+        tell(f"the program was interrupted by {signal.Signals(ending.passed_signal).name}.")
         return 128 + ending.passed_signal
     elif ending.failed:
-        _say(f"the program failed: it {jobs.ending(ending.status)}.")
+        tell(f"the program failed: it {jobs.ending(ending.status)}.")
     return int(ending.failed)

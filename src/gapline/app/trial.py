@@ -8,8 +8,7 @@ import msgspec
 
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.analysis.findings import Finding
-from gapline.app.run import _say as tell
-from gapline.app.run import run, source_root
+from gapline.app.run import run, source_root, tell
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.base.prose import listing

@@ -50,11 +50,9 @@ def across_processes(samples: Sequence[Sequence[float]]) -> Estimate:
     return Estimate(middle, middle / factor, middle * factor)
 
 
-def of_ratios(ratios: Sequence[float]) -> Estimate:
-    """The geometric mean of two or more independent ratios, with its t interval."""
-    logarithms = [math.log(ratio) for ratio in ratios]
-    margin = t_quantile(CONFIDENCE, len(ratios) - 1) * stdev(logarithms) / math.sqrt(len(ratios))
-    return Estimate(*(math.exp(fmean(logarithms) + side * margin) for side in (0, -1, 1)))
+def of_mean(values: Sequence[float]) -> tuple[float, float]:
+    """The mean of two or more independent values, and the half-width of its t interval."""
+    return fmean(values), t_quantile(CONFIDENCE, len(values) - 1) * stdev(values) / math.sqrt(len(values))
 
 
 def of_samples(samples: Sequence[float]) -> Estimate:

@@ -25,7 +25,7 @@ from gapline.capture.turns import POLL_S, timed_program
 from gapline.capture.window import Window
 
 TURNS, _FEWEST_TURNS = 9, 2
-PATIENCE_S = 300  # beyond ten times what the first run took to load
+PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
 _MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once

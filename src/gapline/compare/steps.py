@@ -35,8 +35,9 @@ class Traced(Activities):
     def _step(self, diagnosed: DiagnosedLoop) -> Activity:
         scope, loop, marks = diagnosed.scope, diagnosed.loop, self.trace.marks
         steady = self.trace.steps[self.trace.steps["kind"] == STEADY]
-        own, edges = steady[steady["loop"] == scope.loop], ("start_ns", "end_ns")
-        meanwhile = covered(tuple(own[edge].to_numpy() for edge in edges), *(steady[edge].to_numpy() for edge in edges))
+        own = steady[steady["loop"] == scope.loop]
+        spans = own["start_ns"].to_numpy(), own["end_ns"].to_numpy()
+        meanwhile = covered(spans, steady["start_ns"].to_numpy(), steady["end_ns"].to_numpy())
         steps = steady[steady["pid"].isin(scope.pids) & (meanwhile > steady["duration_ns"] / 2)]  # of all its ranks
         findings = {
             (one.pattern, one.location or f"{one.range} {one.call}"): Finding(

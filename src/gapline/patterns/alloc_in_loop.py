@@ -24,7 +24,7 @@ _REFILLING_NS = 50_000  # a pool that has the memory answers in a few microsecon
 _SETTING_UP_NS, _SETTING_UP = 10_000_000, 20  # a call this slow, and this many times the others, sets something up
 _STEADY_ALLOCATIONS = 8
 KEEP_CACHE = Switch(
-    "No `empty_cache`",
+    "no `empty_cache()`",
     "Remove `torch.cuda.empty_cache()` from the loop.",
     "ignore(torch._C, '_cuda_emptyCache', '_accelerator_emptyCache')",
 )

@@ -36,7 +36,8 @@ force(torch.utils.data.DataLoader, "__init__", pin_memory=True)
 
 def without_waiting(move):
     def moved(tensor, *arguments, **named):
-        if tensor.is_cpu and tensor.is_pinned() and bool not in map(type, arguments):
+        # In a forked worker CUDA does not count as initialized, and must not be asked.
+        if tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned() and bool not in map(type, arguments):
             named["non_blocking"] = True
         return move(tensor, *arguments, **named)
     return moved

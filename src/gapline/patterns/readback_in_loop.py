@@ -34,12 +34,12 @@ _MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their 
 _TO_SUM = "to sum (for a mean, divide by `mask.sum()`)"
 _LATER = "and read it after the loop, or only every so many steps."
 UNCHECKED_DISTRIBUTIONS = Switch(
-    "No validation in `torch.distributions`",
+    "`validate_args=False` in `torch.distributions`",
     "Make each distribution with `validate_args=False`.",
     "force(torch.distributions.Distribution, '__init__', validate_args=False)",
 )
 UNCHECKED_METRICS = Switch(
-    "No validation in torchmetrics",
+    "`validate_args=False` in torchmetrics",
     "Make each metric with `validate_args=False`.",
     "torchmetrics.Metric.validate_args = property(lambda metric: False, lambda metric, given: None)",
     module="torchmetrics",

@@ -1,9 +1,9 @@
 """What `gapline try` measured. docs/try.md describes it as JSON."""
 
 from collections.abc import Sequence
-from statistics import geometric_mean
+from statistics import fmean
 
-from gapline.base.statistics import of_ratios
+from gapline.base.statistics import of_mean
 from gapline.report.record import Record
 
 FORMAT = 1
@@ -21,9 +21,9 @@ class Saving(Record, frozen=True):
     @staticmethod
     def between(base_ns: Sequence[float], changed_ns: Sequence[float]) -> "Saving":
         """Each run is held against the one with which it took turns."""
-        base = geometric_mean(base_ns)
-        ratio = of_ratios([changed / each for each, changed in zip(base_ns, changed_ns, strict=True)])
-        return Saving(base, *(base * (1 - each) for each in (ratio.median, ratio.high, ratio.low)))
+        share, margin = of_mean([1 - changed / each for each, changed in zip(base_ns, changed_ns, strict=True)])
+        base = fmean(base_ns)
+        return Saving(base, base * share, base * (share - margin), base * min(share + margin, 1))
 
     @property
     def verdict(self) -> str:
