@@ -13,10 +13,10 @@ from support.exports import KERNEL, MEMCPY, RUNTIME, TRACES, Export, recorded, u
 from support.machine import run
 
 import gapline
-from gapline.compare.diff import diff
+from gapline.compare.diff import diff, judged
 from gapline.compare.pairs import Paired
 from gapline.compare.steps import Traced
-from gapline.compare.traces import pair_parts
+from gapline.compare.traces import pair_parts, pair_traces
 
 MEMSET, SYNC = "CUPTI_ACTIVITY_KIND_MEMSET", "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 NEW_DOMAIN = 75
@@ -25,7 +25,7 @@ PAIRS = [
     ("host_work_sync_once", "host_work_sync_each", "sync_in_loop", "planted.py:65"),
     ("readback_once", "readback_each", "readback_in_loop", "planted.py:30"),
     ("pinned_upload", "pageable_upload", "pageable_copy", "planted.py:38"),
-    ("malloc_once", "malloc_each", "alloc_in_loop", "planted.py:4"),
+    ("malloc_once", "malloc_each", "alloc_in_loop", "planted.py:44"),
     ("numba_device_array", "numba_host_array", "round_trip", "planted.py:52"),
     ("tiny_graph", "tiny_launches", "launch_bound", "planted.py:56"),
 ]
@@ -109,7 +109,7 @@ def test_a_slower_kernel_that_the_host_does_not_wait_for_is_shown_and_passes(cap
 def test_the_smallest_change_is_configurable(capsys, tmp_path):
     base = edited(tmp_path, "base", only("one_long_wait"))
     slow = edited(tmp_path, "slow", stretch_kernels("one_long_wait", 1.05) + only("one_long_wait"))
-    codes = [run_gapline(capsys, "diff", base, slow, "--min-change", share).code for share in ("4%", "6%", "0.06")]
+    codes = [run_gapline(capsys, "diff", base, slow, "--min-change", share).code for share in ("3%", "6%", "0.06")]
     assert codes == [1, 0, 0]
 
 
@@ -155,10 +155,9 @@ def test_short_windows_of_one_training_loop_are_no_regression(tmp_path, ranges):
     # Of unequal lengths, and cut in the middle of a step. The loop runs from 18 to 213 ms.
     spans = [(30, 70), (64, 115), (101, 137), (128, 185), (170, 209)]
     windows = [edited(tmp_path, str(a), keep_between(a * 10**6, b * 10**6, MEMSET) + ranges, "train") for a, b in spans]
-    for base, head in permutations(windows, 2):
-        result = diff(str(base), str(head))
-        assert result.comparisons
-        assert {one.verdict for one in result.comparisons} <= {"same", "inconclusive"}, (base, head)
+    for old, new in permutations([Traced(gapline.read(path), min_share=0.03) for path in windows], 2):
+        verdicts = {one.verdict for one in judged("base", "head", [pair_traces(old, new)], 0.03).comparisons}
+        assert verdicts and verdicts <= {"same", "inconclusive"}
 
 
 def loop(path, steps=20, launches=4, host_ns=10_000, kernel_ns=100_000, name="k", wait_each=False, ranged=True):

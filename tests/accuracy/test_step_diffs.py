@@ -1,0 +1,152 @@
+"""Traces that are compared by one steady step: real programs, and a made-up one for what no recording has."""
+
+import json
+import sys
+
+import pytest
+from support.command import run_gapline
+from support.diffs import diff_json
+from support.exports import KERNEL, TRACES, unpacked
+from support.machine import Machine
+
+from gapline.app.diff import as_markdown
+from gapline.compare.diff import diff
+
+LAUNCHES = [("launch", "forward", 40), ("launch", "backward", 40), ("launch", "update", 40)]
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def compare(base, head):
+        result = diff(*(str(trace(tmp_path / name, **side)) for name, side in (("base", base), ("head", head))))
+        assert as_markdown(result)
+        (step,) = result.comparisons
+        assert step.by_step
+        return step
+
+    return compare
+
+
+def trace(
+    path, body=LAUNCHES, steps=10, kernel_us=100, host_us=10, timed_ms=None, workers=None, first_line=10, every=1
+):
+    """As `gapline run --steps` marks it. Each entry of the body is a line: what it does, its name, and how often."""
+    machine = Machine()
+    if timed_ms:
+        machine.note(
+            f"timed steps {json.dumps({'line': f'train.py:{first_line - 1}', 'step_ns': [timed_ms * 1e6] * 4})}"
+        )
+    if workers:
+        machine.note(f"settings {json.dumps({'torch': {'data_loaders': [{'num_workers': workers}]}})}")
+    for step in range(steps):
+        machine.note("traced step")
+        for number, (action, name, count) in enumerate(body, first_line):
+            machine.line(f"train.py:{number}")
+            for _ in range(count * (name != "rare" or step % every == every - 1)):
+                machine.host(8000 / workers if action == "load" else host_us)
+                if action != "load":
+                    machine.launch(kernel_us.get(name, 100) if isinstance(kernel_us, dict) else kernel_us, name=name)
+                if action == "read":
+                    machine.copy(4, up=False, pinned=False)
+    machine.note("end of steps")
+    machine.sync()
+    return machine.export.write(path)
+
+
+def reasons(step, kind):
+    return [(one.name, one.location, round(one.base), round(one.head)) for one in step.reasons if one.kind == kind]
+
+
+def test_the_number_of_steps_does_not_matter(compare):
+    step = compare({"steps": 5}, {"steps": 30})
+    assert (step.verdict, step.reasons) == ("same", [])
+
+
+def test_the_timed_steps_give_the_time_where_both_sides_have_them(compare):
+    both, one = compare({"timed_ms": 12.1}, {"timed_ms": 12.2}), compare({"timed_ms": 12.1}, {})
+    assert (both.base_ns, both.head_ns, both.profiled, one.profiled) == (12.1e6, 12.2e6, False, True)
+
+
+def test_findings_are_new_and_gone_by_line_though_all_lines_moved(compare):
+    old, new = ("read", "loss", 20), ("read", "norm", 20)
+    base = {"body": [LAUNCHES[0], old, *LAUNCHES[1:]], "kernel_us": 20}
+    head = {"body": [LAUNCHES[0], old, LAUNCHES[1], new, LAUNCHES[2]], "kernel_us": 20, "first_line": 12}
+    worse, better = compare(base, head), compare(head, base)
+    assert (worse.regression, reasons(worse, "finding")) == (True, [("readback_in_loop", "train.py:15", 0, 20)])
+    assert (better.verdict, reasons(better, "finding")) == ("faster", [("readback_in_loop", "train.py:15", 20, 0)])
+    assert ("downloads", "train.py:15", 20, 40) in reasons(worse, "count")
+
+
+def test_a_finding_that_grew_is_the_same_finding(compare):
+    def side(count, first_line):
+        return {
+            "body": [("read", "loss", 10), *LAUNCHES, ("read", "norm", count)],
+            "first_line": first_line,
+            "kernel_us": 20,
+        }
+
+    assert reasons(compare(side(10, 10), side(30, 14)), "finding") == [("readback_in_loop", "train.py:18", 10, 30)]
+
+
+def test_more_launches_fail_on_a_quicker_host_and_are_placed(compare):
+    head = {"body": [*LAUNCHES[:2], ("launch", "clip", 15), LAUNCHES[2]], "kernel_us": 2, "host_us": 10}
+    step = compare({"kernel_us": 2, "host_us": 20}, head)
+    assert step.regression and step.head_ns < step.base_ns
+    assert [one[:2] for one in reasons(step, "finding")] == [("launch_bound", "train.py:12")]
+
+
+@pytest.mark.parametrize("every", [4, 10])
+def test_work_that_comes_now_and_then_may_miss_one_capture(compare, every):
+    body = [*LAUNCHES, ("read", "rare", 100)]
+    assert not compare({"body": body, "every": 50}, {"body": body, "every": every}).regression
+    assert compare({"body": body, "every": 50}, {"body": body, "every": 1}).regression
+
+
+def test_one_kernel_fails_only_if_the_step_is_slower_by_it(compare):
+    assert compare({}, {"kernel_us": {"update": 106}}).verdict == "same"
+    assert compare({}, {"kernel_us": {"update": 110, "forward": 90}}).verdict == "same"
+    step = compare({}, {"kernel_us": {"update": 115}})
+    assert (step.regression, [one[0] for one in reasons(step, "kernel")]) == (True, ["update"])
+
+
+def test_fewer_workers_are_the_cause_where_a_slower_host_is_none(compare):
+    loader = {"body": [("load", "batch", 1), *LAUNCHES], "kernel_us": 5}
+    assert compare(loader | {"workers": 8}, loader | {"workers": 2}).regression
+    assert compare(loader | {"workers": 2}, loader | {"workers": 8}).verdict == "faster"
+    assert not compare(loader | {"workers": 2}, loader | {"workers": 2, "host_us": 30}).regression
+
+
+def test_slower_host_code_fails_only_if_the_traced_steps_show_it_too(compare):
+    base = {"kernel_us": 2, "timed_ms": 1.6}
+    assert compare(base, base | {"timed_ms": 6.4, "host_us": 60}).regression
+    assert not compare(base, base | {"timed_ms": 6.4}).regression
+
+
+def test_steps_of_an_inner_loop_are_not_held_against_those_of_the_outer(compare):
+    step = compare({"timed_ms": 12}, {"timed_ms": 96, "body": LAUNCHES * 8, "first_line": 8, "steps": 4})
+    assert (step.verdict, step.head_ns) == ("inconclusive", pytest.approx(step.base_ns, rel=0.02))
+
+
+@pytest.mark.parametrize("slower", [1.05, 1.02])
+def test_a_real_program_with_every_kernel_slower(capsys, tmp_path, slower):
+    stretched = f"UPDATE {KERNEL} SET end = start + CAST((end - start) * {slower} AS INTEGER)"
+    (tmp_path / "field").mkdir()
+    result = diff_json(capsys, TRACES / "field/llama_busy.sqlite.xz", unpacked("field/llama_busy", tmp_path, stretched))
+    assert result["passed"] == (slower < 1.03)
+
+
+@pytest.mark.nsys
+def test_a_side_that_crashed_is_called_that_until_it_is_recorded_again(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def record(status):
+        program = f"import nvtx\nwith nvtx.annotate('work'): pass\nraise SystemExit({status})"
+        assert run_gapline(capsys, "run", "--out", "out", "--", sys.executable, "-c", program).code == bool(status)
+
+    record(3)
+    good = TRACES / "train.sqlite.xz"
+    (crashed,) = diff_json(capsys, good, "out")["unpaired"]
+    assert (crashed["status"], crashed["reason"]) == ("failed", "the program crashed: it exited with status 3")
+    assert run_gapline(capsys, "diff", "out", good).code == 2
+    record(0)
+    assert diff_json(capsys, "out", "out")["passed"]
