@@ -108,8 +108,8 @@ def test_a_slower_kernel_that_the_host_does_not_wait_for_is_shown_and_passes(cap
 
 def test_the_smallest_change_is_configurable(capsys, tmp_path):
     base = edited(tmp_path, "base", only("one_long_wait"))
-    slow = edited(tmp_path, "slow", stretch_kernels("one_long_wait", 1.05) + only("one_long_wait"))
-    codes = [run_gapline(capsys, "diff", base, slow, "--min-change", share).code for share in ("3%", "6%", "0.06")]
+    slow = edited(tmp_path, "slow", only("one_long_wait") + stretch_kernels("work", 1.05))
+    codes = [run_gapline(capsys, "diff", base, slow, "--min-change", share).code for share in ("4%", "6%", "0.06")]
     assert codes == [1, 0, 0]
 
 
