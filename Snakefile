@@ -27,6 +27,7 @@ onstart:
 include: "rules/publish.smk"
 include: "rules/profile.smk"
 include: "rules/export.smk"
+include: "rules/counters.smk"
 include: "rules/parse.smk"
 include: "rules/report.smk"
 include: "rules/ranks.smk"

@@ -3,6 +3,7 @@
 mode: auto          # auto: profile if there is a GPU, and else replay recordings/. Or live, or replay.
 processes: 3        # fresh processes in which each workload is timed
 time_limit_s: 300   # for each of those processes, and for the one under the profiler
+counters: false     # add Nsight Compute's counters to each recording that has none
 
 # Other parameters for the inputs of a harness workload in workloads/.
 workloads:

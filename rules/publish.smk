@@ -16,7 +16,7 @@ for scope in ["all", *plan.names]:
             "nsys.yaml"
         params:
             python=plan.python,
-            mode="live" if plan.live else "replay",
+            recorded=plan.new_recording(),
         shell:
             "{params.python:q} -m gapline.pipeline publish {input.roll_ups:q} {input.pages:q}"
-            " --mode {params.mode} 2>&1 | tee {log:q}"
+            " --recorded={params.recorded} 2>&1 | tee {log:q}"

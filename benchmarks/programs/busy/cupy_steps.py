@@ -11,6 +11,11 @@ def random(*shape: int, dtype: str = "float32") -> cp.ndarray:
     return cp.random.rand(*shape, dtype=dtype) + 0.5
 
 
+def fused(function, fixed, *arrays):
+    function = cp.fuse(function) if fixed else function
+    return lambda: function(*arrays)
+
+
 def with_tf32(step: Step, fixed: bool) -> Step:
     """CuPy reads the variable once, so it is made to forget what it read."""
 

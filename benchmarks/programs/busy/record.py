@@ -21,7 +21,7 @@ import nvtx
 Step = Callable[[], Any]
 Build = Callable[[bool], Step]
 
-_STEPS, _RUNS = 3, 3
+_STEPS, _TIMED_RUNS, _TRACED_RUNS = 3, 5, 2
 
 
 def shows(pattern: str) -> Callable[[Build], Build]:
@@ -42,7 +42,7 @@ def _run(step: Step, cuda: ctypes.CDLL) -> int:
 
 def main(module: str, *names: str) -> None:
     cuda, steps = ctypes.CDLL("libcuda.so.1"), {}
-    for name, build in vars(importlib.import_module(module)).items():
+    for name, build in list(vars(importlib.import_module(module)).items()):
         if hasattr(build, "pattern") and (name in names or not names):
             try:
                 pair = {f"{build.pattern}/{name}": build(False), f"fixed/{name}": build(True)}
@@ -56,18 +56,20 @@ def main(module: str, *names: str) -> None:
     cuda.cuCtxSetCurrent(context)
     print("\nloaded", flush=True)  # benchmarks/steps.py now gives it a turn on the GPU
     sys.stdin.readline()
-    timed = {label: median([_run(step, cuda) for _ in range(1 + _RUNS)][1:]) for label, step in steps.items()}
+    timed = {label: median([_run(step, cuda) for _ in range(_TIMED_RUNS)]) for label, step in steps.items()}
     cuda.cuProfilerStart()
     nvtx.mark(f"timed runs {json.dumps(timed)}")
     for step in steps.values():  # the profiler finishes starting up inside the first calls
         _run(step, cuda)
         break
     for label, step in steps.items():
-        for _ in range(_RUNS):
+        for _ in range(_TRACED_RUNS):
             with nvtx.annotate(label):
                 _run(step, cuda)
     print(f"\n{sum(timed.values()) / _STEPS / 1e6:.1f} ms a step", flush=True)
+    cuda.cuCtxSetCurrent(context)
     cuda.cuProfilerStop()
+    time.sleep(2)  # nsys has been seen to lose a JAX program's events if it exits at once
 
 
 if __name__ == "__main__":

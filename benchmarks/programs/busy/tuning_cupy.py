@@ -1,13 +1,8 @@
 """CuPy programs that the rules were tuned on."""
 
 import cupy as cp
-from cupy_steps import random, with_tf32
+from cupy_steps import fused, random, with_tf32
 from record import shows
-
-
-def _fused(function, fixed, *arrays):
-    function = cp.fuse(function) if fixed else function
-    return lambda: function(*arrays)
 
 
 def _haversine(a, b, c, d):
@@ -17,12 +12,12 @@ def _haversine(a, b, c, d):
 
 @shows("unfused_elementwise")
 def haversine(fixed):
-    return _fused(_haversine, fixed, *random(4, 1 << 24, dtype="float64"))
+    return fused(_haversine, fixed, *random(4, 1 << 24, dtype="float64"))
 
 
 @shows("unfused_elementwise")
 def haversine_in_cache(fixed):
-    return _fused(_haversine, fixed, *random(4, 1 << 21))
+    return fused(_haversine, fixed, *random(4, 1 << 21))
 
 
 @shows("unfused_elementwise")
@@ -30,7 +25,7 @@ def short_chain(fixed):
     def blend(x, y, z):
         return 2 * x + y * z
 
-    return _fused(blend, fixed, *random(3, 1 << 26))
+    return fused(blend, fixed, *random(3, 1 << 26))
 
 
 @shows("unfused_elementwise")
@@ -40,7 +35,7 @@ def heat(fixed):
 
     u = random(6000, 6000)
     shifted = u[1:-1, 1:-1], u[2:, 1:-1], u[:-2, 1:-1], u[1:-1, 2:], u[1:-1, :-2]
-    return _fused(spread, fixed, *shifted)
+    return fused(spread, fixed, *shifted)
 
 
 @shows("full_precision")
@@ -53,12 +48,6 @@ def cupy_products(fixed):
 def cupy_batched(fixed):
     a = random(32, 1024, 1024)
     return with_tf32(lambda: a @ a, fixed)
-
-
-@shows("double_precision")
-def cupy_float64(fixed):
-    x, a = (random(*shape, dtype="float32" if fixed else "float64") for shape in ((1 << 25,), (4096, 4096)))
-    return lambda: (cp.exp(x) * x, a @ a[0])
 
 
 _RELAX = """extern "C" __global__ void relax(const float* x, float* y, int n) {

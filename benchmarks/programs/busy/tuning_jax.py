@@ -26,10 +26,3 @@ def jax_highest(fixed):
         lambda x, w: jnp.tanh(jnp.matmul(jnp.tanh(jnp.matmul(x, w, precision=precision)), w, precision=precision))
     )
     return lambda: layers(x, w)
-
-
-@shows("unfused_attention")
-def jax_attention(fixed):
-    q = random(4, 2048, 16, 64, dtype="bfloat16")
-    attend = jax.jit(lambda q, k, v: jax.nn.dot_product_attention(q, k, v, implementation="cudnn" if fixed else "xla"))
-    return lambda: attend(q, q, q)

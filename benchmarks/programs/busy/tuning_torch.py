@@ -84,11 +84,6 @@ def adam_small_tensors(fixed):
     return _optimised(torch.optim.Adam, 2048, 12, **{"fused": True} if fixed else {})
 
 
-@shows("unfused_optimizer")
-def sgd_momentum(fixed):
-    return _optimised(torch.optim.SGD, 4096, 7, momentum=0.9, weight_decay=1e-4, **{"fused": True} if fixed else {})
-
-
 @shows("layout_conversion")
 def group_norm_blocks(fixed):
     blocks = (part for _ in range(4) for part in (nn.Conv2d(128, 128, 3, padding=1), nn.GroupNorm(32, 128), nn.SiLU()))

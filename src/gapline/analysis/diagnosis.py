@@ -24,6 +24,7 @@ from gapline.trace.notes import Timing
 from gapline.trace.paths import Paths
 from gapline.trace.places import Places
 from gapline.trace.ranks import stragglers, time_by_rank, work_of
+from gapline.trace.rates import Rates
 from gapline.trace.source_lines import SourceLines
 from gapline.trace.steps import find_steps
 
@@ -135,6 +136,7 @@ def diagnose(
     source: str | os.PathLike[str] | None = None,
     from_s: float | None = None,
     to_s: float | None = None,
+    ceilings: Mapping[str, float] | None = None,
 ) -> Diagnosis:
     """Finds the patterns that cost time in a trace, and predicts what fixing each would save.
 
@@ -148,8 +150,11 @@ def diagnose(
             each outermost range, by its name.
         source: The folder of the program's files, from which a loop that was too hot to mark gets its line.
         from_s, to_s: Diagnose only this part, in seconds from the start of the capture.
+        ceilings: The card's rates, where they were measured: any of bytes_per_s, fp64, fp32, tf32 and fp16.
     """
     _check(trace, min_share, pinned_bytes_per_s, step_ns)
+    if not all(name in Rates._fields and 0 < rate < math.inf for name, rate in (ceilings or {}).items()):
+        raise GaplineError(f"Each ceiling must be a number above 0, and be one of {', '.join(Rates._fields)}.")
     paths = Paths(trace, fold=not isolate)
     span, steps = span_of(trace, from_s, to_s), trace.steps
     given = None if isinstance(step_ns, Mapping) else step_ns
@@ -170,6 +175,7 @@ def diagnose(
         paths,
         Places(trace, None if source is None else SourceLines(trace, Path(source))),
         pinned_bandwidth(trace, pinned_bytes_per_s),
+        ceilings or {},
         min_share,
     )
     every = zip(scopes, calls_in(trace, [scope.steps for scope in scopes]), strict=True)

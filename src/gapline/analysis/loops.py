@@ -1,6 +1,6 @@
 """Diagnoses one loop: takes the profiler's cost out, finds the patterns, and checks the simulation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -37,6 +37,7 @@ class Context:
     paths: Paths
     places: Places
     pinned: Bandwidth
+    ceilings: Mapping[str, float]
     min_share: float
 
 
@@ -123,6 +124,7 @@ class DiagnosedLoop:
             origins=origins_of(context.places, *(part for part in parts if len(part[0]))),
             places=context.places,
             pinned=context.pinned,
+            ceilings=context.ceilings,
             settings=notes.settings(calls.trace.marks, scope.pid),
             ranks=scope.ranks,
         )

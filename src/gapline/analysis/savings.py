@@ -3,7 +3,7 @@
 A fix is credited with what it saves alone. One wait can hide another, so a fix that saves too little alone still
 counts if it matters once the others are made: such fixes share what only all together save. A fix for a starved
 GPU comes after all those, and gets no more than they leave. A fix for a busy GPU must be worth making alone: it saves
-nothing while the host sets the pace.
+nothing while the host sets the pace. Where much idle time can be saved, it must save more than that.
 """
 
 from collections import defaultdict
@@ -19,6 +19,7 @@ from gapline.simulate.graph import Graph
 from gapline.simulate.steps import Simulation
 
 _LEAST_LEFT = 0.25  # however little the other fixes leave, a finding is held against this share of the step
+_MUCH_IDLE = 0.2  # of a step, which the other fixes save
 _MOST_PRICED = 12  # the smaller matches of a pattern are priced as one
 
 
@@ -83,9 +84,9 @@ def choose(prices: Prices, bounds: Sequence[Prices], fixes: Sequence[Fix], loop:
     late = list(filter(starves, starving))
     late += filter(starves, _together([fix for fix in starving if fix not in late], fewest=2))
     plain = [fix for fix in kept if prices.saved(fix) >= least]
-    return Chosen(
-        plain, [fix for fix in kept if fix not in plain], late, [fix for fix in busy if prices.saved(fix) >= least]
-    )
+    idle = prices.step_ns() - prices.step_ns(kept + late)
+    busy = [fix for fix in busy if prices.saved(fix) >= max(least, idle * (idle > _MUCH_IDLE * prices.step_ns()))]
+    return Chosen(plain, [fix for fix in kept if fix not in plain], late, busy)
 
 
 def _worth_making(prices: Prices, fix: Fix, among: Collection[Fix], min_share: float) -> bool:

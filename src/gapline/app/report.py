@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from gapline.report.explorer.build import explorer
 from gapline.report.health import left_out_by_isolating
 from gapline.report.model import Report
 from gapline.report.trace_report import trace_report
+from gapline.store.counters import Launch
 from gapline.store.recording import MANIFEST, TRACE
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
@@ -31,7 +33,14 @@ def trace_and_folder(given: str) -> tuple[str | Path, Path]:
 
 
 def write_report(
-    trace: Trace, out: Path, *, name: str = "", source: Path = Path(), perfetto: bool = False, **settings: Any
+    trace: Trace,
+    out: Path,
+    *,
+    name: str = "",
+    source: Path = Path(),
+    perfetto: bool = False,
+    counted: Sequence[Launch] = (),
+    **settings: Any,
 ) -> Report:
     """Diagnoses a trace and writes the report into a folder, whose other files stay.
 
@@ -39,11 +48,12 @@ def write_report(
         name: What the title calls the trace.
         source: The folder from which the paths in the trace's line marks start.
         perfetto: Also write every event, in Chrome's trace format.
+        counted: Nsight Compute's counters of some of its kernels.
         settings: Those of `diagnose`.
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
     diagnosis, line_text = diagnose(trace, source=source, **settings), SourceLines(trace, source).indented
-    report = trace_report(diagnosis, name, line_text, left_out)
+    report = trace_report(diagnosis, name, line_text, left_out, counted)
     content: dict[str, str | bytes] = {**report_files(report)}
     content["report.html"] = html_page(report, explorer(diagnosis, line_text))
     if perfetto:

@@ -4,13 +4,16 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gapline.app import run_folder
+from gapline.app.counters import count
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.text import terminal
@@ -19,6 +22,7 @@ from gapline.capture.probe.ranks import Rank, rank
 from gapline.capture.probing import FORKED, Probing, probing
 from gapline.capture.window import Window
 from gapline.store import run_failure
+from gapline.store.counters import Launch
 from gapline.store.recording import TRACE
 from trace_tables.scratch import private_folder
 
@@ -37,9 +41,20 @@ def source_root(command: Sequence[str]) -> Path:
     return script.resolve().parent if script and not script.resolve().is_relative_to(Path.cwd()) else Path()
 
 
-def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str], source: Path, *, marks: bool) -> int:
+def run(
+    command: Sequence[str],
+    out: Path,
+    window: Window,
+    flags: Sequence[str],
+    source: Path,
+    *,
+    marks: bool,
+    counters: bool = False,
+) -> int:
     """Writes the traces and the report into `out`, and gives the exit code."""
     program.require_runnable(command)
+    if counters and window.steps and not window.stop:
+        raise GaplineError("--counters runs the program a second time, so the first must end. Leave out --no-stop.")
     nsys.program()
     if driver.first_gpu() is None:
         tell("there is no GPU, so only NVTX ranges are recorded.")
@@ -54,6 +69,7 @@ def run(command: Sequence[str], out: Path, window: Window, flags: Sequence[str],
             stack.callback(shutil.rmtree, meeting, ignore_errors=True)
         probed = stack.enter_context(probing(command, window, source, tell, lines=marks, meeting=meeting))
         capture = _Capture(probed, work / RAW, source, program.title(command), own if window.steps else None)
+        capture.count = partial(count, command, time.monotonic(), tell) if counters else None
         ending = program.capture(
             probed.command,
             capture.draft,
@@ -91,6 +107,7 @@ class _Capture:
     source: Path
     title: str
     rank: Rank | None
+    count: Callable[["Trace", Path], list[Launch]] | None = None
     error: GaplineError | None = None
     folder: Path | None = None  # that got it
     _reported: bool = False
@@ -127,7 +144,8 @@ class _Capture:
             self.title += f" (it {jobs.ending(ending.status)})"
         elif cut_short or ending.passed_signal:
             self.title += " (the capture was cut short)"
-        print(summary(write_report(trace, out, name=self.title, source=self.source)), file=sys.stderr)
+        counted = self.count(trace, out) if self.count and not (ending.failed or ending.passed_signal) else []
+        print(summary(write_report(trace, out, name=self.title, source=self.source, counted=counted)), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
             tell(hint)
         tell(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")

@@ -10,6 +10,7 @@ from typing import IO
 
 from gapline.base.errors import GaplineError
 from gapline.capture import raw_files
+from gapline.store.counters import COUNTERS
 from gapline.store.recording import TRACE
 
 RAW = "trace.nsys-rep"
@@ -17,7 +18,7 @@ RAW = "trace.nsys-rep"
 _WORK = ".capture"
 _REPORT_FILES = (
     *("report.md", "report.html", "report.json", "findings.csv", "timeline.json.gz"),
-    *("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW),
+    *("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW, COUNTERS),
 )
 
 

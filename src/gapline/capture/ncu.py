@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gapline.base.errors import GaplineError
+from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.capture import jobs
 from gapline.store.counters import Launch
 from nsys_tidy.locate import locate
@@ -54,14 +54,14 @@ def counting(*filters: str) -> Iterator[tuple[list[str], list[Launch]]]:
         log.touch()
         output = ["--csv", "--page=raw", "--print-units=base", f"--log-file={log}"]
         metrics = f"--metrics={','.join(_METRICS.values())}"
+        # By default ncu would lower the GPU's clocks, for everyone who shares it.
+        words = [str(program()), "--clock-control=none", "--target-processes=all", *output, metrics, *filters]
         try:
-            # By default ncu would lower the GPU's clocks, for everyone who shares it.
-            yield (
-                [str(program()), "--clock-control=none", "--target-processes=all", *output, metrics, *filters],
-                launches,
-            )
-        finally:
-            launches += read(log.read_text(errors="replace"))
+            yield words, launches
+        except WorkloadFailed:
+            _raise_complaint(log.read_text(errors="replace"), "ERROR")  # which would be why it failed
+            raise
+        launches += read(log.read_text(errors="replace"))
 
 
 def read(log: str) -> list[Launch]:
@@ -78,24 +78,26 @@ def read(log: str) -> list[Launch]:
             ranges = next((text for heading, text in row.items() if "Push/Pop_Range" in heading), "")
             case = re.search(r"<default domain>:(.*?):none", ranges)
             launches.append(Launch(row["Kernel Name"], grid, block, case=case[1] if case else "", **values))
-    if launches:
-        return launches
+    if not launches:
+        _raise_complaint(log, "ERROR|WARNING")
+        raise GaplineError("ncu gave none, and no reason.")
+    return launches
+
+
+def _raise_complaint(log: str, levels: str) -> None:
     if "ERR_NVGPUCTRPERM" in log:
         raise GaplineError(_NOT_PERMITTED)
-    said = re.findall("^==(?:ERROR|WARNING)== (.*)", log, re.MULTILINE)
-    raise GaplineError(f"ncu gave none. It said: {said[0][:300]}" if said else "ncu gave none, and no reason.")
+    if said := re.search(f"^==(?:{levels})== (?!Note:)(.*)", log, re.MULTILINE):
+        raise GaplineError(f"ncu said: {said[1][:300]}")
 
 
-def of_command(command: Sequence[str], names: str, invocation: int, launches: int, seconds: float) -> list[Launch]:
-    """Runs a program until it has made some launches of the kernels whose names fit a regular expression.
-
-    Each kernel, with each of its grids and blocks, is counted in one of its invocations.
-    """
-    chosen = ["--kernel-name-base=demangled", f"--kernel-id=::regex:{names}:{invocation}"]
-    with counting(*chosen, f"--launch-count={launches}", "--kill=yes") as (words, counted):
+def of_command(command: Sequence[str], names: str, skipped: int, counted: int, *, seconds: float) -> list[Launch]:
+    """Runs a program until it has made some launches of the kernels whose names fit a regular expression."""
+    chosen = ["--kernel-name-base=mangled", f"--kernel-name=regex:{names}", f"--launch-skip={skipped}"]
+    with counting(*chosen, f"--launch-count={counted}", "--kill=yes") as (words, launches):
         try:
             with Path(os.devnull).open("wb") as nowhere:
                 jobs.timed([*words, *command], os.environ, nowhere, seconds)
         except subprocess.TimeoutExpired:
             raise GaplineError(f"the program had not launched those kernels again after {seconds:.0f} s.") from None
-    return counted
+    return launches

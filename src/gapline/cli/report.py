@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,7 @@ def report(
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
     from gapline.app.report import trace_and_folder, write_report
     from gapline.render.terminal import summary
+    from gapline.store import counters
     from gapline.tables import view
 
     path, usual_folder = trace_and_folder(trace)
@@ -47,8 +48,8 @@ def report(
     if not os.path.isdir(source):  # noqa: PTH112
         raise GaplineError(f"{source} is not a folder. Give --source the folder in which the program was run.")
     pinned = None if pinned_gbps is None else pinned_gbps * 1e9
-    settings = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
+    settings: dict[str, Any] = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
     settings |= {"step_ns": None if step_ms is None else step_ms * 1e6, "from_s": from_s, "to_s": to_s}
-    name = Path(trace).absolute().name
+    name, settings["counted"] = Path(trace).absolute().name, counters.load(Path(trace))
     print(summary(write_report(view(path), out, name=name, source=source, perfetto=perfetto, **settings)))
     print(terminal(f"Wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline."))

@@ -37,6 +37,9 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="The folder of your Python files. [default: this one]")
     ] = None,
     lines: Annotated[bool, typer.Option(help="Mark Python's source lines, so that findings can name them.")] = True,
+    counters: Annotated[
+        bool, typer.Option("--counters", help="Run it again under Nsight Compute, for what bounds its longest kernels.")
+    ] = False,
 ) -> None:
     """Profile any command, print the top findings with their lines, and write the report."""
     from gapline.app import run as library
@@ -50,4 +53,6 @@ def run(
         raise GaplineError(f"--nsys cannot be split into flags: {error}.") from None
     stop = (duration is not None or steps is not None) if stop is None else stop
     window = Window(delay, duration, range, profiler_api, stop, steps, step_line)
-    raise typer.Exit(library.run(command, out, window, flags, source or library.source_root(command), marks=lines))
+    raise typer.Exit(
+        library.run(command, out, window, flags, source or library.source_root(command), marks=lines, counters=counters)
+    )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.base.units import plural
+from gapline.matching.kernels import Kernels
 from gapline.matching.libraries import Libraries
 from gapline.matching.origins import Origins
 from gapline.simulate.calls import Calls, Kind
@@ -17,6 +18,7 @@ from gapline.simulate.graph import Graph, Schedule
 from gapline.trace.arrays import NONE, Array, changes, groups, heaviest, pick
 from gapline.trace.paths import Paths
 from gapline.trace.places import Places
+from gapline.trace.rates import Rates, rates_of
 
 
 class Bandwidth(NamedTuple):
@@ -41,6 +43,7 @@ class Loop:
     origins: Origins
     places: Places
     pinned: Bandwidth
+    ceilings: Mapping[str, float]  # those of the card's rates that were measured
     settings: Mapping[str, Any]
     ranks: pd.DataFrame | None  # where there are collectives, `time_by_rank` of one step as recorded
 
@@ -60,6 +63,25 @@ class Loop:
     @cached_property
     def computes(self) -> Array:
         return self.calls.are(Kind.KERNEL, Kind.GRAPH)
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        return Kernels(self.calls)
+
+    @cached_property
+    def device(self) -> dict[Any, Any]:
+        """The row of `trace.devices` for the card that does most of the work."""
+        devices, used = self.calls.trace.devices, heaviest(self.calls.of_stream("device"), self.graph.duration + 1)
+        return devices.iloc[np.argmax(devices["device"] == used[0][0])].to_dict()
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        return rates_of(self.device, self.ceilings)
+
+    def setting(self, library: str, name: str) -> Any:
+        """As the capture noted it, or None."""
+        facts = self.settings.get(library)
+        return facts.get(name) if isinstance(facts, dict) else None
 
     @cached_property
     def pause_ns(self) -> int:

@@ -34,6 +34,7 @@ class Match:
     form: str = ""  # which kind of the pattern it is, where the advice or the fix differs
     extras: Array = field(default_factory=lambda: np.empty(0, np.int64))  # calls that go with them
     cpu: Array | float = 0.0  # for each call of the loop, the share of the CPU time before it that the fix saves
+    gpu: Array | float = 0.0  # and for each of its kernels, the share of its time
 
     @cached_property
     def every(self) -> Array:
@@ -43,7 +44,9 @@ class Match:
 def merged(matches: Sequence[Match]) -> Match:
     form = max(matches, key=lambda match: len(match.calls)).form
     calls, extras = distinct(*(match.calls for match in matches)), distinct(*(match.extras for match in matches))
-    return Match(calls, form, extras, np.minimum(sum(match.cpu for match in matches), 1))
+    return Match(
+        calls, form, extras, np.minimum(sum(match.cpu for match in matches), 1), sum(match.gpu for match in matches)
+    )
 
 
 class Unclaimed(NamedTuple):
@@ -51,12 +54,14 @@ class Unclaimed(NamedTuple):
 
     calls: Array
     cpu: Array  # a share of the CPU time before each call
+    gpu: Array | float = 1.0  # and of each kernel's time
 
     def less(self, matches: Sequence[Match], *, calls: bool) -> Unclaimed:
         left = self.calls.copy()
         for match in matches if calls else ():
             left[match.every] = False
-        return Unclaimed(left, (self.cpu - sum(match.cpu for match in matches)).clip(min=0))
+        cpu, gpu = sum(match.cpu for match in matches), sum(match.gpu for match in matches)
+        return Unclaimed(left, (self.cpu - cpu).clip(min=0), self.gpu * (1 - gpu))
 
 
 @dataclass(frozen=True)

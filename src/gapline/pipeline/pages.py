@@ -15,7 +15,7 @@ from gapline.pipeline.project import Command, Project
 from gapline.pipeline.publish import PUBLISHED, SUMMARY
 from gapline.render.files import figure_files, published_files
 from gapline.report.suite.summary import Summary
-from gapline.store import recording
+from gapline.store import counters, recording
 
 
 class Page(NamedTuple):
@@ -61,7 +61,7 @@ def page_of(project: Project, name: str, recorded: Path | None = None, parsed: P
         page, summary = command_page(measured, stored.outcome, program, diagnosed)
     else:
         trace = tables.load(parsed) if parsed else tables.read(stored.trace, progress=False)
-        measured = Measured(subject, stored.manifest, trace)
+        measured = Measured(subject, stored.manifest, trace, counters.load(stored.folder))
         diagnosed = [(measured.diagnosis, measured.line_text)]
         page, summary = workload_page(measured, stored.outcome)
     # The roll-ups show some of a workload's figures, which are published with its own page.

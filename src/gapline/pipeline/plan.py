@@ -59,8 +59,9 @@ class Plan:
             return "gapline: profiling live on the GPUs that the scheduler gives."
         if self.live:
             return f"gapline: profiling live on {self._gpu.name if self._gpu else 'this machine, which has no GPU'}."
+        measured = "Only counters are added." if self.settings.counters else "Nothing is measured."
         why = "mode=replay" if self.settings.mode == "replay" else "there is no GPU"
-        return f"gapline: {why}, so the reports are replayed from recordings/. Nothing is measured."
+        return f"gapline: {why}, so the reports are replayed from recordings/. {measured}"
 
     @property
     def name_pattern(self) -> str:
@@ -105,13 +106,18 @@ class Plan:
     def time_limit_s(self, name: str) -> float:
         return self.settings.commands.get(name, {}).get("time_limit_s", self.settings.time_limit_s)
 
-    def recording(self, name: str) -> str:
-        """The recording that the page is made from: this run's, or the committed one."""
-        return str(self.project.results / name / "recording" if self.live else self.project.recordings / name)
+    def new_recording(self, counted: bool = True) -> str:
+        """The folder of results/NAME in which this run leaves a recording. Empty if the committed one serves."""
+        return "counted" if counted and self.settings.counters else "recording" if self.live else ""
 
-    def recording_inputs(self, name: str) -> list[str]:
-        folder = Path(self.recording(name))
-        return [str(folder)] if self.live else sorted(map(str, folder.glob("[!.]*")))
+    def recording(self, name: str, counted: bool = True) -> str:
+        """The recording that the page is made from, or that the counters are added to."""
+        new = self.new_recording(counted)
+        return str(self.project.results / name / new if new else self.project.recordings / name)
+
+    def recording_inputs(self, name: str, counted: bool = True) -> list[str]:
+        folder = Path(self.recording(name, counted))
+        return [str(folder)] if self.new_recording(counted) else sorted(map(str, folder.glob("[!.]*")))
 
     def measuring_key(self, name: str) -> str:
         source, machine = self.project.workloads[name], self._gpu and (self._gpu.name, self._gpu.driver)

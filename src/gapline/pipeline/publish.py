@@ -50,11 +50,12 @@ def _remove_figures(project: Project, name: str, kept: Mapping[str, bytes]) -> N
         (project.reports / "figures" / name).rmdir()
 
 
-def publish(project: Project, pages: Mapping[str, Path], roll_up: Path, *, live: bool) -> int:
+def publish(project: Project, pages: Mapping[str, Path], roll_up: Path, *, recorded: str) -> int:
+    """`recorded` is the folder beside each page that holds a new recording, or is empty."""
     changed, failed = 0, False
     for name, page in pages.items():
-        if live:
-            changed += files.write_folder(project.recordings / name, files.read_folder(page.parent / "recording"))
+        if recorded and (new := files.read_folder(page.parent / recorded)):
+            changed += files.write_folder(project.recordings / name, new)
         content = files.read_folder(page / PUBLISHED)
         changed += _write_reports(project, content)
         _remove_figures(project, name, content)
@@ -70,7 +71,7 @@ def publish(project: Project, pages: Mapping[str, Path], roll_up: Path, *, live:
         if summary["status"] != "ok":
             _say(f"{name}: {summary['status']}: {summary['reason']}")
         failed |= summary["status"] == "failed"
-        if live and (page.parent / "recording" / OUTCOME).exists():
+        if recorded and (page.parent / recorded / OUTCOME).exists():
             shutil.rmtree(page.parent / "profiled", ignore_errors=True)  # so that the next run tries it again
     _say(f"{project.reports / 'README.md'} is up to date{'' if changed else ', and nothing had changed'}.")
     return int(failed)

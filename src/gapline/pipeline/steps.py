@@ -30,6 +30,13 @@ def export(project: Project, name: str, profiled: Path, *, out: Path) -> None:
     record.export(profiled, project.recordings / name, out)
 
 
+def counters(project: Project, name: str, recording: Path, *, out: Path, time_limit_s: float) -> None:
+    """Copy a recording, and add Nsight Compute's counters if it has none."""
+    from gapline.pipeline import counters
+
+    counters.add(project, name, recording, out, time_limit_s)
+
+
 def parse(project: Project, recording: Path, *, out: Path) -> None:
     """Turn a recording's trace into tidy tables."""
     from gapline.pipeline import pages
@@ -51,18 +58,18 @@ def roll_up(project: Project, page_folders: list[Path], *, out: Path) -> None:
     pages.roll_up(project, _by_workload(page_folders), out)
 
 
-def publish(project: Project, roll_ups: Path, page_folders: list[Path], *, mode: str) -> int:
+def publish(project: Project, roll_ups: Path, page_folders: list[Path], *, recorded: str) -> int:
     """Update recordings/ and reports/, and exit with 1 if a workload failed."""
     from gapline.pipeline import publish
 
-    return publish.publish(project, _by_workload(page_folders), roll_ups, live=mode == "live")
+    return publish.publish(project, _by_workload(page_folders), roll_ups, recorded=recorded)
 
 
 def _parser() -> argparse.ArgumentParser:
     """A step's parameters after the project are its arguments. Typer would take longer to load than most steps run."""
     parser = argparse.ArgumentParser(prog="python -m gapline.pipeline")
     commands = parser.add_subparsers(required=True)
-    for step in (profile, export, parse, report, roll_up, publish):
+    for step in (profile, export, counters, parse, report, roll_up, publish):
         command = commands.add_parser(step.__name__.replace("_", "-"), help=step.__doc__)
         command.set_defaults(step=step)
         for each in list(inspect.signature(step).parameters.values())[1:]:

@@ -9,6 +9,7 @@ from gapline.analysis.loops import DiagnosedLoop
 from gapline.base.prose import Text, join, say, sentences
 from gapline.base.units import duration, percent
 from gapline.report.findings import WHY_NO_SAVING
+from gapline.report.gpu_time import what_the_gpu_does
 from gapline.report.model import Finding, Step
 from gapline.report.names import CAUSES, in_a_sentence, place, range_name
 from gapline.report.ranks import communication, next_for_a_job, unseen_ranks
@@ -127,7 +128,7 @@ def _next(trace: Trace, loop: DiagnosedLoop) -> Text | str:
     computing = trace.kernels["duration_ns"].sum() + trace.graphs["duration_ns"].sum()
     if copying > computing:
         return f"Copies take longer than kernels: {duration(copying)} against {duration(computing)}."
-    return "To go faster, start with the longest kernels."
+    return what_the_gpu_does(loop.loop)
 
 
 def _largest_cause(trace: Trace) -> Text:

@@ -1,7 +1,7 @@
 """A block sweep in words: the best shape, its ties, what the usual default loses, and why the others are slower."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
@@ -11,7 +11,9 @@ from gapline.base.prose import Text, code, listing, say, sentences
 from gapline.base.units import byte_size, duration, number, percent, plural
 from gapline.report.blocks import Figure, Page, Table, bullets, column, folded, heading, known, page, table
 from gapline.report.charts import HeatMap, Tile
+from gapline.report.counters import against_the_best, bound
 from gapline.report.names import name
+from gapline.store.counters import Launch
 from gapline.trace.model import Trace
 
 _MOST_SWEEPS = 5
@@ -41,6 +43,22 @@ def ties(ranked: pd.DataFrame) -> list[Text]:
 def usual_shape(ranked: pd.DataFrame) -> pd.Series | None:
     usual = ranked[ranked["tuning"].map(lambda tuning: tuning.get("block") in sweeps.USUAL_BLOCKS)]
     return None if usual.empty else usual.sort_values("ns", kind="stable").iloc[0]
+
+
+def telling_shapes(ranked: pd.DataFrame) -> list[pd.Series]:
+    """The best, and those of the usual and the worst that are slower beyond noise."""
+    others = (usual_shape(ranked), ranked.nlargest(1, "ns").iloc[0])
+    slower = {shape.name: shape for shape in others if shape is not None and shape["ns"] > 0 and not shape["ties"]}
+    return [best_shape(ranked), *slower.values()]
+
+
+def _from_counters(ranked: pd.DataFrame, counted: Mapping[str, Launch]) -> Iterator[Text | str]:
+    best, *others = telling_shapes(ranked)
+    if winner := counted.get(best.get("label", "")):
+        yield f"The counters show the best to be {bound(winner)}."
+        for shape in others:
+            if launch := counted.get(shape["label"]):
+                yield against_the_best(shape_name(shape["tuning"]), launch, winner)
 
 
 def _verdict(ranked: pd.DataFrame) -> Iterator[Text | str]:
@@ -113,11 +131,11 @@ def _heat_map(ranked: pd.DataFrame) -> HeatMap:
     return HeatMap(across, ", ".join(down), tuple(tiles))
 
 
-def sweep_section(ranked: pd.DataFrame, figure_name: str) -> Page:
+def sweep_section(ranked: pd.DataFrame, figure_name: str, counted: Mapping[str, Launch]) -> Page:
     return page(
         sentences(*_verdict(ranked)),
         Figure(figure_name, "Heat map of the sweep", _heat_map(ranked)),
-        bullets(_reasons(ranked)),
+        bullets([*_reasons(ranked), *_from_counters(ranked, counted)]),
         folded("Every shape", _every_shape(ranked)),
     )
 
@@ -131,6 +149,6 @@ def sweeps_in_trace(trace: Trace) -> tuple[Text, Page]:
     best, level = shape_name(best_shape(found[0])["tuning"]), plural(len(ties(found[0])), "tie")
     said = say("It sweeps {} over {} block shapes: the best is {}, with {}.", kernels[0], len(found[0]), best, level)
     return said, page(
-        [heading(2, say("Block sweep of {}", kernels[index])), sweep_section(ranked, f"sweep-{index + 1}")]
+        [heading(2, say("Block sweep of {}", kernels[index])), sweep_section(ranked, f"sweep-{index + 1}", {})]
         for index, ranked in enumerate(found[:_MOST_SWEEPS])
     )

@@ -11,7 +11,9 @@ from gapline.base.text import shorten
 from gapline.base.units import duration, plural
 from gapline.report import trace_tables as tables
 from gapline.report.blocks import bullets, heading, page
+from gapline.report.counters import longest_kernels
 from gapline.report.findings import LineText, findings_of
+from gapline.report.gpu_time import gpu_time
 from gapline.report.headline import headline, main_step, outside_the_steps
 from gapline.report.health import health_messages
 from gapline.report.model import Report
@@ -19,6 +21,7 @@ from gapline.report.ranks import ranks_section, whose_tables
 from gapline.report.steps import lines_table, loops_table, method, phases_table
 from gapline.report.sweeps import sweeps_in_trace
 from gapline.report.timeline import whole_trace
+from gapline.store.counters import Launch
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
@@ -26,7 +29,9 @@ from gapline.trace.paths import Paths
 _RANGES_IN_BRIEF = 8
 
 
-def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out: Sequence[str] = ()) -> Report:
+def trace_report(
+    diagnosis: Diagnosis, name: str, line_text: LineText, left_out: Sequence[str] = (), counted: Sequence[Launch] = ()
+) -> Report:
     """`left_out` has warnings of what the diagnosis does not cover."""
     trace, paths = diagnosis.trace, diagnosis.paths
     warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out]))
@@ -37,6 +42,7 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
     by_line = bool(steps) and lines_table(diagnosis.loops[0], line_text)
     swept, sweep_sections = sweeps_in_trace(trace)
+    bounds = longest_kernels(trace.kernels, counted)
     sections = page(
         ranks_section(diagnosis),
         heading(2, "Where a step's time goes" if steps else "Where the time went"),
@@ -44,7 +50,9 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
         by_line or tables.places_table(focus, paths, steps),
         tables.time_table(busy, causes, steps),
         heading(2, "Kernels and copies"),
+        bool(steps) and gpu_time(diagnosis.loops[0].loop),
         tables.kernels_table(focus, steps),
+        bullets(bounds),
         tables.copies_table(focus, paths, steps),
         heading(2, "The whole run"),
         whole_trace(trace, "timeline"),
@@ -64,6 +72,7 @@ def trace_report(diagnosis: Diagnosis, name: str, line_text: LineText, left_out:
         warnings,
         findings,
         sections,
+        in_brief=tuple(map(str, bounds)),
         step=main_step(diagnosis),
         gpu_ns={str(part): ns / max(steps, 1) for part, ns in {"busy": busy, **causes.to_dict()}.items()},
         gpu_steps=steps,

@@ -23,6 +23,7 @@ class Settings:
     mode: str = "auto"
     processes: int = 3
     time_limit_s: float = 300
+    counters: bool = False
     workloads: dict[str, dict[str, Any]] = field(default_factory=dict)
     commands: dict[str, dict[str, Any]] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)  # where each workload's entry stands, for errors

@@ -1,5 +1,6 @@
 """counters.json, which lies beside a trace: what Nsight Compute counted in some of its kernels."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -38,9 +39,9 @@ def encode(launches: list[Launch]) -> bytes:
 
 
 def load(folder: Path) -> list[Launch]:
+    if not os.path.isfile(folder / COUNTERS):  # noqa: PTH113
+        return []
     try:
         return msgspec.json.decode((folder / COUNTERS).read_bytes(), type=_File).launches
-    except (FileNotFoundError, NotADirectoryError):
-        return []
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise GaplineError(f"{folder / COUNTERS} is damaged, or from a newer gapline: {error}. Delete it.") from None

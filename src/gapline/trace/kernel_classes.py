@@ -27,9 +27,12 @@ _RULES = (
     (LAYOUT, r"::elementwise_kernel<.*nocast<.*direct_copy|^cupy_copy__(\w+)_\1$"),
     (ELEMENTWISE, r"^at::native::(?!index)\w*elementwise|^cupy_fill|fused_dropout|^cupy_(?!scan|cub)\w+?__|^wrapped_"),
     (ATTENTION, r"attention|attn|fmha|flash_(?:fwd|bwd)|sdpa|_mha\b|^attend|cudnn::fusion::(?:compute_dot|convert_dq)"),
-    (NORMALISATION, r"(?:batch|layer|group|rms|instance)_?norm|bn_[fb]w|softmax|GammaBeta|RowwiseMoments|normali[sz]e"),
+    (
+        NORMALISATION,
+        r"(?:batch|layer|group|rms|instance)_?norm|bn_[fb]w|softmax|GammaBeta|RowwiseMoments|InternalGradients|normali[sz]e",
+    ),
     (REDUCTION, r"pool"),
-    (CONVOLUTION, r"conv(?!er)|fprop|dgrad|wgrad|winograd|cudnn|im2col|col2im|^igemm_|^fft2d_|correlate"),
+    (CONVOLUTION, r"conv(?!er)|fprop|dgrad|wgrad|winograd|(?<!unpack_)cudnn|im2col|col2im|^igemm_|^fft2d_|correlate"),
     (INDEXING, r"index(?!<)|gather|scatter|embedding|sort|topk|getitem|cupy_take|DeviceSelect|compute_grad_weight"),
     (PRODUCT, r"gemm|gemv|nvjet|^Cijk_|matmul|splitKreduce|^dot_kernel|cublasLt|^triton_tem_|csrm[vm]|coomv"),
     (

@@ -17,10 +17,18 @@ _TYPES = {
     "int64": r"long",
     "bool": r"bool",
 }
+ELEMENT_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8, "int64": 8}
+# How cuBLAS, cuDNN and CUTLASS spell what a product is computed in. The first that fits.
+_ARITHMETIC = {
+    "tf32": r"tf32|tensorop_s1688(?:gemm|[a-z]+_optimized)_\d|nvjet_(?:sm\d+_)?sss",
+    "fp16": r"f16|fp16|hgemm|h\d+gemm|nvjet_(?:sm\d+_)?[ht]s|half",
+    "fp64": r"f64|dgemm|d884|double",
+    "fp32": r"sgemm|scudnn|f32f32.*ffma|float",
+}
 _WRAPPER = re.compile(r"Kernel2?|(?:device_)?kernel|(?:\w+_)?elementwise\w*_kernel\w*|reduce_kernel|multi_tensor_\w+")
 # Template arguments that say nothing of what a kernel does.
 _PLUMBING = re.compile(
-    rf"{'|'.join(_TYPES.values())}|void|unsigned|signed|int|short|char|true|false|T\d+|[aA]rray\w*|\w+PtrTraits|OpaqueType"
+    rf"{'|'.join(_TYPES.values())}|void|unsigned|signed|int|short|char|true|false|T\d+|[aA]rray|OpaqueType"
     r"|gpu_\w*kernel\w*|(?:[AB]Unary|Binary)Functor|ReduceOp|func_wrapper_t|\w+Metadata|(?:Unary|Binary)Op\w*Functor"
     r"|TernaryOp\w*|\w+OffsetCalculator|(?:Load|Store)With\w+|(?:cublas|cudnn)\w+|policy_\w+|Policy\d+|\w+Policy"
     r"|\w*[Kk]ernel_traits|\w+Accessor|ParallelFor"
@@ -38,10 +46,15 @@ _BOILERPLATE = re.compile(
 def signature(full_name: str) -> str:
     """The function with its namespaces and template arguments: no parameters, return type, casts or lambdas."""
     text = re.sub(r"<unnamed>::|\[abi:[^]]*\]|^void ", "", _unmangled(full_name[:_LONGEST_READ]))
+    text = _without(r"\([^()]*\)", text)
+    return re.sub(r"^std::enable_if<.*?>::type |::(?:\[lambda[^]]*\]|\{lambda[^}]*\}|operator ?)| ?\bconst\b", "", text)
+
+
+def _without(innermost: str, text: str) -> str:
     removed = 1
     while removed:
-        text, removed = re.subn(r"\([^()]*\)", "", text)
-    return re.sub(r"^std::enable_if<.*?>::type |::(?:\[lambda[^]]*\]|\{lambda[^}]*\}|operator ?)| ?\bconst\b", "", text)
+        text, removed = re.subn(innermost, "", text)
+    return text
 
 
 def _unmangled(name: str) -> str:
@@ -62,21 +75,31 @@ def _words(text: str) -> list[str]:
 
 def element_type(full_name: str) -> str:
     """The first type among a kernel's template arguments, or else among their lambdas' parameters. Empty if none."""
+    if full_name.startswith("cupy_"):  # whose last type is the result's
+        return full_name.rpartition("_")[2] * ("__" in full_name)
     lambdas = re.findall(r"lambda\(([^)]+)", full_name[:_LONGEST_READ])
     words = _words(" ".join([signature(full_name).partition("<")[2], *lambdas]))
     return next((name for word in words for name, spelt in _TYPES.items() if re.fullmatch(spelt, word)), "")
 
 
+def arithmetic_type(full_name: str) -> str:
+    """For a product or a convolution: tf32 or fp16 on the tensor cores, fp32 or fp64. Empty if it does not say."""
+    return next((kind for kind, spelt in _ARITHMETIC.items() if re.search(spelt, signature(full_name))), "")
+
+
 def telling_words(full_name: str) -> list[str]:
     """The function, and the first template argument that says what it does. Every profiler spells these alike."""
     path, _, arguments = signature(full_name).partition("<")
-    return [*_words(path)[-1:], *[word for word in _words(arguments) if not _PLUMBING.fullmatch(word)][:1]]
+    function = _words(path)[-1:]
+    if not _WRAPPER.fullmatch("".join(function)):
+        arguments = _without(r"<[^<>]*>", arguments)
+    return function + [word for word in _words(arguments) if not _PLUMBING.fullmatch(word)][:1]
 
 
 @lru_cache(maxsize=1 << 14)
 def short_name(full_name: str) -> str:
     path, _, arguments = signature(full_name).partition("<")
-    function, kind = path.rpartition("::")[2].strip(), element_type(full_name)
+    function, kind = path.rpartition("::")[2].strip(), element_type(full_name) * bool(arguments)
     telling = "".join(telling_words(full_name)[1:])
     if _WRAPPER.fullmatch(function) and telling:
         function = "foreach " * function.startswith("multi") + (_AROUND_AN_OPERATION.sub("", telling) or telling)

@@ -9,7 +9,9 @@ from gapline.report.blocks import Cell, Page, column, heading, known, page, tabl
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Recorded, Sweep
 from gapline.report.suite.words import machines, measured_on
-from gapline.report.sweeps import best_shape, shape_name, sweep_section, ties, usual_shape
+from gapline.report.sweeps import best_shape, shape_name, sweep_section, telling_shapes, ties, usual_shape
+
+_MOST_KERNELS_COUNTED = 10  # in a call, as each is run several times over
 
 
 def sweeps_of(measured: Measured) -> Iterator[Sweep]:
@@ -25,8 +27,16 @@ def sweeps_of(measured: Measured) -> Iterator[Sweep]:
             has_usual=usual is not None,
             usual_loss=None if usual is None else 0 if usual["ties"] else known(float(usual["slowdown"] - 1)),
             worst_slowdown=float(ranked["slowdown"].max()),
-            section=sweep_section(ranked, measured.figure_name(f"sweep-{best['variant']}")),
+            section=sweep_section(ranked, measured.figure_name(f"sweep-{best['variant']}"), measured.counted),
         )
+
+
+def worth_counting(measured: Measured) -> list[str]:
+    """The labels of each variant's best case, and of the shapes that a sweep's best is set against."""
+    best = measured.ladder["label"][measured.ladder["role"].isin(["library", "plain", "tuned"])]
+    shapes = (shape for ranked in of_variants(measured.cases, measured.launches) for shape in telling_shapes(ranked))
+    few = measured.totals.index[measured.totals["kernels"].between(1, _MOST_KERNELS_COUNTED)]
+    return [label for label in dict.fromkeys([*best, *(shape["label"] for shape in shapes)]) if label in few]
 
 
 def sweeps_page(recorded: Sequence[Recorded]) -> Page:

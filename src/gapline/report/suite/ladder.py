@@ -10,6 +10,7 @@ from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
 from gapline.matching.pattern import Family
 from gapline.report.blocks import Part, Table, column, heading, known, table
+from gapline.report.counters import bound
 from gapline.report.layout import titled_explanation
 from gapline.report.names import name
 from gapline.report.suite.measured import Measured
@@ -90,6 +91,8 @@ def _from_trace(measured: Measured, case: Case) -> Iterator[Text | str]:
             launches = f" from {plural(round(total['launches']), 'launch', 'launches')}"
             kernels = plural(count, "kernel") + launches * (0 < total["launches"] < count)
             yield say("In the trace a call is {}, {} in all. The largest part is {}.", kernels, time, kernel)
+        if counted := measured.counted.get(case["label"]):
+            yield f"Its counters show it to be {bound(counted)}."
         if (busy := (total["kernel_ns"] + total["transfer_ns"]) / case["median_ns"]) < 0.75:
             yield f"Kernels and transfers fill only {percent(busy)} of the call's time."
     if total["transfers"]:

@@ -1,7 +1,7 @@
 """Everything that the parts of one workload's page are computed from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from gapline.report.findings import as_record
 from gapline.report.model import Finding
 from gapline.report.names import machine
 from gapline.report.suite.summary import Best, Recorded
+from gapline.store.counters import Launch
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
@@ -32,7 +33,10 @@ class Subject:
 
 
 class Measured:
-    def __init__(self, subject: Subject, manifest: dict[str, Any], trace: Trace) -> None:
+    def __init__(
+        self, subject: Subject, manifest: dict[str, Any], trace: Trace, counted: Sequence[Launch] = ()
+    ) -> None:
+        self.counted = {launch.case: launch for launch in counted}
         self.subject, self.manifest, self.trace = subject, manifest, trace
         self.variants = {variant["name"]: variant for variant in manifest["variants"]}
         self.cases, self.ceilings = timings.case_table(manifest), timings.ceilings(manifest)
@@ -58,9 +62,10 @@ class Measured:
     def diagnosis(self) -> Diagnosis:
         timed = self.cases[self.cases["status"] == "ok"]
         step_ns = dict(zip(timed["label"], timed["median_ns"], strict=True))
-        return diagnose(
-            self.trace, isolate=True, pinned_bytes_per_s=self.ceilings.get("pinned_bytes_per_s"), step_ns=step_ns
-        )
+        names = {"bytes_per_s": "bytes_per_s", "flops_per_s": self.manifest["precision"]}
+        rates = {rate: self.ceilings[name] for name, rate in names.items() if name in self.ceilings}
+        pinned = self.ceilings.get("pinned_bytes_per_s")
+        return diagnose(self.trace, isolate=True, pinned_bytes_per_s=pinned, step_ns=step_ns, ceilings=rates)
 
     def findings(self, label: str) -> list[Finding]:
         """A case's findings, the largest saving first. Each run of its range is one call."""

@@ -1,0 +1,107 @@
+"""Matrix products in float32 run on the ordinary cores, while the card's tensor cores stand idle.
+
+loss = model(x)        →        torch.set_float32_matmul_precision("high")
+                                loss = model(x)
+"""
+
+import re
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say
+from gapline.matching.busy import BusyPattern
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match
+from gapline.trace.arrays import Array, codes, pick
+from gapline.trace.kernel_classes import CONVOLUTION, PRODUCT
+from gapline.trace.kernel_names import arithmetic_type
+
+_REACHED = 0.75  # of the float32 ceiling, by cuBLAS
+_MOST_SPEED_UP, _MOST_IF_UNALIGNED = 6.5, 2.4  # beyond this the tensor cores wait for their operands
+_SHORTEST_NS = 8000
+_MOST_SPLITS = 4  # of one product, along the grid's third axis
+_TF32 = (
+    " TF32 rounds each factor to 10 bits of mantissa and still adds in float32, so a product is right to about three "
+    "digits. Training seldom notices that, but a solver may."
+)
+_BFLOAT16 = " Autocast to bfloat16, which keeps 7 bits, is faster still."
+
+
+def _has_no_tf32(loop: Loop, match: Match) -> bool:
+    return not (loop.rates and loop.rates.tf32)
+
+
+def _is_in_use(loop: Loop) -> bool:
+    """cuBLAS keeps some shapes off the tensor cores even so. cuDNN uses TF32 by default, also in plain products."""
+    kernels = loop.kernels
+    told = [loop.setting("torch", name) for name in ("float32_matmul_precision", "matmul_fp32_precision")]
+    shown = (kernels.are(PRODUCT) & (kernels.each(arithmetic_type) == "tf32")).any() and not kernels.are(
+        CONVOLUTION
+    ).any()
+    return bool(shown or any(value in told for value in ("high", "medium", "tf32")))
+
+
+def _tile(name: str) -> int:
+    """The elements of the result that one block computes."""
+    found = re.search(r"(\d{2,3})x(\d{2,3})", name)
+    return int(found[1]) * int(found[2]) if found else 0
+
+
+def _is_unaligned(loop: Loop) -> Array:
+    """Whether a kernel's rows are no multiple of 16 bytes, where the trace has its operator's shapes."""
+    shapes = loop.calls.trace.operators["shapes"]
+    odd = [any(int(row) % 4 for row in re.findall(r", (\d{1,18})\]", each)) for each in shapes.cat.categories]
+    return pick(pick(np.array(odd, bool), codes(shapes), False), loop.origins.operator[loop.kernels.call], False)
+
+
+class FullPrecision(BusyPattern):
+    name = "full_precision"
+    title = "Float32 products off the tensor cores"
+    priority = 170
+    advice = (
+        Advice(
+            'Run the forward pass under `torch.autocast("cuda", torch.float16)`, with a `GradScaler` if you train. '
+            "This card has no TF32. Float16 is right to about three digits, and overflows beyond 65,504.",
+            library="PyTorch",
+            when=_has_no_tf32,
+        ),
+        Advice(
+            "Cast the factors to float16, as this card has no TF32. Float16 is right to about three digits, and "
+            "overflows beyond 65,504.",
+            when=_has_no_tf32,
+        ),
+        Advice('Call `torch.set_float32_matmul_precision("high")` once.' + _TF32 + _BFLOAT16, library="PyTorch"),
+        Advice("Set `CUPY_TF32=1` in the environment." + _TF32, library="CuPy"),
+        Advice('Ask for the precision `"tensorfloat32"`, not `"highest"` or `"float32"`.' + _TF32, library="JAX"),
+        Advice(
+            'Allow TF32: in PyTorch with `torch.set_float32_matmul_precision("high")`, in CuPy with `CUPY_TF32=1`, '
+            "and in cuBLAS with the math mode `CUBLAS_TF32_TENSOR_OP_MATH`." + _TF32
+        ),
+    )
+    assumes: ClassVar = {"": "three digits are enough"}
+
+    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+        """The arithmetic gets faster, but the result must still be written."""
+        kernels, rates = loop.kernels, loop.rates
+        slow = kernels.are(PRODUCT) & kernels.named("sgemm|f32f32.*ffma")
+        if not (slow.any() and rates and rates.fp16) or _is_in_use(loop):
+            return kernels.ns
+        most = np.where(_is_unaligned(loop), _MOST_IF_UNALIGNED, _MOST_SPEED_UP)
+        speed_up = np.minimum((rates.tf32 or rates.fp16) / (_REACHED * rates.fp32), most)
+        if loop.library_of(kernels.call[slow]) == "CuPy":  # whose switch leaves out batches of products
+            slow &= kernels.column("grid_z") <= _MOST_SPLITS
+        writing = 4 * kernels.blocks * kernels.each(_tile) / rates.bytes_per_s * 1e9
+        fixed = (writing + (kernels.ns - writing) / speed_up).clip(_SHORTEST_NS)
+        return np.where(slow, np.minimum(fixed, kernels.ns), kernels.ns)
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        ns = loop.kernels.ns * self.changed(match)
+        return say(
+            "The GPU runs {} on its ordinary cores, for {}. This card's tensor cores do that about {} times as fast.",
+            *self.amount(loop, self.changed(match), "float32 matrix product"),
+            f"{ns.sum() / (ns * (1 - match.gpu)).sum():.1f}",
+        )
+
+
+PATTERN = FullPrecision()

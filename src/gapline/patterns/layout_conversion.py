@@ -1,0 +1,75 @@
+"""Tensor cores want a pixel's channels side by side, so cuDNN transposes the images before and after a convolution.
+
+model(images)        →        model.to(memory_format=torch.channels_last)
+                              model(images.to(memory_format=torch.channels_last))
+"""
+
+from typing import ClassVar
+
+import numpy as np
+
+from gapline.base.prose import Text, say, sentences
+from gapline.matching.busy import BusyPattern
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match
+from gapline.trace.arrays import Array, among
+from gapline.trace.kernel_names import element_type
+
+_TRANSPOSES = r"nchwToNhwc|nhwcToNchw"
+_IN_USE = r"channels_last|pool_\w+_nhwc|batchnorm_\w+_nhwc"
+_SMALLEST_SHARE = 0.01  # of the kernels' time, which the transposes must take
+# The share of its time that a kernel takes with channels last.
+_KEPT = {
+    _TRANSPOSES: 0,
+    r"batch_norm_transform_input|bn_fw_inf": 0.65,
+    r"conv_depthwise2d|implicit_convolve|_nchw_shmem": 0.45,
+    r"max_pool_backward_nchw": 0.7,
+    r"bn_\w+_singleread": 1.3,
+    r"GroupNorm|RowwiseMoments|ComputeInternalGradients": 3,  # PyTorch copies the images back to run these
+}
+_BLOCK_A_CHANNEL = r"batch_norm_(?:collect_statistics|backward)_kernel|bn_(?:fw_tr|bw)_1C11_kernel"
+
+
+def _has_another_format(loop: Loop) -> bool:
+    """A convolution in one dimension has no such layout."""
+    names = loop.calls.trace.operators["name"]
+    return bool(among(names, "aten::conv1d").any() and not among(names, "aten::conv2d", "aten::conv3d").any())
+
+
+class LayoutConversion(BusyPattern):
+    name = "layout_conversion"
+    title = "Transposes around convolutions"
+    priority = 120
+    advice = (
+        Advice(
+            "Call `.to(memory_format=torch.channels_last)` on the model, and on each batch of images. For volumes it "
+            "is `channels_last_3d`.",
+            library="PyTorch",
+        ),
+        Advice("Keep the images and the filters with their channels last (NHWC)."),
+    )
+    assumes: ClassVar = {"": "no layer needs the old layout, as `.view()` may"}
+
+    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+        """Batch normalisation often gains more than the transposes cost. With channels first it has one block for each
+        channel, which leaves most of a large GPU unused, and the more so the narrower its type."""
+        kernels = loop.kernels
+        slight = kernels.ns[kernels.named(_TRANSPOSES)].sum() < _SMALLEST_SHARE * kernels.ns.sum()
+        if slight or kernels.named(_IN_USE).any() or _has_another_format(loop):
+            return kernels.ns
+        kept = np.select([kernels.named(names) for names in _KEPT], list(_KEPT.values()), 1.0)
+        used = (kernels.fill(loop.device) * np.where(kernels.each(element_type) == "float32", 2, 1)).clip(max=1)
+        return kernels.ns * np.where(kernels.named(_BLOCK_A_CHANNEL), used, kept)
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        transposes = loop.kernels.named(_TRANSPOSES)
+        others = self.changed(match) & ~transposes
+        return sentences(
+            say("cuDNN changes the layout of its tensors {}, which takes {}.", *self.amount(loop, transposes, "time")),
+            say("The layout also sets the speed of {}, which take {}.", *self.amount(loop, others, "other kernel"))
+            if others.any()
+            else "",
+        )
+
+
+PATTERN = LayoutConversion()

@@ -1,0 +1,105 @@
+"""Each operation of an expression is a kernel, which reads its arrays from memory and writes one back.
+
+def price(x, y):                @cupy.fuse
+    return exp(-x) * y + 1      →       def price(x, y): ...
+"""
+
+import re
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from gapline.base.prose import Text, say
+from gapline.matching.busy import BusyPattern
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match
+from gapline.trace.arrays import NONE, Array, pick
+from gapline.trace.kernel_classes import ELEMENTWISE, REDUCTION, class_of
+from gapline.trace.kernel_names import element_type
+
+_SHORTEST_CHAIN = 3
+_SHORTEST_PASS_NS = 5000  # a quicker kernel is bound by its launch
+_LONGEST_PERIOD, _REPEATED = 200, 0.9
+_LIBRARY_PASSES = r"^(?:void )?at::native::|^cupy_\w+__"
+_XLA_PASSES = r"^wrapped_|^loop_\w+_fusion"
+_FUNCTIONS = r"exp|log|sin|cos|tan|erf|pow|sqrt"
+_FUSED_ALONG = r"at::native::(?:reduce_kernel|elementwise_kernel|.*CatArray)"  # by torch.compile
+
+
+def _arrays(name: str) -> int:
+    """How many a kernel reads and writes, which its name often says."""
+    if class_of(name) == REDUCTION:
+        return 1
+    if found := re.search(r"[aA]rray<char ?\*, (?:\([a-z ]+\))?(\d)", name):
+        return int(found[1])
+    if name.startswith("cupy_"):  # a Python number's type has no size
+        return len(re.findall(r"[a-z]\d+|bool", name.rpartition("__")[2]))
+    return 3 if re.search(r"BinaryFunctor|CUDAFunctor_add|wrapped_(?:add|subtract|multiply|divide)", name) else 2
+
+
+def _period(names: Array) -> int:
+    """A chain that repeats itself is a loop, or one expression on several arrays, and each time is fused by itself."""
+    periods = range(1, min(len(names) // 2, _LONGEST_PERIOD) + 1)
+    return next((each for each in periods if (names[each:] == names[:-each]).mean() >= _REPEATED), len(names))
+
+
+def _chains(loop: Loop, free: Array) -> Iterator[Array]:
+    kernels = loop.kernels
+    # XLA's kernel is of one operation if it is all that its program runs, as outside `jax.jit`.
+    program = pick(loop.calls.trace.ranges["parent"].to_numpy(), kernels.column("range_id"), NONE)
+    alone = ~pd.Index(program).duplicated(keep=False)
+    passes = kernels.are(ELEMENTWISE) & (kernels.named(_LIBRARY_PASSES) | (kernels.named(_XLA_PASSES) & alone))
+    long = passes & (kernels.ns >= _SHORTEST_PASS_NS)
+    for run in kernels.runs((passes | kernels.named(_FUSED_ALONG)) & free) if long.any() else ():
+        if long[run].sum() >= _SHORTEST_CHAIN:
+            period = _period(kernels.name[run])
+            chains = np.split(run, range(period, len(run), period))
+            yield from (chain for chain in chains if long[chain].sum() >= _SHORTEST_CHAIN)
+
+
+def _is_partly_compiled(loop: Loop, match: Match) -> bool:
+    return bool(loop.kernels.named("^triton_(?:poi|red|per)_").any())
+
+
+class UnfusedElementwise(BusyPattern):
+    name = "unfused_elementwise"
+    title = "Element-wise operations that are not fused"
+    priority = 140
+    advice = (
+        Advice(
+            "These run outside the compiled code. Bring them into the function that `torch.compile` is given, and "
+            "look for graph breaks with `TORCH_LOGS=graph_breaks`.",
+            library="PyTorch",
+            when=_is_partly_compiled,
+        ),
+        Advice("Pass the model, or the function that holds these lines, to `torch.compile`.", library="PyTorch"),
+        Advice("Put these operations in one function, and decorate it with `@cupy.fuse`.", library="CuPy"),
+        Advice("Put these operations in one function, and decorate it with `@jax.jit`.", library="JAX"),
+        Advice("Do these operations in one kernel."),
+    )
+    assumes: ClassVar = {"": "operations in a row are one expression, of which only the result is needed"}
+
+    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+        """One kernel reads the inputs and writes the result. A trace does not show which arrays are the same, so the
+        inputs are estimated from the operations that join two: the more of those, the more are used again."""
+        kernels = loop.kernels
+        ns, arrays = kernels.ns.copy(), kernels.each(_arrays).clip(min=1)
+        slow = bool(loop.rates and loop.rates.slow_at_float64)
+        computing = slow * kernels.ns * (kernels.named(_FUNCTIONS) & (kernels.each(element_type) == "float64"))
+        for chain in _chains(loop, free):
+            took, moved = kernels.ns[chain], arrays[chain]
+            one_array = np.average(took / moved, weights=took)
+            joins = (took / moved * (moved - 2).clip(min=0)).sum() / one_array
+            ns[chain] = 0
+            fused = max((2 + joins**0.5) * one_array, took.max(), computing[chain].sum())
+            ns[chain[took.argmax()]] = min(fused, took.sum())
+        return ns
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        said = "The GPU makes {} over memory, for {}. Each does one operation, and writes out what the next reads back."
+        return say(said, *self.amount(loop, self.changed(match), "pass", "passes"))
+
+
+PATTERN = UnfusedElementwise()

@@ -1,0 +1,48 @@
+"""Adam makes seven or eight passes over the parameters and their state, where one would do.
+
+AdamW(model.parameters())        →        AdamW(model.parameters(), fused=True)
+"""
+
+from typing import ClassVar
+
+from gapline.base.prose import Text, say
+from gapline.matching.busy import BusyPattern
+from gapline.matching.loop import Loop
+from gapline.matching.pattern import Advice, Match
+from gapline.trace.arrays import Array
+
+_KEPT = 0.38  # it moves 7 arrays in place of 18 to 20
+_PASSES = r"multi_tensor_apply_kernel<(?!.*(?:Fused|LpNorm|ScalarTensor|Copy|_amp_))"  # clipping and scaling stay
+
+
+def _may_be_plain_adam(loop: Loop) -> bool:
+    """NAdam and RAdam have the same kernels, and no fused version."""
+    known = loop.setting("torch", "optimizers")
+    if not (isinstance(known, list) and known):
+        return True
+    return any(
+        isinstance(each, dict) and each.get("name") in ("Adam", "AdamW") and not each.get("fused") for each in known
+    )
+
+
+class UnfusedOptimizer(BusyPattern):
+    name = "unfused_optimizer"
+    title = "An optimiser that is not fused"
+    priority = 130
+    advice = (Advice("Pass `fused=True` to `torch.optim.Adam` or `AdamW`."),)
+    assumes: ClassVar = {"": "the optimiser is one of those two"}
+
+    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+        kernels, ns = loop.kernels, loop.kernels.ns.copy()
+        averages, roots = kernels.named("LerpFunctor"), kernels.named("Sqrt<")
+        for run in kernels.runs(kernels.named(_PASSES)) if _may_be_plain_adam(loop) else ():
+            if averages[run].any() and roots[run].any():
+                ns[run] *= _KEPT
+        return ns
+
+    def describe(self, match: Match, loop: Loop) -> Text:
+        said = "The optimiser runs {}, for {}. Each makes one operation of the update, on many parameters."
+        return say(said, *self.amount(loop, self.changed(match), "kernel"))
+
+
+PATTERN = UnfusedOptimizer()

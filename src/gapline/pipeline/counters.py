@@ -1,0 +1,43 @@
+"""The step that adds Nsight Compute's counters to a recording. Where it cannot, the recording goes on as it was."""
+
+import sys
+from pathlib import Path
+
+from gapline import tables
+from gapline.base import files
+from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.text import terminal
+from gapline.capture import driver, ncu
+from gapline.harness.measure import Measurement
+from gapline.pipeline.project import Project, Source
+from gapline.report.suite.block_sweeps import worth_counting
+from gapline.report.suite.measured import Measured, Subject
+from gapline.store import counters, recording
+from gapline.store.counters import COUNTERS, Launch
+
+
+def add(project: Project, name: str, recorded: Path, out: Path, time_limit_s: float) -> None:
+    content, stored, source = files.read_folder(recorded), recording.load(recorded), project.as_recorded(name, recorded)
+    if isinstance(source, Source) and stored.manifest and not stored.is_command and COUNTERS not in content:
+        subject = Subject(name, "", source.root, source.hashes)
+        measured = Measured(subject, stored.manifest, tables.read(stored.trace, progress=False))
+        try:
+            if labels := worth_counting(measured):
+                content[COUNTERS] = counters.encode(_count(source, measured, labels, time_limit_s))
+        except (GaplineError, WorkloadFailed, WorkloadSkipped) as error:
+            print(f"gapline: {name} has no counters: {terminal(str(error))}", file=sys.stderr)
+    out.mkdir(parents=True, exist_ok=True)
+    files.write_folder(out, content)
+
+
+def _count(source: Source, measured: Measured, labels: list[str], time_limit_s: float) -> list[Launch]:
+    """The longest kernel of each case."""
+    if (gpu := driver.first_gpu()) is None or gpu.name != measured.gpu:
+        raise GaplineError(f"it was recorded on {measured.machine}, and must be counted on the same kind of GPU.")
+    if measured.changed_files:
+        raise GaplineError("its recording is stale. Profile it again.")
+    print(f"gapline: counting {source.name}", file=sys.stderr)
+    with ncu.counting("--profile-from-start=off", "--nvtx") as (profiler, launches):
+        Measurement(source.script, time_limit_s, overrides=source.parameters).run_once(labels, profiler)
+    longest = {launch.case: launch for launch in sorted(launches, key=lambda launch: launch.duration_ns)}
+    return [longest[label] for label in labels if label in longest]

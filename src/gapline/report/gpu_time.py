@@ -1,0 +1,97 @@
+"""What a report says of the time in which the GPU is busy, and of its memory."""
+
+from typing import Any
+
+import numpy as np
+
+from gapline.analysis.by_operator import time_by_class, time_by_operator
+from gapline.base.prose import Text, listing, say, sentences
+from gapline.base.units import byte_size, number, percent
+from gapline.matching.loop import Loop
+from gapline.report.blocks import Page, column, page, table
+from gapline.report.names import name
+from gapline.trace.kernel_classes import ATTENTION, CONVOLUTION, OTHER, PRODUCT
+from gapline.trace.kernel_names import short_name
+
+_MOST_OPERATORS, _MOST_CLASSES_NAMED = 12, 3
+_SLIGHT_SHARE, _NAMED_SHARE = 0.005, 0.1
+_LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
+
+
+def what_the_gpu_does(loop: Loop) -> Text | str:
+    """For a busy GPU with no finding."""
+    kernels, totals = loop.kernels, time_by_class(loop)["ns"]
+    if not totals.sum():
+        return ""
+    shares = totals / totals.sum()
+    if shares.index[0] == OTHER:
+        by_name = np.bincount(kernels.name, kernels.ns)
+        longest = name(short_name(kernels.full_names[int(by_name.argmax())]), 60)
+        return say(
+            "{} takes {} of the kernels' time. Its counters, from `gapline run --counters`, say what bounds it.",
+            longest,
+            percent(by_name.max() / by_name.sum()),
+        )
+    named = shares[shares >= min(_NAMED_SHARE, shares.iloc[0])].head(_MOST_CLASSES_NAMED)
+    heavy = shares[shares.index.isin([PRODUCT, CONVOLUTION, ATTENTION])].sum()
+    return sentences(
+        say("By class, the kernels' time is {}.", listing(f"{percent(share)} {kind}" for kind, share in named.items())),
+        "What is left to gain is in less arithmetic, or a narrower type." if heavy > 0.5 else "",
+    )
+
+
+def gpu_time(loop: Loop) -> Page:
+    classes, operators = time_by_class(loop), time_by_operator(loop)
+    total = max(classes["ns"].sum(), 1)
+    top = operators[operators["ns"] >= _SLIGHT_SHARE * total].head(_MOST_OPERATORS)
+    return page(
+        len(classes) > 1
+        and table(
+            column("Class", classes.index),
+            column("Kernels", classes["count"].round(), "count"),
+            column("A step", classes["ns"], "time"),
+            column("Share", classes["ns"] / total, "share"),
+        ),
+        table(
+            column("Operator", map(name, top.index)),
+            column("A step", top["ns"], "time"),
+            column("Share", top["ns"] / total, "share"),
+            column("TFLOP/s", top["flops_per_s"] / 1e12, "number"),
+            column("GB/s", top["bytes_per_s"] / 1e9, "number"),
+            column("Share of ceiling", top["share"], "share"),
+            top_of=len(operators),
+        ),
+        bool(top["share"].notna().any()) and _ceilings(loop),
+        sentences(*(_memory(loop, library) for library in _LIBRARIES)),
+    )
+
+
+def _ceilings(loop: Loop) -> Text:
+    assert loop.rates
+    rates = {"float32": loop.rates.fp32, "TF32": loop.rates.tf32, "16 bits": loop.rates.fp16}
+    return say(
+        "This card's ceilings are about {} GB/s, and in TFLOP/s {}. A product is held against that of the type it ran "
+        "in. Data that is still in the cache can pass the first.",
+        number(loop.rates.bytes_per_s / 1e9),
+        listing(f"{number(rate / 1e12)} in {kind}" for kind, rate in rates.items() if rate),
+    )
+
+
+def _memory(loop: Loop, library: str) -> Text | str:
+    def size(value: Any) -> int:
+        return value if type(value) is int and 0 < value < 1 << 60 else 0
+
+    used, reserved = (size(loop.setting(library, f"peak_{kind}_bytes")) for kind in ("allocated", "reserved"))
+    if not (used or reserved):
+        return ""
+    card = f", of the card's {byte_size(whole)}" if (whole := loop.device["memory_bytes"]) > 0 else ""
+    peak = f"peaked at {byte_size(used)}, in a pool of" if used else "has a pool of"
+    held = held if isinstance(held := loop.setting(library, "held_bytes"), dict) else {}
+    weights, state = size(held.get("parameters")), size(held.get("optimizer_state"))
+    return sentences(
+        f"{_LIBRARIES[library]}'s GPU memory {peak} {byte_size(max(reserved, used))}{card}.",
+        f"The parameters hold {byte_size(weights)} and the optimiser's state {byte_size(state)}, which leaves "
+        f"{byte_size(used - weights - state)} for gradients, activations, data and any frozen weights."
+        if 0 < weights <= used - state
+        else "",
+    )
