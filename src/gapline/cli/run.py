@@ -10,6 +10,17 @@ from gapline.base.errors import GaplineError
 
 # Options after the program's name are the program's, even with no "--".
 SETTINGS = {"allow_interspersed_args": False}
+StepLine = Annotated[
+    str | None, typer.Option(metavar="FILE:LINE", help="A line of the step's loop, where the guess is wrong.")
+]
+Source = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The folder of your Python files. [default: this one]")
+]
+
+
+def check_source(source: Path | None) -> None:
+    if source and not source.is_dir():
+        raise GaplineError(f"{source} is not a folder. Give --source the folder that holds your Python files.")
 
 
 def run(
@@ -20,9 +31,7 @@ def run(
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="Wait for steady steps, time them, and trace this many.")
     ] = None,
-    step_line: Annotated[
-        str | None, typer.Option(metavar="FILE:LINE", help="A line of the step's loop, where the guess is wrong.")
-    ] = None,
+    step_line: StepLine = None,
     delay: Annotated[int, typer.Option(metavar="SECONDS", help="Start the capture after this time.")] = 0,
     duration: Annotated[int | None, typer.Option(metavar="SECONDS", help="End the capture after this time.")] = None,
     range: Annotated[str | None, typer.Option(metavar="NAME", help="Capture the first NVTX range so named.")] = None,
@@ -33,9 +42,7 @@ def run(
         bool | None, typer.Option(help="End the program with the capture. [default: with --steps or --duration]")
     ] = None,
     nsys: Annotated[list[str] | None, typer.Option(metavar="FLAGS", help="More flags for nsys profile.")] = None,
-    source: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder of your Python files. [default: this one]")
-    ] = None,
+    source: Source = None,
     lines: Annotated[bool, typer.Option(help="Mark Python's source lines, so that findings can name them.")] = True,
     counters: Annotated[
         bool, typer.Option("--counters", help="Run it again under Nsight Compute, for what bounds its longest kernels.")
@@ -45,8 +52,7 @@ def run(
     from gapline.app import run as library
     from gapline.capture.window import Window
 
-    if source and not source.is_dir():
-        raise GaplineError(f"{source} is not a folder. Give --source the folder that holds your Python files.")
+    check_source(source)
     try:
         flags = [flag for given in nsys or [] for flag in shlex.split(given)]
     except ValueError as error:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gapline.base.errors import GaplineError
+from gapline.cli.run import Source, StepLine, check_source
 
 _RUNS, _RUNS_AGAINST = 4, 8
 
@@ -24,19 +25,14 @@ def trial(
         "gapline-report"
     ),
     steps: Annotated[int, typer.Option(metavar="N", help="The steps to trace for the diagnosis.")] = 10,
-    step_line: Annotated[
-        str | None, typer.Option(metavar="FILE:LINE", help="A line of the step's loop, where the guess is wrong.")
-    ] = None,
-    source: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder of your Python files. [default: this one]")
-    ] = None,
+    step_line: StepLine = None,
+    source: Source = None,
 ) -> None:
     """Measure the fixes that can be switched on from outside, or your own fix against the old program."""
     from gapline.app import trial as library
     from gapline.capture.window import Window
 
-    if source and not source.is_dir():
-        raise GaplineError(f"{source} is not a folder. Give --source the folder that holds your Python files.")
+    check_source(source)
     if runs is not None and runs < 2:
         raise GaplineError("--runs must be 2 or more, as one run gives no interval.")
     window = Window(stop=True, steps=steps, step_line=step_line)

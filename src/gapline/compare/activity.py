@@ -14,7 +14,7 @@ from gapline.analysis.diagnosis import diagnose
 from gapline.compare.work import Work, operations, sampling_error, works_of
 from gapline.matching.pattern import Family
 from gapline.patterns import names_in
-from gapline.trace.arrays import NONE, Array, among, codes, covered, groups, pick, union
+from gapline.trace.arrays import NONE, Array, among, by_key, codes, covered, groups, pick, union
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
 
@@ -120,16 +120,16 @@ class Split:
         self._trace, self._size = trace, len(spans_ns) + 1
         self._of_call = np.where(of_call == NONE, len(spans_ns), of_call)
         self._work = work.assign(instance=self._instance(work))
-        self._work_rows, self._call_rows = (_Rows(self._instance(events), self._size) for events in (work, trace.calls))
+        self._work_rows, self._call_rows = (dict(by_key(self._instance(each))) for each in (work, trace.calls))
         self._times, self._counts = self._all_times(spans_ns), self._all_counts()
 
     def activity(self, kept: Array, findings: dict[tuple[str, str], Finding], middle: Any = np.median) -> Activity:
-        rows, functions = self._call_rows.of(kept), self._trace.calls["name"]
+        rows, functions = _rows_of(self._call_rows, kept), self._trace.calls["name"]
         counts = {name: self._counts[name][kept] for name in COUNTS}
         for own in groups(rows, codes(functions)):
             counts[functions.iloc[own[0]]] = np.bincount(np.searchsorted(kept, self._of_call[own]), minlength=len(kept))
         times = {name: self._times[name][kept] for name in self._times}
-        works = works_of(self._work.iloc[self._work_rows.of(kept)], kept)
+        works = works_of(self._work.iloc[_rows_of(self._work_rows, kept)], kept)
         return Activity(
             times["span"],
             float(middle(times["busy"])),
@@ -190,15 +190,8 @@ def _goes(copies: pd.DataFrame, *directions: str) -> Array:
     return among(copies["direction"], *directions) & ~copies["unified"].to_numpy()
 
 
-class _Rows:
-    """Finds the events of some instances without passing over those of the others."""
-
-    def __init__(self, instance: Array, size: int) -> None:
-        self._order = np.argsort(instance, kind="stable")
-        self._bounds = np.searchsorted(instance[self._order], np.arange(size + 1))
-
-    def of(self, instances: Array) -> Array:
-        return np.concatenate([self._order[self._bounds[one] : self._bounds[one + 1]] for one in instances])
+def _rows_of(rows: dict[int, Array], instances: Array) -> Array:
+    return np.concatenate([np.zeros(0, int), *(rows[one] for one in instances.tolist() if one in rows)])
 
 
 def _findings(table: pd.DataFrame) -> dict[str, dict[tuple[str, str], list[Any]]]:
