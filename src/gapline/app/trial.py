@@ -92,7 +92,7 @@ def _attempt(names: Sequence[str], base: Timings, changed: Timings) -> Attempt:
 def _against(programs: Sequence[Program], runs: int, alone: bool) -> Trial:
     base, changed = _timed(programs, runs, alone)
     old, new = (shlex.join(program.command) for program in programs)
-    return Trial(FORMAT, (base.line, changed.line), runs, (_attempt([f"Against `{old}`, `{new}`"], base, changed),))
+    return Trial(FORMAT, (base.line, changed.line), runs, (_attempt([f"`{new}` against `{old}`"], base, changed),))
 
 
 def switches_of(diagnosis: Diagnosis) -> dict[Switch, list[Finding]]:

@@ -107,7 +107,7 @@ def time_programs(
                 patience_s = PATIENCE_S + 10 * (time.monotonic() - began)
                 width = _how_many_fit(group[0], free, len(programs)) if side_by_side else 1
             group += [_Run(programs[index], stack) for index in left[1:width]]
-            say(f"starting {len(group)} of the {len(left)} runs that are left.")
+            say(f"timing {len(group)} at once, with {len(left) - len(group)} to follow.")
             _wait_for(group, patience_s, say)
             _take_turns(group, patience_s, say)
             results = [Timings([run.turns], run.line.removeprefix("@"), run.failure) for run in group]

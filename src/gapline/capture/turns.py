@@ -44,7 +44,7 @@ class TimedProgram:
             signals.send(self.process.pid, signal.SIGSTOP)  # at once, as finding all its processes takes a while
             self.send(signal.SIGSTOP)
         else:
-            message.answer(yes=False)
+            message.answer(yes=message.subject != "turn")
         return message
 
     def go_on(self) -> None:

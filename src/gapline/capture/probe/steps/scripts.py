@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -31,12 +32,14 @@ def time_in_turns(orders: Orders, place: Place) -> Script[None]:
     """The program stands still until gapline gives it a turn, so that several can share a GPU."""
     for _ in range(_FIRST_STEPS if orders.step_line else 1):
         yield from next_step()
-    ask(orders.address, "found", line=place.line)
-    own = rank() or Rank(0, 1)
+    own, heard = rank() or Rank(0, 1), ask(orders.address, "found", line=place.line)
     gpu.wait()
-    while not own.number and ask(orders.address, "turn", pid=os.getpid(), ranks=own.size, memory=gpu.memory_share()):
+    while heard:
+        if own.number or not ask(orders.address, "turn", pid=os.getpid(), ranks=own.size, memory=gpu.memory_share()):
+            return  # another process is the one that is timed
         timed = yield from time_steps(one_block=orders.short_turns)
-        ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
+        heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
+    os.kill(os.getpid(), signal.SIGKILL)  # gapline was killed, and nobody else knows of this copy
 
 
 def record(orders: Orders, place: Place) -> Script[None]:
