@@ -12,7 +12,7 @@ import numpy as np
 from gapline.base.prose import Text, say
 from gapline.matching.busy import BusyPattern
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.matching.pattern import Advice, Match, Switch
 from gapline.trace.arrays import Array, codes, pick
 from gapline.trace.kernel_classes import CONVOLUTION, PRODUCT
 from gapline.trace.kernel_names import arithmetic_type
@@ -26,6 +26,15 @@ _TF32 = (
     "digits. Training seldom notices that, but a solver may."
 )
 _BFLOAT16 = " Autocast to bfloat16, which keeps 7 bits, is faster still."
+TF32 = Switch(
+    "TF32",
+    'Call `torch.set_float32_matmul_precision("high")` once, and remove what sets it back.',
+    """
+torch.set_float32_matmul_precision("high")
+ignore(torch._C, "_set_float32_matmul_precision", "_set_cublas_allow_tf32", "_set_fp32_precision_setter")
+""",
+    "a matrix product is right to about three digits",
+)
 
 
 def _has_no_tf32(loop: Loop, match: Match) -> bool:
@@ -71,7 +80,11 @@ class FullPrecision(BusyPattern):
             "overflows beyond 65,504.",
             when=_has_no_tf32,
         ),
-        Advice('Call `torch.set_float32_matmul_precision("high")` once.' + _TF32 + _BFLOAT16, library="PyTorch"),
+        Advice(
+            'Call `torch.set_float32_matmul_precision("high")` once.' + _TF32 + _BFLOAT16,
+            library="PyTorch",
+            switch=TF32,
+        ),
         Advice("Set `CUPY_TF32=1` in the environment." + _TF32, library="CuPy"),
         Advice('Ask for the precision `"tensorfloat32"`, not `"highest"` or `"float32"`.' + _TF32, library="JAX"),
         Advice(

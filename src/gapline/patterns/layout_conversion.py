@@ -4,6 +4,7 @@ model(images)        →        model.to(memory_format=torch.channels_last)
                               model(images.to(memory_format=torch.channels_last))
 """
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from gapline.base.prose import Text, say, sentences
 from gapline.matching.busy import BusyPattern
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.matching.pattern import Advice, Match, Switch
 from gapline.trace.arrays import Array, among
+from gapline.trace.kernel_classes import CONVOLUTION
 from gapline.trace.kernel_names import element_type
 
 _TRANSPOSES = r"nchwToNhwc|nhwcToNchw"
@@ -28,6 +30,34 @@ _KEPT = {
     r"GroupNorm|RowwiseMoments|ComputeInternalGradients": 3,  # PyTorch copies the images back to run these
 }
 _BLOCK_A_CHANNEL = r"batch_norm_(?:collect_statistics|backward)_kernel|bn_(?:fw_tr|bw)_1C11_kernel"
+CHANNELS_LAST = Switch(
+    "`channels_last`",
+    "Convert the model and its images with `.to(memory_format=torch.channels_last)`.",
+    """
+def converting(method):
+    def converted(layer, *arguments, **named):
+        result = method(layer, *arguments, **named)
+        if layer.weight.dim() in (4, 5):
+            layout = torch.channels_last if layer.weight.dim() == 4 else torch.channels_last_3d
+            layer.weight.data = layer.weight.data.to(memory_format=layout)
+        return result
+    return converted
+
+convolution = torch.nn.modules.conv._ConvNd
+convolution.__init__, convolution._apply = map(converting, (convolution.__init__, convolution._apply))
+""",
+    "other kernels add up in another order",
+)
+TUNED = Switch(
+    "`cudnn.benchmark`",
+    "Set `torch.backends.cudnn.benchmark = True`. Each new shape of input is then tuned once.",
+    """
+torch.backends.cudnn.benchmark = True
+ignore(vars(type(torch.backends.cudnn))["benchmark"], "setter")
+""",
+    "cuDNN may choose other algorithms in each run",
+)
+_WORTH_TUNING = 0.05  # of the step, in convolutions
 
 
 def _has_another_format(loop: Loop) -> bool:
@@ -45,6 +75,7 @@ class LayoutConversion(BusyPattern):
             "Call `.to(memory_format=torch.channels_last)` on the model, and on each batch of images. For volumes it "
             "is `channels_last_3d`.",
             library="PyTorch",
+            switch=CHANNELS_LAST,
         ),
         Advice("Keep the images and the filters with their channels last (NHWC)."),
     )
@@ -60,6 +91,12 @@ class LayoutConversion(BusyPattern):
         kept = np.select([kernels.named(names) for names in _KEPT], list(_KEPT.values()), 1.0)
         used = (kernels.fill(loop.device) * np.where(kernels.each(element_type) == "float32", 2, 1)).clip(max=1)
         return kernels.ns * np.where(kernels.named(_BLOCK_A_CHANNEL), used, kept)
+
+    def worth_trying(self, loop: Loop) -> Iterator[Switch]:
+        if loop.setting("torch", "cudnn_benchmark") is False:
+            kernels, steps_ns = loop.kernels, np.ptp(np.append(loop.schedule.begin, loop.schedule.done.max()))
+            if kernels.ns[kernels.are(CONVOLUTION)].sum() >= _WORTH_TUNING * steps_ns:
+                yield TUNED
 
     def describe(self, match: Match, loop: Loop) -> Text:
         transposes = loop.kernels.named(_TRANSPOSES)

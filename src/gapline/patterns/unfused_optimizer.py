@@ -8,11 +8,20 @@ from typing import ClassVar
 from gapline.base.prose import Text, say
 from gapline.matching.busy import BusyPattern
 from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.matching.pattern import Advice, Match, Switch
 from gapline.trace.arrays import Array
 
 _KEPT = 0.38  # it moves 7 arrays in place of 18 to 20
 _PASSES = r"multi_tensor_apply_kernel<(?!.*(?:Fused|LpNorm|ScalarTensor|Copy|_amp_))"  # clipping and scaling stay
+FUSED = Switch(
+    "`fused=True`",
+    "Make the optimiser with `fused=True`.",
+    """
+for optimizer in (torch.optim.Adam, torch.optim.AdamW):
+    force(optimizer, "__init__", fused=True, foreach=None)
+""",
+    "the update is rounded differently",
+)
 
 
 def _may_be_plain_adam(loop: Loop) -> bool:
@@ -29,7 +38,7 @@ class UnfusedOptimizer(BusyPattern):
     name = "unfused_optimizer"
     title = "An optimiser that is not fused"
     priority = 130
-    advice = (Advice("Pass `fused=True` to `torch.optim.Adam` or `AdamW`."),)
+    advice = (Advice("Pass `fused=True` to `torch.optim.Adam` or `AdamW`.", switch=FUSED),)
     assumes: ClassVar = {"": "the optimiser is one of those two"}
 
     def fixed_ns(self, loop: Loop, free: Array) -> Array:

@@ -35,6 +35,18 @@ class Samples(list):
 loader = DataLoader(Samples(range(6)), 2, False, None, None, 0, pin_memory=False)
 seen |= {"workers": len({int(pids[0]) for _, pids in loader} - {os.getpid()}), "pins": loader.pin_memory}
 seen["moves"] = [str(torch.ones(1).to(*given).dtype) for given in ([torch.half], ["cpu", torch.int8, True])]
+
+torch.set_float32_matmul_precision("highest")
+torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = False
+seen |= {"precision": torch.get_float32_matmul_precision(), "tunes": torch.backends.cudnn.benchmark}
+
+model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ConvTranspose2d(4, 4, 3))
+optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+images = model.double().to(memory_format=torch.contiguous_format)(torch.ones(2, 3, 8, 8).double())
+images.sum().backward()
+optimizer.step()
+seen |= {"channels last": not images.is_contiguous(), "fused": optimizer.defaults["fused"]}
+torch.nn.Conv1d(1, 1, 1).half()
 print(json.dumps(seen))
 """
 AS_WRITTEN = {
@@ -42,9 +54,14 @@ AS_WRITTEN = {
     "validates": True,
     "workers": 0,
     "pins": False,
+    "precision": "highest",
+    "tunes": False,
+    "channels last": False,
+    "fused": None,
     "moves": ["torch.float16", "torch.int8"],
 }
-SWITCHED = {"imported early": False, "workers": 3, "pins": True, "moves": AS_WRITTEN["moves"]}
+SWITCHED = {"imported early": False, "workers": 3, "precision": "high", "moves": AS_WRITTEN["moves"]}
+SWITCHED |= dict.fromkeys(["pins", "tunes", "channels last", "fused"], True)
 
 
 def loop_with(workers, cpus):
