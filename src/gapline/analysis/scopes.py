@@ -228,9 +228,11 @@ def _sample(pids: Array, start: Array, end: Array, calls: Array, overlap: bool) 
     if len(calls) > wanted:
         length = wanted // _SAMPLED_PLACES
         firsts = np.linspace(0, len(calls) - length, _SAMPLED_PLACES).astype(int)
-        rare = [own[np.linspace(0, len(own) - 1, FEWEST_ITERATIONS).astype(int)] for own in groups(chosen, kind)]
-        neighbours = (np.concatenate(rare)[:, None] + [-1, 0]).clip(min=0)
-        chosen = np.union1d(firsts[:, None] + np.arange(length), neighbours)
+        in_rows = np.unique(firsts[:, None] + np.arange(length))
+        seen = np.bincount(kind[in_rows], minlength=len(sizes))
+        rare = groups(chosen[seen[kind] < FEWEST_ITERATIONS], kind)
+        more = np.array([own[np.linspace(0, len(own) - 1, FEWEST_ITERATIONS).astype(int)] for own in rare], int)
+        chosen = np.union1d(in_rows, np.append(more - 1, more).clip(min=0))
     weight = (np.bincount(kind) / np.bincount(kind[chosen]))[kind[chosen]]
     start, end = start[:, chosen].ravel(), end[:, chosen].ravel()
     return Steps(np.repeat(pids, len(chosen)), start, end, np.tile(weight, len(pids)), overlap)

@@ -114,7 +114,7 @@ class Loop:
     def times(self, calls: Array, noun: str = "time", several: str = "") -> str:
         """How many of the calls a step makes, as in "3 times a step"."""
         count = self.mean(calls)
-        if count < 0.95:
+        if count < 2 / 3:
             return f"one {noun} in {round(1 / count):,} {self.unit.removeprefix(' a ')}s"
         return f"{plural(round(count), noun, several)}{self.unit}".replace("1 time ", "once ", count < 1.5)
 

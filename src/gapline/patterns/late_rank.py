@@ -14,12 +14,13 @@ from gapline.base.text import shorten
 from gapline.base.units import duration
 from gapline.matching.loop import Loop
 from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
-from gapline.matching.ranks import who_waits
+from gapline.matching.ranks import ranks_named, who_waits
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, changes, distinct, heaviest
 from gapline.trace.ranks import stragglers
 
 _LEAST_WAITING = 0.03  # of a step
+_ALSO_LATE = 0.25  # of what the latest rank loses
 
 
 def _moves(loop: Loop, match: Match) -> bool:
@@ -75,21 +76,20 @@ class LateRank(Pattern):
     def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
         """Where lateness moves about, the ranks that are not simulated are taken to be late for the same main reason.
         The extras are the collectives that wait for those."""
-        calls, graph = loop.calls, loop.graph
-        steps = int(changes(loop.step[calls.process == 0]).sum())
+        calls, graph, steps = loop.calls, loop.graph, _steps(loop)
         if loop.ranks is None or not calls.process[-1]:
             return
         if loop.ranks["held_ns"].max() < _LEAST_WAITING * loop.schedule.done.max() / steps:
             return
         cpu = graph.cpu.clip(min=0) * left.cpu
-        if loop.step.max() == calls.process[-1]:
+        if steps == 1:
             firsts, after = np.flatnonzero(changes(calls.process)), np.zeros(len(calls))
             after[firsts] = cpu[firsts] - cpu[firsts].min()
             yield Match(firsts[after[firsts] > 0] if after.any() else firsts, "start", cpu=loop.cpu_share(after))
             cpu = cpu - after
         host = _excess(loop, cpu + graph.cost.clip(min=0) * (left.calls & ~graph.blocks))
-        if not _steady(loop):  # a pause that all ranks have, though not equally long, is no lateness
-            host *= host > cpu / 2
+        # A pause that all ranks have, though not equally long, is lateness only on a rank that is late steadily.
+        host *= (host > cpu / 2) | np.isin(calls.column("rank"), _steady(loop))
         forms = [("host", host, loop.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(loop), np.zeros(len(calls)))]
         unseen = not _steady(loop) and len(loop.ranks) > calls.process[-1] + 1
         for form, ns, share in sorted(forms, key=lambda form: -form[1].sum()):
@@ -104,29 +104,44 @@ class LateRank(Pattern):
             graph.duration[:] -= np.minimum(_on_gpu(loop), graph.duration).astype(np.int64)
 
     def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        on_host = match.cpu * loop.graph.cpu.clip(min=0) * (match.form != "start")
-        return _on_gpu(loop) * (match.form == "gpu"), on_host
+        return _lost(loop, match) * (match.form == "gpu"), _lost(loop, match) * (match.form == "host")
 
     def rank(self, match: Match, loop: Loop) -> int:
-        return next(iter(_steady(loop)), NONE)
+        return _late(loop, match)[0] if _steady(loop) else NONE
 
     def describe(self, match: Match, loop: Loop) -> Text:
         assert loop.ranks is not None
-        calls, (on_gpu, _) = loop.calls, self.blame(match, loop)
-        ns = on_gpu + match.cpu * loop.graph.cpu.clip(min=0)
-        latest = np.zeros(loop.step.max() + 1)
-        np.add.at(latest, loop.step, ns * loop.per_step)
-        more = duration(latest.reshape(calls.process[-1] + 1, -1).max(axis=0).sum())
+        calls, ns, (first, *others) = loop.calls, _lost(loop, match), _late(loop, match)
+        own = calls.column("rank") == first if _steady(loop) else True
+        latest = np.zeros((calls.process[-1] + 1, _steps(loop)))
+        np.add.at(latest, (calls.process, loop.step % _steps(loop)), ns * loop.per_step * own)
+        who, more = f"Rank {first}" if _steady(loop) else "The latest rank", duration(latest.max(axis=0).sum())
         if match.form == "start":
-            did = say("The last begins the step {} after the first, and the trace does not show why.", more)
+            did = say("{} begins the step {} after the first, and the trace does not show why.", who, more)
         elif match.form == "host":
-            did = say("Meanwhile its host code takes {} longer{} than the usual rank's.", more, loop.unit)
+            did = say("{} takes {} more{} in host code than the usual one.", who, more, loop.unit)
         else:
-            kernel = heaviest(calls.kernel[on_gpu > 0], on_gpu[on_gpu > 0])[0][0]
+            kernel = heaviest(calls.kernel[ns > 0], ns[ns > 0])[0][0]
             names = calls.trace.kernels["name"].iloc[calls.activity[calls.kernel == kernel][: kernel != NONE]]
             most = join(say(", most of all in {}", code(shorten(name))) for name in names)
-            did = say("Its GPU work takes {} longer{} than the usual rank's{}.", more, loop.unit, most)
-        return sentences(who_waits(loop.ranks, loop.unit), did)
+            did = say("{} takes {} more{} on the GPU than the usual one{}.", who, more, loop.unit, most)
+        too = say("The saving also has {} on time.", ranks_named(others)) if others and _steady(loop) else ""
+        return sentences(who_waits(loop.ranks, loop.unit), did, too)
+
+
+def _lost(loop: Loop, match: Match) -> Array:
+    return _on_gpu(loop) if match.form == "gpu" else match.cpu * loop.graph.cpu.clip(min=0)
+
+
+def _late(loop: Loop, match: Match) -> list[int]:
+    """The ranks that lose much of a match's time, from the one that loses most."""
+    lost = heaviest(loop.calls.column("rank"), _lost(loop, match))
+    return [rank for rank, share in lost if share >= _ALSO_LATE * lost[0][1]]
+
+
+def _steps(loop: Loop) -> int:
+    """Of each rank."""
+    return int(loop.step.max() // (loop.calls.process[-1] + 1) + 1)
 
 
 def _steady(loop: Loop) -> list[int]:
@@ -140,8 +155,7 @@ def _on_gpu(loop: Loop) -> Array:
 def _excess(loop: Loop, ns: Array) -> Array:
     """What each call takes beyond the usual rank. The totals of a step say how much a late rank has, since single calls
     vary and their kernels may differ, and the same call on the other ranks says where it is."""
-    process, ranks = loop.calls.process, loop.calls.process[-1] + 1
-    steps = -(-(loop.step.max() + 1) // ranks)
+    process, ranks, steps = loop.calls.process, loop.calls.process[-1] + 1, _steps(loop)
 
     def beyond_the_usual(key: Array) -> Array:
         width = key.max() + 1
@@ -151,8 +165,7 @@ def _excess(loop: Loop, ns: Array) -> Array:
     nth = loop.step % steps
     where = beyond_the_usual(np.unique(loop.origins.same * steps + nth, return_inverse=True)[1])
     share = beyond_the_usual(nth) / np.bincount(loop.step, where)[loop.step].clip(min=1)
-    late = np.isin(loop.calls.column("rank"), steady) if (steady := _steady(loop)) else True
-    return where * share.clip(max=1) * late
+    return where * share.clip(max=1)
 
 
 def _reached_late(loop: Loop, ns: Array) -> Array:

@@ -67,8 +67,9 @@ def test_a_slower_gpu_is_blamed_on_its_kernel(tmp_path):
     assert saving(diagnosis) == saved(slow, job())
 
 
-def test_two_stragglers_are_one_finding(tmp_path):
-    slow = job(6, host=lambda rank, step: {1: 2900, 4: 3000}.get(rank, 0))
+@pytest.mark.parametrize("second", [2900, 1900])
+def test_two_stragglers_are_one_finding(tmp_path, second):
+    slow = job(6, host=lambda rank, step: {1: second, 4: 3000}.get(rank, 0))
     diagnosis = diagnosed(slow, tmp_path)
     assert causes(diagnosis) == [("late_rank", 4, "train.py:5")]
     assert saving(diagnosis) == saved(slow, job(6))
