@@ -88,8 +88,8 @@ class LateRank(Pattern):
             yield Match(firsts[after[firsts] > 0] if after.any() else firsts, "start", cpu=loop.cpu_share(after))
             cpu = cpu - after
         host = _excess(loop, cpu + graph.cost.clip(min=0) * (left.calls & ~graph.blocks))
-        # A pause that all ranks have, though not equally long, is lateness only on a rank that is late steadily.
-        host *= (host > cpu / 2) | np.isin(calls.column("rank"), _steady(loop))
+        if not _steady(loop):  # a pause that all ranks have, now longer and now shorter, is no lateness
+            host *= host > cpu / 2
         forms = [("host", host, loop.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(loop), np.zeros(len(calls)))]
         unseen = not _steady(loop) and len(loop.ranks) > calls.process[-1] + 1
         for form, ns, share in sorted(forms, key=lambda form: -form[1].sum()):
@@ -125,7 +125,8 @@ class LateRank(Pattern):
             names = calls.trace.kernels["name"].iloc[calls.activity[calls.kernel == kernel][: kernel != NONE]]
             most = join(say(", most of all in {}", code(shorten(name))) for name in names)
             did = say("{} takes {} more{} on the GPU than the usual one{}.", who, more, loop.unit, most)
-        too = say("The saving also has {} on time.", ranks_named(others)) if others and _steady(loop) else ""
+        also = ranks_named(others) if len(loop.ranks) == len(latest) else "the other late ranks"
+        too = say("The saving also needs {} to be on time.", also) if others and _steady(loop) else ""
         return sentences(who_waits(loop.ranks, loop.unit), did, too)
 
 

@@ -26,6 +26,7 @@ from gapline.trace.steps import STEADY
 
 _MOST_BARS, _MOST_LINES, _MOST_PLAIN_LOOPS = 200, 100, 8
 _SLIGHT_SHARE = 0.001
+_SHARE_FOR_A_JOB = 0.25  # of the events: its ranks repeat each other
 
 
 def explorer(diagnosis: Diagnosis, line_text: LineText, most_events: float = MOST_EVENTS) -> Explorer:
@@ -34,7 +35,8 @@ def explorer(diagnosis: Diagnosis, line_text: LineText, most_events: float = MOS
     steps = _steps_of(diagnosis, main) if main else diagnosis.steps.iloc[:0]
     typical = _typical(main, steps) if main else whole
     instances = [close_up(finding) for finding in diagnosis.found[:MOST_EXPLAINED]]
-    windows = kept_windows(diagnosis, [typical, *instances], most_events)
+    in_a_job = bool(main and len(main.scope.pids) > 1)
+    windows = kept_windows(diagnosis, [typical, *instances], most_events * (_SHARE_FOR_A_JOB if in_a_job else 1))
     timeline = View(
         tuple(Tracks(diagnosis, strings).groups(windows, origin)),
         (0, last - origin),

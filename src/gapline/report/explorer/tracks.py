@@ -37,10 +37,10 @@ class Tracks:
         """The events that reach into the windows, or all, with times that count from the origin."""
         trace, threads, streams = self._trace, defaultdict(dict), defaultdict(dict)  # type: ignore[var-annotated]
         for name in ON_THREADS:
-            for (pid, tid), rows in _split(trace[name], _chosen(trace, name, windows), "pid", "tid"):
+            for (pid, tid), rows in _split(trace[name], self._shown(name, windows), "pid", "tid"):
                 threads[pid].setdefault(tid, {})[name] = rows
         for name in GPU_WORK:
-            for (pid, *stream), rows in _split(trace[name], _chosen(trace, name, windows), "pid", "device", "stream"):
+            for (pid, *stream), rows in _split(trace[name], self._shown(name, windows), "pid", "device", "stream"):
                 streams[pid].setdefault(tuple(stream), {})[name] = rows
         idle = {device: self._idle(device, rows) for (device,), rows in self._gaps(windows)}
         users = {device: [pid for pid in streams if any(device == on for on, _ in streams[pid])] for device in idle}
@@ -60,8 +60,18 @@ class Tracks:
             yield _group(process_name(pid, ranks.get(pid, NONE)), tracks, origin)
         yield from (_group(f"GPU {device}, all processes", [gaps], origin) for device, gaps in idle.items())
 
+    def _shown(self, name: str, windows: Windows | None) -> Array:
+        """Of a large job, only the ranks that were simulated."""
+        rows, loops = _chosen(self._trace, name, windows), self._diagnosis.loops
+        hidden = {pid for loop in loops for pid in loop.scope.pids}.difference(
+            *(loop.scope.steps.pids for loop in loops)
+        )
+        key, streams = "device" if name == "gaps" else "pid", self._trace.streams
+        shown = streams[key][~streams["pid"].isin(hidden)]
+        return rows[np.isin(self._trace[name][key].to_numpy()[rows], shown)] if hidden else rows
+
     def _gaps(self, windows: Windows | None) -> Iterator[tuple[tuple[int, ...], Array]]:
-        return _split(self._trace.gaps, _chosen(self._trace, "gaps", windows), "device")
+        return _split(self._trace.gaps, self._shown("gaps", windows), "device")
 
     def _idle(self, device: int, rows: Array) -> Track | None:
         gaps = self._trace.gaps
