@@ -127,6 +127,12 @@ def test_steps_of_an_inner_loop_are_not_held_against_those_of_the_outer(compare)
     assert (step.verdict, step.head_ns) == ("inconclusive", pytest.approx(step.base_ns, rel=0.02))
 
 
+def test_a_readback_is_seen_both_ways_in_steps_of_unlike_sizes(compare):
+    inner = {"timed_ms": 5, "body": [*LAUNCHES, ("read", "loss", 40)], "kernel_us": 20}
+    outer = {"timed_ms": 20, "body": LAUNCHES * 8, "first_line": 8, "steps": 4, "kernel_us": 20}
+    assert (compare(inner, outer).verdict, compare(outer, inner).verdict) == ("faster", "slower")
+
+
 @pytest.mark.parametrize("slower", [1.05, 1.02])
 def test_a_real_program_with_every_kernel_slower(capsys, tmp_path, slower):
     stretched = f"UPDATE {KERNEL} SET end = start + CAST((end - start) * {slower} AS INTEGER)"

@@ -95,14 +95,15 @@ def factor_between(base: Activity, head: Activity) -> float:
 
 
 def scaled(activity: Activity, factor: float) -> Activity:
-    """The factor is a guess, so counts must then double to mean anything."""
+    """The factor is a guess, so a count must then move by half to mean anything."""
     counts = Counter({name: count * factor for name, count in activity.counts.items()})
     works = {key: replace(work, count=work.count * factor) for key, work in activity.works.items()}
+    launches = Counter({key: work.count for key, work in works.items()})
     return replace(
         activity,
         **{name: getattr(activity, name) * factor for name in ("times_ns", "busy_ns", "waited_ns", "transfer_ns")},
         counts=counts,
-        unsure=counts + Counter({key: work.count for key, work in works.items()}),
+        unsure=Counter({name: count / 2 for name, count in (counts | launches).items()}),
         works=works,
         findings={
             key: replace(old, count=old.count * factor, saving_ns=old.saving_ns and old.saving_ns * factor)
