@@ -52,6 +52,7 @@ def main_step(diagnosis: Diagnosis) -> Step | None:
         round(loop.step_ns - loop.saved_together(loop.prices)) if priced else None,
         round(loop.recorded_ns),
         loop.timing.source if loop.timing else "estimated",
+        int(loop.loop.calls.column("rank")[0]) if len(loop.scope.pids) > 1 else NONE,
     )
 
 

@@ -61,6 +61,7 @@ class Step(Record, frozen=True):
     fixed_ns: int | None  # with all its fixes made; None if no saving is given
     traced_ns: int
     timing: str  # timed, given or estimated
+    rank: int  # in a job, the one that waits least, whose step this is; else -1
 
 
 class Report(Record, frozen=True):

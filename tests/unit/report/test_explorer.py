@@ -103,6 +103,33 @@ def test_what_if_draws_the_saving_that_the_finding_gives(tmp_path):
     assert [group.finding for group in (recording, plain, fixed)] == [None, None, 0]
 
 
+def test_what_if_draws_a_lone_step_from_its_start_and_not_from_its_first_call(tmp_path):
+    def program(machine):
+        machine.note("traced step")
+        machine.host(3000)
+        machine.launch(100)
+        machine.sync()
+        machine.note("end of steps")
+
+    [loop] = explorer(gapline.diagnose(run(program).export.read(tmp_path)), lambda _: "").loops
+    recording, _, fixed = (time_in(group.tracks[-1].rows) for group in loop.what_if.groups)
+    assert recording == pytest.approx(3.1e6, rel=0.01) and fixed < 0.2e6
+
+
+def test_what_if_draws_enough_steps_to_hold_a_finding_that_few_have(tmp_path):
+    def program(machine):
+        for step in range(40):
+            machine.note("traced step")
+            machine.host(3000 if step % 5 == 4 else 20)
+            machine.launch(100)
+        machine.note("end of steps")
+
+    diagnosis = gapline.diagnose(run(program).export.read(tmp_path))
+    [finding], [loop] = diagnosis.found, explorer(diagnosis, lambda _: "").loops
+    _, plain, fixed = (time_in(group.tracks[-1].rows) for group in loop.what_if.groups)
+    assert plain - fixed == pytest.approx(5 * finding.step_saving_ns, rel=0.05)
+
+
 def test_with_all_fixes_no_call_blocks_and_the_gpu_is_hardly_idle(diagnosis, explored):
     *_, launches, readbacks, together = explored.loops[0].what_if.groups
     assert (launches.finding, readbacks.finding, together.finding) == (0, 1, None)
@@ -143,5 +170,5 @@ def test_ranks_show_their_waiting_and_share_their_gpu():
     trace = recorded("late-rank")
     view = explorer(gapline.diagnose(trace), lambda _: "").timeline
     assert [group.title for group in view.groups][:3] == ["Rank 0", "Rank 1", "Rank 2"]
-    assert time_in(rows_of(view, "Collectives")) == trace.collectives["waiting_ns"].sum() > 0
+    assert time_in(rows_of(view, "Waiting")) == trace.collectives["waiting_ns"].sum() > 0
     assert [track.label for track in view.groups[-1].tracks] == ["GPU 0 idle"]

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from gapline.base.prose import code, join
@@ -12,7 +13,7 @@ from gapline.render.html.blocks import block
 from gapline.render.html.elements import Html, element
 from gapline.render.html.packed import packed
 from gapline.render.svg.palette import LANE_COLOURS
-from gapline.report.blocks import Page, warning
+from gapline.report.blocks import Heading, Page, warning
 from gapline.report.explorer.model import Explorer
 from gapline.report.model import Report
 
@@ -36,6 +37,7 @@ def html_page(report: Report, explorer: Explorer) -> str:
         element("title", join([report.name, "GPU report"], " · ")),
         element("style", _style()),
     )
+    opening = tuple(takewhile(lambda each: not isinstance(each, Heading), report.sections))
     body = element(
         "body",
         element("header", element("h1", join(["GPU report", code(report.name)])), element("nav")),
@@ -43,13 +45,14 @@ def html_page(report: Report, explorer: Explorer) -> str:
             "main",
             element("p.headline", report.headline),
             (block(warning(each)) for each in report.warnings),
+            map(block, opening),
             summary.step_bars(report),
             summary.findings(report, explorer),
             element("noscript", "The timeline needs JavaScript."),
             sections.timeline(explorer),
             sections.what_if(explorer),
             sections.source(explorer),
-            map(block, report.sections),
+            map(block, report.sections[len(opening) :]),
         ),
         element("footer", _SHARING),
         element("script", Html(packed(explorer)), id="data", type="text/plain"),

@@ -55,8 +55,8 @@ def what_if(explorer: Explorer) -> Content:
         element("h2", "What if"),
         element(
             "p.note",
-            "One typical step, beside the mean of all. The first is the recording. The others are simulated, with the "
-            "profiler's cost taken out.",
+            "A typical step, under the mean time of all. The first is the recording. The others are simulated, with "
+            "the profiler's cost taken out.",
         ),
         _by_loop(loops, lambda loop: element("div.viewer", data_loop=explorer.loops.index(loop))),
     ]

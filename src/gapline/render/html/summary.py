@@ -12,7 +12,7 @@ from gapline.report.layout import MOST_EXPLAINED, UNFOLDED, overview
 from gapline.report.model import Finding, Report, Step
 from gapline.report.names import name, place
 
-_SLIGHT_SHARE = 0.005
+_SLIGHT_SHARE, _COVERED = 0.005, 0.98
 _LETTER_SHARE = 0.008  # of a bar, on a laptop
 
 
@@ -21,9 +21,11 @@ def step_bars(report: Report) -> Content:
     step, total = report.step, sum(report.gpu_ns.values())
     if not total:
         return None
-    shares = {"kernel" if part == "busy" else f"idle-{part}": ns / total for part, ns in report.gpu_ns.items()}
-    causes = [(kind, share, f"{_words(kind)} {percent(share)}") for kind, share in shares.items()]
     traced = step.traced_ns if step and report.gpu_steps else 0
+    parts = {"kernel" if part == "busy" else f"idle-{part}": ns for part, ns in report.gpu_ns.items()}
+    if total < _COVERED * traced:  # gaps lie between the GPU's first work and its last
+        parts["outside"], total = traced - total, traced
+    causes = [(kind, ns / total, f"{_words(kind)} {percent(ns / total)}") for kind, ns in parts.items()]
     longest = max(step.step_ns if step else 1, traced, 1)
     return element(
         "div.bars",
@@ -46,7 +48,9 @@ def _without_profiler(step: Step, longest: int, upper_bound: bool) -> Iterator[H
     parts = {"kernel": step.busy_ns, "idle": step.step_ns - step.busy_ns}
     pieces = [(kind, ns / max(step.step_ns, 1), f"{_words(kind)} {duration(ns)}") for kind, ns in parts.items()]
     title = f"A {step.unit}" if step.unit else "The GPU's work"
-    yield _bar(title, f"No profiler, {step.timing}", step.step_ns, longest, pieces)
+    yield _bar(
+        title + f" of rank {step.rank}" * (step.rank >= 0), f"No profiler, {step.timing}", step.step_ns, longest, pieces
+    )
     if step.fixed_ns is not None:
         yield _bar(
             "With all fixes", "Simulated" + ", at best" * upper_bound, step.fixed_ns, longest, [("fixed", 1, "")]
@@ -69,7 +73,7 @@ def _bar(title: str, note: str, ns: float, full_ns: float, pieces: Sequence[tupl
 
 
 def _words(kind: str) -> str:
-    return "GPU busy" if kind == "kernel" else KINDS[kind]
+    return {"kernel": "GPU busy", "outside": "Idle: before the first work, or after the last"}.get(kind) or KINDS[kind]
 
 
 def _colour(kind: str) -> str:

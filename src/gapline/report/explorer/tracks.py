@@ -20,10 +20,10 @@ from gapline.trace.steps import STEADY
 from trace_tables.places import LINES_DOMAIN
 from trace_tables.schema import GPU_WORK
 
-ON_THREADS = ("ranges", "operators", "calls", "overhead", "marks")
+ON_THREADS = ("ranges", "operators", "calls", "marks", "overhead")
 TABLES = (*ON_THREADS, *GPU_WORK, "gaps")
 
-_OUR_DOMAINS = (LINES_DOMAIN, "frames", notes.DOMAIN)
+OUR_DOMAINS = (LINES_DOMAIN, "frames", notes.DOMAIN)
 
 Windows = tuple[Array, Array]
 
@@ -38,7 +38,8 @@ class Tracks:
         trace, threads, streams = self._trace, defaultdict(dict), defaultdict(dict)  # type: ignore[var-annotated]
         for name in ON_THREADS:
             for (pid, tid), rows in _split(trace[name], self._shown(name, windows), "pid", "tid"):
-                threads[pid].setdefault(tid, {})[name] = rows
+                if name != "overhead" or tid in threads.get(pid, ()):  # the profiler has threads of its own
+                    threads[pid].setdefault(tid, {})[name] = rows
         for name in GPU_WORK:
             for (pid, *stream), rows in _split(trace[name], self._shown(name, windows), "pid", "device", "stream"):
                 streams[pid].setdefault(tuple(stream), {})[name] = rows
@@ -54,7 +55,7 @@ class Tracks:
                     track(f"GPU {device} stream {stream}", *(self._work(*each) for each in tables.items()))
                     for (device, stream), tables in sorted(streams[pid].items())
                 ),
-                track("Collectives", _within(self._waiting(pid), windows)),
+                track("Waiting for ranks", _within(self._waiting(pid), windows)),
                 *(idle.pop(device) for device in list(idle) if users[device] == [pid]),
             ]
             yield _group(process_name(pid, ranks.get(pid, NONE)), tracks, origin)
@@ -171,7 +172,7 @@ def _chosen(trace: Trace, name: str, windows: Windows | None) -> Array:
     table = trace[name]
     rows = _reaching(*_times(table), windows)
     if name == "marks":
-        return rows[~among(table["domain"], *_OUR_DOMAINS)[rows]]
+        return rows[~among(table["domain"], *OUR_DOMAINS)[rows]]
     if name == "ranges":  # under nsys, an operator may be a range too
         start, end = (np.isin(*pair) for pair in zip(_times(table, rows), _times(trace.operators), strict=True))
         return rows[~(start & end)]

@@ -36,7 +36,7 @@ class _Version(NamedTuple):
     @property
     def done_before(self) -> Array:
         """When all calls before each were over, with their work. The first process's calls come first."""
-        return np.maximum.accumulate(np.append(self.times[0, 0], self.times[1::2].max(0)))
+        return np.maximum.accumulate(np.append(0, self.times[1::2].max(0)))
 
 
 def what_if(diagnosis: Diagnosis, loop: DiagnosedLoop, strings: Strings) -> View | None:
@@ -49,8 +49,9 @@ def what_if(diagnosis: Diagnosis, loop: DiagnosedLoop, strings: Strings) -> View
         versions.append(_simulated(loop, title, [finding.fix])._replace(finding=number))
     if len(found) > 1:
         versions.append(_simulated(loop, "With all fixes", loop.chosen.every))
-    first, last = _typical_step(diagnosis, loop, versions)
-    part = f". Its first {_MOST_CALLS:,} calls are drawn" * (last - first > _MOST_CALLS)
+    first, last, count = _typical_steps(diagnosis, loop, versions, [each.fix for each in found.values()])
+    shown = f"{_MOST_CALLS:,} calls" if last - first > _MOST_CALLS else f"{count:,} {loop.scope.unit}s" * (count > 1)
+    part = shown and f" ({shown} are drawn)"
     windows = [version.done_before[[first, min(last, first + _MOST_CALLS)]] for version in versions]
     described, unit = _described(loop, strings), loop.scope.unit
     drawn = tuple(
@@ -69,8 +70,8 @@ def what_if(diagnosis: Diagnosis, loop: DiagnosedLoop, strings: Strings) -> View
 def _recorded(loop: DiagnosedLoop) -> _Version:
     calls, steps = loop.loop.calls, loop.scope.steps
     times = np.array([calls.start, calls.end, calls.gpu_end - loop.simulation.recorded.duration, calls.gpu_end])
-    if not loop.scope.unit:  # its one-off pauses are in none of the figures
-        times -= np.append(0, np.cumsum(steps.start[1:] - steps.end[:-1]))[loop.loop.step % loop.scope.simulated]
+    skipped = np.cumsum(steps.start - np.append(0, steps.end[:-1]))  # as in the simulation, which starts at 0
+    times -= skipped[loop.loop.step % loop.scope.simulated]
     return _Version("As recorded, under the profiler", loop.recorded_ns, times, loop.loop.graph.blocks)
 
 
@@ -83,19 +84,31 @@ def _simulated(loop: DiagnosedLoop, title: str, fixes: Sequence[Fix]) -> _Versio
     return _Version(title, step_ns, times.astype(np.int64), graph.blocks)
 
 
-def _typical_step(diagnosis: Diagnosis, loop: DiagnosedLoop, versions: Sequence[_Version]) -> tuple[int, int]:
-    """The first call, and the one after the last, of the step that is nearest to the mean in all versions."""
-    scope, starts = loop.scope, loop.loop.calls.start[loop.loop.calls.process == 0]
+def _typical_steps(
+    diagnosis: Diagnosis, loop: DiagnosedLoop, versions: Sequence[_Version], fixes: Sequence[Fix]
+) -> tuple[int, int, int]:
+    """Enough steps in a row for every finding to occur, as near to the mean as can be in all versions.
+
+    Gives their first call, the one after their last, and their number.
+    """
+    scope, calls = loop.scope, loop.loop.calls
+    starts = calls.start[calls.process == 0]
     if not scope.unit:
-        return 0, len(starts)
+        return 0, len(starts), 1
     bounds = scope.steps.start[: scope.simulated], scope.steps.end[: scope.simulated]
     if scope.unit == "step" and scope.path != NONE:  # a benchmark's run holds many steps
         own = diagnosis.steps[diagnosis.steps["pid"] == scope.pid]
         bounds = own["start_ns"].to_numpy(), own["end_ns"].to_numpy()
     first, last = (np.searchsorted(starts, times) for times in bounds)
-    off = sum(abs(np.diff(each.done_before[[first, last]], axis=0)[0] / max(each.step_ns, 1) - 1) for each in versions)
-    best = np.argmin(np.where(last > first, off, np.inf))
-    return int(first[best]), int(last[best])
+    if not (simulated := last > first).any():
+        return 0, len(starts), scope.count
+    first, last = first[simulated], last[simulated]
+    holding = (np.searchsorted(starts[first], calls.start[fix.match.calls], "right") for fix in fixes)
+    count = max(round(len(first) / min(len(np.unique(each)) for each in holding)), 1)
+    first, last = first[: len(first) - count + 1], last[count - 1 :]
+    lengths = ((each.done_before[last] - each.done_before[first]) / max(each.step_ns, 1) for each in versions)
+    best = np.argmin(sum(abs(length - count) for length in lengths))
+    return int(first[best]), int(last[best]), count
 
 
 def _described(loop: DiagnosedLoop, strings: Strings) -> Events:

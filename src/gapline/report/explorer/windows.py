@@ -7,8 +7,8 @@ import numpy as np
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.base.units import duration, percent, plural
 from gapline.report.explorer.model import Interval
-from gapline.report.explorer.tracks import TABLES, Windows
-from gapline.trace.arrays import NEVER, pick, union
+from gapline.report.explorer.tracks import OUR_DOMAINS, TABLES, Windows
+from gapline.trace.arrays import NEVER, among, pick, union
 
 MOST_EVENTS = 1_500_000
 
@@ -18,11 +18,13 @@ _EVEN_PLACES = 5
 
 def kept_windows(diagnosis: Diagnosis, wanted: Sequence[Interval], most: float) -> Windows | None:
     """Whole steps from the start of each wanted interval, and from a few even places. None if all the events fit."""
-    tables = [diagnosis.trace[name] for name in TABLES if name != "marks"]
-    count = sum(map(len, tables))
+    marks = diagnosis.trace.marks
+    starts = [diagnosis.trace[name]["start_ns"] for name in TABLES if name != "marks"]
+    starts.append(marks["time_ns"][~among(marks["domain"], *OUR_DOMAINS)])
+    count = sum(map(len, starts))
     if count <= most:
         return None
-    clock = max(tables, key=len)["start_ns"].to_numpy()
+    clock = max(starts, key=len).to_numpy()
     places = np.searchsorted(clock, [start for start, _ in wanted])
     places = np.append(places, np.linspace(0, len(clock), _EVEN_PLACES)).astype(np.int64)
     length = max(int(len(clock) * _KEPT_SHARE * most / count / len(places)), 2)

@@ -43,7 +43,7 @@ export function paint(canvas, rows, scene, palette) {
     context.fillStyle = palette.grid;
     context.fillRect(left, 0, right - left, height);
     context.fillStyle = palette.faint;
-    paintLabel(sheet, words, left, right, 2);
+    for (const [row, part] of words.split(", ").entries()) paintLabel(sheet, part, left, right, row * ROW_HEIGHT + 2);
   }
   paintSelection(sheet, rows);
 }

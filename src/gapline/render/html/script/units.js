@@ -35,7 +35,7 @@ export function ticks([from, to], most) {
   const [size, name] = unitFor(to, TIME_UNITS);
   const digits = Math.max(0, Math.ceil(Math.log10(size / step) - 1e-9));
   const found = [];
-  for (let time = Math.ceil(Math.max(from, 0) / step) * step; time < to; time += step) {
+  for (let time = Math.ceil(Math.max(from, 0) / step) * step; time < to - least / 2; time += step) {
     found.push({ time, label: `${(time / size).toFixed(digits)} ${name}` });
   }
   return found;
