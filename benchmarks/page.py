@@ -25,13 +25,14 @@ _WHEN_DRAWN = """
 new MutationObserver(() => (window.drawnAt ??= performance.now()))
   .observe(document, { subtree: true, attributeFilter: ["data-shown"] });
 """
-_MS_A_FRAME = """async (viewer) => {
+_FRAMES = 60
+_MS_A_FRAME = """async (viewer, frames) => {
   const started = performance.now();
-  for (let frame = 0; frame < 60; frame++) {
+  for (let frame = 0; frame < frames; frame++) {
     viewer.dispatchEvent(new KeyboardEvent("keydown", { key: frame % 2 ? "a" : "d" }));
     await new Promise(requestAnimationFrame);
   }
-  return (performance.now() - started) / 60;
+  return (performance.now() - started) / frames;
 }"""
 
 
@@ -45,7 +46,7 @@ def added_time(big: Path, out: Path, runs: int) -> bool:
 
 
 def in_chromium(path: Path, runs: int) -> bool:
-    opening, frames = [], {}
+    opening = []
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
@@ -55,12 +56,18 @@ def in_chromium(path: Path, runs: int) -> bool:
             page.goto(path.as_uri())
             page.wait_for_selector("#recording[data-shown]")
             opening.append(page.evaluate("drawnAt") / 1e3)
-        viewer = page.locator("#recording")
+        viewer, session = page.locator("#recording"), page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+
+        def cpu_s() -> float:
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(each["value"] for each in metrics if each["name"] == "ProcessTime")
+
         for shown, keys in {"a step": "", "the whole trace": "0", "a tenth of it": "wwwwww"}.items():
             for key in keys:
                 viewer.press(key)
-            frames[shown] = viewer.evaluate(_MS_A_FRAME)
-    print("\n".join(f"Panning with {shown} in view: {ms:.0f} ms a frame" for shown, ms in frames.items()))
+            before, ms = cpu_s(), viewer.evaluate(_MS_A_FRAME, _FRAMES)
+            print(f"Panning with {shown} in view: {ms:.0f} ms a frame, {(cpu_s() - before) * 1e3 / _FRAMES:.0f} of CPU")
     return verdict(f"The timeline is drawn after {median(opening):.2f} s, target 2", median(opening) <= 2)
 
 

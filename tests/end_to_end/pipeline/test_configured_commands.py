@@ -74,6 +74,11 @@ def test_each_point_of_the_grid_is_timed_and_traced(recorded):
     assert "`nap-400`" in (recorded / "reports/nap.md").read_text()
 
 
+def test_each_trace_gets_an_interactive_page_among_the_results(recorded):
+    pages = {path.relative_to(recorded / "results").as_posix() for path in recorded.rglob("*.html")}
+    assert {"double/page/report.html", "nap/page/report.html", "nap/page/report-2.html"} <= pages
+
+
 def test_a_harness_workload_beside_it_takes_its_parameters(recorded):
     assert recording.load(recorded / "recordings/double").manifest["problem"] == {"n": "10000"}
 

@@ -57,43 +57,60 @@ function xOf({ scene: { shown }, width }, time) {
  * An event fills the pixels that it covers. Those that share a pixel add up to a bar, as high as their share of it.
  * @param {Sheet} sheet @param {Events} events @param {number} top
  */
-function paintRow(sheet, { start, end, kind, name, line }, top) {
-  const { context, width, scene, palette } = sheet;
-  const [from, to] = scene.shown;
-  const [scale, picked] = [width / (to - from), scene.line];
-  /** @type {Float32Array[]} */
-  const shares = [];
-  for (let i = firstAbove(end, from), last = firstAbove(start, to); i < last; i++) {
-    const left = Math.max((start[i] - from) * scale, 0);
-    const right = Math.min((end[i] - from) * scale, width);
-    const dim = picked >= 0 && line?.[i] !== picked ? 1 : 0;
-    const [first, final] = [left | 0, right | 0];
-    shares[2 * kind[i] + dim] ??= new Float32Array(width + 1);
-    const own = shares[2 * kind[i] + dim];
-    own[first] += Math.min(right, first + 1) - left + 1e-9;
-    if (final === first) continue;
-    own[final] += right - final;
-    context.globalAlpha = dim ? DIMMED : 1;
-    context.fillStyle = palette.colours[kind[i]];
-    context.fillRect(first + 1, top, final - first - 1, BAR_HEIGHT);
+function paintRow(sheet, events, top) {
+  const { context, width, palette } = sheet;
+  const slots = 2 * palette.colours.length; // each kind, plain and dimmed
+  const shares = new Float32Array((width + 1) * slots);
+  for (const [index, slot] of addUp(sheet, events, shares, slots)) {
+    const [left, right] = [events.start[index], events.end[index]].map((time) => xOf(sheet, time));
+    const [x, name] = [Math.floor(left) + 1, events.name[index]];
+    useSlot(sheet, slot);
+    context.fillRect(x, top, Math.floor(right) - x, BAR_HEIGHT);
     if (right - left < NARROWEST_APART) continue;
     context.fillStyle = palette.edge;
-    context.fillRect(first + 1, top, left ? 1 : 0, BAR_HEIGHT);
+    context.fillRect(x, top, 1, BAR_HEIGHT);
     context.fillStyle = palette.onBar;
-    paintLabel(sheet, scene.data.strings[name[i]] ?? "", left, right, top, name[i] === line?.[i]);
+    paintLabel(sheet, sheet.scene.data.strings[name] ?? "", left, right, top, name === events.line?.[index]);
   }
-  const filled = new Float32Array(width + 1);
-  shares.forEach((own, slot) => {
-    context.globalAlpha = slot % 2 ? DIMMED : 1;
-    context.fillStyle = palette.colours[slot >> 1];
+  const filled = new Float32Array(width);
+  for (let slot = 0; slot < slots; slot++) {
+    useSlot(sheet, slot);
     for (let x = 0; x < width; x++) {
-      if (!own[x]) continue;
-      const height = Math.max(own[x] * BAR_HEIGHT, filled[x] ? 0 : 1.5); // the shortest event still shows
+      if (!shares[x * slots + slot]) continue;
+      const height = Math.max(shares[x * slots + slot] * BAR_HEIGHT, filled[x] ? 0 : 1.5); // the shortest still shows
       filled[x] += height;
       context.fillRect(x, top + Math.max(BAR_HEIGHT - filled[x], 0), 1, height);
     }
-  });
+  }
   context.globalAlpha = 1;
+}
+
+/** @param {Sheet} sheet @param {number} slot */
+function useSlot({ context, palette }, slot) {
+  context.globalAlpha = slot % 2 ? DIMMED : 1;
+  context.fillStyle = palette.colours[slot >> 1];
+}
+
+/**
+ * Adds each event's share of its first and last pixel, and gives those that have pixels between, with their slots.
+ * It may pass a million events a frame.
+ * @param {Sheet} sheet @param {Events} events @param {Float32Array} shares @param {number} slots
+ */
+function addUp({ scene, width }, { start, end, kind, line }, shares, slots) {
+  const [from, to] = scene.shown;
+  const [scale, picked] = [width / (to - from), scene.line];
+  const wide = [];
+  for (let i = firstAbove(end, from), last = firstAbove(start, to); i < last; i++) {
+    const left = start[i] > from ? (start[i] - from) * scale : 0;
+    const right = end[i] < to ? (end[i] - from) * scale : width;
+    const slot = 2 * kind[i] + (picked >= 0 && line?.[i] !== picked ? 1 : 0);
+    const first = left | 0;
+    const final = right | 0;
+    shares[first * slots + slot] += (final > first ? first + 1 : right) - left + 1e-9;
+    if (final > first) shares[final * slots + slot] += right - final;
+    if (final > first + 1) wide.push([i, slot]);
+  }
+  return wide;
 }
 
 /**
