@@ -12,12 +12,13 @@ from gapline.analysis.diagnosis import Diagnosis, row_of
 from gapline.analysis.loops import TIMED_TOLERANCE, TOLERANCE
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration
+from gapline.matching.pattern import Family
 from gapline.matching.ranks import who_waits
 from gapline.patterns import patterns
 from gapline.report.blocks import Figure
 from gapline.report.model import Finding, Quote
 from gapline.report.timeline import timeline
-from gapline.trace.arrays import NONE
+from gapline.trace.arrays import NONE, Array
 
 LineText = Callable[[str], str]  # the code at a location, which may be indented
 
@@ -68,13 +69,21 @@ def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> Finding:
     )
 
 
+def times_of(finding: analysis.Finding) -> tuple[Array, Array]:
+    """When each call of its loop began and ended, as recorded. For a finding on a busy GPU, when its work did."""
+    calls = finding.loop.loop.calls
+    on_gpu = calls.works & (finding.fix.pattern.family == Family.BUSY)
+    return np.where(on_gpu, calls.gpu_start, calls.start), np.where(on_gpu, calls.gpu_end, calls.end)
+
+
 def close_up(finding: analysis.Finding) -> tuple[int, int]:
     """A few occurrences in a row that took a typical time, in the recording."""
     loop, rows = finding.loop.loop, finding.fix.match.calls
     rows = rows[loop.calls.process[rows] == loop.calls.process[rows[0]]]
     a_step = len(rows) / finding.loop.scope.simulated
     count = min(max(6, min(int(a_step * _PICTURED_STEPS), _PICTURED_CALLS)) if a_step > 2 else 3, len(rows) - 1)
-    starts, ends = loop.calls.start[rows[: len(rows) - count]], loop.calls.end[rows[count:]]
+    starts, ends = (np.sort(times[rows]) for times in times_of(finding))
+    starts, ends = starts[: len(rows) - count], ends[count:]
     typical = np.argsort(ends - starts, kind="stable")[(len(starts) - 1) // 3]
     return int(starts[typical]), int(ends[typical])
 

@@ -86,6 +86,14 @@ def test_each_instance_holds_an_occurrence_of_its_finding(explored):
         ).any()
 
 
+def test_a_finding_on_a_busy_gpu_marks_its_kernels_and_not_their_launches():
+    diagnosis = gapline.diagnose(recorded("train"))
+    number = [each.pattern for each in diagnosis.found].index("layout_conversion")
+    rows = rows_of(explorer(diagnosis, lambda _: "").timeline, "Findings")
+    starts = column(rows, "start")[column(rows, "finding") == number]
+    assert len(starts) and np.isin(starts, diagnosis.trace.kernels["start_ns"]).all()
+
+
 def test_what_if_draws_the_saving_that_the_finding_gives(tmp_path):
     def program(machine):
         for _ in range(30):

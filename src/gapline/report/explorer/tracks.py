@@ -10,6 +10,7 @@ from gapline.analysis.diagnosis import Diagnosis
 from gapline.report.explorer.callers import Callers
 from gapline.report.explorer.events import Strings, events, taken, track
 from gapline.report.explorer.model import KIND, Events, Group, Track
+from gapline.report.findings import times_of
 from gapline.report.names import CAUSES
 from gapline.report.timeline import blocked
 from gapline.trace import notes
@@ -106,7 +107,8 @@ class Tracks:
         for number, finding in enumerate(self._diagnosis.found):
             calls, match, cpu = finding.loop.loop.calls, finding.fix.match, finding.loop.loop.origins.cpu
             rows = match.every[calls.column("pid")[match.every] == pid]
-            start, end = union((calls.start - (cpu * match.cpu).astype(np.int64))[rows], calls.end[rows])
+            start, end = times_of(finding)
+            start, end = union((start - (cpu * match.cpu * (start == calls.start)).astype(np.int64))[rows], end[rows])
             name, line = self._strings.numbers([f"{number + 1}. {finding.fix.pattern.title}", finding.location])
             yield _within(events(start, end, "finding", name, line=line, finding=number), windows)
 
