@@ -211,6 +211,8 @@ class _Session:
     def _interrupt(self, number: int) -> None:
         """Ends the capture before a signal ends the program, whose buffered CUDA events would go with it."""
         first, self.ending.passed_signal = not self.ending.passed_signal, number
+        if self.steps:
+            self.steps.release()
         if first and not self._over:
             self._stopper = subprocess.Popen(
                 self.stop_command,

@@ -169,6 +169,10 @@ def test_a_range_is_captured_alone_and_a_later_failure_still_counts(folder):
         (["--nsys", "-o x", "--", "true"], "gapline names the trace itself"),
         (["--delay", "1", "--range", "a", "--", "true"], "A capture starts in one way"),
         (["--out", "job.py", "--", "true"], "Cannot write to job.py"),
+        (["--steps", "0", "--", "true"], "1 or more"),
+        (["--steps", "5", "--duration", "3", "--", "true"], "starts and ends by itself"),
+        (["--steps", "5", "--step-line", "job.py", "--", "true"], "like train.py:42"),
+        (["--step-line", "job.py:3", "--", "true"], "Add --steps"),
         (["no-such-program"], "There is no program 'no-such-program' on the PATH"),
         (["python job.py"], "If that is a whole command line, leave out its quotes"),
         (["N=2", "python", "job.py"], "To set a variable, put env before it"),
@@ -191,3 +195,61 @@ def test_lines_are_marked_in_a_script_outside_this_folder(folder):
     (folder / "near.py").touch()
     assert source_root(["python", "../far.py"]) == folder.parent
     assert source_root(["python", "near.py"]).resolve() == folder
+
+
+def test_the_program_inherits_descriptors_umask_and_temporary_folder(folder):
+    reading, writing = os.pipe()
+    os.write(writing, b"piped")
+    os.close(writing)
+    code = f"import os\nprint(open('/dev/fd/{reading}').read(), oct(os.umask(0)), os.environ.get('TMPDIR'))"
+    variables = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
+    done = run(command(folder, code), pass_fds=[reading], umask=0o027, env=variables)
+    os.close(reading)
+    assert done.stdout == "piped 0o27 None\n"
+
+
+@pytest.mark.parametrize("options", [(), ("--nsys=--wait=all",)])
+def test_a_worker_in_the_background_is_waited_for_or_named(folder, options):
+    code = "import nvtx, time\nopen('begun', 'w')\ntime.sleep(3)\nwith nvtx.annotate('late'): open('done', 'w')"
+    script = '"$0" job.py >/dev/null 2>&1 & until [ -e begun ]; do sleep 0.1; done'
+    done = run([*command(folder, code, *options)[:-2], "sh", "-c", script, PYTHON])
+    assert ("in the background" in done.stderr, range_names(folder)) == ((False, ["late"]) if options else (True, []))
+    deadline = time.monotonic() + 30
+    while not (folder / "done").exists():  # it runs on, as it would have
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_the_workers_of_a_fork_server_are_recorded(folder):
+    code = """
+import multiprocessing, nvtx
+def work(number):
+    with nvtx.annotate("child"):
+        return number
+if __name__ == "__main__":
+    pool = multiprocessing.get_context("forkserver").Pool(2)
+    print(pool.map(work, range(3)))
+    pool.close(), pool.join()
+"""
+    assert run(command(folder, code)).stdout == "[0, 1, 2]\n"
+    assert range_names(folder) == ["child"] * 3
+
+
+@pytest.mark.parametrize(
+    ("launcher", "said"),
+    [
+        (["env", "A=1", "PYTHONPATH=own", PYTHON], None),
+        (["sh", "-c", 'PYTHONPATH=own "$0" "$1"', PYTHON], "must add to PYTHONPATH"),
+        ([PYTHON, "-I"], "without -I"),
+    ],
+)
+def test_lines_survive_a_launcher_or_the_cause_is_named(folder, launcher, said):
+    done = run([*command(folder, "import sys\nprint(sys.path)")[:-2], *launcher, "job.py"])
+    assert ("job.py:2" in set(gapline.read(folder / "out").marks["name"])) == (said is None)
+    assert said in done.stderr if said else ("no lines" not in done.stderr and str(folder / "own") in done.stdout)
+
+
+def test_a_ranges_name_may_hold_what_nsys_takes_for_syntax(folder):
+    name = 'a\\b"c@d'
+    assert run(command(folder, f"import nvtx\nwith nvtx.annotate({name!r}): pass", "--range", name)).returncode == 0
+    assert range_names(folder) == [name]

@@ -148,6 +148,8 @@ class Finder:
                 each.run.trained += thread == get_ident() and not each.run.ended
         elif tally := self.tallies.get((loop, get_ident())):
             tally.began(perf_counter())
+            if tally.run.iterations == 3 and gpu.is_capturing_graph():
+                tally.run.ended = True  # and so on, before any run is long enough to qualify
 
     def _left(self, loop: Loop) -> None:
         if tally := self.tallies.get((loop, get_ident())):

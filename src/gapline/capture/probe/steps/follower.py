@@ -16,7 +16,7 @@ from .. import Orders
 from ..channel import ask
 from ..sources import Paths
 from .finder import Finder, Found
-from .hooks import stack_of
+from .hooks import remove_all, stack_of
 from .loops import Loop
 from .watch import new_watch
 
@@ -158,8 +158,7 @@ class Follower:
         with self._lock:
             if self._finished:
                 return
-            self._finished = True
-            self._close_counter()
+            self._unhook()
             if not self._scripts:
                 self._tell_busiest_loop()
             for _, script in self._scripts.values():
@@ -168,9 +167,14 @@ class Follower:
 
     def _forget(self) -> None:
         """A forked child, such as a DataLoader's worker, has the hooks but not this object's thread."""
-        self._lock, self._finished = RLock(), True
+        self._lock = RLock()
+        self._unhook()
+
+    def _unhook(self) -> None:
+        self._finished = True
         self._close_counter()
         self._finder.stop()
+        remove_all()
 
 
 def _is_running(found: Found) -> bool:

@@ -35,6 +35,21 @@ def _jax_backends() -> list[Any]:
     return list(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}).values())
 
 
+def is_capturing_graph() -> bool:
+    """On this thread. A wait would then spoil the capture."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    with suppress(Exception):
+        if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return True
+        if cupy and (cuda := _driver()) and _has_context(cuda):
+            return bool(cupy.cuda.get_current_stream().is_capturing())
+    return False
+
+
+def _has_context(cuda: ctypes.CDLL) -> bool:
+    return cuda.cuCtxGetCurrent(byref(current := c_void_p())) == 0 and bool(current)
+
+
 def wait() -> None:
     """Waits for all work that has been asked for, on every device."""
     for backend in _jax_backends():  # which launches from threads of its own, and may not have yet

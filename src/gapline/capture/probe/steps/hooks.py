@@ -39,6 +39,11 @@ def remove(hook: Hook) -> None:
         _refresh()
 
 
+def remove_all() -> None:
+    for hook in list(_hooks):
+        remove(hook)
+
+
 def stack_of(frame: FrameType | None) -> list[FrameType]:
     """Outermost first, and only as far as the probe."""
     stack: list[FrameType] = []

@@ -27,6 +27,7 @@ class Run:
     iterations: int = 0
     trained: int = 0  # calls of an optimizer
     starts: deque[float] = field(default_factory=lambda: deque(maxlen=33))  # of its latest iterations
+    slowest_s: float = 0
     ended: bool = False
 
     @property
@@ -50,6 +51,8 @@ class Tally:
     def began(self, now: float) -> None:
         if self.run.ended:
             self.last_run, self.run = self.run, Run(now)
+        else:
+            self.run.slowest_s = max(self.run.slowest_s, now - self.run.starts[-1])
         self.iterations += 1
         self.run.iterations += 1
         self.run.starts.append(now)
@@ -68,7 +71,7 @@ class Tally:
 
     def _is_long(self, patience_s: float) -> bool:
         run, durations = self.run, self.run.durations
-        if run.iterations >= _SOME and run.starts[-1] - run.began - max(durations) >= max(patience_s, 3):
+        if run.iterations >= _SOME and run.starts[-1] - run.began - run.slowest_s >= max(patience_s, 3):
             return True  # most of its time may be in a few iterations, such as those that wait for the GPU
         if patience_s:
             return False

@@ -1,0 +1,87 @@
+"""The timed steps, on a made-up host and GPU whose true step is known."""
+
+from itertools import count
+from statistics import mean
+
+import pytest
+
+from gapline.capture.probe.ranks import rank
+from gapline.capture.probe.steps import timing
+
+MS = 1_000_000
+
+
+class Machine:
+    def __init__(self):
+        self.now = self.done = 0
+
+    def host(self, ms):
+        self.now += ms * MS
+
+    def launch(self, ms):
+        self.done = max(self.now, self.done) + ms * MS
+
+    def wait(self):
+        self.now = max(self.now, self.done)
+
+
+def timed(monkeypatch, step, run_length=None):
+    """The mean step in ms, and how many steps that took."""
+    machine = Machine()
+    monkeypatch.setattr(timing, "perf_counter_ns", lambda: machine.now)
+    monkeypatch.setattr(timing.gpu, "wait", machine.wait)
+    next(script := timing.time_steps())
+    try:
+        for number in count(1):
+            step(machine, number)
+            if run_length and number % run_length == 0:
+                script.send(False)
+                machine.host(900)
+            script.send(True)
+    except StopIteration as end:
+        return mean(end.value.step_ns) / MS, number
+
+
+STEPS = {
+    "host-bound, with the GPU's work hidden behind the next batch": (lambda m, _: (m.host(15), m.launch(12)), 15),
+    "GPU-bound, with the host far ahead": (lambda m, _: (m.host(0.1), m.launch(40)), 40),
+    "a readback in the middle": (lambda m, _: (m.launch(4), m.wait(), m.host(1), m.launch(8)), 13),
+    "quick and slow in turn": (lambda m, number: m.host(200 if number % 2 else 80), 140),
+    "still warming up": (lambda m, number: m.host(90 if number < 10 else 30), 30),
+    "one compilation": (lambda m, number: m.host(8000 if number == 4 else 9), 9),
+    "very slow": (lambda m, _: m.host(4000), 4000),
+}
+
+
+@pytest.mark.parametrize(("step", "true_ms"), STEPS.values(), ids=STEPS)
+def test_the_true_step_is_found(monkeypatch, step, true_ms):
+    assert timed(monkeypatch, step)[0] == pytest.approx(true_ms, rel=0.01)
+
+
+@pytest.mark.parametrize("run_length", [5, 64])
+def test_the_time_between_runs_is_left_out(monkeypatch, run_length):
+    assert timed(monkeypatch, lambda machine, _: machine.host(3), run_length)[0] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("step_ms", "most_steps"), [(1.4, 110), (19, 25), (140, 17), (4000, 8)])
+def test_a_short_program_has_steps_enough(monkeypatch, step_ms, most_steps):
+    assert timed(monkeypatch, lambda machine, _: machine.host(step_ms))[1] <= most_steps
+
+
+def test_a_program_that_never_settles_is_timed_all_the_same(monkeypatch):
+    assert timed(monkeypatch, lambda machine, number: machine.host(30 * 1.1**number))[1] < 60
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "RANK": "5", "WORLD_SIZE": "8"}, (5, 8)),
+        ({"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}, (3, 4)),
+        ({"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}, (1, 2)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "7"}, None),
+        ({"RANK": "captain", "WORLD_SIZE": "2"}, None),
+    ],
+)
+def test_the_rank_is_that_of_the_innermost_launcher(monkeypatch, variables, expected):
+    monkeypatch.setattr("os.environ", variables)
+    assert rank() == expected
