@@ -93,11 +93,11 @@ def matching_extra() -> str:
     return extra_for(gpu) if gpu else ""
 
 
-def cupy_cure() -> str:
-    return extra_cure(first_gpu())
+def cupy_hint() -> str:
+    return extra_hint(first_gpu())
 
 
-def extra_cure(gpu: Gpu | None) -> str:
+def extra_hint(gpu: Gpu | None) -> str:
     extra = f"[{extra_for(gpu)}]" if gpu else "[cuda12] or [cuda13]"
     return f"Install gapline again with {extra} after its wheel, folder or name. In a checkout, make reports does it."
 

@@ -31,7 +31,7 @@ _LONG_NAMES = {
     "-y": "--delay",
 }
 
-LIBDW_CURE = "Install libdw: apt install libdw1, or dnf install elfutils-libs."
+LIBDW_HINT = "Install libdw: apt install libdw1, or dnf install elfutils-libs."
 
 
 def program() -> Path:
@@ -115,8 +115,8 @@ def require_report(report: Path) -> None:
     if report.exists():
         return
     if captured(report):
-        cure = "Reinstall nsys: its importer does not run." if has_libdw() else LIBDW_CURE
-        raise GaplineError(f"nsys captured the run, but could not turn it into a report. {cure}")
+        hint = "Reinstall nsys: its importer does not run." if has_libdw() else LIBDW_HINT
+        raise GaplineError(f"nsys captured the run, but could not turn it into a report. {hint}")
     raise GaplineError(
         "nsys wrote no report, because the capture range never opened or nsys could not attach. "
         "If nsys is older than the GPU's driver, install a newer one."

@@ -54,8 +54,8 @@ def require_runnable(command: Sequence[str], path: str | None = None) -> None:
         raise GaplineError(f"There is no program {name!r}{'' if '/' in name else ' on the PATH'}.{_shell_hint(name)}")
     if name.endswith(".py"):
         raise GaplineError(f"{name} is a script, not a program. Put python before it.")
-    cure = f"Write ./{name}" if os.access(name, os.X_OK) else f"Run chmod +x {name}"
-    raise GaplineError(f"{name} cannot be run as it is. {cure}.")
+    hint = f"Write ./{name}" if os.access(name, os.X_OK) else f"Run chmod +x {name}"
+    raise GaplineError(f"{name} cannot be run as it is. {hint}.")
 
 
 def _shell_hint(name: str) -> str:

@@ -21,6 +21,8 @@ class Window:
             raise GaplineError("The delay must be 0 seconds or more, and the duration more than 0.")
         if self.nvtx_range == "":
             raise GaplineError("The range to capture needs a name.")
+        if '"' in (self.nvtx_range or ""):
+            raise GaplineError("nsys cannot find a range whose name holds a double quote. Rename the range.")
         if bool(self.delay_s) + bool(self.nvtx_range) + self.profiler_api > 1:
             raise GaplineError("A capture starts in one way: after a delay, at a range, or at cudaProfilerStart.")
         if self.steps is not None and self.steps < 1:
@@ -40,7 +42,7 @@ class Window:
         if self.duration_s:
             flags.append(f"--duration={self.duration_s}")
         if self.nvtx_range:
-            name = re.sub(r'[@"\\]', r"\\\g<0>", self.nvtx_range)
+            name = re.sub(r"[@\\]", r"\\\g<0>", self.nvtx_range)
             flags += ["--capture-range=nvtx", f"--nvtx-capture={name}@*"]
         if self.profiler_api:
             flags.append("--capture-range=cudaProfilerApi")

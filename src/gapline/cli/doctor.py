@@ -17,7 +17,7 @@ def doctor() -> None:
         statuses.append(check.status)
         status = typer.style(f"{check.status:4}", fg=_COLOURS[check.status])
         typer.echo(f"{status}  {check.name:12}  {terminal(check.found)}")
-        if check.cure:
-            typer.echo(f"{'':20}{terminal(check.cure)}")
+        if check.hint:
+            typer.echo(f"{'':20}{terminal(check.hint)}")
     typer.echo(f"{plural(statuses.count('fail'), 'failure')}, {plural(statuses.count('warn'), 'warning')}.")
     raise typer.Exit(2 if "fail" in statuses else 0)

@@ -27,7 +27,7 @@ def cupy() -> Any:
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), "")
         raise GaplineError(
-            f"CuPy does not work here ({type(error).__name__}: {cause}). {driver.cupy_cure()}"
+            f"CuPy does not work here ({type(error).__name__}: {cause}). {driver.cupy_hint()}"
         ) from error
     return cupy
 

@@ -110,7 +110,7 @@ def _set_up_problem(error: Exception) -> str | None:
         if (error.name or "").startswith(("cupy", "numba", "cuda")) or "CuPy" in str(error):
             device.cupy()
             if isinstance(error, ModuleNotFoundError) and error.name in ("numba", "cuda", "cuda.core"):
-                return f"{error}. {driver.cupy_cure()}"
+                return f"{error}. {driver.cupy_hint()}"
     except GaplineError as problem:
         return str(problem)
     return None

@@ -83,7 +83,7 @@ class Plan:
             nsys.program()
         measured = [job.wildcards.name for job in due if job.rule.name == "profile"]
         if any(isinstance(self.project.workloads[name], Source) for name in measured) and not find_spec("cupy"):
-            raise GaplineError(f"There is a GPU, but CuPy is not installed. {driver.cupy_cure()}")
+            raise GaplineError(f"There is a GPU, but CuPy is not installed. {driver.cupy_hint()}")
 
     def _take_lock(self) -> None:
         """Keeps out a second run. Unlike Snakemake's own lock, this one ends with a killed process."""

@@ -7,6 +7,7 @@ from support.command import run_gapline
 from gapline.app.doctor import packages, profiler, system
 from gapline.capture import nsys
 from gapline.capture.driver import Gpu
+from nsys_tidy.locate import locate
 
 TRACES = Path(__file__).parents[2] / "traces"
 CARD = Gpu("RTX 3060", "0" * 32, 12 << 30, "8.6", (12, 4), "550.54")
@@ -24,7 +25,7 @@ def test_it_ends_with_a_real_capture(capsys):
     assert done.out.splitlines()[-2].startswith("ok    capture")
 
 
-def test_an_nsys_that_is_not_there_is_a_failure_with_a_cure(capsys, monkeypatch):
+def test_an_nsys_that_is_not_there_is_a_failure_with_a_hint(capsys, monkeypatch):
     monkeypatch.setenv("GAPLINE_NSYS", "/nowhere/nsys")
     done = run_gapline(capsys, "doctor")
     assert done.code == 2
@@ -38,11 +39,11 @@ def test_nsys_is_held_against_the_driver_and_libdw(monkeypatch):
     monkeypatch.setattr(nsys, "has_libdw", lambda: False)
     checks = by_name(profiler.tools(replace(CARD, cuda=(99, 0))))
     assert (checks["nsys's age"].status, checks["libdw"].status) == ("warn", "fail")
-    assert "apt install libdw1" in checks["libdw"].cure
+    assert "apt install libdw1" in checks["libdw"].hint
 
 
 @pytest.mark.parametrize(
-    ("installed", "gpu", "name", "status", "cure"),
+    ("installed", "gpu", "name", "status", "hint"),
     [
         ({"cupy-cuda12x": "14.0"}, CARD, "CuPy", "ok", ""),
         ({"cupy-cuda12x": "14.0"}, replace(CARD, cuda=(13, 0)), "CuPy", "ok", ""),
@@ -54,11 +55,11 @@ def test_nsys_is_held_against_the_driver_and_libdw(monkeypatch):
         ({"numba-cuda": "0.30.4", "numpy": "2.4.6"}, CARD, "numba-cuda", "ok", ""),
     ],
 )
-def test_packages_must_suit_the_driver_and_each_other(monkeypatch, installed, gpu, name, status, cure):
+def test_packages_must_suit_the_driver_and_each_other(monkeypatch, installed, gpu, name, status, hint):
     monkeypatch.setattr(packages, "installed", installed.get)
     check = by_name(packages.versions(gpu))[name]
     assert check.status == status
-    assert cure in check.cure
+    assert hint in check.hint
 
 
 def test_an_old_driver_fails_and_a_small_card_warns():
@@ -74,10 +75,18 @@ def test_a_project_on_a_windows_drive_gets_a_warning(tmp_path, folder, status):
     assert [check.status for check in system.wsl(Path(folder), tmp_path / "mounts")] == [status]
 
 
-@pytest.mark.parametrize(("wsl", "cure"), [(True, "CuptiUseRawGpuTimestamps=false"), (False, "newer Nsight Systems")])
-def test_a_launch_with_no_kernel_gets_the_cure_for_its_system(monkeypatch, wsl, cure):
+@pytest.mark.parametrize(("wsl", "hint"), [(True, "CuptiUseRawGpuTimestamps=false"), (False, "newer Nsight Systems")])
+def test_a_launch_with_no_kernel_gets_the_hint_for_its_system(monkeypatch, wsl, hint):
     monkeypatch.setattr(system, "is_wsl", lambda: wsl)
     check = profiler.judge(TRACES / "killed.sqlite.xz", gpu=True)
     assert check.status == "fail"
-    assert cure in check.cure
+    assert hint in check.hint
     assert profiler.judge(TRACES / "multi.sqlite.xz", gpu=True).status == "ok"
+
+
+@pytest.mark.nsys
+def test_the_age_of_nsys_is_found_behind_a_wrapper(tmp_path):
+    wrapper = tmp_path / "nsys"
+    wrapper.write_text(f'#!/bin/sh\nexec "{locate()}" "$@"\n')
+    wrapper.chmod(0o755)
+    assert profiler.newest_cuda(wrapper) == profiler.newest_cuda(locate()) >= (12, 0)

@@ -15,8 +15,8 @@ import pytest
 
 import gapline
 from gapline.capture import probe
-from gapline.capture.probe.lines import rests
-from gapline.capture.probe.lines.line import GRANT, LINE_MARKS, LINE_MARKS_A_SECOND, Line
+from gapline.capture.probe.lines import pauses
+from gapline.capture.probe.lines.line import BATCH, LINE_MARKS, LINE_MARKS_A_SECOND, Line
 from gapline.capture.probe.lines.marker import ALL_SLOWED
 from gapline.capture.probe.sources import user_path
 from nsys_tidy.locate import locate
@@ -30,8 +30,8 @@ def probe(*ignored):
     caller = sys._getframe(1)
     nvtx.mark(f"{os.path.relpath(caller.f_code.co_filename)}:{caller.f_lineno}", domain="probe")
     return 1
-def never_rest():
-    sys.modules["_gapline_probe.lines.rests"].Rests.holds_back = lambda *line: False
+def never_pause():
+    sys.modules["_gapline_probe.lines.pauses"].Pauses.holds_back = lambda *line: False
 def unowned():
     nvtx.mark("-", domain="probe")
 def call_then_unowned(function):
@@ -41,9 +41,9 @@ def call_then_unowned(function):
 
 CONTROL_FLOW = """
 import asyncio, contextlib, multiprocessing, threading
-from library import call_then_unowned, never_rest, probe
+from library import call_then_unowned, never_pause, probe
 from package.helper import helper
-never_rest()
+never_pause()
 def numbers():
     for _ in range(3):
         probe((yield probe()))
@@ -204,8 +204,8 @@ def test_a_long_loop_of_launches_is_marked_again_every_second(tmp_path, python):
 @pytest.mark.parametrize("python", PYTHONS)
 def test_a_line_that_loops_within_itself_leaves_the_next_lines_right(tmp_path, python):
     source = """
-    from library import never_rest, probe
-    never_rest()
+    from library import never_pause, probe
+    never_pause()
     def depth(n): return depth(n - 1) + 1 if n else 0
     for _ in range(3):
         probe(sum(value * probe() for value in range(200)))
@@ -240,29 +240,29 @@ def test_a_generator_from_before_the_marks_has_its_own_lines(tmp_path, python, m
     assert probes == [("main.py:7", "-"), ("main.py:7", "main.py:7"), ("main.py:11", "main.py:11")]
 
 
-def rounds_marked(monkeypatch, seconds_a_line, rounds=1000):
-    """How often each of a loop's three lines is granted its mark, by a clock that only the loop moves."""
+def iterations_marked(monkeypatch, seconds_a_line, iterations=1000):
+    """How often each of a loop's three lines gets its mark, by a clock that only the loop moves."""
     now, loop, marked = 1.0, [Line(str(number)) for number in range(3)], Counter()
-    monkeypatch.setattr(rests, "perf_counter", lambda: now)
-    held = rests.Rests()
-    for line in loop * rounds:
-        if not line.granted and not held.holds_back(line):
-            line.granted, line.prepared = GRANT, True
-        marked[line.text] += bool(line.granted)
-        line.granted = max(line.granted - 1, 0)
+    monkeypatch.setattr(pauses, "perf_counter", lambda: now)
+    held = pauses.Pauses()
+    for line in loop * iterations:
+        if not line.marks_left and not held.holds_back(line):
+            line.marks_left, line.prepared = BATCH, True
+        marked[line.text] += bool(line.marks_left)
+        line.marks_left = max(line.marks_left - 1, 0)
         now += seconds_a_line
     return list(marked.values())
 
 
-def test_only_a_loop_at_the_pace_of_launches_is_rested(monkeypatch):
-    assert rounds_marked(monkeypatch, 10e-6) == pytest.approx([1000 / 9] * 3, abs=GRANT)
-    assert rounds_marked(monkeypatch, 10e-6, rounds=GRANT) == [GRANT] * 3
-    assert rounds_marked(monkeypatch, 25e-6) == rounds_marked(monkeypatch, 1e-6) == [1000] * 3
+def test_only_a_loop_at_the_pace_of_launches_is_paused(monkeypatch):
+    assert iterations_marked(monkeypatch, 10e-6) == pytest.approx([1000 / 9] * 3, abs=BATCH)
+    assert iterations_marked(monkeypatch, 10e-6, iterations=BATCH) == [BATCH] * 3
+    assert iterations_marked(monkeypatch, 25e-6) == iterations_marked(monkeypatch, 1e-6) == [1000] * 3
 
 
 @pytest.mark.nsys
 @pytest.mark.parametrize("python", PYTHONS)
-def test_a_rested_loop_never_leaves_a_wrong_line(tmp_path, python):
+def test_a_paused_loop_never_leaves_a_wrong_line(tmp_path, python):
     source = """
     import math
     from library import probe

@@ -169,6 +169,7 @@ def test_a_range_is_captured_alone_and_a_later_failure_still_counts(folder):
         (["--nsys", "-o x", "--", "true"], "gapline names the trace itself"),
         (["--delay", "1", "--range", "a", "--", "true"], "A capture starts in one way"),
         (["--out", "job.py", "--", "true"], "Cannot write to job.py"),
+        (["--range", 'a"b', "--", "true"], "holds a double quote"),
         (["--steps", "0", "--", "true"], "1 or more"),
         (["--steps", "5", "--duration", "3", "--", "true"], "starts and ends by itself"),
         (["--steps", "5", "--step-line", "job.py", "--", "true"], "like train.py:42"),
@@ -250,6 +251,6 @@ def test_lines_survive_a_launcher_or_the_cause_is_named(folder, launcher, said):
 
 
 def test_a_ranges_name_may_hold_what_nsys_takes_for_syntax(folder):
-    name = 'a\\b"c@d'
+    name = "a\\b@c"
     assert run(command(folder, f"import nvtx\nwith nvtx.annotate({name!r}): pass", "--range", name)).returncode == 0
     assert range_names(folder) == [name]

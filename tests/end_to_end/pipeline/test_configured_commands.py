@@ -165,3 +165,21 @@ def test_a_recording_from_a_gpu_names_its_line_until_the_script_changes(tmp_path
     text = page_of(Project(tmp_path), "mine").files["mine.md"]
     assert "This page is stale" in text
     assert "err = " not in text
+
+
+def test_a_command_that_never_ends_is_timed_and_traced_by_its_steps(project):
+    files.write(Path("tools/loop.py"), "import time\nwhile True:\n    time.sleep(0.004)\n")
+    configured("{run: tools/loop.py, steps: 3}")
+    done = snakemake(project, "reports/job", mode="live")
+    assert done.returncode == 0, done.stdout
+    stored = recording.load(Path("recordings/job"))
+    (case,) = stored.manifest["cases"]
+    assert [4e6 < min(blocks) < 100e6 for blocks in case["samples_ns"]] == [True, True]
+    assert list(api.read(stored.trace_of(case)).marks["name"]).count("traced step") == 3
+    assert "a step takes" in Path("reports/job.md").read_text()
+    assert Path("results/job/profiled").stat().st_mode & 0o077 == 0
+
+
+def test_a_command_with_no_loop_fails_by_steps(project):
+    with pytest.raises(WorkloadFailed, match="No Python loop"):
+        commands.time(configured("{run: tools/helper.py, steps: 3}"), 1, 60)

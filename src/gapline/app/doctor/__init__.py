@@ -1,4 +1,4 @@
-"""Checks that this machine can profile, and gives the cure for each fault."""
+"""Checks that this machine can profile, and gives the hint for each fault."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -7,4 +7,4 @@ class Check(NamedTuple):
     name: str
     status: Literal["ok", "note", "warn", "fail"]
     found: str
-    cure: str = ""
+    hint: str = ""

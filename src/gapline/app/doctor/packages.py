@@ -36,24 +36,24 @@ def _release(version: str) -> tuple[int, ...]:
 def _cupy(gpu: driver.Gpu | None) -> Check:
     builds = [name for name in _CUPY_BUILDS if installed(name)]
     said = " and ".join(f"{name} {installed(name)}" for name in builds)
-    cure = driver.extra_cure(gpu)
+    hint = driver.extra_hint(gpu)
     if not builds:
-        return Check("CuPy", "warn" if gpu else "note", "absent: harness workloads need it on a GPU", cure)
-    cure = f"Run pip uninstall {' '.join(builds)}. {cure}"
+        return Check("CuPy", "warn" if gpu else "note", "absent: harness workloads need it on a GPU", hint)
+    hint = f"Run pip uninstall {' '.join(builds)}. {hint}"
     if len(builds) > 1:
-        return Check("CuPy", "fail", f"{said} overwrite each other", cure)
+        return Check("CuPy", "fail", f"{said} overwrite each other", hint)
     if gpu and (major := re.search(r"\d+", builds[0])):
         if int(major[0]) > gpu.cuda[0]:
-            return Check("CuPy", "fail", f"{said} needs CUDA {major[0]}, and the driver runs {gpu.cuda[0]}", cure)
+            return Check("CuPy", "fail", f"{said} needs CUDA {major[0]}, and the driver runs {gpu.cuda[0]}", hint)
         if int(major[0]) >= 13 and driver.extra_for(gpu) != "cuda13":
-            return Check("CuPy", "fail", f"{said} cannot compile for compute capability {gpu.capability}", cure)
+            return Check("CuPy", "fail", f"{said} cannot compile for compute capability {gpu.capability}", hint)
     return Check("CuPy", "ok", said)
 
 
 def _numba(gpu: driver.Gpu | None) -> Check:
     numba, numpy = installed("numba-cuda"), installed("numpy") or "0"
     if numba is None:
-        return Check("numba-cuda", "note", "absent: the example workloads need it on a GPU", driver.extra_cure(gpu))
+        return Check("numba-cuda", "note", "absent: the example workloads need it on a GPU", driver.extra_hint(gpu))
     said = f"{numba}, with NumPy {numpy}"
     if _release(numba) <= (0, 30) and _release(numpy) >= (2, 5):
         return Check("numba-cuda", "fail", f"{said}, which has removed np.row_stack", "Run pip install 'numpy<2.5'.")
@@ -76,7 +76,7 @@ def _trial(name: str) -> Check:
         return Check(name, "ok", "compiled and ran")
     errors = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", done.stderr, re.MULTILINE)
     cause = errors[-1][:200] if errors else f"exit status {done.returncode}"
-    return Check(name, "fail", cause, driver.cupy_cure())
+    return Check(name, "fail", cause, driver.cupy_hint())
 
 
 def kernels() -> Iterator[Check]:

@@ -17,7 +17,7 @@ from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 from trace_tables.scratch import private_folder
 
 _UPGRADE = "Install a newer Nsight Systems, and put its nsys on the PATH or name it in GAPLINE_NSYS."
-_WSL_CURE = (
+_WSL_HINT = (
     'WSL2 is known to lose kernels. Run: mkdir -p "$(dirname "$(nsys -z)")" && '
     'echo CuptiUseRawGpuTimestamps=false >> "$(nsys -z)". If that does not help, update the Windows driver and nsys.'
 )
@@ -57,7 +57,7 @@ def tools(gpu: Gpu | None) -> Iterator[Check]:
     if nsys.has_libdw():
         yield Check("libdw", "ok", "present")
     else:
-        yield Check("libdw", "fail", "absent, so nsys cannot write its reports", nsys.LIBDW_CURE)
+        yield Check("libdw", "fail", "absent, so nsys cannot write its reports", nsys.LIBDW_HINT)
 
 
 def _record(report: Path, *arguments: str) -> str | None:
@@ -72,7 +72,7 @@ def _record(report: Path, *arguments: str) -> str | None:
 def judge(report: Path, *, gpu: bool) -> Check:
     from gapline.tables import read
 
-    lost = Check("capture", "fail", "a kernel ran, and nsys missed it", _WSL_CURE if system.is_wsl() else _UPGRADE)
+    lost = Check("capture", "fail", "a kernel ran, and nsys missed it", _WSL_HINT if system.is_wsl() else _UPGRADE)
     try:
         trace = read(report, progress=False)
     except GaplineError as error:

@@ -20,8 +20,8 @@ def is_wsl() -> bool:
 def gpu(found: Gpu | None) -> Iterator[Check]:
     where = "on Windows (never inside WSL2)" if is_wsl() else "for Linux"
     if found is None:
-        cure = f"If there is one, install NVIDIA's driver {where}, and check CUDA_VISIBLE_DEVICES."
-        yield Check("GPU", "warn", "none: reports replay from recordings, and gapline run sees only NVTX", cure)
+        hint = f"If there is one, install NVIDIA's driver {where}, and check CUDA_VISIBLE_DEVICES."
+        yield Check("GPU", "warn", "none: reports replay from recordings, and gapline run sees only NVTX", hint)
         return
     said = "{}, which runs CUDA up to {}.{}".format(found.driver, *found.cuda)
     if found.cuda < (12, 0):
@@ -47,7 +47,7 @@ def wsl(folder: Path, mounts: Path = Path("/proc/mounts")) -> Iterator[Check]:
     if platform.release().endswith("-Microsoft"):
         yield Check("WSL", "fail", "version 1, which has no GPU", "On Windows, run: wsl --set-version DISTRO 2")
     elif file_system(folder, mounts.read_text(errors="replace")) in _WINDOWS_FILE_SYSTEMS:
-        cure = "Files there are slow, which shows as host time. Move the project to your Linux home folder."
-        yield Check("WSL2", "warn", f"{folder} is on a Windows drive", cure)
+        hint = "Files there are slow, which shows as host time. Move the project to your Linux home folder."
+        yield Check("WSL2", "warn", f"{folder} is on a Windows drive", hint)
     else:
         yield Check("WSL2", "ok", "this folder is on the Linux file system")

@@ -8,9 +8,9 @@ from types import CodeType
 from .. import dynamo
 from ..sources import user_path
 
-# The bound on one line's marks: an allowance at the start, and another each second.
+# The bound on one line's marks: a budget at the start, and another each second.
 LINE_MARKS, LINE_MARKS_A_SECOND = 5_000, 1_000
-GRANT = 32  # marks that a line may leave before it must ask again
+BATCH = 32  # marks that a line may leave before it must ask again
 
 
 @dataclass(slots=True, eq=False)
@@ -20,14 +20,14 @@ class Line:
     prepared: bool = False
     code: CodeType | None = None  # in which it last ran
     counting_offset: int = -1
-    allowance: int = LINE_MARKS
-    granted: int = 0
+    budget: int = LINE_MARKS
+    marks_left: int = 0
     muted: bool = False
     repeats: int = 0
-    repeated_at: int = 0  # what was left of the grant then, which any later mark changes
-    grant_time: float = 0
-    grant_number: int = 0
-    skips: int = 0  # passes that it may go unmarked in a rest before it asks again
+    repeated_at: int = 0  # what was left of the batch then, which any later mark changes
+    batch_time: float = 0
+    batch_number: int = 0
+    skips: int = 0  # passes that it may go unmarked in a pause before it asks again
 
 
 class File(dict[int, Line]):

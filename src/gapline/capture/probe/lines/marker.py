@@ -9,14 +9,14 @@ from time import perf_counter, sleep
 from types import FrameType
 
 from .. import nvtx
-from .line import GRANT, LINE_MARKS_A_SECOND, Files, Line
-from .rests import Rests
+from .line import BATCH, LINE_MARKS_A_SECOND, Files, Line
+from .pauses import Pauses
 
 DOMAIN = "lines"
 NO_LINE = "-"
 NOTES_DOMAIN, SLOWED, ALL_SLOWED = "gapline", "slowed by line marks", "all Python slowed by line marks"
 
-# The bound on all lines' marks together: an allowance at the start, and another each second.
+# The bound on all lines' marks together: a budget at the start, and another each second.
 ALL_MARKS, ALL_MARKS_A_SECOND = 500_000, 20_000
 
 _REVIEW_EVERY = 1021  # a prime, so that reviews fall on each line of a loop in turn
@@ -38,10 +38,10 @@ class Marker:
         self.current: dict[int, Line] = {}
         self.asleep = False
         self.on_wake: Callable[[], None] | None = None
-        self.rests: Rests | None = None
+        self.pauses: Pauses | None = None
         self.slows_libraries = False
         self._mark_no_line: Callable[[], object] = int
-        self._allowance = ALL_MARKS
+        self._budget = ALL_MARKS
         self._muted: list[Line] = []
         self._unmarked = 0
         self._alarm_set = False
@@ -53,8 +53,8 @@ class Marker:
         thread = get_ident()
         last = self.current.get(thread)
         if line is not last:
-            if line.granted > 0 or (not line.muted and self._grant(line)):
-                line.granted -= 1
+            if line.marks_left > 0 or (not line.muted and self._give_batch(line)):
+                line.marks_left -= 1
                 self.current[thread] = line
                 if self.asleep:
                     self._wake()
@@ -63,13 +63,13 @@ class Marker:
             if last is not None:
                 self.leave()
                 self._renew(perf_counter())
-            if line.skips:  # a rest is too short to sleep through
+            if line.skips:  # a pause is too short to sleep through
                 if self.asleep:
                     self._wake()
                 return
         else:
-            line.repeats = line.repeats + 1 if line.repeated_at == line.granted else 1
-            line.repeated_at = line.granted
+            line.repeats = line.repeats + 1 if line.repeated_at == line.marks_left else 1
+            line.repeated_at = line.marks_left
             if line.repeats > _REPEATS_BEFORE_SLEEP and self.on_wake and self.current == {thread: line}:
                 self.asleep = True
         self._unmarked += 1
@@ -97,30 +97,30 @@ class Marker:
         else:
             self.enter(line)
 
-    def _grant(self, line: Line) -> bool:
+    def _give_batch(self, line: Line) -> bool:
         first = not line.prepared
-        if line.allowance <= 0 or self._allowance <= 0:
+        if line.budget <= 0 or self._budget <= 0:
             self._renew(perf_counter())
-        if not first and (line.allowance <= 0 or self._allowance <= 0):
+        if not first and (line.budget <= 0 or self._budget <= 0):
             self._mute(line)
             return False
-        if self.rests and self.rests.holds_back(line):
-            line.allowance -= line.skips  # they cost time too, which ends only when the line is muted
+        if self.pauses and self.pauses.holds_back(line):
+            line.budget -= line.skips  # they cost time too, which ends only when the line is muted
             return False
         if first:
             domain = nvtx.domain(DOMAIN)  # no sooner, so that a process with no line of the user's is left alone
             line.mark, line.prepared, self._mark_no_line = domain.prepare(line.text), True, domain.prepare(NO_LINE)
         else:
-            self._allowance -= GRANT
-        line.allowance -= GRANT
-        line.granted = GRANT
+            self._budget -= BATCH
+        line.budget -= BATCH
+        line.marks_left = BATCH
         if self.slows_libraries and perf_counter() - self._warned_at > 0.05:  # again, as a capture may begin late
             self._warned_at = perf_counter()
             nvtx.domain(NOTES_DOMAIN).mark(ALL_SLOWED)
         return True
 
     def _mute(self, line: Line) -> None:
-        line.granted = line.skips = 0
+        line.marks_left = line.skips = 0
         if not line.muted:
             line.muted = True
             self._muted.append(line)
@@ -128,11 +128,11 @@ class Marker:
     def _renew(self, now: float) -> None:
         if now - self._renewed_at < 1:
             return
-        self._allowance = min(ALL_MARKS, max(self._allowance, 0) + int((now - self._renewed_at) * ALL_MARKS_A_SECOND))
+        self._budget = min(ALL_MARKS, max(self._budget, 0) + int((now - self._renewed_at) * ALL_MARKS_A_SECOND))
         self._renewed_at = now
         for file in list(self.files.values()):
             for line in list(file.values()) if file else ():
-                line.allowance = max(line.allowance, LINE_MARKS_A_SECOND)
+                line.budget = max(line.budget, LINE_MARKS_A_SECOND)
         while self._muted:
             self._muted.pop().muted = False
 

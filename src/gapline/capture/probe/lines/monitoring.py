@@ -11,7 +11,7 @@ from typing import Any
 from .counting import counting_offsets
 from .line import Line
 from .marker import Marker
-from .rests import Rests
+from .pauses import Pauses
 
 _NAME = "gapline"
 _TOOL_IDS = (4, 3, 2)  # 4 and 3 have no customary owner, and 2 is for profilers
@@ -50,7 +50,7 @@ class _Hook:
         )
         for event, callback in callbacks:
             _monitoring.register_callback(self.tool, event, callback)
-        self.marker.rests = Rests()
+        self.marker.pauses = Pauses()
         atexit.register(self.stop, [event for event, _ in callbacks])
         if getattr(sys, "_is_gil_enabled", lambda: True)():  # falling asleep is only atomic under the GIL
             self.marker.on_wake = self.wake
@@ -85,8 +85,8 @@ class _Hook:
                         if line.skips > 0:
                             line.skips -= 1
                             return None
-                    elif current[thread := get_ident()] is not line and line.granted > 0 and not marker.asleep:
-                        line.granted -= 1
+                    elif current[thread := get_ident()] is not line and line.marks_left > 0 and not marker.asleep:
+                        line.marks_left -= 1
                         current[thread] = line
                         return line.mark()
             except KeyError:

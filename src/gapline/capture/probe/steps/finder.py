@@ -33,7 +33,7 @@ _SET_UP = re.compile(
 # Code below which a loop is nearly always a part of one step.
 _MODEL = re.compile(r"(torch\.(nn|optim|autograd|_dynamo)|flax|equinox)\b.*|.*:forward")
 
-_UNLIKELY_S, _SECOND_CHOICE_S = 10, 1
+_UNLIKELY_S, _SECOND_CHOICE_S = 10, 3
 _LOOK_S, _IDLE_LOOK_S, _QUIET_S = 0.002, 0.01, 2
 _QUICKEST_STEP_S = 4e-6  # no launch is this quick
 
