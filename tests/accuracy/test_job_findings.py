@@ -1,5 +1,7 @@
 """Findings on real jobs of several ranks, and on other people's torch.profiler traces."""
 
+import shutil
+
 import pandas as pd
 import pytest
 from support.exports import TRACES, recorded
@@ -36,9 +38,13 @@ def test_waiting_is_not_busy_time():
     assert cells(report_on(diagnosis.trace).sections, "Rank") == (1, 2, 0)
 
 
-def test_one_rank_alone_cannot_tell_transfer_from_waiting():
-    diagnosis = gapline.diagnose(gapline.read(TRACES / "late-rank/rank0.pt.trace.json.xz"))
-    assert diagnosis.ranks.unmatched_ns.item() == pytest.approx(39.5 * MS, rel=0.02)
+@pytest.mark.parametrize("ranks", [[0], [0, 2]])
+def test_without_the_late_rank_waiting_is_not_called_transfer(tmp_path, ranks):
+    for rank in ranks:
+        shutil.copy(TRACES / f"late-rank/rank{rank}.pt.trace.json.xz", tmp_path)
+    diagnosis = gapline.diagnose(gapline.read(tmp_path))
+    assert diagnosis.ranks.unmatched_ns.mean() == pytest.approx(39 * MS, rel=0.02)
+    assert not diagnosis.ranks.transfer_ns.any()
     assert not {"late_rank", "exposed_communication"} & set(diagnosis.findings.pattern)
 
 

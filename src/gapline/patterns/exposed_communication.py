@@ -47,6 +47,8 @@ class ExposedCommunication(Pattern):
     assumes: ClassVar = {"": "the step's other GPU work can run beside the transfer, and does not need its result"}
 
     def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+        if loop.ranks is None or not loop.ranks["transfer_ns"].any():
+            return
         exposed, _ = _exposed(loop)
         shares = loop.graph.dependencies.shares
         rows = np.flatnonzero((shares != NONE) & np.isin(shares, shares[exposed > 0]))

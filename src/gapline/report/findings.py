@@ -120,8 +120,8 @@ def _who(finding: analysis.Finding) -> str:
     if len(scope.pids) < 2:
         return f"{count} processes do that."
     simulated = len(scope.steps.pids)
-    some = "All" if count == simulated else f"{count} of the"
-    return f"{some} {simulated} {'simulated ' * (simulated < len(scope.pids))}ranks do that."
+    some = f"{count} of the {simulated}" if count < simulated else f"All {count}" if count > 2 else "Both"
+    return f"{some} {'simulated ' * (simulated < len(scope.pids))}ranks do that."
 
 
 def _inside(finding: analysis.Finding) -> tuple[str, ...]:
