@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 
 from gapline.matching.loop import Loop
+from gapline.simulate.calls import Kind
 from gapline.trace.arrays import NONE, codes, pick
 from gapline.trace.kernel_classes import class_of
 from gapline.trace.kernel_names import ELEMENT_BYTES, arithmetic_type, element_type
 
+WHOLE_GRAPHS = "whole graphs"  # whose kernels the trace lacks
+
+_RATES = ["flops_per_s", "bytes_per_s", "share"]
 _PRODUCTS = re.compile(r"aten::(?:mm|addmm|bmm|baddbmm|_addmm_activation)")
 # Each reads its arguments once, all of one type, and writes a result as large as the largest.
 _PASSES = re.compile(
@@ -23,9 +27,13 @@ _PASSES = re.compile(
 
 def time_by_class(loop: Loop) -> pd.DataFrame:
     """`count` and `ns` for each class, the largest first."""
-    kernels = loop.kernels
-    weight = loop.per_step[kernels.call] * _one_rank(loop)
-    table = pd.DataFrame({"class": kernels.each(class_of), "count": weight, "ns": weight * kernels.ns})
+    kernels, whole = loop.kernels, np.flatnonzero((loop.calls.kind == Kind.GRAPH) & (loop.calls.activity == NONE))
+    weight = loop.per_step[np.append(kernels.call, whole)] * _one_rank(loop)
+    classes, ns = (
+        [*kernels.each(class_of), *[WHOLE_GRAPHS] * len(whole)],
+        np.append(kernels.ns, loop.graph.duration[whole]),
+    )
+    table = pd.DataFrame({"class": classes, "count": weight, "ns": weight * ns})
     return table.groupby("class").sum().sort_values("ns", ascending=False, kind="stable")
 
 
@@ -36,7 +44,8 @@ def time_by_operator(loop: Loop) -> pd.DataFrame:
     name = pick(codes(names), loop.origins.operator[kernels.call], NONE)
     ns = np.bincount(name - NONE, loop.per_step[kernels.call] * kernels.ns, len(names.cat.categories) + 1)[1:]
     table = pd.DataFrame({"ns": ns * _one_rank(loop)}, names.cat.categories)[ns > 0]
-    return table.join(_rates(loop)).sort_values("ns", ascending=False, kind="stable")
+    table[_RATES] = _rates(loop).reindex(table.index) if len(table) else math.nan
+    return table.sort_values("ns", ascending=False, kind="stable")
 
 
 def _one_rank(loop: Loop) -> float:
@@ -60,7 +69,7 @@ def _rates(loop: Loop) -> pd.DataFrame:
     known = pd.DataFrame([row for row in rows if row[1] or row[2]], columns=["name", "flops", "bytes", "ns", "least_s"])
     totals = known.groupby("name").sum(skipna=False).astype(float)
     rates = totals[["flops", "bytes", "least_s"]].div(totals["ns"].clip(lower=1) / 1e9, axis="index")
-    return rates.where(rates > 0).set_axis(["flops_per_s", "bytes_per_s", "share"], axis="columns")
+    return rates.where(rates > 0).set_axis(_RATES, axis="columns")
 
 
 def _work(name: str, shapes: str, kernel: str) -> tuple[float, float]:

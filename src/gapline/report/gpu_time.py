@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gapline.analysis.by_operator import time_by_class, time_by_operator
+from gapline.analysis.by_operator import WHOLE_GRAPHS, time_by_class, time_by_operator
 from gapline.base.prose import Text, listing, say, sentences
 from gapline.base.units import byte_size, number, percent
 from gapline.matching.loop import Loop
@@ -24,11 +24,16 @@ def what_the_gpu_does(loop: Loop) -> Text | str:
     if not totals.sum():
         return ""
     shares = totals / totals.sum()
+    if shares.index[0] == WHOLE_GRAPHS:
+        return say(
+            "CUDA graphs take most of the GPU's time. Record with `--cuda-graph-trace=node` to see their kernels."
+        )
     if shares.index[0] == OTHER:
         by_name = np.bincount(kernels.name, kernels.ns)
         longest = name(short_name(kernels.full_names[int(by_name.argmax())]), 60)
         return say(
-            "{} takes {} of the kernels' time. Its counters, from `gapline run --counters`, say what bounds it.",
+            "The longest kernel is {}, with {} of the kernels' time. Its counters, from `gapline run --counters`, "
+            "say what bounds it.",
             longest,
             percent(by_name.max() / by_name.sum()),
         )

@@ -31,6 +31,14 @@ def test_with_no_target_a_deleted_page_comes_back(project, tmp_path, workflow):
     assert published(project) == before
 
 
+def test_counters_that_cannot_be_taken_leave_the_recording_and_its_page(project):
+    (project / "recordings/vec_add/counters.json").unlink(missing_ok=True)
+    assert snakemake(project).returncode == 0
+    before, done = published(project), snakemake(project, counters=True)
+    assert done.returncode == 0 and "vec_add has no counters" in done.stdout
+    assert published(project) == before
+
+
 def test_a_recorded_failure_fails_every_replay(project):
     (project / "recordings/vec_add/outcome.json").write_text(Outcome("failed", "it hung").encode())
     assert [snakemake(project).returncode for _ in range(2)] == [1, 1]

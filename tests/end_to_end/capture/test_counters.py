@@ -1,0 +1,54 @@
+"""gapline run --counters with the real ncu. With no GPU it can only be seen to fail, and to keep the report."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+from support.command import run_gapline
+from support.exports import recorded
+
+from gapline import GaplineError
+from gapline.app.counters import count
+from gapline.capture import ncu
+
+
+@pytest.fixture
+def program():
+    try:
+        return ncu.program()
+    except GaplineError:
+        pytest.skip("ncu is not installed")
+
+
+def test_the_counters_of_a_report_from_another_card_are_read(program):
+    """Nsight Compute ships these, from a card of compute capability 8.6."""
+    if not (sample := program.resolve().parent / "extras/samples/instructionMix/sobelDouble.ncu-rep").exists():
+        pytest.skip("this ncu has no samples")
+    words = [program, "--import", sample, "--csv", "--page=raw", "--print-units=base"]
+    (launch,) = ncu.read(subprocess.run(words, capture_output=True, text=True, check=True).stdout)
+    assert (launch.block, launch.arithmetic > 0.8, launch.dram < 0.1) == ((16, 16, 1), True, True)
+
+
+def test_a_second_run_that_gives_nothing_says_so_and_stores_nothing(program, tmp_path):
+    said = []
+    assert (
+        count(
+            [sys.executable, "-c", "pass"], time.monotonic(), said.append, recorded("field/pricing_unfused"), tmp_path
+        )
+        == []
+    )
+    assert said[-1].startswith("there are no counters: ncu") and not list(tmp_path.iterdir())
+
+
+@pytest.mark.nsys
+def test_a_run_with_no_kernels_still_gets_its_report(capsys, tmp_path):
+    done = run_gapline(
+        capsys, "run", "--counters", "--out", tmp_path, "--", sys.executable, "-c", "import nvtx; nvtx.mark()"
+    )
+    assert done.code == 0 and "there are no counters" in done.err and (tmp_path / "report.md").exists()
+
+
+def test_a_program_that_runs_on_is_not_run_a_second_time(capsys, tmp_path):
+    done = run_gapline(capsys, "run", "--counters", "--steps=3", "--no-stop", "--out", tmp_path, "--", sys.executable)
+    assert done.code == 2 and "--no-stop" in done.err
