@@ -17,7 +17,7 @@ _WARP, _USUAL_WARPS = 32, 64
 class Kernels:
     """One entry a kernel, stream by stream, in the order that they ran. A graph's are on its launch's stream."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Calls, step: Array) -> None:
         table, call = calls.trace.kernels, np.flatnonzero(calls.kind == Kind.KERNEL)
         row = calls.activity[call]
         if len(graphs := np.flatnonzero(calls.kind == Kind.GRAPH)):
@@ -25,6 +25,7 @@ class Kernels:
             row, call = np.append(row, np.flatnonzero(launch != NONE)), np.append(call, launch[launch != NONE])
         order = np.lexsort((table["start_ns"].to_numpy()[row], calls.stream[call]))
         self._calls, self._row, self.call = calls, row[order], call[order]
+        self._step = step[self.call]
         self.name, used = pd.factorize(codes(table["full_name"])[self._row])
         self.full_names = table["full_name"].cat.categories[used]
         self.ns = self.column("duration_ns").astype(float)
@@ -64,9 +65,9 @@ class Kernels:
         return np.prod([self.column(f"{part}_{axis}").clip(min=0) for axis in "xyz"], axis=0, dtype=float)
 
     def runs(self, flags: Array) -> list[Array]:
-        """The flagged kernels that follow each other, with no other kernel between them and no wait of the host."""
+        """The flagged kernels that follow each other in a step, with no other between them and no wait of the host."""
         calls = self._calls
         waits = np.cumsum(calls.are(Kind.WAIT, Kind.DOWNLOAD))[self.call]
-        firsts = np.flatnonzero(changes(flags, calls.stream[self.call], waits))
+        firsts = np.flatnonzero(changes(flags, calls.stream[self.call], waits, self._step))
         ends = np.append(firsts[1:], len(flags))
         return [np.arange(first, end) for first, end in zip(firsts[flags[firsts]], ends[flags[firsts]], strict=True)]

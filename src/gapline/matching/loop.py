@@ -66,7 +66,7 @@ class Loop:
 
     @cached_property
     def kernels(self) -> Kernels:
-        return Kernels(self.calls)
+        return Kernels(self.calls, self.step)
 
     @cached_property
     def device(self) -> dict[Any, Any]:

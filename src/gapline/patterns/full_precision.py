@@ -45,9 +45,8 @@ def _is_in_use(loop: Loop) -> bool:
     """cuBLAS keeps some shapes off the tensor cores even so. cuDNN uses TF32 by default, also in plain products."""
     kernels = loop.kernels
     told = [loop.setting("torch", name) for name in ("float32_matmul_precision", "matmul_fp32_precision")]
-    shown = (kernels.are(PRODUCT) & (kernels.each(arithmetic_type) == "tf32")).any() and not kernels.are(
-        CONVOLUTION
-    ).any()
+    in_tf32 = kernels.are(PRODUCT) & (kernels.each(arithmetic_type) == "tf32")
+    shown = in_tf32.any() and not kernels.are(CONVOLUTION).any()
     return bool(shown or any(value in told for value in ("high", "medium", "tf32")))
 
 

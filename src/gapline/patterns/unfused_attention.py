@@ -39,8 +39,8 @@ def _attentions(loop: Loop) -> Iterator[tuple[Array, Array]]:
         for middle in run[softmax[run]]:
             after, each_side = np.searchsorted(every, middle), 1 + backward[middle]
             products = every[max(after - each_side, 0) : after + each_side]
-            ns, step = kernels.ns[products], loop.step[kernels.call[products]]
-            if len(products) == 2 * each_side and ns.max() <= _MOST_UNEVEN * ns.min() and step[0] == step[-1]:
+            ns = kernels.ns[products]
+            if len(products) == 2 * each_side and ns.max() <= _MOST_UNEVEN * ns.min():
                 first, last = products[0], products[-1]
                 # The heads are made contiguous for the products, which the fused kernel does not need.
                 while first > run[0] and copy[first - 1]:

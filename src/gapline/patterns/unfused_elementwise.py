@@ -40,9 +40,11 @@ def _arrays(name: str) -> int:
 
 
 def _period(names: Array) -> int:
-    """A chain that repeats itself is a loop, or one expression on several arrays, and each time is fused by itself."""
+    """A chain that repeats itself is a loop, or one expression on several arrays, and each time is fused by itself.
+    Two operations in turn are one expression, as in a polynomial."""
     periods = range(1, min(len(names) // 2, _LONGEST_PERIOD) + 1)
-    return next((each for each in periods if (names[each:] == names[:-each]).mean() >= _REPEATED), len(names))
+    period = next((each for each in periods if (names[each:] == names[:-each]).mean() >= _REPEATED), len(names))
+    return len(names) if period == 2 else period
 
 
 def _chains(loop: Loop, free: Array) -> Iterator[Array]:
