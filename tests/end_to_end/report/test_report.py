@@ -29,7 +29,8 @@ def test_the_command_writes_the_verdict_first_then_findings_and_figures(tmp_path
     assert sorted(re.findall(r"\]\((.*svg)\)", page)) == sorted(path.name for path in tmp_path.glob("*.svg"))
     header, *rows = csv.reader((tmp_path / "findings.csv").read_text().splitlines())
     assert header[:5] == ["pattern", "range", "location", "count", "saving_ns"]
-    assert [(row[0], row[3]) for row in rows] == [("pageable_copy", "40"), ("readback_in_loop", "20")]
+    counts = [("pageable_copy", "40"), ("layout_conversion", "160"), ("readback_in_loop", "20")]
+    assert [(row[0], row[3]) for row in rows] == counts
     assert int(rows[0][4]) == pytest.approx(97e6, rel=0.02)
 
 
