@@ -9,7 +9,8 @@ from nsys_tidy import pages, schema
 from nsys_tidy.database import Database, damaged
 from nsys_tidy.schema import Source
 from trace_tables.arrays import NONE, Array, factorize
-from trace_tables.columns import NO_TIME, Labels, Table
+from trace_tables.columns import NO_TIME, Labels, Table, length, select
+from trace_tables.errors import TraceError
 from trace_tables.progress import Progress
 
 _TIMES = ("start", "end")
@@ -43,15 +44,32 @@ class Loader:
 
     def load(self, source: Source) -> Table:
         """Every integer column of the source. NULL, like an absent column, is NO_TIME for a time and else NONE."""
+        (table,) = self.blocks(source, max(self._shapes[source][0], 1))
+        return table
+
+    def blocks(self, source: Source, rows: int) -> Iterator[Table]:
+        """As `load`, so many rows at a time. There is at least one block."""
         count, present = self._shapes[source]
         wanted = [column for column in source.columns if column != "text"]
-        table: Table = {column: np.empty(count, np.int32 if column in _NARROW else np.int64) for column in wanted}
-        for column in set(wanted) - set(present):
-            table[column][:] = _null(column)
-        present = [column for column in wanted if column in present]
-        if count and present:
-            self._fill(table, source, present)
-        return table
+        nulls = {column: _null(column) for column in wanted if column in present}
+        batches, batch = self._batches(source, nulls) if count and nulls else iter(()), Table()
+        for first in range(0, max(count, 1), rows):
+            size, filled = min(rows, count - first), 0
+            table = {column: np.empty(size, np.int32 if column in _NARROW else np.int64) for column in wanted}
+            for column in set(wanted) - set(nulls):
+                table[column][:] = _null(column)
+            while nulls and filled < size:
+                if not (batch := batch or next(batches, {})) or self._abandoned:
+                    raise self._unreadable(source)
+                taken = min(length(batch), size - filled)
+                for column, values in batch.items():
+                    table[column][filled : filled + taken] = values[:taken]
+                batch = select(batch, slice(taken, None)) if taken < length(batch) else {}
+                filled, self._done = filled + taken, self._done + taken
+                self._progress("Reading events", min(1, self._done / self._total))
+            yield table
+        if batch or next(batches, {}):
+            raise self._unreadable(source)
 
     def labels(self, string_ids: Array, rename: Callable[[str], str] = str) -> Labels:
         codes, found = factorize(string_ids)
@@ -60,30 +78,21 @@ class Loader:
             self.unnamed += int(np.array([key not in strings for key in found])[codes].sum())
         return Labels(codes, [rename(strings.get(key, UNNAMED)) for key in found])
 
-    def _fill(self, table: Table, source: Source, columns: list[str]) -> None:
-        nulls = {column: _null(column) for column in columns}
+    def _batches(self, source: Source, nulls: dict[str, int]) -> Iterator[Table]:
+        """SQLite takes over at the first row whose page cannot be decoded."""
+        given = 0
         if stored := self._stored[source]:
             with suppress(pages.NotPlain):
-                if self._copy(pages.batches(stored, nulls), table):
-                    return
+                for batch in pages.batches(stored, nulls):
+                    given += length(batch)
+                    yield batch
+                return
         from nsys_tidy import queries
 
-        if not self._copy(queries.batches(self.database, source.table, nulls), table):
-            raise damaged(self.database.name, f"{source.table} cannot be read to its end")
+        yield from queries.batches(self.database, source.table, nulls, given)
 
-    def _copy(self, batches: Iterator[dict[str, Array]], table: Table) -> bool:
-        """Whether the batches filled the table exactly."""
-        count, filled = len(next(iter(table.values()))), 0
-        for batch in batches:
-            rows = slice(filled, filled + len(next(iter(batch.values()))))
-            filled = rows.stop
-            if filled > count or self._abandoned:
-                return False
-            for column, values in batch.items():
-                table[column][rows] = values
-            self._done += rows.stop - rows.start
-            self._progress("Reading events", min(1, self._done / self._total))
-        return filled == count
+    def _unreadable(self, source: Source) -> TraceError:
+        return damaged(self.database.name, f"{source.table} cannot be read to its end")
 
 
 def _null(column: str) -> int:

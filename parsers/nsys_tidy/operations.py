@@ -22,17 +22,18 @@ _MEMORY_KINDS = {"pageable": (0,), "pinned": (1,), "device": (2, 5), "array": (3
 _ABI_TAG = re.compile(r"\[abi:[^\]]*\]")
 
 
-def describe(tables: list[Table], loader: Loader, gpus: Gpus) -> list[Table]:
-    """Turns the numbers in the tables of `schema.OPERATIONS` into names, words and physical devices."""
-    for table in tables:
-        table["pid"] = ids.pid(table.pop("globalPid"))
-        table["device"] = gpus.physical(table["pid"], table.pop("deviceId"))
-        table["stream"], table["correlation"] = table.pop("streamId"), table.pop("correlationId")
-    kernels, copies, _, graphs = tables
-    _describe_kernels(kernels, loader)
-    _describe_copies(copies)
-    graphs["graph"] = graphs.pop("graphId")
-    return tables
+def describe(name: str, table: Table, loader: Loader, gpus: Gpus) -> Table:
+    """Turns the numbers in a table of `schema.OPERATIONS` into names, words and physical devices."""
+    table["pid"] = ids.pid(table.pop("globalPid"))
+    table["device"] = gpus.physical(table["pid"], table.pop("deviceId"))
+    table["stream"], table["correlation"] = table.pop("streamId"), table.pop("correlationId")
+    if name == "kernels":
+        _describe_kernels(table, loader)
+    elif name == "memcpys":
+        _describe_copies(table)
+    elif name == "graphs":
+        table["graph"] = table.pop("graphId")
+    return table
 
 
 def _describe_kernels(table: Table, loader: Loader) -> None:

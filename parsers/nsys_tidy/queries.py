@@ -13,8 +13,8 @@ from trace_tables.arrays import Array
 _BATCH_ROWS = 1 << 13
 
 
-def batches(database: Database, table: str, nulls: dict[str, int]) -> Iterator[dict[str, Array]]:
-    """The columns named in `nulls`, which gives the value that stands for NULL in each."""
+def batches(database: Database, table: str, nulls: dict[str, int], first: int = 0) -> Iterator[dict[str, Array]]:
+    """The columns named in `nulls`, which gives the value that stands for NULL in each, from row `first` on."""
     try:
         with (
             adbc_driver_sqlite.connect(database.uri) as file,
@@ -22,7 +22,7 @@ def batches(database: Database, table: str, nulls: dict[str, int]) -> Iterator[d
             adbc.AdbcStatement(connection) as statement,
         ):
             statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_BATCH_ROWS)})
-            statement.set_sql_query(f"SELECT {quoted(nulls)} FROM {table} NOT INDEXED")
+            statement.set_sql_query(f"SELECT {quoted(nulls)} FROM {table} NOT INDEXED LIMIT -1 OFFSET {first}")
             with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
                 for batch in reader:
                     columns = dict(zip(nulls, batch.columns, strict=True))

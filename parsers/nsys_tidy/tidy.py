@@ -7,33 +7,62 @@ from nsys_tidy import annotations, calls, devices, facts, faults, nvtx, operatio
 from nsys_tidy.bulk import Loader
 from nsys_tidy.source import open_trace
 from trace_tables.assemble import assemble
-from trace_tables.columns import Tables
+from trace_tables.columns import Tables, concatenate
 from trace_tables.events import Events
 from trace_tables.progress import Progress, silent
+from trace_tables.schema import GPU_WORK
+from trace_tables.spill import Spill
+
+_TARGETS = (schema.WAITS, schema.EVENT_RECORDS)
 
 
 def tidy(trace: str | os.PathLike[str], progress: Progress = silent) -> Tables:
     """The tables of a .nsys-rep, .qdrep, .sqlite or .sqlite.xz. Raises TraceError if it cannot be read."""
+    return assemble(read(trace, progress), progress)
+
+
+def read(trace: str | os.PathLike[str], progress: Progress, spill: Spill | None = None) -> Events:
+    """The calls and the GPU work go to `spill`, if that is given and they are many."""
     with open_trace(trace, progress) as database:
-        events = _events(Loader(database, progress))
-    return assemble(events, progress)
+        loader, gpus = Loader(database, progress), devices.Gpus(database)
+        duration = max((row["duration"] or 0 for row in database.records(schema.SESSION)), default=0)
+        events = Events(database.name, gpus=gpus.facts, streams=devices.streams(database), meta=facts.meta(database))
+        events.span = (0, duration) if duration > 0 else None
+        if spill and sum(map(database.count, (*schema.OPERATIONS, schema.CALLS))) > spill.most_rows:
+            _set_aside(spill, loader, gpus)
+            vars(events).update(spill.outline())
+            _add_annotations(events, loader, duration)
+        else:
+            _load(events, loader, gpus, duration)
+        faults.add(events, loader, gpus)
+    return events
 
 
-def _events(loader: Loader) -> Events:
-    database = loader.database
-    gpus = devices.Gpus(database)
-    duration = max((row["duration"] or 0 for row in database.records(schema.SESSION)), default=0)
-    events = Events(database.name, gpus=gpus.facts, streams=devices.streams(database), meta=facts.meta(database))
-    events.span = (0, duration) if duration > 0 else None
+def _load(events: Events, loader: Loader, gpus: devices.Gpus, duration: int) -> None:
     # SQLite and NumPy let go of the interpreter, so the kernels load beside the host's events.
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(lambda: list(map(loader.load, schema.OPERATIONS)))
         with loader.abandoning_on_error():
-            events.calls, events.targets = calls.read(loader), calls.targets(loader, gpus)
-            events.ranges, events.marks = nvtx.read(loader, duration)
-            events.overhead = overhead.read(loader)
-            annotations.decode(events)
+            events.calls = calls.describe(loader.load(schema.CALLS), loader)
+            events.targets = concatenate([calls.targets(loader.load(source), gpus) for source in _TARGETS])
+            _add_annotations(events, loader, duration)
             work = loading.result()
-    events.kernels, events.memcpys, events.memsets, events.graphs = operations.describe(work, loader, gpus)
-    faults.add(events, loader, gpus)
-    return events
+    for name, table in zip(GPU_WORK, work, strict=True):
+        setattr(events, name, operations.describe(name, table, loader, gpus))
+
+
+def _set_aside(spill: Spill, loader: Loader, gpus: devices.Gpus) -> None:
+    for name, source in zip(GPU_WORK, schema.OPERATIONS, strict=True):
+        for block in loader.blocks(source, spill.block_rows):
+            spill.add(name, operations.describe(name, block, loader, gpus))
+    for block in loader.blocks(schema.CALLS, spill.block_rows):
+        spill.add("calls", calls.describe(block, loader))
+    for source in _TARGETS:
+        for block in loader.blocks(source, spill.block_rows):
+            spill.add("targets", calls.targets(block, gpus))
+
+
+def _add_annotations(events: Events, loader: Loader, duration: int) -> None:
+    events.ranges, events.marks = nvtx.read(loader, duration)
+    events.overhead = overhead.read(loader)
+    annotations.decode(events)

@@ -9,8 +9,10 @@ from trace_tables.columns import Labels, Table, is_constant
 _CHUNK_ROWS = 1 << 16
 
 
-def to_arrow(table: Table) -> pa.Table:
-    return pa.Table.from_arrays([_chunked(column) for column in table.values()], list(table))
+def to_arrow(table: Table, in_parts: bool = False) -> pa.Table:
+    """The parts of one table must agree in their types, so their text has codes of one width."""
+    columns = (_text(each, in_parts) if isinstance(each, Labels) else _chunked(each) for each in table.values())
+    return pa.Table.from_arrays(list(columns), list(table))
 
 
 def from_arrow(column: pa.ChunkedArray) -> Array | Labels:
@@ -23,18 +25,21 @@ def from_arrow(column: pa.ChunkedArray) -> Array | Labels:
     return np.from_dlpack(values)
 
 
-def _chunked(column: Array | Labels) -> pa.Array | pa.ChunkedArray:
+def _text(column: Labels, wide: bool) -> pa.Array:
+    column = column.canonical()
+    codes = column.codes.astype(np.int32) if wide else column.codes
+    return pa.DictionaryArray.from_arrays(_column(codes), _strings(column), safe=False)
+
+
+def _chunked(column: Array) -> pa.Array | pa.ChunkedArray:
     """A constant column is one short chunk, again and again."""
-    if isinstance(column, Labels) or not is_constant(column):
+    if not is_constant(column):
         return _column(column)
     chunk, (whole, rest) = _column(column[:_CHUNK_ROWS]), divmod(len(column), _CHUNK_ROWS)
     return pa.chunked_array([*[chunk] * whole, chunk[:rest]])
 
 
-def _column(column: Array | Labels) -> pa.Array:
-    if isinstance(column, Labels):
-        column = column.canonical()
-        return pa.DictionaryArray.from_arrays(_column(column.codes), _strings(column), safe=False)
+def _column(column: Array) -> pa.Array:
     if column.dtype == bool:
         return _array(pa.bool_(), len(column), np.packbits(column, bitorder="little"))
     return _array(pa.from_numpy_dtype(column.dtype), len(column), np.ascontiguousarray(column))

@@ -68,7 +68,7 @@ def add_targets(calls: Table, index: Index, targets: Table, operations: list[Tab
     _add_work(calls, operations)
     _infer_streams(calls, operations)
     _infer_devices(calls, operations)
-    calls["record"] = _records(calls)
+    calls["record"] = records(calls)
     calls["captured"] = _captured(calls)
 
 
@@ -112,15 +112,15 @@ def _infer_devices(calls: Table, operations: list[Table]) -> None:
     calls["device"][rows] = np.array(found, np.int32)[codes]
 
 
-def _records(calls: Table) -> Array:
+def records(calls: Table) -> Array:
     """For a call that names an event, the call that last recorded that event."""
     rows = np.flatnonzero(calls["event"] != NONE)
     keys, starts = ids.scoped(calls["pid"][rows], calls["event"][rows]), calls["start"][rows]
     recording = calls["kind"][rows].among("event_record")
     found = pick(rows[recording], Index(keys[recording], starts[recording]).find(keys, starts))
-    records = nothing(len(calls["start"]))
-    records[rows] = np.where(recording | (found > rows), NONE, found)
-    return records
+    recorded = nothing(len(calls["start"]))
+    recorded[rows] = np.where(recording | (found > rows), NONE, found)
+    return recorded
 
 
 def _captured(calls: Table) -> Array:

@@ -21,9 +21,13 @@ _OPERATIONS = {
 }
 
 
+def is_collective(kernel_name: str) -> bool:
+    return bool(_KERNEL.match(kernel_name))
+
+
 def find(kernels: Table) -> Table:
     """A row for each such kernel, matched with no other rank's yet."""
-    operations = kernels["name"].renamed(lambda name: _operation(name, "unknown") if _KERNEL.match(name) else "")
+    operations = kernels["name"].renamed(lambda name: _operation(name, "unknown") if is_collective(name) else "")
     stated = kernels.pop("collective_name", None)
     if stated is not None:
         codes = np.where(stated.among(""), operations.codes, stated.codes.astype(np.int32) + len(operations.names))

@@ -89,7 +89,7 @@ def length(table: Table) -> int:
     return len(next(iter(table.values())))
 
 
-def select(table: Table, rows: Array) -> Table:
+def select(table: Table, rows: Array | slice) -> Table:
     return {name: column[rows] for name, column in table.items()}
 
 

@@ -1,11 +1,13 @@
 """What a trace lacks, so that nobody takes a hole in the recording for an idle GPU."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from trace_tables import ids
-from trace_tables.arrays import NONE, Array, by_key, latest
+from trace_tables.arrays import NEVER, NONE, Array, by_key, latest
 from trace_tables.columns import Labels, Table, concatenate, keep, length
 from trace_tables.errors import TraceError
 from trace_tables.events import Events, Fault
@@ -66,17 +68,22 @@ CHECKS = {
     "unified_memory_untraced": ("note", "Unified memory could not be traced, so its migrations look like idle time."),
     "unclosed_ranges": ("note", "Process {pid} left {count} open until the end of the trace."),
 }
+_WITH_WORK = (("launch", "graph_launch"), ("copy",), ("memset",))
 _NOT_READY = 600  # cudaErrorNotReady is an answer to a query, not a failure
 # An empty copy or memset gives the GPU no work, and libraries make them. Nearly all return sooner than a real one can.
 _QUICKEST_COPY_NS = 1_500
 _FEW_COPIES, _FEW_COPIES_SHARE = 5, 0.01  # of the slower ones
 
 
-def require_gpu_rows(events: Events) -> None:
+Count = tuple[str, str, int]  # a check, the noun for what it counts, and a process
+
+
+def require_gpu_rows(events: Events, counts: Counter[Count]) -> None:
     if length(events.kernels) or length(events.graphs):
         return
-    if lost := int(_lost(events.calls, "launch", "graph_launch").sum()):
-        clue = " Here, CUDA calls returned errors, which points to a fault." * bool(_failed(events.calls).any())
+    if lost := sum(amount for (check, _, _), amount in counts.items() if check == "launches_without_kernels"):
+        failed = any(check == "failed_calls" for check, _, _ in counts)
+        clue = " Here, CUDA calls returned errors, which points to a fault." * failed
         raise TraceError(
             f"{events.name} has {lost:,} launch{'es' * (lost > 1)} but no kernels, so the GPU was not recorded. "
             f"{events.why_no_kernels}{clue}"
@@ -104,45 +111,60 @@ def _message(fault: Fault) -> str:
     return CHECKS[fault.check][1].format(pid=fault.pid, count=count, detail=fault.detail)
 
 
-def faults(events: Events) -> Iterator[Fault]:
-    calls, ranges = events.calls, events.ranges
-    yield from _by_process("failed_calls", calls["pid"][_failed(calls)], "CUDA call")
-    yield from _by_process("launches_without_kernels", calls["pid"][_lost(calls, "launch", "graph_launch")], "launch")
+def count(events: Events, span: tuple[int, int] = (NEVER, -NEVER)) -> Counter[Count]:
+    """What `faults` needs to know of the calls and the GPU work that begin in a span."""
+    calls, without_work = events.calls, lost(events.calls)
+    launches = calls["kind"].among("launch", "graph_launch")
+    found = [
+        ("failed_calls", "CUDA call", calls, _failed(calls)),
+        ("launches_without_kernels", "launch", calls, without_work & launches),
+        ("whole_graphs", "graph run", events.graphs, np.ones(length(events.graphs), bool)),
+    ]
+    without_work[without_work] = calls["end"][without_work] - calls["start"][without_work] >= _QUICKEST_COPY_NS
     for kind in ("copy", "memset"):
-        lost = _lost(calls, kind)
-        lost[lost] = calls["end"][lost] - calls["start"][lost] >= _QUICKEST_COPY_NS
-        made = {pid: len(rows) for pid, rows in by_key(calls["pid"][calls["kind"].among(kind)])}
-        for fault in _by_process("copies_without_work", calls["pid"][lost], f"{kind} call"):
-            if fault.amount >= min(made[fault.pid], max(_FEW_COPIES, _FEW_COPIES_SHARE * made[fault.pid])):
-                yield fault
+        made, noun = calls["kind"].among(kind), f"{kind} call"
+        found += [("made", noun, calls, made), ("copies_without_work", noun, calls, made & without_work)]
+    for work in (events.kernels, events.memcpys, events.memsets, events.graphs):
+        orphans = (work["call"] == NONE) & ~work.get("unified", np.False_)
+        found.append(("work_without_launch", "GPU operation", work, orphans))
+    counts = Counter[Count]()
+    for check, noun, rows, chosen in found:
+        starts, pids = rows["start"][chosen], rows["pid"][chosen]
+        counts.update(
+            {(check, noun, pid): len(own) for pid, own in by_key(pids[(starts >= span[0]) & (starts < span[1])])}
+        )
+    return counts
 
-    work = (events.kernels, events.memcpys, events.memsets, events.graphs)
-    if not any(map(length, work)):
+
+def faults(events: Events, counts: Counter[Count]) -> Iterator[Fault]:
+    for (check, noun, pid), amount in sorted(counts.items()):
+        made = counts["made", noun, pid]  # of copies and memsets alone, of which a few may be empty
+        if check != "made" and amount >= min(made, max(_FEW_COPIES, _FEW_COPIES_SHARE * made)):
+            yield Fault(check, pid, amount, noun)
+    if not any(map(length, (events.kernels, events.memcpys, events.memsets, events.graphs))):
         yield Fault("no_gpu_data")
-    orphans = [table["pid"][(table["call"] == NONE) & ~table.get("unified", np.False_)] for table in work]
-    yield from _by_process("work_without_launch", np.concatenate(orphans), "GPU operation")
-    yield from _by_process("whole_graphs", events.graphs["pid"], "graph run")
 
+    ranges = events.ranges
     pids, forgotten = ids.pid(ranges["thread"]), ranges["forgotten"]
-    yield from _by_process("unclosed_ranges", pids[~ranges["closed"] & ~forgotten], "NVTX range")
+    for pid, rows in by_key(pids[~ranges["closed"] & ~forgotten]):
+        yield Fault("unclosed_ranges", pid, len(rows), "NVTX range")
     names = ranges["name"][forgotten]
     for pid, rows in by_key(pids[forgotten]):
         yield Fault("missing_pops", pid, len(rows), "NVTX range", repr(names[rows[:1]].tolist()[0][:80]))
 
 
-def _by_process(check: str, pids: Array, noun: str) -> Iterator[Fault]:
-    return (Fault(check, pid, len(rows), noun) for pid, rows in by_key(pids))
-
-
-def _lost(calls: Table, *kinds: str) -> Array:
-    """The calls of these kinds that should have given the GPU work, and have none."""
-    chosen = calls["kind"].among(*kinds)
-    lost = chosen & ~(calls["ran"] | calls["captured"] | calls["nested"]) & (calls["result"] <= 0)
+def lost(calls: Table) -> Array:
+    """The calls that should have given the GPU work, and have none."""
+    found = calls["kind"].among(*chain(*_WITH_WORK)) & (calls["result"] <= 0)
+    found &= ~(calls["ran"] | calls["captured"] | calls["nested"])
     # A runtime call may leave its work to the driver call within it, which has an id of its own.
-    if (inner := chosen & calls["nested"] & calls["ran"]).any():
-        for _, rows in by_key(calls["thread"]):
-            lost[rows[latest(~calls["nested"][rows])[inner[rows]]]] = False
-    return lost
+    for kinds in _WITH_WORK if calls["nested"].any() else ():
+        alike = calls["kind"].among(*kinds)
+        if (inner := alike & calls["nested"] & calls["ran"]).any():
+            for _, rows in by_key(calls["thread"]):
+                outer = rows[latest(~calls["nested"][rows])[inner[rows]]]
+                found[outer[alike[outer]]] = False
+    return found
 
 
 def _failed(calls: Table) -> Array:

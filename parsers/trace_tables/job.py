@@ -1,6 +1,6 @@
 """Joins the tables of a job's traces into one set, with one clock and with collectives matched across ranks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby
 
 import numpy as np
@@ -25,7 +25,7 @@ def join(parts: list[Tables], faults: Sequence[Fault] = ()) -> Tables:
         faults += _align(parts)
         _renumber(parts)
     tables = _concatenate(parts) if len(parts) > 1 else parts[0]
-    tables["collectives"] |= matching.match(_collectives(tables))
+    tables["collectives"] |= matching.match(launched(tables))
     keep(tables["health"], ~tables["health"]["check"].among(*_OF_THE_WHOLE_JOB))
     tables["health"] = health.table([*faults, *_faults(tables)], tables["health"])
     return tables
@@ -35,12 +35,18 @@ def _meta(tables: Tables) -> dict[str, str]:
     return dict(zip(tables["meta"]["name"].tolist(), tables["meta"]["value"].tolist(), strict=True))
 
 
-def _set_meta(tables: Tables, meta: dict[str, str]) -> None:
+def set_meta(tables: Tables, meta: dict[str, str]) -> None:
     tables["meta"] = {"name": Labels.of(meta), "value": Labels.of(meta.values())}
 
 
-def _collectives(tables: Tables) -> Table:
-    return tables["collectives"] | {"call": tables["kernels"]["call"][tables["collectives"]["kernel"]]}
+def launched(tables: Mapping[str, Table]) -> Table:
+    """The collectives, with the `call` and the `pid` of their kernels. Those of a trace in parts bring their own."""
+    table = tables["collectives"]
+    return (
+        table
+        if "call" in table
+        else table | {name: tables["kernels"][name][table["kernel"]] for name in ("call", "pid")}
+    )
 
 
 def _align(parts: list[Tables]) -> list[Fault]:
@@ -48,7 +54,7 @@ def _align(parts: list[Tables]) -> list[Fault]:
     epochs = [int(_meta(part).get("epoch_ns", 0)) for part in parts]
     earliest = min(filter(None, epochs), default=0)
     shifts = [min(epoch - earliest, _FURTHEST_NS) if epoch else 0 for epoch in epochs]
-    rows = [_collectives(part) for part in parts]
+    rows = [launched(part) for part in parts]
     for clock, table in enumerate(rows):
         table.update(end_ns=table["end_ns"] + shifts[clock], clock=np.full(length(table), clock))
     offsets = matching.clock_offsets(concatenate(rows), len(parts))
@@ -59,7 +65,7 @@ def _align(parts: list[Tables]) -> list[Fault]:
             table.update({name: table[name] + (shift - first) for name in _TIMES if name in table})
         meta = _meta(part)
         moves = {"start_ns": shift - first, "end_ns": shift - first, "epoch_ns": first - shift}
-        _set_meta(part, meta | {name: str(int(meta[name]) + move) for name, move in moves.items() if name in meta})
+        set_meta(part, meta | {name: str(int(meta[name]) + move) for name, move in moves.items() if name in meta})
     unaligned = [rank for clock, part in enumerate(parts) if clock not in offsets for rank in ranks_in(part)]
     return [Fault("unaligned_clocks", detail=_listed(unaligned))] if unaligned else []
 
@@ -114,7 +120,7 @@ def _concatenate(parts: list[Tables]) -> Tables:
     for name, extreme in (("start_ns", min), ("end_ns", max), ("world_size", max)):
         if name in meta:
             meta[name] = str(extreme(int(each[name]) for each in metas if name in each))
-    _set_meta(tables, meta)
+    set_meta(tables, meta)
     return tables
 
 

@@ -1,27 +1,23 @@
-"""PyTorch's operators: how they nest, which one made each call, and which forward one each backward one undoes."""
+"""PyTorch's operators: how they nest, and which forward one each backward one undoes."""
 
 import re
 
 import numpy as np
 
 from trace_tables import ids
-from trace_tables.arrays import NONE, Array, by_key, nothing, pick
+from trace_tables.arrays import NONE, Array, nothing, pick
 from trace_tables.columns import Index, Table, sort
 from trace_tables.nesting import Nesting, inherited
 
 _BACKWARD = re.compile(r"^autograd::engine::evaluate_function: |^(?!aten::).*Backwards?\d*$|::CopySlices$")
 
 
-def tie(operators: Table, calls: Table, trace_name: str) -> None:
-    if not len(operators["start"]):
-        return
+def nest(operators: Table, trace_name: str) -> Nesting:
     sort(operators, "start", "-end", "thread")
     nesting = Nesting(operators)
     operators["parent"] = nesting.parents(trace_name, "operators")
     operators["forward"] = inherited(_forward(operators), operators["parent"])
-    calls["operator"] = nothing(len(calls["start"]))
-    for thread, rows in by_key(calls["thread"]):
-        calls["operator"][rows] = nesting.at(thread, calls["start"][rows])
+    return nesting
 
 
 def _forward(operators: Table) -> Array:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trace_tables import ids
+from trace_tables import ids, operators
 from trace_tables.arrays import NONE, Array, by_key, nothing, pick
-from trace_tables.columns import NO_STEPS, Labels, Steps, Table, select
+from trace_tables.columns import NO_STEPS, Labels, Steps, Table, length, select
 from trace_tables.events import Events
 from trace_tables.nesting import Nesting, inherited
 from trace_tables.paths import Paths
@@ -15,12 +15,14 @@ NO_LINE = "-"
 
 class Places:
     def __init__(self, events: Events) -> None:
-        """Also gives the ranges their paths, depths and parents."""
+        """Also gives the ranges their paths, depths and parents, and the operators their parents and frames."""
         self._ranges, self._nesting = events.ranges, Nesting(events.ranges)
         self._paths = Paths(events.ranges, self._nesting, events.name)
         self._ranges_of = dict(by_key(ids.pid(events.ranges["thread"])))
         self._lent: dict[int, Steps] = {}
         self._stacks = _by_thread(events.stacks, events.stacks["frame"])
+        self._operators = operators.nest(events.operators, events.name) if length(events.operators) else None
+        self.add_frames(events.operators)
 
         marks, frames = select(events.marks, events.marks["domain"].among(LINES_DOMAIN)), events.frames
         marked, own = marks["name"].canonical(), np.flatnonzero(frames["own"])
@@ -45,13 +47,17 @@ class Places:
         return {"state": states, "inferred": inferred, "line": lines}
 
     def add_to(self, calls: Table) -> None:
-        """Puts each call in its ranges and on its line, by the time that it began."""
+        """Puts each call in its ranges and its operator, and on its line, by the time that it began."""
         count = len(calls["start"])
         found = {"state": nothing(count), "inferred": np.zeros(count, bool), "line": nothing(count)}
         for thread, rows in by_key(calls["thread"]):
             for name, values in self.at(thread, calls["start"][rows]).items():
                 found[name][rows] = values
         calls.update(self.describe(found["state"], found["line"]), range_inferred=found["inferred"])
+        if self._operators:
+            calls["operator"] = nothing(count)
+            for thread, rows in by_key(calls["thread"]):
+                calls["operator"][rows] = self._operators.at(thread, calls["start"][rows])
 
     def add_frames(self, table: Table) -> None:
         """Gives each row the Python stack in which it began."""

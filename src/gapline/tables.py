@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +14,11 @@ from gapline.base.progress import on_terminal
 from gapline.store import table_files, traces
 from gapline.trace.model import Trace as Trace
 from gapline.trace.model import with_derived
+from gapline.trace.processes import Processes
+from gapline.trace.steps import steps_of
 from trace_tables.arrow import to_arrow
-from trace_tables.columns import Tables, writable
+from trace_tables.columns import Table, Tables, length, writable
+from trace_tables.parts import IN_PARTS, Parts
 from trace_tables.progress import Progress
 
 if TYPE_CHECKING:
@@ -25,38 +30,51 @@ StrPath = str | os.PathLike[str]
 def read(trace: StrPath, *, progress: bool = True) -> Trace:
     """The tidy tables of a trace, or of a folder with one a rank. A long read shows progress on a terminal."""
     with on_terminal(progress) as show:
-        tables = _parse(trace, show)
+        tables = with_derived(traces.read(Path(trace), show))
     return Trace.of({name: {column: writable(table[column]) for column in table} for name, table in tables.items()})
 
 
-def view(trace: StrPath) -> Trace:
-    """As `read`, in less memory: the tables may not be written to."""
-    with on_terminal() as show:
-        return Trace.of(_parse(trace, show))
-
-
-def convert(trace: StrPath, folder: StrPath, format: str = "parquet") -> dict[str, pa.Table]:
-    """Reads and saves with no DataFrame in between, which spares the import of pandas."""
+def convert(trace: StrPath, folder: StrPath, format: str = "parquet") -> tuple[Counter[str], Table]:
+    """Reads and saves with no DataFrame in between, which spares the import of pandas. Returns the number of rows of
+    each table, and the table `health`."""
     table_files.check(Path(folder), format, Path(trace))
-    with on_terminal() as show:
-        tables = {name: to_arrow(table) for name, table in _parse(trace, show).items()}
-        table_files.write(tables, Path(folder), format, show)
-    return tables
+    rows, health = Counter[str](), Table()
+
+    def counted(parts: Iterator[Tables], in_parts: bool) -> Iterator[dict[str, pa.Table]]:
+        for tables in parts:
+            rows.update({name: length(table) for name, table in tables.items()})
+            health.update(tables.get("health", {}))
+            yield {name: to_arrow(table, in_parts and name in IN_PARTS) for name, table in tables.items()}
+        show("Writing tables", None)
+
+    with on_terminal() as show, traces.open_long(Path(trace), show) as source:
+        parts = each_part(source, show) if isinstance(source, Parts) else iter([with_derived(source)])
+        table_files.write(counted(parts, isinstance(source, Parts)), Path(folder), format)
+    return rows, health
+
+
+def each_part(parts: Parts, progress: Progress) -> Iterator[Tables]:
+    """The next rows of the tables IN_PARTS, again and again, and last all the other tables."""
+    processes = Processes(parts.spill.scratch.put)
+    for part in parts.assemble(progress):
+        processes.add(part.around, part.span)
+        yield part.tables
+    del part
+    progress("Finding steps", None)
+    steps = steps_of(processes, parts.rest)
+    del parts.rest["collectives"]["call"], parts.rest["collectives"]["pid"]
+    yield parts.rest | {"steps": steps}
 
 
 def save(trace: Trace, folder: StrPath, format: str = "parquet") -> None:
     """Writes TABLE.parquet or TABLE.csv for each table, or one tables.sqlite."""
     table_files.check(Path(folder), format)
-    table_files.write({name: _arrow(trace[name]) for name in trace}, Path(folder), format)
+    table_files.write([{name: _arrow(trace[name]) for name in trace}], Path(folder), format)
 
 
 def load(folder: StrPath) -> Trace:
     """The tables that were saved in `folder` as Parquet."""
     return Trace(**{name: _frame(table) for name, table in table_files.read_parquet(Path(folder))})
-
-
-def _parse(trace: StrPath, progress: Progress) -> Tables:
-    return with_derived(traces.read(Path(trace), progress))
 
 
 def _arrow(frame: pd.DataFrame) -> pa.Table:
@@ -72,4 +90,7 @@ def _frame(table: pa.Table) -> pd.DataFrame:
     if not table.num_rows:  # Arrow has no text to tell the type by
         no_text = pd.CategoricalDtype(pd.Index([], dtype=str))
         frame = frame.astype({field.name: no_text for field in table.schema if not pa.types.is_primitive(field.type)})
+    for name, column in frame.select_dtypes("category").items():
+        if table[name].num_chunks > 1:  # each part's names come after those of the part before
+            frame[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
     return frame

@@ -7,18 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from gapline.analysis.diagnosis import diagnose
+from gapline.analysis.long_traces import Whole, sampled
 from gapline.base import files
 from gapline.base.errors import GaplineError
+from gapline.base.progress import on_terminal
 from gapline.render.files import report_files
 from gapline.render.html import html_page
 from gapline.render.perfetto import chrome_trace
 from gapline.report.explorer.build import explorer
 from gapline.report.health import left_out_by_isolating
+from gapline.report.long_trace import with_totals
 from gapline.report.model import Report
 from gapline.report.trace_report import trace_report
+from gapline.store import traces
 from gapline.store.counters import Launch
 from gapline.store.recording import MANIFEST, TRACE
-from gapline.trace.model import Trace
+from gapline.trace.model import Trace, with_derived
 from gapline.trace.source_lines import SourceLines
 
 _NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "timeline.json.gz")
@@ -32,9 +36,23 @@ def trace_and_folder(given: str) -> tuple[str | Path, Path]:
     return inside, Path("gapline-report" if inside.with_name(MANIFEST).exists() else given)
 
 
+def report_on(path: Path, out: Path, **settings: Any) -> Report:
+    """Reads a trace and writes its report. The settings are those of `write_report`."""
+    with on_terminal() as show:
+        if settings.get("isolate"):  # every experiment counts
+            trace, whole = Trace.of(with_derived(traces.read(path, show))), None
+        else:
+            trace, whole = sampled(path, show, settings.get("from_s"), settings.get("to_s"))
+        if whole:
+            settings.update(from_s=None, to_s=None)
+        show("Diagnosing", None)
+        return write_report(trace, out, whole, **settings)
+
+
 def write_report(
     trace: Trace,
     out: Path,
+    whole: Whole | None = None,
     *,
     name: str = "",
     source: Path = Path(),
@@ -45,6 +63,7 @@ def write_report(
     """Diagnoses a trace and writes the report into a folder, whose other files stay.
 
     Args:
+        whole: The totals of a long trace, of which `trace` is a sample.
         name: What the title calls the trace.
         source: The folder from which the paths in the trace's line marks start.
         perfetto: Also write every event, in Chrome's trace format.
@@ -53,7 +72,8 @@ def write_report(
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
     diagnosis, line_text = diagnose(trace, source=source, **settings), SourceLines(trace, source).indented
-    report = trace_report(diagnosis, name, line_text, left_out, counted)
+    report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole))
+    report = with_totals(report, whole) if whole else report
     content: dict[str, str | bytes] = {**report_files(report)}
     content["report.html"] = html_page(report, explorer(diagnosis, line_text))
     if perfetto:

@@ -16,6 +16,7 @@ from gapline.app import run_folder
 from gapline.app.counters import count
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
+from gapline.base.progress import on_terminal
 from gapline.base.text import terminal
 from gapline.capture import driver, jobs, nsys, program
 from gapline.capture.probe.ranks import Rank, rank
@@ -27,6 +28,7 @@ from gapline.store.recording import TRACE
 from trace_tables.scratch import private_folder
 
 if TYPE_CHECKING:
+    from gapline.analysis.long_traces import Whole
     from gapline.trace.model import Trace
 
 
@@ -136,7 +138,7 @@ class _Capture:
         return out
 
     def _report(self, out: Path, ending: program.Ending) -> None:
-        trace, cut_short = _read(out), self.probed.why_cut_short(ending)
+        (trace, whole), cut_short = _read(out), self.probed.why_cut_short(ending)
         from gapline.app.report import write_report
         from gapline.render.terminal import summary
 
@@ -145,7 +147,8 @@ class _Capture:
         elif cut_short or ending.passed_signal:
             self.title += " (the capture was cut short)"
         counted = self.count(trace, out) if self.count and not (ending.failed or ending.passed_signal) else []
-        print(summary(write_report(trace, out, name=self.title, source=self.source, counted=counted)), file=sys.stderr)
+        report = write_report(trace, out, whole, name=self.title, source=self.source, counted=counted)
+        print(summary(report), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
             tell(hint)
         tell(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")
@@ -164,7 +167,7 @@ class _Capture:
             yield f"each rank has a report of its own. To join them: gapline report {self.draft.parents[2]}"
 
 
-def _read(out: Path) -> "Trace":
+def _read(out: Path) -> tuple["Trace", "Whole | None"]:
     """Also writes the scrubbed copy, first, so that it is there even if the trace cannot be read."""
     from nsys_tidy.export import export
     from nsys_tidy.scrub import scrub
@@ -178,10 +181,11 @@ def _read(out: Path) -> "Trace":
         except TraceError as error:
             raise GaplineError(str(error)) from None
         tell(f"{out / TRACE} is a scrubbed copy, and safe to share.")
-        from gapline.tables import read
+        from gapline.analysis.long_traces import sampled
 
         try:
-            return read(exported)
+            with on_terminal() as show:
+                return sampled(exported, show)
         except GaplineError as error:
             raise GaplineError(str(error).replace(str(exported), "The trace")) from None
 

@@ -20,11 +20,12 @@ def tables(
     """Turn a trace into tidy tables."""
     from gapline.tables import convert
 
-    written = convert(trace, out, format)
+    rows, health = convert(trace, out, format)
     shown = ("kernels", "memcpys", "memsets", "graphs", "calls", "ranges", "gaps")
-    counts = ", ".join(f"{name} {written[name].num_rows:,}" for name in shown)
-    print(f"Wrote {len(written)} tables to {terminal(str(out))} (rows: {counts})")
-    for _, group in groupby(written["health"].to_pylist(), key=lambda row: row["check"]):
-        first, *others = group
+    counts = ", ".join(f"{name} {rows[name]:,}" for name in shown)
+    print(f"Wrote {len(rows)} tables to {terminal(str(out))} (rows: {counts})")
+    faults = zip(*(health[column].tolist() for column in ("check", "severity", "message")), strict=True)
+    for _, group in groupby(faults, key=lambda fault: fault[0]):
+        (_, severity, message), *others = group
         more = f" (And {len(others)} more like it in the table health.)" if others else ""
-        print(f"{first['severity']}: {terminal(first['message'])}{more}", file=sys.stderr)
+        print(f"{severity}: {terminal(message)}{more}", file=sys.stderr)

@@ -18,7 +18,7 @@ from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
 from gapline.simulate.calls import Kind
 from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, distinct, pick
-from gapline.trace.steps import SCALAR_BYTES
+from gapline.trace.processes import SCALAR_BYTES
 
 # The kernels with which CuPy and PyTorch count a mask, and those that then use the count.
 _COUNTS_A_MASK = (

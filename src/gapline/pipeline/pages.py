@@ -33,8 +33,8 @@ def parse(recorded: Path, out: Path) -> None:
         for case in stored.manifest["cases"]:
             tables.convert(stored.trace_of(case), out / stored.trace_of(case).name)
         return
-    parsed = tables.convert(stored.trace, out)
-    if stored.manifest["ceilings"] and not parsed["calls"].num_rows:
+    rows, _ = tables.convert(stored.trace, out)
+    if stored.manifest["ceilings"] and not rows["calls"]:
         raise GaplineError(
             f"{stored.trace} holds no CUDA call, though the workload ran on the GPU. "
             "nsys is probably older than the driver: install a newer one."

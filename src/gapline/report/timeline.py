@@ -22,9 +22,9 @@ _MOST_PARTS, _SMALLEST_PART = 3, 0.02  # of the kernels or lines that get a lane
 Window = tuple[str, int, int]  # title, start_ns, end_ns
 
 
-def whole_trace(trace: Trace, name: str) -> Figure:
-    whole = ("The whole trace", trace.devices["start_ns"].min(), trace.devices["end_ns"].max())
-    return Figure(name, "The host and the GPU over the whole trace", timeline(trace, [whole], with_ranges=True))
+def whole_trace(trace: Trace, name: str, what: str = "trace") -> Figure:
+    whole = (f"The whole {what}", trace.devices["start_ns"].min(), trace.devices["end_ns"].max())
+    return Figure(name, f"The host and the GPU over the whole {what}", timeline(trace, [whole], with_ranges=True))
 
 
 def timeline(trace: Trace, windows: Sequence[Window], pid: int | None = None, with_ranges: bool = False) -> Timeline:

@@ -30,7 +30,12 @@ _RANGES_IN_BRIEF = 8
 
 
 def trace_report(
-    diagnosis: Diagnosis, name: str, line_text: LineText, left_out: Sequence[str] = (), counted: Sequence[Launch] = ()
+    diagnosis: Diagnosis,
+    name: str,
+    line_text: LineText,
+    left_out: Sequence[str] = (),
+    counted: Sequence[Launch] = (),
+    is_sample: bool = False,
 ) -> Report:
     """`left_out` has warnings of what the diagnosis does not cover."""
     trace, paths = diagnosis.trace, diagnosis.paths
@@ -54,11 +59,11 @@ def trace_report(
         tables.kernels_table(focus, steps),
         bullets(bounds),
         tables.copies_table(focus, paths, steps),
-        heading(2, "The whole run"),
-        whole_trace(trace, "timeline"),
+        heading(2, "The sample" if is_sample else "The whole run"),
+        whole_trace(trace, "timeline", "sample" if is_sample else "trace"),
         "A bar that is not of full height shows what share of that moment it covers. "
         "A thin lane is one kernel's or one line's part of the lane above it.",
-        phases_table(parts),
+        not is_sample and phases_table(parts),
         loops_table(diagnosis),
         tables.ranges_table(diagnosis.ranges),
         sweep_sections,
@@ -68,7 +73,7 @@ def trace_report(
     conclusion = headline(diagnosis, focus, findings, partial=bool(left_out))
     return Report(
         name,
-        sentences(conclusion, outside_the_steps(parts), swept),
+        sentences(conclusion, "" if is_sample else outside_the_steps(parts), swept),
         warnings,
         findings,
         sections,

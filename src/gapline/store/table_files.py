@@ -1,10 +1,13 @@
 """The tidy tables on disk: Parquet, CSV or SQLite. A folder gets all of them, or stays as it was."""
 
+import operator
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +19,6 @@ from gapline.trace.model import TABLES
 from trace_tables import schema
 from trace_tables.arrow import from_arrow
 from trace_tables.columns import Tables
-from trace_tables.progress import Progress, silent
 from trace_tables.scratch import private_folder
 
 FORMATS = ("parquet", "csv", "sqlite")
@@ -44,17 +46,17 @@ def check(folder: Path, format: str, trace: Path | None = None) -> None:
                 raise GaplineError(f"{target} is the trace itself. Name another folder for the tables.")
 
 
-def write(tables: dict[str, pa.Table], folder: Path, format: str, progress: Progress = silent) -> None:
+def write(parts: Iterable[dict[str, pa.Table]], folder: Path, format: str) -> None:
+    """Each part has the next rows of some of the tables."""
     created: list[Path] = []
     try:
         created = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
         with private_folder(folder) as scratch:
-            progress("Writing tables", None)
             if format == "sqlite":
-                _write_sqlite(tables, Path(scratch, "tables.sqlite"))
+                _write_sqlite(parts, Path(scratch, "tables.sqlite"))
             else:
-                _write_each(tables, Path(scratch), format, _write_csv if format == "csv" else _write_parquet)
+                _write_each(parts, Path(scratch), format)
             for name in _file_names(format):
                 Path(scratch, name).replace(folder / name)
         created = []
@@ -67,51 +69,65 @@ def write(tables: dict[str, pa.Table], folder: Path, format: str, progress: Prog
                 path.rmdir()
 
 
-def _write_each(
-    tables: dict[str, pa.Table], folder: Path, suffix: str, writer: Callable[[pa.Table, Path], None]
-) -> None:
-    largest_first = sorted(tables, key=lambda name: -tables[name].nbytes)
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda name: writer(tables[name], folder / f"{name}.{suffix}"), largest_first))
+def _write_each(parts: Iterable[dict[str, pa.Table]], folder: Path, format: str) -> None:
+    opened = _csv_file if format == "csv" else _parquet_file
+    writers: dict[str, Callable[[pa.Table], None]] = {}
+    with ExitStack() as files, ThreadPoolExecutor(3) as pool:
+        writing: Iterable[object] = ()
+        for tables in parts:  # the next is made while the last is written
+            list(writing)
+            for name in tables.keys() - writers.keys():
+                writers[name] = files.enter_context(opened(folder / f"{name}.{format}", tables[name].schema))
+            largest_first = sorted(tables, key=lambda name: -tables[name].nbytes)
+            writing = pool.map(operator.call, map(writers.__getitem__, largest_first), map(tables.pop, largest_first))
+        list(writing)
 
 
-def _write_parquet(table: pa.Table, path: Path) -> None:
-    text = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
-    deltas = {field.name: "DELTA_BINARY_PACKED" for field in table.schema if pa.types.is_integer(field.type)}
-    with path.open("wb") as file:
-        pq.write_table(
-            table.replace_schema_metadata({_VERSION_KEY: str(FORMAT_VERSION)}),
+@contextmanager
+def _parquet_file(path: Path, fields: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    with (
+        path.open("wb") as file,
+        pq.ParquetWriter(
             file,
-            use_dictionary=text,
-            column_encoding=deltas,
+            fields.with_metadata({_VERSION_KEY: str(FORMAT_VERSION)}),
+            use_dictionary=[field.name for field in fields if pa.types.is_dictionary(field.type)],
+            column_encoding={field.name: "DELTA_BINARY_PACKED" for field in fields if pa.types.is_integer(field.type)},
             write_statistics=["start_ns", "end_ns"],
-        )
+        ) as writer,
+    ):
+        yield writer.write_table
 
 
-def _write_csv(table: pa.Table, path: Path) -> None:
+@contextmanager
+def _csv_file(path: Path, fields: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
     import pyarrow.csv
 
-    for place, field in enumerate(table.schema):
-        if pa.types.is_dictionary(field.type):
-            column = table[place].combine_chunks()
-            safe = pa.array(map(spreadsheet, column.dictionary.to_pylist()), pa.large_string())
-            table = table.set_column(place, field.name, pa.DictionaryArray.from_arrays(column.indices, safe))
+    def append(table: pa.Table) -> None:
+        for place, field in enumerate(fields):
+            if pa.types.is_dictionary(field.type):
+                column = table[place].combine_chunks()
+                safe = pa.array(map(spreadsheet, column.dictionary.to_pylist()), pa.large_string())
+                table = table.set_column(place, field.name, pa.DictionaryArray.from_arrays(column.indices, safe))
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
+
     with path.open("wb") as file:
-        pyarrow.csv.write_csv(table, file)
+        yield append
 
 
-def _write_sqlite(tables: dict[str, pa.Table], path: Path) -> None:
+def _write_sqlite(parts: Iterable[dict[str, pa.Table]], path: Path) -> None:
     """Each row's rowid is its row number, so `call`, `range_id` and `parent` join to it."""
     with closing(sqlite3.connect(path)) as database:
         database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA user_version = {FORMAT_VERSION}")
-        for name, table in tables.items():
+        written = Counter[str]()
+        for name, table in (each for tables in parts for each in tables.items()):
             declared = (f'"{field.name}" {_sql_type(field.type)}' for field in table.schema)
-            database.execute(f"CREATE TABLE {name} ({', '.join(declared)})")
+            database.execute(f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(declared)})")
             names = ", ".join(f'"{column}"' for column in table.column_names)
             insert = f"INSERT INTO {name} (rowid, {names}) VALUES (?{', ?' * table.num_columns})"
             for first in range(0, table.num_rows, _BATCH_ROWS):
                 columns = map(_values, table.slice(first, _BATCH_ROWS).columns)
-                database.executemany(insert, zip(range(first, table.num_rows), *columns, strict=False))
+                database.executemany(insert, zip(count(written[name] + first), *columns, strict=False))
+            written[name] += table.num_rows
         database.commit()
 
 

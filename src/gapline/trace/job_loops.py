@@ -1,6 +1,6 @@
 """Gives the ranks of a job the same loops. One that does more now and then would seem to have other loops."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,12 +12,11 @@ Launches = tuple[Array, Array]  # positions among a process's calls, and their c
 
 
 def in_step(
-    tables: Mapping[str, Table], calls_of: dict[int, Array], found: dict[int, list[Loop]]
+    collectives: Table, calls_of: dict[int, Array], found: dict[int, list[Loop]]
 ) -> Iterator[tuple[int, list[Loop]]]:
     """Each rank's loops anew: those of a rank with the usual number of calls, and any of its own outside them."""
-    collectives = tables["collectives"]
     matched = np.flatnonzero(collectives["transfer_ns"] != NONE)
-    call, pid = (tables["kernels"][name][collectives["kernel"][matched]] for name in ("call", "pid"))
+    call, pid = (collectives[name][matched] for name in ("call", "pid"))
     launches: dict[int, Launches] = {}
     for process, own in by_key(pid):
         if process in found and len(own := own[np.isin(call[own], calls_of[process])]):

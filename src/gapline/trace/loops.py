@@ -101,7 +101,7 @@ def _anchors(tokens: Array, free: Array) -> Iterator[Array]:
     """For each of the likeliest periods, the anchor that keeps to it for the most calls."""
     places = np.flatnonzero(free)
     skipped = max(0, len(places) - _SEARCHED_CALLS) // 2
-    places = places[skipped : skipped + _SEARCHED_CALLS]
+    places = places[skipped : skipped + _SEARCHED_CALLS].copy()
     hashes, length, scored = tokens[places].astype(np.uint64), 1, []
     for wanted in _ANCHOR_LENGTHS:
         while length < wanted:
@@ -141,13 +141,13 @@ def _follow(anchor: Array, tokens: Array, free: Array) -> Loop | None:
     at = np.flatnonzero(((tokens == anchor[0]) & free)[: len(tokens) - len(anchor) + 1])
     for offset, token in enumerate(anchor[1:].tolist(), 1):
         at = at[tokens[at + offset] == token]
-    taken = np.append(0, np.cumsum(~free, dtype=np.int32))
+    taken = _so_far(~free)
     whole = np.flatnonzero(taken[at[1:]] == taken[at[:-1]])
     if not len(whole):
         return None
     usual = whole[np.argsort(np.diff(at)[whole], kind="stable")[(len(whole) - 1) // 2]]
     period = int(at[usual + 1] - at[usual])
-    familiar = np.append(0, np.cumsum(np.isin(tokens, tokens[at[usual] : at[usual + 1]], kind="table"), dtype=np.int32))
+    familiar = _so_far(np.isin(np.arange(int(tokens.max()) + 1), tokens[at[usual] : at[usual + 1]])[tokens])
 
     def alike(starts: Array, ends: Array) -> Array:
         starts, ends = starts.clip(0, len(tokens)), ends.clip(0, len(tokens))
@@ -168,6 +168,11 @@ def _follow(anchor: Array, tokens: Array, free: Array) -> Loop | None:
             starts.append(bounds[:-1])
             ends.append(bounds[1:])
     return Loop(np.concatenate(starts), np.concatenate(ends)) if starts else None
+
+
+def _so_far(flags: Array) -> Array:
+    counts = np.append(False, flags).astype(np.int32)
+    return np.cumsum(counts, out=counts)
 
 
 def _repeats(tokens: Array, bounds: Array) -> bool:

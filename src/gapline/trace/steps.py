@@ -3,25 +3,23 @@
 It works on plain columns, so that writing the tables needs no pandas.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gapline.trace.arrays import NEVER, NONE, Array, changes, covered, groups, pick, typical, union
+from gapline.trace.arrays import NEVER, NONE, Array, changes, groups, pick, typical
 from gapline.trace.job_loops import in_step
 from gapline.trace.loops import FEWEST_ITERATIONS, Loop, Sequence, find_loops
 from gapline.trace.notes import ATTRIBUTED_STEP, DOMAIN, END_OF_STEPS, TRACED_STEP
+from gapline.trace.processes import ALWAYS, Process, Processes
+from trace_tables import job
 from trace_tables.columns import Labels, Table
-from trace_tables.schema import GPU_WORK
 
 COLUMNS = ("start_ns", "end_ns", "duration_ns", "pid", "rank", "loop", "kind", "calls", "step_ns", "busy_ns")
 KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY = "steady", "warm_up", "stall", "attributed", "empty"
 
-_TELLING_CALLS = ("launch", "graph_launch", "copy", "memset", "wait", "alloc", "free")
 _PROFILER_STEP = "ProfilerStep#"
-SCALAR_BYTES = 16
 _WARMING_UP = 1.3  # times the median step
 _STALLED = 2.0  # times the longest step that recurs
 _RARE_SHARE = 0.002  # of the steps: a longer step that comes less often than this, or under three times, does not recur
@@ -33,32 +31,27 @@ class _Iterations(NamedTuple):
     attributed: Array
 
 
-def find_steps(
-    tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = (NEVER, -NEVER)
-) -> Table:
+def find_steps(tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS) -> Table:
     """Loops are numbered over all processes, from the one that takes most time."""
-    calls = tables["calls"]
-    token, done, crosses = _describe_calls(tables)
-    telling = calls["kind"].among(*_TELLING_CALLS) & ~calls["nested"] & ~calls["captured"]
-    telling &= (calls["start_ns"] >= span[0]) & (calls["start_ns"] <= span[1])
-    computes = calls["kind"].among("launch", "graph_launch")
-    hands_over = crosses | calls["kind"].among("wait", "graph_launch")
-    copies = tables["memcpys"]
-    scalars = copies["direction"].among("DtoH") & (copies["bytes"] <= SCALAR_BYTES) & (copies["call"] != NONE)
-    computes[copies["call"][scalars]] = True  # a loop may only read an array, one element at a time
-    processes = {int(calls["pid"][rows[0]]): rows for rows in groups(np.flatnonzero(telling), calls["pid"])}
+    processes = Processes()
+    processes.add(tables)
+    return steps_of(processes, tables, step_ns, span)
 
-    marked, found = {pid: _marked(tables, pid, span) for pid in processes}, {}
-    for pid, rows in processes.items():
-        if not marked[pid]:
-            threads = changes(calls["tid"][rows])
-            sequence = Sequence(token[rows], calls["start_ns"][rows], computes[rows], hands_over[rows] | threads)
-            found[pid] = find_loops(sequence, step_ns)
-    found |= dict(in_step(tables, processes, found))
+
+def steps_of(
+    every: Processes, tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS
+) -> Table:
+    """`tables` has the marks, the ranges and the collectives."""
+    processes = every.within(span)
+    marked = {pid: _marked(tables, pid, span) for pid in processes}
+    found = {pid: find_loops(_sequence(process), step_ns) for pid, process in processes.items() if not marked[pid]}
+    found |= dict(in_step(job.launched(tables), {pid: processes[pid]["call"] for pid in found}, found))
     loops = []
-    for pid, rows in processes.items():
-        start, finish, busy = calls["start_ns"][rows], np.maximum.accumulate(done[rows]), _busy(tables, pid)
-        for loop in marked[pid] or _detected(calls, rows, found[pid]):
+    for pid, process in processes.items():
+        iterations = marked[pid] or list(_detected(process, found[pid]))
+        rank, start, finish = process["rank"][0], process["start_ns"], process["done"]
+        np.maximum.accumulate(finish, out=finish)
+        for loop in iterations:
             first, last = (np.searchsorted(start, times) for times in (loop.start, loop.end))
             if (last > first).any():
                 until = np.maximum(pick(finish, last - 1, NEVER), loop.end)
@@ -68,18 +61,18 @@ def find_steps(
                         "start_ns": loop.start,
                         "end_ns": loop.end,
                         "pid": np.full(len(first), pid, np.int32),
-                        "rank": np.full(len(first), calls["rank"][rows[0]], np.int32),
+                        "rank": np.full(len(first), rank, np.int32),
                         "kind": _kinds(until - since, loop.attributed, last == first),
                         "calls": last - first,
                         "step_ns": until - since,
-                        "busy_ns": covered(busy, since, until),
+                        "busy_ns": process.busy_ns(since, until),
                     }
                 )
     return _table(loops)
 
 
 def are_marked(tables: Mapping[str, Table]) -> bool:
-    return any(_marked(tables, pid, (NEVER, -NEVER)) for pid in np.unique(tables["calls"]["pid"]))
+    return any(_marked(tables, pid, ALWAYS) for pid in np.unique(tables["calls"]["pid"]))
 
 
 def step_of_calls(calls: Any, steps: Any) -> Array:
@@ -105,27 +98,9 @@ def _table(loops: list[Table]) -> Table:
     return {name: table[name][order] for name in COLUMNS}
 
 
-def _describe_calls(tables: Mapping[str, Table]) -> tuple[Array, Array, Array]:
-    """For each call: a number for what it does, when it and its work were done, and whether it copies over the bus."""
-    calls, copies, kernels = tables["calls"], tables["memcpys"], tables["kernels"]
-    token, done = calls["name"].codes.astype(np.int32), calls["end_ns"].copy()
-    for table in map(tables.__getitem__, GPU_WORK):
-        launched = table["call"] != NONE
-        np.maximum.at(done, table["call"][launched], table["end_ns"][launched])
-    ways = copies["direction"].among("HtoD") + 2 * copies["direction"].among("DtoH")
-    pageable = copies["src_kind"].among("pageable") | copies["dst_kind"].among("pageable")
-    crosses, names = np.zeros(len(token), bool), len(calls["name"].names)
-    for table, kinds in ((copies, ways + 3 * pageable), (kernels, kernels["full_name"].codes.astype(np.int32) + 6)):
-        launched = np.flatnonzero(table["call"] != NONE)
-        np.maximum.at(token, table["call"][launched], (names + kinds[launched]).astype(np.int32))
-    crosses[copies["call"][(ways > 0) & (copies["call"] != NONE)]] = True
-    return token, done, crosses
-
-
-def _busy(tables: Mapping[str, Table], pid: int) -> tuple[Array, Array]:
-    own = [(tables[name], tables[name]["pid"] == pid) for name in GPU_WORK]
-    starts, ends = (np.concatenate([table[edge][rows] for table, rows in own]) for edge in ("start_ns", "end_ns"))
-    return union(starts, ends)
+def _sequence(process: Process) -> Sequence:
+    hands_over = process["hands_over"] | changes(process["tid"])
+    return Sequence(process["token"].canonical().codes, process["start_ns"], process["computes"], hands_over)
 
 
 def _marked(tables: Mapping[str, Table], pid: int, span: tuple[int, int]) -> list[_Iterations]:
@@ -144,22 +119,20 @@ def _marked(tables: Mapping[str, Table], pid: int, span: tuple[int, int]) -> lis
     return [] if attributed[kept].all() else [_Iterations(start[kept], end[kept], attributed[kept])]
 
 
-def _detected(calls: Table, rows: Array, loops: list[Loop]) -> Iterator[_Iterations]:
+def _detected(process: Process, loops: list[Loop]) -> Iterator[_Iterations]:
     """A step begins as the last call before it returns, so it holds the CPU time that leads up to its first."""
-    time = calls["start_ns"][rows]
-    returned = np.minimum(calls["end_ns"][rows], np.append(time[1:], -NEVER))
+    time, returned, outermost = process["start_ns"], process["end_ns"], process["outermost"]
+    np.minimum(returned[:-1], time[1:], out=returned[:-1])
     for loop in loops:
         start, called = pick(returned, loop.starts - 1, NEVER), time[loop.starts]
         opens = loop.starts != np.roll(loop.ends, 1)
         start[opens] = np.maximum(start[opens], called[opens] - typical((called - start)[~opens], 0))
-        for own in _by_range(calls["range"][rows[(loop.starts + loop.ends) // 2]]):
+        for own in _by_range(outermost[(loop.starts + loop.ends) // 2].canonical().codes):
             yield _Iterations(start[own], returned[loop.ends[own] - 1], np.zeros(len(own), bool))
 
 
-def _by_range(paths: Labels) -> Iterator[Array]:
+def _by_range(name: Array) -> Iterator[Array]:
     """The same calls under two outermost ranges, as in training and evaluation, are two loops."""
-    paths = paths.canonical()
-    name = Labels.of(re.sub(r"\d+", "", path.partition(" > ")[0]) for path in paths.names).codes[paths.codes]
     run = np.cumsum(changes(name)) - 1
     name = np.where(np.bincount(run)[run] >= FEWEST_ITERATIONS, name, NONE)
     return (own for own in groups(np.arange(len(name)), name) if len(own) >= min(FEWEST_ITERATIONS, len(name)))

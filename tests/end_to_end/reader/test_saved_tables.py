@@ -43,7 +43,6 @@ def test_columns_of_one_value_are_whole_when_saved_and_writable_when_read(tmp_pa
     tables.convert(MULTI, tmp_path)
     trace = gapline.read(MULTI)
     assert_same_tables(tables.load(tmp_path), trace)
-    assert_same_tables(tables.view(MULTI), trace)
     trace.kernels.loc[0, "device"] = 5
     assert trace.kernels.device[:2].tolist() == [5, 0]
 
@@ -117,11 +116,11 @@ def test_output_that_cannot_be_written_is_refused(capsys, tmp_path):
 
 def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
     tables.save(recorded("killed"), tmp_path / "old")
-    write = table_files._write_parquet
+    write = table_files._parquet_file
     monkeypatch.setattr(
         table_files,
-        "_write_parquet",
-        lambda table, path: write(table, Path("/dev/full") if path.stem == "gaps" else path),
+        "_parquet_file",
+        lambda path, fields: write(Path("/dev/full") if path.stem == "gaps" else path, fields),
     )
     for folder in ("old", "new/tables"):
         with pytest.raises(gapline.GaplineError, match="No space left"):

@@ -32,7 +32,7 @@ def step_bars(report: Report) -> Content:
         _without_profiler(step, longest, any(each.upper_bound for each in report.findings)) if step else None,
         _bar("Under the profiler", f"Mean of {plural(report.gpu_steps, 'step')}", traced, longest, causes)
         if traced
-        else _bar("The whole trace", "On a scale of its own" * bool(step), total, total, causes),
+        else _bar("As traced", "On a scale of its own" * bool(step), total, total, causes),
         element(
             "div.legend",
             (
