@@ -1,5 +1,6 @@
 """Random inputs, and NumPy work in pieces that fit the CPU's cache."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,9 @@ import numpy as np
 SIDE = 8192
 STRIP_ELEMENTS = 32_768
 PART_ELEMENTS = 2**21
+THREADS = len(os.sched_getaffinity(0))
+
+Walk = Callable[[Callable[[slice], None], np.ndarray], None]
 
 
 def uniform(rng: np.random.Generator, *shape: int, limit: float = 1.0) -> np.ndarray:
@@ -20,7 +24,7 @@ def uniform(rng: np.random.Generator, *shape: int, limit: float = 1.0) -> np.nda
 
     values = np.empty(shape, np.float32)
     parts = np.array_split(values.ravel(), 1 + values.size // PART_ELEMENTS)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(fill, parts, rng.spawn(len(parts))))
     return values
 
@@ -30,16 +34,33 @@ def whole_numbers(rng: np.random.Generator, n: int) -> np.ndarray:
     return rng.integers(-8, 9, n, dtype=np.int8).astype(np.float32)
 
 
-def strips(array: np.ndarray) -> Iterator[slice]:
+def strips(array: np.ndarray, elements: int = STRIP_ELEMENTS) -> Iterator[slice]:
     """Cuts the first axis into pieces whose temporaries stay in the cache."""
-    step = max(1, STRIP_ELEMENTS * len(array) // array.size)
+    step = max(1, elements * len(array) // array.size)
     for start in range(0, len(array), step):
         yield slice(start, min(start + step, len(array)))
 
 
-def in_strips(function: Callable[..., np.ndarray], *arrays: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def on_one_core(work: Callable[[slice], None], array: np.ndarray) -> None:
+    """Does the work for one strip after another, as the timed baselines do."""
+    for strip in strips(array):
+        work(strip)
+
+
+def on_all_cores(work: Callable[[slice], None], array: np.ndarray) -> None:
+    """For the references, which are not timed. The strips are larger, so that threads seldom wait for Python's lock."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(work, strips(array, 8 * STRIP_ELEMENTS)))
+
+
+def in_strips(
+    function: Callable[..., np.ndarray], *arrays: np.ndarray, out: np.ndarray | None = None, walk: Walk = on_one_core
+) -> np.ndarray:
     """Applies a function that treats each row alone, one strip of the arrays at a time."""
-    out = np.empty_like(arrays[0]) if out is None else out
-    for strip in strips(out):
-        out[strip] = function(*(array[strip] for array in arrays))
-    return out
+    result = np.empty_like(arrays[0]) if out is None else out
+
+    def fill(strip: slice) -> None:
+        result[strip] = function(*(array[strip] for array in arrays))
+
+    walk(fill, result)
+    return result

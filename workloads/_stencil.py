@@ -6,7 +6,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS_2D, Launch, Shape, aligned, compile_file, grid_2d
-from _host import SIDE, strips, uniform
+from _host import SIDE, Walk, on_all_cores, on_one_core, uniform
 from _numba import DeviceArray, bind
 from cupyx.scipy import ndimage
 from numba import cuda, float32, uintp
@@ -34,12 +34,13 @@ def describe(weights: cp.ndarray) -> tuple[int, bool]:
     return len(weights) // 2, bool(weights[0, 0] == 0)
 
 
-def correlate(image: np.ndarray, weights: np.ndarray, out: np.ndarray) -> np.ndarray:
+def correlate(image: np.ndarray, weights: np.ndarray, out: np.ndarray, walk: Walk = on_one_core) -> np.ndarray:
     padded = np.pad(image, len(weights) // 2)
     taps = np.argwhere(weights).tolist()
     # In the flattened image a neighbour is a fixed distance away, so each tap is one contiguous pass.
     flat, pitch = padded.ravel(), padded.shape[1]
-    for strip in strips(image):
+
+    def fill(strip: slice) -> None:
         sums = np.zeros((strip.stop - strip.start, pitch), image.dtype)
         total = sums.ravel()[: sums.size - (pitch - image.shape[1])]
         term = np.empty_like(total)
@@ -47,6 +48,8 @@ def correlate(image: np.ndarray, weights: np.ndarray, out: np.ndarray) -> np.nda
             start = (strip.start + dy) * pitch + dx
             total += np.multiply(flat[start : start + total.size], weights[dy, dx], out=term)
         out[strip] = sums[:, : image.shape[1]]
+
+    walk(fill, image)
     return out
 
 
@@ -149,7 +152,7 @@ def stencil_workload(footprint: np.ndarray, plain_blocks: list[Shape] = BLOCKS_2
 
     workload = Workload(
         inputs,
-        lambda image, weights: correlate(image, weights, np.empty_like(image)),
+        lambda image, weights: correlate(image, weights, np.empty_like(image), on_all_cores),
         bytes=lambda rows, columns: 8 * rows * columns,
         flops=lambda rows, columns: 2 * int(footprint.sum()) * rows * columns,
     )

@@ -7,13 +7,15 @@ The tiled kernel, after Dao et al.'s FlashAttention, never stores them, and the 
 import math
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 import torch
 import triton
 import triton.language as tl
-from _cuda import Launch
-from _host import in_strips
+from _cuda import Launch, ceil_div, require
+from _hopper import GROUP_ROWS, WARP_ROWS, persistent, require_hopper, tensor_map
+from _host import Walk, in_strips, on_all_cores, on_one_core
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gapline import Workload
@@ -21,6 +23,7 @@ from gapline import Workload
 QUERIES_PER_WARP = 16
 KEYS = 64
 STAGES = 3
+HOPPER_TILE = 128
 
 
 def inputs(
@@ -35,11 +38,11 @@ def exponentials(scores: np.ndarray) -> np.ndarray:
     return np.exp(scores - scores.max(axis=1, keepdims=True))
 
 
-def attend(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
+def attend(q: np.ndarray, k: np.ndarray, v: np.ndarray, walk: Walk = on_all_cores) -> np.ndarray:
     out = np.empty_like(q)
     for head in np.ndindex(q.shape[:2]):
         scores = (q[head] / math.sqrt(q.shape[-1])) @ k[head].T
-        weights = in_strips(exponentials, scores, out=scores)
+        weights = in_strips(exponentials, scores, out=scores, walk=walk)
         out[head] = weights @ v[head] / weights.sum(axis=1, keepdims=True)
     return out
 
@@ -56,8 +59,9 @@ workload = Workload(
 
 @workload.variant("cpu")
 def numpy(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> Launch:
-    """One head at a time, in float32, as BLAS has no float16."""
-    return partial(attend, *(array.astype(np.float32) for array in (q, k, v)))
+    """One head at a time, in float32, as BLAS has no float16. The products use all the CPU's cores."""
+    q, k, v = (array.astype(np.float32) for array in (q, k, v))
+    return partial(attend, q, k, v, on_one_core)
 
 
 @workload.variant("library")
@@ -190,6 +194,24 @@ def triton_descriptors(q: cp.ndarray, k: cp.ndarray, v: cp.ndarray, out: cp.ndar
         kernel(*tiles, scale, length, padded_depth, queries, KEYS, num_warps=warps, num_stages=STAGES)
 
     return launch
+
+
+@workload.variant("tuned", sweep={"cluster": [1, 2]})
+def wgmma_overlapped(q: cp.ndarray, k: cp.ndarray, v: cp.ndarray, out: cp.ndarray, cluster: int) -> Launch:
+    """Hopper's own, in CUDA C++, after FlashAttention-3: the products run while the threads work at the softmax.
+
+    One thread orders the copies. Each of two warpgroups starts the next scores and the last weights' product with the
+    values, and takes its exponentials meanwhile. The blocks of a cluster share one copy of the keys and values. Scores
+    that keep rising along a row would cost a few percent more than these random ones, as they rescale the sums more.
+    """
+    require_hopper()
+    batch, heads, length, depth = q.shape
+    require(depth <= HOPPER_TILE, f"a depth of {HOPPER_TILE} at most")
+    rows = (GROUP_ROWS, HOPPER_TILE, HOPPER_TILE, WARP_ROWS)
+    arguments = (*map(tensor_map, (q, k, v, out), rows), np.int32(batch * heads))
+    tiles = batch * heads * ceil_div(length, cluster * HOPPER_TILE) * cluster
+    sizes = {"SEQUENCE": length, "SCALE": f"{constants(q)[0]}f"}
+    return persistent("attention.cu", "attend_hopper", tiles, cluster, *arguments, **sizes)
 
 
 if __name__ == "__main__":

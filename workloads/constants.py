@@ -6,10 +6,11 @@ fetch it. Since NVRTC compiles while the program runs, even values that come fro
 
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS, Launch, aligned, ceil_div, compile_file
-from _host import SIDE, in_strips, uniform
+from _host import SIDE, in_strips, on_all_cores, uniform
 
 from gapline import Workload
 
@@ -28,7 +29,7 @@ def horner(coefficients: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 workload = Workload(
     inputs,
-    lambda x, coefficients: in_strips(partial(horner, coefficients), x),
+    lambda x, coefficients: in_strips(partial(horner, coefficients), x, walk=on_all_cores),
     bytes=lambda n: 8 * n,
     flops=lambda n, terms: 2 * (terms - 1) * n,
 )

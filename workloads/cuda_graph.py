@@ -8,6 +8,7 @@ large arrays the kernels hide the launches, and a graph has nothing left to save
 from functools import cache, partial
 from typing import Any
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS, Launch, ceil_div, source

@@ -10,11 +10,12 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 import torch
 from _cuda import ROW_BLOCKS, Launch, row_kernel
-from _host import SIDE, strips, uniform
+from _host import SIDE, Walk, on_all_cores, on_one_core, uniform
 
 from gapline import Workload
 
@@ -23,12 +24,15 @@ def inputs(rng: np.random.Generator, rows: int = SIDE, columns: int = SIDE) -> d
     return {"x": uniform(rng, rows, columns, limit=4), "dy": uniform(rng, rows, columns)}
 
 
-def both_passes(x: np.ndarray, dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def both_passes(x: np.ndarray, dy: np.ndarray, walk: Walk = on_all_cores) -> tuple[np.ndarray, np.ndarray]:
     y, dx = np.empty_like(x), np.empty_like(x)
-    for strip in strips(x):
+
+    def fill(strip: slice) -> None:
         powers = np.exp(x[strip] - x[strip].max(axis=1, keepdims=True))
         y[strip] = powers / powers.sum(axis=1, keepdims=True)
         dx[strip] = y[strip] * (dy[strip] - np.vecdot(y[strip], dy[strip])[:, None])
+
+    walk(fill, x)
     return y, dx
 
 
@@ -44,7 +48,7 @@ workload = Workload(
 @workload.variant("cpu")
 def numpy(x: np.ndarray, dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both passes by their formulas, a few rows at a time."""
-    return both_passes(x, dy)
+    return both_passes(x, dy, on_one_core)
 
 
 def with_autograd(softmax: Callable[[torch.Tensor], torch.Tensor], x: cp.ndarray, dy: cp.ndarray) -> Launch:

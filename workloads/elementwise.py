@@ -9,10 +9,11 @@ import math
 from functools import partial
 from typing import Any
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS, Launch, ceil_div
-from _host import SIDE, in_strips, uniform
+from _host import SIDE, in_strips, on_all_cores, uniform
 from _numba import DeviceArray, bind
 from numba import cuda, float32
 
@@ -33,7 +34,7 @@ def chain(xp: Any, x: Any, gate: Any) -> Any:
 
 
 def reference(x: np.ndarray, gate: np.ndarray) -> np.ndarray:
-    return in_strips(partial(chain, np), x, gate)
+    return in_strips(partial(chain, np), x, gate, walk=on_all_cores)
 
 
 workload = Workload(inputs, reference, bytes=lambda n: 12 * n, flops=lambda n: 7 * n)

@@ -6,13 +6,14 @@ row in registers, the variance can come from the centred values, which is the ac
 
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 import torch
 import triton
 import triton.language as tl
 from _cuda import ROW_BLOCKS, Launch, row_kernel
-from _host import SIDE, in_strips, uniform
+from _host import SIDE, in_strips, on_all_cores, uniform
 
 from gapline import Workload
 
@@ -33,7 +34,7 @@ def layernorm(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray
 
 workload = Workload(
     inputs,
-    lambda x, weight, bias: in_strips(partial(layernorm, weight=weight, bias=bias), x),
+    lambda x, weight, bias: in_strips(partial(layernorm, weight=weight, bias=bias), x, walk=on_all_cores),
     bytes=lambda rows, columns: 8 * (rows + 1) * columns,
     flops=lambda rows, columns: 7 * rows * columns,
 )

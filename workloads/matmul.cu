@@ -1,5 +1,6 @@
 // out = a @ b, for a of m × k and b of k × n.
 // A block is BLOCK_X × BLOCK_Y threads, each with ROWS × COLUMNS outputs.
+#include "_async_copy.cuh"
 #include "_common.cuh"
 
 constexpr int THREADS = BLOCK_X * BLOCK_Y;
@@ -15,36 +16,6 @@ struct Tiles {
     alignas(16) float a[TILE_K][TILE_M + 4];
     alignas(16) float b[TILE_K][TILE_N];
 };
-
-// Starts a copy of one or four floats from global to shared memory that, from sm_80 on, passes through no
-// register. If the source is not `inside` its array, it is not read, and zeros arrive instead.
-template <int FLOATS>
-__device__ inline void copy_async(float* to, const float* from, bool inside) {
-#if __CUDA_ARCH__ >= 800
-    const unsigned address = __cvta_generic_to_shared(to);
-    if (FLOATS == 4)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(inside ? 16 : 0));
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(inside ? 4 : 0));
-#else
-    for (int i = 0; i < FLOATS; ++i) to[i] = inside ? from[i] : 0.0f;
-#endif
-}
-
-// Closes a group of copies.
-__device__ inline void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;");
-#endif
-}
-
-// Waits until no more than PENDING of this thread's groups are unfinished.
-template <int PENDING>
-__device__ inline void wait_for_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-#endif
-}
 
 // Eight neighbouring threads copy 32 contiguous bytes of one of a's rows.
 __device__ inline void fetch_a(Tiles& tiles, const float* a, int m, int k, int start, unsigned thread) {

@@ -7,6 +7,7 @@ lets a block share them. A tile in registers lets one thread use each value many
 from functools import cache, partial
 from typing import Any
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import Launch, Shape, aligned, compile_file, grid_2d

@@ -6,10 +6,11 @@ matrix again for each. A block that owns a row can do both steps in one.
 
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import ROW_BLOCKS, Launch, aligned, compile_file, instances
-from _host import SIDE, in_strips, uniform
+from _host import SIDE, in_strips, on_all_cores, uniform
 
 from gapline import Workload
 
@@ -26,7 +27,7 @@ def unit_rows(x: np.ndarray) -> np.ndarray:
 
 workload = Workload(
     inputs,
-    lambda x: in_strips(unit_rows, x),
+    lambda x: in_strips(unit_rows, x, walk=on_all_cores),
     bytes=lambda rows, columns: 8 * rows * columns,
     flops=lambda rows, columns: 3 * rows * columns,
 )

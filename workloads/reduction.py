@@ -8,6 +8,7 @@ written, so the ideal is about half the time of a copy.
 from functools import partial
 from typing import Any
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS, Launch, aligned, ceil_div, compile_file

@@ -7,6 +7,7 @@ hand their sums forward while they run.
 
 from itertools import count
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import Launch, aligned, ceil_div, compile_file, instances

@@ -6,13 +6,14 @@ registers meanwhile, the whole thing costs what a copy does.
 
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 import torch
 import triton
 import triton.language as tl
 from _cuda import ROW_BLOCKS, Launch, row_kernel
-from _host import SIDE, in_strips, uniform
+from _host import SIDE, in_strips, on_all_cores, uniform
 
 from gapline import Workload
 
@@ -31,7 +32,7 @@ def softmax(x: np.ndarray) -> np.ndarray:
 
 workload = Workload(
     inputs,
-    lambda x: in_strips(softmax, x),
+    lambda x: in_strips(softmax, x, walk=on_all_cores),
     bytes=lambda rows, columns: 8 * rows * columns,
     flops=lambda rows, columns: 5 * rows * columns,
 )

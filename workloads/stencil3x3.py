@@ -4,6 +4,7 @@ Each pixel is needed by nine outputs, but has to come from memory only once, so 
 variants differ in where neighbours share it: in the cache, in shared memory, between a warp's lanes, or in registers.
 """
 
+import _optional  # noqa: F401
 from _stencil import square, stencil_workload
 
 workload = stencil_workload(square(radius=1))

@@ -5,6 +5,7 @@ kernel that spends a load on each neighbour is bound by its instructions. To com
 spend almost all of them on multiply-adds.
 """
 
+import _optional  # noqa: F401
 from _stencil import square, stencil_workload
 
 # Every power-of-two shape from one warp up, and two with more threads than a block may have.

@@ -4,6 +4,7 @@ With so few neighbours, the cache already shares them well, and cleverer ways to
 is how many bytes each thread has in flight, and how few instructions it spends on each.
 """
 
+import _optional  # noqa: F401
 from _stencil import cross, stencil_workload
 
 workload = stencil_workload(cross(radius=1))

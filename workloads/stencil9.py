@@ -4,6 +4,7 @@ Of the 5×5 square around a pixel, only nine weights are not zero. A general rou
 kernel that is compiled for the footprint never looks at the other sixteen.
 """
 
+import _optional  # noqa: F401
 from _stencil import cross, stencil_workload
 
 workload = stencil_workload(cross(radius=2))

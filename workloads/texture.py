@@ -8,10 +8,11 @@ close in both directions. Its blending weights have only eight bits.
 from collections.abc import Callable
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS_2D, Launch, Shape, compile_file, grid_2d
-from _host import strips
+from _host import Walk, on_all_cores, on_one_core
 from cupy.cuda import runtime
 from cupy.cuda import texture as textures
 from cupyx.scipy import ndimage
@@ -53,13 +54,14 @@ def border(index: np.ndarray, size: int) -> np.ndarray:
     return index.clip(-1, size)
 
 
-def rotate(image: np.ndarray, address: Address = wrap, blend: bool = True) -> np.ndarray:
+def rotate(image: np.ndarray, address: Address = wrap, blend: bool = True, walk: Walk = on_all_cores) -> np.ndarray:
     rows, columns = image.shape
     pixels = np.pad(image, (0, 1)).ravel()
     out = np.empty_like(image)
     top, left = origin(image)
     x = np.arange(columns, dtype=np.float32)
-    for strip in strips(out):
+
+    def fill(strip: slice) -> None:
         y = np.arange(strip.start, strip.stop, dtype=np.float32)[:, None]
         v, u = (top + COSINE * y) + SINE * x, (left - SINE * y) + COSINE * x
         row, column = (np.floor(at if blend else at + 0.5) for at in (v, u))
@@ -71,6 +73,8 @@ def rotate(image: np.ndarray, address: Address = wrap, blend: bool = True) -> np
             out[strip] = mix(above, below, down)
         else:
             out[strip] = pixels.take(upper + near)
+
+    walk(fill, out)
     return out
 
 
@@ -90,7 +94,7 @@ workload = Workload(
 @workload.variant("cpu")
 def numpy(image: np.ndarray) -> np.ndarray:
     """Four gathers and a blend. The image repeats beyond its edges, here and until a variant says otherwise."""
-    return rotate(image)
+    return rotate(image, walk=on_one_core)
 
 
 @workload.variant("library")

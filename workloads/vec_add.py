@@ -6,6 +6,7 @@ sizes shows when the GPU starts to pay, with the data already there and with the
 
 from functools import partial
 
+import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
 from _cuda import BLOCKS, Launch, ceil_div, compile_file

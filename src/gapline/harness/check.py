@@ -1,6 +1,7 @@
 """Compares a case's result with the float64 reference."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from gapline.harness import device
 from gapline.harness.cases import Case, Problem, call_by_name
 from gapline.harness.workload import Function
 
-_HOST_CHUNK, _DEVICE_CHUNK = 1 << 15, 1 << 23
+_HOST_CHUNK, _DEVICE_CHUNK = 1 << 18, 1 << 23
+_HOST_THREADS = 8
 
 
 def poison(case: Case) -> None:
@@ -54,11 +56,15 @@ class Expected:
             if self._device is None:
                 self._device = device.cupy().asarray(self._flat)
             right, chunk = self._device, _DEVICE_CHUNK
-        found, errors = found.ravel(), [0.0]
-        for start in range(0, found.size, chunk):
+        found = found.ravel()
+
+        def error_from(start: int) -> float:
             part = right[start : start + chunk]
-            errors.append(float((abs(found[start : start + chunk] - part) / (abs(part) + self._typical)).max()))
-        return float(np.max(errors))
+            return float((abs(found[start : start + chunk] - part) / (abs(part) + self._typical)).max())
+
+        with ThreadPoolExecutor(_HOST_THREADS) as pool:
+            each = pool.map if isinstance(found, np.ndarray) else map  # a thread would not have the variant's stream
+            return float(np.max([0.0, *each(error_from, range(0, found.size, chunk))]))
 
 
 class Checker:

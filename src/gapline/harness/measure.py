@@ -46,10 +46,11 @@ class Measurement:
             waiting = [self._loading(stack, each, ahead=True) for each in due[:at_once]]
             checked = first.ask("check")
             _get_ready(waiting, checked)
-            answers = [first.ask("time", process=0)]
-            first.finish()
+            answers, done = [first.ask("time", process=0)], [first]
             paces = answers[0]["paces"]
             for number in range(1, 1 + len(due)):
+                if not waiting or checked["room_for"] < at_once:  # else they end together, which is quicker
+                    _finish(done)
                 if not waiting:
                     waiting = [self._loading(stack, each) for each in due[number - 1 :][: max(1, at_once)]]
                     _get_ready(waiting, checked)
@@ -58,7 +59,8 @@ class Measurement:
                     answers.append(worker.ask("time", process=number, paces=paces))
                 else:
                     worker.ask("trace", paces=paces)
-                worker.finish()
+                done.append(worker)
+            _finish(done)
         return _gathered(checked, answers)
 
     def run_once(self, labels: list[str], profiler: Profiler) -> None:
@@ -66,7 +68,7 @@ class Measurement:
             worker = self._loading(stack, profiler)
             worker.receive()
             worker.ask("run_once", labels=labels)
-            worker.finish()
+            _finish([worker])
 
     def _loading(self, stack: ExitStack, profiler: Profiler = (), *, ahead: bool = False) -> Worker:
         """A new process that has been asked to import the script and make its inputs."""
@@ -85,6 +87,13 @@ def _get_ready(workers: list[Worker], checked: Message) -> None:
             worker.send("warm_up_gpu", verified=checked["verified"])
         for worker in workers:
             worker.receive()
+
+
+def _finish(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.send("exit")
+    while workers:
+        workers.pop().wait_for_exit()
 
 
 def _gathered(checked: Message, answers: list[Message]) -> dict[str, Any]:

@@ -60,8 +60,7 @@ class Worker:
         self.send(task, **arguments)
         return self.receive()
 
-    def finish(self) -> None:
-        self.send("exit")
+    def wait_for_exit(self) -> None:
         while self._process.poll() is None:
             self._pause()
         self.close()

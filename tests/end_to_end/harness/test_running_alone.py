@@ -3,6 +3,7 @@ import sys
 
 import pytest
 from support.scripts import one_variant, write_workload
+from support.workloads import FOLDER
 
 
 def run(script, *arguments):
@@ -31,3 +32,36 @@ def test_an_unknown_name_is_bad_input(tmp_path, arguments, message):
     done = run(write_workload(tmp_path / "double.py"), *arguments)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [
+        ("softmax", "torch"),
+        ("attention", "triton"),
+        ("stencil5", "cupy"),
+        ("vec_add", "numba"),
+        ("cuda_graph", "cuda.core"),
+    ],
+)
+def test_a_shipped_script_without_its_package_says_one_sentence(name, package):
+    for needed in ["cupy", "torch"] if package == "triton" else ["cupy"]:
+        pytest.importorskip(needed)
+    absent = f"import runpy, sys; sys.modules[{package!r}] = None; sys.path[0] = {str(FOLDER)!r}; del sys.argv[0]"
+    done = run("-c", f"{absent}; runpy.run_path(sys.argv[0], run_name='__main__')", FOLDER / f"{name}.py")
+    assert done.returncode == 2
+    (sentence,) = done.stderr.splitlines()
+    assert f"{package} is not installed" in sentence
+
+
+def test_every_shipped_script_explains_a_missing_package():
+    assert [path.name for path in FOLDER.glob("[!_]*.py") if "\n\nimport _optional" not in path.read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("import gapline\nraise gapline.Skipped('it needs luck')", 0), ("raise ModuleNotFoundError(name='torch')", 2)],
+)
+def test_nothing_to_run_is_a_fault_of_the_set_up_only_if_a_package_is_missing(tmp_path, body, status):
+    done = run(write_workload(tmp_path / "double.py", one_variant(body)))
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, 1)

@@ -4,12 +4,22 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from support.workloads import FOLDER, load
+from support.workloads import FOLDER, cases_of, load
+
+from gapline import Skipped
+from gapline.harness.cases import call_by_name
 
 cupy = pytest.importorskip("cupy")
 
 ARCHITECTURES = [80, 86, 90]
 RTX_3070_SHARED_BYTES = 99 * 1024
+HOPPER_BUILDS = {
+    "attention.cu": [
+        {"SEQUENCE": 2048, "SCALE": "0.1f", "CLUSTER": 2},
+        {"SEQUENCE": 201, "SCALE": "0.1f", "CLUSTER": 1},
+    ],
+    "matmul_half_hopper.cu": [{"TILE_N": 256, "CLUSTER": 2}, {"TILE_N": 128, "CLUSTER": 1}],
+}
 
 
 def builds():
@@ -23,6 +33,7 @@ def builds():
         "custom_op.cu": (row, ["softmax_backward_rows<256>"]),
         "layernorm.cu": (row, ["layernorm_rows<256>"]),
         "matmul.cu": ({"BLOCK_X": 16, "BLOCK_Y": 16, "ROWS": matmul.THREAD_ROWS, "COLUMNS": matmul.THREAD_COLUMNS}, []),
+        "matmul_half.cu": ({"WARPS_DOWN": 2, "WARPS_ACROSS": 4, "STAGES": load("matmul_half").STAGES}, []),
         "normalize.cu": (row, ["normalize_two_reads<256>", "normalize_one_read<256>"]),
         "reduction.cu": ({"VECTORS": load("reduction").VECTORS}, []),
         "scan.cu": (
@@ -36,13 +47,10 @@ def builds():
     }
 
 
-@pytest.mark.parametrize(("architecture", "aligned"), [*((number, 1) for number in ARCHITECTURES), (86, 0)])
-@pytest.mark.parametrize("file", sorted(path.name for path in FOLDER.glob("*.cu")))
-def test_nvrtc_compiles_every_kernel(file, architecture, aligned):
+def compiler_log(file, architecture, instances=(), **constants):
     from cupy.cuda import nvrtc
 
-    constants, instances = builds()[file]
-    program = nvrtc.createProgram(load("_cuda").source(file, **constants, ALIGNED=aligned), file, [], [])
+    program = nvrtc.createProgram(load("_cuda").source(file, **constants), file, [], [])
     for instance in instances:
         nvrtc.addNameExpression(program, instance)
     options = [f"-arch=sm_{architecture}", "-default-device", "--ptxas-options=-v"]
@@ -50,8 +58,46 @@ def test_nvrtc_compiles_every_kernel(file, architecture, aligned):
         nvrtc.compileProgram(program, [*cupy._core.core.assemble_cupy_compiler_options(()), *options])
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))
+    return nvrtc.getProgramLog(program)
 
-    stacks = [int(size) for size in re.findall(r"(\d+) bytes stack frame", nvrtc.getProgramLog(program))]
+
+@pytest.mark.parametrize(("file", "constants"), [(file, one) for file, some in HOPPER_BUILDS.items() for one in some])
+def test_hopper_kernels_neither_spill_nor_wait_for_each_product(file, constants):
+    log = compiler_log(file, "90a", **constants)
+    assert " 0 bytes stack frame" in log
+    assert not re.search("C75[0-9][0-9]|serialized", log), "ptxas overruled the pipeline or the registers' shares"
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "skipped"),
+    [
+        ("matmul_half", "75", {"mma_direct", "mma_pipelined", "wgmma_specialised"}),
+        ("matmul_half", "86", {"wgmma_specialised"}),
+        ("matmul_half", "120", {"wgmma_specialised"}),
+    ],
+)
+def test_a_variant_for_another_gpu_is_skipped_and_the_others_fit_an_rtx_3070(name, capability, skipped, monkeypatch):
+    module = SimpleNamespace(get_function=lambda name: lambda *arguments, **options: None)
+    monkeypatch.setattr(cupy.cuda, "Device", lambda: SimpleNamespace(compute_capability=capability))
+    monkeypatch.setattr(load(name), "compile_file", lambda *arguments, **constants: module)
+    found = set()
+    for case in cases_of(name, {"m": 8, "n": 8, "k": 8}, lambda variant: variant.role in ("plain", "tuned")):
+        try:
+            launch = call_by_name(case.variant.function, case.problem.parameters, case.problem.inputs, case.axes)
+        except Skipped as reason:
+            assert f"this one has {capability[:-1]}.{capability[-1]}" in str(reason)
+            found.add(case.variant.name)
+        else:
+            assert launch.keywords.get("shared_mem", 0) <= RTX_3070_SHARED_BYTES
+    assert found == skipped
+
+
+@pytest.mark.parametrize(("architecture", "aligned"), [*((number, 1) for number in ARCHITECTURES), (86, 0)])
+@pytest.mark.parametrize("file", sorted(path.name for path in FOLDER.glob("*.cu") if path.name not in HOPPER_BUILDS))
+def test_nvrtc_compiles_every_kernel(file, architecture, aligned):
+    constants, instances = builds()[file]
+    log = compiler_log(file, architecture, instances, **constants, ALIGNED=aligned)
+    stacks = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
     assert len(stacks) >= (FOLDER / file).read_text().count("__global__")
     if aligned:
         assert max(stacks) <= 64, "an array that belongs in registers went to local memory"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.workloads import STENCILS, cases_of, load, verify
 
+from gapline import Skipped
 from gapline.harness import faults
 from gapline.harness.check import poison
 
@@ -20,6 +21,7 @@ SIZES = {
     **dict.fromkeys(["normalize", "softmax", "layernorm", "custom_op"], ROWS),
     "constants": [{"n": 1001}, {"n": 4100, "terms": 1}],
     "matmul": [{"m": m, "n": n, "k": k} for m, n, k in ((1, 1, 1), (129, 261, 35), (257, 132, 4), (5, 516, 100))],
+    "matmul_half": [{"m": m, "n": n, "k": k} for m, n, k in ((1, 8, 8), (129, 264, 40), (2500, 4104, 328))],
     "attention": [{"batch": 1, "heads": 3, "length": 201, "depth": 40}],
 }
 NEEDS = {"softmax": "triton", "layernorm": "triton", "attention": "triton", "custom_op": "torch"}
@@ -37,7 +39,7 @@ def is_chosen(name, case):
 
 
 def fence(problem):
-    """Puts each array between stretches of NaN, where a stray read spoils the result and a stray write shows."""
+    """Puts each array between margins of NaN, where a stray read spoils the result and a stray write shows."""
     import cupy as cp
 
     fences = []
@@ -64,7 +66,7 @@ def test_kernels_are_right_and_stay_inside_their_arrays(name, sizes):
         try:
             case.first_call()
         except Exception as error:
-            if faults.missing_package(error):
+            if faults.skip_for(error):
                 checked.add(case.variant)
             elif not faults.refused_launch(error, case.axes):
                 raise
@@ -74,6 +76,22 @@ def test_kernels_are_right_and_stay_inside_their_arrays(name, sizes):
         assert all(np.isnan(part.get()).all() for part in fences), f"{case.label} wrote outside its arrays"
         checked.add(case.variant)
     assert checked == {case.variant for case in cases}
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+def test_hopper_attention_follows_scores_that_keep_rising(cluster):
+    """Random scores seldom move a row's base. There are also more tiles than blocks here, and an odd number a head."""
+    pytest.importorskip("triton")
+    sizes = {"batch": 1, "heads": 70, "length": 640}
+    cases = cases_of("attention", sizes, lambda variant: variant.name == "wgmma_overlapped")
+    (case,) = (case for case in cases if case.axes["cluster"] == cluster)
+    case.problem.inputs["k"][:, ::2] *= np.linspace(0.5, 8, 640, dtype=np.float16)[:, None]
+    case.bind()
+    try:
+        case.first_call()
+    except Skipped as reason:
+        pytest.skip(str(reason))
+    assert verify("attention", case, None) < 2e-3
 
 
 def test_single_pass_scan_forgets_its_last_call():

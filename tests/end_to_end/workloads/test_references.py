@@ -15,6 +15,7 @@ SIZES = {
     **{name: {"n": 70_001} for name in ["vec_add", "elementwise", "reduction", "scan", "constants", "cuda_graph"]},
     **dict.fromkeys([*STENCILS, "texture", "normalize", "softmax", "layernorm", "custom_op"], MATRIX),
     "matmul": {"m": 33, "n": 17, "k": 4096},
+    "matmul_half": {"m": 33, "n": 24, "k": 4096},
     "attention": {"batch": 2, "heads": 2, "length": 300, "depth": 16},
 }
 
@@ -55,6 +56,17 @@ def test_tf32_fails_the_matmul_check():
     a, b = (array.astype(np.float16).astype(np.float64) for array in widened(case).values())  # Ten bits, like TF32.
     with pytest.raises(WorkloadFailed, match="wrong result"):
         verify("matmul", case, a @ b)
+
+
+def test_the_half_matmul_check_allows_one_rounding_and_no_sums_in_float16():
+    case = numpy_case("matmul_half")
+    a, b = widened(case).values()
+    verify("matmul_half", case, (a @ b).astype(np.float16))
+    total = np.zeros((len(a), b.shape[1]), np.float16)
+    for start in range(0, len(b), 256):
+        total = (total + a[:, start : start + 256] @ b[start : start + 256]).astype(np.float16)
+    with pytest.raises(WorkloadFailed, match="wrong result"):
+        verify("matmul_half", case, total)
 
 
 @pytest.mark.parametrize(("name", "taps"), list(zip(STENCILS, [9, 5, 9, 49], strict=True)))
