@@ -14,6 +14,8 @@ from gapline.trace.ranks import work_of
 from gapline.trace.steps import STEADY
 from trace_tables.schema import GPU_WORK
 
+_SLIGHT = 0.02
+
 
 def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
     """The trace with only the work and gaps of its longest loop's steady steps, and their number. With no such loop,
@@ -53,8 +55,10 @@ def idle_by_cause(trace: Trace) -> pd.Series:
     totals = trace.gaps.groupby("cause", observed=True)["duration_ns"].sum().rename(str)
     if trace.collectives["waiting_ns"].max() > 0:
         totals["other_ranks"] = busy_ns(trace, "start_ns") - busy_ns(trace)
-    if len(trace.steps) and (trace.streams.groupby("device")["pid"].nunique() > 1).any():
-        totals["other_process"] = trace.steps["step_ns"].sum() - busy_ns(trace) - totals.sum()
+    if len(trace.steps):  # a gap lies between two pieces of work, of any process
+        shared = (trace.streams.groupby("device")["pid"].nunique() > 1).any()
+        rest = trace.steps["step_ns"].sum() - busy_ns(trace) - totals.sum()
+        totals["other_process" if shared else "edges"] = rest * (rest > _SLIGHT * trace.steps["step_ns"].sum())
     return totals[totals > 0].sort_values(ascending=False, kind="stable")
 
 

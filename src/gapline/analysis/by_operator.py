@@ -10,7 +10,7 @@ import pandas as pd
 
 from gapline.matching.loop import Loop
 from gapline.simulate.calls import Kind
-from gapline.trace.arrays import NONE, codes, pick
+from gapline.trace.arrays import NONE, Array, codes, pick
 from gapline.trace.kernel_classes import class_of
 from gapline.trace.kernel_names import ELEMENT_BYTES, arithmetic_type, element_type
 
@@ -28,7 +28,7 @@ _PASSES = re.compile(
 def time_by_class(loop: Loop) -> pd.DataFrame:
     """`count` and `ns` for each class, the largest first."""
     kernels, whole = loop.kernels, np.flatnonzero((loop.calls.kind == Kind.GRAPH) & (loop.calls.activity == NONE))
-    weight = loop.per_step[np.append(kernels.call, whole)] * _one_rank(loop)
+    weight = _on_one_rank(loop)[np.append(kernels.call, whole)]
     classes, ns = (
         [*kernels.each(class_of), *[WHOLE_GRAPHS] * len(whole)],
         np.append(kernels.ns, loop.graph.duration[whole]),
@@ -42,14 +42,15 @@ def time_by_operator(loop: Loop) -> pd.DataFrame:
     `flops_per_s` or `bytes_per_s`, and that as a `share` of the card's ceiling."""
     kernels, names = loop.kernels, loop.calls.trace.operators["name"]
     name = pick(codes(names), loop.origins.operator[kernels.call], NONE)
-    ns = np.bincount(name - NONE, loop.per_step[kernels.call] * kernels.ns, len(names.cat.categories) + 1)[1:]
-    table = pd.DataFrame({"ns": ns * _one_rank(loop)}, names.cat.categories)[ns > 0]
+    ns = np.bincount(name - NONE, _on_one_rank(loop)[kernels.call] * kernels.ns, len(names.cat.categories) + 1)[1:]
+    table = pd.DataFrame({"ns": ns}, names.cat.categories)[ns > 0]
     table[_RATES] = _rates(loop).reindex(table.index) if len(table) else math.nan
     return table.sort_values("ns", ascending=False, kind="stable")
 
 
-def _one_rank(loop: Loop) -> float:
-    return loop.mean(slice(None)) / loop.per_step.sum()
+def _on_one_rank(loop: Loop) -> Array:
+    """What each call counts for in a step of the rank that waits least."""
+    return loop.per_step * (loop.calls.process == 0)
 
 
 def _rates(loop: Loop) -> pd.DataFrame:

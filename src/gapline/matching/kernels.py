@@ -28,7 +28,8 @@ class Kernels:
         self._step = step[self.call]
         self.name, used = pd.factorize(codes(table["full_name"])[self._row])
         self.full_names = table["full_name"].cat.categories[used]
-        self.ns = self.column("duration_ns").astype(float)
+        waiting = calls.trace.collectives.set_index("kernel")["waiting_ns"].clip(lower=0)
+        self.ns = self.column("duration_ns") - waiting.reindex(self._row, fill_value=0).to_numpy(float)
 
     def __len__(self) -> int:
         return len(self.call)

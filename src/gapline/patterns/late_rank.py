@@ -127,7 +127,8 @@ class LateRank(Pattern):
             did = say("{} takes {} more{} on the GPU than the usual one{}.", who, more, loop.unit, most)
         also = ranks_named(others) if len(loop.ranks) == len(latest) else "the other late ranks"
         too = say("The saving also needs {} to be on time.", also) if others and _steady(loop) else ""
-        return sentences(who_waits(loop.ranks, loop.unit), did, too)
+        named = not _steady(loop) or first in _steady(loop)
+        return sentences(who_waits(loop.ranks, loop.unit) if named else "", did, too)
 
 
 def _lost(loop: Loop, match: Match) -> Array:

@@ -8,6 +8,7 @@ from gapline.analysis.diagnosis import Diagnosis
 from gapline.analysis.loops import DiagnosedLoop
 from gapline.base.prose import Text, join, say, sentences
 from gapline.base.units import duration, percent
+from gapline.matching.copies import LOADING_LAUNCH_NS
 from gapline.report.findings import WHY_NO_SAVING
 from gapline.report.gpu_time import what_the_gpu_does
 from gapline.report.model import Finding, Step
@@ -20,7 +21,6 @@ from gapline.trace.paths import Paths
 
 _HINTS = {
     "unified_memory": "Move managed memory ahead of its use with `cudaMemPrefetchAsync`.",
-    "alloc": "If that is a few long calls, CUDA or a library starts up in them: warm up before you record.",
     "load": "Warm the program up before the part that you record.",
 }
 _MUCH_IDLE, _ALL_BUSY = 0.2, 0.999
@@ -136,6 +136,9 @@ def _largest_cause(trace: Trace) -> Text:
     causes = breakdown.idle_by_cause(trace)
     cause = causes.index[0]
     hint = _host_hint(trace) if cause == "host" else say(_HINTS.get(cause, ""))
+    longest = trace.gaps["duration_ns"][trace.gaps["cause"] == cause].max()
+    if cause in ("alloc", "launch") and longest > max(causes.iloc[0] / 2, LOADING_LAUNCH_NS):
+        hint = say("Most of that is one call, as when a library starts or loads a kernel. {}", _HINTS["load"])
     return sentences(
         f"The largest cause of idle time is {CAUSES[cause]}, with {percent(causes.iloc[0] / causes.sum())}.", hint
     )

@@ -18,6 +18,7 @@ CAUSES = {
     "unified_memory": "unified-memory faults",
     "other_ranks": "waiting for other ranks",
     "other_process": "time in which the GPU runs another process",
+    "edges": "the time before the first work or after the last",
     "unknown": "work whose launch is not in the trace",
 }
 
