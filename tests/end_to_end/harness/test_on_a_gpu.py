@@ -15,7 +15,8 @@ cp.RawKernel('extern "C" __global__ void stray() { *(volatile int*)8 = 1; }', "s
 def test_peak_memory_counts_a_temporary(tmp_path):
     body = "import cupy as cp\ncp.empty(1 << 30, cp.uint8)\nreturn a + a"
     script = write_workload(tmp_path / "double.py", one_variant(body).replace('"cpu"', '"plain"'))
-    assert 1 << 30 <= Measurement(script).time(1)["peak_gpu_bytes"] < 2 << 30
+    # The pool may cut a small array from the first gigabyte, and must then take a second.
+    assert 1 << 30 <= Measurement(script).time(1)["peak_gpu_bytes"] < 3 << 30
 
 
 @pytest.mark.parametrize(
