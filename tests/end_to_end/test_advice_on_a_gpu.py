@@ -26,6 +26,7 @@ FILES = {
 SETTINGS = {
     "expandable_segments": "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
     "no_recompiling": "TORCH_LOGS=recompiles",
+    "graph_breaks_are_logged": "TORCH_LOGS=graph_breaks",
     "no_retracing": "JAX_EXPLAIN_CACHE_MISSES=1",
     "no_interface_sync": "NUMBA_CUDA_ARRAY_INTERFACE_SYNC=0",
 }
@@ -76,12 +77,8 @@ def is_run(span, library):
 
 
 def test_all_code_in_the_advice_is_run():
-    advice = [
-        each
-        for pattern in patterns().values()
-        if pattern.family != Family.BUSY and not pattern.across_ranks
-        for each in pattern.advice
-    ]
+    """Advice for a busy GPU is run by benchmarks/programs/busy too, which times it."""
+    advice = [each for pattern in patterns().values() if pattern.family != Family.BUSY for each in pattern.advice]
     spans = {(span, each.library) for each in advice for span in re.findall("`(.+?)`", each.fix)}
     assert spans
     assert [span for span in spans if not is_run(*span)] == []

@@ -1,8 +1,14 @@
+import gc
 import logging
+import subprocess
 from logging.handlers import BufferingHandler
+from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+from torch.nn.attention import SDPBackend
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
@@ -192,3 +198,83 @@ def two_streams_and_events():
     torch.cuda.synchronize()
     assert_close(x.cpu(), ((DATA + 1) * 2 + 1) * 2)
     assert began.elapsed_time(ended) > 0
+
+
+def whole_array():
+    x = DATA[:64].cuda()
+    assert x.tolist() == [each.item() for each in x]
+    assert x.sum().item() == pytest.approx(sum(x.tolist()), rel=1e-5)
+
+
+def reason_for_plain_attention():
+    x = DATA.view(2, 8, 1024, 64).cuda()
+    with torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        with pytest.warns(UserWarning, match="dtype"), pytest.raises(RuntimeError):
+            torch.nn.functional.scaled_dot_product_attention(*[x.double()] * 3)
+
+
+def graph_breaks_are_logged():
+    torch.compiler.reset()
+    logging.getLogger("torch._dynamo").addHandler(log := BufferingHandler(1000))
+    torch.compile(lambda x: x + 1 if x.sum() > 0 else x, backend="eager")(DATA.cuda())
+    assert any("Graph break" in record.getMessage() for record in log.buffer)
+
+
+def volumes_with_channels_last():
+    model, x = torch.nn.Conv3d(8, 8, 3).cuda(), DATA.view(4, 8, 32, 32, 32).cuda()
+    expected, layout = model(x), torch.channels_last_3d
+    assert_close(model.to(memory_format=layout)(x.to(memory_format=layout)), expected, atol=1e-2, rtol=1e-2)
+
+
+def narrower_types():
+    model, x = torch.nn.Linear(256, 256).cuda().double(), DATA.view(-1, 256).cuda().double()
+    expected = model(x).float()
+    model, x = model.float(), x.float()
+    assert_close(model(x), expected)
+    scaler, optimizer, before = torch.amp.GradScaler(), torch.optim.SGD(model.parameters(), 1), model.bias.clone()
+    with torch.autocast("cuda", torch.float16):
+        result = model(x)
+    assert_close(result.float(), expected, atol=5e-3, rtol=5e-3)
+    scaler.scale(result.float().mean()).backward()
+    scaler.step(optimizer)
+    assert_close(before - model.bias, torch.full_like(before, 1 / 256), atol=1e-4, rtol=0)
+
+
+def collectives():
+    """One rank shows that each call is right as worded, and says nothing of what it gains."""
+    torch.distributed.init_process_group(
+        "cpu:gloo,cuda:nccl", f"file://{Path('store').resolve()}", world_size=1, rank=0
+    )
+    x, total = DATA.view(-1, 256).cuda(), DATA.cuda()
+    work = torch.distributed.all_reduce(total, async_op=True)
+    other = _step(x)
+    work.wait()
+    assert_close([total, other], [DATA.cuda(), _step(x)])
+
+    layer = torch.nn.Linear(256, 256).cuda()
+    (expected,) = torch.autograd.grad(layer(x).mean(), layer.weight)
+    model = torch.nn.parallel.DistributedDataParallel(layer, bucket_cap_mb=1)
+    model.register_comm_hook(None, bf16_compress_hook)
+    with model.no_sync():
+        model(x).mean().backward()
+    model(x).mean().backward()
+    assert_close(layer.weight.grad, 2 * expected, atol=0, rtol=1e-2)
+
+    loaded = {"weight": torch.empty_like(layer.weight)}
+    torch.distributed.checkpoint.async_save({"weight": layer.weight.detach()}, checkpoint_id="saved").result()
+    torch.distributed.checkpoint.load(loaded, checkpoint_id="saved")
+    assert_close(loaded["weight"], layer.weight)
+    torch.distributed.destroy_process_group()
+
+
+def late_ranks():
+    assert len(list(DataLoader(DATA[:64], 4, num_workers=2, prefetch_factor=4))) == 16
+    gc.disable()
+    cycle = [DATA.cuda()]
+    cycle.append(cycle)
+    held = torch.cuda.memory_allocated()
+    del cycle
+    gc.collect()
+    assert torch.cuda.memory_allocated() < held
+    assert "Clocks" in subprocess.getoutput("nvidia-smi -q -d CLOCK,PERFORMANCE")
