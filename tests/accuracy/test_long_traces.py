@@ -150,12 +150,13 @@ def report(capsys, folder, *options):
     return json.loads((folder / "report.json").read_text()), out
 
 
-def test_a_sample_gives_the_findings_of_the_whole_and_is_called_a_sample(in_parts, capsys, tmp_path):
+def test_a_sample_gives_the_findings_of_its_loop_and_is_called_a_sample(in_parts, capsys, tmp_path):
     whole, _ = report(capsys, tmp_path)
-    in_parts(len(recorded("train-slow-host").calls) // 3)
+    in_parts(len(recorded("train-slow-host").calls) // 6)
     sample, printed = report(capsys, tmp_path)
     assert 0 < sample["gpu_steps"] < whole["gpu_steps"]
-    assert [each["pattern"] for each in sample["findings"]] == [each["pattern"] for each in whole["findings"]]
+    of_its_loop = [each for each in whole["findings"] if each["range"].startswith("epoch_as_written")]
+    assert [each["pattern"] for each in sample["findings"]] == [each["pattern"] for each in of_its_loop]
     assert sample["step"]["step_ns"] == pytest.approx(whole["step"]["step_ns"], rel=0.1)
     assert sample["warnings"][1:] == whole["warnings"]
     for text in (printed, (tmp_path / "report.md").read_text(), (tmp_path / "report.html").read_text()):

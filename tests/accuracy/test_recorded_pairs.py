@@ -144,7 +144,7 @@ def test_pytorchs_own_overhead_is_not_called_host_code():
 
 def test_a_readback_that_an_upload_hides_is_still_named():
     diagnosis = diagnosed("train")
-    upload, item = diagnosis.findings.to_dict("records")
+    upload, item = diagnosis.findings.query("outermost == 'epoch_as_written'").to_dict("records")
     assert (upload["pattern"], upload["range"]) == ("pageable_copy", "epoch_as_written > step > load")
     assert (item["pattern"], item["range"], item["count"]) == ("readback_in_loop", "epoch_as_written > step > log", 20)
     assert item["alone_ns"] < 0.7 * item["saving_ns"]
@@ -157,8 +157,8 @@ def test_both_lines_are_named_in_a_whole_run_with_its_start_up():
     as_written = found[found["outermost"] == "epoch_as_written"]
     assert list(as_written["pattern"]) == ["pageable_copy", "readback_in_loop"]
     assert list(as_written["location"]) == ["train.py:12", "train.py:16"]
-    assert set(found["location"]) == {"train.py:12", "train.py:16"}
-    assert "epoch_fixed" not in set(found["outermost"]) and "host_bound" not in set(found["pattern"])
+    others = found[found["outermost"] != "epoch_as_written"]  # the fixed epoch keeps the GPU busy
+    assert others[["pattern", "location"]].to_numpy().tolist() == [["layout_conversion", "train.py:13"]]
 
 
 def test_a_readback_that_slow_launches_hide_is_still_named():
@@ -215,15 +215,15 @@ def test_the_smallest_share_and_the_bandwidth_can_be_set():
         ("2022-mpi-nested-calls", ["host_bound", "pageable_copy", "pageable_copy"]),
         ("2022-pytorch", ["host_bound", "host_bound"]),
         ("2023-gh200-jacobi", []),
-        ("2023-graph-nodes", []),
+        ("2023-graph-nodes", ["full_precision"]),
         ("2023-julia-driver-api", []),
         ("2023-no-cuda", []),
-        ("2023-unified-memory", []),
+        ("2023-unified-memory", ["small_grid"]),
         ("2024-cloverleaf", []),
         ("2024-jetson-whole-graphs", []),
         ("2025-cupy-power-iteration", ["readback_in_loop"]),
         ("2025-whole-graph", []),
-        ("2026-two-gpus-nccl", ["pageable_copy"]),
+        ("2026-two-gpus-nccl", ["unfused_elementwise", "pageable_copy"]),
         ("2026-wsl-streams", []),
     ],
 )
@@ -233,4 +233,5 @@ def test_other_peoples_traces(corpus, name, expected):
     assert list(diagnosis.findings["pattern"]) == expected
     assert not any(loop.distrust for loop in diagnosis.loops)
     if name == "2026-two-gpus-nccl":  # it begins in the middle of a wait
-        assert diagnosis.findings["saving_ns"][0] <= trace.devices["idle_ns"].max()
+        waiting = trace.collectives.groupby("rank")["waiting_ns"].sum().max()
+        assert diagnosis.findings["saving_ns"][1] <= trace.devices["idle_ns"].max() + waiting

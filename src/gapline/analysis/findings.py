@@ -13,7 +13,7 @@ from gapline.analysis.loops import DiagnosedLoop
 from gapline.analysis.savings import Fix, credit
 from gapline.base.prose import Text
 from gapline.matching.loop import Loop
-from gapline.trace.arrays import NONE, Array, heaviest
+from gapline.trace.arrays import NONE, heaviest
 from gapline.trace.places import Frame
 
 _SMALLEST_LINE = 0.1  # the share of a finding from which a line is named
@@ -71,7 +71,7 @@ def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
     for fix in diagnosed.chosen.every:
         pattern, match, saving = fix.pattern, fix.match, to_step * true[fix]
         within, before = pattern.blame(match, loop)
-        lines = loop.lines_of(within, before)
+        lines = loop.lines_of(within, before, match.samples)
         main = lines[0][0] if lines and sum(share for _, share in lines) >= 0.5 else ""
         path = paths.shared(np.append(loop.path, loop.cpu_path), np.append(within, before), _RANGE_SHARE)
         path = scope.path if path == NONE else path
@@ -88,7 +88,7 @@ def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
             other_locations=tuple(line for line, share in lines if line != main and share >= _SMALLEST_LINE)[
                 :_MOST_OTHER_LINES
             ],
-            stack=_stack(loop, main, within, before) if pattern.has_one_caller else (),
+            stack=_stack(loop, main, loop.frames_of(within, before, match.samples)) if pattern.has_one_caller else (),
             operator=next(
                 (name for name, _ in loop.operators_of(within * pattern.has_one_caller) if _OPERATOR.search(name)), ""
             ),
@@ -109,10 +109,10 @@ def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
         )
 
 
-def _stack(loop: Loop, line: str, within: Array, before: Array) -> tuple[Frame, ...]:
+def _stack(loop: Loop, line: str, frames: list[tuple[int, float]]) -> tuple[Frame, ...]:
     """The frames that hold most of the time on the line. Each frame counts for those around it too."""
     held: dict[tuple[Frame, ...], float] = defaultdict(float)
-    for frame, share in loop.frames_of(within, before)[:50]:
+    for frame, share in frames[:50]:
         stack = loop.places.stack(frame)
         own = [depth for depth, each in enumerate(stack) if each.own]
         if own and f"{stack[own[-1]].file}:{stack[own[-1]].line}" == line:

@@ -199,7 +199,7 @@ def _of_no_loop(job: Job, process: _Process) -> Scope:
         np.maximum.at(done, table["call"].to_numpy(), table["end_ns"].to_numpy())
     start, reach = process.start[own], np.maximum.accumulate(done[process.rows[own]])
     pauses = start[1:] - reach[:-1] - covered(process.busy, reach[:-1], start[1:])
-    usual = float(np.sort(pauses)[-_LONGEST_STALLS:].min(initial=-NEVER))
+    usual = float(min(np.sort(pauses)[-_LONGEST_STALLS:], default=0))
     stalls = np.flatnonzero(pauses > max(_STALL * usual, (reach[-1] - first) / 100))
     starts, ends = start[np.append(0, stalls + 1)], reach[np.append(stalls, -1)] + 1
     ends[-1] = max(ends[-1], pick(process.busy[1], np.searchsorted(process.busy[0], ends[-1:]) - 1, NEVER)[0])

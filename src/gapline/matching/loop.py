@@ -116,7 +116,8 @@ class Loop:
         count = self.mean(calls)
         if count < 2 / 3:
             return f"one {noun} in {round(1 / count):,} {self.unit.removeprefix(' a ')}s"
-        return f"{plural(round(count), noun, several)}{self.unit}".replace("1 time ", "once ", count < 1.5)
+        amount = plural(round(count), noun, several)
+        return ("once" if amount == "1 time" else amount) + self.unit
 
     def repeats(self, calls: Array, between: Array | None = None) -> bool:
         """Whether the calls come back again and again, with kernels, or the flagged calls, in between."""
@@ -147,13 +148,13 @@ class Loop:
         calls, cpu = self.inside(frames)
         return float((within * calls + before * cpu).sum() / max((within + before).sum(), 1))
 
-    def lines_of(self, within: Array, before: Array) -> list[tuple[str, float]]:
+    def lines_of(self, within: Array, before: Array, samples: Array | bool = True) -> list[tuple[str, float]]:
         """The lines that hold some time in and before each call, with their shares, the largest first."""
-        shares = self._heaviest(self.origins.line, self.origins.cpu_line, within, before)
+        shares = self._heaviest(self.origins.line, self.origins.cpu_line, within, before[:, None] * samples)
         return [(self.places.lines[line], share) for line, share in shares if line != NONE]
 
-    def frames_of(self, within: Array, before: Array) -> list[tuple[int, float]]:
-        return self._heaviest(self.origins.frame, self.origins.cpu_frame, within, before)
+    def frames_of(self, within: Array, before: Array, samples: Array | bool = True) -> list[tuple[int, float]]:
+        return self._heaviest(self.origins.frame, self.origins.cpu_frame, within, before[:, None] * samples)
 
     def operators_of(self, within: Array) -> list[tuple[str, int]]:
         """The operator that holds most of some time, and those around it, outermost first, each with its row."""
@@ -176,5 +177,5 @@ class Loop:
 
     def _heaviest(self, at: Array, sampled: Array, within: Array, before: Array) -> list[tuple[int, float]]:
         values = np.append(at, sampled)
-        weights = np.append(within, np.repeat(before / sampled.shape[1], sampled.shape[1]))
+        weights = np.append(within, np.broadcast_to(before / sampled.shape[1], sampled.shape))
         return heaviest(values[weights > 0], weights[weights > 0]) if (weights > 0).any() else []

@@ -35,6 +35,7 @@ class Match:
     extras: Array = field(default_factory=lambda: np.empty(0, np.int64))  # calls that go with them
     cpu: Array | float = 0.0  # for each call of the loop, the share of the CPU time before it that the fix saves
     gpu: Array | float = 0.0  # and for each of its kernels, the share of its time
+    samples: Array | bool = True  # those of the samples of that CPU time that tell where the match is
 
     @cached_property
     def every(self) -> Array:

@@ -11,9 +11,7 @@ _LONGEST_DISPATCH_NS = 1_000_000  # eager frameworks pause for less than this, b
 _ONE_PLACE = 0.1  # the share of the host's time from which pauses at one place are no such overhead
 _LONGEST_RECURRING = 4  # a pause this many times as long as those that recur there is a stall
 _FRAMEWORK = r"^(?:torch|jax|cupyx?|numba|triton)/"
-_NO_OVERHEAD = (
-    r"^torch/(?:utils/data/|_dynamo/convert_frame)|^jax/_src/(?:compiler|interpreters/partial_eval)|block_until_ready$"
-)
+_NO_OVERHEAD = r"^torch/(?:utils/data/|_dynamo/convert_frame)|^jax/_src/(?:compiler|interpreters/partial_eval)"
 
 
 def own_work(loop: Loop, left: Array) -> Array:

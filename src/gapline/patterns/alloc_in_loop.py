@@ -80,6 +80,13 @@ class AllocInLoop(Pattern):
         cost = graph.cost[match.every]
         remove(graph, match.every[cost < _SETTING_UP * np.quantile(cost, 0.75, method="lower") + _SETTING_UP_NS])
 
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        """PyTorch keeps its memory unless it is told to give it back, so there the frees cause the allocations."""
+        within, before = super().blame(match, loop)
+        if len(match.extras) and not match.form and loop.library_of(match.every) == "PyTorch":
+            within[match.calls] = before[match.calls] = 0
+        return within, before
+
     def describe(self, match: Match, loop: Loop) -> Text:
         spent = duration(loop.mean(match.every, loop.spent))
         freeing = " and freeing it" if len(match.extras) else ""

@@ -74,11 +74,6 @@ class HostBound(Pattern):
             "and pad arrays to a few fixed shapes.",
             frames=r"jax/_src/(?:compiler|interpreters/partial_eval)\.py:",
         ),
-        Advice(
-            "The host waits here for the GPU, and queues nothing meanwhile. Call `block_until_ready` once, after the "
-            "loop.",
-            frames=r"jax/_src/.*block_until_ready$",
-        ),
         Advice("The progress bar is drawn too often. Raise its `mininterval`, or turn it off.", frames=r"^tqdm/"),
         Advice(
             "Do this work beforehand, in another process or on the GPU. If it loads data, give the `DataLoader` more "

@@ -100,7 +100,10 @@ class LaunchBound(Pattern):
     def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
         """Its extras are the first launch of each run, which becomes one graph."""
         calls, graph = loop.calls, loop.graph
-        launches = calls.works & ~graph.blocks & ~calls.pageable & (calls.kind != Kind.GRAPH)
+        # XLA makes a graph of each compiled function by itself, so there a graph is one more launch.
+        graphs = calls.kind == Kind.GRAPH
+        captured = graphs & (graphs.any() and loop.library_of(np.flatnonzero(graphs)) != "JAX")
+        launches = calls.works & ~graph.blocks & ~calls.pageable & ~captured
         launches &= (graph.cost < LOADING_LAUNCH_NS) & (left.calls | ~calls.are(Kind.UPLOAD, Kind.DOWNLOAD))
         breaks = ~(launches | calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT, Kind.HOST_FUNCTION, Kind.OTHER))
         breaks |= (own_work(loop, left.cpu) > 0) | ((1 - left.cpu) * graph.cpu > loop.pause_ns)

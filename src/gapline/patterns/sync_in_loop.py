@@ -22,6 +22,7 @@ from gapline.simulate.graph import Graph
 from gapline.trace.arrays import NONE, Array, pick
 
 _LAUNCHES_IN_A_WAIT = 2  # passing a wait on costs a library as much CPU time as this many launches
+_WAITING_LINE, _WAITING_FRAME = r"^[^#]*\bblock_until_ready\(", r"jax/_src/.*block_until_ready$"
 _REUSE = "Wait for the copy before you use its host buffer again."
 
 
@@ -31,6 +32,7 @@ class SyncInLoop(Pattern):
     priority = 60
     gate_count = "waits"
     advice = (
+        Advice("Call `block_until_ready` once, after the loop.", form="asleep"),
         Advice(
             "The memory is pinned already, so give the copy the kernels' stream: "
             f"`copy_to_device(host, stream=stream)`. {_REUSE}",
@@ -78,20 +80,42 @@ class SyncInLoop(Pattern):
                 saved[np.append(rows[waits[rows]], extras)] = _LAUNCHES_IN_A_WAIT * loop.graph.typical.overhead_ns
                 form = "copy" if for_a_copy[rows].mean() > 0.5 else ""
                 yield Match(rows, form, extras, loop.cpu_share(saved))
+        yield from _asleep(loop, left)
 
     def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
-        copies = loop.calls.works[match.every]
-        graph.unblock(match.every[copies])
-        remove(graph, match.every[~copies])
+        if match.form != "asleep":
+            copies = loop.calls.works[match.every]
+            graph.unblock(match.every[copies])
+            remove(graph, match.every[~copies])
+
+    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+        within, before = super().blame(match, loop)
+        return within * (match.form != "asleep"), before
 
     def describe(self, match: Match, loop: Loop) -> Text:
-        names = loop.calls.trace.calls["name"].iloc[loop.calls.row[match.every]].unique()
+        names, spent = loop.calls.trace.calls["name"].iloc[loop.calls.row[match.every]].unique(), loop.spent
+        if match.form == "asleep":
+            names, spent = ["block_until_ready"], match.cpu * loop.graph.cpu
         return say(
             "The host waits {} in {}, for {} in all, and queues nothing meanwhile.",
             loop.times(match.calls),
             listing(map(code, names), "or"),
-            duration(loop.mean(match.every, loop.spent)),
+            duration(loop.mean(match.every, spent)),
         )
+
+
+def _asleep(loop: Loop, left: Unclaimed) -> Iterator[Match]:
+    """JAX waits with no CUDA call: its thread sleeps until a host function wakes it. The match has the call after each
+    such sleep, and claims the time until the GPU was done, and the waiting line's share of the rest."""
+    calls, origins, places = loop.calls, loop.origins, loop.places
+    waiting = pick(places.saying(_WAITING_LINE), origins.cpu_line, False)
+    waiting |= pick(places.inside(_WAITING_FRAME), origins.cpu_frame, False)
+    rows = np.flatnonzero(waiting.any(axis=1) & (loop.graph.cpu > loop.pause_ns) & left.calls)
+    if loop.repeats(rows, calls.works):
+        done = pick(loop.schedule.done, calls.last_with(calls.works), 0)
+        busy, share = loop.cpu_share(done - (loop.schedule.begin - loop.graph.cpu)), np.zeros(len(calls))
+        share[rows] = (busy + (1 - busy) * waiting.mean(axis=1))[rows]
+        yield Match(rows, "asleep", cpu=np.minimum(share, left.cpu), samples=waiting)
 
 
 def _follows_its_lines_copy(loop: Loop) -> Array:

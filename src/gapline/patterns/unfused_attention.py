@@ -18,7 +18,8 @@ from gapline.trace.kernel_names import arithmetic_type
 from gapline.trace.rates import Rates
 
 _SOFTMAX = r"softmax_warp_\w+<(?:[^,]+, ){4}(?:\(bool\)0|false)|cunn_SoftMax(?!.*LogSoftMax)"  # not a loss's logarithm
-_SLIGHT_NS = 10_000  # of any other kernel in between, such as one that makes the mask
+# Any other kernel in between, such as one that makes the mask, is this short, or takes this share of a softmax.
+_SLIGHT_NS, _SLIGHT_SHARE = 10_000, 0.1
 _MOST_UNEVEN = 3  # its products all do the same arithmetic
 _USUAL_DEPTH = 96  # of a head, which a kernel's name does not tell
 _FUSED_REACHES, _PRODUCTS_REACH = 0.65, 0.83  # of their ceilings
@@ -34,7 +35,8 @@ def _attentions(loop: Loop) -> Iterator[tuple[Array, Array]]:
         return
     product, copy = kernels.are(PRODUCT), kernels.are(LAYOUT) & ~kernels.named("CatArray")
     main = product & ~kernels.named("splitK")
-    for run in kernels.runs(product | softmax | copy | kernels.are(ELEMENTWISE) | (kernels.ns < _SLIGHT_NS)):
+    slight = kernels.ns < max(_SLIGHT_NS, _SLIGHT_SHARE * np.median(kernels.ns[softmax]))
+    for run in kernels.runs(product | softmax | copy | kernels.are(ELEMENTWISE) | slight):
         every = run[main[run]]
         for middle in run[softmax[run]]:
             after, each_side = np.searchsorted(every, middle), 1 + backward[middle]

@@ -3,12 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from gapline.analysis import breakdown
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.analysis.loops import DiagnosedLoop
-from gapline.base.prose import Text, join, say, sentences
+from gapline.base.prose import Text, join, listing, say, sentences
 from gapline.base.units import duration, percent
 from gapline.matching.copies import LOADING_LAUNCH_NS
+from gapline.matching.loop import Loop
 from gapline.report.findings import WHY_NO_SAVING
 from gapline.report.gpu_time import what_the_gpu_does
 from gapline.report.model import Finding, Step
@@ -101,12 +104,14 @@ def _best(diagnosis: Diagnosis, loop: DiagnosedLoop, findings: Sequence[Finding]
         return say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", cause)
     if first.loop is not loop:
         return say("**Fix 1 saves {} a step in another loop:** {}.", best.amount, cause)
-    left, own = (loop.step_ns - ns for ns in (first.step_saving_ns, loop.saved_together(loop.prices)))
-    count = sum(each.loop is loop for each in diagnosis.found)
+    left, own = (loop.step_ns - ns for ns in (first.step_alone_ns, loop.saved_together(loop.prices)))
+    numbers = [str(number) for number, each in enumerate(diagnosis.found, 1) if each.loop is loop]
+    every = "Both fixes" if len(numbers) == 2 else f"All {len(numbers)} fixes"
+    every = every if len(numbers) == len(diagnosis.found) else f"Fixes {listing(numbers)}"
     at_best = "at best " * any(each.upper_bound for each in findings)
     if first.step_alone_ns < 0.9 * first.step_saving_ns:
-        return say("**{} fixes together make it {}{}.** The largest is {}.", count, at_best, duration(own), cause)
-    together = f"{'Both' if count == 2 else f'All {count}'} fixes make it {at_best}{duration(own)}." * (count > 1)
+        return say("**{} together make it {}{}.** The largest is {}.", every, at_best, duration(own), cause)
+    together = f"{every} make it {at_best}{duration(own)}." * (len(numbers) > 1)
     return sentences(
         say("**Fix 1 makes it {}{}:** {}.", "at best " * best.upper_bound, duration(left), cause), together
     )
@@ -124,7 +129,7 @@ def _next(trace: Trace, loop: DiagnosedLoop) -> Text | str:
     """Where to look when there is no finding."""
     idle = 1 - loop.busy_ns / max(loop.step_ns, 1) if loop.scope.loop != NONE else idle_share(trace)
     if idle >= _MUCH_IDLE and len(trace.gaps):
-        return _largest_cause(trace)
+        return _largest_cause(trace, loop)
     copying = trace.memcpys["duration_ns"].sum()
     computing = trace.kernels["duration_ns"].sum() + trace.graphs["duration_ns"].sum()
     if copying > computing:
@@ -132,10 +137,10 @@ def _next(trace: Trace, loop: DiagnosedLoop) -> Text | str:
     return what_the_gpu_does(loop.loop)
 
 
-def _largest_cause(trace: Trace) -> Text:
+def _largest_cause(trace: Trace, loop: DiagnosedLoop) -> Text:
     causes = breakdown.idle_by_cause(trace)
     cause = causes.index[0]
-    hint = _host_hint(trace) if cause == "host" else say(_HINTS.get(cause, ""))
+    hint = _host_hint(trace, loop.loop) if cause == "host" else say(_HINTS.get(cause, ""))
     longest = trace.gaps["duration_ns"][trace.gaps["cause"] == cause].max()
     if cause in ("alloc", "launch") and longest > max(causes.iloc[0] / 2, LOADING_LAUNCH_NS):
         hint = say("Most of that is one call, as when a library starts or loads a kernel. {}", _HINTS["load"])
@@ -144,10 +149,14 @@ def _largest_cause(trace: Trace) -> Text:
     )
 
 
-def _host_hint(trace: Trace) -> Text | str:
+def _host_hint(trace: Trace, loop: Loop) -> Text | str:
     gaps = trace.gaps[trace.gaps["cause"] == "host"]
     placed = gaps["duration_ns"][(gaps["range_id"] != NONE) | (gaps["location"] != "")].sum()
     if placed < gaps["duration_ns"].sum() / 2:
+        # Steps that were traced with no marks have their lines from others.
+        lines = loop.lines_of(np.zeros(len(loop.calls)), loop.graph.cpu.clip(min=0))
+        if sum(share for _, share in lines) >= 0.5:
+            return say("Of the host's time between calls, {} is {}.", percent(lines[0][1]), place(lines[0][0], ""))
         return "Most of it is in no NVTX range and on no marked line, so the trace cannot say where."
     largest = breakdown.idle_by_place(dataclasses.replace(trace, gaps=gaps), Paths(trace), 1).iloc[0]
     where = place(largest["location"], largest["range"])

@@ -86,11 +86,11 @@ def trace_report(
 
 def _without_gpu_data(trace: Trace, paths: Paths, name: str, warnings: tuple[Text, ...]) -> Report:
     ranges = tables.host_ranges_table(trace, paths)
+    how = "record it with `-t cuda,nvtx`, let it exit normally, and run `gapline doctor`"
+    if "torch.profiler" in trace.meta["value"].tolist():
+        how = "put `ProfilerActivity.CUDA` among the profiler's `activities`"
     sections = page(
-        say(
-            "If the program does use a GPU, record it with `-t cuda,nvtx`, let it exit normally, "
-            "and run `gapline doctor`."
-        ),
+        say("If the program does use a GPU, {}.", say(how)),
         bullets(health_messages(trace, "note")),
         ranges and [heading(2, "NVTX ranges"), ranges],
     )

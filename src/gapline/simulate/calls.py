@@ -13,6 +13,7 @@ from gapline.trace.model import Trace
 SKEW_NS = 20_000  # the GPU's clock and the host's agree to about this
 
 _SHORTEST_OTHER_CALL_NS = 20_000  # a quicker call of no known kind counts as CPU time
+_PREPARING_A_GRAPH = r"GraphExec\w*(?:SetParams|Update)"  # and so does this, which is part of the graph's launch
 _FEWEST_POLLS = 3
 
 
@@ -161,7 +162,8 @@ def calls_of(trace: Trace, rows: Array) -> Calls:
     graphs = among(table["kind"], "graph_launch") & works
     activity[graphs & (kind != Kind.KERNEL)], kind[graphs] = NONE, Kind.GRAPH
     polls = _fold_polling(table, thread, kind, end, np.sort(gpu_end[works]))
-    matters = ~nested & ~polls & ((kind != Kind.OTHER) | (end - start >= _SHORTEST_OTHER_CALL_NS))
+    long = (end - start >= _SHORTEST_OTHER_CALL_NS) & ~matches(table["name"], _PREPARING_A_GRAPH)
+    matters = ~nested & ~polls & ((kind != Kind.OTHER) | long)
     known = pd.MultiIndex.from_frame(trace.streams[["pid", "stream"]])
     stream = known.get_indexer(pd.MultiIndex.from_arrays([table["pid"].to_numpy(), stream]))
     calls = Calls(trace, rows, start, end, kind, thread, stream, activity, gpu_start, gpu_end)

@@ -48,6 +48,7 @@ class _Timeline:
 class Places:
     def __init__(self, trace: Trace, source: SourceLines | None = None) -> None:
         self._frames = frames = trace.frames
+        self._source = source
         self._parent = frames["parent"].to_numpy()
         marks = trace.marks[among(trace.marks["domain"], LINES_DOMAIN)]
         marked = marks["name"].cat.remove_unused_categories()
@@ -91,6 +92,10 @@ class Places:
             np.array([bool(re.search(pattern, name)) for name in names], bool)[numbers]
             & ~self._frames["own"].to_numpy()
         )
+
+    def saying(self, pattern: str) -> Array:
+        """For each line, whether its text is at hand and has the pattern."""
+        return np.array([bool(self._source and re.search(pattern, self._source.text(at))) for at in self.lines], bool)
 
     def stack(self, frame: int) -> list[Frame]:
         """A frame and its callers, outermost first."""

@@ -343,7 +343,8 @@ def test_the_manual_lists_the_patterns_in_the_order_in_which_they_claim_calls():
 def test_a_pattern_has_its_own_file_and_advice_for_any_match(name):
     pattern = patterns()[name]
     assert type(pattern).__module__ == f"gapline.patterns.{name}"
-    assert pattern.advice[-1] == Advice(pattern.advice[-1].fix) and "" in pattern.assumes
+    last = pattern.advice[-1]
+    assert last == Advice(last.fix, switch=last.switch) and "" in pattern.assumes
     assert pattern.gate_count in (None, *COUNTS)
 
 

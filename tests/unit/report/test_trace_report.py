@@ -29,10 +29,12 @@ def training():
 def test_findings_come_largest_first_with_their_figures(training):
     assert [(each.pattern, each.count) for each in training.findings] == [
         ("pageable_copy", 40),
+        ("layout_conversion", 160),
         ("readback_in_loop", 20),
     ]
     assert training.findings[0].saving_ns == pytest.approx(97e6, rel=0.02)
-    assert [figure.name for figure in find(Figure, training)] == ["finding-1", "finding-2", "timeline"]
+    assert [figure.name for figure in find(Figure, training)] == ["finding-1", "finding-2", "finding-3", "timeline"]
+    assert "Fixes 1 and 3 make it" in str(training.headline)
     assert cells(report_page(training), "Saving") == tuple(each.step_saving_ns for each in training.findings)
 
 
