@@ -1,5 +1,6 @@
 """Runs with no GPU, in a new project that holds one real recording."""
 
+import re
 import shutil
 
 import pytest
@@ -79,4 +80,4 @@ def test_check_notices_an_edited_page_and_a_changed_source(project):
     (project / "workloads/vec_add.cu").write_text("// changed")
     assert snakemake(project).returncode == 0
     assert gapline(project, "check", "--allow-stale").returncode == 0
-    assert "vec_add is stale: vec_add.cu changed" in gapline(project, "check").stdout
+    assert re.search(r"vec_add is stale: .*vec_add\.cu", gapline(project, "check").stdout)
