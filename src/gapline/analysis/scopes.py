@@ -22,7 +22,7 @@ from gapline.trace.ranks import busy_of
 from gapline.trace.steps import ATTRIBUTED, STEADY
 from trace_tables.schema import GPU_WORK
 
-_MOST_RUNS_OF_A_BENCHMARK = 9
+_MOST_RUNS_OF_A_BENCHMARK, _MOST_RANGES_OF_A_BENCHMARK = 9, 200
 _SAMPLED_CALLS, _FEWEST_SAMPLED, _SAMPLED_PLACES = 12_000, 8, 4
 _MOST_KINDS_OF_STEP = 10
 _SMALLEST_LOOP = 0.02  # of the time in all of a process's loops
@@ -124,6 +124,7 @@ class _Process:
         counts = Counter(runs["path"]).values()
         repeats = [count for count in counts if count > 2]
         is_loop = len(repeats) == 1 or max(counts, default=0) > _MOST_RUNS_OF_A_BENCHMARK
+        is_loop |= len(counts) > _MOST_RANGES_OF_A_BENCHMARK  # each step has a name of its own, such as its file's
         launches = np.diff(np.searchsorted(self.start[self.working], runs[["start", "end"]].to_numpy()))
         return bool(
             len(counts) > 1 and not is_loop and runs["closed"].all() and np.median(launches) >= FEWEST_ITERATIONS

@@ -42,6 +42,8 @@ def estimate(step_ns: Callable[[float], float], timing: Timing | None) -> Overhe
 
     def giving(target: float, shares: tuple[float, float]) -> float:
         low, high = shares
+        if step_ns(high) > target or step_ns(low) <= target:  # as when the GPU sets the pace
+            return high if step_ns(high) > target else low
         for _ in range(_HALVINGS):
             low, high = (middle, high) if step_ns(middle := (low + high) / 2) > target else (low, middle)
         return (low + high) / 2

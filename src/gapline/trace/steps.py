@@ -20,6 +20,7 @@ COLUMNS = ("start_ns", "end_ns", "duration_ns", "pid", "rank", "loop", "kind", "
 KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY = "steady", "warm_up", "stall", "attributed", "empty"
 
 _PROFILER_STEP = "ProfilerStep#"
+_MOST_PHASES = 8  # more names of ranges around one loop are those of its items, such as requests or files
 _WARMING_UP = 1.3  # times the median step
 _STALLED = 2.0  # times the longest step that recurs
 _RARE_SHARE = 0.002  # of the steps: a longer step that comes less often than this, or under three times, does not recur
@@ -135,6 +136,7 @@ def _by_range(name: Array) -> Iterator[Array]:
     """The same calls under two outermost ranges, as in training and evaluation, are two loops."""
     run = np.cumsum(changes(name)) - 1
     name = np.where(np.bincount(run)[run] >= FEWEST_ITERATIONS, name, NONE)
+    name = name * (len(np.unique(name)) <= _MOST_PHASES)
     return (own for own in groups(np.arange(len(name)), name) if len(own) >= min(FEWEST_ITERATIONS, len(name)))
 
 

@@ -52,6 +52,17 @@ def test_training_and_evaluation_in_epochs_are_two_loops_of_batches(tmp_path):
     assert steps_of(epochs, tmp_path) == [(40, 21), (20, 10)]
 
 
+@pytest.mark.parametrize(("names", "loops"), [(2, [(150, 21)] * 2), (60, [(300, 21)])], ids=["phases", "files"])
+def test_ranges_part_a_loop_only_if_they_have_few_names(tmp_path, names, loops):
+    def serving(machine):
+        for number in range(names):
+            with machine.range("a" * (number + 1)):
+                for _ in range(300 // names):
+                    batch(machine)
+
+    assert steps_of(serving, tmp_path) == loops
+
+
 def test_steps_that_vary_with_their_data_are_one_loop(tmp_path):
     def varying(machine):
         rng = random.Random(0)
