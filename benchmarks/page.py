@@ -18,7 +18,7 @@ from tables import medians, verdict
 _WITHOUT_THE_PAGE = """
 from gapline.app import report
 from gapline.cli import main
-report.explorer = report.html_page = lambda *_: ""
+report.explorer = report.packed = report.html_page = lambda *_: ""
 main()
 """
 _WHEN_DRAWN = """

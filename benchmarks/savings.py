@@ -1,8 +1,8 @@
-"""How close the predicted savings come to those of the fixed twins, in real recordings.
+"""How close the predicted savings come to those of the fixed versions, in real recordings.
 
     python benchmarks/savings.py [TRACE...]
 
-With no argument it reads the project's own traces, and those of GAPLINE_TRACES. A twin is found by the tables
+With no argument it reads the project's own traces, and those of GAPLINE_TRACES. A fixed version is found by the tables
 below, or by the names PATTERN/CASE and fixed/CASE, which benchmarks/programs/ uses. Exits 1 if a target is missed.
 """
 
@@ -19,7 +19,7 @@ from gapline.patterns import names_in
 
 ROOT = Path(__file__).parents[1]
 BLOCKING = names_in(Family.BLOCKING)
-TWINS = [
+NAMED_PAIRS = [
     ("sync_in_loop", "sync_each", "sync_once"),
     ("sync_in_loop", "host_work_sync_each", "host_work_sync_once"),
     ("sync_in_loop", "numba_cupy_argument", "numba_cupy_no_sync"),
@@ -50,28 +50,28 @@ class Pair(NamedTuple):
 
 
 def score(path: Path) -> tuple[list[Pair], list[str], float]:
-    """The pairs, the false findings on twins and decoys, and the largest error of a replay with no fix."""
+    """The pairs, the false findings on fixed versions and controls, and the largest error with no fix."""
     diagnosis = gapline.diagnose(gapline.read(path))
     ranges, found = diagnosis.ranges.set_index("range"), diagnosis.findings
     instances = dict(zip(diagnosis.ranges["range"], ranges["instances"], strict=True))
     wall = dict(zip(instances, ranges["wall_ns"] / ranges["instances"], strict=True))
     by_name = [(name.partition("/")[0], name, f"fixed/{name.partition('/')[2]}") for name in wall]
-    twins = [
+    compared = [
         (pattern, slow, fixed)
-        for pattern, slow, fixed in TWINS + by_name
+        for pattern, slow, fixed in NAMED_PAIRS + by_name
         if slow != fixed and {slow, fixed} <= set(wall)
     ]
     pairs = []
-    for pattern, slow, fixed in twins:
+    for pattern, slow, fixed in compared:
         if (path.name, slow) == WITHOUT_ITS_PATTERN:
             continue
         savings = found["saving_ns"][(found["outermost"] == slow) & (found["pattern"] == pattern)]
         pairs.append(
             Pair(slow, len(savings) > 0, wall[slow], wall[slow] - wall[fixed], savings.sum() / instances[slow])
         )
-    false = found[found["pattern"].isin(BLOCKING) & ~found["outermost"].isin([slow for _, slow, _ in twins])]
-    replay = (ranges["replayed_ns"] / ranges["wall_ns"] - 1).abs().max()
-    return pairs, (false["pattern"] + " in " + false["range"]).tolist(), replay
+    false = found[found["pattern"].isin(BLOCKING) & ~found["outermost"].isin([slow for _, slow, _ in compared])]
+    unfixed = (ranges["replayed_ns"] / ranges["wall_ns"] - 1).abs().max()
+    return pairs, (false["pattern"] + " in " + false["range"]).tolist(), unfixed
 
 
 def own_traces() -> list[Path]:
@@ -84,10 +84,10 @@ def own_traces() -> list[Path]:
 def main() -> None:
     every: list[Pair] = []
     false: list[str] = []
-    replay = 0.0
+    unfixed = 0.0
     for path in map(Path, sys.argv[1:] or own_traces()):
         pairs, wrong, off = score(path)
-        every, false, replay = every + pairs, false + wrong, max(replay, off)
+        every, false, unfixed = every + pairs, false + wrong, max(unfixed, off)
         print(f"\n{path.name:42} wall ms  measured predicted   error")
         for pair in pairs:
             times = "".join(f"{ns / 1e6:10.2f}" for ns in (pair.wall_ns, pair.measured_ns, pair.predicted_ns))
@@ -95,10 +95,10 @@ def main() -> None:
     errors = np.array([pair.error for pair in every])
     named, median, within = sum(pair.named for pair in every), np.median(errors), np.mean(errors <= 0.15)
     print(f"\nPatterns named: {named} of {len(every)}")
-    print(f"Wait, copy or allocation findings on twins and decoys: {'; '.join(false) or 'none'}")
+    print(f"Wait, copy or allocation findings on fixed versions and controls: {'; '.join(false) or 'none'}")
     print(f"Error of the saving: median {median:.1%}, {within:.0%} within 15%, worst {errors.max():.1%}")
-    print(f"Replay with no fix: at most {replay:.2%} from the recorded time")
-    sys.exit(named < len(every) or bool(false) or bool(median > 0.03 or within < 0.9 or replay > 0.05))
+    print(f"Simulation with no fix: at most {unfixed:.2%} from the recorded time")
+    sys.exit(named < len(every) or bool(false) or bool(median > 0.03 or within < 0.9 or unfixed > 0.05))
 
 
 if __name__ == "__main__":

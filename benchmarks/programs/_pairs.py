@@ -1,4 +1,4 @@
-"""Runs slow/fixed pairs and decoys, each in its own outermost NVTX range.
+"""Runs slow/fixed pairs and controls (`decoy`), each in its own outermost NVTX range.
 
     gapline run --profiler-api -- python streams.py
 

@@ -1,4 +1,4 @@
-"""Numba: slow programs, their fixed twins and decoys."""
+"""Numba: slow programs, their fixed versions and controls."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""PyTorch: slow programs, their fixed twins and decoys."""
+"""PyTorch: slow programs, their fixed versions and controls."""
 
 import numpy as np
 import torch

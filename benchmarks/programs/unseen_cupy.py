@@ -1,4 +1,4 @@
-"""CuPy: slow programs, their fixed twins and decoys."""
+"""CuPy: slow programs, their fixed versions and controls."""
 
 import cupy as cp
 import cupyx

@@ -56,9 +56,9 @@ def _explain(nsys: Path, report: Path, folder: Path, status: int, said: str) -> 
         return f"{report} is truncated: the end of the report is missing. Copy it again, or record it again."
     if re.search("disk|space", last_words, re.IGNORECASE):
         return f"nsys ran out of room to export {report} ({last_words}). Make room in {folder.parent}, or set TMPDIR."
-    cure = "Install an nsys at least as new as the one that recorded it, or export it to SQLite on that machine"
+    fix = "Install an nsys at least as new as the one that recorded it, or export it to SQLite on that machine"
     if re.search("Version not supported|missing required fields|newer", said):
-        return f"{report} is from a newer nsys than the installed {version[0]}, which cannot read it. {cure}."
+        return f"{report} is from a newer nsys than the installed {version[0]}, which cannot read it. {fix}."
     return (
-        f"nsys {version[0]} cannot export {report} ({last_words}): the report is damaged, or from a newer nsys. {cure}."
+        f"nsys {version[0]} cannot export {report} ({last_words}): the report is damaged, or from a newer nsys. {fix}."
     )

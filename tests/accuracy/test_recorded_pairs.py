@@ -1,4 +1,4 @@
-"""Findings and savings on real recordings, against the fixed twins in them."""
+"""Findings and savings on real recordings, against the fixed versions in them."""
 
 from functools import cache
 
@@ -14,7 +14,7 @@ from gapline.patterns import names_in
 
 PROGRAMS = ROOT / "benchmarks/programs"
 BLOCKING = names_in(Family.BLOCKING)
-# The range: its pattern, count, line and twin.
+# The range: its pattern, count, line and fixed version.
 PLANTED = {
     "sync_each": ("sync_in_loop", 400, 23, "sync_once"),
     "host_work_sync_each": ("sync_in_loop", 100, 65, "host_work_sync_once"),
@@ -43,13 +43,13 @@ def blocking(diagnosis):
     return diagnosis.findings[diagnosis.findings["pattern"].isin(BLOCKING)]
 
 
-def error(diagnosis, slow, pattern, twin):
+def error(diagnosis, slow, pattern, fixed):
     wall = diagnosis.ranges.set_index("range")["wall_ns"]
-    return abs(the_finding(diagnosis, slow, pattern)["saving_ns"] - (wall[slow] - wall[twin])) / wall[slow]
+    return abs(the_finding(diagnosis, slow, pattern)["saving_ns"] - (wall[slow] - wall[fixed])) / wall[slow]
 
 
 def slow_ranges(diagnosis):
-    """Each with its pattern and its twin."""
+    """Each with its pattern and its fixed version."""
     parts = [name.split("/") for name in diagnosis.ranges["range"]]
     return [(f"{kind}/{case}", kind, f"fixed/{case}") for kind, case in parts if kind not in ("fixed", "decoy")]
 
@@ -64,7 +64,7 @@ def test_each_planted_cause_is_one_finding_with_its_saving(name):
     expected = [(slow, pattern, count) for slow, (pattern, count, *_) in PLANTED.items() if pattern in BLOCKING]
     assert sorted(blocking(diagnosis)[["range", "pattern", "count"]].itertuples(index=False)) == sorted(expected)
     assert the_finding(diagnosis, "host_sleep", "host_bound")["saving_ns"] == pytest.approx(21.4e6, rel=0.03)
-    errors = [error(diagnosis, slow, pattern, twin) for slow, (pattern, *_, twin) in PLANTED.items() if twin]
+    errors = [error(diagnosis, slow, pattern, fixed) for slow, (pattern, *_, fixed) in PLANTED.items() if fixed]
     assert np.median(errors) <= 0.03
     assert max(errors) <= 0.15
     assert diagnosis.findings["saving_ns"].is_monotonic_decreasing
@@ -122,9 +122,9 @@ def test_blocking_calls_are_on_the_lines_that_their_programs_blame(program):
 
 def test_kernels_that_share_the_gpu_across_streams_are_replayed():
     diagnosis = diagnosed("pairs-streams")
-    decoys = diagnosis.ranges[diagnosis.ranges["range"].str.startswith("decoy/")]
-    assert {"decoy/handed_on", "decoy/long_tails", "decoy/small_behind_large"} <= set(decoys["range"])
-    assert list(decoys["replayed_ns"]) == pytest.approx(list(decoys["wall_ns"]), rel=0.01)
+    controls = diagnosis.ranges[diagnosis.ranges["range"].str.startswith("decoy/")]
+    assert {"decoy/handed_on", "decoy/long_tails", "decoy/small_behind_large"} <= set(controls["range"])
+    assert list(controls["replayed_ns"]) == pytest.approx(list(controls["wall_ns"]), rel=0.01)
     assert error(diagnosis, "sync_in_loop/full_lanes", "sync_in_loop", "fixed/full_lanes") <= 0.035
 
 

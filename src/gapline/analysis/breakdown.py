@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.trace.arrays import NEVER, NONE, among, pick, union
+from gapline.trace.arrays import NEVER, NONE, among, groups, pick, union
 from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
@@ -45,8 +45,9 @@ def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
 
 def busy_ns(trace: Trace, since: str = "busy_from_ns") -> int:
     """Summed over the devices. Waiting for other ranks does not count."""
-    work = work_of(trace)[["device", since, "end_ns"]]
-    spans = (union(own[since].to_numpy(), own["end_ns"].to_numpy()) for _, own in work.groupby("device"))
+    work = work_of(trace)
+    start, end = work[since].to_numpy(), work["end_ns"].to_numpy()
+    spans = (union(start[own], end[own]) for own in groups(np.arange(len(work)), work["device"].to_numpy()))
     return sum(int((ends - starts).sum()) for starts, ends in spans)
 
 

@@ -23,7 +23,7 @@ from gapline.trace.steps import ATTRIBUTED, STEADY
 from trace_tables.schema import GPU_WORK
 
 _MOST_RUNS_OF_A_BENCHMARK, _MOST_RANGES_OF_A_BENCHMARK = 9, 200
-_SAMPLED_CALLS, _FEWEST_SAMPLED, _SAMPLED_PLACES = 12_000, 8, 4
+_SAMPLED_CALLS, _FEWEST_SAMPLED, _SAMPLED_PLACES = 6000, 8, 4
 _MOST_KINDS_OF_STEP = 10
 _SMALLEST_LOOP = 0.02  # of the time in all of a process's loops
 _LONGEST_STALLS, _STALL = 10, 4  # with no loop, a pause this many times the tenth longest is a stall

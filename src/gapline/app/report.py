@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from gapline.base.errors import GaplineError
 from gapline.base.progress import on_terminal
 from gapline.render.files import report_files
 from gapline.render.html import html_page
+from gapline.render.html.packed import packed
 from gapline.render.perfetto import chrome_trace
 from gapline.report.explorer.build import explorer
 from gapline.report.health import left_out_by_isolating
@@ -72,10 +74,13 @@ def write_report(
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
     diagnosis, line_text = diagnose(trace, source=source, **settings), SourceLines(trace, source).indented
-    report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole))
-    report = with_totals(report, whole) if whole else report
-    content: dict[str, str | bytes] = {**report_files(report)}
-    content["report.html"] = html_page(report, explorer(diagnosis, line_text))
+    explored = explorer(diagnosis, line_text)
+    with ThreadPoolExecutor(1) as beside:  # packing is NumPy's and zlib's work, so it can have another core
+        data = beside.submit(packed, explored)
+        report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole))
+        report = with_totals(report, whole) if whole else report
+        content: dict[str, str | bytes] = {**report_files(report)}
+        content["report.html"] = html_page(report, explored, data.result())
     if perfetto:
         content["timeline.json.gz"] = chrome_trace(explorer(diagnosis, line_text, most_events=math.inf))
     try:

@@ -1,5 +1,7 @@
 """The gapline command. Each subcommand is a module here, and imports its library only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -10,6 +12,8 @@ from gapline.base.errors import exit_on_error
 from gapline.base.termination import cleaning_up
 from gapline.cli import check, diff, doctor, history, init, report, run, tables, trial
 from trace_tables.scratch import sweep
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)
@@ -42,5 +46,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every locale has µ and →
         sys.stdout.reconfigure(errors="backslashreplace")
     sweep()
+    # The libraries' objects live to the end, so searching them for cycles again and again only costs time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     with cleaning_up(), exit_on_error():
         app(prog_name="gapline")

@@ -30,7 +30,7 @@ def joined(*parts: Edges) -> Edges:
 def earliest(ordered: Edges, at_least: Array) -> Array:
     """The longest path to each node. All edges into a node must come before any out of it."""
     times = at_least.tolist()
-    for source, target, lag in zip(*(column.tolist() for column in ordered), strict=True):
+    for source, target, lag in zip(*(column.data for column in ordered), strict=True):
         if (time := times[source] + lag) > times[target]:
             times[target] = time
     return np.array(times, np.int64)

@@ -24,7 +24,8 @@ _SHARING = (
 )
 
 
-def html_page(report: Report, explorer: Explorer) -> str:
+def html_page(report: Report, explorer: Explorer, data: str = "") -> str:
+    """`data` is `packed(explorer)`, where that is at hand."""
     script = _script()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
@@ -55,7 +56,7 @@ def html_page(report: Report, explorer: Explorer) -> str:
             map(block, report.sections[len(opening) :]),
         ),
         element("footer", _SHARING),
-        element("script", Html(packed(explorer)), id="data", type="text/plain"),
+        element("script", Html(data or packed(explorer)), id="data", type="text/plain"),
         element("script", script, type="module"),
     )
     return f"<!doctype html>\n{element('html', head, body, lang='en')}\n"
