@@ -1,4 +1,4 @@
-// Anti-patterns in CUDA C++, each beside its fixed version. A range is named PATTERN/CASE, and its fixed version fixed/CASE.
+// Anti-patterns in CUDA C++, each beside its fix. Their ranges are named PATTERN/CASE and fixed/CASE.
 #include <cuda_profiler_api.h>
 #include <nvtx3/nvToolsExt.h>
 

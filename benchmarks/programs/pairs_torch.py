@@ -1,4 +1,4 @@
-"""Anti-patterns in PyTorch, each beside its fixed version. A range is named PATTERN/CASE, and its fixed version fixed/CASE."""
+"""Anti-patterns in PyTorch, each beside its fix. Their ranges are named PATTERN/CASE and fixed/CASE."""
 
 import nvtx
 import torch

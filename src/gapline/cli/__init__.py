@@ -14,6 +14,7 @@ from gapline.cli import check, diff, doctor, history, init, report, run, tables,
 from trace_tables.scratch import sweep
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_LARGEST_REUSED_BYTES = 31 << 20
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)
@@ -49,5 +50,6 @@ def main() -> None:
     # The libraries' objects live to the end, so searching them for cycles again and again only costs time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    bytes(_LARGEST_REUSED_BYTES)  # once glibc has freed a block this large, it keeps smaller ones for reuse
     with cleaning_up(), exit_on_error():
         app(prog_name="gapline")
