@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +63,7 @@ class Diagnosis:
     paths: Paths
     loops: list[DiagnosedLoop]  # the longest first
     found: list[Finding]  # by their saving with no profiler
+    only: Collection[str] | None = None  # the outermost ranges that were asked for
 
     @cached_property
     def findings(self) -> pd.DataFrame:
@@ -92,8 +93,10 @@ class Diagnosis:
     def ranges(self) -> pd.DataFrame:
         paths, work, rows = self.paths, work_of(self.trace), []
         used = np.unique(pick(paths.roots, work["range_id"].unique(), NONE))
-        pid = self.trace.ranges["pid"].to_numpy()
-        for roots in groups(used[used != NONE], pid):
+        used, pid = used[used != NONE], self.trace.ranges["pid"].to_numpy()
+        if self.only is not None:
+            used = used[[paths.text(path) in self.only for path in paths.of_range[used]]]
+        for roots in groups(used, pid):
             own = work[work["pid"] == pid[roots[0]]]
             busy = union(own["busy_from_ns"].to_numpy(), own["end_ns"].to_numpy())
             rows += [self._range(runs, busy, pid[roots[0]]) for runs in groups(roots, paths.of_range)]
@@ -137,6 +140,7 @@ def diagnose(
     from_s: float | None = None,
     to_s: float | None = None,
     ceilings: Mapping[str, float] | None = None,
+    only: Collection[str] | None = None,
 ) -> Diagnosis:
     """Finds the patterns that cost time in a trace, and predicts what fixing each would save.
 
@@ -151,6 +155,7 @@ def diagnose(
         source: The folder of the program's files, from which a loop that was too hot to mark gets its line.
         from_s, to_s: Diagnose only this part, in seconds from the start of the capture.
         ceilings: The card's rates, where they were measured: any of bytes_per_s, fp64, fp32, tf32 and fp16.
+        only: Of a benchmark, diagnose only the outermost ranges with these names.
     """
     _check(trace, min_share, pinned_bytes_per_s, step_ns)
     if not all(name in Rates._fields and 0 < rate < math.inf for name, rate in (ceilings or {}).items()):
@@ -161,6 +166,7 @@ def diagnose(
     if (given, from_s, to_s) != (None, None, None):
         steps = frame_of(find_steps(trace.plain(), given, span))
     scopes = sorted(scopes_of(trace, steps, paths, isolate, span), key=lambda scope: -scope.wall_ns)
+    scopes = [scope for scope in scopes if only is None or paths.text(scope.path) in only]
     longest = {pid: scope for scope in reversed(scopes) for pid in scope.pids}
 
     def timing(scope: Scope) -> Timing | None:
@@ -180,9 +186,8 @@ def diagnose(
     )
     every = zip(scopes, calls_in(trace, [scope.steps for scope in scopes]), strict=True)
     loops = [DiagnosedLoop(scope, calls, timing(scope), context) for scope, calls in every if calls.works.any()]
-    return Diagnosis(
-        trace, span, steps, paths, loops, one_for_each_cause(each for loop in loops for each in findings_of(loop))
-    )
+    found = one_for_each_cause(each for loop in loops for each in findings_of(loop))
+    return Diagnosis(trace, span, steps, paths, loops, found, only)
 
 
 def row_of(finding: Finding) -> dict[str, Any]:

@@ -104,7 +104,8 @@ def _best(diagnosis: Diagnosis, loop: DiagnosedLoop, findings: Sequence[Finding]
         return say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", cause)
     if first.loop is not loop:
         return say("**Fix 1 saves {} a step in another loop:** {}.", best.amount, cause)
-    left, own = (loop.step_ns - ns for ns in (first.step_alone_ns, loop.saved_together(loop.prices)))
+    left = loop.step_ns - min(first.step_alone_ns, first.step_saving_ns)
+    own = loop.step_ns - loop.saved_together(loop.prices)
     numbers = [str(number) for number, each in enumerate(diagnosis.found, 1) if each.loop is loop]
     every = "Both fixes" if len(numbers) == 2 else f"All {len(numbers)} fixes"
     every = every if len(numbers) == len(diagnosis.found) else f"Fixes {listing(numbers)}"

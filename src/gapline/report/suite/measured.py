@@ -60,12 +60,15 @@ class Measured:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        timed = self.cases[self.cases["status"] == "ok"]
+        """Of each variant's best configuration."""
+        timed = self.ladder[self.ladder["status"] == "ok"]
         step_ns = dict(zip(timed["label"], timed["median_ns"], strict=True))
         names = {"bytes_per_s": "bytes_per_s", "flops_per_s": self.manifest["precision"]}
         rates = {rate: self.ceilings[name] for name, rate in names.items() if name in self.ceilings}
         pinned = self.ceilings.get("pinned_bytes_per_s")
-        return diagnose(self.trace, isolate=True, pinned_bytes_per_s=pinned, step_ns=step_ns, ceilings=rates)
+        return diagnose(
+            self.trace, isolate=True, pinned_bytes_per_s=pinned, step_ns=step_ns, ceilings=rates, only=set(step_ns)
+        )
 
     def findings(self, label: str) -> list[Finding]:
         """A case's findings, the largest saving first. Each run of its range is one call."""
