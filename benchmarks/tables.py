@@ -2,7 +2,7 @@
 
     python benchmarks/tables.py BIG [--runs 5] [--only big|tenfold|ranges|threads|hundredfold]
 
-BIG is a large export, .sqlite or .sqlite.xz. The hundredfold case runs only by name, and needs 12 GB of memory.
+BIG is a large export, .sqlite or .sqlite.xz. The hundredfold case runs only by name, and needs 10 GB of disk.
 The exit code is 1 if a target is missed.
 """
 

@@ -57,6 +57,12 @@ def test_the_readme_quotes_the_committed_report():
     assert [line for line in quoted if line not in report] == []
 
 
+def test_the_readme_shows_what_gapline_prints(capsys, tmp_path):
+    trace, source = ROOT / "tests/traces/held-out/torchaudio_features.sqlite.xz", ROOT / "benchmarks/programs/held_out"
+    (shown,) = blocks(README, "text")
+    assert run_gapline(capsys, "report", trace, "--source", source, "--out", tmp_path)[1].startswith(shown)
+
+
 def test_the_example_workload_runs(tmp_path):
     (tmp_path / "double.py").write_text(blocks((ROOT / "docs/workloads.md").read_text(), "python")[0])
     done = shell("python double.py --check --set n=1000", tmp_path)
