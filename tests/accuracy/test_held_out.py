@@ -42,6 +42,13 @@ def test_jax_waits_with_no_cuda_call():
     assert finding.count == pytest.approx(10 * 16, abs=2)
 
 
+def test_a_wait_on_the_line_that_launches_does_not_claim_the_launch(tmp_path):
+    text = (BENCHMARKS / "programs/held_out/numpyro_svi.py").read_text()
+    (tmp_path / "numpyro_svi.py").write_text(text.replace("  # cause", ".block_until_ready()"))
+    found = gapline.diagnose(recorded("held-out/numpyro_svi"), source=tmp_path).findings.set_index("pattern")
+    assert 0.2 < found["step_saving_ns"]["sync_in_loop"] / found["step_ns"]["sync_in_loop"] < 0.5
+
+
 def test_with_no_finding_the_headline_takes_its_line_from_the_attributed_steps():
     assert "equinox_scoring.py:2" in str(report_on(recorded("held-out/equinox_scoring")).headline)
 

@@ -23,6 +23,7 @@ from gapline.trace.arrays import NONE, Array, pick
 
 _LAUNCHES_IN_A_WAIT = 2  # passing a wait on costs a library as much CPU time as this many launches
 _WAITING_LINE, _WAITING_FRAME = r"^[^#]*\bblock_until_ready\(", r"jax/_src/.*block_until_ready$"
+_WAITING_IN_A_LINE_THAT_LAUNCHES = 0.5  # as in `step(x).block_until_ready()`, where nothing parts the two
 _REUSE = "Wait for the copy before you use its host buffer again."
 
 
@@ -108,14 +109,16 @@ def _asleep(loop: Loop, left: Unclaimed) -> Iterator[Match]:
     """JAX waits with no CUDA call: its thread sleeps until a host function wakes it. The match has the call after each
     such sleep, and claims the time until the GPU was done, and the waiting line's share of the rest."""
     calls, origins, places = loop.calls, loop.origins, loop.places
-    waiting = pick(places.saying(_WAITING_LINE), origins.cpu_line, False)
-    waiting |= pick(places.inside(_WAITING_FRAME), origins.cpu_frame, False)
+    on_line = pick(places.saying(_WAITING_LINE), origins.cpu_line, False)
+    inside = pick(places.inside(_WAITING_FRAME), origins.cpu_frame, False)
+    launches_too = np.isin(origins.cpu_line, origins.line[calls.works])
+    waiting = np.maximum(inside, on_line * np.where(launches_too, _WAITING_IN_A_LINE_THAT_LAUNCHES, 1))
     rows = np.flatnonzero(waiting.any(axis=1) & (loop.graph.cpu > loop.pause_ns) & left.calls)
     if loop.repeats(rows, calls.works):
         done = pick(loop.schedule.done, calls.last_with(calls.works), 0)
         busy, share = loop.cpu_share(done - (loop.schedule.begin - loop.graph.cpu)), np.zeros(len(calls))
         share[rows] = (busy + (1 - busy) * waiting.mean(axis=1))[rows]
-        yield Match(rows, "asleep", cpu=np.minimum(share, left.cpu), samples=waiting)
+        yield Match(rows, "asleep", cpu=np.minimum(share, left.cpu), samples=waiting > 0)
 
 
 def _follows_its_lines_copy(loop: Loop) -> Array:

@@ -1,7 +1,7 @@
 """What to call a kernel. Libraries launch many through one wrapper, and say which in its template arguments."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -115,6 +115,12 @@ def short_name(full_name: str) -> str:
 def readable_names(full_names: Sequence[str]) -> list[str]:
     """A short name for each of some different kernels. Those that would share one also get what tells them apart."""
     names, sharing = [short_name(full_name) for full_name in full_names], defaultdict(list)
+    functions = Counter(name.partition("<")[0] for name in names)
+    for index, (name, full_name) in enumerate(zip(names, full_names, strict=True)):
+        # A kernel with a name of its own needs its type only beside another of that name.
+        function = "".join(telling_words(full_name)[:1])
+        if functions[function] == 1 and name == f"{function}<{element_type(full_name)}>":
+            names[index] = function
     for index, name in enumerate(names):
         sharing[name].append(index)
     for name, same in sharing.items():

@@ -41,7 +41,7 @@ KNOWN = [
     ),
     (
         "void cudnn::engines_precompiled::nchwToNhwcKernel<__half, __half, float, (bool)0>(const T1 *, T2 *)",
-        "nchwToNhwcKernel<float16>",
+        "nchwToNhwcKernel",
         "layout",
     ),
     (
@@ -51,7 +51,7 @@ KNOWN = [
     ),
     (
         "void cudnn::bn_fw_tr_1C11_kernel_NCHW<float, (int)128>(T1)",
-        "bn_fw_tr_1C11_kernel_NCHW<float32>",
+        "bn_fw_tr_1C11_kernel_NCHW",
         "normalisation",
     ),
     (
@@ -82,3 +82,8 @@ def test_a_kernel_is_named_by_what_it_does(full_name, name, kind):
 )
 def test_different_kernels_never_share_a_name(full_names):
     assert len(set(readable_names(full_names))) == len(full_names)
+
+
+def test_a_type_is_shown_where_it_tells_two_kernels_apart():
+    full_names = ["void relax<float>(T1 *)", "void relax<double>(T1 *)", "void smooth<float>(T1 *)"]
+    assert readable_names(full_names) == ["relax<float32>", "relax<float64>", "smooth"]
