@@ -171,7 +171,7 @@ def test_from_and_to_name_the_sample(in_parts, capsys, tmp_path):
     in_parts(2000)
     assert report(capsys, tmp_path, "--from", first, "--to", last + 1e-7)[0]["gpu_steps"] == 6
     code, _, err = run_gapline(capsys, "report", TRACES / "train-slow-host.sqlite.xz", "--out", tmp_path, "--from", 1e6)
-    assert (code, "must begin before it ends" in err) == (2, True)
+    assert (code, "but the trace ends at" in err) == (2, True)
 
 
 def test_a_failed_recording_is_refused_and_nothing_is_left(in_parts, capsys, tmp_path, monkeypatch):

@@ -150,8 +150,8 @@ def diagnose(
             leave out the work outside them. A trace that plainly is a benchmark is parted in that way regardless.
         min_share: What would save less than this share of a step is no finding.
         pinned_bytes_per_s: The speed of a copy from pinned memory, if not that of the trace's own.
-        step_ns: The time of a step with no profiler, where the trace lacks it. For a benchmark, that of one run of
-            each outermost range, by its name.
+        step_ns: The time of a step with no profiler, in place of any that the trace has. For a benchmark, that of one
+            run of each outermost range, by its name.
         source: The folder of the program's files, from which a loop that was too hot to mark gets its line.
         from_s, to_s: Diagnose only this part, in seconds from the start of the capture.
         ceilings: The card's rates, where they were measured: any of bytes_per_s, fp64, fp32, tf32 and fp16.
@@ -175,7 +175,9 @@ def diagnose(
             return Timing(run_ns * scope.steps.weight.sum() / scope.count, 0, "timed") if run_ns else None
         if scope is not longest[scope.pid]:
             return None
-        return notes.timing(trace.marks, scope.pid) or (Timing(step_ns, 0, "given") if step_ns else None)
+        if step_ns:
+            return Timing(step_ns, 0, "given")
+        return notes.timing(trace.marks, scope.pid) if scope.unit == "step" else None
 
     context = Context(
         paths,
@@ -186,6 +188,8 @@ def diagnose(
     )
     every = zip(scopes, calls_in(trace, [scope.steps for scope in scopes]), strict=True)
     loops = [DiagnosedLoop(scope, calls, timing(scope), context) for scope, calls in every if calls.works.any()]
+    if (from_s, to_s) != (None, None) and not loops:
+        _refuse_part_without_work(trace, span)
     found = one_for_each_cause(each for loop in loops for each in findings_of(loop))
     return Diagnosis(trace, span, steps, paths, loops, found, only)
 
@@ -224,6 +228,16 @@ def _check(trace: Trace, min_share: float, pinned: float | None, step_ns: float 
         raise GaplineError("The time of a step must be a number above 0.")
 
 
+def _refuse_part_without_work(trace: Trace, span: tuple[int, int]) -> None:
+    times = work_of(trace)["queued_ns"]
+    if len(times) and not times.between(*span).any():
+        first, last = ((time - span_of(trace)[0]) / 1e9 for time in (times.min(), times.max()))
+        raise GaplineError(
+            f"The GPU is given no work in the part to diagnose. It gets its first at {first:.3f} s, and its last at "
+            f"{last:.3f} s."
+        )
+
+
 def span_of(trace: Trace, from_s: float | None = None, to_s: float | None = None) -> tuple[int, int]:
     tables = [table for table in (trace.calls, trace.devices, trace.ranges) if len(table)]
     times = [int(time) for table in tables for time in (table["start_ns"].min(), table["end_ns"].max())] or [0]
@@ -236,6 +250,8 @@ def span_of(trace: Trace, from_s: float | None = None, to_s: float | None = None
     times += [int(meta[name]) for name in ("start_ns", "end_ns") if name in meta]
     begin, seconds = min(times), (max(times) - min(times)) / 1e9
     first, last = from_s or 0, seconds if to_s is None else min(to_s, seconds)
+    if from_s and from_s >= seconds:
+        raise GaplineError(f"The part to diagnose begins at {from_s:g} s, but the trace ends at {seconds:.3g} s.")
     if (from_s, to_s) != (None, None) and not 0 <= first < last:
         raise GaplineError(
             f"The part to diagnose must begin before it ends, between 0 and the trace's {seconds:.3g} s."

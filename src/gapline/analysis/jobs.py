@@ -16,7 +16,7 @@ class Job:
     """The processes that launch collectives which the trace has on several ranks."""
 
     def __init__(self, trace: Trace, span: tuple[int, int]) -> None:
-        self.trace, table = trace, trace.collectives
+        self.trace, self.span, table = trace, span, trace.collectives
         call = trace.kernels["call"].to_numpy()[table["kernel"].to_numpy()]
         time = pick(trace.calls["start_ns"].to_numpy(), call, NEVER)
         rows = np.flatnonzero((table["transfer_ns"] != NONE) & (span[0] <= time) & (time <= span[1]))

@@ -63,14 +63,22 @@ class DiagnosedLoop:
 
     @property
     def step_ns(self) -> float:
-        return self.timing.step_ns if self.timing else self.scale * self.prices.step_ns()
+        if self.timing:
+            return self.timing.step_ns
+        if abs(self.error) > TOLERANCE:  # what the simulation lacks would pass for the profiler's cost
+            return self.recorded_ns
+        return max(self.scale * self.prices.step_ns(), self.recorded_busy_ns)
 
     @property
     def busy_ns(self) -> float:
+        return min(self.recorded_busy_ns, self.step_ns)
+
+    @property
+    def recorded_busy_ns(self) -> float:
         """Less any waiting for other ranks."""
         scope = self.scope
         waiting = 0 if scope.ranks is None else scope.ranks["waiting_ns"][scope.pid]
-        return float(np.clip(scope.busy_ns / scope.count - waiting, 0, self.step_ns))
+        return max(float(scope.busy_ns / scope.count - waiting), 0)
 
     @property
     def waiting_for_kernels_ns(self) -> float:
@@ -91,7 +99,7 @@ class DiagnosedLoop:
 
     @property
     def timed_error(self) -> float:
-        return self.scale * self.prices.step_ns() / max(self.step_ns, 1) - 1
+        return self.scale * self.prices.step_ns() / self.timing.step_ns - 1 if self.timing else 0
 
     @cached_property
     def distrust(self) -> str:

@@ -203,7 +203,9 @@ def _of_no_loop(job: Job, process: _Process) -> Scope:
     usual = float(min(np.sort(pauses)[-_LONGEST_STALLS:], default=0))
     stalls = np.flatnonzero(pauses > max(_STALL * usual, (reach[-1] - first) / 100))
     starts, ends = start[np.append(0, stalls + 1)], reach[np.append(stalls, -1)] + 1
-    ends[-1] = max(ends[-1], pick(process.busy[1], np.searchsorted(process.busy[0], ends[-1:]) - 1, NEVER)[0])
+    # Work with no call, as when pages migrate, may come after that of the last call.
+    last = pick(process.busy[1], np.searchsorted(process.busy[0], [max(ends[-1], job.span[1])]) - 1, NEVER)[0]
+    ends[-1] = max(last, start[-1]) + 1
     each = (len(process.pids), 1)
     ranks = job.ranks(process.pids, np.tile(starts, each), np.tile(ends, each), 1)
     pids = process.pids[simulated_ranks(ranks, len(start) / len(process.pids))]

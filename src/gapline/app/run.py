@@ -125,7 +125,10 @@ class _Capture:
 
     def _keep(self, ending: program.Ending) -> Path:
         if why := self.probed.why_not_captured(self.draft):
-            raise GaplineError(f"Nothing was captured: {why}")
+            crashed = ending.failed and not ending.passed_signal  # no option of gapline's would have helped
+            raise GaplineError(
+                f"Nothing was captured: {'the program ended before that could begin.' if crashed else why}"
+            )
         nsys.require_report(self.draft)
         usual = self.draft.parent.parent
         self.folder = out = run_folder.folder_for(usual, failed=ending.failed and not ending.passed_signal)

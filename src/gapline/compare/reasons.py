@@ -125,12 +125,11 @@ def other_work(base: Activity, head: Activity, standard: Standard, least_ns: flo
 
 
 def _launch_counts(old: list[Work], new: list[Work]) -> dict[str, list[float]]:
-    """The launches on each side of the few kernels that weigh most."""
+    """The launches on each side of the few kernels that weigh most, among those whose number changed."""
     names = dict.fromkeys(work.name for work in sorted(old + new, key=lambda work: -work.total_ns))
-    return {
-        name: [sum(work.count for work in side if work.name == name) for side in (old, new)]
-        for name in list(names)[:_MOST_NAMED]
-    }
+    launches = {name: [sum(work.count for work in side if work.name == name) for side in (old, new)] for name in names}
+    moved = [name for name in names if not math.isclose(*launches[name], rel_tol=_SAME_COUNT)]
+    return {name: launches[name] for name in moved[:_MOST_NAMED]}
 
 
 def transfers(base: Activity, head: Activity, least_ns: float) -> Iterator[Reason]:

@@ -1,5 +1,6 @@
 """One steady step of each of a trace's loops, however many were recorded, and which loops of two traces go together."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +19,7 @@ from gapline.trace.arrays import NONE, covered
 from gapline.trace.steps import STEADY, are_marked, step_of_calls
 
 _NESTED = 4  # an inner loop runs at least this often in a step of the outer one
+_SAME_FACTOR = 0.25
 
 
 class Traced(Activities):
@@ -86,9 +88,15 @@ def factor_between(base: Activity, head: Activity) -> float:
     """How many of the base's steps make one of the head's, going by their usual kernel.
 
     One side may have been cut into steps at an inner loop, and a trace with no loop may have lasted for longer.
+    Then most of each side's work has the same factor. Else the work itself differs, and nothing is scaled.
     """
-    ratios = [head.works[key].count / work.count for key, work in base.works.items() if key in head.works] or [1]
-    factor = min(median_low(ratios), median_high(ratios), key=lambda ratio: abs(np.log(ratio)))
+    ratios = {key: head.works[key].count / work.count for key, work in base.works.items() if key in head.works}
+    middles = (middle(ratios.values() or [1]) for middle in (median_low, median_high))
+    factor = min(middles, key=lambda ratio: abs(np.log(ratio)))
+    agreeing = [key for key, ratio in ratios.items() if math.isclose(ratio, factor, rel_tol=_SAME_FACTOR)]
+    for works in (base.works, head.works):
+        if 2 * sum(works[key].total_ns for key in agreeing) < sum(work.total_ns for work in works.values()):
+            return 1
     if base.steps and head.steps and base.steps.line and head.steps.line:
         return factor if base.steps.line != head.steps.line and max(factor, 1 / factor) >= _NESTED else 1
     return factor if abs(factor - 1) > 0.02 else 1

@@ -40,7 +40,8 @@ def pair_traces(old: Traced, new: Traced) -> Paired:
     paired = Paired("", profiled=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
     same_gpu = not paired.note_difference("gpu", *paired.gpus)
     was, now = (dict(side.trace.meta.to_numpy().tolist()) for side in (old, new))
-    for part in ("driver", "nsys"):
+    profilers = ("torch.profiler" if "torch.profiler" in meta.values() else "nsys" for meta in (was, now))
+    for part in () if paired.note_difference("profiler", *profilers) else ("driver", "nsys"):
         paired.note_difference("version", was.get(f"{part}_version", ""), now.get(f"{part}_version", ""), part)
     pair_parts(paired, old, new, same_gpu=same_gpu, may_be_cut=True)
     return paired

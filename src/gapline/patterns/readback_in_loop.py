@@ -169,7 +169,8 @@ class ReadbackInLoop(Pattern):
         return own if own.any() else within, before
 
     def describe(self, match: Match, loop: Loop) -> Text:
-        size = byte_size(loop.calls.bytes[match.calls].mean())
+        sizes = loop.calls.bytes[match.calls]
+        size = " to ".join(dict.fromkeys(map(byte_size, (sizes.min(), sizes.max()))))
         waited = loop.mean(match.every, loop.spent) + loop.mean(slice(None), match.cpu * loop.graph.cpu)
         return say("The host reads {} back {}, and spends {} on that.", size, loop.times(match.calls), duration(waited))
 

@@ -18,16 +18,16 @@ def summary(report: Report) -> str:
     first_with: dict[Text, int] = {}
     for number, finding in enumerate(report.findings[:_MOST_FINDINGS], 1):
         first = first_with.setdefault(finding.fix, number)
-        said += ["", *_finding(number, finding, _words(finding.fix) if first == number else f"as for {first}.")]
+        fix = _words(finding.fix) if first == number else f"as for {first}."
+        said += ["", *_finding(number, finding, report.whole_of(finding), fix)]
     if more := len(report.findings[_MOST_FINDINGS:]):
         said += ["", f"The report has {plural(more, 'smaller finding')}."]
     return "\n".join(map(terminal, said))
 
 
-def _finding(number: int, finding: Finding, fix: str) -> Iterator[str]:
+def _finding(number: int, finding: Finding, whole: str, fix: str) -> Iterator[str]:
     where = f" in {shorten(finding.range)}" if finding.range else ""
-    each = f" a {finding.unit}" if finding.unit else ""
-    saving = f"saves {finding.amount}{each} ({finding.likely})" if finding.amount else "no figure"
+    saving = f"saves {finding.amount}{whole and f' {whole}'} ({finding.likely})" if finding.amount else "no figure"
     yield f"{number}. {finding.title}{where}: {saving}"
     for line in finding.lines[:_MOST_LINES]:
         yield f"   {line.location}  {shorten(line.text, 100)}".rstrip()

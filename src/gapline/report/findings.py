@@ -24,7 +24,7 @@ LineText = Callable[[str], str]  # the code at a location, which may be indented
 
 WHY_NO_SAVING = {
     "short": f"the simulation comes out over {TOLERANCE:.0%} shorter than the recording. Work started later, or waits "
-    "ended later, than anything in this process explains, as when another process shares the GPU",
+    "ended later, than their calls explain, as when another process shares the GPU, or earlier work is still queued",
     "long": f"the simulation comes out over {TOLERANCE:.0%} longer than the recording, so it has the order of the "
     "streams wrong. An nsys trace recorded with `--cuda-event-trace=true` shows that order",
     "lost": "the trace lacks the kernels of some launches, which would pass for idle time",

@@ -32,8 +32,8 @@ _LONG_PHASE_NS = 500_000_000
 
 
 def idle_share(trace: Trace) -> float:
-    devices = trace.devices
-    return float(devices["idle_ns"].sum() / max((devices["end_ns"] - devices["start_ns"]).sum(), 1))
+    idle = trace.gaps["duration_ns"].sum()
+    return float(idle / max(idle + breakdown.busy_ns(trace, "start_ns"), 1))
 
 
 def main_loop(diagnosis: Diagnosis) -> DiagnosedLoop | None:
@@ -134,7 +134,10 @@ def _next(trace: Trace, loop: DiagnosedLoop) -> Text | str:
     copying = trace.memcpys["duration_ns"].sum()
     computing = trace.kernels["duration_ns"].sum() + trace.graphs["duration_ns"].sum()
     if copying > computing:
-        return f"Copies take longer than kernels: {duration(copying)} against {duration(computing)}."
+        steps, each = (len(trace.steps), " a step") if len(trace.steps) else (1, "")
+        return (
+            f"Copies take longer than kernels: {duration(copying / steps)} against {duration(computing / steps)}{each}."
+        )
     return what_the_gpu_does(loop.loop)
 
 

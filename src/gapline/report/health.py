@@ -1,11 +1,15 @@
 """What a trace or its diagnosis lacks, in a few messages however many processes it has."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
-from gapline.base.units import plural
+from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.loops import TOLERANCE
+from gapline.base.units import duration, plural
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.notes import ALL_SLOWED, notes
+from gapline.trace.steps import ATTRIBUTED
 
 _MOST_ALIKE = 2
 _ALL_SLOWED = (
@@ -28,6 +32,26 @@ def health_messages(trace: Trace, severity: str) -> list[str]:
     if severity == "warning" and len(trace.devices) and (noted == ALL_SLOWED).any():
         said.append(_ALL_SLOWED)
     return said
+
+
+def doubts(diagnosis: Diagnosis) -> Iterator[str]:
+    """Warnings of options that do not fit the trace."""
+    steps, (begin, end) = diagnosis.trace.steps, diagnosis.span
+    cut = steps[(steps["start_ns"] < end) & (steps["end_ns"] > begin)]
+    if len(cut) and (diagnosis.steps["kind"] == ATTRIBUTED).all():
+        slowed = " Its steps were slowed to record their frames." * bool((cut["kind"] == ATTRIBUTED).any())
+        yield (
+            f"The part that --from and --to name cuts into a loop, but holds no whole traced step.{slowed} It is read "
+            "as one piece with no loop, and says little of a step. Widen it, or leave those options out."
+        )
+    for loop in (loop for loop in diagnosis.loops if loop.timing and loop.timing.source == "given"):
+        busy = loop.recorded_busy_ns
+        if loop.distrust == "timed" or loop.step_ns < (1 - TOLERANCE) * busy:
+            yield (
+                f"--step-ms gives {duration(loop.step_ns)}, which does not fit the trace. There a "
+                f"{loop.scope.unit or 'run'} takes {duration(loop.recorded_ns)}, and the GPU is busy for "
+                f"{duration(busy)} of that. The figures below rest on it, so check it, or leave it out."
+            )
 
 
 def left_out_by_isolating(trace: Trace) -> list[str]:

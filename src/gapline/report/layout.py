@@ -66,6 +66,7 @@ def overview(findings: Sequence[Finding], *more: Column) -> Table | None:
         column("Line", (name(each.location) for each in top)),
         column("Saving", ("no figure" if each.step_saving_ns is None else each.step_saving_ns for each in top), "time"),
         column("Likely", (each.step_saving_ns and (each.step_low_ns, each.step_high_ns) for each in top), "time"),
+        column("Of", (each.step_ns if len({one.step_ns for one in top}) > 1 else None for each in top), "time"),
         column("Share", (each.step_saving_ns and each.step_saving_ns / max(each.step_ns, 1) for each in top), "share"),
         *more,
         top_of=len(findings),

@@ -74,3 +74,9 @@ class Report(Record, frozen=True):
     step: Step | None = None
     gpu_ns: dict[str, float] = field(default_factory=dict)  # as traced: `busy`, and each cause of idle time
     gpu_steps: int = 0  # those are means over so many steps, or totals if 0
+
+    def whole_of(self, finding: Finding) -> str:
+        """What its saving is a part of. That is named where it is not what the headline is about."""
+        if self.step and finding.unit and finding.step_ns != self.step.step_ns:
+            return f"of a {duration(finding.step_ns)} {finding.unit}{' in another loop' * (finding.unit == 'step')}"
+        return finding.unit and f"a {finding.unit}"

@@ -97,7 +97,11 @@ def method(loop: DiagnosedLoop) -> Iterator[Text | str]:
         )
     else:
         source = "was timed with tracing off" if timing.source == "timed" else "was given"
-        yield f"{traced}. Its time with no profiler {source}, and the difference was taken out before the search."
+        taken_out = loop.overhead.share and loop.recorded_ns > loop.step_ns and loop.distrust != "timed"
+        yield (
+            f"{traced}. The {duration(loop.step_ns)} with no profiler {source}"
+            f"{', and the difference was taken out before the search' * bool(taken_out)}."
+        )
     simulated = scope.simulated
     if scope.loop != NONE:
         sample = f", of which a sample of {simulated:,} was simulated" if simulated < scope.count else ""

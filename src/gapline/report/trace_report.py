@@ -15,7 +15,7 @@ from gapline.report.counters import longest_kernels
 from gapline.report.findings import LineText, findings_of
 from gapline.report.gpu_time import gpu_time
 from gapline.report.headline import headline, main_step, outside_the_steps
-from gapline.report.health import health_messages
+from gapline.report.health import doubts, health_messages
 from gapline.report.model import Report
 from gapline.report.ranks import ranks_section, whose_tables
 from gapline.report.steps import lines_table, loops_table, method, phases_table
@@ -39,7 +39,7 @@ def trace_report(
 ) -> Report:
     """`left_out` has warnings of what the diagnosis does not cover."""
     trace, paths = diagnosis.trace, diagnosis.paths
-    warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out]))
+    warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out, *dict.fromkeys(doubts(diagnosis))]))
     if trace.devices.empty:
         return _without_gpu_data(trace, paths, name, warnings)
     findings, parts = findings_of(diagnosis, line_text, pictured=True), phases(diagnosis)

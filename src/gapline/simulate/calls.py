@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gapline.trace.arrays import NEVER, NONE, Array, among, changes, codes, groups, latest, matches, pick
+from gapline.trace.arrays import NEVER, NONE, Array, among, by_key, changes, codes, groups, latest, matches, pick
 from gapline.trace.model import Trace
 
 SKEW_NS = 20_000  # the GPU's clock and the host's agree to about this
@@ -48,6 +48,7 @@ class Calls:
     activity: Array  # a kernel's row in trace.kernels, or a copy's in trace.memcpys
     gpu_start: Array
     gpu_end: Array
+    backlog: Array  # the calls whose work its stream still held as it returned, among all of the trace's
 
     def __len__(self) -> int:
         return len(self.row)
@@ -164,9 +165,10 @@ def calls_of(trace: Trace, rows: Array) -> Calls:
     polls = _fold_polling(table, thread, kind, end, np.sort(gpu_end[works]))
     long = (end - start >= _SHORTEST_OTHER_CALL_NS) & ~matches(table["name"], _PREPARING_A_GRAPH)
     matters = ~nested & ~polls & ((kind != Kind.OTHER) | long)
+    backlog = _backlog(trace, table["pid"].to_numpy(), np.where(works, stream, NONE), end)
     known = pd.MultiIndex.from_frame(trace.streams[["pid", "stream"]])
     stream = known.get_indexer(pd.MultiIndex.from_arrays([table["pid"].to_numpy(), stream]))
-    calls = Calls(trace, rows, start, end, kind, thread, stream, activity, gpu_start, gpu_end)
+    calls = Calls(trace, rows, start, end, kind, thread, stream, activity, gpu_start, gpu_end, backlog)
     return calls.take(np.flatnonzero(matters & np.isin(thread, thread[works])))
 
 
@@ -190,6 +192,22 @@ def _activities(trace: Trace, rows: Array, outer: Array) -> tuple[Array, ...]:
         kind[call], activity[call] = np.broadcast_to(np.asarray(kinds), len(table))[own], own
         stream[call] = table["stream"].to_numpy()[own]
     return kind, np.where(kind == Kind.GRAPH, NONE, activity), stream, start, end
+
+
+def _backlog(trace: Trace, pid: Array, stream: Array, returned: Array) -> Array:
+    """Steps from the middle of a run find the launch queue full of work from before them."""
+    done, used = np.full(len(trace.calls) + 1, NEVER), np.full(len(trace.calls) + 1, NONE)
+    for table in (trace.memsets, trace.memcpys, trace.kernels, trace.graphs):
+        np.maximum.at(done, table["call"].to_numpy(), table["end_ns"].to_numpy())
+        used[table["call"].to_numpy()] = table["stream"].to_numpy()
+    called = trace.calls["start_ns"].to_numpy()
+    held = np.flatnonzero((done[:-1] >= returned.min(initial=-NEVER)) & (called <= returned.max(initial=NEVER)))
+    queued = dict(by_key(trace.calls["pid"].to_numpy(np.int64)[held] << 32 | used[held]))
+    backlog, working = np.zeros(len(pid), np.int64), np.flatnonzero(stream != NONE)
+    for key, own in by_key(pid[working].astype(np.int64) << 32 | stream[working]):
+        rows, at = held[queued.get(key, held[:0])], returned[working[own]]
+        backlog[working[own]] = np.searchsorted(called[rows], at, "right") - np.searchsorted(np.sort(done[rows]), at)
+    return backlog
 
 
 def _fold_polling(table: pd.DataFrame, thread: Array, kind: Array, end: Array, gpu_ends: Array) -> Array:

@@ -121,10 +121,7 @@ def _blocks(calls: Calls, ready: Array) -> Array:
 
 def _launch_costs(calls: Calls, blocks: Array) -> tuple[Array, int, Array]:
     """The calls' times less any wait for a place in the queue, a typical launch's, and what each waits for there."""
-    cost, backlog = calls.end - calls.start, np.zeros(len(calls), np.int64)
-    streams = list(groups(np.flatnonzero(calls.works), calls.stream))
-    for own in streams:
-        backlog[own] = np.arange(1, len(own) + 1) - np.searchsorted(np.sort(calls.gpu_end[own]), calls.end[own])
+    cost, backlog = calls.end - calls.start, calls.backlog
     depth = int(backlog.max())
     crowded = (backlog >= max(0.9 * depth, _SHALLOWEST_QUEUE)) & ~blocks
     launch_ns = typical(cost[(calls.kind == Kind.KERNEL) & ~crowded], _USUAL.launch_ns)
@@ -133,6 +130,6 @@ def _launch_costs(calls: Calls, blocks: Array) -> tuple[Array, int, Array]:
     else:
         depth = max(depth, _USUAL_QUEUE_DEPTH)
     queue = np.full(len(calls), NONE)
-    for own in streams:
+    for own in groups(np.flatnonzero(calls.works), calls.stream):
         queue[own[depth:]] = own[: max(len(own) - depth, 0)]
     return cost, launch_ns, queue

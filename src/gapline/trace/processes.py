@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,9 @@ class Process:
 
     calls: list[Mapping[str, Any]] = field(default_factory=list)
     busy: list[Mapping[str, Any]] = field(default_factory=list)
-    rows: slice = field(default_factory=lambda: slice(None))
 
     def __getitem__(self, name: str) -> Any:
-        return concatenate([{name: part[name]} for part in self.calls])[name][self.rows]
+        return concatenate([{name: part[name]} for part in self.calls])[name]
 
     def busy_ns(self, starts: Array, ends: Array) -> Array:
         each = (covered((part["starts"], part["ends"]), starts, ends) for part in self.busy)
@@ -62,14 +61,10 @@ class Processes:
             starts, ends = union(work["start_ns"][rows].clip(*part), work["end_ns"][rows].clip(*part))
             self._by_pid[pid].busy.append(self._hold({"starts": starts, "ends": ends}))
 
-    def within(self, span: tuple[int, int]) -> dict[int, Process]:
-        """Those that make calls in a span, with those calls alone."""
-        found = {}
-        for pid, process in sorted(self._by_pid.items()):
-            first, last = np.searchsorted(process["start_ns"] if process.calls else [], [span[0], span[1] + 1])
-            if last > first:
-                found[pid] = replace(process, rows=slice(first, last))
-        return found
+    @property
+    def calling(self) -> dict[int, Process]:
+        """Those that make calls."""
+        return {pid: process for pid, process in sorted(self._by_pid.items()) if process.calls}
 
 
 def _outermost(path: str) -> str:

@@ -31,6 +31,11 @@ class _Iterations(NamedTuple):
     end: Array
     attributed: Array
 
+    def within(self, span: tuple[int, int]) -> "_Iterations":
+        """Attributed steps are kept wherever they are, since the others have their lines from them."""
+        kept = self.attributed | ((self.start >= span[0]) & (self.end <= span[1]))
+        return _Iterations(self.start[kept], self.end[kept], self.attributed[kept])
+
 
 def find_steps(tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS) -> Table:
     """Loops are numbered over all processes, from the one that takes most time."""
@@ -42,9 +47,10 @@ def find_steps(tables: Mapping[str, Table], step_ns: float | None = None, span: 
 def steps_of(
     every: Processes, tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS
 ) -> Table:
-    """`tables` has the marks, the ranges and the collectives."""
-    processes = every.within(span)
-    marked = {pid: _marked(tables, pid, span) for pid in processes}
+    """`tables` has the marks, the ranges and the collectives. Loops are sought in all calls, whatever the span: in a
+    short one, a model's layers would pass for steps."""
+    processes = every.calling
+    marked = {pid: _marked(tables, pid) for pid in processes}
     found = {pid: find_loops(_sequence(process), step_ns) for pid, process in processes.items() if not marked[pid]}
     found |= dict(in_step(job.launched(tables), {pid: processes[pid]["call"] for pid in found}, found))
     loops = []
@@ -52,9 +58,9 @@ def steps_of(
         iterations = marked[pid] or list(_detected(process, found[pid]))
         rank, start, finish = process["rank"][0], process["start_ns"], process["done"]
         np.maximum.accumulate(finish, out=finish)
-        for loop in iterations:
+        for loop in (each.within(span) for each in iterations):
             first, last = (np.searchsorted(start, times) for times in (loop.start, loop.end))
-            if (last > first).any():
+            if (last > first)[~loop.attributed].any():
                 until = np.maximum(pick(finish, last - 1, NEVER), loop.end)
                 since = np.maximum(pick(finish, first - 1, NEVER), loop.start)
                 loops.append(
@@ -73,7 +79,7 @@ def steps_of(
 
 
 def are_marked(tables: Mapping[str, Table]) -> bool:
-    return any(_marked(tables, pid, ALWAYS) for pid in np.unique(tables["calls"]["pid"]))
+    return any(_marked(tables, pid) for pid in np.unique(tables["calls"]["pid"]))
 
 
 def step_of_calls(calls: Any, steps: Any) -> Array:
@@ -104,7 +110,7 @@ def _sequence(process: Process) -> Sequence:
     return Sequence(process["token"].canonical().codes, process["start_ns"], process["computes"], hands_over)
 
 
-def _marked(tables: Mapping[str, Table], pid: int, span: tuple[int, int]) -> list[_Iterations]:
+def _marked(tables: Mapping[str, Table], pid: int) -> list[_Iterations]:
     """The steps that `gapline run --steps` or torch.profiler marked."""
     marks, ranges = tables["marks"], tables["ranges"]
     own = marks["domain"].among(DOMAIN) & marks["name"].among(TRACED_STEP, ATTRIBUTED_STEP, END_OF_STEPS)
@@ -116,8 +122,7 @@ def _marked(tables: Mapping[str, Table], pid: int, span: tuple[int, int]) -> lis
         own = ranges["name"].each(lambda name: name.startswith(_PROFILER_STEP)) & (ranges["pid"] == pid)
         start = ranges["start_ns"][own]
         end, attributed = np.append(start[1:], ranges["end_ns"][own][-1:]), np.zeros(len(start), bool)
-    kept = attributed | ((start >= span[0]) & (end <= span[1]))
-    return [] if attributed[kept].all() else [_Iterations(start[kept], end[kept], attributed[kept])]
+    return [] if attributed.all() else [_Iterations(start, end, attributed)]
 
 
 def _detected(process: Process, loops: list[Loop]) -> Iterator[_Iterations]:

@@ -122,7 +122,7 @@ def test_a_part_of_the_trace_can_be_chosen(tmp_path):
     trace = run(two_paces).export.read(tmp_path)
     early, late = (gapline.diagnose(trace, **part).loops[0] for part in ({"to_s": 0.02}, {"from_s": 0.025}))
     assert (early.recorded_ns, late.recorded_ns) == pytest.approx((1.03 * MS, 2.03 * MS), rel=0.02)
-    with pytest.raises(gapline.GaplineError, match="must begin before it ends"):
+    with pytest.raises(gapline.GaplineError, match="begins at 5 s, but the trace ends at"):
         gapline.diagnose(trace, from_s=5)
 
 

@@ -87,14 +87,15 @@ def findings(report: Report, explorer: Explorer) -> Content:
     for index, finding in enumerate(report.findings[:MOST_EXPLAINED]):
         first = first_with.setdefault(finding.fix, index)
         fix = finding.fix if first == index else f"As for finding {first + 1}."
-        cards.append(_card(index, finding, fix, index if index < len(explorer.instances) else None, index in simulated))
+        instance = index if index < len(explorer.instances) else None
+        cards.append(_card(index, finding, report.whole_of(finding), fix, instance, index in simulated))
     if len(cards) > UNFOLDED + 1:
         rest = element("summary", f"Findings {UNFOLDED + 1} to {len(report.findings)}")
         cards[UNFOLDED:] = [element("details", rest, cards[UNFOLDED:], map(block, page(overview(report.findings))))]
     return cards
 
 
-def _card(index: int, finding: Finding, fix: Text | str, instance: int | None, simulated: bool) -> Html:
+def _card(index: int, finding: Finding, whole: str, fix: Text | str, instance: int | None, simulated: bool) -> Html:
     title = join([finding.title, place("", finding.range)], ", ")
     quotes = (
         element("div.quote", element("button", line.location, data_line=line.location), name(line.text, 160))
@@ -104,7 +105,7 @@ def _card(index: int, finding: Finding, fix: Text | str, instance: int | None, s
     amount = (
         element("small", "Saves"),
         element("b", finding.amount),
-        element("small", f"{finding.unit and f'a {finding.unit}, '}likely {finding.likely}"),
+        element("small", f"{whole and f'{whole}, '}likely {finding.likely}"),
     )
     return element(
         "article.finding",

@@ -19,6 +19,8 @@ _NOTES = {
     "gpu": "**The GPUs differ, so there is no verdict on times**{where}: {base} → {head}. Counts and findings are "
     "still compared.",
     "cpu": "The CPUs differ{where}: {base} → {head}. A time that depends on the host decides nothing.",
+    "profiler": "The profilers differ: {base} → {head}. Each slows the host by another amount, and names kernels in "
+    "its own way. Record both sides with the same one.",
     "problem": "The problem changed{where}: {name} {base} → {head}. Its times get no verdict.",
     "ceiling": "{ceiling} moved by up to {moved}{where}. The intervals allow for that.",
     "incomplete": "A trace lacks some of its GPU work{where} ({lacks}), so amounts of work decide nothing.",
@@ -60,6 +62,8 @@ def _work(reason: Reason) -> Text:
     counts = reason.details["kernels"].items()
     kernels = join((say("{} {} → {}", name(kernel), _count(was), _count(now)) for kernel, (was, now) in counts), ", ")
     times = (duration(ns) if ns else "nothing" for ns in (reason.base, reason.head))
+    if not counts:
+        return say("Kernels of the same names run as often, with other type arguments. They take {} → {}.", *times)
     return say("Other kernels run, or run a different number of times ({}). They take {} → {}.", kernels, *times)
 
 
