@@ -156,3 +156,16 @@ def test_a_side_that_crashed_is_called_that_until_it_is_recorded_again(capsys, t
     assert run_gapline(capsys, "diff", "out", good).code == 2
     record(0)
     assert diff_json(capsys, "out", "out")["passed"]
+
+
+def test_a_step_with_other_kernels_is_not_scaled_by_the_few_that_both_have(capsys):
+    result = diff_json(capsys, *(TRACES / f"field/resnet_{name}.sqlite.xz" for name in ("logging", "layout")))
+    (step,) = result["comparisons"]
+    assert (step["verdict"], result["notes"]) == ("slower", [])
+
+
+def test_traces_of_two_profilers_get_a_note(capsys):
+    result = diff_json(capsys, TRACES / "steps/vae_distributions.sqlite.xz", TRACES / "late-rank")
+    assert ("profiler", "nsys", "torch.profiler") in [
+        (one["kind"], one["base"], one["head"]) for one in result["notes"]
+    ]

@@ -122,7 +122,7 @@ def _compare(paired: Paired, pair: Pair, standard: Standard, spread: float) -> C
     found = _reasons(paired, pair, standard, spread)
     change = _time_change(paired, pair, standard, spread) if pair.comparable else None
     verdict = _verdict(paired, pair, change, found, standard.smallest) if change else INCONCLUSIVE
-    regression = verdict == SLOWER if change else sum(reason.cost_ns for reason in found) > 0
+    regression = verdict == SLOWER if change else bool(sum(reason.cost_ns for reason in found) > 0)
     by_step = bool(pair.head.activity and pair.head.activity.steps)
     if not (change and change.direction(standard.smallest)):
         # Findings near the threshold come and go. Those that no count bears out are shown only to explain a change,

@@ -214,6 +214,14 @@ def test_with_no_steps_the_cause_is_named(source, options, launcher, said):
     assert not list(done.out.iterdir())
 
 
+def test_a_program_that_crashes_before_its_loop_is_not_told_to_name_a_step():
+    done = run("import absent_module")
+    assert done.code != 0
+    assert "ModuleNotFoundError" in done.said
+    assert "the program ended before that could begin" in done.said
+    assert "--step-line" not in done.said
+
+
 TRAINING = """
 import torch
 model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(10)))

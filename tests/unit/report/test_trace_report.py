@@ -145,3 +145,13 @@ def test_a_one_off_cost_is_shown_apart_from_the_steps(tmp_path):
 def test_the_headline_points_to_no_place_that_the_trace_lacks(tmp_path):
     trace = run(after_host_work, "", lambda machine: machine.launch(50)).export.read(tmp_path)
     assert str(report_on(trace).headline).endswith("so the trace cannot say where.")
+
+
+def test_a_saving_in_another_loop_than_the_headlines_names_its_own_step():
+    report = report_on(recorded("train-whole"))
+    assert list(map(report.whole_of, report.findings)) == ["a step", "of a 4.18 ms step in another loop", "a step"]
+    assert cells(report_page(report), "Of") == tuple(each.step_ns for each in report.findings)
+
+
+def test_readbacks_of_several_sizes_are_not_given_a_mean_that_none_has():
+    assert "reads 4 B to 8 B back" in report_files(report_on(recorded("field/resnet_logging")))["report.md"]

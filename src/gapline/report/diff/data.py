@@ -3,12 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from gapline.compare.result import Diff
 
 FORMAT = 1
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
@@ -16,7 +20,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, float):
-        return round(value) if value.is_integer() or abs(value) >= 1e4 else round(float(value), 4)
+        return round(value) if value.is_integer() or abs(value) >= 1e4 else round(value, 4)
     return value
 
 
