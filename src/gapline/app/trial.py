@@ -60,7 +60,7 @@ def trial(
         tell(str(failure))
         return 1
     print(trial_summary(result))
-    files.write(out / RESULT, msgspec.json.encode(result).decode() + "\n")
+    files.write(out / RESULT, msgspec.json.encode(result, enc_hook=lambda number: number.item()).decode() + "\n")
     return 0
 
 

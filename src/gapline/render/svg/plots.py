@@ -1,7 +1,9 @@
 """The charts that matplotlib draws, as small, repeatable SVGs that read on light and dark pages alike."""
 
 import io
+import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +49,14 @@ def plot(chart: Scaling | Roofline | Trends) -> str:
         draw: Any = {Scaling: _scaling, Roofline: _roofline, Trends: _trends}[type(chart)]
         out = io.StringIO()
         draw(chart).savefig(out, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
-    return out.getvalue()
+    return _with_stable_clip_ids(out.getvalue())
+
+
+def _with_stable_clip_ids(drawn: str) -> str:
+    """matplotlib names a clip by its unrounded bounds, whose last digits differ between CPUs."""
+    for name, shape in re.findall(r'<clipPath id="(\w+)">(.*?)</clipPath>', drawn, re.DOTALL):
+        drawn = drawn.replace(name, f"p{zlib.crc32(shape.encode()):08x}")
+    return drawn
 
 
 def _canvas(height_inches: float) -> Figure:
