@@ -1,11 +1,20 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 from gapline.capture import driver
 from nsys_tidy.locate import locate
+
+
+def pytest_configure():
+    os.environ["COLUMNS"] = "120"  # advice is wrapped to the terminal
+    # Under nohup or `&` these are ignored, and children would inherit that. They do not inherit a handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_runtest_setup(item):
