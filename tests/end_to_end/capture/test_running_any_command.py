@@ -124,7 +124,7 @@ def test_a_failure_is_the_programs(folder, end, said):
 
 def test_ctrl_c_on_a_terminal_reaches_the_program_and_the_report_is_written(folder):
     master, slave = pty.openpty()
-    own_terminal = ["setsid", "--ctty", "--wait", "env", "--default-signal=INT"]
+    own_terminal = ["setsid", "--ctty", "--wait"]
     job = subprocess.Popen([*own_terminal, *command(folder, LOOP)], stdin=slave, stdout=slave, stderr=subprocess.PIPE)
     with os.fdopen(master, "rb", buffering=0) as screen:
         screen.readline()
