@@ -26,14 +26,14 @@ def lines_ending(path: Path, text: str) -> list[str]:
 
 
 def record(out: Path, options: list[str]) -> None:
-    rows = []
-    for program in PROGRAMS:
-        folder, command = str(program.parent), [sys.executable, "-m", "pair", program.stem]
-        rows += [[program.stem, folder, "plain", *command], [program.stem, folder, "steps", *command, "loop"]]
-    (out / "list").write_text("\n".join(map(shlex.join, rows)))
     # The loop is named, so that the trace's step is the one that was timed.
     (line,) = lines_ending(HERE / "turns/pair.py", "while True:")
-    driver = [sys.executable, str(HERE / "steps.py"), str(out / "list"), str(out), "--step-line", f"pair.py:{line}"]
+    rows, traced = [], f"steps,pair.py:{line}"
+    for program in PROGRAMS:
+        folder, command = str(program.parent), [sys.executable, "-m", "pair", program.stem]
+        rows += [[program.stem, folder, "plain", *command], [program.stem, folder, traced, *command, "loop"]]
+    (out / "list").write_text("\n".join(map(shlex.join, rows)))
+    driver = [sys.executable, str(HERE / "steps.py"), str(out / "list"), str(out)]
     subprocess.run([*driver, *options], env=os.environ | {"XLA_FLAGS": XLA_FLAGS}, check=True)
 
 

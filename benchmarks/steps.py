@@ -4,7 +4,8 @@
 
 Each line of LIST is `NAME FOLDER WAYS COMMAND...`, with FOLDER from the list's own. WAYS is `steps`, `plain` or
 `steps,plain`: under gapline, or as it is. All load side by side, and then take turns on the GPU: see turns/clock.py.
-With `alone` among its ways, a command starts only when its turn comes. OUT gets each one's log and gapline's folder.
+With `alone` among its ways, a command starts only when its turn comes, and a FILE:LINE among them is its --step-line.
+OUT gets each one's log and gapline's folder.
 """
 
 import argparse
@@ -38,10 +39,12 @@ class Job:
     folder: Path
     command: list[str]
     alone: bool
+    step_line: str | None
     seen: dict[str, tuple[float, str | None]] = field(default_factory=dict)  # when each event last came, and its text
     process: subprocess.Popen[str] | None = None
 
-    def start(self, out: Path, flags: list[str]) -> None:
+    def start(self, out: Path, steps: int) -> None:
+        flags = [f"--steps={steps}", *([f"--step-line={self.step_line}"] if self.step_line else [])]
         gapline = [sys.executable, "-m", "gapline", "run", *flags, "--out", str(out / self.name), "--"]
         path = [str(Path(__file__).resolve().with_name("turns")), *filter(None, [os.environ.get("PYTHONPATH")])]
         self.process = subprocess.Popen(
@@ -93,12 +96,16 @@ class Job:
 
 def read_list(path: Path) -> list[Job]:
     rows = filter(None, (shlex.split(line, comments=True) for line in path.read_text().splitlines()))
-    return [
-        Job(name, way, path.parent / folder, command, "alone" in ways.split(","))
-        for name, folder, ways, *command in rows
-        for way in ("plain", "steps")
-        if way in ways.split(",")
-    ]
+    jobs = []
+    for name, folder, listed, *command in rows:
+        ways = listed.split(",")
+        line = next((way for way in ways if ":" in way), None)
+        jobs += [
+            Job(name, way, path.parent / folder, command, "alone" in ways, line)
+            for way in ("plain", "steps")
+            if way in ways
+        ]
+    return jobs
 
 
 def write_figures(jobs: list[Job], out: Path) -> dict[str, dict[str, object]]:
@@ -114,16 +121,14 @@ def main() -> None:
     parser.add_argument("list", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--step-line", help="passed to every `gapline run`")
     parser.add_argument("--load-s", type=float, default=300, help="turns begin after this, even if some still load")
     parser.add_argument("--turn-s", type=float, default=30, help="a turn is interrupted after this")
     options = parser.parse_args()
     out, jobs = options.out.resolve(), read_list(options.list)
     out.mkdir(parents=True, exist_ok=True)
-    flags = [f"--steps={options.steps}", *([f"--step-line={options.step_line}"] if options.step_line else [])]
     waiting = [job for job in jobs if not job.alone]
     for job in waiting:
-        job.start(out, flags)
+        job.start(out, options.steps)
     while time.monotonic() - _BEGAN < options.load_s and not all(job.has("loaded", "ended") for job in waiting):
         time.sleep(0.1)
     while waiting:
@@ -134,7 +139,7 @@ def main() -> None:
         time.sleep(0.02)
     for job in jobs:
         if job.alone:
-            job.start(out, flags)
+            job.start(out, options.steps)
             job.take_turn(options.turn_s)
     deadline = time.monotonic() + options.turn_s
     while time.monotonic() < deadline and not all(job.has("ended") for job in jobs):

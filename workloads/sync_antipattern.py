@@ -1,4 +1,4 @@
-"""Ways to leave a GPU idle, each beside its fix, and decoys that only look slow.
+"""Ways to leave a GPU idle, each beside its fix, and controls that only look slow.
 
 A launch returns at once: the host queues work and runs ahead while the GPU catches up. Each anti-pattern here
 breaks that, so that the two take turns. Most variants add an array to a running total, over and over.
@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import _optional  # noqa: F401
 import cupy as cp
 import cupyx
 import numpy as np

@@ -53,7 +53,7 @@ def run_steps(file: Path, fixed: bool) -> None:
     ms_a_step(step, wait, 3)
     take_turn()
     if "GAPLINE_PROBE" in os.environ:
-        for _ in range(5000):
+        while True:
             step()
     else:
         steps = max(12, int(300 / ms_a_step(step, wait, 4)))
