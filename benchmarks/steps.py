@@ -26,7 +26,8 @@ _EVENTS = {
     "loaded": r"^loaded$",
     "line": r"the loop at (\S+)\.$",
     "timed": r"with tracing off it takes ([\d.,]+ \S+),",
-    "over": r"the capture is over\.|([\d.]+) ms a step",
+    "over": r"the capture is over\.",
+    "plain": r"^([\d.]+) ms a step",
 }
 _MS = {"s": 1e3, "ms": 1, "µs": 1e-3}
 _BEGAN = time.monotonic()
@@ -78,7 +79,7 @@ class Job:
         with suppress(BrokenPipeError):
             self.process.stdin.close()
         deadline = time.monotonic() + seconds
-        while not self.has("over", "ended"):
+        while not self.has("over", "plain", "ended"):
             if time.monotonic() > deadline:
                 self.process.send_signal(signal.SIGINT)
                 break
@@ -87,7 +88,7 @@ class Job:
     def figures(self) -> dict[str, object]:
         text = {event: said for event, (_, said) in self.seen.items()}
         if self.way == "plain":
-            return {"plain_ms": float(text.get("over") or "nan")}
+            return {"plain_ms": float(text.get("plain") or "nan")}
         number, unit = (text.get("timed") or "nan ms").replace(",", "").split()
         waited = self.seen["ended"][0] - self.seen["over"][0] if {"ended", "over"} <= text.keys() else float("nan")
         found = {"line": text.get("line"), "timed_ms": round(float(number) * _MS[unit], 4), "wait_s": round(waited, 1)}

@@ -55,10 +55,7 @@ def test_a_shipped_script_without_its_package_says_one_sentence(name, package):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in FOLDER.glob("[!_]*.py")))
-def test_every_shipped_script_explains_a_missing_package(name, request):
-    if name == "sync_antipattern.py":
-        reason = "the import needs a new recording, or the page can no longer quote the script's lines"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_every_shipped_script_explains_a_missing_package(name):
     assert "\n\nimport _optional" in (FOLDER / name).read_text()
 
 
