@@ -141,6 +141,57 @@ def test_a_real_program_with_every_kernel_slower(capsys, tmp_path, slower):
     assert result["passed"] == (slower < 1.03)
 
 
+def both_ways(capsys, slow, fixed, *options):
+    paths = TRACES / f"{slow}.sqlite.xz", TRACES / f"steps/{fixed}-fixed.sqlite.xz"
+    return [diff_json(capsys, *sides, *options)["comparisons"][0] for sides in (paths, paths[::-1])]
+
+
+def test_the_timed_steps_decide_where_a_new_wait_may_or_may_not_cost_enough(capsys):
+    gain, loss = both_ways(capsys, "steps/resnet_logging", "resnet_logging")
+    assert (gain["verdict"], loss["regression"]) == ("faster", True)
+    assert (loss["reasons"][0]["name"], loss["reasons"][0]["location"]) == ("readback_in_loop", "resnet_logging.py:18")
+    # The step is 15% slower, but the wait cannot cost that much.
+    assert not both_ways(capsys, "steps/resnet_logging", "resnet_logging", "--min-change", "14%")[1]["regression"]
+
+
+def test_a_harmless_new_wait_passes_on_a_slower_host(compare):
+    base = {"kernel_us": 2, "host_us": 40, "timed_ms": 4}
+    step = compare(base, base | {"body": [*LAUNCHES, ("read", "loss", 1)], "host_us": 52, "timed_ms": 5.2})
+    assert ("downloads", "train.py:13", 0, 1) in reasons(step, "count") and not step.regression
+
+
+def test_other_kinds_of_launch_do_not_pass_for_another_host(capsys):
+    gain, loss = both_ways(capsys, "held-out/numpyro_svi", "numpyro_svi")
+    assert (gain["verdict"], loss["verdict"], loss["reasons"][0]["name"]) == ("faster", "slower", "launch_bound")
+
+
+def test_new_host_code_that_accounts_for_the_change_is_named_without_a_verdict(capsys):
+    gain, loss = both_ways(capsys, "held-out/torchdiffeq_pendulum", "torchdiffeq_pendulum")
+    for step in gain, loss:
+        assert [(one["name"], one["location"]) for one in step["reasons"]] == [
+            ("host_bound", "torchdiffeq_pendulum.py:18")
+        ]
+    assert not loss["regression"]
+
+
+def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys):
+    gain, loss = both_ways(capsys, "field/vae_distributions", "vae_distributions")
+    for step in gain, loss:
+        assert [one["name"] for one in step["reasons"] if one["kind"] == "finding"] == ["readback_in_loop"]
+
+
+def test_a_gain_on_a_slower_host_is_not_called_faster(tmp_path):
+    base = trace(tmp_path / "base", [*LAUNCHES, ("launch", "clip", 30)], kernel_us=2, host_us=10)
+    result = diff(str(base), str(trace(tmp_path / "head", kernel_us=2, host_us=20)))
+    assert "| (one step) | gain |" in as_markdown(result)
+
+
+def test_marked_steps_are_the_loop_though_more_ran_unmarked(capsys):
+    gain, loss = both_ways(capsys, "field/jax_host_batches", "jax_host_batches")
+    assert (gain["by_step"], gain["verdict"], loss["regression"]) == (True, "faster", True)
+    assert gain["head_ns"] == pytest.approx(340e3, rel=0.02)
+
+
 @pytest.mark.nsys
 def test_a_side_that_crashed_is_called_that_until_it_is_recorded_again(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

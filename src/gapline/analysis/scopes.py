@@ -19,7 +19,7 @@ from gapline.trace.loops import FEWEST_ITERATIONS
 from gapline.trace.model import Trace
 from gapline.trace.paths import Paths
 from gapline.trace.ranks import busy_of
-from gapline.trace.steps import ATTRIBUTED, STEADY
+from gapline.trace.steps import ATTRIBUTED, STEADY, are_marked
 from trace_tables.schema import GPU_WORK
 
 _MOST_RUNS_OF_A_BENCHMARK, _MOST_RANGES_OF_A_BENCHMARK = 9, 200
@@ -98,9 +98,11 @@ class _Process:
         self.working = among(calls["kind"], "launch", "graph_launch", "copy", "memset")[rows]
         self.busy = busy_of(trace, self.pids)
         self.works = bool(len(self.busy[0]) and self.working.any())
+        self.marked = are_marked(trace.plain(), self.pids)
 
     def is_a_loop(self, steps: pd.DataFrame) -> bool:
-        return bool(steps["calls"].sum() >= self.working.sum() / 2)
+        """Marked steps need not hold most of the work, as others run unmarked before them."""
+        return bool(steps["calls"].sum() >= (1 if self.marked else self.working.sum() / 2))
 
     def runs(self, paths: Paths) -> pd.DataFrame:
         """The outermost ranges that gave the GPU work, less those of one thread that lie within another's."""
@@ -123,7 +125,7 @@ class _Process:
         """Several ranges, each run a few times and waited for. One that repeats, beside its set-up, is a loop."""
         counts = Counter(runs["path"]).values()
         repeats = [count for count in counts if count > 2]
-        is_loop = len(repeats) == 1 or max(counts, default=0) > _MOST_RUNS_OF_A_BENCHMARK
+        is_loop = self.marked or len(repeats) == 1 or max(counts, default=0) > _MOST_RUNS_OF_A_BENCHMARK
         is_loop |= len(counts) > _MOST_RANGES_OF_A_BENCHMARK  # each step has a name of its own, such as its file's
         launches = np.diff(np.searchsorted(self.start[self.working], runs[["start", "end"]].to_numpy()))
         return bool(

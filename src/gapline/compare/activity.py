@@ -35,6 +35,7 @@ class Finding:
     call: str
     lines: dict[str, float]  # the count at each location, the costliest first
     range: str
+    high_ns: float | None = None  # the top of the saving's likely range, for a step
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Steps:
     ranks: int
     line: str  # of the loop, if `gapline run --steps` marked it
     timed_ns: list[float]  # the mean step of each block that was timed with no profiler
-    launch_ns: float  # of the call, which tells how quick the host was
+    launch_ns: dict[str, float]  # of the call that launches each kernel, which tells how quick the host was
     settings: Mapping[str, Any]
     lines: dict[str, Line]  # in the order in which they run
 

@@ -56,6 +56,10 @@ class Pair:
         return self.base.gpu_bound and self.head.gpu_bound
 
     @property
+    def by_step(self) -> bool:
+        return bool(self.head.activity and self.head.activity.steps)
+
+    @property
     def comparable(self) -> bool:
         return self.same_gpu and self.same_problem
 

@@ -19,7 +19,7 @@ from gapline.patterns import names_in, patterns
 
 # The count that must rise for a finding to be the program's doing, and not the host's mood on the day.
 COUNT_BEHIND = {name: pattern.gate_count for name, pattern in patterns().items() if pattern.gate_count}
-STARVING = names_in(Family.STARVING)
+STARVING, BUSY = names_in(Family.STARVING), names_in(Family.BUSY)
 _SMALLEST_KERNEL_SHARE = 0.01
 _TRIFLE = 0.1  # of the smallest change, as a share of the GPU's busy time
 _SAME_COUNT = 0.02
@@ -172,8 +172,10 @@ class _Growth(NamedTuple):
     cost_ns: float
 
 
-def findings(base: Activity, head: Activity, least_ns: float, same_gpu: bool) -> Iterator[Reason]:
-    worse, better = list(_grown(base, head, least_ns, same_gpu)), list(_grown(head, base, least_ns, same_gpu))
+def findings(base: Activity, head: Activity, least_ns: float, same_gpu: bool, timed_ns: float) -> Iterator[Reason]:
+    """`timed_ns` is how much longer the head's step took with no profiler, or 0 if that is not known."""
+    worse = list(_grown(base, head, least_ns, same_gpu, timed_ns))
+    better = list(_grown(head, base, least_ns, same_gpu, -timed_ns))
     for grown, shrunk in ((worse, better), (better, worse)):
         # Taking the waits out of a loop may leave it bound by its launches. That is the fix, and no new fault.
         uncovered = any(one.cost_ns and one.pattern not in STARVING for one in shrunk)
@@ -188,7 +190,7 @@ def _counterpart(key: tuple[str, str], own: Activity, other: Activity) -> Findin
     return other.findings.get(key, spare[0] if spare else None)
 
 
-def _grown(before: Activity, after: Activity, least_ns: float, same_gpu: bool) -> Iterator[_Growth]:
+def _grown(before: Activity, after: Activity, least_ns: float, same_gpu: bool, timed_ns: float) -> Iterator[_Growth]:
     for (pattern, place), finding in after.findings.items():
         earlier, kind = _counterpart((pattern, place), after, before), patterns()[pattern]
         names = [*filter(None, [kind.gate_count]), *[finding.call] * (kind.family == Family.BLOCKING)]
@@ -197,6 +199,9 @@ def _grown(before: Activity, after: Activity, least_ns: float, same_gpu: bool) -
         share = max(0.0, min(rise, finding.count - (earlier.count if earlier else 0))) / (finding.count or 1)
         if before.steps and after.steps:
             share = max(share, kind.caused_by_settings(before.steps.settings, after.steps.settings))
+        if share and finding.high_ns and (finding.saving_ns or 0) < least_ns <= min(finding.high_ns, timed_ns):
+            # Its likely range spans the smallest change, so the timed steps decide.
+            finding = replace(finding, saving_ns=min(finding.high_ns, timed_ns))
         # Where the simulation gives no figure, the time's own change is all there is to go by.
         cost = share * (finding.saving_ns or float(np.median(after.times_ns) - np.median(before.times_ns)))
         if earlier and earlier.saving_ns and finding.saving_ns and pattern not in STARVING:

@@ -14,8 +14,9 @@ from gapline.analysis.by_line import calls_by_line
 from gapline.analysis.findings import findings_of, one_for_each_cause
 from gapline.analysis.loops import DiagnosedLoop
 from gapline.compare.activity import Activities, Activity, Finding, Split, Steps
+from gapline.matching.loop import Loop
 from gapline.trace import notes
-from gapline.trace.arrays import NONE, covered
+from gapline.trace.arrays import NONE, codes, covered, groups
 from gapline.trace.steps import STEADY, are_marked, step_of_calls
 
 _NESTED = 4  # an inner loop runs at least this often in a step of the outer one
@@ -48,15 +49,25 @@ class Traced(Activities):
                 one.call,
                 {one.location: 1},
                 one.range,
+                one.step_high_ns if one.trusted else None,
             )
             for one in one_for_each_cause(findings_of(diagnosed))
         }
         split = Split(self.trace, self.work, step_of_calls(self.trace.calls, steps), steps["step_ns"].to_numpy())
         activity = split.activity(np.arange(len(steps)), findings, np.mean)  # work that comes now and then counts too
         timed_ns = notes.timed_blocks(marks, scope.pid) if diagnosed.timing else []
-        line, launch_ns = notes.step_line(marks, scope.pid), loop.graph.typical.launch_ns
+        line, launch_ns = notes.step_line(marks, scope.pid), _launch_calls(loop)
         facts = Steps(scope.count, len(scope.pids), line, timed_ns, launch_ns, loop.settings, calls_by_line(loop))
         return replace(activity, steps=facts, waited_ns=min(diagnosed.waiting_for_kernels_ns, activity.busy_ns))
+
+
+def _launch_calls(loop: Loop) -> dict[str, float]:
+    calls, names = loop.calls, loop.calls.trace.kernels["name"]
+    kernel, launches = calls.of_kernel(codes(names), NONE), np.flatnonzero(calls.kernel != NONE)
+    return {
+        names.cat.categories[kernel[rows[0]]]: max(float(np.median(loop.graph.cost[rows])), 1)
+        for rows in groups(launches, kernel)
+    }
 
 
 def paired_loops(old: Traced, new: Traced) -> Iterator[tuple[Activity, Activity]]:

@@ -89,10 +89,12 @@ def _pair(name: str, base: Activity, head: Activity) -> Pair:
         base, head = (replace(side, unsure=Counter()) for side in (base, head))
     if not (base.steps and head.steps and base.steps.timed_ns and head.steps.timed_ns):
         return Pair(name, "", Timed(base.times_ns.tolist(), base), Timed(head.times_ns.tolist(), head))
-    # The host moved by as much as its launch calls did, and as the traced steps disagree with the timed ones.
+    # The host moved by as much as the same launches did, and as the traced steps disagree with the timed ones.
     old, new = Timed(base.steps.timed_ns, base), Timed(head.steps.timed_ns, head)
     disagreement = new.ns / old.ns / (median(head.times_ns) / median(base.times_ns))
-    shifts = (abs(math.log(ratio)) for ratio in (head.steps.launch_ns / base.steps.launch_ns, disagreement))
+    was, now = base.steps.launch_ns, head.steps.launch_ns
+    launches = median([now[kernel] / was[kernel] for kernel in was.keys() & now] or [1])
+    shifts = (abs(math.log(ratio)) for ratio in (launches, disagreement))
     return Pair(name, "", old, new, timed=True, host_shift=sum(shifts))
 
 

@@ -70,7 +70,8 @@ def _reasons(paired: Paired, pair: Pair, standard: Standard, spread: float) -> l
         return pair.reasons
     times = (pair.base.ns, pair.head.ns) if paired.profiled else (np.median(side.times_ns) for side in (base, head))
     least_ns = standard.smallest * float(min(times))
-    found = list(reasons.findings(base, head, least_ns, pair.same_gpu))
+    timed_ns = (pair.head.ns - pair.base.ns) * (pair.timed and pair.comparable)
+    found = list(reasons.findings(base, head, least_ns, pair.same_gpu, timed_ns))
     if pair.comparable:
         between_processes = spread * math.sqrt(2) if pair.gpu_bound and not paired.profiled else 0.0
         found += reasons.kernels(base, head, standard, between_processes)
@@ -118,18 +119,39 @@ def _verdict(paired: Paired, pair: Pair, change: Change, found: list[Reason], sm
     return SLOWER if net > 0 else FASTER
 
 
+def _added_ns(reason: Reason) -> float:
+    """Its cost, or for a finding that is no sign, what it is predicted to add."""
+    before, after = (ns or 0 for ns in reason.details.get("saving_ns", (0, 0)))
+    return reason.cost_ns or after - before
+
+
+def _is_fleeting(
+    reason: Reason, found: list[Reason], pair: Pair, change: Change | None, verdict: str, smallest: float
+) -> bool:
+    """Findings near the threshold come and go. One that no count bears out is shown only to explain a change."""
+    if reason.kind != "finding" or reason.cost_ns:
+        return False
+    if change is None:  # there is no time to go by
+        return reason.name in reasons.STARVING
+    if reason.name in reasons.BUSY:  # the same kernels may matter on one side alone
+        return not any(one.cost_ns for one in found if one.kind in ("kernel", "kernels", "work"))
+    if change.direction(smallest):
+        return False
+    if reason.name not in reasons.STARVING:
+        return not (pair.by_step and verdict in (SLOWER, FASTER))
+    moved = pair.head.ns - pair.base.ns
+    large = pair.timed and abs(moved) > noise.HOST_DRIFT * min(pair.base.ns, pair.head.ns)
+    return reason.name in reasons.COUNT_BEHIND or not (large and math.isclose(_added_ns(reason), moved, rel_tol=0.5))
+
+
 def _compare(paired: Paired, pair: Pair, standard: Standard, spread: float) -> Comparison:
     found = _reasons(paired, pair, standard, spread)
     change = _time_change(paired, pair, standard, spread) if pair.comparable else None
     verdict = _verdict(paired, pair, change, found, standard.smallest) if change else INCONCLUSIVE
     regression = verdict == SLOWER if change else bool(sum(reason.cost_ns for reason in found) > 0)
-    by_step = bool(pair.head.activity and pair.head.activity.steps)
-    if not (change and change.direction(standard.smallest)):
-        # Findings near the threshold come and go. Those that no count bears out are shown only to explain a change,
-        # or where there is no time to go by.
-        fleeting = [one for one in found if one.kind == "finding" and not one.cost_ns]
-        explains = not change or (by_step and verdict in (SLOWER, FASTER))
-        found = [one for one in found if one not in fleeting or (explains and one.name not in reasons.STARVING)]
+    found = [one for one in found if not _is_fleeting(one, found, pair, change, verdict, standard.smallest)]
+    if pair.by_step:  # what explains most of the verdict comes first
+        found.sort(key=lambda one: _added_ns(one) * {SLOWER: -1, FASTER: 1}.get(verdict, 0))
     bound_by = "gpu" if pair.gpu_bound else "host"
     times = pair.base.ns, pair.head.ns
     return Comparison(
@@ -144,5 +166,5 @@ def _compare(paired: Paired, pair: Pair, standard: Standard, spread: float) -> C
         paired.profiled and not pair.timed,
         found,
         pair.best,
-        by_step,
+        pair.by_step,
     )

@@ -78,8 +78,8 @@ def steps_of(
     return _table(loops)
 
 
-def are_marked(tables: Mapping[str, Table]) -> bool:
-    return any(_marked(tables, pid) for pid in np.unique(tables["calls"]["pid"]))
+def are_marked(tables: Mapping[str, Table], pids: Array | None = None) -> bool:
+    return any(_marked(tables, pid) for pid in (np.unique(tables["calls"]["pid"]) if pids is None else pids))
 
 
 def step_of_calls(calls: Any, steps: Any) -> Array:

@@ -43,10 +43,11 @@ class _Row:
     @property
     def verdict(self) -> Text | str:
         one = self.comparison
+        rose = one.change is not None and one.change.estimate > 0  # another host may hide what the counts prove
         if one.regression:
-            return say(
-                "**slower**" if one.change and one.change.estimate > 0 else "**regression**"
-            )  # on a quicker host
+            return say("**slower**" if rose else "**regression**")
+        if one.verdict == FASTER and rose:
+            return "gain"
         if one.verdict == SLOWER:
             return "slower, but its best is faster"
         return one.verdict if one.change else "no verdict"
