@@ -175,7 +175,7 @@ def test_new_host_code_that_accounts_for_the_change_is_named_without_a_verdict(c
 
 
 def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys):
-    gain, loss = both_ways(capsys, "field/vae_distributions", "vae_distributions")
+    gain, loss = both_ways(capsys, "steps/vae_distributions", "vae_distributions")
     for step in gain, loss:
         assert [one["name"] for one in step["reasons"] if one["kind"] == "finding"] == ["readback_in_loop"]
 

@@ -134,7 +134,8 @@ def _is_fleeting(
     if change is None:  # there is no time to go by
         return reason.name in reasons.STARVING
     if reason.name in reasons.BUSY:  # the same kernels may matter on one side alone
-        return not any(one.cost_ns for one in found if one.kind in ("kernel", "kernels", "work"))
+        in_kernels = sum(one.cost_ns for one in found if one.kind in ("kernel", "kernels", "work"))
+        return not (in_kernels and 0 <= _added_ns(reason) / in_kernels <= 2)
     if change.direction(smallest):
         return False
     if reason.name not in reasons.STARVING:
