@@ -174,10 +174,10 @@ def test_new_host_code_that_accounts_for_the_change_is_named_without_a_verdict(c
     assert not loss["regression"]
 
 
-def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys):
-    gain, loss = both_ways(capsys, "steps/vae_distributions", "vae_distributions")
-    for step in gain, loss:
-        assert [one["name"] for one in step["reasons"] if one["kind"] == "finding"] == ["readback_in_loop"]
+@pytest.mark.parametrize("slow", ["field/vae_distributions", "steps/vae_distributions"], ids=["same GPU", "another"])
+def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys, slow):
+    for step in both_ways(capsys, slow, "vae_distributions"):
+        assert {one["name"] for one in step["reasons"] if one["kind"] == "finding"} == {"readback_in_loop"}
 
 
 def test_a_gain_on_a_slower_host_is_not_called_faster(tmp_path):

@@ -131,11 +131,11 @@ def _is_fleeting(
     """Findings near the threshold come and go. One that no count bears out is shown only to explain a change."""
     if reason.kind != "finding" or reason.cost_ns:
         return False
-    if change is None:  # there is no time to go by
-        return reason.name in reasons.STARVING
     if reason.name in reasons.BUSY:  # the same kernels may matter on one side alone
         in_kernels = sum(one.cost_ns for one in found if one.kind in ("kernel", "kernels", "work"))
         return not (in_kernels and 0 <= _added_ns(reason) / in_kernels <= 2)
+    if change is None:  # there is no time to go by
+        return reason.name in reasons.STARVING
     if change.direction(smallest):
         return False
     if reason.name not in reasons.STARVING:
