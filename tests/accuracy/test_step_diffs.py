@@ -177,7 +177,16 @@ def test_new_host_code_that_accounts_for_the_change_is_named_without_a_verdict(c
 @pytest.mark.parametrize("slow", ["field/vae_distributions", "steps/vae_distributions"], ids=["same GPU", "another"])
 def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys, slow):
     for step in both_ways(capsys, slow, "vae_distributions"):
-        assert {one["name"] for one in step["reasons"] if one["kind"] == "finding"} == {"readback_in_loop"}
+        named = {one["name"] for one in step["reasons"]}
+        assert "readback_in_loop" in named and named.isdisjoint(["full_precision", "unfused_elementwise"])
+
+
+def test_a_busy_gpu_does_not_steady_a_step_whose_pace_the_host_sets(compare):
+    def side(host_us):
+        return {"kernel_us": 1000, "host_us": host_us, "timed_ms": 120 * host_us / 1000}
+
+    step = compare(side(1020), side(1095))
+    assert (step.bound_by, step.verdict) == ("gpu", "inconclusive")
 
 
 def test_a_gain_on_a_slower_host_is_not_called_faster(tmp_path):

@@ -30,8 +30,8 @@ class Timed:
         """The share of the time that a slower or faster host would change."""
         if self.activity is None:
             return 1.0
-        # Unless the GPU is the bound, work that merely runs beside the host's does not steady the time.
-        steady = self.activity.busy_ns if self.gpu_bound else self.activity.waited_ns
+        # Work that merely runs beside the host's does not steady the time. For a step, the simulation says which does.
+        steady = self.activity.busy_ns if self.gpu_bound and not self.activity.steps else self.activity.waited_ns
         return max(0.0, 1 - steady / self.ns)
 
 
