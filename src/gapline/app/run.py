@@ -25,6 +25,7 @@ from gapline.capture.window import Window
 from gapline.store import run_failure
 from gapline.store.counters import Launch
 from gapline.store.recording import TRACE
+from gapline.trace.notes import TRACED_STEP, notes
 from trace_tables.scratch import private_folder
 
 if TYPE_CHECKING:
@@ -145,6 +146,8 @@ class _Capture:
         from gapline.app.report import write_report
         from gapline.render.terminal import summary
 
+        if self.probed.steps and not (ending.failed or ending.passed_signal):
+            self.probed.steps.require_recorded(int((notes(trace.marks)["name"] == TRACED_STEP).sum()))
         if ending.failed:
             self.title += f" (it {jobs.ending(ending.status)})"
         elif cut_short or ending.passed_signal:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from gapline.base.errors import GaplineError
 from gapline.base.units import duration
 from gapline.capture.probe import channel
 
@@ -124,6 +125,14 @@ class Steps:
                 f"look like steps of GPU work. Name the step's loop with --step-line FILE:LINE, or {whole}."
             )
         return f"No Python loop has been seen to use the GPU. Name one with --step-line FILE:LINE, or {whole}."
+
+    def require_recorded(self, marked: int) -> None:
+        """nsys's importer may give up partway, and still leave a report. `marked` is the traced steps in that."""
+        if marked < (traced := self.heard.get("close", {}).get("traced", 0)):
+            raise GaplineError(
+                f"nsys lost part of the capture: its trace has {marked} of the {traced} steps that were traced. "
+                "Run it again."
+            )
 
     @property
     def shortfall(self) -> str | None:

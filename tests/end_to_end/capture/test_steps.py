@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support.command import run_gapline
+from support.exports import TRACES
 
 import gapline
 from gapline.capture.turns import timed_program
@@ -182,6 +184,17 @@ def test_the_report_is_there_while_the_program_runs_on():
     done = run(source, "--no-stop", "--no-lines")
     assert (done.code, done.kinds()) == (1, "tttte")
     assert "exited with status 3" in done.said
+
+
+def test_a_trace_that_nsys_wrote_only_in_part_gets_no_report(capsys, monkeypatch):
+    """nsys cannot be made to do that, so a trace in which it did stands in."""
+    monkeypatch.setattr(
+        "gapline.app.run._read", lambda _: (gapline.read(TRACES / "steps/lost-by-nsys.sqlite.xz"), None)
+    )
+    Path("main.py").write_text("import library\nwhile True:\n    library.layers()")
+    done = run_gapline(capsys, "run", "--steps", "10", "--out", "out", "--", PYTHON, "main.py")
+    assert done.code == 2 and "its trace has 0 of the 10 steps" in done.err
+    assert Path("out/trace.nsys-rep").exists() and not Path("out/report.md").exists()
 
 
 def test_a_program_that_ends_in_the_capture_keeps_the_steps_that_it_ran():
