@@ -2,8 +2,9 @@
 
     python benchmarks/gate.py FOLDER...
 
-The folders hold traces called NAME.sqlite.xz or NAME.ANYTHING.sqlite.xz. All of one name are compared in every order.
-NAME-fixed is the fixed version of NAME, and must be a gain one way and a regression the other.
+The folders hold traces called NAME.sqlite.xz or NAME.MACHINE.sqlite.xz. All of one name are compared in every order.
+NAME-fixed is the fixed version of NAME, and must be a gain one way and a regression the other. benchmarks/steps.py
+records many programs at once.
 """
 
 import argparse
@@ -23,13 +24,17 @@ from gapline.compare.traces import pair_traces
 
 SLOWDOWNS = (0.03, 0.035, 0.04, 0.045, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 9)
 
+Traces = dict[str, dict[str, Traced | None]]  # by name and machine. None has no GPU data, which the diff refuses
+
 
 def slower_kernels(side: Timed, share: float) -> Timed:
     was = side.activity
     assert was
     works = {key: replace(work, rounds_ns=work.rounds_ns * (1 + share)) for key, work in was.works.items()}
-    now = replace(was, works=works, busy_ns=was.busy_ns * (1 + share), waited_ns=was.waited_ns * (1 + share))
-    return Timed([time * (1 + share * (1 - side.exposed)) for time in side.times_ns], now)
+    busy_ns, longer = was.busy_ns * (1 + share), 1 + share * (1 - side.exposed)
+    outgrown = busy_ns > side.ns * longer  # the GPU then sets the pace, if the host did before
+    now = replace(was, works=works, busy_ns=busy_ns, waited_ns=busy_ns if outgrown else was.waited_ns * (1 + share))
+    return Timed([time * (busy_ns / side.ns if outgrown else longer) for time in side.times_ns], now)
 
 
 def slower_host_code(side: Timed, share: float) -> Timed:
@@ -52,10 +57,12 @@ def upper_bound(alarms: int, trials: int) -> float:
     return float(np.append(rates[at_most <= 0.05], 1)[0])
 
 
-def unchanged(traces: dict[str, list[Traced]]) -> list[Paired]:
+def unchanged(traces: Traces) -> list[Paired]:
     every, alarms, apart, apart_alarms = [], defaultdict[str, int](int), 0, 0
     for name, sides in traces.items():
-        for (first, old), (second, new) in permutations(enumerate(sides), 2):
+        for (first, old), (second, new) in permutations(enumerate(sides.values()), 2):
+            if not (old and new):
+                continue
             every.append(paired := pair_traces(old, new))
             failed = not judged("base", "head", [paired], MIN_CHANGE).passed
             alarms[name] += failed
@@ -63,7 +70,10 @@ def unchanged(traces: dict[str, list[Traced]]) -> list[Paired]:
                 apart, apart_alarms = apart + 1, apart_alarms + failed
             if failed:
                 print(f"false alarm: {name}, {first} against {second}: {main_step(paired)}")
-    recordings, programs = sum(len(traces[name]) for name in alarms), sum(map(bool, alarms.values()))
+    recordings, programs = (
+        sum(bool(side) for name in alarms for side in traces[name].values()),
+        sum(map(bool, alarms.values())),
+    )
     print(f"{sum(alarms.values())} of {len(every)} ordered pairs fail, from {recordings} recordings")
     print(f"{apart_alarms} of {apart} pairs that share no recording: at most {upper_bound(apart_alarms, apart):.1%}")
     print(f"{programs} of {len(alarms)} programs have any: at most {upper_bound(programs, len(alarms)):.1%}")
@@ -85,23 +95,27 @@ def smallest_caught(every: list[Paired]) -> None:
         print("  slowdown and share caught:", *(f"{share:.1%}: {rate:.0%};" for share, rate in caught.items()))
 
 
-def fixes(traces: dict[str, list[Traced]]) -> None:
+def fixes(traces: Traces) -> None:
     for name in (name for name in traces if f"{name}-fixed" in traces):
-        both = list(product(traces[name], traces[f"{name}-fixed"]))
-        gains = [main_step(pair_traces(slow, fixed)) for slow, fixed in both]
-        losses = [main_step(pair_traces(fixed, slow)) for slow, fixed in both]
-        saving = np.median([1 - one.head_ns / one.base_ns for one in gains])
-        gained, lost = sum(one.verdict == FASTER for one in gains), sum(one.regression for one in losses)
-        causes = {f"{one.name or one.kind} {one.location}" for loss in losses for one in loss.reasons[:1]}
-        print(f"{name:20} saves {saving:4.0%}: of {len(both)}, {gained} gains and {lost} regressions", sorted(causes))
+        caught, savings = defaultdict[str, list[bool]](list), []
+        for (here, slow), (there, fixed) in product(traces[name].items(), traces[f"{name}-fixed"].items()):
+            if slow and fixed:
+                gain, loss = main_step(pair_traces(slow, fixed)), main_step(pair_traces(fixed, slow))
+                right = gain.verdict == FASTER and loss.regression
+                caught["on one machine" if here == there else "on two"].append(right)
+                savings += [f"{1 - gain.head_ns / gain.base_ns:.0%}{'' if right else ' (missed)'}"] * (here == there)
+        print(f"{name:20}", *(f"{sum(own)} of {len(own)} {where};" for where, own in caught.items()), "saves", *savings)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
-    traces = defaultdict(list)
+    traces: Traces = defaultdict(dict)
     for path in (path for folder in parser.parse_args().folders for path in sorted(folder.glob("*.sqlite.xz"))):
-        traces[path.name.partition(".")[0]].append(Traced(gapline.read(path, progress=False), min_share=MIN_CHANGE))
+        name, _, machine = path.name.removesuffix(".sqlite.xz").partition(".")
+        if (trace := gapline.read(path, progress=False)).calls.empty:
+            print(f"{path} has no GPU data.")
+        traces[name][machine or str(path.parent)] = Traced(trace, min_share=MIN_CHANGE) if len(trace.calls) else None
     smallest_caught(unchanged(traces))
     fixes(traces)
 
