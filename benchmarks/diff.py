@@ -11,9 +11,10 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
+from slowdown import slower_kernels
 
 from gapline.compare.diff import MIN_CHANGE, judged
-from gapline.compare.pairs import Paired, Timed
+from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_harness_runs
 from gapline.compare.result import Comparison
 from gapline.store import recording
@@ -27,17 +28,9 @@ def paired(base: Path, head: Path) -> list[Paired]:
     return [one for name, (old, new) in both.items() for one in pair_harness_runs(name, old, new, MIN_CHANGE)]
 
 
-def with_slower_kernels(side: Timed, share: float) -> Timed:
-    if (was := side.activity) is None:
-        return side
-    works = {key: replace(work, rounds_ns=work.rounds_ns * (1 + share)) for key, work in was.works.items()}
-    now = replace(was, works=works, busy_ns=was.busy_ns * (1 + share), waited_ns=was.waited_ns * (1 + share))
-    return Timed([time * (1 + share * (1 - side.exposed)) for time in side.times_ns], now)
-
-
 def comparisons(workloads: list[Paired], slowdown: float = 0) -> list[Comparison]:
     slowed = [
-        replace(one, pairs=[replace(pair, head=with_slower_kernels(pair.head, slowdown)) for pair in one.pairs])
+        replace(one, pairs=[replace(pair, head=slower_kernels(pair.head, slowdown)) for pair in one.pairs])
         for one in workloads
     ]
     return judged("base", "head", slowed, MIN_CHANGE).comparisons

@@ -14,6 +14,7 @@ from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
+from slowdown import slower_host_code, slower_kernels
 
 import gapline
 from gapline.compare.diff import MIN_CHANGE, judged
@@ -25,21 +26,6 @@ from gapline.compare.traces import pair_traces
 SLOWDOWNS = (0.03, 0.035, 0.04, 0.045, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 9)
 
 Traces = dict[str, dict[str, Traced | None]]  # by name and machine. None has no GPU data, which the diff refuses
-
-
-def slower_kernels(side: Timed, share: float) -> Timed:
-    was = side.activity
-    assert was
-    works = {key: replace(work, rounds_ns=work.rounds_ns * (1 + share)) for key, work in was.works.items()}
-    busy_ns, longer = was.busy_ns * (1 + share), 1 + share * (1 - side.exposed)
-    outgrown = busy_ns > side.ns * longer  # the GPU then sets the pace, if the host did before
-    now = replace(was, works=works, busy_ns=busy_ns, waited_ns=busy_ns if outgrown else was.waited_ns * (1 + share))
-    return Timed([time * (busy_ns / side.ns if outgrown else longer) for time in side.times_ns], now)
-
-
-def slower_host_code(side: Timed, share: float) -> Timed:
-    """The step takes longer, and makes the same calls."""
-    return replace(side, times_ns=[time * (1 + share) for time in side.times_ns])
 
 
 def main_step(paired: Paired, head: Timed | None = None) -> Comparison:
