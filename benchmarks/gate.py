@@ -56,10 +56,8 @@ def unchanged(traces: Traces) -> list[Paired]:
                 apart, apart_alarms = apart + 1, apart_alarms + failed
             if failed:
                 print(f"false alarm: {name}, {first} against {second}: {main_step(paired)}")
-    recordings, programs = (
-        sum(bool(side) for name in alarms for side in traces[name].values()),
-        sum(map(bool, alarms.values())),
-    )
+    recordings = sum(bool(side) for name in alarms for side in traces[name].values())
+    programs = sum(map(bool, alarms.values()))
     print(f"{sum(alarms.values())} of {len(every)} ordered pairs fail, from {recordings} recordings")
     print(f"{apart_alarms} of {apart} pairs that share no recording: at most {upper_bound(apart_alarms, apart):.1%}")
     print(f"{programs} of {len(alarms)} programs have any: at most {upper_bound(programs, len(alarms)):.1%}")
@@ -89,8 +87,17 @@ def fixes(traces: Traces) -> None:
                 gain, loss = main_step(pair_traces(slow, fixed)), main_step(pair_traces(fixed, slow))
                 right = gain.verdict == FASTER and loss.regression
                 caught["on one machine" if here == there else "on two"].append(right)
-                savings += [f"{1 - gain.head_ns / gain.base_ns:.0%}{'' if right else ' (missed)'}"] * (here == there)
+                if here == there:
+                    savings.append(f"{1 - gain.head_ns / gain.base_ns:.0%}{'' if right else ' (missed)'}")
         print(f"{name:20}", *(f"{sum(own)} of {len(own)} {where};" for where, own in caught.items()), "saves", *savings)
+
+
+def traced(path: Path) -> Traced | None:
+    trace = gapline.read(path, progress=False)
+    if trace.calls.empty:
+        print(f"{path} has no GPU data.")
+        return None
+    return Traced(trace, min_share=MIN_CHANGE)
 
 
 def main() -> None:
@@ -99,9 +106,7 @@ def main() -> None:
     traces: Traces = defaultdict(dict)
     for path in (path for folder in parser.parse_args().folders for path in sorted(folder.glob("*.sqlite.xz"))):
         name, _, machine = path.name.removesuffix(".sqlite.xz").partition(".")
-        if (trace := gapline.read(path, progress=False)).calls.empty:
-            print(f"{path} has no GPU data.")
-        traces[name][machine or str(path.parent)] = Traced(trace, min_share=MIN_CHANGE) if len(trace.calls) else None
+        traces[name][machine or str(path.parent)] = traced(path)
     smallest_caught(unchanged(traces))
     fixes(traces)
 

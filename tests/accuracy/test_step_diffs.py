@@ -174,11 +174,18 @@ def test_new_host_code_that_accounts_for_the_change_is_named_without_a_verdict(c
     assert not loss["regression"]
 
 
-@pytest.mark.parametrize("slow", ["field/vae_distributions", "steps/vae_distributions"], ids=["same GPU", "another"])
-def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys, slow):
+@pytest.mark.parametrize(
+    ("slow", "changed"),
+    [
+        ("field/vae_distributions", {"readback_in_loop", "launch_bound"}),
+        ("steps/vae_distributions", {"readback_in_loop"}),
+    ],
+    ids=["same GPU", "another"],
+)
+def test_a_finding_on_a_busy_gpu_is_not_gone_while_its_kernels_still_run(capsys, slow, changed):
     for step in both_ways(capsys, slow, "vae_distributions"):
-        named = {one["name"] for one in step["reasons"]}
-        assert "readback_in_loop" in named and named.isdisjoint(["full_precision", "unfused_elementwise"])
+        assert {one["name"] for one in step["reasons"] if one["kind"] == "finding"} == changed
+        assert {one["name"] for one in step["reasons"]}.isdisjoint(["full_precision", "unfused_elementwise"])
 
 
 def test_a_busy_gpu_does_not_steady_a_step_whose_pace_the_host_sets(compare):

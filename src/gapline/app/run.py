@@ -146,13 +146,14 @@ class _Capture:
         from gapline.app.report import write_report
         from gapline.render.terminal import summary
 
-        if self.probed.steps and not (ending.failed or ending.passed_signal):
+        undisturbed = not (ending.failed or ending.passed_signal)
+        if self.probed.steps and undisturbed:
             self.probed.steps.require_recorded(int((notes(trace.marks)["name"] == TRACED_STEP).sum()))
         if ending.failed:
             self.title += f" (it {jobs.ending(ending.status)})"
         elif cut_short or ending.passed_signal:
             self.title += " (the capture was cut short)"
-        counted = self.count(trace, out) if self.count and not (ending.failed or ending.passed_signal) else []
+        counted = self.count(trace, out) if self.count and undisturbed else []
         report = write_report(trace, out, whole, name=self.title, source=self.source, counted=counted)
         print(summary(report), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
