@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.exports import TRACES, recorded
+from support.projects import ROOT
 from support.reports import report_on
 
 import gapline
 
-BENCHMARKS = TRACES.parents[1] / "benchmarks"
+BENCHMARKS = ROOT / "benchmarks"
 TRUTH = pd.read_csv(TRACES / "held-out/truth.csv", dtype={"lines": str}, index_col="program")
 TIMED_TOO_SLOW = "numpyro_svi"  # its timed steps took twice as long as with no profiler
 

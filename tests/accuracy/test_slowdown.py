@@ -4,13 +4,14 @@ import runpy
 
 import pytest
 from support.exports import TRACES
+from support.projects import ROOT
 
 import gapline
 from gapline.compare.diff import MIN_CHANGE
 from gapline.compare.steps import Traced
 from gapline.compare.traces import pair_traces
 
-slower_kernels = runpy.run_path(str(TRACES.parents[1] / "benchmarks/slowdown.py"))["slower_kernels"]
+slower_kernels = runpy.run_path(str(ROOT / "benchmarks/slowdown.py"))["slower_kernels"]
 
 
 def step(name):
