@@ -6,7 +6,8 @@ from functools import cache
 
 import pandas as pd
 import pytest
-from support.exports import TRACES, recorded
+from support.exports import recorded
+from support.projects import ROOT
 
 import gapline
 from gapline.analysis.by_operator import time_by_class, time_by_operator
@@ -19,7 +20,6 @@ from gapline.report.suite.measured import Measured, Subject
 from gapline.store import recording
 from gapline.trace.rates import rates_of
 
-ROOT = TRACES.parents[1]
 trace_of = cache(recorded)
 
 
