@@ -7,8 +7,10 @@ import re
 import string
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 _MARKUP = re.compile(r"(`|\*\*)")
+_STYLE = attrgetter("code", "strong", "link", "uncut")
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Span:
     code: bool = False
     strong: bool = False
     link: str = ""
+    uncut: str = ""  # the whole of a name that was shortened, which a page can search
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,9 @@ def plain(words: Text | str) -> Text:
     return words if isinstance(words, Text) else _text([Span(words)])
 
 
-def code(text: str) -> Text:
+def code(text: str, uncut: str = "") -> Text:
     """A name, a path or a line of code. Blank text gives nothing."""
-    return Text((Span(text, code=True),) if text.strip() else ())
+    return Text((Span(text, code=True, uncut=uncut * (uncut != text)),) if text.strip() else ())
 
 
 def link(words: Text | str, target: str) -> Text:
@@ -88,5 +91,5 @@ def listing(items: Iterable[Text | str], last: str = "and") -> Text:
 
 def _text(spans: Iterable[Span]) -> Text:
     """Neighbours of one style become one span, so that a renderer escapes whole words."""
-    runs = itertools.groupby((span for span in spans if span.text), lambda span: (span.code, span.strong, span.link))
+    runs = itertools.groupby((span for span in spans if span.text), _STYLE)
     return Text(tuple(Span("".join(span.text for span in run), *style) for style, run in runs))

@@ -2,22 +2,23 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import assert_never
 from urllib.parse import quote
 
-from msgspec.structs import replace
-
 from gapline.base.prose import Span, Text
 from gapline.base.text import terminal
-from gapline.render.cells import in_words
-from gapline.report.blocks import Alert, Block, Bullets, Figure, Folded, Heading, Page, Paragraph, Table
+from gapline.render.cells import added_up, in_words
+from gapline.render.source import diff_lines, excerpt_lines
+from gapline.report import blocks
+from gapline.report.blocks import Block, Page, Table
 
 GENERATED = "<!-- Made by gapline from recordings/. An edit here is lost on the next run. -->"
 
 _UNFOLDED_ROWS, _MOST_ROWS = 8, 33
+_CODE_WIDTH = 100  # what GitHub shows of a block of code with no scrolling
 # GitHub finds links, mentions, references, emoji and formulas in the text after it has removed the backslashes.
 _LINKED = re.compile(r"@\w|://|www\.|(?:#|\bGH-)\d|:[\w+-]+:|\$", re.IGNORECASE)
 _INLINE_MARKUP = re.compile(r"[\\`*_\[\]<>&~#!]")
@@ -30,21 +31,35 @@ def markdown(page: Page) -> str:
 
 def _block(block: Block) -> str:
     match block:
-        case Heading(level, text):
+        case blocks.Heading(level, text):
             return f"{'#' * level} {_inline(text)}"
-        case Paragraph(text, small):
+        case blocks.Paragraph(text, small):
             return f"<sub>{_inline(text)}</sub>" if small else _paragraph(text)
-        case Bullets(items):
+        case blocks.Bullets(items):
             return "\n".join(f"- {_paragraph(item)}" for item in items)
-        case Alert(severity, paragraphs):
+        case blocks.Alert(severity, paragraphs):
             return f"> [!{severity.upper()}]\n" + "\n>\n".join(f"> {_paragraph(text)}" for text in paragraphs)
         case Table():
             return _table(block)
-        case Figure(name, caption):
+        case blocks.Figure(name, caption):
             return f"![{_escaped(caption)}]({quote(name)}.svg)"
-        case Folded(summary, blocks):
-            return _folded(summary, markdown(blocks))
+        case blocks.Excerpt(_, language):
+            return _fenced(language, excerpt_lines(block, _CODE_WIDTH))
+        case blocks.UnifiedDiff():
+            return _fenced("diff", (text for _, text in diff_lines(block)))
+        case blocks.Folded(summary, inner):
+            return _folded(summary, markdown(inner))
     assert_never(block)
+
+
+def _fenced(language: str, lines: Iterable[str]) -> str:
+    text = "\n".join(lines)
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _fence(text: str, shortest: int = 1) -> str:
+    return "`" * max(max(map(len, re.findall("`+", text)), default=0) + 1, shortest)
 
 
 def _folded(summary: str, body: str) -> str:
@@ -52,18 +67,19 @@ def _folded(summary: str, body: str) -> str:
 
 
 def _table(table: Table) -> str:
-    if table.top_of:
-        table = replace(table, columns=tuple(replace(each, cells=each.cells[:_MOST_ROWS]) for each in table.columns))
-    headings, *rows = ([_inline(cell).replace("|", r"\|") for cell in row] for row in in_words(table))
+    """Of a long ranking, the later rows are folded away."""
     rule = ["---" if column.kind == "text" else "--:" for column in table.columns]
 
-    def lines(part: Sequence[Sequence[str]]) -> str:
-        return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *part))
+    def lines(rows: Sequence[Sequence[Text]]) -> str:
+        headings, *body = ([_inline(cell).replace("|", r"\|") for cell in row] for row in rows)
+        return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *body))
 
-    first, rest = rows[:_UNFOLDED_ROWS], rows[_UNFOLDED_ROWS:]
-    if not table.top_of or len(rest) <= 2:
-        return lines(rows)
-    return f"{lines(first)}\n\n{_folded(f'The next {len(rest)}, of {table.top_of:,} rows', lines(rest))}"
+    headings, *rows = in_words(table)
+    later = rows[_UNFOLDED_ROWS:_MOST_ROWS]
+    if not table.top_of or len(later) <= 2:
+        return lines(in_words(added_up(table)[0], table))
+    first = lines(in_words(added_up(table, _UNFOLDED_ROWS)[0], table))
+    return f"{first}\n\n{_folded(f'The next {len(later)}, of {table.top_of:,} rows', lines([headings, *later]))}"
 
 
 def _paragraph(text: Text) -> str:
@@ -98,7 +114,7 @@ def _escaped(words: str) -> str:
 
 def _code(text: str) -> str:
     """A code span, in which GitHub reads no markup, link, mention or emoji."""
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    fence = _fence(text)
     pad = " " if text[0] in "` " or text[-1] in "` " else ""
     return f"{fence}{pad}{text}{pad}{fence}"
 

@@ -1,24 +1,28 @@
-"""A report in a few lines for the terminal."""
+"""For the terminal: a report in a few lines, and any page as plain text."""
 
 import shutil
 import textwrap
 from collections.abc import Iterator
+from typing import assert_never
 
 from gapline.base.prose import Text
 from gapline.base.text import shorten, terminal
 from gapline.base.units import plural
+from gapline.render.cells import added_up, in_words
+from gapline.render.source import diff_lines, excerpt_lines, with_backticks
+from gapline.report import blocks
 from gapline.report.model import Finding, Report
 
 _MOST_FINDINGS, _MOST_LINES, _WIDEST = 5, 3, 120
 
 
 def summary(report: Report) -> str:
-    said = [*(f"warning: {_words(each)}" for each in report.warnings), _words(report.headline)]
+    said = [*(f"warning: {with_backticks(each)}" for each in report.warnings), with_backticks(report.headline)]
     said += [f"  {line}" for line in report.in_brief]
     first_with: dict[Text, int] = {}
     for number, finding in enumerate(report.findings[:_MOST_FINDINGS], 1):
         first = first_with.setdefault(finding.fix, number)
-        fix = _words(finding.fix) if first == number else f"as for {first}."
+        fix = with_backticks(finding.fix) if first == number else f"as for {first}."
         said += ["", *_finding(number, finding, report.whole_of(finding), fix)]
     if more := len(report.findings[_MOST_FINDINGS:]):
         said += ["", f"The report has {plural(more, 'smaller finding')}."]
@@ -36,13 +40,44 @@ def _finding(number: int, finding: Finding, whole: str, fix: str) -> Iterator[st
     yield from wrapped(fix, "   Fix: ")
 
 
+def plain_text(page: blocks.Page) -> str:
+    """Figures and folded parts are left to the report's files."""
+    drawn = ("\n".join(map(terminal, _block(block))) for block in page)
+    return "\n\n".join(filter(None, drawn))
+
+
+def _block(block: blocks.Block) -> list[str]:
+    match block:
+        case blocks.Heading(_, text) | blocks.Paragraph(text):
+            return wrapped(with_backticks(text))
+        case blocks.Bullets(items):
+            return [line for item in items for line in wrapped(with_backticks(item), "- ")]
+        case blocks.Alert(severity, paragraphs):
+            return wrapped(" ".join(map(with_backticks, paragraphs)), f"{severity}: ")
+        case blocks.Table():
+            return _table(block)
+        case blocks.Excerpt():
+            return list(excerpt_lines(block, _width()))
+        case blocks.UnifiedDiff():
+            return [text for _, text in diff_lines(block)]
+        case blocks.Figure() | blocks.Folded():
+            return []
+    assert_never(block)
+
+
+def _table(table: blocks.Table) -> list[str]:
+    rows = [[terminal(str(cell)) for cell in row] for row in in_words(added_up(table)[0], table)]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    sides = ["<" if column.kind == "text" else ">" for column in table.columns]
+    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
+
+
+def _width() -> int:
+    return min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, 40), _WIDEST)
+
+
 def wrapped(text: str, label: str = "") -> list[str]:
-    width = min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, 40), _WIDEST)
-    indent = " " * len(label)
+    width, indent = _width(), " " * len(label)
     return textwrap.wrap(
         text, width, break_long_words=False, break_on_hyphens=False, initial_indent=label, subsequent_indent=indent
     )
-
-
-def _words(text: Text) -> str:
-    return "".join(f"`{span.text}`" if span.code else span.text for span in text.spans)

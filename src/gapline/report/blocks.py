@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from gapline.base.prose import Text, plain
@@ -14,6 +14,8 @@ from gapline.report.record import Record
 Kind = Literal["text", "count", "number", "time", "duration", "bytes", "share", "change", "speed", "error"]
 # Words may stand in a column of any kind. A pair is an interval, and None is a figure that does not exist.
 Cell = Text | str | float | tuple[float, float] | None
+
+_CONTEXT_LINES = 3  # as in a diff
 
 
 class Heading(Record, frozen=True):
@@ -39,6 +41,7 @@ class Column(Record, frozen=True):
     heading: str
     kind: Kind
     cells: tuple[Cell, ...]
+    whole: float | None = None  # what the cells are parts of. The table then ends in the rest, and the total
 
 
 class Table(Record, frozen=True):
@@ -52,23 +55,41 @@ class Figure(Record, frozen=True):
     chart: Chart
 
 
+class ExcerptLine(Record, frozen=True):
+    number: int
+    text: str
+    notes: tuple[Text, ...] = ()
+
+
+class Excerpt(Record, frozen=True):
+    """Lines of a source file, some with notes. Where their numbers jump, lines are left out."""
+
+    file: str
+    language: str  # as GitHub names it: python, cuda
+    lines: tuple[ExcerptLine, ...]
+
+
+class UnifiedDiff(Record, frozen=True):
+    text: str
+
+
 class Folded(Record, frozen=True):
     summary: str  # our own words
     blocks: tuple[Block, ...]
 
 
-Block = Heading | Paragraph | Bullets | Alert | Table | Figure | Folded
+Block = Heading | Paragraph | Bullets | Alert | Table | Figure | Excerpt | UnifiedDiff | Folded
 Page = tuple[Block, ...]
 Part = Block | Text | str | Iterable["Part"] | Literal[False] | None
 
 
-def page(*parts: Part) -> Page:
+def page(*given: Part) -> Page:
     """The parts' blocks in a row. Words become a paragraph, and a part that is empty or false is left out."""
-    return tuple(_flattened(parts))
+    return tuple(_flattened(given))
 
 
-def _flattened(parts: Iterable[Part]) -> Iterator[Block]:
-    for part in parts:
+def _flattened(given: Iterable[Part]) -> Iterator[Block]:
+    for part in given:
         if isinstance(part, Text | str):
             yield from [Paragraph(plain(part))] if part else []
         elif isinstance(part, Block):
@@ -90,18 +111,54 @@ def warning(words: Text | str) -> Alert:
     return Alert("warning", (plain(words),))
 
 
-def folded(summary: str, *parts: Part) -> Folded | None:
-    return Folded(summary, inner) if (inner := page(*parts)) else None
+def folded(summary: str, *given: Part) -> Folded | None:
+    return Folded(summary, inner) if (inner := page(*given)) else None
 
 
 def column(heading: str, cells: Iterable[Any], kind: Kind = "text") -> Column:
     return Column(heading, kind, tuple(map(known, cells)))
 
 
+def parts(heading: str, cells: Iterable[Any], kind: Kind, whole: float | None = None) -> Column:
+    """A column that adds up: to `whole`, with a row for what its cells leave of that, or else to their sum."""
+    filled = column(heading, cells, kind).cells
+    return Column(heading, kind, filled, float(sum_of(filled) if whole is None else whole))
+
+
+def sum_of(cells: Iterable[Cell]) -> float:
+    return sum(cell for cell in cells if not isinstance(cell, Text | str | tuple | None))
+
+
 def table(*columns: Column, top_of: int = 0) -> Table | None:
     """A column that is empty throughout is left out."""
     filled = tuple(each for each in columns if any(cell or cell == 0 for cell in each.cells))
     return Table(filled, top_of) if filled else None
+
+
+def excerpt(
+    file: str,
+    source: str,
+    notes: Mapping[int, Sequence[Text | str]],
+    *,
+    first_line: int = 1,
+    context: int | None = _CONTEXT_LINES,
+    language: str = "",
+) -> Excerpt | None:
+    """The lines that have notes, with `context` lines around each, or with None all of the source.
+
+    `source` begins at line `first_line` of the file. The language is that of the file's suffix, unless it is given.
+    """
+    lines = tuple(
+        ExcerptLine(number, text.expandtabs(4).rstrip(), tuple(map(plain, notes.get(number, ()))))
+        for number, text in enumerate(source.rstrip().split("\n"), first_line)
+        if context is None or any(abs(number - noted) <= context for noted in notes)
+    )
+    language = language or ("python" if file.endswith(".py") else "cuda")
+    return Excerpt(file, language, lines) if any(line.text for line in lines) else None
+
+
+def unified_diff(text: str) -> UnifiedDiff | None:
+    return UnifiedDiff(text) if text.strip() else None
 
 
 def known(value: Any) -> Any:

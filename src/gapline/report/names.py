@@ -26,7 +26,7 @@ _LONGEST_PATH = 64
 
 
 def name(text: str, width: int = 80) -> Text:
-    return code(shorten(text, width))
+    return code(shorten(text, width), text)
 
 
 def range_name(path: str) -> Text:
@@ -35,7 +35,7 @@ def range_name(path: str) -> Text:
     dropped = 0
     while len(parts) - dropped > 2 and len(SEPARATOR.join([parts[0], *parts[1 + dropped :]])) > _LONGEST_PATH:
         dropped += 1
-    return code(SEPARATOR.join([parts[0], *["…"][:dropped], *parts[1 + dropped :]]))
+    return code(SEPARATOR.join([parts[0], *["…"][:dropped], *parts[1 + dropped :]]), path)
 
 
 def place(location: str, path: str) -> Text:

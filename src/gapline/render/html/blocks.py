@@ -3,47 +3,75 @@
 from typing import assert_never
 
 from gapline.base.prose import Text
-from gapline.render.cells import in_words
+from gapline.render.cells import added_up, in_words
 from gapline.render.html.elements import Html, element
+from gapline.render.source import dedented, diff_lines
 from gapline.render.svg import svg
-from gapline.report.blocks import Alert, Block, Bullets, Column, Figure, Folded, Heading, Paragraph, Table
+from gapline.report import blocks
+from gapline.report.blocks import Block, Column, Excerpt, Table
 
 
 def block(given: Block) -> Html:
     match given:
-        case Heading(level, text):
+        case blocks.Heading(level, text):
             return element(f"h{level}", text)
-        case Paragraph(text, small):
+        case blocks.Paragraph(text, small):
             return element("p.note" if small else "p", text)
-        case Bullets(items):
+        case blocks.Bullets(items):
             return element("ul", (element("li", item) for item in items))
-        case Alert(severity, paragraphs):
+        case blocks.Alert(severity, paragraphs):
             return element(f"aside.{severity}", (element("p", text) for text in paragraphs))
         case Table():
             return _table(given)
-        case Figure(_, caption, chart):
+        case blocks.Figure(_, caption, chart):
             drawn = svg(chart)
             return element("figure", Html(drawn[drawn.index("<svg") :]), role="img", aria_label=caption)
-        case Folded(summary, blocks):
-            return element("details", element("summary", summary), map(block, blocks))
+        case Excerpt():
+            return _excerpt(given)
+        case blocks.UnifiedDiff():
+            lines = (element(f"div.{role}", element("code", text)) for role, text in diff_lines(given))
+            return element("div.diff", element("div", lines), tabindex=0)
+        case blocks.Folded(summary, inner):
+            return element("details", element("summary", summary), map(block, inner))
     assert_never(given)
 
 
-def _table(table: Table) -> Html:
-    headings, *rows = in_words(table)
+def _excerpt(excerpt: Excerpt) -> Html:
+    rows = (
+        element(
+            "tr" + ".apart" * after_jump + ".noted" * bool(line.notes),
+            element("td.line", str(line.number)),
+            element("td", element("code", text), (element("p", note) for note in line.notes)),
+        )
+        for line, text, after_jump in dedented(excerpt)
+    )
+    title = element("tr", element("th", element("code", excerpt.file), colspan=2))
+    return element("div.source", element("table", title, rows), tabindex=0)
+
+
+def _table(given: Table) -> Html:
+    table, count = added_up(given)
+    headings, *rows = in_words(table, given)
     head = (
         element("th" if column.kind == "text" else "th.number", element("button", words, type="button"))
         for column, words in zip(table.columns, headings, strict=True)
     )
-    body = (
+    body = [
         element("tr", (_cell(column, row, words) for column, words in zip(table.columns, cells, strict=True)))
         for row, cells in enumerate(rows)
-    )
+    ]
     return element(
         "div.table",
-        element("div.scrolls", element("table", element("thead", element("tr", head)), element("tbody", body))),
-        table.top_of > len(rows)
-        and element("p.note", f"These are the largest {len(rows):,} of {table.top_of:,} rows."),
+        element(
+            "div.scrolls",
+            element(
+                "table",
+                element("thead", element("tr", head)),
+                element("tbody", body[:count]),
+                element("tfoot", body[count:]),
+            ),
+        ),
+        table.top_of > count and element("p.note", f"These are the largest {count:,} of {table.top_of:,} rows."),
     )
 
 

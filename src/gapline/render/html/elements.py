@@ -38,7 +38,7 @@ def markup(content: Content) -> Html:
 
 
 def _span(span: Span) -> Content:
-    words = element("code", span.text) if span.code else span.text
+    words = element("code", span.text, title=span.uncut or None) if span.code else span.text
     return element("strong", words) if span.strong else words
 
 
