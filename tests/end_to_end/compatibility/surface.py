@@ -12,6 +12,7 @@ import typer
 
 import gapline
 from gapline.cli import app
+from trace_tables import gaps, health
 
 ROOT = Path(__file__).parents[3]
 FUNCTIONS = ("Trace", "Workload", "Workload.variant", "Workload.main", "diagnose", "read", "snakefile")
@@ -45,7 +46,8 @@ def commands():
 
 
 def workload_flags():
-    usage = subprocess.check_output([sys.executable, ROOT / "workloads/vec_add.py", "--help"], text=True)
+    script = "import gapline; gapline.Workload(lambda: {}, lambda: 0).main()"
+    usage = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)
     return dict.fromkeys(re.findall(r"--[\w-]+", usage))
 
 
@@ -61,6 +63,7 @@ def columns():
     trace = gapline.read(ROOT / "tests/traces/lines.sqlite.xz")
     diagnosis = gapline.diagnose(trace)
     findings = "pattern range location count saving_ns alone_ns wall_ns other_locations"
+    findings += " step_ns step_saving_ns rank fix step_low_ns step_high_ns"
     ranges = "range instances wall_ns busy_ns replayed_ns trusted saving_ns"
     return {name: trace[name].dtypes.astype(str).to_dict() for name in trace} | {
         f"diagnosis.{name}": {column: None for column in documented.split() if column in getattr(diagnosis, name)}
@@ -75,6 +78,8 @@ PARTS = {
     "workload flags": workload_flags,
     "configuration": configuration,
     "columns": columns,
+    "health checks": lambda: dict.fromkeys(health.CHECKS),
+    "causes of gaps": lambda: dict.fromkeys(gaps.CAUSES),
 }
 
 if __name__ == "__main__":

@@ -1,16 +1,24 @@
-"""What version 0.1.0 stored still opens, and what is written now holds all that it wrote.
+"""What each release stored still opens, and what is written now holds all that it wrote.
 
-stored-0.1.0.tar.xz has that version's output: `project/` from `gapline init` and a replay; `parquet/`, `csv/` and
-`sqlite/` from `gapline tables` on the trace `multi`; and `findings.csv` and `diff.json` from the commands below.
-Its recordings and its history database are tested with the pages and the history.
+stored-COMMIT.tar.xz has a release's own output, with `project/` from `gapline init` and a replay. Besides:
+
+- afa1a3a: `parquet/`, `csv/` and `sqlite/` from `gapline tables` on the trace `multi`; and `findings.csv` and
+  `diff.json` from the commands below. Its history database is tested with the history.
+- 9581569: `parquet/` and the report in `run/` of the trace `attention-steps`; `parquet-ranks/` of `late-rank`; and
+  `run/try.json` from the command below. The project's `stencil49` has a `counters.json`.
 """
 
 import json
+import shutil
 import sqlite3
+import sys
 import tarfile
 from contextlib import closing
+from importlib.resources import files
 from pathlib import Path
 
+import jsonschema
+import msgspec
 import pandas as pd
 import pytest
 from support.command import run_gapline
@@ -19,32 +27,45 @@ from support.projects import gapline as gapline_in
 from support.projects import snakemake
 
 import gapline
+from gapline.store import counters
 
 RUNS = TRACES.parent / "recordings"
 EVENTS = ("kernels", "memcpys", "memsets", "graphs", "calls", "syncs", "ranges", "marks", "gaps", "devices", "streams")
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
+def releases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(Path(__file__).with_name("stored-0.1.0.tar.xz")) as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    for release in ("afa1a3a", "9581569"):
+        with tarfile.open(Path(__file__).with_name(f"stored-{release}.tar.xz")) as archive:
+            for member in filter(tarfile.TarInfo.isfile, archive):
+                (folder / release / member.name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / release / member.name).write_bytes(archive.extractfile(member).read())
     return folder
 
 
-def test_parquet_tables_load_whole(stored):
-    loaded = gapline.tables.load(stored / "parquet")
-    files = sorted((stored / "parquet").iterdir())
-    assert len(files) == 14
-    for path in files:
+@pytest.fixture
+def stored(releases):
+    return releases / "afa1a3a"
+
+
+@pytest.mark.parametrize(
+    ("folder", "tables", "trace"),
+    [
+        ("afa1a3a/parquet", 14, "multi"),
+        ("9581569/parquet", 19, "attention-steps"),
+        ("9581569/parquet-ranks", 19, "late-rank"),
+    ],
+)
+def test_parquet_tables_load_whole(releases, folder, tables, trace):
+    loaded, fresh = gapline.tables.load(releases / folder), recorded(trace)
+    paths = sorted((releases / folder).iterdir())
+    assert len(paths) == tables
+    for path in paths:
         then = pd.read_parquet(path)
         assert loaded[path.stem][list(then)].to_numpy().tolist() == then.to_numpy().tolist()
-    assert {name: list(loaded[name]) for name in loaded} == {name: list(recorded("multi")[name]) for name in loaded}
-    assert (
-        gapline.diagnose(loaded).ranges.wall_ns.tolist() == gapline.diagnose(recorded("multi")).ranges.wall_ns.tolist()
-    )
+    assert {name: list(loaded[name]) for name in loaded} == {name: list(fresh[name]) for name in loaded}
+    assert gapline.diagnose(loaded).ranges.wall_ns.tolist() == gapline.diagnose(fresh).ranges.wall_ns.tolist()
 
 
 def read_table(folder, name, format):
@@ -89,13 +110,46 @@ def test_the_diffs_json_has_the_same_fields_and_verdict(stored, capsys):
     assert (done.code, now["format"], now["passed"]) == (1, then["format"], then["passed"])
 
 
-def test_a_project_replays_its_targets_to_the_same_results(stored):
-    project = stored / "project"
+def test_a_report_has_the_same_fields_and_keeps_the_trial_beside_it(releases, capsys, tmp_path):
+    then, now = releases / "9581569/run", shutil.copytree(releases / "9581569/run", tmp_path / "run")
+    assert run_gapline(capsys, "report", TRACES / "attention-steps.sqlite.xz", "--out", now).code == 0
+    old, new = (json.loads((folder / "report.json").read_text()) for folder in (then, now))
+    jsonschema.validate(old, json.loads(files("gapline.render").joinpath("report.schema.json").read_text()))
+    free_to_change = {"sections": []}
+    assert fields(old | free_to_change) - fields(new) == set()
+    assert new["format"] == old["format"]
+    assert header(now / "findings.csv")[: len(header(then / "findings.csv"))] == header(then / "findings.csv")
+    assert (now / "try.json").read_bytes() == (then / "try.json").read_bytes()
+
+
+def test_a_trial_has_the_same_fields(releases, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    Path("main.py").write_text("import sys, time\nwhile True:\n    time.sleep(float(sys.argv[-1]))\n")
+    commands = ["--against", f"{sys.executable} main.py 0.004", "--", sys.executable, "main.py", "0.001"]
+    assert run_gapline(capsys, "try", "--runs", 2, *commands).code == 0
+    then, now = (
+        json.loads(Path(each, "try.json").read_text()) for each in (releases / "9581569/run", "gapline-report")
+    )
+    assert fields(then) - fields(now) == set()
+    assert now["format"] == then["format"]
+
+
+def test_counters_load_whole(releases):
+    folder = releases / "9581569/project/recordings/stencil49"
+    then = json.loads((folder / "counters.json").read_text())["launches"]
+    now = json.loads(msgspec.json.encode(counters.load(folder)))
+    assert len(then) > 5
+    assert [{name: new[name] for name in old} for old, new in zip(then, now, strict=True)] == then
+
+
+@pytest.mark.parametrize(("release", "target"), [("afa1a3a", "reports/vec_add"), ("9581569", "reports/all")])
+def test_a_project_replays_to_the_same_results_and_is_not_stale(releases, release, target):
+    project = releases / release / "project"
     then = pd.read_csv(project / "reports/results.csv")
     (project / "reports/results.csv").unlink()
-    for target in ("reports/vec_add", "reports/all"):
-        done = snakemake(project, target)
-        assert done.returncode == 0, done.stdout
+    done = snakemake(project, target)
+    assert done.returncode == 0, done.stdout
     pd.testing.assert_frame_equal(pd.read_csv(project / "reports/results.csv").iloc[:, : then.shape[1]], then)
     checked = gapline_in(project, "check")
     assert checked.returncode == 0, checked.stdout + checked.stderr
