@@ -1,0 +1,89 @@
+"""The user's files as some edits leave them. Nothing here writes to the disk."""
+
+from __future__ import annotations
+
+import difflib
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+
+class SourceLine(NamedTuple):
+    path: str  # from the root, with forward slashes
+    number: int
+
+    @staticmethod
+    def parse(location: str) -> SourceLine:
+        path, _, number = location.rpartition(":")
+        return SourceLine(path, int(number))
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.number}"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Files are bytes, so that an edit keeps their encoding and line endings."""
+
+    root: Path
+    changed: Mapping[str, bytes] = field(default_factory=dict)
+    # As first read, so that all versions start from the same files even if the user edits them meanwhile.
+    _originals: dict[str, bytes | None] = field(default_factory=dict, repr=False, compare=False)
+
+    def original(self, path: str) -> bytes | None:
+        if path not in self._originals:
+            self._originals[path] = (self.root / path).read_bytes() if (self.root / path).is_file() else None
+        return self._originals[path]
+
+    def exists(self, path: str) -> bool:
+        return path in self.changed or self.original(path) is not None
+
+    def read(self, path: str) -> bytes:
+        return self.changed[path] if path in self.changed else self.original(path) or b""
+
+    def text(self, path: str) -> str:
+        """For edits by position, as of CUDA C++. Bytes that are not UTF-8 come back whole from `with_file`."""
+        return self.read(path).decode(errors="surrogateescape")
+
+    def with_file(self, path: str, content: str | bytes) -> Sources:
+        data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        changed = {name: new for name, new in {**self.changed, path: data}.items() if new != self.original(name)}
+        return Sources(self.root, changed, self._originals)
+
+    def unchanged(self) -> Sources:
+        return Sources(self.root, {}, self._originals)
+
+    def now(self, line: SourceLine) -> SourceLine:
+        """Where a line of the unchanged program is in this version."""
+        return self._moved(line, self.original(line.path) or b"", self.read(line.path))
+
+    def originally(self, line: SourceLine) -> SourceLine:
+        """Where a line of this version was, or for a new one the place where it was put in."""
+        return self._moved(line, self.read(line.path), self.original(line.path) or b"")
+
+    def _moved(self, line: SourceLine, old: bytes, new: bytes) -> SourceLine:
+        if line.path not in self.changed:
+            return line
+        before, after = ([text.strip() for text in data.splitlines()] for data in (old, new))
+        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+            if start < line.number <= end:
+                if kind != "replace":
+                    return line._replace(number=new_start + (line.number - start if kind == "equal" else 1))
+                wanted = before[line.number - 1]
+                scores = [difflib.SequenceMatcher(None, wanted, text).ratio() for text in after[new_start:new_end]]
+                return line._replace(number=new_start + scores.index(max(scores)) + 1)
+        return line
+
+    def patch(self, prefix: str = "") -> bytes:
+        """A unified diff for `patch -p1` and `git apply`. `prefix` is the root's path from where they are run."""
+        return b"".join(line for path in sorted(self.changed) for line in self._diff(path, prefix))
+
+    def _diff(self, path: str, prefix: str) -> Iterator[bytes]:
+        old, name = self.original(path), Path(prefix, path).as_posix().encode(errors="surrogateescape")
+        name += b"\t" * (b" " in name)  # or patch takes the name to end at its space
+        before, after = (io.BytesIO(data).readlines() for data in (old or b"", self.changed[path]))
+        old_name = b"/dev/null" if old is None else b"a/" + name
+        for line in difflib.diff_bytes(difflib.unified_diff, before, after, old_name, b"b/" + name):
+            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
