@@ -13,7 +13,7 @@ from support.exports import KERNEL, TRACES
 
 from gapline.app.diff import as_markdown
 from gapline.base import files
-from gapline.compare.noise import Change, deviations_for
+from gapline.base.verdict import Change
 from gapline.compare.result import Comparison, Diff, Reason, Unpaired
 from gapline.store import recording
 
@@ -71,10 +71,6 @@ def test_processes_that_disagree_widen_the_interval(capsys, head):
     found = named(diff_json(capsys, BASE, head(scatter)), "cupy_add", f"n={LARGE}")
     assert found["change"]["estimate"] > 0.05
     assert found["verdict"] == "inconclusive"
-
-
-def test_intervals_widen_with_the_number_of_comparisons():
-    assert [round(deviations_for(count), 2) for count in (1, 10, 1000)] == [2.58, 3.29, 4.42]
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.5, "inconclusive"), (10, "slower")])

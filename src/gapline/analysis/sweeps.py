@@ -3,16 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapline.analysis.occupancy import WARP, of_launches
-from gapline.base.statistics import of_samples
+from gapline.base.verdict import SMALLEST_CHANGE, Verdict, compare
 
-# Two runs of one GPU-bound program agree to about this, however tight each run's own samples are.
-NOISE_FLOOR = 0.01
 USUAL_BLOCKS = ("256", "16x16")
 
 CLEAR_EFFECT = 1.05
@@ -25,16 +24,17 @@ _RESOURCES = ["threads", "width", "clocks_per_block", "registers", "shared_bytes
 
 
 def rank(shapes: pd.DataFrame) -> pd.DataFrame:
-    """Adds `ns`, `slowdown`, `best` and `ties` to rows that have `samples`, which are empty where none launched."""
-    times = pd.DataFrame(
-        [of_samples(samples) if len(samples) else (math.nan,) * 3 for samples in shapes["samples"]],
-        columns=["ns", "low", "high"],
-        index=shapes.index,
-    )
-    best = int(times["ns"].argmin())
-    slowdown = times["ns"] / times["ns"].min()
-    ties = (slowdown <= 1 + NOISE_FLOOR) | (times["low"] <= times["high"].iloc[best])
-    return shapes.assign(ns=times["ns"], slowdown=slowdown, best=shapes.index == shapes.index[best], ties=ties)
+    """Adds `ns`, `slowdown`, `best`, `verdict` (against the best) and `ties` to rows that have `samples`.
+
+    A shape that did not launch has no samples, and no verdict.
+    """
+    ns = pd.Series([median(samples) if len(samples) else math.nan for samples in shapes["samples"]], shapes.index)
+    best = int(ns.argmin())
+    fastest = shapes["samples"].iloc[best]
+    verdicts = [compare(fastest, samples).verdict() if len(samples) else "" for samples in shapes["samples"]]
+    verdicts[best] = Verdict.SAME
+    ranked = shapes.assign(ns=ns, slowdown=ns / ns.min(), best=shapes.index == shapes.index[best], verdict=verdicts)
+    return ranked.assign(ties=ranked["verdict"] == Verdict.SAME)
 
 
 class Effect(NamedTuple):
@@ -51,7 +51,7 @@ def _clearest_split(slowdown: pd.Series, values: pd.Series, limits: Iterable[flo
         below = values < limit
         ratios = (slowdown[below] / alike[below].map(slowdown[~below].groupby(alike).median())).dropna()
         # A group explains nothing if some of it is as quick as the rest.
-        if len(ratios) and ratios.min() > 1 + 2 * NOISE_FLOOR and ratios.median() >= CLEAR_EFFECT:
+        if len(ratios) and ratios.min() > 1 + 2 * SMALLEST_CHANGE and ratios.median() >= CLEAR_EFFECT:
             return Effect(abs(limit), values.index[below], ratios.median())
     return None
 

@@ -53,10 +53,3 @@ def across_processes(samples: Sequence[Sequence[float]]) -> Estimate:
 def of_mean(values: Sequence[float]) -> tuple[float, float]:
     """The mean of two or more independent values, and the half-width of its t interval."""
     return fmean(values), t_quantile(CONFIDENCE, len(values) - 1) * stdev(values) / math.sqrt(len(values))
-
-
-def of_samples(samples: Sequence[float]) -> Estimate:
-    """The median, with an interval from the order statistics, which a stray slow sample does not widen."""
-    ordered = sorted(samples)
-    rank = max(0, math.floor((len(ordered) - 1.96 * math.sqrt(len(ordered))) / 2))
-    return Estimate(median(ordered), ordered[rank], ordered[-1 - rank])

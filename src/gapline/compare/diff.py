@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from gapline.base.errors import GaplineError
+from gapline.base.verdict import confidence_of_each
 from gapline.compare import noise, verdicts
 from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_command_runs, pair_harness_runs
@@ -75,7 +76,7 @@ def _require_a_result(result: Diff, old: Side) -> None:
 def judged(
     base: str, head: str, workloads: list[Paired], min_change: float, unchanged: list[str] | None = None
 ) -> Diff:
-    standard = noise.Standard(min_change, noise.deviations_for(sum(map(verdicts.tests_in, workloads))))
+    standard = noise.Standard(min_change, confidence_of_each(noise.CONFIDENCE, sum(map(verdicts.tests_in, workloads))))
     return Diff(
         base,
         head,

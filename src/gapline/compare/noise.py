@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapline.base.verdict import Change, Noise, Verdict, with_interval
 from gapline.trace.arrays import Array
 
 # The chance that all the intervals of one diff hold together.
@@ -23,35 +24,23 @@ LAUNCH_DRIFT_NS = 80
 _MAD_TO_DEVIATION = 1.4826
 
 
-class Change(NamedTuple):
-    """Head over base, less one: 0.05 is 5% slower."""
-
-    estimate: float
-    low: float
-    high: float
-
-    def direction(self, smallest: float) -> int:
-        """1 if it is surely slower by an amount that counts, -1 if so faster, else 0."""
-        if abs(math.log1p(self.estimate)) < math.log1p(smallest):
-            return 0
-        return (self.low > 0) - (self.high < 0)
-
-
 class Standard(NamedTuple):
     """What a change must clear."""
 
     smallest: float
-    deviations: float
+    confidence: float  # of each interval
     machine_shift: float = 0.0  # how far the GPU itself was seen to move, as a logarithm
 
     def change(self, log_ratio: float, *deviations: float) -> Change:
-        margin = min(self.deviations * math.hypot(*deviations) + self.machine_shift, 50)
-        return Change(*(math.expm1(log_ratio + side * margin) for side in (0, -1, 1)))
+        return with_interval(log_ratio, map(Noise, deviations), self.confidence, self.machine_shift)
+
+    @property
+    def deviations(self) -> float:
+        return NormalDist().inv_cdf((1 + self.confidence) / 2)
 
 
-def deviations_for(comparisons: int) -> float:
-    """The half-width of each interval, in standard deviations, by Bonferroni's bound."""
-    return NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / max(comparisons, 1))
+def direction_of(change: Change, smallest: float) -> int:
+    return {Verdict.SLOWER: 1, Verdict.FASTER: -1}.get(change.verdict(smallest), 0)
 
 
 def drift(exposed: float) -> float:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapline.base.verdict import Change
 from gapline.compare import noise
 from gapline.compare.activity import COUNTS, Activity, Finding
-from gapline.compare.noise import Change, Standard
+from gapline.compare.noise import Standard, direction_of
 from gapline.compare.pairs import Timed
 from gapline.compare.result import Reason
 from gapline.compare.work import WHOLE_GRAPH, Work
@@ -68,7 +69,7 @@ def kernels(base: Activity, head: Activity, standard: Standard, between_processe
         sampling = math.hypot(old.scatter, new.scatter) if base.steps or old.launches != new.launches else 0.0
         change = _kernel_change(old, new, standard, between_processes, sampling)
         cost = old.total_ns * change.estimate
-        sure = change.direction(standard.smallest) and abs(cost) >= least_ns and not new.collective
+        sure = direction_of(change, standard.smallest) and abs(cost) >= least_ns and not new.collective
         launch = {name: [was, now] for name, was in old.launch.items() if (now := new.launch.get(name, was)) != was}
         if sure or "block" in launch:
             details = {"change": change._asdict(), "launches": new.count, "launch": launch}
@@ -91,7 +92,7 @@ def by_their_sum(found: list[Reason], base: Timed, head: Timed, standard: Standa
         )
         change = standard.change(ratio, *drifts, before.busy_error, after.busy_error)
         held = max(1 - side.exposed for side in (base, head))  # the share of the time that waits for the GPU
-        direction = change.direction(standard.smallest / max(held, 1e-9))
+        direction = direction_of(change, standard.smallest / max(held, 1e-9))
     found = [one if one.kind != "kernel" or one.cost_ns * direction > 0 else replace(one, cost_ns=0.0) for one in found]
     if direction and not any(one.cost_ns * direction > 0 for one in found if one.kind in ("kernel", "work")):
         details, cost = {"change": change._asdict()}, held * base.ns * change.estimate

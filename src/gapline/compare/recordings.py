@@ -97,9 +97,10 @@ def _pairs_of_sweep(old: _Run, new: _Run, before: pd.DataFrame, after: pd.DataFr
     was, now = str(before["best"].idxmax()), str(after["best"].idxmax())
     shared = [label for label in after.index if label in before.index]
     # Near ties swap places from run to run, so any configuration that is close to the best on both sides will do.
-    close = (before["ties"] | (before["slowdown"] < 1 + smallest)) & (
-        after["ties"] | (after["slowdown"] < 1 + smallest)
+    was_close, is_close = (
+        (side["verdict"] != "slower") | (side["slowdown"] < 1 + smallest) for side in (before, after)
     )
+    close = was_close & is_close
     best = min((label for label in shared if close[label]), key=lambda label: before["ns"][label], default=None)
     if best is None:
         details = {"old_best_loses": float(after["slowdown"][was] - 1) if was in after.index else None}

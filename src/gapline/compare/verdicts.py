@@ -7,8 +7,9 @@ from statistics import median
 
 import numpy as np
 
+from gapline.base.verdict import Change
 from gapline.compare import noise, reasons
-from gapline.compare.noise import Change, Standard
+from gapline.compare.noise import Standard, direction_of
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import FASTER, INCONCLUSIVE, SAME, SLOWER, Comparison, Reason
 from gapline.compare.work import FEWEST_REPEATS
@@ -99,13 +100,12 @@ def _time_is_evidence(paired: Paired, pair: Pair) -> bool:
 
 
 def _verdict(paired: Paired, pair: Pair, change: Change, found: list[Reason], smallest: float) -> str:
-    direction = change.direction(smallest)
+    direction = direction_of(change, smallest)
     if direction and _time_is_evidence(paired, pair):
         return SLOWER if direction > 0 else FASTER
     costs = [reason.cost_ns for reason in found if reason.cost_ns]
     if not costs:
-        small = abs(math.log1p(change.estimate)) < math.log1p(smallest)
-        return SAME if small and not pair.scaled else INCONCLUSIVE
+        return SAME if change.is_small(smallest) and not pair.scaled else INCONCLUSIVE
     net = sum(costs)
     if direction * net < 0:
         return INCONCLUSIVE
@@ -136,7 +136,7 @@ def _is_fleeting(
         return not (in_kernels and 0 <= _added_ns(reason) / in_kernels <= 2)
     if change is None:  # there is no time to go by
         return reason.name in reasons.STARVING
-    if change.direction(smallest):
+    if direction_of(change, smallest):
         return False
     if reason.name not in reasons.STARVING:
         return not (pair.by_step and verdict in (SLOWER, FASTER))

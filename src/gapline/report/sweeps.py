@@ -26,6 +26,7 @@ _EFFECTS = {
     "small": "{shapes} of under {limit:,.0f} threads {typically}{take} {times} as the rest.",
     "large": "{shapes} of over {limit:,.0f} threads {typically}{take} {times} as the rest.",
 }
+_FATES = {"same": "ties", "inconclusive": "inconclusive"}
 
 
 def shape_name(tuning: dict[str, str]) -> Text:
@@ -48,7 +49,7 @@ def usual_shape(ranked: pd.DataFrame) -> pd.Series | None:
 def telling_shapes(ranked: pd.DataFrame) -> list[pd.Series]:
     """The best, and those of the usual and the worst that are slower beyond noise."""
     others = (usual_shape(ranked), ranked.nlargest(1, "ns").iloc[0])
-    slower = {shape.name: shape for shape in others if shape is not None and shape["ns"] > 0 and not shape["ties"]}
+    slower = {shape.name: shape for shape in others if shape is not None and shape["verdict"] == "slower"}
     return [best_shape(ranked), *slower.values()]
 
 
@@ -68,10 +69,10 @@ def _verdict(ranked: pd.DataFrame) -> Iterator[Text | str]:
         yield f"Measured again it took {duration(best['again_ns'])}."
     yield say("{} {} with it.", listing(level) or "None", "tie" if len(level) > 1 else "ties")
     if usual is not None and not usual["best"]:
-        loss = "nothing beyond noise" if usual["ties"] else percent(usual["slowdown"] - 1)
+        loss = percent(usual["slowdown"] - 1) if usual["verdict"] == "slower" else "nothing beyond noise"
         fate = "cannot launch" if math.isnan(usual["ns"]) else f"loses {loss}"
         yield say("The usual {} {}.", shape_name(usual["tuning"]), fate)
-    if not (worst := ranked.nlargest(1, "ns").iloc[0])["ties"]:
+    if (worst := ranked.nlargest(1, "ns").iloc[0])["verdict"] == "slower":
         yield say("The worst, {}, takes {} times as long.", shape_name(worst["tuning"]), number(worst["slowdown"]))
 
 
@@ -107,7 +108,7 @@ def resources(launch: pd.Series) -> Text:
 def _every_shape(ranked: pd.DataFrame) -> Table | None:
     counts = {"Threads": "threads", "Row width": "width", "Registers": "registers", "Shared (B)": "shared_bytes"}
     fates = (
-        "best" if shape.best else "ties" if shape.ties else "cannot launch" if shape.reason else ""
+        "best" if shape.best else "cannot launch" if shape.reason else _FATES.get(str(shape.verdict), "")
         for shape in ranked.itertuples()
     )
     return table(

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from gapline.base.statistics import across_processes, of_samples, t_quantile
+from gapline.base.statistics import across_processes, t_quantile
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,3 @@ def test_one_process_gives_no_interval():
     found = across_processes([[3, 1, 2]])
     assert found.median == 2
     assert math.isnan(found.low)
-
-
-def test_a_stray_sample_does_not_widen_the_interval_of_a_median():
-    assert of_samples([100] * 14 + [900]) == (100, 100, 100)

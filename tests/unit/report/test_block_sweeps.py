@@ -74,7 +74,7 @@ def test_ties_follow_the_noise_and_a_refused_shape_is_shown(ranked):
     steady, noisy = [1000] * 15, list(range(930, 1140, 14))
     samples = [steady, [1009] * 15, [1030] * 15, noisy, []]
     shapes = sweeps.rank(ranked.head(5).assign(samples=samples, reason=["", "", "", "", "too many registers"]))
-    assert list(shapes["ties"]) == [True, True, False, True, False]
+    assert list(shapes["verdict"]) == ["same", "same", "slower", "inconclusive", ""]
     _, figure, reasons, every_shape = sweep_section(shapes, "map", {})
     assert figure.chart.tiles[-1].slowdown is None and cells(every_shape, "Time")[-1] is None
     assert str(reasons.items[-1]) == "8x8 cannot launch: too many registers."

@@ -9,7 +9,7 @@ from gapline.base.prose import Text, code, join, listing, plain, say, sentences
 from gapline.base.text import shorten, shorten_start
 from gapline.base.units import plural
 from gapline.compare.activity import WHOLE
-from gapline.compare.noise import CONFIDENCE
+from gapline.compare.noise import CONFIDENCE, direction_of
 from gapline.compare.result import FASTER, INCONCLUSIVE, SAME, SLOWER, Comparison, Diff, Note, Unpaired
 from gapline.report.blocks import Alert, Page, Paragraph, bullets, column, folded, heading, page, table
 from gapline.report.diff import words
@@ -78,7 +78,7 @@ def _size(one: Comparison) -> float:
 
 
 def _stands_out(one: Comparison, min_change: float) -> bool:
-    moved = one.change is not None and one.change.direction(min_change) != 0
+    moved = one.change is not None and direction_of(one.change, min_change) != 0
     return one.regression or one.verdict in (SLOWER, FASTER) or moved or bool(one.reasons)
 
 
@@ -115,7 +115,7 @@ def _headline(diff: Diff, rows: list[_Row]) -> Text | str:
     if not rows:
         return "No recording changed" if diff.unchanged and not diff.unpaired else "Nothing to compare"
     changes = (row.comparison.change for row in rows if row.comparison.verdict == INCONCLUSIVE)
-    if longer := sum(change.direction(diff.min_change) > 0 for change in changes if change):
+    if longer := sum(direction_of(change, diff.min_change) > 0 for change in changes if change):
         return f"No sure regression, but {plural(longer, 'time')} rose beyond noise"
     return "No regression" if any(row.comparison.change for row in rows) else "No verdict on times"
 

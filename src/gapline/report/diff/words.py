@@ -3,7 +3,8 @@
 from gapline.base.prose import Text, code, join, say
 from gapline.base.text import shorten
 from gapline.base.units import byte_size, duration, number, percent, signed
-from gapline.compare.noise import Change
+from gapline.base.verdict import Change
+from gapline.compare.noise import direction_of
 from gapline.compare.reasons import COUNT_BEHIND
 from gapline.compare.result import Comparison, Note, Reason
 from gapline.patterns import patterns
@@ -51,7 +52,7 @@ def _kernel(reason: Reason) -> Text:
     estimate, low, high = (signed(reason.details["change"][each]) for each in ("estimate", "low", "high"))
     moved = [f"{_LAUNCH[part]} {was} → {now}" for part, (was, now) in reason.details["launch"].items()]
     launch = f" Its launch changed: {', '.join(moved)}." if moved else ""
-    direction = Change(**reason.details["change"]).direction(0)
+    direction = direction_of(Change(**reason.details["change"]), 0)
     verdict = ("is within noise", "is slower", "is faster")[direction]
     verdict += ", which does not decide the whole" * bool(direction and not reason.cost_ns)
     times = f"{duration(reason.base)} → {duration(reason.head)} a launch, {estimate} ({low} to {high})"

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from gapline.analysis.sweeps import NOISE_FLOOR, of_variants
+from gapline.analysis.sweeps import of_variants
 from gapline.base.prose import Text, code, link, say, sentences
 from gapline.base.units import number, percent, plural
+from gapline.base.verdict import SAME_WITHIN
 from gapline.report.blocks import Cell, Page, column, heading, known, page, table
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Recorded, Sweep
@@ -60,8 +61,8 @@ def sweeps_page(recorded: Sequence[Recorded]) -> Page:
             column("Worst over best", (sweep.worst_slowdown for sweep in sweeps), "number"),
         ),
         "Shapes were timed in turn, in a new order each time, without the profiler. One ties with the best if it is "
-        f"within {percent(NOISE_FLOOR)} of it, or the 95% intervals of their medians overlap. Registers and shared "
-        "memory come from the trace. Occupancy is the theoretical one that follows from them.",
+        f"not surely slower, and the 95% interval of the difference lies within {percent(SAME_WITHIN)}. "
+        "Registers and shared memory come from the trace. Occupancy is the theoretical one that follows from them.",
         measured_on(swept),
         ([heading(2, _title(sweep)), sweep.section] for sweep in sweeps),
     )

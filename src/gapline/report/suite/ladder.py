@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from gapline.analysis.sweeps import NOISE_FLOOR
 from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
+from gapline.base.verdict import SMALLEST_CHANGE
 from gapline.matching.pattern import Family
 from gapline.report.blocks import Part, Table, column, heading, known, table
 from gapline.report.counters import bound
@@ -37,7 +37,7 @@ def best_variant(measured: Measured) -> Best | None:
     if best is None:
         return None
     over_library, over_cpu = (other["median_ns"] / best["median_ns"] if other else None for other in (library, cpu))
-    beats = library is not None and clearly_faster(best, library) and (over_library or 0) > 1 + NOISE_FLOOR
+    beats = library is not None and clearly_faster(best, library) and (over_library or 0) > 1 + SMALLEST_CHANGE
     work = None if best["role"] == "cpu" else known((best["flops"], best["bytes"]))
     rate = rate_and_share(best, measured.manifest["precision"])
     return Best(code(best["variant"]), best["median_ns"], over_library, over_cpu, beats, rate, work)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from gapline.analysis import timings
-from gapline.analysis.sweeps import NOISE_FLOOR
 from gapline.base.prose import Text, code, say
+from gapline.base.verdict import SMALLEST_CHANGE
 from gapline.report.blocks import Figure, Part, bullets, heading
 from gapline.report.charts import Curve, Scaling
 from gapline.report.suite.measured import Measured
@@ -37,7 +37,7 @@ def _comparison(line: pd.DataFrame, baseline: pd.DataFrame, axis: str) -> Text:
     def at(size: float) -> Text:
         return code(f"{axis}={size:,.12g}")
 
-    ahead = (both["high_ns"] < both["low_ns_base"]) & (speeds > 1 + NOISE_FLOOR)
+    ahead = (both["high_ns"] < both["low_ns_base"]) & (speeds > 1 + SMALLEST_CHANGE)
     if (start := timings.holds_from(sizes, ahead)) is not None:
         where = "at every size" if start == sizes[0] else say("from {} on", at(start))
     else:
