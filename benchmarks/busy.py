@@ -41,7 +41,7 @@ def pairs(path: Path) -> Iterator[Pair]:
         pattern, name = label.split("/")
         if pattern != "fixed":
             own = {each.outermost: each for each in found if each.pattern == pattern and each.trusted}
-            predicted = ns * own[label].step_saving_ns / own[label].loop.step_ns if label in own else 0
+            predicted = ns * own[label].step_saving_ns / own[label].step.step_ns if label in own else 0
             yield Pair(pattern, name, ns, ns - timed[f"fixed/{name}"], predicted, f"fixed/{name}" in own)
 
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 import gapline
-from gapline.matching.pattern import Family
 from gapline.patterns import names_in
+from gapline.patterns.shared.pattern import Family
 
 ROOT = Path(__file__).parents[1]
 BLOCKING = names_in(Family.BLOCKING)

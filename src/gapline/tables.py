@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from gapline.base.progress import on_terminal
+from gapline.steps.processes import Processes
+from gapline.steps.table import find_steps, steps_of, with_steps
 from gapline.store import table_files, traces
 from gapline.trace.model import Trace as Trace
-from gapline.trace.model import with_derived
-from gapline.trace.processes import Processes
-from gapline.trace.steps import steps_of
+from gapline.trace.model import frame_of
 from trace_tables.arrow import to_arrow
 from trace_tables.columns import Table, Tables, length, writable
 from trace_tables.parts import IN_PARTS, Parts
@@ -30,7 +31,7 @@ StrPath = str | os.PathLike[str]
 def read(trace: StrPath, *, progress: bool = True) -> Trace:
     """The tidy tables of a trace, or of a folder with one a rank. A long read shows progress on a terminal."""
     with on_terminal(progress) as show:
-        tables = with_derived(traces.read(Path(trace), show))
+        tables = with_steps(traces.read(Path(trace), show))
     return Trace.of({name: {column: writable(table[column]) for column in table} for name, table in tables.items()})
 
 
@@ -48,7 +49,7 @@ def convert(trace: StrPath, folder: StrPath, format: str = "parquet") -> tuple[C
         show("Writing tables", None)
 
     with on_terminal() as show, traces.open_long(Path(trace), show) as source:
-        parts = each_part(source, show) if isinstance(source, Parts) else iter([with_derived(source)])
+        parts = each_part(source, show) if isinstance(source, Parts) else iter([with_steps(source)])
         table_files.write(counted(parts, isinstance(source, Parts)), Path(folder), format)
     return rows, health
 
@@ -74,7 +75,8 @@ def save(trace: Trace, folder: StrPath, format: str = "parquet") -> None:
 
 def load(folder: StrPath) -> Trace:
     """The tables that were saved in `folder` as Parquet."""
-    return Trace(**{name: _frame(table) for name, table in table_files.read_parquet(Path(folder))})
+    trace = Trace(**{name: _frame(table) for name, table in table_files.read_parquet(Path(folder))})
+    return trace if "loop" in trace.steps else replace(trace, steps=frame_of(find_steps(trace.plain())))
 
 
 def _arrow(frame: pd.DataFrame) -> pa.Table:

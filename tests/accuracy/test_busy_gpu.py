@@ -13,8 +13,8 @@ import gapline
 from gapline.analysis.by_operator import time_by_class, time_by_operator
 from gapline.app.report import write_report
 from gapline.compare.activity import Activities
-from gapline.matching.pattern import Unclaimed
 from gapline.patterns import patterns
+from gapline.patterns.shared.pattern import Unclaimed
 from gapline.pipeline.project import Project
 from gapline.report.suite.measured import Measured, Subject
 from gapline.store import recording
@@ -105,18 +105,18 @@ def test_a_model_in_bfloat16_with_fused_attention_has_no_finding_on_those():
 
 def test_float64_is_a_finding_only_on_a_card_that_is_slow_at_it(corpus):
     trace = gapline.read(corpus / "public/2025-cupy-power-iteration.sqlite.xz")
-    loop = gapline.diagnose(trace).loops[0].loop
+    loop = gapline.diagnose(trace).kinds[0]
     (match,) = patterns()["double_precision"].find(loop, Unclaimed(None, None))
     assert (match.gpu * loop.kernels.ns).sum() == pytest.approx(loop.kernels.ns.sum() / 2, rel=0.1)
-    on_an_h100 = gapline.diagnose(on(trace, card("NVIDIA H100", (9, 0), 132, 1.98, 3352))).loops[0].loop
+    on_an_h100 = gapline.diagnose(on(trace, card("NVIDIA H100", (9, 0), 132, 1.98, 3352))).kinds[0]
     assert not list(patterns()["double_precision"].find(on_an_h100, Unclaimed(None, None)))
 
 
 def test_a_fix_that_exposes_the_host_saves_no_more_than_the_step_can():
     """This step has float32 products to speed up, but the host cannot launch them any faster."""
-    loop = gapline.diagnose(trace_of("field/lstm_unrolled"), min_share=0).loops[0]
-    assert time_by_class(loop.loop)["ns"]["matrix product"] > 0.05 * loop.step_ns
-    assert not loop.chosen.busy
+    ((loop, pricing),) = gapline.diagnose(trace_of("field/lstm_unrolled"), min_share=0).pricing.items()
+    assert time_by_class(loop)["ns"]["matrix product"] > 0.05 * loop.step_ns
+    assert not pricing.chosen.busy
 
 
 def test_the_diff_takes_no_finding_of_a_busy_gpu_for_a_reason():
@@ -126,8 +126,8 @@ def test_the_diff_takes_no_finding_of_a_busy_gpu_for_a_reason():
 
 
 def test_classes_and_operators_add_up_to_the_kernels_time_and_rates_stay_under_the_ceiling():
-    diagnosed = gapline.diagnose(trace_of("attention-steps")).loops[0]
-    classes, operators = time_by_class(diagnosed.loop), time_by_operator(diagnosed.loop)
+    diagnosed = gapline.diagnose(trace_of("attention-steps")).kinds[0]
+    classes, operators = time_by_class(diagnosed), time_by_operator(diagnosed)
     assert classes["ns"].sum() == pytest.approx(operators["ns"].sum(), rel=0.01)
     assert classes["ns"].sum() == pytest.approx(diagnosed.busy_ns, rel=0.1)
     # Six products of 64 × 1024 × 1024 × 64 multiply-adds.

@@ -34,7 +34,7 @@ def test_waiting_is_not_busy_time():
     assert ranks.waiting_ns[1] == 0
     assert (ranks.waiting_ns[[0, 2]] > 25 * MS).all()
     assert ranks.transfer_ns.tolist() == pytest.approx([4.9 * MS] * 3, rel=0.02)
-    assert diagnosis.loops[0].busy_ns == pytest.approx(5.2 * MS, rel=0.02)
+    assert diagnosis.kinds[0].busy_ns == pytest.approx(5.2 * MS, rel=0.02)
     assert cells(report_on(diagnosis.trace).sections, "Rank") == (1, 2, 0)
 
 
@@ -51,7 +51,7 @@ def test_without_the_late_rank_waiting_is_not_called_transfer(tmp_path, ranks):
 def test_one_step_on_eight_ranks(corpus):
     diagnosis = gapline.diagnose(gapline.read(corpus / "kineto/dlrm_8ranks"))
     assert diagnosis.findings.loc[0, ["pattern", "rank", "form"]].tolist() == ["late_rank", 7, "start"]
-    assert len(diagnosis.loops) == 1
+    assert len(diagnosis.kinds) == 1
 
 
 def test_collectives_with_no_calls(corpus):
@@ -85,6 +85,6 @@ def test_a_loader_with_no_workers(corpus):
     ],
 )
 def test_the_time_of_a_short_trace(corpus, name, step_ms, busy_ms):
-    (loop,) = gapline.diagnose(gapline.read(corpus / "kineto" / name)).loops
+    (loop,) = gapline.diagnose(gapline.read(corpus / "kineto" / name)).kinds
     assert [loop.recorded_ns, loop.busy_ns] == pytest.approx([step_ms * MS, busy_ms * MS], rel=0.01)
-    assert not loop.distrust
+    assert not loop.time.distrust

@@ -17,7 +17,7 @@ def printed(capsys, tmp_path, name, *options):
 def test_steps_behind_a_full_launch_queue_have_the_saving_of_the_whole_run():
     trace = recorded("field/gpt_float32")
     whole, part = gapline.diagnose(trace), gapline.diagnose(trace, from_s=0.1)
-    assert part.loops[0].scope.count < whole.loops[0].scope.count
+    assert part.kinds[0].count < whole.kinds[0].count
     assert list(part.findings["step_saving_ns"]) == pytest.approx(list(whole.findings["step_saving_ns"]), rel=0.02)
 
 
@@ -47,11 +47,11 @@ def test_a_time_of_a_step_that_does_not_fit_gets_a_warning_and_no_saving(capsys,
 
 def test_a_given_time_of_a_step_takes_the_place_of_the_timed_one():
     trace = recorded("held-out/numpyro_svi")
-    timed, given = (gapline.diagnose(trace, step_ns=step_ns).loops[0] for step_ns in (None, 7e6))
+    timed, given = (gapline.diagnose(trace, step_ns=step_ns).kinds[0] for step_ns in (None, 7e6))
     assert (timed.timing.source, given.timing.source, given.step_ns) == ("timed", "given", 7e6)
 
 
 def test_page_migrations_after_the_last_call_belong_to_the_run(corpus):
     trace = gapline.read(corpus / "public/2023-unified-memory.sqlite.xz")
-    (loop,), (device,) = gapline.diagnose(trace).loops, trace.devices.itertuples()
+    (loop,), (device,) = gapline.diagnose(trace).kinds, trace.devices.itertuples()
     assert (loop.step_ns, loop.busy_ns) == pytest.approx((device.busy_ns + device.idle_ns, device.busy_ns), rel=0.01)

@@ -8,9 +8,8 @@ from support.exports import recorded, unpacked
 from support.projects import ROOT
 
 import gapline
-from gapline.analysis.by_line import time_by_line
-from gapline.matching.pattern import Family
 from gapline.patterns import names_in
+from gapline.patterns.shared.pattern import Family
 
 PROGRAMS = ROOT / "benchmarks/programs"
 BLOCKING = names_in(Family.BLOCKING)
@@ -82,8 +81,8 @@ def test_findings_name_their_lines_and_library():
     for slow, (pattern, _, line, _) in PLANTED.items():
         finding = the_finding(diagnosis, slow, pattern)
         assert finding["location"] == f"planted.py:{line}"
-    libraries = {each.outermost: each.loop.loop.library_of(each.fix.match.calls) for each in diagnosis.found}
-    assert {slow: libraries[slow] for slow in PLANTED} == {s: "Numba" if "numba" in s else "CuPy" for s in PLANTED}
+    libraries = {each.outermost: each.library for each in diagnosis.found}
+    assert {slow: libraries[slow] for slow in PLANTED} == {s: "numba" if "numba" in s else "cupy" for s in PLANTED}
     assert the_finding(diagnosis, "malloc_each", "alloc_in_loop")["other_locations"] == "planted.py:42"
 
 
@@ -171,7 +170,7 @@ def test_a_readback_that_slow_launches_hide_is_still_named():
 
 
 def test_the_backward_pass_is_on_the_line_that_started_it():
-    lines = time_by_line(diagnosed("train-slow-host").loops[0]).set_index("location")["calls"]
+    lines = diagnosed("train-slow-host").kinds[0].time_by_line.set_index("location")["calls"]
     assert lines["train.py:14"] == pytest.approx(29) and "" not in lines
 
 
@@ -231,7 +230,7 @@ def test_other_peoples_traces(corpus, name, expected):
     trace = gapline.read(corpus / f"public/{name}.sqlite.xz")
     diagnosis = gapline.diagnose(trace)
     assert list(diagnosis.findings["pattern"]) == expected
-    assert not any(loop.distrust for loop in diagnosis.loops)
+    assert not any(loop.time.distrust for loop in diagnosis.kinds)
     if name == "2026-two-gpus-nccl":  # it begins in the middle of a wait
         waiting = trace.collectives.groupby("rank")["waiting_ns"].sum().max()
         assert diagnosis.findings["saving_ns"][1] <= trace.devices["idle_ns"].max() + waiting

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from gapline.matching.pattern import Family
 from gapline.patterns import patterns
+from gapline.patterns.shared.pattern import Family
 
 FOLDER = Path(__file__).with_name("advice")
 # The files that try each library's advice. Advice that names no library may be in any.
 FILES = {
-    "CuPy": ["with_cupy.py"],
-    "Numba": ["with_numba.py"],
-    "JAX": ["with_jax.py"],
-    "PyTorch": ["with_torch.py"],
+    "cupy": ["with_cupy.py"],
+    "numba": ["with_numba.py"],
+    "jax": ["with_jax.py"],
+    "torch": ["with_torch.py"],
     None: [path.name for path in FOLDER.glob("*.*")],
 }
 SETTINGS = {
@@ -83,4 +83,4 @@ def test_all_code_in_the_advice_is_run():
     assert spans
     assert [span for span in spans if not is_run(*span)] == []
     assert SETTINGS.keys() <= {case for _, case in CASES}
-    assert not is_run("torch.cuda.synchronize()", "CuPy")
+    assert not is_run("torch.cuda.synchronize()", "cupy")

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.steps.table import STEADY
 from gapline.trace.arrays import NEVER, NONE, among, groups, pick, union
 from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
-from gapline.trace.paths import Paths
+from gapline.trace.paths import RangePaths
 from gapline.trace.ranks import work_of
-from gapline.trace.steps import STEADY
 from trace_tables.schema import GPU_WORK
 
 _SLIGHT = 0.02
@@ -21,8 +21,8 @@ def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
     """The trace with only the work and gaps of its longest loop's steady steps, and their number. With no such loop,
     those of the part that was diagnosed, and 0. A collective's `duration_ns` loses its wait for other ranks."""
     trace, steps, pid = diagnosis.trace, diagnosis.steps, None
-    if diagnosis.loops and (scope := diagnosis.loops[0].scope).loop != NONE:
-        steps, pid = steps[(steps["loop"] == scope.loop) & (steps["kind"] == STEADY)], scope.pid
+    if diagnosis.kinds and (step := diagnosis.kinds[0]).is_a_loop:
+        steps, pid = steps[(steps["loop"] == step.loop) & (steps["kind"] == STEADY)], step.pid
         starts, ends = steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
     else:
         starts, ends = np.array(diagnosis.span)[:, None] + [[0], [1]]
@@ -63,7 +63,7 @@ def idle_by_cause(trace: Trace) -> pd.Series:
     return totals[totals > 0].sort_values(ascending=False, kind="stable")
 
 
-def idle_by_place(trace: Trace, paths: Paths, count: int) -> pd.DataFrame:
+def idle_by_place(trace: Trace, paths: RangePaths, count: int) -> pd.DataFrame:
     """The causes, ranges and lines with most idle time, and the longest piece of each."""
     gaps = trace.gaps[["cause", "location", "duration_ns"]].assign(path=paths.of(trace.gaps["range_id"].to_numpy()))
     totals = gaps.groupby(["cause", "path", "location"], observed=True)["duration_ns"].agg(["sum", "max"])
@@ -80,7 +80,7 @@ def kernel_totals(trace: Trace) -> pd.DataFrame:
     return _largest_first(pd.concat([totals, whole]) if len(graphs) else totals)
 
 
-def copies_by_range(trace: Trace, paths: Paths) -> pd.DataFrame:
+def copies_by_range(trace: Trace, paths: RangePaths) -> pd.DataFrame:
     copies = trace.memcpys
     kinds = [among(copies["src_kind"], kind) | among(copies["dst_kind"], kind) for kind in ("pageable", "pinned")]
     memory = pd.Categorical.from_codes(
@@ -98,6 +98,6 @@ def _largest_first(totals: pd.DataFrame) -> pd.DataFrame:
     return totals.sort_values("ns", ascending=False, kind="stable", ignore_index=True)
 
 
-def time_by_range(trace: Trace, paths: Paths) -> pd.DataFrame:
+def time_by_range(trace: Trace, paths: RangePaths) -> pd.DataFrame:
     """For each path, its number of runs and their time together."""
     return trace.ranges.groupby(paths.of_range).agg(runs=("duration_ns", "size"), duration_ns=("duration_ns", "sum"))

@@ -8,8 +8,8 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from gapline.matching.loop import Loop
-from gapline.simulate.calls import Kind
+from gapline.simulate.calls import CallKind
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, codes, pick
 from gapline.trace.kernel_classes import class_of
 from gapline.trace.kernel_names import ELEMENT_BYTES, arithmetic_type, element_type
@@ -25,37 +25,37 @@ _PASSES = re.compile(
 )
 
 
-def time_by_class(loop: Loop) -> pd.DataFrame:
+def time_by_class(step: StepProfile) -> pd.DataFrame:
     """`count` and `ns` for each class, the largest first."""
-    kernels, whole = loop.kernels, np.flatnonzero((loop.calls.kind == Kind.GRAPH) & (loop.calls.activity == NONE))
-    weight = _on_one_rank(loop)[np.append(kernels.call, whole)]
+    kernels, whole = step.kernels, np.flatnonzero((step.calls.kind == CallKind.GRAPH) & (step.calls.activity == NONE))
+    weight = _on_one_rank(step)[np.append(kernels.call, whole)]
     classes, ns = (
         [*kernels.each(class_of), *[WHOLE_GRAPHS] * len(whole)],
-        np.append(kernels.ns, loop.graph.duration[whole]),
+        np.append(kernels.ns, step.graph.duration[whole]),
     )
     table = pd.DataFrame({"class": classes, "count": weight, "ns": weight * ns})
     return table.groupby("class").sum().sort_values("ns", ascending=False, kind="stable")
 
 
-def time_by_operator(loop: Loop) -> pd.DataFrame:
+def time_by_operator(step: StepProfile) -> pd.DataFrame:
     """`ns` for each operator that launched kernels, the largest first. Where its shapes tell its work, it also has
     `flops_per_s` or `bytes_per_s`, and that as a `share` of the card's ceiling."""
-    kernels, names = loop.kernels, loop.calls.trace.operators["name"]
-    name = pick(codes(names), loop.origins.operator[kernels.call], NONE)
-    ns = np.bincount(name - NONE, _on_one_rank(loop)[kernels.call] * kernels.ns, len(names.cat.categories) + 1)[1:]
+    kernels, names = step.kernels, step.calls.trace.operators["name"]
+    name = pick(codes(names), step.origins.operator[kernels.call], NONE)
+    ns = np.bincount(name - NONE, _on_one_rank(step)[kernels.call] * kernels.ns, len(names.cat.categories) + 1)[1:]
     table = pd.DataFrame({"ns": ns}, names.cat.categories)[ns > 0]
-    table[_RATES] = _rates(loop).reindex(table.index) if len(table) else math.nan
+    table[_RATES] = _rates(step).reindex(table.index) if len(table) else math.nan
     return table.sort_values("ns", ascending=False, kind="stable")
 
 
-def _on_one_rank(loop: Loop) -> Array:
+def _on_one_rank(step: StepProfile) -> Array:
     """What each call counts for in a step of the rank that waits least."""
-    return loop.per_step * (loop.calls.process == 0)
+    return step.weight * (step.calls.process == 0)
 
 
-def _rates(loop: Loop) -> pd.DataFrame:
+def _rates(step: StepProfile) -> pd.DataFrame:
     """From the calls that were recorded with their operators, as only there is it sure which kernels are whose."""
-    trace, used = loop.calls.trace, np.unique(loop.origins.operator)
+    trace, used = step.calls.trace, np.unique(step.origins.operator)
     operator = pick(trace.calls["operator"].to_numpy(), trace.kernels["call"].to_numpy(), NONE)
     own = trace.kernels[["full_name", "duration_ns"]].assign(operator=operator)[np.isin(operator, used[used != NONE])]
     runs = (
@@ -65,7 +65,7 @@ def _rates(loop: Loop) -> pd.DataFrame:
     rows = []
     for name, shapes, kernel, count, ns in alike["ns"].agg(["size", "sum"]).reset_index().itertuples(index=False):
         flops, size = _work(name, shapes, kernel)
-        ceiling = getattr(loop.rates, arithmetic_type(kernel) if flops else "bytes_per_s", 0)
+        ceiling = getattr(step.rates, arithmetic_type(kernel) if flops else "bytes_per_s", 0)
         rows.append((name, count * flops, count * size, ns, count * (flops or size) / (ceiling or math.nan)))
     known = pd.DataFrame([row for row in rows if row[1] or row[2]], columns=["name", "flops", "bytes", "ns", "least_s"])
     totals = known.groupby("name").sum(skipna=False).astype(float)

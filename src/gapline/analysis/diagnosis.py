@@ -11,22 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.bandwidth import pinned_bandwidth
 from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
-from gapline.analysis.loops import Context, DiagnosedLoop
-from gapline.analysis.scopes import Scope, scopes_of
+from gapline.analysis.pricing import Pricing
 from gapline.base.errors import GaplineError
-from gapline.simulate.steps import calls_in
-from gapline.trace import notes
+from gapline.steps.profile import StepProfile
+from gapline.steps.profiles import Givens, profiles_of, steps_in
 from gapline.trace.arrays import NONE, covered, groups, pick, union
-from gapline.trace.model import Trace, frame_of
-from gapline.trace.notes import Timing
-from gapline.trace.paths import Paths
-from gapline.trace.places import Places
+from gapline.trace.model import Trace
+from gapline.trace.paths import RangePaths
 from gapline.trace.ranks import stragglers, time_by_rank, work_of
 from gapline.trace.rates import Rates
 from gapline.trace.source_lines import SourceLines
-from gapline.trace.steps import find_steps
 
 _LONGEST_TRACE_DAYS = 10
 _MUCH_WAITING = 0.05
@@ -60,10 +55,18 @@ class Diagnosis:
     trace: Trace
     span: tuple[int, int]  # the part of it that was diagnosed
     steps: pd.DataFrame
-    paths: Paths
-    loops: list[DiagnosedLoop]  # the longest first
+    paths: RangePaths
+    pricing: dict[StepProfile, Pricing]  # from the kind of step that takes most time
     found: list[Finding]  # by their saving with no profiler
     only: Collection[str] | None = None  # the outermost ranges that were asked for
+
+    @cached_property
+    def kinds(self) -> list[StepProfile]:
+        return list(self.pricing)
+
+    def findings_in(self, step: StepProfile) -> list[Finding]:
+        """Those of one kind of step alone. In `found`, a line that several kinds run is one finding."""
+        return one_for_each_cause(findings_of(self.pricing[step]))
 
     @cached_property
     def findings(self) -> pd.DataFrame:
@@ -73,8 +76,8 @@ class Diagnosis:
     @cached_property
     def ranks(self) -> pd.DataFrame | None:
         """`time_by_rank` of one step of the longest loop, or with no loop, of all that was diagnosed."""
-        if self.loops or self.trace.collectives.empty:
-            return self.loops[0].scope.ranks if self.loops else None
+        if self.kinds or self.trace.collectives.empty:
+            return self.kinds[0].ranks if self.kinds else None
         work = work_of(self.trace)
         return time_by_rank(self.trace, work[work["start_ns"].between(*self.span)])
 
@@ -82,7 +85,7 @@ class Diagnosis:
     def without_calls(self) -> list[dict[str, Any]]:
         """Rows of `findings` for a trace with no calls to simulate. Its collectives can still show a late rank."""
         ranks, wall = self.ranks, self.span[1] - self.span[0]
-        if self.loops or ranks is None or ranks.empty or ranks["held_ns"].max() < _MUCH_WAITING * wall:
+        if self.kinds or ranks is None or ranks.empty or ranks["held_ns"].max() < _MUCH_WAITING * wall:
             return []
         blank = {name: "" if kind == "str" else None for name, kind in _FINDING_COLUMNS.items()}
         known = {"pattern": "late_rank", "wall_ns": wall, "step_ns": wall, "trusted": False, "fix": _RECORD_CALLS}
@@ -109,21 +112,18 @@ class Diagnosis:
     def _range(self, runs: np.ndarray, busy: tuple[np.ndarray, np.ndarray], pid: int) -> tuple[int, dict[str, Any]]:
         start, end, path = self.paths.start[runs], self.paths.end[runs], self.paths.of_range[runs[0]]
         wall, error, saving, trusted = int((end - start).sum()), 0.0, 0.0, True
-        for loop in (loop for loop in self.loops if pid in loop.scope.pids):
-            scope = loop.scope
-            if scope.path == path:
-                wall, share = scope.wall_ns, 1.0
+        for step in (step for step in self.kinds if pid in step.pids):
+            if step.path == path:
+                wall, share = step.wall_ns, 1.0
             else:
-                spans = scope.steps.start[: scope.simulated], scope.steps.end[: scope.simulated]
-                share = (
-                    (scope.path == NONE)
-                    * covered(union(start, end), *spans).sum()
-                    / max((spans[1] - spans[0]).sum(), 1)
-                )
+                spans = step.sample.start[: step.sample.size], step.sample.end[: step.sample.size]
+                inside = covered(union(start, end), *spans).sum() / max((spans[1] - spans[0]).sum(), 1)
+                share = 0 if step.is_a_range else inside
             if share:
-                error += share * (loop.scale * loop.profiled.step_ns() - loop.recorded_ns) * scope.count
-                saving += share * loop.saved_together(loop.profiled) * scope.count
-                trusted &= not loop.distrust
+                pricing = self.pricing[step]
+                error += share * (step.time.scale * pricing.profiled.step_ns() - step.recorded_ns) * step.count
+                saving += share * pricing.recorded_saved_together * step.count
+                trusted &= not step.time.distrust
         times = {"wall_ns": wall, "busy_ns": covered(busy, start, end).sum(), "replayed_ns": round(wall + error)}
         row = {"range": self.paths.text(path), "instances": len(runs), "saving_ns": round(saving), "trusted": trusted}
         return start[0], row | times
@@ -160,42 +160,18 @@ def diagnose(
     _check(trace, min_share, pinned_bytes_per_s, step_ns)
     if not all(name in Rates._fields and 0 < rate < math.inf for name, rate in (ceilings or {}).items()):
         raise GaplineError(f"Each ceiling must be a number above 0, and be one of {', '.join(Rates._fields)}.")
-    paths = Paths(trace, fold=not isolate)
-    span, steps = span_of(trace, from_s, to_s), trace.steps
-    given = None if isinstance(step_ns, Mapping) else step_ns
-    if (given, from_s, to_s) != (None, None, None):
-        steps = frame_of(find_steps(trace.plain(), given, span))
-    scopes = sorted(scopes_of(trace, steps, paths, isolate, span), key=lambda scope: -scope.wall_ns)
-    scopes = [scope for scope in scopes if only is None or paths.text(scope.path) in only]
-    longest = {pid: scope for scope in reversed(scopes) for pid in scope.pids}
-
-    def timing(scope: Scope) -> Timing | None:
-        if isinstance(step_ns, Mapping):
-            run_ns = step_ns.get(paths.text(scope.path))
-            return Timing(run_ns * scope.steps.weight.sum() / scope.count, 0, "timed") if run_ns else None
-        if scope is not longest[scope.pid]:
-            return None
-        if step_ns:
-            return Timing(step_ns, 0, "given")
-        return notes.timing(trace.marks, scope.pid) if scope.unit == "step" else None
-
-    context = Context(
-        paths,
-        Places(trace, None if source is None else SourceLines(trace, Path(source))),
-        pinned_bandwidth(trace, pinned_bytes_per_s),
-        ceilings or {},
-        min_share,
-    )
-    every = zip(scopes, calls_in(trace, [scope.steps for scope in scopes]), strict=True)
-    loops = [DiagnosedLoop(scope, calls, timing(scope), context) for scope, calls in every if calls.works.any()]
-    if (from_s, to_s) != (None, None) and not loops:
+    span, is_a_part = span_of(trace, from_s, to_s), (from_s, to_s) != (None, None)
+    lines = None if source is None else SourceLines(trace, Path(source))
+    givens = Givens(span, is_a_part, isolate, step_ns, pinned_bytes_per_s, ceilings or {}, only, lines)
+    steps, paths = steps_in(trace, givens), RangePaths(trace, fold=not isolate)
+    pricing = {step: Pricing(step, min_share) for step in profiles_of(trace, steps, paths, givens)}
+    if is_a_part and not pricing:
         _refuse_part_without_work(trace, span)
-    found = one_for_each_cause(each for loop in loops for each in findings_of(loop))
-    return Diagnosis(trace, span, steps, paths, loops, found, only)
+    found = one_for_each_cause(finding for each in pricing.values() for finding in findings_of(each))
+    return Diagnosis(trace, span, steps, paths, pricing, found, only)
 
 
 def row_of(finding: Finding) -> dict[str, Any]:
-    scope = finding.loop.scope
     savings = ("saving_ns", "alone_ns", "step_saving_ns", "step_low_ns", "step_high_ns")
     return {
         **{
@@ -203,11 +179,11 @@ def row_of(finding: Finding) -> dict[str, Any]:
             for name in ("pattern", "range", "location", "count", "rank", "trusted", "outermost", "call")
         },
         **{name: round(getattr(finding, name)) if finding.trusted else None for name in savings},
-        "wall_ns": scope.wall_ns,
+        "wall_ns": finding.step.wall_ns,
         "other_locations": "; ".join(finding.other_locations),
-        "step_ns": round(finding.loop.step_ns),
+        "step_ns": round(finding.step.step_ns),
         "fix": str(finding.advice),
-        "form": finding.fix.match.form,
+        "form": finding.form,
     }
 
 

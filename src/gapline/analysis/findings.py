@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gapline.analysis.loops import DiagnosedLoop
+from gapline.analysis.pricing import Pricing
 from gapline.analysis.savings import Fix, credit
 from gapline.base.prose import Text
-from gapline.matching.loop import Loop
-from gapline.trace.arrays import NONE, heaviest
+from gapline.patterns.shared.libraries import library_of
+from gapline.patterns.shared.pattern import Match
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
+from gapline.trace.arrays import NONE
 from gapline.trace.places import Frame
 
 _SMALLEST_LINE = 0.1  # the share of a finding from which a line is named
 _MOST_OTHER_LINES = 4
 _OPERATOR = re.compile("::|Backward")  # as against the regions that PyTorch marks in the same way
-_RANGE_SHARE = 0.8
 # What the model leaves out, as a share of the saving and of the step. A saving's range is wider by the larger.
 _MODEL_ERROR_OF_SAVING, _MODEL_ERROR_OF_STEP = 0.15, 0.04
 
@@ -28,8 +30,9 @@ _MODEL_ERROR_OF_SAVING, _MODEL_ERROR_OF_STEP = 0.15, 0.04
 class Finding:
     """Names that begin with `step` are for one step with no profiler. Other times and counts are totals as recorded."""
 
-    loop: DiagnosedLoop
+    pricing: Pricing
     fix: Fix
+    library: str  # the name of one in libraries/, or `cuda`
     range: str
     outermost: str
     location: str
@@ -56,64 +59,87 @@ class Finding:
         return self.fix.pattern.name
 
     @property
+    def match(self) -> Match:
+        return self.fix.match
+
+    @property
+    def form(self) -> str:
+        return self.match.form
+
+    @property
+    def step(self) -> StepProfile:
+        return self.pricing.step
+
+    @property
     def trusted(self) -> bool:
-        return not self.loop.distrust
+        return not self.step.time.distrust
 
 
-def findings_of(diagnosed: DiagnosedLoop) -> Iterator[Finding]:
-    if not diagnosed.chosen.every:
+def findings_of(pricing: Pricing) -> Iterator[Finding]:
+    if not pricing.chosen.every:
         return
-    loop, scope, paths, scale = diagnosed.loop, diagnosed.scope, diagnosed.loop.paths, diagnosed.scale
-    profiled, true, *bounds = (
-        credit(prices, diagnosed.chosen) for prices in (diagnosed.profiled, diagnosed.prices, *diagnosed.bounds)
+    step = pricing.step
+    profiled, *likely = (
+        credit(prices, pricing.chosen) for prices in (pricing.profiled, pricing.prices, *pricing.bounds)
     )
-    to_step = diagnosed.step_ns / max(diagnosed.prices.step_ns(), 1)
-    for fix in diagnosed.chosen.every:
-        pattern, match, saving = fix.pattern, fix.match, to_step * true[fix]
-        within, before = pattern.blame(match, loop)
-        lines = loop.lines_of(within, before, match.samples)
-        main = lines[0][0] if lines and sum(share for _, share in lines) >= 0.5 else ""
-        path = paths.shared(np.append(loop.path, loop.cpu_path), np.append(within, before), _RANGE_SHARE)
-        path = scope.path if path == NONE else path
-        likely = [saving, *(to_step * bound[fix] for bound in bounds)]
-        unsure = max(_MODEL_ERROR_OF_STEP, abs(diagnosed.error), abs(diagnosed.timed_error) / 2)
-        margin = max(_MODEL_ERROR_OF_SAVING * saving, unsure * diagnosed.step_ns)
-        names = loop.calls.column("name")[match.calls]
+    to_step, to_total = step.step_ns / max(pricing.prices.step_ns(), 1), step.time.scale * step.count
+    for fix in pricing.chosen.every:
+        pattern, match, savings = fix.pattern, fix.match, [to_step * credits[fix] for credits in likely]
+        blame, margin = pattern.blame(match, step), _margin(step, savings[0])
+        main, others = _lines(step, blame)
+        path = _range(step, blame)
+        names = step.calls.column("name")[match.calls]
+        operators = step.origins.operators_of(blame.within) if pattern.has_one_caller else []
         yield Finding(
-            diagnosed,
+            pricing,
             fix,
-            range=paths.text(path),
-            outermost=paths.text(paths.outermost(path) if scope.path == NONE else scope.path),
+            library=library_of(step, match.every),
+            range=step.paths.text(path),
+            outermost=step.paths.text(step.path if step.is_a_range else step.paths.outermost(path)),
             location=main,
-            other_locations=tuple(line for line, share in lines if line != main and share >= _SMALLEST_LINE)[
-                :_MOST_OTHER_LINES
-            ],
-            stack=_stack(loop, main, loop.frames_of(within, before, match.samples)) if pattern.has_one_caller else (),
-            operator=next(
-                (name for name, _ in loop.operators_of(within * pattern.has_one_caller) if _OPERATOR.search(name)), ""
-            ),
-            call=loop.calls.trace.calls["name"].cat.categories[heaviest(names, np.ones(len(names)))[0][0]],
-            what=pattern.describe(match, loop),
-            advice=pattern.advise(match, loop),
-            assumes=pattern.assumption(match, loop),
-            count=round(loop.mean(match.calls) * scope.count),
-            saving_ns=round(scale * profiled[fix] * scope.count),
-            alone_ns=round(scale * diagnosed.profiled.saved(fix) * scope.count),
-            step_saving_ns=saving,
-            step_alone_ns=to_step * diagnosed.prices.saved(fix),
-            step_low_ns=max(min(likely) - margin, 0),
-            step_high_ns=min(max(likely) + margin, diagnosed.step_ns),
-            total_ns=saving * scope.count,
-            pids=frozenset(loop.calls.column("pid")[match.calls].tolist()),
-            rank=pattern.rank(match, loop),
+            other_locations=others,
+            stack=_stack(step, main, blame) if pattern.has_one_caller else (),
+            operator=next(filter(_OPERATOR.search, operators), ""),
+            call=step.trace.calls["name"].cat.categories[int(np.bincount(names).argmax())],
+            what=pattern.describe(match, step),
+            advice=pattern.advise(match, step),
+            assumes=pattern.assumption(match, step),
+            count=round(step.per_step(match.calls) * step.count),
+            saving_ns=round(to_total * profiled[fix]),
+            alone_ns=round(to_total * pricing.profiled.saved(fix)),
+            step_saving_ns=savings[0],
+            step_alone_ns=to_step * pricing.prices.saved(fix),
+            step_low_ns=max(min(savings) - margin, 0),
+            step_high_ns=min(max(savings) + margin, step.step_ns),
+            total_ns=savings[0] * step.count,
+            pids=frozenset(step.calls.column("pid")[match.calls].tolist()),
+            rank=pattern.rank(match, step),
         )
 
 
-def _stack(loop: Loop, line: str, frames: list[tuple[int, float]]) -> tuple[Frame, ...]:
+def _margin(step: StepProfile, saving: float) -> float:
+    unsure = max(_MODEL_ERROR_OF_STEP, abs(step.time.error), abs(step.time.timed_error) / 2)
+    return max(_MODEL_ERROR_OF_SAVING * saving, unsure * step.step_ns)
+
+
+def _lines(step: StepProfile, blame: Blame) -> tuple[str, tuple[str, ...]]:
+    """The main line, if most of the time is on known ones, and any others."""
+    lines = step.origins.lines_of(blame)
+    main = lines[0][0] if sum(share for _, share in lines) >= 0.5 else ""
+    others = [line for line, share in lines if line != main and share >= _SMALLEST_LINE]
+    return main, tuple(others[:_MOST_OTHER_LINES])
+
+
+def _range(step: StepProfile, blame: Blame) -> int:
+    path = step.paths.shared(np.append(step.call_path, step.cpu_path), np.append(blame.within, blame.before))
+    return step.path if path == NONE else path
+
+
+def _stack(step: StepProfile, line: str, blame: Blame) -> tuple[Frame, ...]:
     """The frames that hold most of the time on the line. Each frame counts for those around it too."""
     held: dict[tuple[Frame, ...], float] = defaultdict(float)
-    for frame, share in frames[:50]:
-        stack = loop.places.stack(frame)
+    for frame, share in step.origins.frames_of(blame)[:50]:
+        stack = step.places.stack(frame)
         own = [depth for depth, each in enumerate(stack) if each.own]
         if own and f"{stack[own[-1]].file}:{stack[own[-1]].line}" == line:
             for depth in range(own[-1], len(stack)):
@@ -127,19 +153,19 @@ def one_for_each_cause(found: Iterable[Finding]) -> list[Finding]:
     Processes run side by side, so a cause that several share saves what it saves in the worst of them."""
     causes, unplaced = defaultdict(list), Counter[object]()
     for finding in sorted(found, key=lambda finding: (not finding.trusted, -finding.total_ns)):
-        scope, cause = finding.loop.scope, (finding.pattern, finding.location or (finding.range, finding.call))
-        unplaced[scope.pid, cause] += not finding.location
-        causes[cause, unplaced[scope.pid, cause], finding.outermost * (scope.path != NONE)].append(finding)
+        step, cause = finding.step, (finding.pattern, finding.location or (finding.range, finding.call))
+        unplaced[step.pid, cause] += not finding.location
+        causes[cause, unplaced[step.pid, cause], finding.outermost * step.is_a_range].append(finding)
     joined = (reduce(_with, same) for same in causes.values())
     return sorted(joined, key=lambda finding: (not finding.trusted, -finding.total_ns))
 
 
 def _with(first: Finding, other: Finding) -> Finding:
     summed, pids = ["count"], first.pids | other.pids
-    if other.trusted and other.loop.scope.pid == first.loop.scope.pid:
+    if other.trusted and other.step.pid == first.step.pid:
         summed += ["saving_ns", "alone_ns", "total_ns"]
     sums: dict[str, Any] = {name: getattr(first, name) + getattr(other, name) for name in summed}
-    if other.loop is first.loop:
+    if other.step is first.step:
         for name in ("step_saving_ns", "step_alone_ns", "step_low_ns", "step_high_ns"):
-            sums[name] = min(getattr(first, name) + getattr(other, name), first.loop.step_ns)
+            sums[name] = min(getattr(first, name) + getattr(other, name), first.step.step_ns)
     return replace(first, pids=pids, **sums)

@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from gapline.analysis.diagnosis import span_of
+from gapline.steps.table import STEADY, with_steps
 from gapline.store import traces
 from gapline.tables import each_part
 from gapline.trace import notes
 from gapline.trace.kernel_classes import identified
-from gapline.trace.model import Trace, frame_of, with_derived
-from gapline.trace.steps import STEADY
+from gapline.trace.model import Trace, frame_of
 from trace_tables import schema
 from trace_tables.columns import Tables, keep
 from trace_tables.parts import IN_PARTS, Parts
@@ -38,7 +38,7 @@ def sampled(
     """A short trace, whole. Of a long one, the part that is named, or one from the middle of its longest loop."""
     with traces.open_long(path, progress) as source:
         if not isinstance(source, Parts):
-            return Trace.of(with_derived(source)), None
+            return Trace.of(with_steps(source)), None
         sums = []
         for tables in each_part(source, progress):
             sums += [_summed(tables, name) for name in _SUMMED_BY if name in tables]

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.trace.arrays import NONE, Array, among, covered, union
-from gapline.trace.steps import ATTRIBUTED, STALL, STEADY, WARM_UP
+from gapline.steps.table import ATTRIBUTED, STALL, STEADY, WARM_UP
+from gapline.trace.arrays import Array, among, covered, union
 
 Intervals = tuple[Array, Array]
 
@@ -14,12 +14,12 @@ def phases(diagnosis: Diagnosis) -> dict[str, int]:
     """The time of each phase of the longest loop's process. Where several claim a moment, the first has it."""
     trace, (begin, end) = diagnosis.trace, diagnosis.span
     first, last = int(trace.devices["start_ns"].min()), int(trace.devices["end_ns"].max())
-    scope = diagnosis.loops[0].scope if diagnosis.loops else None
-    steps = diagnosis.steps[diagnosis.steps["pid"] == scope.pid] if scope else diagnosis.steps
+    step = diagnosis.kinds[0] if diagnosis.kinds else None
+    steps = diagnosis.steps[diagnosis.steps["pid"] == step.pid] if step else diagnosis.steps
     claims: dict[str, Intervals] = {}
-    if scope and scope.loop != NONE:
+    if step and step.is_a_loop:
         starts, ends = _on_the_gpu(steps)
-        own = (steps["loop"] == scope.loop).to_numpy()
+        own = (steps["loop"] == step.loop).to_numpy()
         for kind in (STEADY, WARM_UP, STALL, ATTRIBUTED):
             claims[kind] = starts[own & (steps["kind"] == kind)], ends[own & (steps["kind"] == kind)]
         claims["other_loops"] = starts[~own], ends[~own]
@@ -33,8 +33,8 @@ def phases(diagnosis: Diagnosis) -> dict[str, int]:
     outside = {"before_gpu": (begin, first), "after_gpu": (last, end)}
     claims |= {name: (np.array([a]), np.array([max(a, b)])) for name, (a, b) in outside.items()}
     claims["loading"] = _loading(diagnosis)
-    if scope and not scope.unit:
-        claims["pauses"] = scope.steps.end[:-1], scope.steps.start[1:]
+    if step and not step.unit:
+        claims["pauses"] = step.sample.end[:-1], step.sample.start[1:]
     claims |= {name: (np.array([a]), np.array([max(a, b)])) for name, (a, b) in rest.items()}
 
     found, taken = {}, (np.empty(0, np.int64), np.empty(0, np.int64))

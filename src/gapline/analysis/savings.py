@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Family, Match, Pattern, merged
+from gapline.patterns.shared.pattern import Family, Match, Pattern, merged
 from gapline.simulate.graph import Graph
-from gapline.simulate.steps import Simulation
+from gapline.steps.profile import StepProfile
 
 _LEAST_LEFT = 0.25  # however little the other fixes leave, a finding is held against this share of the step
 _MUCH_IDLE = 0.2  # of a step, which the other fixes save
@@ -32,21 +31,24 @@ class Fix:
 class Prices:
     """The time of a step with any fixes made."""
 
-    def __init__(self, simulation: Simulation, graph: Graph, loop: Loop) -> None:
-        self._simulation, self._graph, self._loop = simulation, graph, loop
+    def __init__(self, step: StepProfile, graph: Graph) -> None:
+        self._step, self._graph = step, graph
         self._known: dict[frozenset[Fix], float] = {}
 
     def fixed(self, fixes: Collection[Fix]) -> Graph:
         graph = self._graph.copy()
         graph.cpu[:] -= (graph.cpu.clip(min=0) * np.minimum(sum(fix.match.cpu for fix in fixes), 1)).astype(np.int64)
         for fix in sorted(fixes, key=lambda fix: (fix.pattern.priority, fix.match.calls[0])):
-            fix.pattern.fix(graph, fix.match, self._loop)
+            fix.pattern.fix(graph, fix.match, self._step)
         return graph
 
     def step_ns(self, fixes: Collection[Fix] = ()) -> float:
         if (key := frozenset(fixes)) not in self._known:
-            self._known[key] = self._simulation.step_ns(self.fixed(key))
+            self._known[key] = self._step.time.simulation.step_ns(self.fixed(key))
         return self._known[key]
+
+    def share_saved(self, fixes: Collection[Fix]) -> float:
+        return max(1 - self.step_ns(fixes) / max(self.step_ns(), 1), 0)
 
     def saved(self, fix: Fix, after: Collection[Fix] = ()) -> float:
         others = frozenset(after) - {fix}
@@ -64,11 +66,13 @@ class Chosen(NamedTuple):
         return [*self.plain, *self.hidden, *self.starving, *self.busy]
 
 
-def choose(prices: Prices, bounds: Sequence[Prices], fixes: Sequence[Fix], loop: Loop, min_share: float) -> Chosen:
+def choose(
+    prices: Prices, bounds: Sequence[Prices], fixes: Sequence[Fix], step: StepProfile, min_share: float
+) -> Chosen:
     """`bounds` have the least and the most cost that the profiler is likely to have had. What a wait costs turns on the
     host's speed, so one counts if it does with any of them."""
     least = max(min_share * prices.step_ns(), 1)
-    fixes = _affordable(fixes, loop)
+    fixes = _affordable(fixes, step)
     blocking, starving, busy = ([fix for fix in fixes if fix.pattern.family == family] for family in Family)
 
     def needed(fix: Fix, among: Collection[Fix]) -> bool:
@@ -118,6 +122,6 @@ def _together(fixes: Sequence[Fix], fewest: int = 1) -> list[Fix]:
     ]
 
 
-def _affordable(fixes: Sequence[Fix], loop: Loop) -> list[Fix]:
-    ranked = sorted(fixes, key=lambda fix: -sum(time.sum() for time in fix.pattern.blame(fix.match, loop)))
+def _affordable(fixes: Sequence[Fix], step: StepProfile) -> list[Fix]:
+    ranked = sorted(fixes, key=lambda fix: -fix.pattern.blame(fix.match, step).total.sum())
     return ranked[:_MOST_PRICED] + _together(ranked[_MOST_PRICED:])

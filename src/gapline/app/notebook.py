@@ -16,7 +16,7 @@ P = ParamSpec("P")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diagnosis(diagnosis.Diagnosis):
+class ShownDiagnosis(diagnosis.Diagnosis):
     @cached_property
     def _report(self) -> Report:
         return trace_report(self, "", lambda _: "")
@@ -28,8 +28,8 @@ class Diagnosis(diagnosis.Diagnosis):
         return html_fragment(findings_in_brief(self._report))
 
 
-def _shown(plain: Callable[P, diagnosis.Diagnosis]) -> Callable[P, Diagnosis]:
-    return wraps(plain)(lambda *arguments, **settings: Diagnosis(**vars(plain(*arguments, **settings))))
+def _shown(plain: Callable[P, diagnosis.Diagnosis]) -> Callable[P, ShownDiagnosis]:
+    return wraps(plain)(lambda *arguments, **settings: ShownDiagnosis(**vars(plain(*arguments, **settings))))
 
 
 diagnose = _shown(diagnosis.diagnose)

@@ -21,10 +21,11 @@ from gapline.report.health import left_out_by_isolating
 from gapline.report.long_trace import with_totals
 from gapline.report.model import Report
 from gapline.report.trace_report import trace_report
+from gapline.steps.table import with_steps
 from gapline.store import traces
 from gapline.store.counters import Launch
 from gapline.store.recording import MANIFEST, TRACE
-from gapline.trace.model import Trace, with_derived
+from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
 _NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "timeline.json.gz")
@@ -42,7 +43,7 @@ def report_on(path: Path, out: Path, **settings: Any) -> Report:
     """Reads a trace and writes its report. The settings are those of `write_report`."""
     with on_terminal() as show:
         if settings.get("isolate"):  # every experiment counts
-            trace, whole = Trace.of(with_derived(traces.read(path, show))), None
+            trace, whole = Trace.of(with_steps(traces.read(path, show))), None
         else:
             trace, whole = sampled(path, show, settings.get("from_s"), settings.get("to_s"))
         if whole:

@@ -16,8 +16,8 @@ from gapline.capture.interleaving import Program, Timings, time_programs
 from gapline.capture.probe.ranks import rank
 from gapline.capture.program import require_runnable
 from gapline.capture.window import Window
-from gapline.matching.pattern import Switch
 from gapline.patterns import patterns
+from gapline.patterns.shared.pattern import Switch
 from gapline.render.trial import trial_summary
 from gapline.report.trial import FORMAT, Attempt, Saving, Trial, Untried
 from gapline.store.recording import TRACE
@@ -99,11 +99,9 @@ def switches_of(diagnosis: Diagnosis) -> dict[Switch, list[Finding]]:
     """Those for the main loop, each with the findings whose fix it is."""
     found: dict[Switch, list[Finding]] = {}
     for finding in diagnosis.found:
-        if switch := finding.fix.pattern.switch(finding.fix.match, finding.loop.loop):
+        if switch := finding.fix.pattern.switch(finding.match, finding.step):
             found.setdefault(switch, []).append(finding)
-    others = (
-        each for main in diagnosis.loops[:1] for one in patterns().values() for each in one.worth_trying(main.loop)
-    )
+    others = (each for main in diagnosis.kinds[:1] for one in patterns().values() for each in one.worth_trying(main))
     return found | {switch: [] for switch in others if switch not in found}
 
 
@@ -116,7 +114,7 @@ def try_switches(program: Program, diagnosis: Diagnosis, runs: int, alone: bool)
     tell(f"trying {listing(switch.name for switch in switches)}.")
     for switch in filter(lambda switch: switch.changes, switches):
         tell(f"{switch.name} changes numerical results: {switch.changes}.")
-    line = program.step_line or notes.step_line(diagnosis.trace.marks, diagnosis.loops[0].scope.pid)
+    line = program.step_line or notes.step_line(diagnosis.trace.marks, diagnosis.kinds[0].pid)
 
     def measure(sets: list[list[Switch]]) -> list[Attempt]:
         codes = [[(switch.module, switch.code) for switch in each] for each in ([], *sets)]
@@ -147,9 +145,8 @@ def _explained(attempt: Attempt, tried: list[Switch], switches: dict[Switch, lis
     """The prediction is for just these fixes, where the report's figures allow for all the others."""
     findings = [finding for switch in tried for finding in switches[switch]]
     predicted = None
-    if findings and (loop := findings[0].loop) and not loop.distrust:
-        left = loop.prices.step_ns([finding.fix for finding in findings if finding.loop is loop])
-        predicted = loop.step_ns * max(1 - left / max(loop.prices.step_ns(), 1), 0)
+    if findings and not (first := findings[0]).step.time.distrust:
+        predicted = first.pricing.saved_by([finding.fix for finding in findings if finding.step is first.step])
     return msgspec.structs.replace(
         attempt,
         locations=tuple(dict.fromkeys(finding.location for finding in findings if finding.location)),

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.by_line import Line
 from gapline.analysis.diagnosis import diagnose
+from gapline.analysis.line_calls import LineCalls
 from gapline.compare.work import Work, operations, sampling_error, works_of
-from gapline.matching.pattern import Family
 from gapline.patterns import names_in
+from gapline.patterns.shared.pattern import Family
 from gapline.trace.arrays import NONE, Array, among, by_key, codes, covered, groups, pick, union
 from gapline.trace.model import Trace
-from gapline.trace.paths import Paths
+from gapline.trace.paths import RangePaths
 
 WHOLE = ""  # the name of a whole trace or its step, among those of its ranges
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")
@@ -48,7 +48,7 @@ class Steps:
     timed_ns: list[float]  # the mean step of each block that was timed with no profiler
     launch_ns: dict[str, float]  # of the call that launches each kernel, which tells how quick the host was
     settings: Mapping[str, Any]
-    lines: dict[str, Line]  # in the order in which they run
+    lines: dict[str, LineCalls]  # in the order in which they run
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Activity:
 
 class Activities:
     def __init__(self, trace: Trace, *, isolate: bool = False, min_share: float) -> None:
-        self.trace, self.work, self._paths = trace, operations(trace), Paths(trace, fold=not isolate)
+        self.trace, self.work, self._paths = trace, operations(trace), RangePaths(trace, fold=not isolate)
         self.diagnosis = diagnose(trace, isolate=isolate, min_share=min(min_share, 1))
         self._findings = _findings(self.diagnosis.findings)
         self._root = pick(self._paths.roots, trace.calls["range_id"].to_numpy(), NONE)

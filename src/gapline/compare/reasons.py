@@ -15,8 +15,8 @@ from gapline.compare.noise import Standard, direction_of
 from gapline.compare.pairs import Timed
 from gapline.compare.result import Reason
 from gapline.compare.work import WHOLE_GRAPH, Work
-from gapline.matching.pattern import Family
 from gapline.patterns import names_in, patterns
+from gapline.patterns.shared.pattern import Family
 
 # The count that must rise for a finding to be the program's doing, and not the host's mood on the day.
 COUNT_BEHIND = {name: pattern.gate_count for name, pattern in patterns().items() if pattern.gate_count}

@@ -10,14 +10,12 @@ from statistics import median_high, median_low
 
 import numpy as np
 
-from gapline.analysis.by_line import calls_by_line
-from gapline.analysis.findings import findings_of, one_for_each_cause
-from gapline.analysis.loops import DiagnosedLoop
+from gapline.analysis.line_calls import calls_by_line
 from gapline.compare.activity import Activities, Activity, Finding, Split, Steps
-from gapline.matching.loop import Loop
+from gapline.steps.profile import StepProfile
+from gapline.steps.table import STEADY, are_marked, step_of_calls
 from gapline.trace import notes
 from gapline.trace.arrays import NONE, codes, covered, groups
-from gapline.trace.steps import STEADY, are_marked, step_of_calls
 
 _NESTED = 4  # an inner loop runs at least this often in a step of the outer one
 _SAME_FACTOR = 0.25
@@ -31,37 +29,37 @@ class Traced(Activities):
     @cached_property
     def loops(self) -> list[Activity]:
         """The longest first, or none if most of the GPU's work is in no loop."""
-        found = [self._step(loop) for loop in self.diagnosis.loops if loop.scope.loop != NONE]
+        found = [self._step(loop) for loop in self.diagnosis.kinds if loop.is_a_loop]
         looped = sum(work.launches for one in found for work in one.works.values())
         return found if self.marked or looped >= len(self.work) / 2 else []
 
-    def _step(self, diagnosed: DiagnosedLoop) -> Activity:
-        scope, loop, marks = diagnosed.scope, diagnosed.loop, self.trace.marks
+    def _step(self, loop: StepProfile) -> Activity:
+        marks = self.trace.marks
         steady = self.trace.steps[self.trace.steps["kind"] == STEADY]
-        own = steady[steady["loop"] == scope.loop]
+        own = steady[steady["loop"] == loop.loop]
         spans = own["start_ns"].to_numpy(), own["end_ns"].to_numpy()
         meanwhile = covered(spans, steady["start_ns"].to_numpy(), steady["end_ns"].to_numpy())
-        steps = steady[steady["pid"].isin(scope.pids) & (meanwhile > steady["duration_ns"] / 2)]  # of all its ranks
+        steps = steady[steady["pid"].isin(loop.pids) & (meanwhile > steady["duration_ns"] / 2)]  # of all its ranks
         findings = {
             (one.pattern, one.location or f"{one.range} {one.call}"): Finding(
-                one.count / scope.count,
+                one.count / loop.count,
                 one.step_saving_ns if one.trusted else None,
                 one.call,
                 {one.location: 1},
                 one.range,
                 one.step_high_ns if one.trusted else None,
             )
-            for one in one_for_each_cause(findings_of(diagnosed))
+            for one in self.diagnosis.findings_in(loop)
         }
         split = Split(self.trace, self.work, step_of_calls(self.trace.calls, steps), steps["step_ns"].to_numpy())
         activity = split.activity(np.arange(len(steps)), findings, np.mean)  # work that comes now and then counts too
-        timed_ns = notes.timed_blocks(marks, scope.pid) if diagnosed.timing else []
-        line, launch_ns = notes.step_line(marks, scope.pid), _launch_calls(loop)
-        facts = Steps(scope.count, len(scope.pids), line, timed_ns, launch_ns, loop.settings, calls_by_line(loop))
-        return replace(activity, steps=facts, waited_ns=min(diagnosed.waiting_for_kernels_ns, activity.busy_ns))
+        timed_ns = notes.timed_blocks(marks, loop.pid) if loop.timing else []
+        line, launch_ns = notes.step_line(marks, loop.pid), _launch_calls(loop)
+        facts = Steps(loop.count, len(loop.pids), line, timed_ns, launch_ns, loop.settings, calls_by_line(loop))
+        return replace(activity, steps=facts, waited_ns=min(loop.time.waiting_for_kernels_ns, activity.busy_ns))
 
 
-def _launch_calls(loop: Loop) -> dict[str, float]:
+def _launch_calls(loop: StepProfile) -> dict[str, float]:
     calls, names = loop.calls, loop.calls.trace.kernels["name"]
     kernel, launches = calls.of_kernel(codes(names), NONE), np.flatnonzero(calls.kernel != NONE)
     return {

@@ -4,13 +4,13 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
-from gapline.matching.pattern import Family, Pattern
+from gapline.patterns.shared.pattern import Family, Pattern
 
 
 @cache
 def patterns() -> dict[str, Pattern]:
     """By name, in the order in which they claim calls."""
-    modules = (module.name for module in pkgutil.iter_modules(__path__))
+    modules = (module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg)
     found = [import_module(f"{__name__}.{name}").PATTERN for name in modules]
     return {pattern.name: pattern for pattern in sorted(found, key=lambda pattern: (pattern.priority, pattern.name))}
 

@@ -12,11 +12,13 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.matching.copies import remove
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
-from gapline.simulate.calls import Kind
+from gapline.patterns.shared.copies import remove
+from gapline.patterns.shared.libraries import library_of
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Switch, Unclaimed
+from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 
 _LAUNCHES_IN_AN_ALLOCATION = 2  # passing one on costs a library as much CPU time as this many launches
@@ -45,13 +47,13 @@ class AllocInLoop(Pattern):
         Advice(
             "Let CuPy's memory pool serve these arrays (no `set_allocator(None)`, `runtime.malloc` or "
             "`free_all_blocks()` in the loop), or allocate once and pass `out=`.",
-            library="CuPy",
+            library="cupy",
         ),
-        Advice("Call `cuda.device_array()` once, before the loop, and reuse the array.", library="Numba"),
+        Advice("Call `cuda.device_array()` once, before the loop, and reuse the array.", library="numba"),
         Advice(
             "Let the caching allocator keep its blocks: no `torch.cuda.empty_cache()` in the loop. If memory is "
             "nearly full, try `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
-            library="PyTorch",
+            library="torch",
             switch=KEEP_CACHE,
         ),
         Advice(
@@ -61,46 +63,46 @@ class AllocInLoop(Pattern):
     )
     assumes: ClassVar = {"": "the buffers can be reused, and nothing relies on the wait inside a free"}
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        calls, alloc = loop.calls, loop.calls.kind == Kind.ALLOC
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        calls, alloc = step.calls, step.calls.kind == CallKind.ALLOC
         memory, pooled, pinned = (
-            left.calls & calls.are(Kind.ALLOC, Kind.FREE),
+            unclaimed.calls & calls.are(CallKind.ALLOC, CallKind.FREE),
             calls.named("Async"),
             calls.named("Host"),
         )
-        refills = pooled & alloc & (loop.graph.cost > _REFILLING_NS)
+        refills = pooled & alloc & (step.graph.cost > _REFILLING_NS)
         for form, flags in (("", ~pinned & ~pooled), ("pinned", pinned), ("pool", refills)):
             rows = np.flatnonzero(memory & flags)
-            if _is_a_cycle(loop, rows, alloc):
+            if _is_a_cycle(step, rows, alloc):
                 saved = np.zeros(len(calls))
-                saved[rows] = _LAUNCHES_IN_AN_ALLOCATION * loop.graph.typical.overhead_ns
-                yield Match(rows[alloc[rows]], form, rows[~alloc[rows]], loop.cpu_share(saved))
+                saved[rows] = _LAUNCHES_IN_AN_ALLOCATION * step.graph.typical.overhead_ns
+                yield Match(rows[alloc[rows]], form, rows[~alloc[rows]], step.cpu_share(saved))
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         cost = graph.cost[match.every]
         remove(graph, match.every[cost < _SETTING_UP * np.quantile(cost, 0.75, method="lower") + _SETTING_UP_NS])
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+    def blame(self, match: Match, step: StepProfile) -> Blame:
         """PyTorch keeps its memory unless it is told to give it back, so there the frees cause the allocations."""
-        within, before = super().blame(match, loop)
-        if len(match.extras) and not match.form and loop.library_of(match.every) == "PyTorch":
+        within, before, _ = super().blame(match, step)
+        if len(match.extras) and not match.form and library_of(step, match.every) == "torch":
             within[match.calls] = before[match.calls] = 0
-        return within, before
+        return Blame(within, before)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        spent = duration(loop.mean(match.every, loop.spent))
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        spent = duration(step.per_step(match.every, step.in_call_ns))
         freeing = " and freeing it" if len(match.extras) else ""
-        return say("The host allocates memory {}. That{} holds it for {}.", loop.times(match.calls), freeing, spent)
+        return say("The host allocates memory {}. That{} holds it for {}.", step.how_often(match.calls), freeing, spent)
 
 
-def _is_a_cycle(loop: Loop, rows: Array, alloc: Array) -> bool:
+def _is_a_cycle(step: StepProfile, rows: Array, alloc: Array) -> bool:
     """Allocations and frees take turns. With no frees, only a steady beat tells a loop from a pool that is growing."""
     allocs = rows[alloc[rows]]
-    if not loop.repeats(allocs, loop.calls.works):
+    if not step.repeats(allocs, step.calls.enqueues_work):
         return False
-    if np.count_nonzero(np.diff(alloc[rows].astype(int)) > 0) >= loop.fewest - 1 > 0:
+    if np.count_nonzero(np.diff(alloc[rows].astype(int)) > 0) >= step.fewest_repeats - 1 > 0:
         return True
-    beats = np.diff(np.cumsum(loop.calls.works)[allocs])
+    beats = np.diff(np.cumsum(step.calls.enqueues_work)[allocs])
     return bool(len(beats) >= _STEADY_ALLOCATIONS and np.mean(beats == np.median(beats)) > 0.8)
 
 

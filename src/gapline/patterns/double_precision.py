@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.pattern import Advice, Match
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 from gapline.trace.kernel_classes import OTHER
 from gapline.trace.kernel_names import element_type
@@ -27,30 +27,30 @@ class DoublePrecision(BusyPattern):
     advice = (
         Advice(
             "Call `.float()` on the model and its data. Arrays from NumPy come in float64." + _ACCURACY,
-            library="PyTorch",
+            library="torch",
         ),
-        Advice('Make the arrays with `dtype="float32"`, as CuPy\'s default is float64.' + _ACCURACY, library="CuPy"),
+        Advice('Make the arrays with `dtype="float32"`, as CuPy\'s default is float64.' + _ACCURACY, library="cupy"),
         Advice("Keep the data in float32." + _ACCURACY),
     )
     assumes: ClassVar = {
         "": "seven digits are enough. It counts no gain in `exp`, `sin` and the like, so it may be more"
     }
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """A product of two matrices gains the ratio of the rates. All else has at least half the bytes to move."""
-        kernels, rates = loop.kernels, loop.rates
+        kernels, rates = step.kernels, step.rates
         if not (rates and rates.slow_at_float64):
             return kernels.ns
         wide = (kernels.each(element_type) == "float64") & ~kernels.are(OTHER)
         kept = np.select([kernels.named("dgemm|f64f64|d884gemm"), wide], [rates.fp64 / (_REACHED * rates.fp32), 0.5], 1)
         return (kernels.ns * kept).clip(_SHORTEST_NS).clip(max=kernels.ns)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        assert loop.rates
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        assert step.rates
         return say(
             "The GPU runs {} in float64, for {}. That has twice the bytes of float32, and here 1/{} of its rate.",
-            *self.amount(loop, self.changed(match), "kernel"),
-            round(loop.rates.fp32 / loop.rates.fp64),
+            *self.amount(step, self.changed(match), "kernel"),
+            round(step.rates.fp32 / step.rates.fp64),
         )
 
 

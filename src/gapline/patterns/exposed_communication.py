@@ -12,15 +12,16 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, covered, groups, union
 
 
-def _in_backward(loop: Loop, match: Match) -> bool:
+def _in_backward(step: StepProfile, match: Match) -> bool:
     """DistributedDataParallel reduces its buckets on the thread of the backward pass."""
-    calls = loop.calls
+    calls = step.calls
     return bool((calls.column("tid") != calls.column("pid"))[match.calls].mean() > 0.5)
 
 
@@ -34,51 +35,51 @@ class ExposedCommunication(Pattern):
             "If this is `DistributedDataParallel`, lower its `bucket_cap_mb`, so that the first gradients go while the "
             "backward pass still runs. Or send less: halve it with `bf16_compress_hook`, or accumulate gradients under "
             "`no_sync()`.",
-            library="PyTorch",
+            library="torch",
             when=_in_backward,
         ),
         Advice(
             "Pass `async_op=True`, queue work that does not need the result, and only then call `wait()`. "
             "`DistributedDataParallel` does that for gradients.",
-            library="PyTorch",
+            library="torch",
         ),
         Advice("Give the collective a stream of its own, and meanwhile queue work that does not need its result."),
     )
     assumes: ClassVar = {"": "the step's other GPU work can run beside the transfer, and does not need its result"}
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        if loop.ranks is None or not loop.ranks["transfer_ns"].any():
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        if step.ranks is None or not step.ranks["transfer_ns"].any():
             return
-        exposed, _ = _exposed(loop)
-        shares = loop.graph.dependencies.shares
+        exposed, _ = _exposed(step)
+        shares = step.graph.dependencies.shares
         rows = np.flatnonzero((shares != NONE) & np.isin(shares, shares[exposed > 0]))
-        if loop.repeats(rows, loop.calls.works):
+        if step.repeats(rows, step.calls.enqueues_work):
             yield Match(rows)
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
-        exposed, hidden = _exposed(loop)
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
+        exposed, hidden = _exposed(step)
         graph.duration[:] -= np.minimum(exposed * hidden, graph.duration).astype(np.int64)
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        return _exposed(loop)[0], np.zeros(len(loop.calls))
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        return Blame(_exposed(step)[0], np.zeros(len(step.calls)))
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        exposed, hidden = _exposed(loop)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        exposed, hidden = _exposed(step)
         return say(
             "A rank transfers data {}, for {} in all with no other work on its GPU. It has {} of work to hide that.",
-            loop.times(match.calls),
-            duration(loop.mean(match.calls, exposed)),
-            duration(loop.mean(match.calls, exposed * hidden)),
+            step.how_often(match.calls),
+            duration(step.per_step(match.calls, exposed)),
+            duration(step.per_step(match.calls, exposed * hidden)),
         )
 
 
-def _exposed(loop: Loop) -> tuple[Array, Array]:
+def _exposed(step: StepProfile) -> tuple[Array, Array]:
     """How much of each call's transfer has no other work beside it, and the share of that which the rank's work
     outside transfers could hide."""
-    calls, took, done = loop.calls, loop.graph.duration, loop.schedule.done
+    calls, took, done = step.calls, step.graph.duration, step.schedule.done
     transfer = np.minimum(calls.of_collective("transfer_ns"), took).clip(min=0) * calls.communicates
     exposed, hidden = np.zeros(len(calls)), np.zeros(len(calls))
-    for own in groups(np.flatnonzero(calls.works), calls.process) if transfer.any() else ():
+    for own in groups(np.flatnonzero(calls.enqueues_work), calls.process) if transfer.any() else ():
         work = own[~calls.communicates[own]]
         busy = union((done - took)[work], done[work])
         beside = covered(busy, (done - transfer)[own], done[own])

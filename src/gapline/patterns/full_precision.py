@@ -10,9 +10,10 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Switch
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.libraries import library_of
+from gapline.patterns.shared.pattern import Advice, Match, Switch
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, codes, pick
 from gapline.trace.kernel_classes import CONVOLUTION, PRODUCT
 from gapline.trace.kernel_names import arithmetic_type
@@ -37,14 +38,14 @@ ignore(torch._C, "_set_float32_matmul_precision", "_set_cublas_allow_tf32", "_se
 )
 
 
-def _has_no_tf32(loop: Loop, match: Match) -> bool:
-    return not (loop.rates and loop.rates.tf32)
+def _has_no_tf32(step: StepProfile, match: Match) -> bool:
+    return not (step.rates and step.rates.tf32)
 
 
-def _is_in_use(loop: Loop) -> bool:
+def _is_in_use(step: StepProfile) -> bool:
     """cuBLAS keeps some shapes off the tensor cores even so. cuDNN uses TF32 by default, also in plain products."""
-    kernels = loop.kernels
-    told = [loop.setting("torch", name) for name in ("float32_matmul_precision", "matmul_fp32_precision")]
+    kernels = step.kernels
+    told = [step.setting("torch", name) for name in ("float32_matmul_precision", "matmul_fp32_precision")]
     in_tf32 = kernels.are(PRODUCT) & (kernels.each(arithmetic_type) == "tf32")
     shown = in_tf32.any() and not kernels.are(CONVOLUTION).any()
     return bool(shown or any(value in told for value in ("high", "medium", "tf32")))
@@ -56,11 +57,11 @@ def _tile(name: str) -> int:
     return int(found[1]) * int(found[2]) if found else 0
 
 
-def _is_unaligned(loop: Loop) -> Array:
+def _is_unaligned(step: StepProfile) -> Array:
     """Whether a kernel's rows are no multiple of 16 bytes, where the trace has its operator's shapes."""
-    shapes = loop.calls.trace.operators["shapes"]
+    shapes = step.trace.operators["shapes"]
     odd = [any(int(row) % 4 for row in re.findall(r", (\d{1,18})\]", each)) for each in shapes.cat.categories]
-    return pick(pick(np.array(odd, bool), codes(shapes), False), loop.origins.operator[loop.kernels.call], False)
+    return pick(pick(np.array(odd, bool), codes(shapes), False), step.origins.operator[step.kernels.call], False)
 
 
 class FullPrecision(BusyPattern):
@@ -71,7 +72,7 @@ class FullPrecision(BusyPattern):
         Advice(
             'Run the forward pass under `torch.autocast("cuda", torch.float16)`, with a `GradScaler` if you train. '
             "This card has no TF32. Float16 is right to about three digits, and overflows beyond 65,504.",
-            library="PyTorch",
+            library="torch",
             when=_has_no_tf32,
         ),
         Advice(
@@ -81,11 +82,11 @@ class FullPrecision(BusyPattern):
         ),
         Advice(
             'Call `torch.set_float32_matmul_precision("high")` once.' + _TF32 + _BFLOAT16,
-            library="PyTorch",
+            library="torch",
             switch=TF32,
         ),
-        Advice("Set `CUPY_TF32=1` in the environment." + _TF32, library="CuPy"),
-        Advice('Ask for the precision `"tensorfloat32"`, not `"highest"` or `"float32"`.' + _TF32, library="JAX"),
+        Advice("Set `CUPY_TF32=1` in the environment." + _TF32, library="cupy"),
+        Advice('Ask for the precision `"tensorfloat32"`, not `"highest"` or `"float32"`.' + _TF32, library="jax"),
         Advice(
             'Allow TF32: in PyTorch with `torch.set_float32_matmul_precision("high")`, in CuPy with `CUPY_TF32=1`, '
             "and in cuBLAS with the math mode `CUBLAS_TF32_TENSOR_OP_MATH`." + _TF32
@@ -93,25 +94,25 @@ class FullPrecision(BusyPattern):
     )
     assumes: ClassVar = {"": "three digits are enough"}
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """The arithmetic gets faster, but the result must still be written."""
-        kernels, rates = loop.kernels, loop.rates
+        kernels, rates = step.kernels, step.rates
         slow = kernels.are(PRODUCT) & kernels.named("sgemm|f32f32.*ffma")
-        if not (slow.any() and rates and rates.fp16) or _is_in_use(loop):
+        if not (slow.any() and rates and rates.fp16) or _is_in_use(step):
             return kernels.ns
-        most = np.where(_is_unaligned(loop), _MOST_IF_UNALIGNED, _MOST_SPEED_UP)
+        most = np.where(_is_unaligned(step), _MOST_IF_UNALIGNED, _MOST_SPEED_UP)
         speed_up = np.minimum((rates.tf32 or rates.fp16) / (_REACHED * rates.fp32), most)
-        if loop.library_of(kernels.call[slow]) == "CuPy":  # whose switch leaves out batches of products
+        if library_of(step, kernels.call[slow]) == "cupy":  # whose switch leaves out batches of products
             slow &= kernels.column("grid_z") <= _MOST_SPLITS
         writing = 4 * kernels.blocks * kernels.each(_tile) / rates.bytes_per_s * 1e9
         fixed = (writing + (kernels.ns - writing) / speed_up).clip(_SHORTEST_NS)
         return np.where(slow, np.minimum(fixed, kernels.ns), kernels.ns)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        ns = loop.kernels.ns * self.changed(match)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        ns = step.kernels.ns * self.changed(match)
         return say(
             "The GPU runs {} on its ordinary cores, for {}. This card's tensor cores do that about {} times as fast.",
-            *self.amount(loop, self.changed(match), "float32 matrix product"),
+            *self.amount(step, self.changed(match), "float32 matrix product"),
             f"{ns.sum() / (ns * (1 - match.gpu)).sum():.1f}",
         )
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Family, Match, Pattern, Switch, Unclaimed
-from gapline.matching.pauses import own_work
+from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Switch, Unclaimed
+from gapline.patterns.shared.pauses import own_work
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, groups, heaviest
 from gapline.trace.notes import SLOWED, notes
 
@@ -31,9 +32,9 @@ def _workers(settings: Mapping[str, Any]) -> int | None:
     return None
 
 
-def more_workers(loop: Loop) -> Switch | None:
-    now = _workers(loop.settings) or 0
-    workers = min(max(_USUAL_WORKERS, 2 * now), loop.settings.get("cpus", _USUAL_WORKERS))
+def more_workers(step: StepProfile) -> Switch | None:
+    now = _workers(step.settings) or 0
+    workers = min(max(_USUAL_WORKERS, 2 * now), step.settings.get("cpus", _USUAL_WORKERS))
     arguments = f"num_workers={workers}, persistent_workers=True"
     switch = Switch(
         f"`num_workers={workers}`",
@@ -78,8 +79,8 @@ class HostBound(Pattern):
         Advice(
             "Do this work beforehand, in another process or on the GPU. If it loads data, give the `DataLoader` more "
             "workers.",
-            library="PyTorch",
-            when=lambda loop, match: bool((loop.origins.cpu_frame == NONE).all()),
+            library="torch",
+            when=lambda step, match: bool((step.origins.cpu_frame == NONE).all()),
         ),
         Advice(
             "Do this work beforehand, in another thread or on the GPU. If it waits for a file or another process, "
@@ -93,39 +94,41 @@ class HostBound(Pattern):
         "here many times over, as they do on Python 3.11 or while another thread is on a line of yours",
     }
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        work = own_work(loop, left.cpu)
-        line, sampled = np.full(len(work), NONE), np.sort(loop.origins.cpu_line, axis=1)
-        for rows in groups(np.flatnonzero(work), loop.calls.column("name"), loop.calls.kernel):
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        work = own_work(step, unclaimed.cpu)
+        line, sampled = np.full(len(work), NONE), np.sort(step.origins.cpu_line, axis=1)
+        for rows in groups(np.flatnonzero(work), step.calls.column("name"), step.calls.kernel):
             # Pauses that each span several lines, as loading a batch does, are one cause.
             middle = sampled[rows, sampled.shape[1] // 2]
             on_one_line = (sampled[rows] == middle[:, None]).mean() > _ON_ONE_LINE
             line[rows] = middle if on_one_line else heaviest(sampled[rows].ravel(), np.ones(sampled[rows].size))[0][0]
-        for rows in groups(np.flatnonzero(work), line, np.where(line == NONE, loop.cpu_path, NONE)):
-            if loop.repeats(rows, loop.calls.works):
+        for rows in groups(np.flatnonzero(work), line, np.where(line == NONE, step.cpu_path, NONE)):
+            if step.repeats(rows, step.calls.enqueues_work):
                 own = np.isin(np.arange(len(work)), rows)
-                yield Match(rows, "slowed" if _slowed(loop, rows) else "", cpu=loop.cpu_share(work * own))
+                yield Match(rows, "slowed" if _slowed(step, rows) else "", cpu=step.cpu_share(work * own))
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         """The CPU time was all."""
 
     def caused_by_settings(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
         was, now = _workers(before), _workers(after)
         return 1 - now / was if was and now is not None and 0 <= now < was else 0
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        return np.zeros(len(loop.calls)), match.cpu * loop.graph.cpu
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        return Blame(np.zeros(len(step.calls)), match.cpu * step.graph.cpu)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        spent = duration(loop.mean(match.calls, match.cpu * loop.graph.cpu))
-        return say("The host pauses {}, for {} in all, with too little work queued.", loop.times(match.calls), spent)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        spent = duration(step.per_step(match.calls, match.cpu * step.graph.cpu))
+        return say(
+            "The host pauses {}, for {} in all, with too little work queued.", step.how_often(match.calls), spent
+        )
 
 
-def _slowed(loop: Loop, rows: Array) -> bool:
+def _slowed(step: StepProfile, rows: Array) -> bool:
     """Whether the line marks said that they were slowing the program's own code."""
-    said = notes(loop.calls.trace.marks)
-    times, ends = said["time_ns"][said["name"] == SLOWED].to_numpy(), loop.calls.start[rows]
-    return bool((np.searchsorted(times, ends) > np.searchsorted(times, ends - loop.graph.cpu[rows])).any())
+    said = notes(step.trace.marks)
+    times, ends = said["time_ns"][said["name"] == SLOWED].to_numpy(), step.calls.start[rows]
+    return bool((np.searchsorted(times, ends) > np.searchsorted(times, ends - step.graph.cpu[rows])).any())
 
 
 PATTERN = HostBound()

@@ -12,10 +12,11 @@ import numpy as np
 from gapline.base.prose import Text, code, join, say, sentences
 from gapline.base.text import shorten
 from gapline.base.units import duration
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
-from gapline.matching.ranks import ranks_named, who_waits
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.patterns.shared.ranks import ranks_named, who_waits
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, changes, distinct, heaviest
 from gapline.trace.ranks import stragglers
 
@@ -23,8 +24,8 @@ _LEAST_WAITING = 0.03  # of a step
 _ALSO_LATE = 0.25  # of what the latest rank loses
 
 
-def _moves(loop: Loop, match: Match) -> bool:
-    return not _steady(loop)
+def _moves(step: StepProfile, match: Match) -> bool:
+    return not _steady(step)
 
 
 class LateRank(Pattern):
@@ -73,108 +74,108 @@ class LateRank(Pattern):
         "start": "the ranks begin as far apart in every step, which one step cannot show",
     }
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         """Where lateness moves about, the ranks that are not simulated are taken to be late for the same main reason.
         The extras are the collectives that wait for those."""
-        calls, graph, steps = loop.calls, loop.graph, _steps(loop)
-        if loop.ranks is None or not calls.process[-1]:
+        calls, graph, steps = step.calls, step.graph, _steps(step)
+        if step.ranks is None or not calls.process[-1]:
             return
-        if loop.ranks["held_ns"].max() < _LEAST_WAITING * loop.schedule.done.max() / steps:
+        if step.ranks["held_ns"].max() < _LEAST_WAITING * step.schedule.done.max() / steps:
             return
-        cpu = graph.cpu.clip(min=0) * left.cpu
+        cpu = graph.cpu.clip(min=0) * unclaimed.cpu
         if steps == 1:
             firsts, after = np.flatnonzero(changes(calls.process)), np.zeros(len(calls))
             after[firsts] = cpu[firsts] - cpu[firsts].min()
-            yield Match(firsts[after[firsts] > 0] if after.any() else firsts, "start", cpu=loop.cpu_share(after))
+            yield Match(firsts[after[firsts] > 0] if after.any() else firsts, "start", cpu=step.cpu_share(after))
             cpu = cpu - after
-        host = _excess(loop, cpu + graph.cost.clip(min=0) * (left.calls & ~graph.blocks))
-        if not _steady(loop):  # a pause that all ranks have, now longer and now shorter, is no lateness
+        host = _excess(step, cpu + graph.cost.clip(min=0) * (unclaimed.calls & ~graph.blocks))
+        if not _steady(step):  # a pause that all ranks have, now longer and now shorter, is no lateness
             host *= host > cpu / 2
-        forms = [("host", host, loop.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(loop), np.zeros(len(calls)))]
-        unseen = not _steady(loop) and len(loop.ranks) > calls.process[-1] + 1
+        forms = [("host", host, step.cpu_share(np.minimum(host, cpu))), ("gpu", _on_gpu(step), np.zeros(len(calls)))]
+        unseen = not _steady(step) and len(step.ranks) > calls.process[-1] + 1
         for form, ns, share in sorted(forms, key=lambda form: -form[1].sum()):
-            if len(distinct(loop.step[ns > 0])) >= min(loop.fewest, steps):
-                yield Match(_reached_late(loop, ns), form, np.flatnonzero(calls.communicates & unseen), share)
+            if len(distinct(step.instance[ns > 0])) >= min(step.fewest_repeats, steps):
+                yield Match(_reached_late(step, ns), form, np.flatnonzero(calls.communicates & unseen), share)
                 unseen = False
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
-        transfer = loop.calls.of_collective("transfer_ns")[match.extras]
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
+        transfer = step.calls.of_collective("transfer_ns")[match.extras]
         graph.duration[match.extras] = np.where(transfer == NONE, graph.duration[match.extras], transfer)
         if match.form == "gpu":
-            graph.duration[:] -= np.minimum(_on_gpu(loop), graph.duration).astype(np.int64)
+            graph.duration[:] -= np.minimum(_on_gpu(step), graph.duration).astype(np.int64)
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        return _lost(loop, match) * (match.form == "gpu"), _lost(loop, match) * (match.form == "host")
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        return Blame(_lost(step, match) * (match.form == "gpu"), _lost(step, match) * (match.form == "host"))
 
-    def rank(self, match: Match, loop: Loop) -> int:
-        return _late(loop, match)[0] if _steady(loop) else NONE
+    def rank(self, match: Match, step: StepProfile) -> int:
+        return _late(step, match)[0] if _steady(step) else NONE
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        assert loop.ranks is not None
-        calls, ns, (first, *others) = loop.calls, _lost(loop, match), _late(loop, match)
-        own = calls.column("rank") == first if _steady(loop) else True
-        latest = np.zeros((calls.process[-1] + 1, _steps(loop)))
-        np.add.at(latest, (calls.process, loop.step % _steps(loop)), ns * loop.per_step * own)
-        who, more = f"Rank {first}" if _steady(loop) else "The latest rank", duration(latest.max(axis=0).sum())
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        assert step.ranks is not None
+        calls, ns, (first, *others) = step.calls, _lost(step, match), _late(step, match)
+        own = calls.column("rank") == first if _steady(step) else True
+        latest = np.zeros((calls.process[-1] + 1, _steps(step)))
+        np.add.at(latest, (calls.process, step.instance % _steps(step)), ns * step.weight * own)
+        who, more = f"Rank {first}" if _steady(step) else "The latest rank", duration(latest.max(axis=0).sum())
         if match.form == "start":
             did = say("{} begins the step {} after the first, and the trace does not show why.", who, more)
         elif match.form == "host":
-            did = say("{} takes {} more{} in host code than the usual one.", who, more, loop.unit)
+            did = say("{} takes {} more{} in host code than the usual one.", who, more, step.each)
         else:
             kernel = heaviest(calls.kernel[ns > 0], ns[ns > 0])[0][0]
             names = calls.trace.kernels["name"].iloc[calls.activity[calls.kernel == kernel][: kernel != NONE]]
             most = join(say(", most of all in {}", code(shorten(name))) for name in names)
-            did = say("{} takes {} more{} on the GPU than the usual one{}.", who, more, loop.unit, most)
-        also = ranks_named(others) if len(loop.ranks) == len(latest) else "the other late ranks"
-        too = say("The saving also needs {} to be on time.", also) if others and _steady(loop) else ""
-        named = not _steady(loop) or first in _steady(loop)
-        return sentences(who_waits(loop.ranks, loop.unit) if named else "", did, too)
+            did = say("{} takes {} more{} on the GPU than the usual one{}.", who, more, step.each, most)
+        also = ranks_named(others) if len(step.ranks) == len(latest) else "the other late ranks"
+        too = say("The saving also needs {} to be on time.", also) if others and _steady(step) else ""
+        named = not _steady(step) or first in _steady(step)
+        return sentences(who_waits(step.ranks, step.each) if named else "", did, too)
 
 
-def _lost(loop: Loop, match: Match) -> Array:
-    return _on_gpu(loop) if match.form == "gpu" else match.cpu * loop.graph.cpu.clip(min=0)
+def _lost(step: StepProfile, match: Match) -> Array:
+    return _on_gpu(step) if match.form == "gpu" else match.cpu * step.cpu_ns
 
 
-def _late(loop: Loop, match: Match) -> list[int]:
+def _late(step: StepProfile, match: Match) -> list[int]:
     """The ranks that lose much of a match's time, from the one that loses most."""
-    lost = heaviest(loop.calls.column("rank"), _lost(loop, match))
+    lost = heaviest(step.calls.column("rank"), _lost(step, match))
     return [rank for rank, share in lost if share >= _ALSO_LATE * lost[0][1]]
 
 
-def _steps(loop: Loop) -> int:
+def _steps(step: StepProfile) -> int:
     """Of each rank."""
-    return int(loop.step.max() // (loop.calls.process[-1] + 1) + 1)
+    return int(step.instance.max() // (step.calls.process[-1] + 1) + 1)
 
 
-def _steady(loop: Loop) -> list[int]:
-    return [] if loop.ranks is None else stragglers(loop.ranks)
+def _steady(step: StepProfile) -> list[int]:
+    return [] if step.ranks is None else stragglers(step.ranks)
 
 
-def _on_gpu(loop: Loop) -> Array:
-    return _excess(loop, loop.graph.duration * (loop.graph.dependencies.shares == NONE) * ~loop.calls.communicates)
+def _on_gpu(step: StepProfile) -> Array:
+    return _excess(step, step.graph.duration * (step.graph.dependencies.shares == NONE) * ~step.calls.communicates)
 
 
-def _excess(loop: Loop, ns: Array) -> Array:
+def _excess(step: StepProfile, ns: Array) -> Array:
     """What each call takes beyond the usual rank. The totals of a step say how much a late rank has, since single calls
     vary and their kernels may differ, and the same call on the other ranks says where it is."""
-    process, ranks, steps = loop.calls.process, loop.calls.process[-1] + 1, _steps(loop)
+    process, ranks, steps = step.calls.process, step.calls.process[-1] + 1, _steps(step)
 
     def beyond_the_usual(key: Array) -> Array:
         width = key.max() + 1
         totals = np.bincount(process * width + key, ns, ranks * width).reshape(ranks, width)
         return (totals - np.sort(totals, axis=0)[(ranks - 1) // 2]).clip(min=0)[process, key]
 
-    nth = loop.step % steps
-    where = beyond_the_usual(np.unique(loop.origins.same * steps + nth, return_inverse=True)[1])
-    share = beyond_the_usual(nth) / np.bincount(loop.step, where)[loop.step].clip(min=1)
+    nth = step.instance % steps
+    where = beyond_the_usual(np.unique(step.origins.same * steps + nth, return_inverse=True)[1])
+    share = beyond_the_usual(nth) / np.bincount(step.instance, where)[step.instance].clip(min=1)
     return where * share.clip(max=1)
 
 
-def _reached_late(loop: Loop, ns: Array) -> Array:
+def _reached_late(step: StepProfile, ns: Array) -> Array:
     """In each step that has some of this time, the call with most of it."""
     rows = np.flatnonzero(ns)
-    rows = rows[np.lexsort((-ns[rows], loop.step[rows]))]
-    return rows[changes(loop.step[rows])]
+    rows = rows[np.lexsort((-ns[rows], step.instance[rows]))]
+    return rows[changes(step.instance[rows])]
 
 
 PATTERN = LateRank()

@@ -12,12 +12,13 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.matching.copies import LOADING_LAUNCH_NS
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Family, Match, Pattern, Unclaimed
-from gapline.matching.pauses import own_work
-from gapline.simulate.calls import Kind, last_before
+from gapline.patterns.shared.copies import LOADING_LAUNCH_NS
+from gapline.patterns.shared.libraries import library_of
+from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Unclaimed
+from gapline.patterns.shared.pauses import own_work
+from gapline.simulate.calls import CallKind, last_before
 from gapline.simulate.graph import Graph
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NEVER, changes, pick
 
 _SHORTEST_GRAPH = 8
@@ -29,16 +30,16 @@ _OVERWRITES = "Each run of a graph overwrites the last one's outputs, so `clone(
 _SAME_MEMORY = "A graph always uses the same memory, so copy new inputs into the old ones"
 
 
-def _calls_a_library(loop: Loop, match: Match) -> bool:
-    return bool(loop.calls.kernel_named(_CUPY_CANNOT_CAPTURE)[match.calls].any())
+def _calls_a_library(step: StepProfile, match: Match) -> bool:
+    return bool(step.calls.kernel_named(_CUPY_CANNOT_CAPTURE)[match.calls].any())
 
 
-def _has_a_graph(loop: Loop, match: Match) -> bool:
-    return bool((loop.calls.kind == Kind.GRAPH).any())
+def _has_a_graph(step: StepProfile, match: Match) -> bool:
+    return bool((step.calls.kind == CallKind.GRAPH).any())
 
 
-def _is_compiled_with_no_graph(loop: Loop, match: Match) -> bool:
-    return bool(loop.calls.kernel_named("^triton_(?:poi|red|per|tem)_").any()) and not _has_a_graph(loop, match)
+def _is_compiled_with_no_graph(step: StepProfile, match: Match) -> bool:
+    return bool(step.calls.kernel_named("^triton_(?:poi|red|per|tem)_").any()) and not _has_a_graph(step, match)
 
 
 class LaunchBound(Pattern):
@@ -53,32 +54,32 @@ class LaunchBound(Pattern):
             'Pass `cache_implementation="static"` to `generate`. It then compiles each step into a CUDA graph, '
             "which makes the first call slow.",
             frames=r"transformers/generation/",
-            when=lambda loop, match: not _has_a_graph(loop, match),
+            when=lambda step, match: not _has_a_graph(step, match),
         ),
         Advice(
             'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as CUDA graphs. '
             f"{_OVERWRITES}",
-            library="PyTorch",
+            library="torch",
             when=_is_compiled_with_no_graph,
         ),
         Advice(
             "Some of this step runs as a CUDA graph already. Move these launches into it, or use a larger batch.",
-            library="PyTorch",
+            library="torch",
             when=_has_a_graph,
         ),
         Advice(
             'Use a larger batch, or `torch.compile(mode="reduce-overhead")`. Or capture the step with '
             f"`torch.cuda.graph`, and `copy_` new inputs into the captured ones. {_OVERWRITES}",
-            library="PyTorch",
+            library="torch",
         ),
         Advice(
             "Put the whole step in one function under `jax.jit`, and a loop of such steps in `jax.lax.scan`.",
-            library="JAX",
+            library="jax",
         ),
         Advice(
             "Join element-wise operations with `cupy.fuse`, or work on larger arrays. CuPy cannot capture this loop in "
             "a graph, as it calls cuBLAS, cuSPARSE, cuSOLVER or cuRAND.",
-            library="CuPy",
+            library="cupy",
             when=_calls_a_library,
         ),
         Advice(
@@ -86,9 +87,9 @@ class LaunchBound(Pattern):
             "cp.cuda.Stream(non_blocking=True) as stream:`, as the default stream cannot be captured, put them between "
             "`stream.begin_capture()` and `graph = stream.end_capture()`. Run them with `graph.launch()`, outside that "
             f"block. {_SAME_MEMORY}, and keep that stream for the capture alone.",
-            library="CuPy",
+            library="cupy",
         ),
-        Advice("Move the loop into the kernel, or give each launch more work.", library="Numba"),
+        Advice("Move the loop into the kernel, or give each launch more work.", library="numba"),
         Advice(
             "On a stream of your own, as the default stream cannot be captured, put the launches between "
             "`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. "
@@ -97,20 +98,24 @@ class LaunchBound(Pattern):
     )
     assumes: ClassVar = {"": "the same launches repeat, so that one graph serves"}
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         """Its extras are the first launch of each run, which becomes one graph."""
-        calls, graph = loop.calls, loop.graph
+        calls, graph = step.calls, step.graph
         # XLA makes a graph of each compiled function by itself, so there a graph is one more launch.
-        graphs = calls.kind == Kind.GRAPH
-        captured = graphs & (graphs.any() and loop.library_of(np.flatnonzero(graphs)) != "JAX")
-        launches = calls.works & ~graph.blocks & ~calls.pageable & ~captured
-        launches &= (graph.cost < LOADING_LAUNCH_NS) & (left.calls | ~calls.are(Kind.UPLOAD, Kind.DOWNLOAD))
-        breaks = ~(launches | calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT, Kind.HOST_FUNCTION, Kind.OTHER))
-        breaks |= (own_work(loop, left.cpu) > 0) | ((1 - left.cpu) * graph.cpu > loop.pause_ns)
-        if launches.sum() >= _SHORTEST_GRAPH * (loop.step[-1] - loop.step[0] + 1):
-            breaks |= changes(loop.step)
+        graphs = calls.kind == CallKind.GRAPH
+        captured = graphs & (graphs.any() and library_of(step, np.flatnonzero(graphs)) != "jax")
+        launches = calls.enqueues_work & ~graph.blocks & ~calls.pageable & ~captured
+        launches &= (graph.cost < LOADING_LAUNCH_NS) & (
+            unclaimed.calls | ~calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD)
+        )
+        breaks = ~(
+            launches | calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
+        )
+        breaks |= (own_work(step, unclaimed.cpu) > 0) | ((1 - unclaimed.cpu) * graph.cpu > step.longest_overhead_ns)
+        if launches.sum() >= _SHORTEST_GRAPH * (step.instance[-1] - step.instance[0] + 1):
+            breaks |= changes(step.instance)
         run = np.cumsum(breaks)
-        idle = pick(loop.schedule.done, last_before(calls.works, calls.stream), NEVER) <= loop.schedule.returned
+        idle = pick(step.schedule.done, last_before(calls.enqueues_work, calls.stream), NEVER) <= step.schedule.returned
         length, starved = (np.bincount(run, flags) for flags in (launches, launches & idle))
         rows = np.flatnonzero(launches & ((length >= _SHORTEST_GRAPH) & (starved >= _IDLE_SHARE * length))[run])
         if len(rows) >= 2 * _SHORTEST_GRAPH:
@@ -118,16 +123,16 @@ class LaunchBound(Pattern):
             cpu[np.setdiff1d(rows, firsts)] = 1
             yield Match(rows, "", firsts, cpu)
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         rows, firsts, typical = match.calls, match.extras, graph.typical
         graph.cost[rows], graph.queues[rows], graph.latency[rows] = 0, False, typical.latency_ns
         graph.gap[rows] = np.minimum(graph.gap[rows], typical.graph_gap_ns)
         graph.cost[firsts] = _LAUNCHES_IN_A_GRAPH_LAUNCH * typical.launch_ns
         graph.latency[firsts] += graph.cost[firsts]
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        host, gpu = (values[match.calls].mean() for values in (np.add(*self.blame(match, loop)), loop.graph.duration))
-        launches = loop.times(match.calls, "launch", "launches")
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        host, gpu = (values[match.calls].mean() for values in (self.blame(match, step).total, step.graph.duration))
+        launches = step.how_often(match.calls, "launch", "launches")
         return say(
             "The host makes {} and takes {} for each, which runs for {} on the GPU.",
             launches,

@@ -10,9 +10,9 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say, sentences
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Switch
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.pattern import Advice, Match, Switch
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, among
 from gapline.trace.kernel_classes import CONVOLUTION
 from gapline.trace.kernel_names import element_type
@@ -60,9 +60,9 @@ ignore(vars(type(torch.backends.cudnn))["benchmark"], "setter")
 _WORTH_TUNING = 0.05  # of the step, in convolutions
 
 
-def _has_another_format(loop: Loop) -> bool:
+def _has_another_format(step: StepProfile) -> bool:
     """A convolution in one dimension has no such layout."""
-    names = loop.calls.trace.operators["name"]
+    names = step.trace.operators["name"]
     return bool(among(names, "aten::conv1d").any() and not among(names, "aten::conv2d", "aten::conv3d").any())
 
 
@@ -74,36 +74,36 @@ class LayoutConversion(BusyPattern):
         Advice(
             "Call `.to(memory_format=torch.channels_last)` on the model, and on each batch of images. For volumes it "
             "is `channels_last_3d`.",
-            library="PyTorch",
+            library="torch",
             switch=CHANNELS_LAST,
         ),
         Advice("Keep the images and the filters with their channels last (NHWC)."),
     )
     assumes: ClassVar = {"": "no layer needs the old layout, as `.view()` may"}
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """Batch normalisation often gains more than the transposes cost. With channels first it has one block for each
         channel, which leaves most of a large GPU unused, and the more so the narrower its type."""
-        kernels = loop.kernels
+        kernels = step.kernels
         slight = kernels.ns[kernels.named(_TRANSPOSES)].sum() < _SMALLEST_SHARE * kernels.ns.sum()
-        if slight or kernels.named(_IN_USE).any() or _has_another_format(loop):
+        if slight or kernels.named(_IN_USE).any() or _has_another_format(step):
             return kernels.ns
         kept = np.select([kernels.named(names) for names in _KEPT], list(_KEPT.values()), 1.0)
-        used = (kernels.fill(loop.device) * np.where(kernels.each(element_type) == "float32", 2, 1)).clip(max=1)
+        used = (kernels.fill(step.device) * np.where(kernels.each(element_type) == "float32", 2, 1)).clip(max=1)
         return kernels.ns * np.where(kernels.named(_BLOCK_A_CHANNEL), used, kept)
 
-    def worth_trying(self, loop: Loop) -> Iterator[Switch]:
-        if loop.setting("torch", "cudnn_benchmark") is False:
-            kernels, steps_ns = loop.kernels, np.ptp(np.append(loop.schedule.begin, loop.schedule.done.max()))
+    def worth_trying(self, step: StepProfile) -> Iterator[Switch]:
+        if step.setting("torch", "cudnn_benchmark") is False:
+            kernels, steps_ns = step.kernels, np.ptp(np.append(step.schedule.begin, step.schedule.done.max()))
             if kernels.ns[kernels.are(CONVOLUTION)].sum() >= _WORTH_TUNING * steps_ns:
                 yield TUNED
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        transposes = loop.kernels.named(_TRANSPOSES)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        transposes = step.kernels.named(_TRANSPOSES)
         others = self.changed(match) & ~transposes
         return sentences(
-            say("cuDNN changes the layout of its tensors {}, which takes {}.", *self.amount(loop, transposes, "time")),
-            say("The layout also sets the speed of {}, which take {}.", *self.amount(loop, others, "other kernel"))
+            say("cuDNN changes the layout of its tensors {}, which takes {}.", *self.amount(step, transposes, "time")),
+            say("The layout also sets the speed of {}, which take {}.", *self.amount(step, others, "other kernel"))
             if others.any()
             else "",
         )

@@ -11,10 +11,11 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.matching.copies import remove
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.patterns.shared.copies import remove
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 
 _LIGHTNING = (
     r"lightning\w*/(?:pytorch/)?(?:core/module\.py:(?:\w+\.)?log(?:_dict)?$|trainer/connectors/logger_connector/)"
@@ -37,22 +38,22 @@ class LoggingInLoop(Pattern):
     )
     assumes: ClassVar = {"": "logging becomes so rare that its cost no longer counts"}
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        inside, cpu = loop.inside(_LOGGERS)
-        rows = np.flatnonzero((inside & left.calls) | (cpu > 0))
-        if loop.repeats(rows, np.append(True, np.diff(loop.step) != 0)):
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        inside, cpu = step.origins.inside(_LOGGERS)
+        rows = np.flatnonzero((inside & unclaimed.calls) | (cpu > 0))
+        if step.repeats(rows, np.append(True, np.diff(step.instance) != 0)):
             yield Match(rows, "", cpu=cpu)
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
-        remove(graph, match.calls[loop.inside(_LOGGERS)[0][match.calls]])
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
+        remove(graph, match.calls[step.origins.inside(_LOGGERS)[0][match.calls]])
 
-    def blame(self, match: Match, loop: Loop) -> tuple[np.ndarray, np.ndarray]:
-        within, before = super().blame(match, loop)
-        return within * loop.inside(_LOGGERS)[0], before
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        within, before, _ = super().blame(match, step)
+        return Blame(within * step.origins.inside(_LOGGERS)[0], before)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        spent = loop.mean(slice(None), np.add(*self.blame(match, loop)))
-        return say("The host spends {}{} inside the logger.", duration(spent), loop.unit)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        spent = step.per_step(slice(None), self.blame(match, step).total)
+        return say("The host spends {}{} inside the logger.", duration(spent), step.each)
 
 
 PATTERN = LoggingInLoop()

@@ -12,12 +12,13 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration, number
-from gapline.matching import copies
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
-from gapline.simulate.calls import Kind
+from gapline.patterns.shared import copies
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Switch, Unclaimed
+from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
-from gapline.trace.arrays import Array, distinct, pick
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
+from gapline.trace.arrays import distinct, pick
 
 _SHORTEST_COPY_NS = 1000
 _BEFORE_WRITING = "Wait for the copy before you write to that memory again."
@@ -47,8 +48,8 @@ torch.Tensor.to, torch.Tensor.cuda = map(without_waiting, (torch.Tensor.to, torc
 )
 
 
-def _has_a_loader(loop: Loop, match: Match) -> bool:
-    return bool(loop.inside(r"torch/utils/data/dataloader\.py:")[1].any())
+def _has_a_loader(step: StepProfile, match: Match) -> bool:
+    return bool(step.origins.inside(r"torch/utils/data/dataloader\.py:")[1].any())
 
 
 class PageableCopy(Pattern):
@@ -66,20 +67,20 @@ class PageableCopy(Pattern):
         Advice(
             "JAX copies a NumPy argument to the GPU on every call, by way of a buffer of its own. Call "
             "`jax.device_put` once on data that does not change, and prepare new batches with it on another thread.",
-            library="JAX",
+            library="jax",
         ),
         Advice(
             "`cp.asarray` first copies a plain NumPy array into a pinned buffer, on the host. Make the data in an "
             f"array from `cupyx.empty_pinned`, which is uploaded as it is. {_BEFORE_WRITING}",
             "staged",
         ),
-        Advice("Make these small arrays once, before the loop, or pass plain numbers in their place.", "small", "CuPy"),
-        Advice("Call `cuda.to_device()` on these small arrays once, or pass plain numbers instead.", "small", "Numba"),
+        Advice("Make these small arrays once, before the loop, or pass plain numbers in their place.", "small", "cupy"),
+        Advice("Call `cuda.to_device()` on these small arrays once, or pass plain numbers instead.", "small", "numba"),
         Advice(
             "`torch.tensor(..., device=...)` and `.to(device)` wait for the stream, however small the data. "
             "Make the tensor once, use `torch.full` or a plain number, or upload with `non_blocking=True`.",
             "small",
-            "PyTorch",
+            "torch",
         ),
         Advice(
             "Upload these values once, or pass them as kernel arguments. If they change, use `cudaMemcpyAsync` from "
@@ -90,20 +91,20 @@ class PageableCopy(Pattern):
             "Allocate the host array once with `cupyx.empty_pinned`, and copy with `x.get(out=host, blocking=False)`. "
             f"Wait with `cp.cuda.get_current_stream().synchronize()` {_BEFORE_READING}",
             "download",
-            "CuPy",
+            "cupy",
         ),
         Advice(
             "Allocate the host array once with `cuda.pinned_array`, and copy with `x.copy_to_host(host, "
             "stream=stream)`"
             f"{_SAME_STREAM} Wait with `stream.synchronize()` {_BEFORE_READING}",
             "download",
-            "Numba",
+            "numba",
         ),
         Advice(
             "Allocate the host tensor once with `pin_memory=True`, and copy with `host.copy_(x, non_blocking=True)`. "
             f"Wait with `torch.cuda.synchronize()` {_BEFORE_READING}",
             "download",
-            "PyTorch",
+            "torch",
         ),
         Advice(
             "Allocate the host buffer once with `cudaMallocHost`, and copy with `cudaMemcpyAsync`. Wait for an event "
@@ -113,23 +114,23 @@ class PageableCopy(Pattern):
         Advice(
             "Allocate the host array once with `cupyx.empty_pinned`, and copy with `x.set(host, stream)`"
             f"{_SAME_STREAM} {_BEFORE_WRITING}",
-            library="CuPy",
+            library="cupy",
         ),
         Advice(
             "Allocate the host array once with `cuda.pinned_array`, and give the copy a `stream=`"
             f"{_SAME_STREAM} {_BEFORE_WRITING}",
-            library="Numba",
+            library="numba",
         ),
         Advice(
             "Make the `DataLoader` with `pin_memory=True`, and upload with `non_blocking=True`.",
-            library="PyTorch",
+            library="torch",
             when=_has_a_loader,
             switch=PINNED_BATCHES,
         ),
         Advice(
             "Pin the host tensor, with `host = host.pin_memory()` once or a `DataLoader`'s `pin_memory=True`, and "
             f"upload with `non_blocking=True`. {_BEFORE_WRITING}",
-            library="PyTorch",
+            library="torch",
         ),
         Advice(
             f"Allocate the host buffer once with `cudaMallocHost`, and copy with `cudaMemcpyAsync`. {_BEFORE_WRITING}"
@@ -141,55 +142,55 @@ class PageableCopy(Pattern):
         "small": "these values need not be made and uploaded each time",
     }
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        calls, staging = loop.calls, copies.staging(loop)
-        large, down = calls.bytes >= copies.SMALL_BYTES, calls.kind == Kind.DOWNLOAD
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        calls, staging = step.calls, copies.staging(step)
+        large, down = calls.bytes >= copies.SMALL_BYTES, calls.kind == CallKind.DOWNLOAD
         # Copies in a row are a loop too, once there are more of one size than a program has arrays.
         in_a_row = large & (calls.bytes == pick(calls.bytes, calls.previous, 0))
-        progress = loop.computes | (in_a_row & (np.cumsum(in_a_row) % 3 == 0))
-        for rows in loop.sites(left.calls & calls.pageable & (large | ~down), down):
-            if loop.repeats(rows, progress):
-                waits = copies.own_waits(loop, rows, left.calls)
+        progress = step.calls.computes | (in_a_row & (np.cumsum(in_a_row) % 3 == 0))
+        for rows in step.sites(unclaimed.calls & calls.pageable & (large | ~down), down):
+            if step.repeats(rows, progress):
+                waits = copies.own_waits(step, rows, unclaimed.calls)
                 if large[rows].any():
                     yield Match(rows, "download" if down[rows[0]] else "", waits)
                 else:
-                    yield Match(rows, "small", waits, copies.library_time(loop, distinct(rows, waits)))
-        for rows in loop.sites(left.calls & (staging > 0)):
-            if loop.repeats(rows, progress):
+                    yield Match(rows, "small", waits, copies.library_time(step, distinct(rows, waits)))
+        for rows in step.sites(unclaimed.calls & (staging > 0)):
+            if step.repeats(rows, progress):
                 own = np.isin(np.arange(len(calls)), rows)
                 yield Match(
-                    rows, "staged", cpu=np.maximum(loop.cpu_share(staging * own), copies.waiting_time(loop, rows))
+                    rows, "staged", cpu=np.maximum(step.cpu_share(staging * own), copies.waiting_time(step, rows))
                 )
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
-        calls, rows = loop.calls, match.calls[loop.calls.pageable[match.calls]]
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
+        calls, rows = step.calls, match.calls[step.calls.pageable[match.calls]]
         if match.form == "small":
             copies.remove(graph, match.every)
             return
-        rate = np.where(calls.kind[rows] == Kind.UPLOAD, loop.pinned.upload, loop.pinned.download)
+        rate = np.where(calls.kind[rows] == CallKind.UPLOAD, step.pinned.upload, step.pinned.download)
         graph.duration[rows] = np.minimum(graph.duration[rows], _SHORTEST_COPY_NS + calls.bytes[rows] / rate * 1e9)
         graph.unblock(rows)
         copies.remove(graph, match.extras)
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        return copies.blame(loop, match.calls, match.every)
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        return copies.blame(step, match.calls, match.every)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        size = loop.mean(match.calls, loop.calls.bytes)
-        spent = loop.mean(match.every, loop.spent) + loop.mean(slice(None), match.cpu * loop.graph.cpu)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        size = step.per_step(match.calls, step.calls.bytes)
+        spent = step.per_step(match.every, step.in_call_ns) + step.per_step(slice(None), match.cpu * step.graph.cpu)
         way = "downloads" if match.form == "download" else "uploads"
         return say(
             "The host {} {}, {} in all, and is held for {}.",
             way,
-            loop.times(match.calls),
+            step.how_often(match.calls),
             byte_size(size),
             duration(spent),
         )
 
-    def assumption(self, match: Match, loop: Loop) -> Text:
-        rate = loop.pinned.download if match.form == "download" else loop.pinned.upload
+    def assumption(self, match: Match, step: StepProfile) -> Text:
+        rate = step.pinned.download if match.form == "download" else step.pinned.upload
         assumed = self.assumes.get(match.form, self.assumes[""])
-        return say(f"The saving assumes that {assumed}.", number(rate / 1e9), say(_BANDWIDTHS[loop.pinned.source]))
+        return say(f"The saving assumes that {assumed}.", number(rate / 1e9), say(_BANDWIDTHS[step.pinned.source]))
 
 
 PATTERN = PageableCopy()

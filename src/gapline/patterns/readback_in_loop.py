@@ -12,13 +12,14 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration
-from gapline.matching import copies
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Switch, Unclaimed
-from gapline.simulate.calls import Kind
+from gapline.patterns.shared import copies
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Switch, Unclaimed
+from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.processes import SCALAR_BYTES
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, distinct, pick
-from gapline.trace.processes import SCALAR_BYTES
 
 # The kernels with which CuPy and PyTorch count a mask, and those that then use the count.
 _COUNTS_A_MASK = (
@@ -72,13 +73,13 @@ class ReadbackInLoop(Pattern):
             "`generate` asks after each token whether it is done, which no setting turns off. A larger batch spreads "
             "that wait over more tokens.",
             frames=r"transformers/generation/",
-            when=lambda loop, match: not loop.inside(r"/modeling_\w+\.py:")[0][match.calls].any(),
+            when=lambda step, match: not step.origins.inside(r"/modeling_\w+\.py:")[0][match.calls].any(),
         ),
         Advice(
-            f"{_MASK}`cp.where(mask, x, 0)` {_TO_SUM}, `cp.copyto(x, value, where=mask)` to assign.", "mask", "CuPy"
+            f"{_MASK}`cp.where(mask, x, 0)` {_TO_SUM}, `cp.copyto(x, value, where=mask)` to assign.", "mask", "cupy"
         ),
         Advice(
-            f"{_MASK}`torch.where(mask, x, 0)` {_TO_SUM}, `x.masked_fill_(mask, value)` to assign.", "mask", "PyTorch"
+            f"{_MASK}`torch.where(mask, x, 0)` {_TO_SUM}, `x.masked_fill_(mask, value)` to assign.", "mask", "torch"
         ),
         Advice("Keep the shape fixed, so that the host need not learn how many elements were selected.", "mask"),
         Advice(
@@ -97,21 +98,21 @@ class ReadbackInLoop(Pattern):
             "`float()`, `int()`, `if`, `print` and `.get()` all wait for the GPU. Keep the value in a CuPy array "
             f"{_LATER}"
             " A test for convergence can run every 50th iteration.",
-            library="CuPy",
+            library="cupy",
         ),
         Advice(
             "Indexing a device array and `copy_to_host()` wait for the GPU. Collect the values in a device array "
             "and copy that after the loop, or only every so many steps.",
-            library="Numba",
+            library="numba",
         ),
         Advice(
             "`.item()`, `float()`, `if`, `print` and `.cpu()` all wait for the GPU. Keep `value.detach()` on the "
             f"GPU {_LATER}",
-            library="PyTorch",
+            library="torch",
         ),
         Advice(
             f"`float()`, `if`, `print` and `np.asarray()` all wait for the GPU. Keep the value as a JAX array {_LATER}",
-            library="JAX",
+            library="jax",
         ),
         Advice(
             f"Keep the value on the GPU {_LATER} If the host needs each one, copy it to pinned memory with "
@@ -126,77 +127,86 @@ class ReadbackInLoop(Pattern):
         "validation": "the arguments are valid, so that the checks can go",
     }
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        calls = loop.calls
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        calls = step.calls
         small, scalars = calls.bytes < copies.SMALL_BYTES, calls.bytes <= SCALAR_BYTES
-        reads = left.calls & copies.blocking_downloads(loop) & (small | ~calls.pageable)
-        if not loop.computes.any() and loop.repeats(rows := np.flatnonzero(reads & scalars), reads):
+        reads = unclaimed.calls & copies.blocking_downloads(step) & (small | ~calls.pageable)
+        if not step.calls.computes.any() and step.repeats(rows := np.flatnonzero(reads & scalars), reads):
             # Each element takes a library two calls, one to index and one to copy, and the first stays.
-            waits = self._waits(loop, rows, left)
+            waits = self._waits(step, rows, unclaimed)
             yield Match(rows, "elements", waits, np.isin(np.arange(len(calls)), [*rows, *waits]) / 2)
         for frames in (_DISTRIBUTIONS, _METRICS):
-            inside, cpu = loop.inside(frames)
-            if loop.repeats(rows := np.flatnonzero(reads & inside)):
-                yield Match(rows, "validation", np.flatnonzero(left.calls & inside & ~reads), cpu)
+            inside, cpu = step.origins.inside(frames)
+            if step.repeats(rows := np.flatnonzero(reads & inside)):
+                yield Match(rows, "validation", np.flatnonzero(unclaimed.calls & inside & ~reads), cpu)
                 reads = reads & ~inside
         counting, using = calls.kernel_named(_COUNTS_A_MASK), calls.kernel_named(_USES_A_COUNT)
-        masks = reads & small & pick(using, calls.next_with(loop.computes & (using | ~counting)), False)
-        for rows in _with_their_backward(loop, masks):
-            extras = distinct(self._waits(loop, rows, left), _counting(loop, rows, left))
-            yield Match(rows, "mask", extras, copies.library_time(loop, distinct(rows, extras)))
-        for rows in filter(loop.repeats, loop.sites(reads & ~masks)):
-            waits = self._waits(loop, rows, left)
-            if loop.inside(_COMPILED)[0][rows].mean() > 0.5:
-                yield Match(rows, "graph_break", waits, _around_a_break(loop, rows))
+        masks = reads & small & pick(using, calls.next_with(step.calls.computes & (using | ~counting)), False)
+        for rows in _with_their_backward(step, masks):
+            extras = distinct(self._waits(step, rows, unclaimed), _counting(step, rows, unclaimed))
+            yield Match(rows, "mask", extras, copies.library_time(step, distinct(rows, extras)))
+        for rows in filter(step.repeats, step.sites(reads & ~masks)):
+            waits = self._waits(step, rows, unclaimed)
+            if step.origins.inside(_COMPILED)[0][rows].mean() > 0.5:
+                yield Match(rows, "graph_break", waits, _around_a_break(step, rows))
             else:  # the CPU time around the readback stays, as the value must now be kept on the GPU
-                yield Match(rows, "", waits, copies.waiting_time(loop, rows))
+                yield Match(rows, "", waits, copies.waiting_time(step, rows))
 
-    def _waits(self, loop: Loop, rows: Array, left: Unclaimed) -> Array:
+    def _waits(self, step: StepProfile, rows: Array, unclaimed: Unclaimed) -> Array:
         """Those that end the copies, and those just before them, which are there for their sake."""
-        calls = loop.calls
-        before = calls.previous[rows[loop.graph.cpu[rows] < copies.SAME_CALL_NS]]
-        spare = left.calls & (calls.kind == Kind.WAIT) & ~pick(calls.kind == Kind.DOWNLOAD, calls.previous, False)
-        return distinct(copies.own_waits(loop, rows, left.calls), before[pick(spare, before, False)])
+        calls = step.calls
+        before = calls.previous[rows[step.graph.cpu[rows] < copies.SAME_CALL_NS]]
+        spare = (
+            unclaimed.calls
+            & (calls.kind == CallKind.WAIT)
+            & ~pick(calls.kind == CallKind.DOWNLOAD, calls.previous, False)
+        )
+        return distinct(copies.own_waits(step, rows, unclaimed.calls), before[pick(spare, before, False)])
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
-        arrays = loop.calls.bytes[match.every] >= copies.SMALL_BYTES
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
+        arrays = step.calls.bytes[match.every] >= copies.SMALL_BYTES
         graph.unblock(match.every[arrays])
         copies.remove(graph, match.every[~arrays])
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        within, before = copies.blame(loop, match.calls, match.every)
-        own = within * ~loop.origins.borrowed  # the backward pass's readbacks follow from the forward one's
-        return own if own.any() else within, before
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        within, before, _ = copies.blame(step, match.calls, match.every)
+        own = within * ~step.origins.borrowed  # the backward pass's readbacks follow from the forward one's
+        return Blame(own if own.any() else within, before)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        sizes = loop.calls.bytes[match.calls]
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        sizes = step.calls.bytes[match.calls]
         size = " to ".join(dict.fromkeys(map(byte_size, (sizes.min(), sizes.max()))))
-        waited = loop.mean(match.every, loop.spent) + loop.mean(slice(None), match.cpu * loop.graph.cpu)
-        return say("The host reads {} back {}, and spends {} on that.", size, loop.times(match.calls), duration(waited))
+        waited = step.per_step(match.every, step.in_call_ns) + step.per_step(slice(None), match.cpu * step.graph.cpu)
+        return say(
+            "The host reads {} back {}, and spends {} on that.", size, step.how_often(match.calls), duration(waited)
+        )
 
 
-def _with_their_backward(loop: Loop, masks: Array) -> list[Array]:
+def _with_their_backward(step: StepProfile, masks: Array) -> list[Array]:
     """The backward pass counts each mask again, on a thread that has no lines."""
-    sites = list(filter(loop.repeats, loop.sites(masks & ~loop.origins.borrowed)))
+    sites = list(filter(step.repeats, step.sites(masks & ~step.origins.borrowed)))
     if len(sites) == 1:
-        return [distinct(sites[0], np.flatnonzero(masks & loop.origins.borrowed))]
-    return list(filter(loop.repeats, loop.sites(masks)))
+        return [distinct(sites[0], np.flatnonzero(masks & step.origins.borrowed))]
+    return list(filter(step.repeats, step.sites(masks)))
 
 
-def _around_a_break(loop: Loop, readbacks: Array) -> Array:
+def _around_a_break(step: StepProfile, readbacks: Array) -> Array:
     """The CPU time of leaving one compiled graph and entering the next."""
-    launches = np.cumsum(loop.computes) - loop.computes
-    return np.isin(launches, launches[readbacks]) * loop.cpu_share(loop.graph.cpu - loop.graph.typical.overhead_ns)
+    launches = step.calls.launches_before
+    return np.isin(launches, launches[readbacks]) * step.cpu_share(step.graph.cpu - step.graph.typical.overhead_ns)
 
 
-def _counting(loop: Loop, readbacks: Array, left: Unclaimed) -> Array:
+def _counting(step: StepProfile, readbacks: Array, unclaimed: Unclaimed) -> Array:
     """The calls on both sides of each readback that only count the mask, or turn it into positions."""
-    calls, counting = loop.calls, loop.calls.kernel_named(_COUNTS_A_MASK)
-    since, using = calls.last_with(loop.computes & ~counting), calls.next_with(calls.kernel_named(_USES_POSITIONS))
+    calls, counting = step.calls, step.calls.kernel_named(_COUNTS_A_MASK)
+    since, using = (
+        calls.last_with(step.calls.computes & ~counting),
+        calls.next_with(calls.kernel_named(_USES_POSITIONS)),
+    )
     last_read = calls.last_with(np.isin(np.arange(len(calls)), readbacks))
     leads_to_use = (last_read != NONE) & (using == using[last_read]) & (using != NONE)
     leads_to_use &= (using - last_read < _MOST_CALLS_FOR_POSITIONS) & ~calls.kernel_named(_USES_POSITIONS)
-    return np.flatnonzero(((counting & np.isin(since, since[readbacks])) | leads_to_use) & left.calls)
+    return np.flatnonzero(((counting & np.isin(since, since[readbacks])) | leads_to_use) & unclaimed.calls)
 
 
 PATTERN = ReadbackInLoop()

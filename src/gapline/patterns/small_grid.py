@@ -10,9 +10,9 @@ import numpy as np
 from gapline.base.prose import Text, code, say
 from gapline.base.text import shorten
 from gapline.base.units import plural
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.pattern import Advice, Match
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 from gapline.trace.kernel_classes import OTHER
 from gapline.trace.kernel_names import short_name
@@ -35,25 +35,25 @@ class SmallGrid(BusyPattern):
     )
     assumes: ClassVar = {"": "the work divides among any number of threads"}
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """A library chooses its own grids, so only other kernels count."""
-        kernels = loop.kernels
-        small = (kernels.blocks <= loop.device["sm_count"] / 2) & (kernels.blocks * kernels.threads > _WARP)
+        kernels = step.kernels
+        small = (kernels.blocks <= step.device["sm_count"] / 2) & (kernels.blocks * kernels.threads > _WARP)
         small &= (kernels.ns >= _LONG_NS) & kernels.are(OTHER) & ~kernels.named(_WAITING)
         start, end = kernels.column("start_ns"), kernels.column("end_ns")
         beside = np.searchsorted(np.sort(start), end) - np.searchsorted(np.sort(end), start, "right") - 1
-        filled = (kernels.ns * kernels.fill(loop.device)).clip(_SHORTEST_NS)
+        filled = (kernels.ns * kernels.fill(step.device)).clip(_SHORTEST_NS)
         return np.where(small & (beside == 0), filled, kernels.ns)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        kernels, small = loop.kernels, self.changed(match)
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        kernels, small = step.kernels, self.changed(match)
         longest = np.argmax(kernels.ns * small)
         return say(
             "{} has {}, and the GPU {} multiprocessors. Such kernels run {}, for {}.",
             code(shorten(short_name(kernels.full_names[int(kernels.name[longest])]), 60)),
             plural(int(kernels.blocks[longest]), "block"),
-            loop.device["sm_count"],
-            *self.amount(loop, small, "time"),
+            step.device["sm_count"],
+            *self.amount(step, small, "time"),
         )
 
 

@@ -14,11 +14,12 @@ import numpy as np
 
 from gapline.base.prose import Text, code, listing, say
 from gapline.base.units import duration
-from gapline.matching.copies import remove
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Pattern, Unclaimed
-from gapline.simulate.calls import Kind
+from gapline.patterns.shared.copies import remove
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, pick
 
 _LAUNCHES_IN_A_WAIT = 2  # passing a wait on costs a library as much CPU time as this many launches
@@ -38,25 +39,25 @@ class SyncInLoop(Pattern):
             "The memory is pinned already, so give the copy the kernels' stream: "
             f"`copy_to_device(host, stream=stream)`. {_REUSE}",
             form="copy",
-            library="Numba",
+            library="numba",
         ),
-        Advice(f"The memory is pinned already, so pass `non_blocking=True`. {_REUSE}", form="copy", library="PyTorch"),
+        Advice(f"The memory is pinned already, so pass `non_blocking=True`. {_REUSE}", form="copy", library="torch"),
         Advice(f"The memory is pinned already, so use `cudaMemcpyAsync`. {_REUSE}", form="copy"),
         Advice(
             "Call `synchronize()` once, after the loop. A stream keeps its own order, and `stream.wait_event(event)` "
             "orders two streams without stopping the host.",
-            library="CuPy",
+            library="cupy",
         ),
         Advice(
             "Call `cuda.synchronize()` once, after the loop. If the line has no such call, Numba is waiting for "
             "another library's array: wrap it with `cuda.as_cuda_array(x, sync=False)`, or set "
             "`NUMBA_CUDA_ARRAY_INTERFACE_SYNC=0`, and keep both libraries on one stream.",
-            library="Numba",
+            library="numba",
         ),
         Advice(
             "Call `torch.cuda.synchronize()` once, after the loop. Time steps with `torch.cuda.Event`, and order "
             "streams with `stream.wait_stream(other)`.",
-            library="PyTorch",
+            library="torch",
         ),
         Advice(
             "Wait once, after the loop. A stream keeps its own order, and `cudaStreamWaitEvent` orders two streams "
@@ -67,64 +68,68 @@ class SyncInLoop(Pattern):
         "": "the host does not need the results before the loop ends, and streams do not rely on the wait"
     }
 
-    def find(self, loop: Loop, left: Unclaimed) -> Iterator[Match]:
-        calls = loop.calls
-        waits = left.calls & (calls.kind == Kind.WAIT)
-        held = left.calls & calls.works & loop.graph.blocks & ~calls.pageable
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        calls = step.calls
+        waits = unclaimed.calls & (calls.kind == CallKind.WAIT)
+        held = unclaimed.calls & calls.enqueues_work & step.graph.blocks & ~calls.pageable
         # Waits in a row, as for one stream after another, are one pause.
         firsts = (waits & ~pick(waits | held, calls.previous, False)) | held
         leader = np.where(waits & ~firsts, calls.last_with(firsts), NONE)
-        for_a_copy = held | _follows_its_lines_copy(loop)
-        for rows in loop.sites(firsts):
-            if loop.repeats(rows, calls.works):
+        for_a_copy = held | _follows_its_lines_copy(step)
+        for rows in step.sites(firsts):
+            if step.repeats(rows, calls.enqueues_work):
                 extras, saved = np.flatnonzero(np.isin(leader, rows)), np.zeros(len(calls))
-                saved[np.append(rows[waits[rows]], extras)] = _LAUNCHES_IN_A_WAIT * loop.graph.typical.overhead_ns
+                saved[np.append(rows[waits[rows]], extras)] = _LAUNCHES_IN_A_WAIT * step.graph.typical.overhead_ns
                 form = "copy" if for_a_copy[rows].mean() > 0.5 else ""
-                yield Match(rows, form, extras, loop.cpu_share(saved))
-        yield from _asleep(loop, left)
+                yield Match(rows, form, extras, step.cpu_share(saved))
+        yield from _asleep(step, unclaimed)
 
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         if match.form != "asleep":
-            copies = loop.calls.works[match.every]
+            copies = step.calls.enqueues_work[match.every]
             graph.unblock(match.every[copies])
             remove(graph, match.every[~copies])
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
-        within, before = super().blame(match, loop)
-        return within * (match.form != "asleep"), before
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        within, before, _ = super().blame(match, step)
+        return Blame(within * (match.form != "asleep"), before, match.moments)
 
-    def describe(self, match: Match, loop: Loop) -> Text:
-        names, spent = loop.calls.trace.calls["name"].iloc[loop.calls.row[match.every]].unique(), loop.spent
+    def describe(self, match: Match, step: StepProfile) -> Text:
+        names, spent = step.trace.calls["name"].iloc[step.calls.row[match.every]].unique(), step.in_call_ns
         if match.form == "asleep":
-            names, spent = ["block_until_ready"], match.cpu * loop.graph.cpu
+            names, spent = ["block_until_ready"], match.cpu * step.graph.cpu
         return say(
             "The host waits {} in {}, for {} in all, and queues nothing meanwhile.",
-            loop.times(match.calls),
+            step.how_often(match.calls),
             listing(map(code, names), "or"),
-            duration(loop.mean(match.every, spent)),
+            duration(step.per_step(match.every, spent)),
         )
 
 
-def _asleep(loop: Loop, left: Unclaimed) -> Iterator[Match]:
+def _asleep(step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
     """JAX waits with no CUDA call: its thread sleeps until a host function wakes it. The match has the call after each
     such sleep, and claims the time until the GPU was done, and the waiting line's share of the rest."""
-    calls, origins, places = loop.calls, loop.origins, loop.places
+    calls, origins, places = step.calls, step.origins, step.places
     on_line = pick(places.saying(_WAITING_LINE), origins.cpu_line, False)
     inside = pick(places.inside(_WAITING_FRAME), origins.cpu_frame, False)
-    launches_too = np.isin(origins.cpu_line, origins.line[calls.works])
+    launches_too = np.isin(origins.cpu_line, origins.line[calls.enqueues_work])
     waiting = np.maximum(inside, on_line * np.where(launches_too, _WAITING_IN_A_LINE_THAT_LAUNCHES, 1))
-    rows = np.flatnonzero(waiting.any(axis=1) & (loop.graph.cpu > loop.pause_ns) & left.calls)
-    if loop.repeats(rows, calls.works):
-        done = pick(loop.schedule.done, calls.last_with(calls.works), 0)
-        busy, share = loop.cpu_share(done - (loop.schedule.begin - loop.graph.cpu)), np.zeros(len(calls))
+    rows = np.flatnonzero(waiting.any(axis=1) & (step.graph.cpu > step.longest_overhead_ns) & unclaimed.calls)
+    if step.repeats(rows, calls.enqueues_work):
+        done = pick(step.schedule.done, calls.last_with(calls.enqueues_work), 0)
+        busy, share = step.cpu_share(done - (step.schedule.begin - step.graph.cpu)), np.zeros(len(calls))
         share[rows] = (busy + (1 - busy) * waiting.mean(axis=1))[rows]
-        yield Match(rows, "asleep", cpu=np.minimum(share, left.cpu), samples=waiting > 0)
+        yield Match(rows, "asleep", cpu=np.minimum(share, unclaimed.cpu), moments=waiting > 0)
 
 
-def _follows_its_lines_copy(loop: Loop) -> Array:
+def _follows_its_lines_copy(step: StepProfile) -> Array:
     """PyTorch makes a blocking copy of an asynchronous one and a wait."""
-    line, previous = loop.origins.line, loop.calls.previous
-    return pick(loop.calls.are(Kind.UPLOAD, Kind.DOWNLOAD), previous, False) & (line != NONE) & (line == line[previous])
+    line, previous = step.origins.line, step.calls.previous
+    return (
+        pick(step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD), previous, False)
+        & (line != NONE)
+        & (line == line[previous])
+    )
 
 
 PATTERN = SyncInLoop()

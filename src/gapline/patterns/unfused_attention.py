@@ -9,9 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.pattern import Advice, Match
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 from gapline.trace.kernel_classes import ELEMENTWISE, LAYOUT, PRODUCT
 from gapline.trace.kernel_names import arithmetic_type
@@ -27,9 +27,9 @@ _DROPOUT = 0.3
 _IN_FLOAT32 = {"fp32": 1.25, "tf32": 2.5}  # the fused kernel makes three TF32 products of each, to keep the precision
 
 
-def _attentions(loop: Loop) -> Iterator[tuple[Array, Array]]:
+def _attentions(step: StepProfile) -> Iterator[tuple[Array, Array]]:
     """The kernels of each, and its products. A backward pass has two on either side of its softmax."""
-    kernels = loop.kernels
+    kernels = step.kernels
     softmax, backward = kernels.named(_SOFTMAX), kernels.named("[Bb]ackward")
     if not softmax.any():
         return
@@ -75,24 +75,24 @@ class UnfusedAttention(BusyPattern):
     )
     assumes: ClassVar = {"": "nothing else reads the attention weights"}
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
-        kernels, ns = loop.kernels, loop.kernels.ns.copy()
-        if not (loop.rates and loop.rates.fp16):
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
+        kernels, ns = step.kernels, step.kernels.ns.copy()
+        if not (step.rates and step.rates.fp16):
             return ns
         kind, dropout = kernels.each(arithmetic_type), kernels.named("dropout|masked_scale")
-        for every, products in _attentions(loop):
-            ratio = _IN_FLOAT32.get(kind[products[0]]) or _in_16_bits(loop.rates) + _DROPOUT * dropout[every].any()
+        for every, products in _attentions(step):
+            ratio = _IN_FLOAT32.get(kind[products[0]]) or _in_16_bits(step.rates) + _DROPOUT * dropout[every].any()
             if kind[products[0]] != "fp64":  # for which there is no fused kernel
                 ns[every] = 0
                 ns[products] = ratio * kernels.ns[products]
         return ns
 
-    def describe(self, match: Match, loop: Loop) -> Text:
+    def describe(self, match: Match, step: StepProfile) -> Text:
         every = self.changed(match)
         return say(
             "The GPU runs {} between matrix products. With the passes over the scores around it, that takes {}.",
-            self.amount(loop, every & loop.kernels.named(_SOFTMAX), "softmax", "softmaxes")[0],
-            self.amount(loop, every, "kernel")[1],
+            self.amount(step, every & step.kernels.named(_SOFTMAX), "softmax", "softmaxes")[0],
+            self.amount(step, every, "kernel")[1],
         )
 
 

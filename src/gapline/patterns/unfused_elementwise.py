@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from gapline.base.prose import Text, say
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.pattern import Advice, Match
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, pick
 from gapline.trace.kernel_classes import ELEMENTWISE, REDUCTION, class_of
 from gapline.trace.kernel_names import element_type
@@ -47,10 +47,10 @@ def _period(names: Array) -> int:
     return len(names) if period == 2 else period
 
 
-def _chains(loop: Loop, free: Array) -> Iterator[Array]:
-    kernels = loop.kernels
+def _chains(step: StepProfile, free: Array) -> Iterator[Array]:
+    kernels = step.kernels
     # XLA's kernel is of one operation if it is all that its program runs, as outside `jax.jit`.
-    program = pick(loop.calls.trace.ranges["parent"].to_numpy(), kernels.column("range_id"), NONE)
+    program = pick(step.trace.ranges["parent"].to_numpy(), kernels.column("range_id"), NONE)
     alone = ~pd.Index(program).duplicated(keep=False)
     passes = kernels.are(ELEMENTWISE) & (kernels.named(_LIBRARY_PASSES) | (kernels.named(_XLA_PASSES) & alone))
     long = passes & (kernels.ns >= _SHORTEST_PASS_NS)
@@ -61,8 +61,8 @@ def _chains(loop: Loop, free: Array) -> Iterator[Array]:
             yield from (chain for chain in chains if long[chain].sum() >= _SHORTEST_CHAIN)
 
 
-def _is_partly_compiled(loop: Loop, match: Match) -> bool:
-    return bool(loop.kernels.named("^triton_(?:poi|red|per)_").any())
+def _is_partly_compiled(step: StepProfile, match: Match) -> bool:
+    return bool(step.kernels.named("^triton_(?:poi|red|per)_").any())
 
 
 class UnfusedElementwise(BusyPattern):
@@ -73,24 +73,24 @@ class UnfusedElementwise(BusyPattern):
         Advice(
             "These run outside the compiled code. Bring them into the function that `torch.compile` is given, and "
             "look for graph breaks with `TORCH_LOGS=graph_breaks`.",
-            library="PyTorch",
+            library="torch",
             when=_is_partly_compiled,
         ),
-        Advice("Pass the model, or the function that holds these lines, to `torch.compile`.", library="PyTorch"),
-        Advice("Put these operations in one function, and decorate it with `@cupy.fuse`.", library="CuPy"),
-        Advice("Put these operations in one function, and decorate it with `@jax.jit`.", library="JAX"),
+        Advice("Pass the model, or the function that holds these lines, to `torch.compile`.", library="torch"),
+        Advice("Put these operations in one function, and decorate it with `@cupy.fuse`.", library="cupy"),
+        Advice("Put these operations in one function, and decorate it with `@jax.jit`.", library="jax"),
         Advice("Do these operations in one kernel."),
     )
     assumes: ClassVar = {"": "operations in a row are one expression, of which only the result is needed"}
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """One kernel reads the inputs and writes the result. A trace does not show which arrays are the same, so the
         inputs are estimated from the operations that join two: the more of those, the more are used again."""
-        kernels = loop.kernels
+        kernels = step.kernels
         ns, arrays = kernels.ns.copy(), kernels.each(_arrays).clip(min=1)
-        slow = bool(loop.rates and loop.rates.slow_at_float64)
+        slow = bool(step.rates and step.rates.slow_at_float64)
         computing = slow * kernels.ns * (kernels.named(_FUNCTIONS) & (kernels.each(element_type) == "float64"))
-        for chain in _chains(loop, free):
+        for chain in _chains(step, free):
             took, moved = kernels.ns[chain], arrays[chain]
             one_array = np.average(took / moved, weights=took)
             joins = (took / moved * (moved - 2).clip(min=0)).sum() / one_array
@@ -99,9 +99,9 @@ class UnfusedElementwise(BusyPattern):
             ns[chain[took.argmax()]] = min(fused, took.sum())
         return ns
 
-    def describe(self, match: Match, loop: Loop) -> Text:
+    def describe(self, match: Match, step: StepProfile) -> Text:
         said = "The GPU makes {} over memory, for {}. Each does one operation, and writes out what the next reads back."
-        return say(said, *self.amount(loop, self.changed(match), "pass", "passes"))
+        return say(said, *self.amount(step, self.changed(match), "pass", "passes"))
 
 
 PATTERN = UnfusedElementwise()

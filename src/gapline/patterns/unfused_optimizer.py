@@ -6,9 +6,9 @@ AdamW(model.parameters())        →        AdamW(model.parameters(), fused=True
 from typing import ClassVar
 
 from gapline.base.prose import Text, say
-from gapline.matching.busy import BusyPattern
-from gapline.matching.loop import Loop
-from gapline.matching.pattern import Advice, Match, Switch
+from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.pattern import Advice, Match, Switch
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 
 _KEPT = 0.38  # it moves 7 arrays in place of 18 to 20
@@ -24,9 +24,9 @@ for optimizer in (torch.optim.Adam, torch.optim.AdamW):
 )
 
 
-def _may_be_plain_adam(loop: Loop) -> bool:
+def _may_be_plain_adam(step: StepProfile) -> bool:
     """NAdam and RAdam have the same kernels, and no fused version."""
-    known = loop.setting("torch", "optimizers")
+    known = step.setting("torch", "optimizers")
     if not (isinstance(known, list) and known):
         return True
     return any(
@@ -41,17 +41,17 @@ class UnfusedOptimizer(BusyPattern):
     advice = (Advice("Pass `fused=True` to `torch.optim.Adam` or `AdamW`.", switch=FUSED),)
     assumes: ClassVar = {"": "the optimiser is one of those two"}
 
-    def fixed_ns(self, loop: Loop, free: Array) -> Array:
-        kernels, ns = loop.kernels, loop.kernels.ns.copy()
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
+        kernels, ns = step.kernels, step.kernels.ns.copy()
         averages, roots = kernels.named("LerpFunctor"), kernels.named("Sqrt<")
-        for run in kernels.runs(kernels.named(_PASSES)) if _may_be_plain_adam(loop) else ():
+        for run in kernels.runs(kernels.named(_PASSES)) if _may_be_plain_adam(step) else ():
             if averages[run].any() and roots[run].any():
                 ns[run] *= _KEPT
         return ns
 
-    def describe(self, match: Match, loop: Loop) -> Text:
+    def describe(self, match: Match, step: StepProfile) -> Text:
         said = "The optimiser runs {}, for {}. Each makes one operation of the update, on many parameters."
-        return say(said, *self.amount(loop, self.changed(match), "kernel"))
+        return say(said, *self.amount(step, self.changed(match), "kernel"))
 
 
 PATTERN = UnfusedOptimizer()

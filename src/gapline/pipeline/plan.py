@@ -128,7 +128,7 @@ class Plan:
         return key_of(
             code_key("nsys_tidy"),
             code_key("trace_tables"),
-            code_key("gapline", "tables.py", "store", "trace"),
+            code_key("gapline", "tables.py", "store", "trace", "steps"),
             self.live or self._recorded_key(name),
         )
 

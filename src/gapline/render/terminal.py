@@ -11,7 +11,7 @@ from gapline.base.units import plural
 from gapline.render.cells import added_up, in_words
 from gapline.render.source import diff_lines, excerpt_lines, with_backticks
 from gapline.report import blocks
-from gapline.report.model import Finding, Report
+from gapline.report.model import FindingRecord, Report
 
 _MOST_FINDINGS, _MOST_LINES, _WIDEST = 5, 3, 120
 
@@ -29,7 +29,7 @@ def summary(report: Report) -> str:
     return "\n".join(map(terminal, said))
 
 
-def _finding(number: int, finding: Finding, whole: str, fix: str) -> Iterator[str]:
+def _finding(number: int, finding: FindingRecord, whole: str, fix: str) -> Iterator[str]:
     where = f" in {shorten(finding.range)}" if finding.range else ""
     saving = f"saves {finding.amount}{whole and f' {whole}'} ({finding.likely})" if finding.amount else "no figure"
     yield f"{number}. {finding.title}{where}: {saving}"

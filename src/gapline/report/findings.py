@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from gapline.analysis import findings as analysis
 from gapline.analysis.diagnosis import Diagnosis, row_of
-from gapline.analysis.loops import TIMED_TOLERANCE, TOLERANCE
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration
-from gapline.matching.pattern import Family
-from gapline.matching.ranks import who_waits
 from gapline.patterns import patterns
+from gapline.patterns.shared.pattern import Family
+from gapline.patterns.shared.ranks import who_waits
 from gapline.report.blocks import Figure
-from gapline.report.model import Finding, Quote
+from gapline.report.model import FindingRecord, Quote
 from gapline.report.timeline import timeline
+from gapline.steps.true_time import TIMED_TOLERANCE, TOLERANCE
 from gapline.trace.arrays import NONE, Array
 
 LineText = Callable[[str], str]  # the code at a location, which may be indented
@@ -41,20 +41,20 @@ _FROM_ITS_ROW = (
 _PLUMBING = re.compile("wrap|decorate|_call_impl|<")
 
 
-def findings_of(diagnosis: Diagnosis, line_text: LineText, *, pictured: bool = False) -> tuple[Finding, ...]:
+def findings_of(diagnosis: Diagnosis, line_text: LineText, *, pictured: bool = False) -> tuple[FindingRecord, ...]:
     found = [as_record(finding, line_text) for finding in diagnosis.found]
     for index, finding in enumerate(diagnosis.found[: _PICTURED * pictured]):
-        pid = finding.loop.loop.calls.column("pid")[finding.fix.match.calls[0]]
+        pid = finding.step.calls.column("pid")[finding.match.calls[0]]
         chart = timeline(diagnosis.trace, [("As traced", *close_up(finding))], int(pid))
         figure = Figure(f"finding-{index + 1}", "A typical part of the loop, on the host and on the GPU", chart)
         found[index] = replace(found[index], figure=figure)
     return (*found, *(_without_calls(diagnosis, row) for row in diagnosis.without_calls))
 
 
-def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> Finding:
+def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> FindingRecord:
     assert diagnosis.ranks is not None
     pattern = patterns()[row["pattern"]]
-    return Finding(
+    return FindingRecord(
         **{name: row[name] for name in _FROM_ITS_ROW},
         title=f"{pattern.title} (rank {row['rank']})",
         lines=(),
@@ -71,16 +71,16 @@ def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> Finding:
 
 def times_of(finding: analysis.Finding) -> tuple[Array, Array]:
     """When each call of its loop began and ended, as recorded. For a finding on a busy GPU, when its work did."""
-    calls = finding.loop.loop.calls
-    on_gpu = calls.works & (finding.fix.pattern.family == Family.BUSY)
+    calls = finding.step.calls
+    on_gpu = calls.enqueues_work & (finding.fix.pattern.family == Family.BUSY)
     return np.where(on_gpu, calls.gpu_start, calls.start), np.where(on_gpu, calls.gpu_end, calls.end)
 
 
 def close_up(finding: analysis.Finding) -> tuple[int, int]:
     """A few occurrences in a row that took a typical time, in the recording."""
-    loop, rows = finding.loop.loop, finding.fix.match.calls
-    rows = rows[loop.calls.process[rows] == loop.calls.process[rows[0]]]
-    a_step = len(rows) / finding.loop.scope.simulated
+    step, rows = finding.step, finding.match.calls
+    rows = rows[step.calls.process[rows] == step.calls.process[rows[0]]]
+    a_step = len(rows) / finding.step.sample.size
     count = min(max(6, min(int(a_step * _PICTURED_STEPS), _PICTURED_CALLS)) if a_step > 2 else 3, len(rows) - 1)
     starts, ends = (np.sort(times[rows]) for times in times_of(finding))
     starts, ends = starts[: len(rows) - count], ends[count:]
@@ -88,17 +88,17 @@ def close_up(finding: analysis.Finding) -> tuple[int, int]:
     return int(starts[typical]), int(ends[typical])
 
 
-def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
-    pattern, row, loop = finding.fix.pattern, row_of(finding), finding.loop
-    inexact = finding.location in loop.loop.places.inexact
-    record = Finding(
+def as_record(finding: analysis.Finding, line_text: LineText) -> FindingRecord:
+    pattern, row, step = finding.fix.pattern, row_of(finding), finding.step
+    inexact = finding.location in step.places.inexact
+    record = FindingRecord(
         **{name: row[name] for name in _FROM_ITS_ROW},
-        title=pattern.title + f" (rank {finding.rank})" * (finding.rank != NONE and len(loop.scope.pids) > 1),
+        title=pattern.title + f" (rank {finding.rank})" * (finding.rank != NONE and len(step.pids) > 1),
         lines=tuple(
             Quote(line, line_text(line).strip()) for line in (finding.location, *finding.other_locations) if line
         ),
         inside=_inside(finding),
-        unit=loop.scope.unit,
+        unit=step.unit,
         upper_bound=pattern.upper_bound,
         family=pattern.family.value,
         what=sentences(
@@ -114,14 +114,14 @@ def as_record(finding: analysis.Finding, line_text: LineText) -> Finding:
 
 
 def _who(finding: analysis.Finding) -> str:
-    scope, count = finding.loop.scope, len(finding.pids)
+    step, count = finding.step, len(finding.pids)
     if count < 2 or finding.fix.pattern.across_ranks:
         return ""
-    if len(scope.pids) < 2:
+    if len(step.pids) < 2:
         return f"{count} processes do that."
-    simulated = len(scope.steps.pids)
+    simulated = len(step.sample.pids)
     some = f"{count} of the {simulated}" if count < simulated else f"All {count}" if count > 2 else "Both"
-    return f"{some} {'simulated ' * (simulated < len(scope.pids))}ranks do that."
+    return f"{some} {'simulated ' * (simulated < len(step.pids))}ranks do that."
 
 
 def _inside(finding: analysis.Finding) -> tuple[str, ...]:
@@ -136,11 +136,11 @@ def _inside(finding: analysis.Finding) -> tuple[str, ...]:
     return (*frames, *filter(None, [finding.operator]))
 
 
-def _saving(record: Finding, finding: analysis.Finding) -> Text:
-    loop = finding.loop
+def _saving(record: FindingRecord, finding: analysis.Finding) -> Text:
+    step = finding.step
     if not finding.trusted:
-        return say("**No saving is given**, because {}.", say(WHY_NO_SAVING[loop.distrust]))
-    whole = f"a {duration(loop.step_ns)} {record.unit}" if record.unit else duration(loop.step_ns)
+        return say("**No saving is given**, because {}.", say(WHY_NO_SAVING[step.time.distrust]))
+    whole = f"a {duration(step.step_ns)} {record.unit}" if record.unit else duration(step.step_ns)
     said = say("**The fix saves {}** of {} (likely {})", record.amount, whole, record.likely)
     if finding.step_alone_ns < 0.9 * finding.step_saving_ns:
         return say("{}, but only with the other fixes: alone it saves {}.", said, duration(finding.step_alone_ns))

@@ -7,9 +7,9 @@ import numpy as np
 from gapline.analysis.by_operator import WHOLE_GRAPHS, time_by_class, time_by_operator
 from gapline.base.prose import Text, listing, say, sentences
 from gapline.base.units import byte_size, number, percent
-from gapline.matching.loop import Loop
 from gapline.report.blocks import Page, column, page, table
 from gapline.report.names import name
+from gapline.steps.profile import StepProfile
 from gapline.trace.kernel_classes import ATTENTION, CONVOLUTION, OTHER, PRODUCT
 from gapline.trace.kernel_names import short_name
 
@@ -18,9 +18,9 @@ _SLIGHT_SHARE, _NAMED_SHARE = 0.005, 0.1
 _LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 
 
-def what_the_gpu_does(loop: Loop) -> Text | str:
+def what_the_gpu_does(step: StepProfile) -> Text | str:
     """For a busy GPU with no finding."""
-    kernels, totals = loop.kernels, time_by_class(loop)["ns"]
+    kernels, totals = step.kernels, time_by_class(step)["ns"]
     if not totals.sum():
         return ""
     shares = totals / totals.sum()
@@ -45,8 +45,8 @@ def what_the_gpu_does(loop: Loop) -> Text | str:
     )
 
 
-def gpu_time(loop: Loop) -> Page:
-    classes, operators = time_by_class(loop), time_by_operator(loop)
+def gpu_time(step: StepProfile) -> Page:
+    classes, operators = time_by_class(step), time_by_operator(step)
     total = max(classes["ns"].sum(), 1)
     top = operators[operators["ns"] >= _SLIGHT_SHARE * total].head(_MOST_OPERATORS)
     return page(
@@ -66,32 +66,32 @@ def gpu_time(loop: Loop) -> Page:
             column("Share of ceiling", top["share"], "share"),
             top_of=len(operators),
         ),
-        bool(top["share"].notna().any()) and _ceilings(loop),
-        sentences(*(_memory(loop, library) for library in _LIBRARIES)),
+        bool(top["share"].notna().any()) and _ceilings(step),
+        sentences(*(_memory(step, library) for library in _LIBRARIES)),
     )
 
 
-def _ceilings(loop: Loop) -> Text:
-    assert loop.rates
-    rates = {"float32": loop.rates.fp32, "TF32": loop.rates.tf32, "16 bits": loop.rates.fp16}
+def _ceilings(step: StepProfile) -> Text:
+    assert step.rates
+    rates = {"float32": step.rates.fp32, "TF32": step.rates.tf32, "16 bits": step.rates.fp16}
     return say(
         "This card's ceilings are about {} GB/s, and in TFLOP/s {}. A product is held against that of the type it ran "
         "in. Data that is still in the cache can pass the first.",
-        number(loop.rates.bytes_per_s / 1e9),
+        number(step.rates.bytes_per_s / 1e9),
         listing(f"{number(rate / 1e12)} in {kind}" for kind, rate in rates.items() if rate),
     )
 
 
-def _memory(loop: Loop, library: str) -> Text | str:
+def _memory(step: StepProfile, library: str) -> Text | str:
     def size(value: Any) -> int:
         return value if type(value) is int and 0 < value < 1 << 60 else 0
 
-    used, reserved = (size(loop.setting(library, f"peak_{kind}_bytes")) for kind in ("allocated", "reserved"))
+    used, reserved = (size(step.setting(library, f"peak_{kind}_bytes")) for kind in ("allocated", "reserved"))
     if not (used or reserved):
         return ""
-    card = f", of the card's {byte_size(whole)}" if (whole := loop.device["memory_bytes"]) > 0 else ""
+    card = f", of the card's {byte_size(whole)}" if (whole := step.device["memory_bytes"]) > 0 else ""
     peak = f"peaked at {byte_size(used)}, in a pool of" if used else "has a pool of"
-    held = held if isinstance(held := loop.setting(library, "held_bytes"), dict) else {}
+    held = held if isinstance(held := step.setting(library, "held_bytes"), dict) else {}
     weights, state = size(held.get("parameters")), size(held.get("optimizer_state"))
     return sentences(
         f"{_LIBRARIES[library]}'s GPU memory {peak} {byte_size(max(reserved, used))}{card}.",

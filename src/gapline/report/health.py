@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.analysis.loops import TOLERANCE
 from gapline.base.units import duration, plural
+from gapline.steps.table import ATTRIBUTED
+from gapline.steps.true_time import TOLERANCE
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.notes import ALL_SLOWED, notes
-from gapline.trace.steps import ATTRIBUTED
 
 _MOST_ALIKE = 2
 _ALL_SLOWED = (
@@ -44,12 +44,12 @@ def doubts(diagnosis: Diagnosis) -> Iterator[str]:
             f"The part that --from and --to name cuts into a loop, but holds no whole traced step.{slowed} It is read "
             "as one piece with no loop, and says little of a step. Widen it, or leave those options out."
         )
-    for loop in (loop for loop in diagnosis.loops if loop.timing and loop.timing.source == "given"):
-        busy = loop.recorded_busy_ns
-        if loop.distrust == "timed" or loop.step_ns < (1 - TOLERANCE) * busy:
+    for step in (step for step in diagnosis.kinds if step.timing and step.timing.source == "given"):
+        busy = step.recorded_busy_ns
+        if step.time.distrust == "timed" or step.step_ns < (1 - TOLERANCE) * busy:
             yield (
-                f"--step-ms gives {duration(loop.step_ns)}, which does not fit the trace. There a "
-                f"{loop.scope.unit or 'run'} takes {duration(loop.recorded_ns)}, and the GPU is busy for "
+                f"--step-ms gives {duration(step.step_ns)}, which does not fit the trace. There a "
+                f"{step.unit or 'run'} takes {duration(step.recorded_ns)}, and the GPU is busy for "
                 f"{duration(busy)} of that. The figures below rest on it, so check it, or leave it out."
             )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gapline.base.prose import Text, code, join, say, sentences
 from gapline.report.blocks import Column, Page, Table, bullets, column, folded, heading, page, table, warning
-from gapline.report.model import Finding, Report
+from gapline.report.model import FindingRecord, Report
 from gapline.report.names import name, place, range_name
 
 MOST_ROWS = 200
@@ -29,7 +29,7 @@ def findings_in_brief(report: Report) -> Page:
     )
 
 
-def findings_section(findings: Sequence[Finding], most: int) -> Page:
+def findings_section(findings: Sequence[FindingRecord], most: int) -> Page:
     """A table of the findings, and the largest ones in full. A fix that several share is spelled out once."""
     first_with: dict[Text, int] = {}
     explained = []
@@ -42,11 +42,11 @@ def findings_section(findings: Sequence[Finding], most: int) -> Page:
     return page(len(findings) > 1 and overview(findings), explained)
 
 
-def titled_explanation(finding: Finding) -> Page:
+def titled_explanation(finding: FindingRecord) -> Page:
     return page(say("**{}**", finding.title), _explanation(finding))
 
 
-def _explanation(finding: Finding, same_fix_as: int = 0) -> Page:
+def _explanation(finding: FindingRecord, same_fix_as: int = 0) -> Page:
     fix = f"As for finding {same_fix_as}." if same_fix_as else sentences(finding.fix, finding.assumes)
     return page(
         bullets(join([name(line.location), name(line.text, 120)], ": ") for line in finding.lines),
@@ -57,7 +57,7 @@ def _explanation(finding: Finding, same_fix_as: int = 0) -> Page:
     )
 
 
-def overview(findings: Sequence[Finding], *more: Column) -> Table | None:
+def overview(findings: Sequence[FindingRecord], *more: Column) -> Table | None:
     top = findings[:MOST_ROWS]
     return table(
         column("", range(1, len(top) + 1), "count"),

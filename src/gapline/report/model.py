@@ -13,7 +13,7 @@ class Quote(Record, frozen=True):
     text: str  # empty where the file is not at hand as it was
 
 
-class Finding(Record, frozen=True):
+class FindingRecord(Record, frozen=True, tag="Finding"):
     pattern: str
     title: str
     range: str
@@ -68,14 +68,14 @@ class Report(Record, frozen=True):
     name: str
     headline: Text
     warnings: tuple[Text, ...]
-    findings: tuple[Finding, ...]  # the largest saving first
+    findings: tuple[FindingRecord, ...]  # the largest saving first
     sections: Page
     in_brief: tuple[str, ...] = ()  # lines that stand for the sections where there is no room for those
     step: Step | None = None
     gpu_ns: dict[str, float] = field(default_factory=dict)  # as traced: `busy`, and each cause of idle time
     gpu_steps: int = 0  # those are means over so many steps, or totals if 0
 
-    def whole_of(self, finding: Finding) -> str:
+    def whole_of(self, finding: FindingRecord) -> str:
         """What its saving is a part of. That is named where it is not what the headline is about."""
         if self.step and finding.unit and finding.step_ns != self.step.step_ns:
             return f"of a {duration(finding.step_ns)} {finding.unit}{' in another loop' * (finding.unit == 'step')}"

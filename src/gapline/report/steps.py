@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from gapline.analysis.by_line import time_by_line
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.analysis.loops import DiagnosedLoop
 from gapline.base.prose import Text, say
 from gapline.base.units import duration, percent, plural
 from gapline.report.blocks import Table, column, table
 from gapline.report.findings import LineText
 from gapline.report.names import name, range_name
 from gapline.simulate.profiler import records_operators
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE
 
 PHASES = {
@@ -43,35 +42,28 @@ def phases_table(phases: dict[str, int]) -> Table | None:
 
 
 def loops_table(diagnosis: Diagnosis) -> Table | None:
-    loops = [loop for loop in diagnosis.loops if loop.scope.loop != NONE]
-    if len(loops) < 2:
+    kinds = [step for step in diagnosis.kinds if step.is_a_loop]
+    if len(kinds) < 2:
         return None
-    calls = [loop.loop for loop in loops]
-    ranks = [int(each.calls.column("rank")[0]) for each in calls]
-    several = len({loop.scope.pid for loop in loops}) > 1
+    several = len({step.pid for step in kinds}) > 1
+    processes = (f"rank {step.rank}" if step.rank != NONE else str(step.pid) for step in kinds)
     return table(
-        column("Loop", range(1, len(loops) + 1), "count"),
+        column("Loop", range(1, len(kinds) + 1), "count"),
+        column("Process", (process * several for process in processes)),
         column(
-            "Process",
-            (
-                (several and (f"rank {rank}" if rank != NONE else str(loop.scope.pid))) or ""
-                for rank, loop in zip(ranks, loops, strict=True)
-            ),
+            "Range", (range_name(step.paths.text(step.paths.shared(step.call_path, step.weight))) for step in kinds)
         ),
-        column(
-            "Range", (range_name(each.paths.text(each.paths.shared(each.path, each.per_step, 0.8))) for each in calls)
-        ),
-        column("Main line", (name(next(filter(None, time_by_line(loop)["location"]), "")) for loop in loops)),
-        column("Steps", (loop.scope.count for loop in loops), "count"),
-        column("A step", (loop.step_ns for loop in loops), "duration"),
-        column("GPU idle", (1 - loop.busy_ns / max(loop.step_ns, 1) for loop in loops), "share"),
-        top_of=len(loops),
+        column("Main line", (name(next(filter(None, step.time_by_line["location"]), "")) for step in kinds)),
+        column("Steps", (step.count for step in kinds), "count"),
+        column("A step", (step.step_ns for step in kinds), "duration"),
+        column("GPU idle", (step.idle_ns / max(step.step_ns, 1) for step in kinds), "share"),
+        top_of=len(kinds),
     )
 
 
-def lines_table(loop: DiagnosedLoop, line_text: LineText) -> Table | None:
-    lines = time_by_line(loop)
-    top = lines[lines["gpu_ns"] + lines["idle_ns"] >= _SLIGHT_SHARE * loop.step_ns].head(_MOST_LINES)
+def lines_table(step: StepProfile, line_text: LineText) -> Table | None:
+    lines = step.time_by_line
+    top = lines[lines["gpu_ns"] + lines["idle_ns"] >= _SLIGHT_SHARE * step.step_ns].head(_MOST_LINES)
     if not any(top["location"]):
         return None
     return table(
@@ -83,30 +75,29 @@ def lines_table(loop: DiagnosedLoop, line_text: LineText) -> Table | None:
     )
 
 
-def method(loop: DiagnosedLoop) -> Iterator[Text | str]:
-    scope, timing, unit = loop.scope, loop.timing, loop.scope.unit or "run"
-    traced = f"Under the profiler a {unit} took {duration(loop.recorded_ns)}"
+def method(step: StepProfile) -> Iterator[Text | str]:
+    timing, unit = step.timing, step.unit or "run"
+    traced = f"Under the profiler a {unit} took {duration(step.recorded_ns)}"
     if timing is None:
         yield say(
             "{}. Its time with no profiler is **an estimate**, which takes {} of the host's time around each call for "
             "the profiler's{}. `gapline run --steps` measures it, and `--step-ms` gives it.",
             traced,
-            percent(loop.overhead.share),
-            ", and a cost for each operator and Python call that it recorded"
-            * records_operators(loop.loop.calls.trace),
+            percent(step.time.overhead.share),
+            ", and a cost for each operator and Python call that it recorded" * records_operators(step.calls.trace),
         )
     else:
         source = "was timed with tracing off" if timing.source == "timed" else "was given"
-        taken_out = loop.overhead.share and loop.recorded_ns > loop.step_ns and loop.distrust != "timed"
+        taken_out = step.time.overhead.share and step.recorded_ns > step.step_ns and step.time.distrust != "timed"
         yield (
-            f"{traced}. The {duration(loop.step_ns)} with no profiler {source}"
+            f"{traced}. The {duration(step.step_ns)} with no profiler {source}"
             f"{', and the difference was taken out before the search' * bool(taken_out)}."
         )
-    simulated = scope.simulated
-    if scope.loop != NONE:
-        sample = f", of which a sample of {simulated:,} was simulated" if simulated < scope.count else ""
-        yield f"The figures are means over {plural(scope.count, 'steady step')}{sample}."
+    simulated = step.sample.size
+    if step.is_a_loop:
+        sample = f", of which a sample of {simulated:,} was simulated" if simulated < step.count else ""
+        yield f"The figures are means over {plural(step.count, 'steady step')}{sample}."
     yield (
         "Savings come from simulating the calls with each fix made. With no fix, and only typical delays, the "
-        f"simulation is {percent(abs(loop.error))} from the recording."
+        f"simulation is {percent(abs(step.time.error))} from the recording."
     )

@@ -22,9 +22,8 @@ from gapline.report.steps import lines_table, loops_table, method, phases_table
 from gapline.report.sweeps import sweeps_in_trace
 from gapline.report.timeline import whole_trace
 from gapline.store.counters import Launch
-from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
-from gapline.trace.paths import Paths
+from gapline.trace.paths import RangePaths
 
 _RANGES_IN_BRIEF = 8
 
@@ -45,17 +44,17 @@ def trace_report(
     findings, parts = findings_of(diagnosis, line_text, pictured=True), phases(diagnosis)
     focus, steps = breakdown.focused(diagnosis)
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
-    by_line = bool(steps) and lines_table(diagnosis.loops[0], line_text)
+    by_line = bool(steps) and lines_table(diagnosis.kinds[0], line_text)
     swept, sweep_sections = sweeps_in_trace(trace)
     bounds = longest_kernels(trace.kernels, counted)
     sections = page(
         ranks_section(diagnosis),
         heading(2, "Where a step's time goes" if steps else "Where the time went"),
-        bool(steps) and whose_tables(diagnosis.loops[0]),
+        bool(steps) and whose_tables(diagnosis.kinds[0]),
         by_line or tables.places_table(focus, paths, steps),
         tables.time_table(busy, causes, steps),
         heading(2, "Kernels and copies"),
-        bool(steps) and gpu_time(diagnosis.loops[0].loop),
+        bool(steps) and gpu_time(diagnosis.kinds[0]),
         tables.kernels_table(focus, steps),
         bullets(bounds),
         tables.copies_table(focus, paths, steps),
@@ -84,7 +83,7 @@ def trace_report(
     )
 
 
-def _without_gpu_data(trace: Trace, paths: Paths, name: str, warnings: tuple[Text, ...]) -> Report:
+def _without_gpu_data(trace: Trace, paths: RangePaths, name: str, warnings: tuple[Text, ...]) -> Report:
     ranges = tables.host_ranges_table(trace, paths)
     how = "record it with `-t cuda,nvtx`, let it exit normally, and run `gapline doctor`"
     if "torch.profiler" in trace.meta["value"].tolist():
@@ -112,20 +111,20 @@ def _recorded_on(trace: Trace) -> Text:
 
 
 def _method(diagnosis: Diagnosis) -> Iterator[Text | str]:
-    loops, found = diagnosis.loops, diagnosis.found
-    yield from method(loops[0]) if loops else ()
-    if loops and len(job := loops[0].scope.pids) > 1:
-        simulated = len(loops[0].scope.steps.pids)
+    kinds, found = diagnosis.kinds, diagnosis.found
+    yield from method(kinds[0]) if kinds else ()
+    if kinds and len(job := kinds[0].pids) > 1:
+        simulated = len(kinds[0].sample.pids)
         yield (
             f"{'All' if simulated == len(job) else f'{simulated} of the'} {len(job):,} ranks are simulated together, "
             "so each saving is the whole job's. The table of ranges adds the ranks up, in its savings too."
         )
-    elif (processes := len({loop.scope.pid for loop in loops})) > 1:
+    elif (processes := len({step.pid for step in kinds})) > 1:
         yield (
             f"Each of the {processes} processes is simulated by itself, and a finding's saving is that of the "
             "one that gains most. The table of ranges adds the processes up, in its savings too."
         )
-    if sum(loop.scope.path != NONE for loop in loops) > 1:
+    if sum(step.is_a_range for step in kinds) > 1:
         yield "Each outermost range is read as an experiment of its own, so the wait that closes it is no finding."
-    if found and not found[0].loop.loop.places.lines:
+    if found and not found[0].step.places.lines:
         yield say("The trace has no lines. For a Python program, `gapline run` records the line of each finding.")

@@ -9,7 +9,7 @@ from gapline.report.blocks import Column, Table, column, table
 from gapline.report.layout import MOST_ROWS
 from gapline.report.names import CAUSES, name, range_name
 from gapline.trace.model import Trace
-from gapline.trace.paths import Paths
+from gapline.trace.paths import RangePaths
 
 _SLIGHT_SHARE = 0.005
 _MOST_PLACES = 8
@@ -35,7 +35,7 @@ def _count(heading: str, totals: pd.Series, steps: int) -> Column:
     return column(heading, each, "count" if (each % 1 == 0).all() else "number")
 
 
-def places_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
+def places_table(trace: Trace, paths: RangePaths, steps: int) -> Table | None:
     places = breakdown.idle_by_place(trace, paths, _MOST_PLACES)
     places = places[places["sum"] >= _SLIGHT_SHARE * (breakdown.busy_ns(trace) + trace.gaps["duration_ns"].sum())]
     if not any([*places["range"], *places["location"]]):
@@ -76,7 +76,7 @@ def kernels_table(trace: Trace, steps: int) -> Table | None:
     )
 
 
-def copies_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
+def copies_table(trace: Trace, paths: RangePaths, steps: int) -> Table | None:
     copies = breakdown.copies_by_range(trace, paths)
     top = copies.head(MOST_ROWS)
     return table(
@@ -90,7 +90,7 @@ def copies_table(trace: Trace, paths: Paths, steps: int) -> Table | None:
     )
 
 
-def host_ranges_table(trace: Trace, paths: Paths) -> Table | None:
+def host_ranges_table(trace: Trace, paths: RangePaths) -> Table | None:
     """For a trace that has ranges and nothing else."""
     totals = breakdown.time_by_range(trace, paths)
     top = totals.nlargest(MOST_ROWS, "duration_ns")

@@ -17,7 +17,7 @@ _PREPARING_A_GRAPH = r"GraphExec\w*(?:SetParams|Update)"  # and so does this, wh
 _FEWEST_POLLS = 3
 
 
-class Kind(IntEnum):
+class CallKind(IntEnum):
     OTHER = 0
     KERNEL = 1
     GRAPH = 2
@@ -56,8 +56,13 @@ class Calls:
     def take(self, rows: Array) -> "Calls":
         return Calls(self.trace, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
 
-    def are(self, *kinds: Kind) -> Array:
-        return np.isin(np.arange(len(Kind)), kinds)[self.kind]
+    def are(self, *kinds: CallKind) -> Array:
+        return np.isin(np.arange(len(CallKind)), kinds)[self.kind]
+
+    def flags(self, positions: Array) -> Array:
+        flags = np.zeros(len(self), bool)
+        flags[positions] = True
+        return flags
 
     def column(self, name: str) -> Array:
         """A column of trace.calls. Text comes as category codes."""
@@ -75,7 +80,7 @@ class Calls:
 
     def of_kernel(self, values: Array, default: object) -> Array:
         """A column of trace.kernels, by call. A graph has the values of its first kernel."""
-        return pick(values, np.where(self.are(Kind.KERNEL, Kind.GRAPH), self.activity, NONE), default)
+        return pick(values, np.where(self.computes, self.activity, NONE), default)
 
     def of_stream(self, name: str) -> Array:
         return pick(self.trace.streams[name].to_numpy(), self.stream, NONE)
@@ -92,7 +97,7 @@ class Calls:
 
     @cached_property
     def communicates(self) -> Array:
-        return (self._collective != NONE) & (self.kind == Kind.KERNEL)
+        return (self._collective != NONE) & (self.kind == CallKind.KERNEL)
 
     @cached_property
     def process(self) -> Array:
@@ -100,8 +105,17 @@ class Calls:
         return np.cumsum(changes(self.column("pid"))) - 1
 
     @cached_property
-    def works(self) -> Array:
+    def enqueues_work(self) -> Array:
         return self.gpu_end != NEVER
+
+    @cached_property
+    def computes(self) -> Array:
+        return self.are(CallKind.KERNEL, CallKind.GRAPH)
+
+    @cached_property
+    def launches_before(self) -> Array:
+        """Calls that have the same number lie between the same two launches, or are the second of those."""
+        return np.cumsum(self.computes) - self.computes
 
     @cached_property
     def kernel(self) -> Array:
@@ -110,14 +124,14 @@ class Calls:
 
     @cached_property
     def bytes(self) -> Array:
-        copies = self.are(Kind.DEVICE_COPY, Kind.UPLOAD, Kind.DOWNLOAD)
+        copies = self.are(CallKind.DEVICE_COPY, CallKind.UPLOAD, CallKind.DOWNLOAD)
         return pick(self.trace.memcpys["bytes"].to_numpy(), np.where(copies, self.activity, NONE), 0)
 
     @cached_property
     def pageable(self) -> Array:
         copies = self.trace.memcpys
         on_host = among(copies["src_kind"], "pageable") | among(copies["dst_kind"], "pageable")
-        return pick(on_host, np.where(self.are(Kind.UPLOAD, Kind.DOWNLOAD), self.activity, NONE), False)
+        return pick(on_host, np.where(self.are(CallKind.UPLOAD, CallKind.DOWNLOAD), self.activity, NONE), False)
 
     @cached_property
     def previous(self) -> Array:
@@ -158,13 +172,13 @@ def calls_of(trace: Trace, rows: Array) -> Calls:
     outer = np.where(nested, last_before(~nested, thread), np.arange(len(rows)))
     kind, activity, stream, gpu_start, gpu_end = _activities(trace, rows, outer)
     works = gpu_end != NEVER
-    for each in list(Kind)[Kind.WAIT :]:
+    for each in list(CallKind)[CallKind.WAIT :]:
         kind[among(table["kind"], each.name.lower()) & ~works] = each
     graphs = among(table["kind"], "graph_launch") & works
-    activity[graphs & (kind != Kind.KERNEL)], kind[graphs] = NONE, Kind.GRAPH
+    activity[graphs & (kind != CallKind.KERNEL)], kind[graphs] = NONE, CallKind.GRAPH
     polls = _fold_polling(table, thread, kind, end, np.sort(gpu_end[works]))
     long = (end - start >= _SHORTEST_OTHER_CALL_NS) & ~matches(table["name"], _PREPARING_A_GRAPH)
-    matters = ~nested & ~polls & ((kind != Kind.OTHER) | long)
+    matters = ~nested & ~polls & ((kind != CallKind.OTHER) | long)
     backlog = _backlog(trace, table["pid"].to_numpy(), np.where(works, stream, NONE), end)
     known = pd.MultiIndex.from_frame(trace.streams[["pid", "stream"]])
     stream = known.get_indexer(pd.MultiIndex.from_arrays([table["pid"].to_numpy(), stream]))
@@ -181,17 +195,17 @@ def _activities(trace: Trace, rows: Array, outer: Array) -> tuple[Array, ...]:
     chosen[rows[outer != NONE]] = True
     direction = trace.memcpys["direction"]
     copies = np.select(
-        [among(direction, "HtoD"), among(direction, "DtoH")], [Kind.UPLOAD, Kind.DOWNLOAD], Kind.DEVICE_COPY
+        [among(direction, "HtoD"), among(direction, "DtoH")], [CallKind.UPLOAD, CallKind.DOWNLOAD], CallKind.DEVICE_COPY
     )
     tables = (trace.memsets, trace.memcpys, trace.kernels, trace.graphs)
-    for table, kinds in zip(tables, (Kind.MEMSET, copies, Kind.KERNEL, Kind.GRAPH), strict=True):
+    for table, kinds in zip(tables, (CallKind.MEMSET, copies, CallKind.KERNEL, CallKind.GRAPH), strict=True):
         own = np.flatnonzero(chosen[table["call"].to_numpy()])[::-1]  # so that a call's first activity stays
         call = outer[np.searchsorted(rows, table["call"].to_numpy()[own])]
         np.minimum.at(start, call, table["start_ns"].to_numpy()[own])
         np.maximum.at(end, call, table["end_ns"].to_numpy()[own])
         kind[call], activity[call] = np.broadcast_to(np.asarray(kinds), len(table))[own], own
         stream[call] = table["stream"].to_numpy()[own]
-    return kind, np.where(kind == Kind.GRAPH, NONE, activity), stream, start, end
+    return kind, np.where(kind == CallKind.GRAPH, NONE, activity), stream, start, end
 
 
 def _backlog(trace: Trace, pid: Array, stream: Array, returned: Array) -> Array:
@@ -214,13 +228,13 @@ def _fold_polling(table: pd.DataFrame, thread: Array, kind: Array, end: Array, g
     """Makes one wait of each run of queries that stopped when some work ended, and flags the rest of that run."""
     asks, start = matches(table["name"], "(?:Stream|Event)Query$"), table["start_ns"].to_numpy()
     folded = np.zeros(len(table), bool)
-    for own in groups(np.flatnonzero(asks | (kind != Kind.OTHER)), thread) if asks.sum() >= _FEWEST_POLLS else ():
+    for own in groups(np.flatnonzero(asks | (kind != CallKind.OTHER)), thread) if asks.sum() >= _FEWEST_POLLS else ():
         firsts = np.flatnonzero(changes(asks[own], table["event"].to_numpy()[own]))
         lasts = np.append(firsts[1:], len(own)) - 1
         runs = asks[own[firsts]] & (lasts - firsts + 1 >= _FEWEST_POLLS)
         firsts, lasts = firsts[runs], lasts[runs]
         answered = np.searchsorted(gpu_ends, end[own[lasts]]) > np.searchsorted(gpu_ends, start[own[lasts - 2]])
         for first, last in zip(firsts[answered], lasts[answered], strict=True):
-            kind[own[first]], end[own[first]] = Kind.WAIT, end[own[last]]
+            kind[own[first]], end[own[first]] = CallKind.WAIT, end[own[last]]
             folded[own[first + 1 : last + 1]] = True
     return folded

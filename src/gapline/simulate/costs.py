@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapline.simulate.calls import SKEW_NS, Calls, Kind, last_before
+from gapline.simulate.calls import SKEW_NS, CallKind, Calls, last_before
 from gapline.simulate.contention import engine_order, observed_order
 from gapline.simulate.edges import Edges, earliest, joined
 from gapline.simulate.events import with_streams
@@ -35,12 +35,12 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
 
     cost, launch_ns, queue = _launch_costs(calls, blocks)
     # Work that follows skipped time may have queued behind work that was left out with it.
-    after_skip = pick(skipped, last_before(calls.works, calls.stream), NONE) != skipped
-    queued, has_cause = calls.works & (ready > called), explained(calls)
+    after_skip = pick(skipped, last_before(calls.enqueues_work, calls.stream), NONE) != skipped
+    queued, has_cause = calls.enqueues_work & (ready > called), explained(calls)
     time_slice = time_slices(calls, np.maximum(ready, called))
-    delay = np.where(calls.works, calls.gpu_start - np.maximum(ready, called) - time_slice, 0)
-    plain = calls.works & ~blocks & ~after_skip & ~has_cause
-    launches = calls.are(Kind.KERNEL, Kind.GRAPH) & (cpu < longest_overhead_ns(launch_ns))
+    delay = np.where(calls.enqueues_work, calls.gpu_start - np.maximum(ready, called) - time_slice, 0)
+    plain = calls.enqueues_work & ~blocks & ~after_skip & ~has_cause
+    launches = calls.are(CallKind.KERNEL, CallKind.GRAPH) & (cpu < longest_overhead_ns(launch_ns))
     usual = Typical(
         launch_ns,
         typical(delay[plain & ~queued], _USUAL.latency_ns),
@@ -51,16 +51,16 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
     delay = np.where(has_cause, delay, np.minimum(delay, limit))
     lead = np.where(blocks, 0, cost)
     usual_lead = np.minimum(np.where(blocks, launch_ns, cost) + usual.latency_ns, calls.gpu_start - calls.start)
-    latency = np.where(queued, usual_lead, lead + delay) * calls.works
-    gap = np.where(queued, delay, np.minimum(usual.gap_ns, (calls.gpu_start - ready).clip(min=0))) * calls.works
+    latency = np.where(queued, usual_lead, lead + delay) * calls.enqueues_work
+    gap = np.where(queued, delay, np.minimum(usual.gap_ns, (calls.gpu_start - ready).clip(min=0))) * calls.enqueues_work
 
-    done = np.where(calls.works, calls.gpu_end, np.maximum(ready, calls.start))
-    returning = np.maximum(calls.end - done, -SKEW_NS - calls.works * (calls.gpu_end - calls.gpu_start))
+    done = np.where(calls.enqueues_work, calls.gpu_end, np.maximum(ready, calls.start))
+    returning = np.maximum(calls.end - done, -SKEW_NS - calls.enqueues_work * (calls.gpu_end - calls.gpu_start))
     returning = np.where(has_cause, returning, np.minimum(returning, _LONGEST_DELAY_NS))
     shares, met = meetings(calls)
-    duration = np.where(calls.works, calls.gpu_end - met, 0)
+    duration = np.where(calls.enqueues_work, calls.gpu_end - met, 0)
     needs = Dependencies(order, waker, queue, shares, time_slice)
-    costs = (cpu, np.where(blocks, returning, cost), latency, gap, duration, blocks, calls.works.copy())
+    costs = (cpu, np.where(blocks, returning, cost), latency, gap, duration, blocks, calls.enqueues_work.copy())
     return Graph(calls, needs, usual, *costs).ordered()
 
 
@@ -73,11 +73,11 @@ def with_typical_delays(graph: Graph) -> Graph:
     """The graph that is checked against the recording. No call keeps its own delays, which would make it fit whatever
     the dependencies were: only those that the model has can give the recorded time."""
     calls, checked = graph.calls, graph.copy()
-    plain = np.flatnonzero(calls.works & ~graph.blocks & ~explained(calls))
+    plain = np.flatnonzero(calls.enqueues_work & ~graph.blocks & ~explained(calls))
     for own in groups(plain, calls.kind):
         checked.latency[own] = graph.cost[own] + min(typical((graph.latency - graph.cost)[own], 0), SKEW_NS)
         checked.gap[own] = min(typical(graph.gap[own], 0), SKEW_NS)
-    waits = np.flatnonzero((calls.kind == Kind.WAIT) & ~explained(calls))
+    waits = np.flatnonzero((calls.kind == CallKind.WAIT) & ~explained(calls))
     checked.cost[waits] = typical(graph.cost[waits], 0)
     return checked
 
@@ -91,20 +91,20 @@ def explained(calls: Calls) -> Array:
         np.concatenate([table[name].to_numpy()[table["call"].to_numpy() == NONE] for table in tables])
         for name in ("end_ns", "device")
     )
-    until, unlaunched = np.where(calls.works, calls.gpu_start, calls.end), np.zeros(len(calls), bool)
+    until, unlaunched = np.where(calls.enqueues_work, calls.gpu_start, calls.end), np.zeros(len(calls), bool)
     used = calls.of_stream("device")
     for own in groups(np.arange(len(calls)), calls.process):
         ends = np.sort(end[np.isin(device, used[own])])
         unlaunched[own] = np.searchsorted(ends, until[own], "right") > np.searchsorted(ends, calls.start[own])
-    on_host = calls.kind == Kind.HOST_FUNCTION
-    held = pick(on_host, last_before(calls.works | on_host, calls.stream), False)
-    first = calls.works & np.isin(calls.gpu_start, trace.devices["start_ns"])
-    return unlaunched | first | held | calls.pageable | (calls.kind == Kind.FREE)
+    on_host = calls.kind == CallKind.HOST_FUNCTION
+    held = pick(on_host, last_before(calls.enqueues_work | on_host, calls.stream), False)
+    first = calls.enqueues_work & np.isin(calls.gpu_start, trace.devices["start_ns"])
+    return unlaunched | first | held | calls.pageable | (calls.kind == CallKind.FREE)
 
 
 def _ready(calls: Calls, order: Edges) -> Array:
     """When all that each call followed was done, in the recording."""
-    passing = order.take(~calls.works[order.target])
+    passing = order.take(~calls.enqueues_work[order.target])
     done = earliest(passing.take(np.argsort(passing.target, kind="stable")), calls.gpu_end)
     ready = np.full(len(calls), NEVER)
     np.maximum.at(ready, order.target, done[order.source] + order.lag)
@@ -113,9 +113,9 @@ def _ready(calls: Calls, order: Edges) -> Array:
 
 def _blocks(calls: Calls, ready: Array) -> Array:
     """CUDA's rules say which calls may block. The recording says which did."""
-    copies = calls.works & calls.column("blocking") & (calls.end + SKEW_NS > calls.gpu_start)
-    small = (calls.kind == Kind.UPLOAD) & calls.pageable & (calls.bytes <= _UNSTAGED_BYTES)
-    waits = (calls.kind == Kind.WAIT) | ((calls.kind == Kind.FREE) & ~calls.named("Async"))
+    copies = calls.enqueues_work & calls.column("blocking") & (calls.end + SKEW_NS > calls.gpu_start)
+    small = (calls.kind == CallKind.UPLOAD) & calls.pageable & (calls.bytes <= _UNSTAGED_BYTES)
+    waits = (calls.kind == CallKind.WAIT) | ((calls.kind == CallKind.FREE) & ~calls.named("Async"))
     return (copies & ~(small & (ready < calls.start + SKEW_NS))) | (waits & (ready <= calls.end + SKEW_NS))
 
 
@@ -124,12 +124,12 @@ def _launch_costs(calls: Calls, blocks: Array) -> tuple[Array, int, Array]:
     cost, backlog = calls.end - calls.start, calls.backlog
     depth = int(backlog.max())
     crowded = (backlog >= max(0.9 * depth, _SHALLOWEST_QUEUE)) & ~blocks
-    launch_ns = typical(cost[(calls.kind == Kind.KERNEL) & ~crowded], _USUAL.launch_ns)
+    launch_ns = typical(cost[(calls.kind == CallKind.KERNEL) & ~crowded], _USUAL.launch_ns)
     if crowded.any() and cost[crowded].mean() >= 1.5 * launch_ns:
         cost[crowded] = np.minimum(cost[crowded], launch_ns)
     else:
         depth = max(depth, _USUAL_QUEUE_DEPTH)
     queue = np.full(len(calls), NONE)
-    for own in groups(np.flatnonzero(calls.works), calls.stream):
+    for own in groups(np.flatnonzero(calls.enqueues_work), calls.stream):
         queue[own[depth:]] = own[: max(len(own) - depth, 0)]
     return cost, launch_ns, queue

@@ -119,4 +119,4 @@ class Graph:
     def shorten_calls(self, calls: Array, by: Array) -> None:
         """The calls return sooner, and their work can start that much sooner."""
         self.cost[calls] -= by
-        self.latency[calls] -= by * (self.calls.works & ~self.blocks)[calls]
+        self.latency[calls] -= by * (self.calls.enqueues_work & ~self.blocks)[calls]

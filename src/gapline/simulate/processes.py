@@ -27,7 +27,7 @@ def time_slices(calls: Calls, ready: Array) -> Array:
     trace, waited = calls.trace, np.zeros(len(calls), np.int64)
     users = trace.streams.groupby("device")["pid"].nunique()
     pid, device = calls.column("pid"), calls.of_stream("device")
-    late = calls.works & (calls.gpu_start - ready > SKEW_NS) & np.isin(device, users.index[users > 1])
+    late = calls.enqueues_work & (calls.gpu_start - ready > SKEW_NS) & np.isin(device, users.index[users > 1])
     for rows in groups(np.flatnonzero(late), pid, device):
         tables = (trace[name][["start_ns", "end_ns", "pid", "device"]] for name in GPU_WORK)
         work = pd.concat([table[table["device"] == device[rows[0]]] for table in tables])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.simulate.calls import Kind
+from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph, Typical
 from gapline.trace.arrays import Array, covered, groups, union
 from gapline.trace.model import Trace
@@ -97,7 +97,7 @@ def without_share(graph: Graph, share: float) -> Graph:
 
     edited, every = graph.copy(), np.arange(len(graph.calls))
     edited.shorten_cpu(every, part(graph.cpu))
-    edited.shorten_calls(every, part(graph.cost) * ~(graph.blocks | graph.calls.are(Kind.ALLOC, Kind.LOAD)))
+    edited.shorten_calls(every, part(graph.cost) * ~(graph.blocks | graph.calls.are(CallKind.ALLOC, CallKind.LOAD)))
     edited.gap[:] -= edited.gap.clip(0, _AROUND_A_KERNEL_NS)
     launch, latency, gap, overhead, graph_gap = graph.typical
     quicker = (int(launch * (1 - near)), latency, max(gap - _AROUND_A_KERNEL_NS, 0), int(overhead * (1 - near)))

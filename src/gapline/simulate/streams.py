@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapline.simulate.calls import SKEW_NS, Calls, Kind, first_after, last_before
+from gapline.simulate.calls import SKEW_NS, CallKind, Calls, first_after, last_before
 from gapline.simulate.edges import Edges, edges, joined
 from gapline.simulate.events import recorded_by
 from gapline.trace.arrays import NONE, Array, among, pick
@@ -10,18 +10,22 @@ from gapline.trace.arrays import NONE, Array, among, pick
 
 def stream_order(calls: Calls) -> Edges:
     every, known = np.arange(len(calls)), calls.stream != NONE
-    queued = known & (calls.works | calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT, Kind.HOST_FUNCTION))
-    record, waits = recorded_by(calls), known & (calls.kind == Kind.WAIT)
+    queued = known & (
+        calls.enqueues_work | calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION)
+    )
+    record, waits = recorded_by(calls), known & (calls.kind == CallKind.WAIT)
     # An event that the trace does not name at all is taken for the end of a stream.
     unnamed_event = calls.named("Event") & (record == NONE) & (calls.column("event") == NONE)
     for_stream = waits & (calls.named("Stream") | unnamed_event)
-    for_device = (waits & ~calls.named("Stream|Event")) | (known & (calls.kind == Kind.FREE) & ~calls.named("Async"))
+    for_device = (waits & ~calls.named("Stream|Event")) | (
+        known & (calls.kind == CallKind.FREE) & ~calls.named("Async")
+    )
     context = context_of(calls)
 
     kinds = calls.trace.streams["kind"]
     legacy = pick(among(kinds, "legacy"), calls.stream, False)
     blocking = queued & pick(among(kinds, "blocking"), calls.stream, False)
-    blocking &= ~_overlaps_legacy(calls, legacy & calls.works, blocking & calls.works, context)
+    blocking &= ~_overlaps_legacy(calls, legacy & calls.enqueues_work, blocking & calls.enqueues_work, context)
     return joined(
         edges(np.where(queued | for_stream, last_before(queued, calls.stream), NONE), every),
         edges(record, every),

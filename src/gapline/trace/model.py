@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from gapline.trace.steps import find_steps
 from trace_tables import schema
 from trace_tables.columns import Labels, Table, Tables
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# The tables that are worked out from the parsers' tables. Each is also a field of Trace, and is saved with the others.
-DERIVED: dict[str, Callable[[Tables], Table]] = {"steps": find_steps}
-
-
-def with_derived(tables: Tables) -> Tables:
-    return tables | {name: derive(tables) for name, derive in DERIVED.items()}
-
 
 _NOT_GIVEN: Any = None
 
@@ -28,7 +19,7 @@ _NOT_GIVEN: Any = None
 class Trace:
     """One DataFrame a table, as `trace.kernels` or `trace["kernels"]`. docs/tables.md describes the columns.
 
-    A table that is not given is empty, or is derived from the others. A column that is not given is unknown.
+    A table that is not given is empty, and a column that is not given is unknown.
     """
 
     kernels: pd.DataFrame
@@ -57,9 +48,8 @@ class Trace:
             absent = {column: schema.unknown(column, len(given)) for column in columns if column not in given}
             added = {str(column): values.array for column, values in frame_of(absent).items()} if absent else {}
             object.__setattr__(self, name, given.assign(**added) if added else given)
-        for name, derive in DERIVED.items():
-            if self[name] is None:
-                object.__setattr__(self, name, frame_of(derive(self.plain())))
+        if self.steps is None:  # with no columns, which says that they have not been looked for
+            object.__setattr__(self, "steps", frame_of({}))
 
     @classmethod
     def of(cls, tables: Tables) -> Trace:

@@ -15,10 +15,11 @@ SEPARATOR = " > "
 _NUMBER = re.compile(r"\d+")
 _TORCH_DETAIL = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = .*|(?<=^ProfilerStep#)\d+$", re.DOTALL)
 _STANDS_APART = re.compile(r"(?<![A-Za-z])#")
+_NEARLY_ALL = 0.8
 _FEW, _MANY = 3, 10
 
 
-class Paths:
+class RangePaths:
     """Numbers the distinct paths, each after the one around it. NONE stands for no range."""
 
     def __init__(self, trace: Trace, fold: bool = True) -> None:
@@ -53,11 +54,11 @@ class Paths:
             path = self._outer[path]
         return chain
 
-    def shared(self, paths: Array, weights: Array, share: float) -> int:
-        """The longest path within which more than this share of the weight lies, which is over a half."""
+    def shared(self, paths: Array, weights: Array) -> int:
+        """The longest path within which nearly all of the weight lies."""
         totals = np.bincount(paths - NONE, weights).tolist()
         for path in reversed(range(len(totals) - 1)):
-            if totals[path + 1] > share * weights.sum():
+            if totals[path + 1] > _NEARLY_ALL * weights.sum():
                 return path
             totals[self._outer[path] + 1] += totals[path + 1]
         return NONE

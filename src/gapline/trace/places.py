@@ -15,7 +15,7 @@ from trace_tables.places import LINES_DOMAIN, NO_LINE
 
 
 class Whereabouts(NamedTuple):
-    line: Array  # a position in `Places.lines`
+    line: Array  # a position in `CodePlaces.lines`
     last_line: Array  # the same, or the line before where a hot loop went unmarked
     frame: Array  # a row of trace.frames
     changes: Array  # how often the thread had moved by then
@@ -45,7 +45,7 @@ class _Timeline:
         return pick(values, last, NONE), pick(values, pick(known, last, NONE), NONE), last, borrowed
 
 
-class Places:
+class CodePlaces:
     def __init__(self, trace: Trace, source: SourceLines | None = None) -> None:
         self._frames = frames = trace.frames
         self._source = source

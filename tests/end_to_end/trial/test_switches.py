@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from gapline.capture import probe
-from gapline.matching.pattern import Switch
 from gapline.patterns import host_bound, patterns
+from gapline.patterns.shared.pattern import Switch
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 

@@ -14,7 +14,7 @@ import gapline
 from gapline.app import trial
 from gapline.capture import interleaving
 from gapline.capture.interleaving import Program, time_programs
-from gapline.matching.pattern import Switch
+from gapline.patterns.shared.pattern import Switch
 from gapline.render.trial import trial_summary
 from gapline.report.trial import Saving
 

@@ -7,15 +7,15 @@ import pytest
 from support.machine import LEGACY, US, Machine, run
 
 import gapline
-from gapline.simulate.calls import Kind
+from gapline.simulate.calls import CallKind
 from gapline.simulate.edges import earliest, edges, in_order
-from gapline.simulate.steps import Simulation, Steps, calls_in
+from gapline.simulate.sample import Sample, Simulation, calls_in
 from gapline.trace.arrays import NEVER
 
 
 def simulation_of(trace):
     (start, *_), pid = trace.calls["start_ns"], np.array([1])
-    steps = Steps(pid, np.array([start]), np.array([-NEVER]), np.ones(1), overlap=False)
+    steps = Sample(pid, np.array([start]), np.array([-NEVER]), np.ones(1), overlap=False)
     return Simulation(*calls_in(trace, [steps]), steps)
 
 
@@ -58,14 +58,14 @@ def program(seed, dropped, begin_us=0):
 def without_waits(simulation, kept):
     graph, calls = simulation.recorded.copy(), simulation.recorded.calls
     for tid, own in kept.items():
-        graph.remove(np.flatnonzero((calls.kind == Kind.WAIT) & (calls.column("tid") == tid))[~np.array(own, bool)])
+        graph.remove(np.flatnonzero((calls.kind == CallKind.WAIT) & (calls.column("tid") == tid))[~np.array(own, bool)])
     return graph.simulate()
 
 
 @pytest.mark.parametrize("seed", [*range(1, 30, 2), *range(0, 10, 2)])
 def test_with_no_edit_every_kernel_ends_when_it_did(tmp_path, seed):
     graph = simulation_of(program(seed, dropped=False)[0].export.read(tmp_path)).recorded
-    works = graph.calls.works
+    works = graph.calls.enqueues_work
     assert graph.simulate().done[works] + 1000 * US == pytest.approx(graph.calls.gpu_end[works], abs=3 * US)
 
 
@@ -73,7 +73,7 @@ def test_with_no_edit_every_kernel_ends_when_it_did(tmp_path, seed):
 def test_with_some_waits_dropped_every_kernel_ends_when_it_would(tmp_path, seed):
     (slow, kept), (fixed, _) = program(seed, dropped=False), program(seed, dropped=True)
     simulation, expected = simulation_of(slow.export.read(tmp_path)), fixed.export.read(tmp_path).kernels
-    done = without_waits(simulation, kept).done[simulation.recorded.calls.works] + 1000 * US
+    done = without_waits(simulation, kept).done[simulation.recorded.calls.enqueues_work] + 1000 * US
     assert done == pytest.approx(expected.sort_values("call")["end_ns"].to_numpy(), abs=10 * US)
 
 

@@ -125,7 +125,7 @@ def test_work_that_one_rank_does_now_and_then(tmp_path, ranks):
     slow = job(ranks, extra=samples, steps=40)
     diagnosis = diagnosed(slow, tmp_path)
     assert causes(diagnosis) == [("late_rank", 0, "train.py:8")]
-    assert diagnosis.loops[0].scope.count >= 38
+    assert diagnosis.kinds[0].count >= 38
     assert saving(diagnosis) == saved(slow, job(ranks, steps=40))
 
 
@@ -166,7 +166,7 @@ def test_overlap_saves_no_more_than_there_is_work(tmp_path):
 
 def test_every_rank_has_the_same_sample_of_steps(tmp_path):
     slow = job(host=lambda rank, step: 3000 * (rank == 1), steps=700)
-    loop = diagnosed(slow, tmp_path).loops[0].loop
+    loop = diagnosed(slow, tmp_path).kinds[0]
     sampled = loop.calls.of_collective("collective")[loop.calls.communicates].reshape(4, -1)
     assert sampled.shape[1] < 700
     assert (sampled == sampled[0]).all()

@@ -10,8 +10,8 @@ from support.reports import report_on, waiting
 
 import gapline
 from gapline.compare.activity import COUNTS
-from gapline.matching.pattern import Advice
 from gapline.patterns import patterns
+from gapline.patterns.shared.pattern import Advice
 from gapline.trace.notes import SLOWED
 
 MB = 1_000_000
@@ -299,16 +299,16 @@ def test_a_pool_that_keeps_giving_its_memory_back_is_a_finding(tmp_path):
 @pytest.mark.parametrize(
     ("kernel", "library"),
     [
-        ("heat::step(float*)", "CUDA"),
-        ("occupy_cells", "CUDA"),
-        ("void at::native::fill<float>()", "PyTorch"),
-        ("cupy_add__float32", "CuPy"),
-        ("loop_add_fusion_3", "JAX"),
+        ("heat::step(float*)", "cuda"),
+        ("occupy_cells", "cuda"),
+        ("void at::native::fill<float>()", "torch"),
+        ("cupy_add__float32", "cupy"),
+        ("loop_add_fusion_3", "jax"),
     ],
 )
 def test_a_library_is_told_by_whole_names(tmp_path, kernel, library):
     diagnosis = gapline.diagnose(run(waiting, kernel).export.read(tmp_path))
-    assert diagnosis.loops[0].loop.library_of(diagnosis.found[0].fix.match.calls) == library
+    assert diagnosis.found[0].library == library
 
 
 def test_a_wait_is_counted_under_its_own_function(tmp_path):

@@ -52,8 +52,8 @@ def random_program(seed):
 def test_dropping_the_waits_of_any_program(tmp_path, seed):
     slow, fixed = run(random_program(seed), True), run(random_program(seed), False)
     diagnosis = diagnosed(slow, tmp_path, min_share=0.001)
-    for loop in diagnosis.loops:
-        assert loop.profiled.step_ns() == pytest.approx(loop.simulation.recorded_ns, rel=0.005)
+    for loop in diagnosis.kinds:
+        assert diagnosis.pricing[loop].profiled.step_ns() == pytest.approx(loop.time.simulation.recorded_ns, rel=0.005)
     saving = diagnosis.findings["saving_ns"][diagnosis.findings["pattern"] == "sync_in_loop"].sum()
     assert saving == pytest.approx(slow.elapsed - fixed.elapsed, abs=0.03 * slow.elapsed)
 
@@ -107,7 +107,7 @@ def test_a_wait_for_an_event_that_the_trace_lacks_waits_for_nothing_else(tmp_pat
             machine.sync_event(5)
 
     diagnosis = diagnosed(run(program), tmp_path)
-    assert diagnosis.findings.empty and not diagnosis.loops[0].distrust
+    assert diagnosis.findings.empty and not diagnosis.kinds[0].time.distrust
 
 
 def test_an_experiment_that_begins_on_a_busy_gpu_gets_no_figure(tmp_path):

@@ -106,7 +106,7 @@ def test_compilation_warm_up_and_a_stall_are_apart_from_the_steady_steps(tmp_pat
     assert (parts["loading"], parts["stall"]) == pytest.approx((1000 * MS, 351 * MS), rel=0.01)
     assert sum(parts.values()) == diagnosis.span[1] - diagnosis.span[0]
     assert diagnosis.findings["pattern"][0] == "readback_in_loop"
-    assert diagnosis.loops[0].recorded_ns == pytest.approx(1.03 * MS, rel=0.02)
+    assert diagnosis.kinds[0].recorded_ns == pytest.approx(1.03 * MS, rel=0.02)
 
 
 def test_slow_first_steps_are_warm_up(tmp_path):
@@ -120,7 +120,7 @@ def test_a_part_of_the_trace_can_be_chosen(tmp_path):
             batch(machine, host_us=400 if step < 20 else 1400)
 
     trace = run(two_paces).export.read(tmp_path)
-    early, late = (gapline.diagnose(trace, **part).loops[0] for part in ({"to_s": 0.02}, {"from_s": 0.025}))
+    early, late = (gapline.diagnose(trace, **part).kinds[0] for part in ({"to_s": 0.02}, {"from_s": 0.025}))
     assert (early.recorded_ns, late.recorded_ns) == pytest.approx((1.03 * MS, 2.03 * MS), rel=0.02)
     with pytest.raises(gapline.GaplineError, match="begins at 5 s, but the trace ends at"):
         gapline.diagnose(trace, from_s=5)
@@ -140,7 +140,7 @@ def test_savings_are_of_the_timed_step_unless_no_overhead_gives_it(tmp_path, ste
     machine = run(launching)
     machine.note(f'timed steps {{"step_ns": [{step_ms * MS}]}}')
     diagnosis = gapline.diagnose(machine.export.read(tmp_path), min_share=0)
-    assert (diagnosis.loops[0].step_ns, diagnosis.loops[0].distrust) == (step_ms * MS, "" if trusted else "timed")
+    assert (diagnosis.kinds[0].step_ns, diagnosis.kinds[0].time.distrust) == (step_ms * MS, "" if trusted else "timed")
     if trusted:
         (finding,) = diagnosis.found
         assert finding.step_low_ns < step_ms * MS - 50 * 4400 < finding.step_high_ns
@@ -150,4 +150,4 @@ def test_savings_are_of_the_timed_step_unless_no_overhead_gives_it(tmp_path, ste
 def test_a_damaged_note_of_the_timed_steps_counts_as_none(tmp_path, note):
     machine = run(launching)
     machine.note(f"timed steps {note}")
-    assert gapline.diagnose(machine.export.read(tmp_path)).loops[0].timing is None
+    assert gapline.diagnose(machine.export.read(tmp_path)).kinds[0].timing is None

@@ -12,10 +12,10 @@ from support.machine import run
 from support.reports import rows_of
 
 import gapline
-from gapline.analysis import scopes
 from gapline.report.explorer.build import explorer
 from gapline.report.explorer.events import events, track
 from gapline.report.explorer.model import KIND
+from gapline.steps import kinds
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +59,10 @@ def test_the_timeline_has_all_calls_work_and_idle_time(diagnosis, explored):
 
 
 def test_steps_with_no_marks_get_their_lines_even_outside_the_simulated_sample(diagnosis, monkeypatch):
-    monkeypatch.setattr(scopes, "_SAMPLED_CALLS", 1)
-    monkeypatch.setattr(scopes, "_FEWEST_SAMPLED", 4)
+    monkeypatch.setattr(kinds, "_SAMPLED_CALLS", 1)
+    monkeypatch.setattr(kinds, "_FEWEST_SAMPLED", 4)
     sampled = gapline.diagnose(diagnosis.trace)
-    assert len(sampled.loops[0].scope.steps.pid) < sampled.loops[0].scope.count
+    assert len(sampled.kinds[0].sample.pid) < sampled.kinds[0].count
     explored = explorer(sampled, lambda _: "")
     calls, steady = rows_of(explored.timeline, "calls"), sampled.steps[sampled.steps["kind"] == "steady"]
     start, line = column(calls, "start"), column(calls, "line")
@@ -105,7 +105,7 @@ def test_what_if_draws_the_saving_that_the_finding_gives(tmp_path):
     [finding], [loop] = diagnosis.found, explorer(diagnosis, lambda _: "").loops
     recording, plain, fixed = loop.what_if.groups
     lengths = [time_in(group.tracks[-1].rows) for group in loop.what_if.groups]
-    step = finding.loop
+    step = finding.step
     assert lengths == pytest.approx([step.recorded_ns, step.step_ns, step.step_ns - finding.step_saving_ns], rel=0.01)
     assert lengths[2] == pytest.approx(200_000, rel=0.01)
     assert [group.finding for group in (recording, plain, fixed)] == [None, None, 0]
@@ -143,14 +143,16 @@ def test_with_all_fixes_no_call_blocks_and_the_gpu_is_hardly_idle(diagnosis, exp
     assert (launches.finding, readbacks.finding, together.finding) == (0, 1, None)
     assert KIND["blocked"] in column(launches.tracks[0].rows, "kind")
     assert KIND["blocked"] not in column(readbacks.tracks[0].rows, "kind")
-    loop = diagnosis.loops[0]
-    assert time_in(together.tracks[-1].rows) == pytest.approx(loop.step_ns - loop.saved_together(loop.prices), rel=0.05)
+    loop = diagnosis.kinds[0]
+    assert time_in(together.tracks[-1].rows) == pytest.approx(
+        loop.step_ns - diagnosis.pricing[loop].saved_together, rel=0.05
+    )
 
 
 def test_the_source_has_the_steps_gpu_time_on_lines_that_ran(diagnosis, explored):
     lines = explored.loops[0].lines
     assert {14, 18, 20, 21} <= {line.number for line in lines} <= {0, *range(11, 22)}
-    assert sum(line.gpu_ns for line in lines) == pytest.approx(diagnosis.loops[0].busy_ns, rel=0.01)
+    assert sum(line.gpu_ns for line in lines) == pytest.approx(diagnosis.kinds[0].busy_ns, rel=0.01)
     assert max(lines, key=lambda line: line.gpu_ns).text == "code of masked_loss.py:14"
 
 

@@ -9,7 +9,7 @@ from gapline.render.html.elements import Content, Html, element
 from gapline.report.blocks import page
 from gapline.report.explorer.model import KINDS, Explorer
 from gapline.report.layout import MOST_EXPLAINED, UNFOLDED, overview
-from gapline.report.model import Finding, Report, Step
+from gapline.report.model import FindingRecord, Report, Step
 from gapline.report.names import name, place
 
 _SLIGHT_SHARE, _COVERED = 0.005, 0.98
@@ -95,7 +95,9 @@ def findings(report: Report, explorer: Explorer) -> Content:
     return cards
 
 
-def _card(index: int, finding: Finding, whole: str, fix: Text | str, instance: int | None, simulated: bool) -> Html:
+def _card(
+    index: int, finding: FindingRecord, whole: str, fix: Text | str, instance: int | None, simulated: bool
+) -> Html:
     title = join([finding.title, place("", finding.range)], ", ")
     quotes = (
         element("div.quote", element("button", line.location, data_line=line.location), name(line.text, 160))

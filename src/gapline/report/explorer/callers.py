@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.analysis.loops import DiagnosedLoop
-from gapline.matching.origins import Origins, origins_of
 from gapline.report.explorer.events import Strings, events, taken
 from gapline.report.explorer.model import Events
 from gapline.simulate.calls import Calls
-from gapline.simulate.steps import Steps, calls_in
+from gapline.simulate.sample import Sample, calls_in
+from gapline.steps.origins import Origins, origins_of
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, changes, codes, groups, pick
 
 _MOST_CARRIED_CALLS = 100_000
@@ -25,9 +25,9 @@ class Callers:
         self._line = strings.chosen(table["location"].cat.categories, codes(table["location"]))
         self._frame, self._operator = (table[name].to_numpy().copy() for name in ("frame", "operator"))
         self._visits: dict[tuple[int, int], list[Events]] = {}
-        for loop in diagnosis.loops:
-            if lines := loop.loop.places.lines:
-                self._learn(*_origins(diagnosis, loop), lines)
+        for step in diagnosis.kinds:
+            if lines := step.places.lines:
+                self._learn(*_origins(diagnosis, step), lines)
 
     def of_calls(self, rows: Array) -> Events:
         """For rows of trace.calls, or NONE."""
@@ -78,16 +78,15 @@ class Callers:
             self._visits.setdefault((pid[own[0]], tid[own[0]]), []).append(visits)
 
 
-def _origins(diagnosis: Diagnosis, loop: DiagnosedLoop) -> tuple[Calls, Origins]:
+def _origins(diagnosis: Diagnosis, step: StepProfile) -> tuple[Calls, Origins]:
     """Steps with no marks of their own would show no line, so those outside the simulated sample get theirs too."""
-    scope = loop.scope
     every = diagnosis.steps  # in which each rank's loop has a number of its own
-    own = every[every["loop"].isin(every["loop"][every["end_ns"].isin(scope.steps.end)])].sort_values(
+    own = every[every["loop"].isin(every["loop"][every["end_ns"].isin(step.sample.end)])].sort_values(
         ["pid", "start_ns"]
     )
-    if not scope.attributed or own["calls"].sum() > _MOST_CARRIED_CALLS:
-        return loop.loop.calls, loop.loop.origins
+    if not step.attributed or own["calls"].sum() > _MOST_CARRIED_CALLS:
+        return step.calls, step.origins
     pid, start, end = (own[name].to_numpy() for name in ("pid", "start_ns", "end_ns"))
-    steps = Steps(pid, start, end, np.ones(len(own)), overlap=True)
+    steps = Sample(pid, start, end, np.ones(len(own)), overlap=True)
     [calls] = calls_in(diagnosis.trace, [steps])
-    return calls, origins_of(loop.loop.places, (calls, steps))
+    return calls, origins_of(step.places, (calls, steps))

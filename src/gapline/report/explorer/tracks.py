@@ -13,11 +13,11 @@ from gapline.report.explorer.model import KIND, Events, Group, Track
 from gapline.report.findings import times_of
 from gapline.report.names import CAUSES
 from gapline.report.timeline import blocked
+from gapline.steps.table import STEADY
 from gapline.trace import notes
 from gapline.trace.arrays import NONE, Array, among, codes, groups, pick, union
 from gapline.trace.kernel_classes import identified
 from gapline.trace.model import Trace
-from gapline.trace.steps import STEADY
 from trace_tables.places import LINES_DOMAIN
 from trace_tables.schema import GPU_WORK
 
@@ -64,10 +64,8 @@ class Tracks:
 
     def _shown(self, name: str, windows: Windows | None) -> Array:
         """Of a large job, only the ranks that were simulated."""
-        rows, loops = _chosen(self._trace, name, windows), self._diagnosis.loops
-        hidden = {pid for loop in loops for pid in loop.scope.pids}.difference(
-            *(loop.scope.steps.pids for loop in loops)
-        )
+        rows, loops = _chosen(self._trace, name, windows), self._diagnosis.kinds
+        hidden = {pid for step in loops for pid in step.pids}.difference(*(step.sample.pids for step in loops))
         key, streams = "device" if name == "gaps" else "pid", self._trace.streams
         shown = streams[key][~streams["pid"].isin(hidden)]
         return rows[np.isin(self._trace[name][key].to_numpy()[rows], shown)] if hidden else rows
@@ -105,7 +103,7 @@ class Tracks:
     def _findings(self, pid: int, windows: Windows | None) -> Iterator[Events]:
         """Each occurrence, with the CPU time before it that its fix saves."""
         for number, finding in enumerate(self._diagnosis.found):
-            calls, match, cpu = finding.loop.loop.calls, finding.fix.match, finding.loop.loop.origins.cpu
+            calls, match, cpu = finding.step.calls, finding.match, finding.step.origins.cpu
             rows = match.every[calls.column("pid")[match.every] == pid]
             start, end = times_of(finding)
             start, end = union((start - (cpu * match.cpu * (start == calls.start)).astype(np.int64))[rows], end[rows])

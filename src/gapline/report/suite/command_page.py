@@ -18,7 +18,7 @@ from gapline.report.suite.summary import Best, Summary
 from gapline.report.timeline import whole_trace
 from gapline.store.recording import STEP_PROBLEM, Outcome
 from gapline.trace.model import Trace
-from gapline.trace.paths import Paths
+from gapline.trace.paths import RangePaths
 from gapline.trace.source_lines import SourceLines
 
 _MOST_EXPLAINED = 3
@@ -92,7 +92,7 @@ def _section(measured: Measured, index: int, diagnosis: Diagnosis, line_text: Li
     trace = diagnosis.trace
     title = heading(2, join(["The trace", code(measured.cases["config"].iloc[index])], " with "))
     if trace.devices.empty:
-        return page(title, "It has no GPU data.", trace_tables.host_ranges_table(trace, Paths(trace))), 0
+        return page(title, "It has no GPU data.", trace_tables.host_ranges_table(trace, RangePaths(trace))), 0
     findings = findings_of(diagnosis, line_text)
     focus, steps = focused(diagnosis)
     return page(

@@ -8,7 +8,7 @@ from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
 from gapline.base.verdict import SMALLEST_CHANGE
-from gapline.matching.pattern import Family
+from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Part, Table, column, heading, known, table
 from gapline.report.counters import bound
 from gapline.report.layout import titled_explanation

@@ -14,7 +14,7 @@ from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.base.units import plural
 from gapline.report.blocks import known
 from gapline.report.findings import as_record
-from gapline.report.model import Finding
+from gapline.report.model import FindingRecord
 from gapline.report.names import machine
 from gapline.report.suite.summary import Best, Recorded
 from gapline.store.counters import Launch
@@ -70,7 +70,7 @@ class Measured:
             self.trace, isolate=True, pinned_bytes_per_s=pinned, step_ns=step_ns, ceilings=rates, only=set(step_ns)
         )
 
-    def findings(self, label: str) -> list[Finding]:
+    def findings(self, label: str) -> list[FindingRecord]:
         """A case's findings, the largest saving first. Each run of its range is one call."""
         return [as_record(each, self.line_text) for each in self.diagnosis.found if each.outermost == label]
 

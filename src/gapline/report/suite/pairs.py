@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gapline.analysis.per_call import typical_window
 from gapline.base.prose import Text, code, link, listing, say, sentences
 from gapline.base.units import duration, percent, plural
-from gapline.matching.pattern import Family
+from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Figure, Page, Part, Table, column, heading, page, table
 from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured

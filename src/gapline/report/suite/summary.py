@@ -4,7 +4,7 @@ from typing import Any
 
 from gapline.base.prose import Text
 from gapline.report.blocks import Figure, Page
-from gapline.report.model import Finding
+from gapline.report.model import FindingRecord
 from gapline.report.record import Record
 
 
@@ -38,7 +38,7 @@ class Pair(Record, frozen=True):
 
     slow: str
     fixed: str
-    findings: tuple[Finding, ...]
+    findings: tuple[FindingRecord, ...]
     slow_ns: float
     fixed_ns: float
     predicted_ns: float | None

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gapline.steps.repeats import Repeat
 from gapline.trace.arrays import NONE, Array, by_key, covered, pick, union
-from gapline.trace.loops import Loop
 from trace_tables.columns import Table
 
 Launches = tuple[Array, Array]  # positions among a process's calls, and their collectives
 
 
 def in_step(
-    collectives: Table, calls_of: dict[int, Array], found: dict[int, list[Loop]]
-) -> Iterator[tuple[int, list[Loop]]]:
+    collectives: Table, calls_of: dict[int, Array], found: dict[int, list[Repeat]]
+) -> Iterator[tuple[int, list[Repeat]]]:
     """Each rank's loops anew: those of a rank with the usual number of calls, and any of its own outside them."""
     matched = np.flatnonzero(collectives["transfer_ns"] != NONE)
     call, pid = (collectives[name][matched] for name in ("call", "pid"))
@@ -37,11 +37,11 @@ def in_step(
             yield process, loops + [own for own in found[process] if not covered(taken, own.starts, own.ends).any()]
 
 
-def _moved(loop: Loop, theirs: Launches, ours: Launches, calls: int) -> Loop:
+def _moved(loop: Repeat, theirs: Launches, ours: Launches, calls: int) -> Repeat:
     """Each iteration begins as many calls before the same collective as it does on the other rank."""
     _, there, here = np.intersect1d(theirs[1], ours[1], return_indices=True)
     if not len(there):
-        return Loop(there, there)
+        return Repeat(there, there)
     there, here = np.sort(theirs[0][there]), np.sort(ours[0][here])
 
     def moved(bounds: Array) -> Array:
@@ -51,4 +51,4 @@ def _moved(loop: Loop, theirs: Launches, ours: Launches, calls: int) -> Loop:
 
     starts, ends = moved(loop.starts), moved(loop.ends)
     whole = (starts >= 0) & (starts < ends) & (ends <= calls)
-    return Loop(starts[whole], ends[whole])
+    return Repeat(starts[whole], ends[whole])

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gapline.steps.job_loops import in_step
+from gapline.steps.processes import ALWAYS, Process, Processes
+from gapline.steps.repeats import FEWEST_ITERATIONS, CallSequence, Repeat, find_loops
 from gapline.trace.arrays import NEVER, NONE, Array, changes, groups, pick, typical
-from gapline.trace.job_loops import in_step
-from gapline.trace.loops import FEWEST_ITERATIONS, Loop, Sequence, find_loops
 from gapline.trace.notes import ATTRIBUTED_STEP, DOMAIN, END_OF_STEPS, TRACED_STEP
-from gapline.trace.processes import ALWAYS, Process, Processes
 from trace_tables import job
-from trace_tables.columns import Labels, Table
+from trace_tables.columns import Labels, Table, Tables
 
 COLUMNS = ("start_ns", "end_ns", "duration_ns", "pid", "rank", "loop", "kind", "calls", "step_ns", "busy_ns")
 KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY = "steady", "warm_up", "stall", "attributed", "empty"
@@ -35,6 +35,10 @@ class _Iterations(NamedTuple):
         """Attributed steps are kept wherever they are, since the others have their lines from them."""
         kept = self.attributed | ((self.start >= span[0]) & (self.end <= span[1]))
         return _Iterations(self.start[kept], self.end[kept], self.attributed[kept])
+
+
+def with_steps(tables: Tables) -> Tables:
+    return tables | {"steps": find_steps(tables)}
 
 
 def find_steps(tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS) -> Table:
@@ -105,9 +109,9 @@ def _table(loops: list[Table]) -> Table:
     return {name: table[name][order] for name in COLUMNS}
 
 
-def _sequence(process: Process) -> Sequence:
+def _sequence(process: Process) -> CallSequence:
     hands_over = process["hands_over"] | changes(process["tid"])
-    return Sequence(process["token"].canonical().codes, process["start_ns"], process["computes"], hands_over)
+    return CallSequence(process["token"].canonical().codes, process["start_ns"], process["computes"], hands_over)
 
 
 def _marked(tables: Mapping[str, Table], pid: int) -> list[_Iterations]:
@@ -125,7 +129,7 @@ def _marked(tables: Mapping[str, Table], pid: int) -> list[_Iterations]:
     return [] if attributed.all() else [_Iterations(start, end, attributed)]
 
 
-def _detected(process: Process, loops: list[Loop]) -> Iterator[_Iterations]:
+def _detected(process: Process, loops: list[Repeat]) -> Iterator[_Iterations]:
     """A step begins as the last call before it returns, so it holds the CPU time that leads up to its first."""
     time, returned, outermost = process["start_ns"], process["end_ns"], process["outermost"]
     np.minimum(returned[:-1], time[1:], out=returned[:-1])

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.matching.loop import Loop
+from gapline.patterns.shared.libraries import library_of
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, distinct
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Match:
     extras: Array = field(default_factory=lambda: np.empty(0, np.int64))  # calls that go with them
     cpu: Array | float = 0.0  # for each call of the loop, the share of the CPU time before it that the fix saves
     gpu: Array | float = 0.0  # and for each of its kernels, the share of its time
-    samples: Array | bool = True  # those of the samples of that CPU time that tell where the match is
+    moments: Array | bool = True  # those of the sampled moments of that CPU time that tell where the match is
 
     @cached_property
     def every(self) -> Array:
@@ -58,11 +60,11 @@ class Unclaimed(NamedTuple):
     gpu: Array | float = 1.0  # and of each kernel's time
 
     def less(self, matches: Sequence[Match], *, calls: bool) -> Unclaimed:
-        left = self.calls.copy()
+        unclaimed = self.calls.copy()
         for match in matches if calls else ():
-            left[match.every] = False
+            unclaimed[match.every] = False
         cpu, gpu = sum(match.cpu for match in matches), sum(match.gpu for match in matches)
-        return Unclaimed(left, (self.cpu - cpu).clip(min=0), self.gpu * (1 - gpu))
+        return Unclaimed(unclaimed, (self.cpu - cpu).clip(min=0), self.gpu * (1 - gpu))
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,11 @@ class Advice:
 
     fix: str
     form: str | None = None
-    library: str | None = None
+    library: str | None = None  # the name of one in libraries/
     frames: str | None = None  # a pattern of `file:function`, for a library's frames that hold most of the match
     operator: str | None = None  # a pattern of the name of its operator, or of one around that
-    when: Callable[[Loop, Match], bool] | None = None
-    switch: Switch | Callable[[Loop], Switch | None] | None = None
+    when: Callable[[StepProfile, Match], bool] | None = None
+    switch: Switch | Callable[[StepProfile], Switch | None] | None = None
 
 
 class Pattern(ABC):
@@ -102,35 +104,35 @@ class Pattern(ABC):
     across_ranks: ClassVar[bool] = False  # it lies between the ranks of a job, and its words say which have it
 
     @abstractmethod
-    def find(self, loop: Loop, left: Unclaimed) -> Iterable[Match]: ...
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterable[Match]: ...
 
     @abstractmethod
-    def fix(self, graph: Graph, match: Match, loop: Loop) -> None:
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         """Edits the match's calls. The CPU time that the match claims is taken out already."""
 
     @abstractmethod
-    def describe(self, match: Match, loop: Loop) -> Text:
+    def describe(self, match: Match, step: StepProfile) -> Text:
         """What happens in one step."""
 
-    def blame(self, match: Match, loop: Loop) -> tuple[Array, Array]:
+    def blame(self, match: Match, step: StepProfile) -> Blame:
         """The time that tells where a match is: in each call of the loop, and before it."""
-        within = np.zeros(len(loop.calls))
-        within[match.every] = loop.spent[match.every]
-        return within, match.cpu * loop.graph.cpu.clip(min=0)
+        within = np.zeros(len(step.calls))
+        within[match.every] = step.in_call_ns[match.every]
+        return Blame(within, match.cpu * step.cpu_ns)
 
-    def rank(self, match: Match, loop: Loop) -> int:
+    def rank(self, match: Match, step: StepProfile) -> int:
         """The one rank that has it, or NONE."""
-        ranks = distinct(loop.calls.column("rank")[match.calls])
+        ranks = distinct(step.calls.column("rank")[match.calls])
         return int(ranks[0]) if len(ranks) == 1 else NONE
 
-    def advise(self, match: Match, loop: Loop) -> Text:
-        return say(self._advice(match, loop).fix)
+    def advise(self, match: Match, step: StepProfile) -> Text:
+        return say(self._advice(match, step).fix)
 
-    def switch(self, match: Match, loop: Loop) -> Switch | None:
-        switch = self._advice(match, loop).switch
-        return switch(loop) if callable(switch) else switch
+    def switch(self, match: Match, step: StepProfile) -> Switch | None:
+        switch = self._advice(match, step).switch
+        return switch(step) if callable(switch) else switch
 
-    def worth_trying(self, loop: Loop) -> Iterable[Switch]:
+    def worth_trying(self, step: StepProfile) -> Iterable[Switch]:
         """Switches whose gain no trace can show, so that they need no match."""
         return ()
 
@@ -138,20 +140,20 @@ class Pattern(ABC):
         """For `gapline diff`: the share of a finding that a change in the libraries' settings accounts for."""
         return 0
 
-    def _advice(self, match: Match, loop: Loop) -> Advice:
-        blame, library = self.blame(match, loop), loop.library_of(match.every)
-        operators = [name for name, _ in loop.operators_of(blame[0])]
+    def _advice(self, match: Match, step: StepProfile) -> Advice:
+        blame, library = self.blame(match, step), library_of(step, match.every)
+        operators = step.origins.operators_of(blame.within)
 
         def applies(advice: Advice) -> bool:
             return (
                 advice.form in (None, match.form)
                 and advice.library in (None, library)
-                and (advice.frames is None or loop.share_inside(advice.frames, *blame) > 0.5)
+                and (advice.frames is None or step.origins.share_inside(advice.frames, blame) > 0.5)
                 and (advice.operator is None or any(re.search(advice.operator, name) for name in operators))
-                and (advice.when is None or advice.when(loop, match))
+                and (advice.when is None or advice.when(step, match))
             )
 
         return next(filter(applies, self.advice))
 
-    def assumption(self, match: Match, loop: Loop) -> Text:
+    def assumption(self, match: Match, step: StepProfile) -> Text:
         return say("The saving assumes that {}.", say(self.assumes.get(match.form, self.assumes[""])))

@@ -7,19 +7,19 @@ simulated together, and any other process by itself.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.jobs import Job, simulated_ranks
-from gapline.simulate.steps import Steps
+from gapline.simulate.sample import Sample
+from gapline.steps.jobs import Job, simulated_ranks
+from gapline.steps.kind import StepKind, instances_of
+from gapline.steps.repeats import FEWEST_ITERATIONS
+from gapline.steps.table import ATTRIBUTED, STEADY, are_marked
 from gapline.trace.arrays import NEVER, NONE, Array, among, by_key, covered, distinct, groups, pick
-from gapline.trace.loops import FEWEST_ITERATIONS
 from gapline.trace.model import Trace
-from gapline.trace.paths import Paths
+from gapline.trace.paths import RangePaths
 from gapline.trace.ranks import busy_of
-from gapline.trace.steps import ATTRIBUTED, STEADY, are_marked
 from trace_tables.schema import GPU_WORK
 
 _MOST_RUNS_OF_A_BENCHMARK, _MOST_RANGES_OF_A_BENCHMARK = 9, 200
@@ -29,41 +29,9 @@ _SMALLEST_LOOP = 0.02  # of the time in all of a process's loops
 _LONGEST_STALLS, _STALL = 10, 4  # with no loop, a pause this many times the tenth longest is a stall
 
 
-@dataclass(frozen=True, eq=False)
-class Scope:
-    steps: Steps  # those that are simulated
-    attributed: Steps | None  # those that say who made each call
-    count: int  # of the program's steps that it stands for
-    unit: str  # step, run, or empty for a program with no loop
-    wall_ns: int  # all of them together, as recorded
-    busy_ns: int
-    path: int = NONE  # of a benchmark's range
-    loop: int = NONE  # in the table of steps
-    ranks: pd.DataFrame | None = None  # where there are collectives, `time_by_rank` of one step
-
-    @property
-    def pid(self) -> int:
-        """In a job, the rank that waits least. The times above, and the loop, are that one's."""
-        return int(self.steps.pid[0])
-
-    @property
-    def pids(self) -> frozenset[int]:
-        return frozenset([self.pid] if self.ranks is None else self.ranks.index.tolist())
-
-    @property
-    def simulated(self) -> int:
-        """The number of steps."""
-        return len(self.steps.pid) // len(self.steps.pids)
-
-    @property
-    def fewest(self) -> int:
-        """How often a call must come back in the simulated steps to be part of a loop."""
-        if self.steps.overlap:
-            return min(FEWEST_ITERATIONS, self.simulated)
-        return FEWEST_ITERATIONS * (self.simulated if self.unit else 1)
-
-
-def scopes_of(trace: Trace, steps: pd.DataFrame, paths: Paths, isolate: bool, span: tuple[int, int]) -> Iterator[Scope]:
+def kinds_of(
+    trace: Trace, steps: pd.DataFrame, paths: RangePaths, isolate: bool, span: tuple[int, int]
+) -> Iterator[StepKind]:
     telling = ~among(trace.calls["kind"], "query", "other") & trace.calls["start_ns"].between(*span).to_numpy()
     pids = trace.calls["pid"].to_numpy()
     calls_of = {int(pids[rows[0]]): rows for rows in groups(np.flatnonzero(telling), pids)}
@@ -73,12 +41,12 @@ def scopes_of(trace: Trace, steps: pd.DataFrame, paths: Paths, isolate: bool, sp
     for pid, rows in calls_of.items():
         own = steps[steps["pid"] == pid]
         if joined and pid in job.pids:
-            if joined[0].loop != NONE and pid in joined[0].steps.pids:  # loops that are this rank's alone
+            if joined[0].loop != NONE and pid in joined[0].sample.pids:  # loops that are this rank's alone
                 yield from _of_loops(job, own[~own["loop"].isin(job.loops)], own)
         elif (process := _Process(trace, rows)).works:
             runs = process.runs(paths)
             if isolate or process.is_a_benchmark(runs, paths):
-                yield from _of_ranges(job, process, runs, own.iloc[: 0 if isolate else None])
+                yield from _of_ranges(job, process, paths, runs, own.iloc[: 0 if isolate else None])
                 outside = covered((runs["start"].to_numpy(), runs["end"].to_numpy()), *_bounds(own)) == 0
                 yield from () if isolate else _of_loops(job, own[outside], own)
             elif process.is_a_loop(own):
@@ -104,7 +72,7 @@ class _Process:
         """Marked steps need not hold most of the work, as others run unmarked before them."""
         return bool(steps["calls"].sum() >= (1 if self.marked else self.working.sum() / 2))
 
-    def runs(self, paths: Paths) -> pd.DataFrame:
+    def runs(self, paths: RangePaths) -> pd.DataFrame:
         """The outermost ranges that gave the GPU work, less those of one thread that lie within another's."""
         roots = np.flatnonzero((paths.depth == 0) & np.isin(self.ranges["pid"].to_numpy(), self.pids))
         reach = np.maximum.accumulate(paths.end[roots])
@@ -121,7 +89,7 @@ class _Process:
         runs = {"path": paths.of_range[roots], "start": start, "end": np.minimum(end, limit), "closed": closed}
         return pd.DataFrame(runs | {"calls": after - first})[so_far[after] > so_far[first]]
 
-    def is_a_benchmark(self, runs: pd.DataFrame, paths: Paths) -> bool:
+    def is_a_benchmark(self, runs: pd.DataFrame, paths: RangePaths) -> bool:
         """Several ranges, each run a few times and waited for. One that repeats, beside its set-up, is a loop."""
         counts = Counter(runs["path"]).values()
         repeats = [count for count in counts if count > 2]
@@ -133,7 +101,7 @@ class _Process:
         )
 
 
-def _of_job(job: Job, steps: pd.DataFrame, paths: Paths, calls_of: dict[int, Array]) -> Iterator[Scope]:
+def _of_job(job: Job, steps: pd.DataFrame, paths: RangePaths, calls_of: dict[int, Array]) -> Iterator[StepKind]:
     """The loops of a rank that has the usual number of steps, with the same steps of the others."""
     if len(job.pids) < 2:
         return
@@ -149,24 +117,27 @@ def _of_job(job: Job, steps: pd.DataFrame, paths: Paths, calls_of: dict[int, Arr
         yield _of_no_loop(job, _Process(job.trace, np.sort(np.concatenate([calls_of[pid] for pid in job.pids]))))
 
 
-def _of_ranges(job: Job, process: _Process, runs: pd.DataFrame, steps: pd.DataFrame) -> Iterator[Scope]:
+def _of_ranges(
+    job: Job, process: _Process, paths: RangePaths, runs: pd.DataFrame, steps: pd.DataFrame
+) -> Iterator[StepKind]:
     for path, own in runs.groupby("path", sort=False):
         start, end = own["start"].to_numpy(), own["end"].to_numpy()
         inside = steps[covered((start, end), *_bounds(steps)) > steps["duration_ns"] / 2]
-        wall, busy = int((end - start).sum()), int(covered(process.busy, start, end).sum())
-        looped = inside["loop"].nunique() == 1 and inside["step_ns"].sum() > wall / 2
+        instances = instances_of(process.pids[0], start, end, end - start, covered(process.busy, start, end))
+        looped = inside["loop"].nunique() == 1 and inside["step_ns"].sum() > (end - start).sum() / 2
         count, unit = (len(inside), "step") if looped else (len(own), "run")
         sample = _sample(process.pids, start[None], end[None], own["calls"].to_numpy(), overlap=False)
         ranks = job.ranks(process.pids, start[None], end[None], count)
-        yield Scope(sample, None, count, unit, wall, busy, path=int(str(path)), ranks=ranks)
+        path = int(str(path))
+        yield StepKind(paths.text(path), unit, instances, count, sample, None, path, NONE, ranks)
 
 
-def _of_loops(job: Job, steps: pd.DataFrame, every: pd.DataFrame) -> Iterator[Scope]:
+def _of_loops(job: Job, steps: pd.DataFrame, every: pd.DataFrame) -> Iterator[StepKind]:
     for _, rows in by_key(steps["loop"].to_numpy()):
         yield from _of_loop(job, steps, rows[None], every)
 
 
-def _of_loop(job: Job, steps: pd.DataFrame, rows: Array, every: pd.DataFrame) -> Iterator[Scope]:
+def _of_loop(job: Job, steps: pd.DataFrame, rows: Array, every: pd.DataFrame) -> Iterator[StepKind]:
     """`rows` are positions in `steps`: a row for each process, and a column for each step."""
     pid, start, end, calls, took, busy, loop = (
         steps[name].to_numpy()[rows] for name in ("pid", "start_ns", "end_ns", "calls", "step_ns", "busy_ns", "loop")
@@ -189,11 +160,11 @@ def _of_loop(job: Job, steps: pd.DataFrame, rows: Array, every: pd.DataFrame) ->
         for own in (steady, attributed)
     )
     assert sample
-    wall, busy_ns = (int(ns[some[0], steady].sum()) for ns in (took, busy))
-    yield Scope(sample, examples, count, "step", wall, busy_ns, loop=int(loop[some[0], steady][0]), ranks=ranks)
+    instances = instances_of(*(column[:, steady] for column in (pid, start, end, took, busy)))
+    yield StepKind("", "step", instances, count, sample, examples, NONE, int(loop[some[0], steady][0]), ranks)
 
 
-def _of_no_loop(job: Job, process: _Process) -> Scope:
+def _of_no_loop(job: Job, process: _Process) -> StepKind:
     """From the first work to the last, less the few long stalls of start-up."""
     first = process.start[np.argmax(process.working)]
     own = (process.start >= first) & (process.start <= max(process.busy[1][-1], first))
@@ -212,18 +183,19 @@ def _of_no_loop(job: Job, process: _Process) -> Scope:
     ranks = job.ranks(process.pids, np.tile(starts, each), np.tile(ends, each), 1)
     pids = process.pids[simulated_ranks(ranks, len(start) / len(process.pids))]
     pid = np.repeat(pids, len(starts))
-    steps = Steps(pid, np.tile(starts, len(pids)), np.tile(ends, len(pids)), np.ones(len(pid)), overlap=False)
+    steps = Sample(pid, np.tile(starts, len(pids)), np.tile(ends, len(pids)), np.ones(len(pid)), overlap=False)
     busy = covered(busy_of(job.trace, pids[:1]), starts, ends)
     # Until the first work, the GPU may have been busy with some that was queued before the capture began.
-    wall = (ends - starts).sum() - np.clip(process.busy[0][0] - starts[0], 0, ends[0] - starts[0])
-    return Scope(steps, None, 1, "", int(wall), int(busy.sum()), ranks=ranks)
+    took = ends - starts
+    took[0] -= np.clip(process.busy[0][0] - starts[0], 0, took[0])
+    return StepKind("", "", instances_of(pids[0], starts, ends, took, busy), 1, steps, None, NONE, NONE, ranks)
 
 
 def _bounds(steps: pd.DataFrame) -> tuple[Array, Array]:
     return steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
 
 
-def _sample(pids: Array, start: Array, end: Array, calls: Array, overlap: bool) -> Steps:
+def _sample(pids: Array, start: Array, end: Array, calls: Array, overlap: bool) -> Sample:
     """Of a long loop, steps in a row from a few places. Steps with more calls or fewer, as for work that comes now and
     then, are each sampled too, and weighed by how common they are. The times have a row for each process."""
     wanted = max(int(_SAMPLED_CALLS / max(calls.mean(), 1)), _FEWEST_SAMPLED)
@@ -240,4 +212,4 @@ def _sample(pids: Array, start: Array, end: Array, calls: Array, overlap: bool) 
         chosen = np.union1d(in_rows, np.append(more - 1, more).clip(min=0))
     weight = (np.bincount(kind) / np.bincount(kind[chosen]))[kind[chosen]]
     start, end = start[:, chosen].ravel(), end[:, chosen].ravel()
-    return Steps(np.repeat(pids, len(chosen)), start, end, np.tile(weight, len(pids)), overlap)
+    return Sample(np.repeat(pids, len(chosen)), start, end, np.tile(weight, len(pids)), overlap)

@@ -27,7 +27,7 @@ _MORE_THAN_LAYERS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Sequence:
+class CallSequence:
     """One process's calls, in order."""
 
     token: Array  # equal for calls that do the same
@@ -37,7 +37,7 @@ class Sequence:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class Repeat:
     """Each iteration's first call, and the call after its last."""
 
     starts: Array
@@ -51,7 +51,7 @@ class Loop:
     def period(self) -> float:
         return float(np.median(self.ends - self.starts))
 
-    def durations(self, calls: Sequence) -> Array:
+    def durations(self, calls: CallSequence) -> Array:
         return calls.time[self.ends.clip(max=len(calls.time) - 1)] - calls.time[self.starts]
 
     def mostly_has(self, flags: Array) -> bool:
@@ -60,10 +60,10 @@ class Loop:
         return bool(np.mean([flags[first:last].any() for first, last in bodies]) > 0.5)
 
 
-def find_loops(calls: Sequence, step_ns: float | None = None) -> list[Loop]:
+def find_loops(calls: CallSequence, step_ns: float | None = None) -> list[Repeat]:
     """The loops whose iterations are steps. With `step_ns`, of nested loops the one nearest to that."""
     free = np.ones(len(calls.token), bool)
-    found: list[Loop] = []
+    found: list[Repeat] = []
     for _ in range(_MOST_LOOPS):
         rivals = [loop for anchor in _anchors(calls.token, free) if (loop := _follow(anchor, calls.token, free))]
         if not rivals:
@@ -78,7 +78,7 @@ def find_loops(calls: Sequence, step_ns: float | None = None) -> list[Loop]:
     return found
 
 
-def _step_loop(rivals: list[Loop], calls: Sequence, step_ns: float | None) -> Loop:
+def _step_loop(rivals: list[Repeat], calls: CallSequence, step_ns: float | None) -> Repeat:
     """The outermost loop, unless it only groups the iterations of another, as epochs do, or logging now and then."""
     most = max(loop.calls for loop in rivals)
     rivals.sort(key=lambda loop: -loop.period)
@@ -136,7 +136,7 @@ def _periods(hashes: Array, places: Array) -> Iterator[tuple[int, int, int]]:
         yield int(covered[each]), int(places[order[again[firsts[each]]]]), int(period[each])
 
 
-def _follow(anchor: Array, tokens: Array, free: Array) -> Loop | None:
+def _follow(anchor: Array, tokens: Array, free: Array) -> Repeat | None:
     """The iterations between an anchor's occurrences."""
     at = np.flatnonzero(((tokens == anchor[0]) & free)[: len(tokens) - len(anchor) + 1])
     for offset, token in enumerate(anchor[1:].tolist(), 1):
@@ -167,7 +167,7 @@ def _follow(anchor: Array, tokens: Array, free: Array) -> Loop | None:
         if _repeats(tokens, bounds) and (not ends or bounds[0] >= ends[-1][-1]):
             starts.append(bounds[:-1])
             ends.append(bounds[1:])
-    return Loop(np.concatenate(starts), np.concatenate(ends)) if starts else None
+    return Repeat(np.concatenate(starts), np.concatenate(ends)) if starts else None
 
 
 def _so_far(flags: Array) -> Array:

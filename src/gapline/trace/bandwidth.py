@@ -1,14 +1,23 @@
 """How fast a copy from pinned memory would be."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gapline.matching.loop import Bandwidth
 from gapline.trace.arrays import among
 from gapline.trace.model import Trace
 
 _LARGE_COPY_BYTES = 1 << 20
 # What a PCIe x16 link delivers, by the first compute capability whose GPUs have that generation of it.
 _LINK_BYTES_PER_S = (((9, 0), 50e9), ((8, 0), 24e9), ((0, 0), 12e9))
+
+
+class Bandwidth(NamedTuple):
+    """Of a copy from and to pinned memory, in bytes a second."""
+
+    upload: float
+    download: float
+    source: str  # given, trace or assumed
 
 
 def pinned_bandwidth(trace: Trace, given: float | None) -> Bandwidth:

@@ -5,32 +5,83 @@ serves the steps traced by `gapline run --steps`, and hot loops that soon go unm
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapline.simulate.calls import Calls
-from gapline.simulate.steps import Steps
+from gapline.simulate.sample import Sample
 from gapline.simulate.threads import woken_by
-from gapline.trace.arrays import NONE, Array, changes, latest, pick
-from gapline.trace.places import Places
+from gapline.trace.arrays import NONE, Array, changes, codes, heaviest, latest, pick
+from gapline.trace.places import CodePlaces
 
 _MOMENTS = (np.arange(9) + 0.5) / 9  # at which the CPU time before a call is sampled
 
 
+class Blame(NamedTuple):
+    """Some of a step's time, to be traced to its source: in each call, and in the CPU time before it."""
+
+    within: Array
+    before: Array
+    moments: Array | bool = True  # those of the sampled moments of that CPU time that count
+
+    @property
+    def total(self) -> Array:
+        return self.within + self.before
+
+
 @dataclass(frozen=True, eq=False)
 class Origins:
+    """An entry for each call. A line is a position in `places.lines`, and the others are rows of their tables."""
+
+    places: CodePlaces
+    operators: pd.DataFrame
     line: Array
     borrowed: Array  # the line is the main thread's, for a call of a library's own thread
     frame: Array
     operator: Array
     cpu: Array  # the CPU time before each call, as recorded
-    cpu_line: Array  # a row of samples of that time for each call
+    cpu_line: Array  # a row of moments of that time for each call
     cpu_frame: Array
     same: Array  # a number that a call shares with the same call in other steps and on other ranks
 
+    def inside(self, frames: str) -> tuple[Array, Array]:
+        """Whether each call was made inside a library's frames, and what share of the CPU time before it went there."""
+        within = self.places.inside(frames)
+        return pick(within, self.frame, False), pick(within, self.cpu_frame, False).mean(axis=1)
 
-def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
+    def share_inside(self, frames: str, blame: Blame) -> float:
+        calls, cpu = self.inside(frames)
+        return float((blame.within * calls + blame.before * cpu).sum() / max(blame.total.sum(), 1))
+
+    def lines_of(self, blame: Blame) -> list[tuple[str, float]]:
+        """The lines that hold the time, with their shares, the largest first."""
+        shares = _heaviest(self.line, self.cpu_line, blame)
+        return [(self.places.lines[line], share) for line, share in shares if line != NONE]
+
+    def frames_of(self, blame: Blame) -> list[tuple[int, float]]:
+        return _heaviest(self.frame, self.cpu_frame, blame)
+
+    def operators_of(self, ns: Array) -> list[str]:
+        """The operator whose calls hold most of some time, and those around it, outermost first."""
+        calls, found = np.flatnonzero(ns), []
+        if len(calls) and len(self.operators):
+            name = pick(codes(self.operators["name"]), self.operator[calls], NONE)
+            row = self.operator[calls[np.argmax(name == heaviest(name, ns[calls])[0][0])]]
+            while row != NONE:
+                found.append(self.operators["name"].iloc[row])
+                row = self.operators["parent"].iloc[row]
+        return found[::-1]
+
+
+def _heaviest(at_call: Array, at_moments: Array, blame: Blame) -> list[tuple[int, float]]:
+    each_moment = np.broadcast_to(blame.before[:, None] * blame.moments / len(_MOMENTS), at_moments.shape)
+    values, weights = np.append(at_call, at_moments), np.append(blame.within, each_moment)
+    return heaviest(values[weights > 0], weights[weights > 0]) if (weights > 0).any() else []
+
+
+def origins_of(places: CodePlaces, *parts: tuple[Calls, Sample]) -> Origins:
     """Of the first part's calls. Any other only lends them its own."""
     seen = pd.concat([_identities(*part) for part in parts], ignore_index=True)
     line, borrowed, frame, operator, cpu, cpu_line, last_line, cpu_frame, detail = (
@@ -50,17 +101,19 @@ def origins_of(places: Places, *parts: tuple[Calls, Steps]) -> Origins:
         cpu_line = np.where((cpu_line == NONE) & (model != NONE)[:, None], last_line[model], cpu_line)
     own = slice(len(parts[0][0]))
     same = seen[own].groupby(["does", "nth"], sort=False).ngroup().to_numpy()
-    return Origins(line[own], borrowed[own], frame[own], operator[own], cpu[own], cpu_line[own], cpu_frame[own], same)
+    columns = (line, borrowed, frame, operator, cpu, cpu_line, cpu_frame)
+    of_own = [column[own] for column in columns]
+    return Origins(places, parts[0][0].trace.operators, *[*of_own, same])
 
 
-def _identities(calls: Calls, steps: Steps) -> pd.DataFrame:
+def _identities(calls: Calls, steps: Sample) -> pd.DataFrame:
     """What each call does, what the one before it did, and how often its step has done that so far."""
     does = calls.kernel.astype(np.int64) << 24 | calls.column("name").astype(np.int64) << 4 | calls.kind
     table = pd.DataFrame({"does": does, "after": pick(does, calls.previous, 0), "step": steps.of(calls)})
     return table.assign(nth=table.groupby(["step", "does"]).cumcount())
 
 
-def _as_recorded(places: Places, calls: Calls, steps: Steps) -> tuple[Array, ...]:
+def _as_recorded(places: CodePlaces, calls: Calls, steps: Sample) -> tuple[Array, ...]:
     waker, unbroken = woken_by(calls), steps.start[latest(steps.start != np.roll(steps.end, 1))]
     since = np.maximum(pick(calls.end, np.where(waker == NONE, calls.previous, waker), 0), unbroken[steps.of(calls)])
     cpu = (calls.start - since).clip(min=0)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gapline.matching.loop import Loop
-from gapline.simulate.calls import Kind
+from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, among, groups, latest, matches, pick
 
 SMALL_BYTES = 256 * 1024  # below this a copy costs its wait, not its transfer
@@ -15,82 +16,82 @@ _FASTEST_HOST_COPY_BYTES_PER_NS = 50
 _LAUNCHES_IN_A_TRANSFER = 4  # making an array and copying it costs a library as much CPU time as this many launches
 
 
-def awaited_by(loop: Loop) -> Array:
+def awaited_by(step: StepProfile) -> Array:
     """The wait that comes straight after each call, with an event recorded for it or not."""
-    calls = loop.calls
+    calls = step.calls
     after = calls.following
-    recorded = pick(calls.kind == Kind.EVENT_RECORD, after, False)
+    recorded = pick(calls.kind == CallKind.EVENT_RECORD, after, False)
     after = np.where(recorded, calls.following[after], after)
-    source, target, _ = loop.graph.dependencies.gpu
+    source, target, _ = step.graph.dependencies.gpu
     for_it = ~recorded
     for_it[calls.previous[source[(calls.previous[target] == source) & (calls.previous[source] != NONE)]]] = True
-    close = loop.graph.cpu[after] < SAME_CALL_NS + (calls.end - calls.start) // 10
-    return np.where(pick(calls.kind == Kind.WAIT, after, False) & for_it & close, after, NONE)
+    close = step.graph.cpu[after] < SAME_CALL_NS + (calls.end - calls.start) // 10
+    return np.where(pick(calls.kind == CallKind.WAIT, after, False) & for_it & close, after, NONE)
 
 
-def own_waits(loop: Loop, copies: Array, free: Array) -> Array:
+def own_waits(step: StepProfile, copies: Array, free: Array) -> Array:
     """The wait with which a library ends each of these copies."""
-    after, line = awaited_by(loop)[copies], loop.origins.line
-    same_place = (line[after] == line[copies]) & (loop.path[after] == loop.path[copies])
-    return after[pick(free, after, False) & ((loop.calls.kind[copies] == Kind.DOWNLOAD) | same_place)]
+    after, line = awaited_by(step)[copies], step.origins.line
+    same_place = (line[after] == line[copies]) & (step.call_path[after] == step.call_path[copies])
+    return after[pick(free, after, False) & ((step.calls.kind[copies] == CallKind.DOWNLOAD) | same_place)]
 
 
-def blocking_downloads(loop: Loop) -> Array:
-    calls = loop.calls
-    awaited = (awaited_by(loop) != NONE) & (calls.bytes < SMALL_BYTES)
-    return (calls.kind == Kind.DOWNLOAD) & (loop.graph.blocks | awaited | _called_back(loop))
+def blocking_downloads(step: StepProfile) -> Array:
+    calls = step.calls
+    awaited = (awaited_by(step) != NONE) & (calls.bytes < SMALL_BYTES)
+    return (calls.kind == CallKind.DOWNLOAD) & (step.graph.blocks | awaited | _called_back(step))
 
 
-def _called_back(loop: Loop) -> Array:
+def _called_back(step: StepProfile) -> Array:
     """JAX copies on threads of its own, and learns through a host function that a copy is done."""
-    calls = loop.calls
-    events = calls.are(Kind.EVENT_RECORD, Kind.STREAM_WAIT)
-    launching = np.isin(calls.thread, calls.thread[loop.computes])
-    return ~launching & pick(calls.kind == Kind.HOST_FUNCTION, calls.next_with(~events), False)
+    calls = step.calls
+    events = calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT)
+    launching = np.isin(calls.thread, calls.thread[step.calls.computes])
+    return ~launching & pick(calls.kind == CallKind.HOST_FUNCTION, calls.next_with(~events), False)
 
 
-def library_time(loop: Loop, every: Array) -> Array:
+def library_time(step: StepProfile, every: Array) -> Array:
     """The share of the CPU time before each call that a library spent on some transfers and their other calls."""
-    calls, overhead = loop.calls, loop.graph.typical.overhead_ns
+    calls, overhead = step.calls, step.graph.typical.overhead_ns
     saved, most = np.zeros(len(calls)), _LAUNCHES_IN_A_TRANSFER * overhead
     after = np.setdiff1d(calls.following[every], [NONE])
-    saved[after] = (loop.graph.cpu[after] - overhead).clip(0, most)
-    saved[every] = staging(loop)[every] + np.where(np.isin(calls.previous[every], every), SAME_CALL_NS, most)
-    return np.maximum(loop.cpu_share(saved), waiting_time(loop, every[calls.works[every]]))
+    saved[after] = (step.graph.cpu[after] - overhead).clip(0, most)
+    saved[every] = staging(step)[every] + np.where(np.isin(calls.previous[every], every), SAME_CALL_NS, most)
+    return np.maximum(step.cpu_share(saved), waiting_time(step, every[calls.enqueues_work[every]]))
 
 
-def waiting_time(loop: Loop, copies: Array) -> Array:
+def waiting_time(step: StepProfile, copies: Array) -> Array:
     """Where a library's own thread makes a copy, the program's thread stays on its line, from the last launch before
     the
     copy to the first after it. Gives that as a share of the CPU time before each call."""
-    calls, origins, share = loop.calls, loop.origins, np.zeros(len(loop.calls))
-    copies = copies[_called_back(loop)[copies]]
+    calls, origins, share = step.calls, step.origins, np.zeros(len(step.calls))
+    copies = copies[_called_back(step)[copies]]
     if len(copies):
-        launches = np.cumsum(loop.computes) - loop.computes
+        launches = step.calls.launches_before
         between = np.isin(launches, launches[copies])
         lines = np.unique(origins.line[copies])
         on_line = np.isin(origins.cpu_line, lines).mean(axis=1)
-        launched_there = np.isin(origins.line, lines) & np.isin(calls.thread, calls.thread[loop.computes])
+        launched_there = np.isin(origins.line, lines) & np.isin(calls.thread, calls.thread[step.calls.computes])
         share[between] = (on_line * ~launched_there)[between]
     return share
 
 
-def staging(loop: Loop) -> Array:
+def staging(step: StepProfile) -> Array:
     """The CPU time before each upload that went on copying a pageable array into a library's own pinned buffer. No call
     shows that, so the upload looks pinned."""
-    calls = loop.calls
-    uploads = np.flatnonzero((calls.kind == Kind.UPLOAD) & ~calls.pageable & (calls.bytes >= SMALL_BYTES))
+    calls = step.calls
+    uploads = np.flatnonzero((calls.kind == CallKind.UPLOAD) & ~calls.pageable & (calls.bytes >= SMALL_BYTES))
     pause = np.zeros(len(calls))
     if len(uploads):
-        launches = np.cumsum(loop.computes) - loop.computes
-        waited = np.bincount(launches, waiting_time(loop, uploads) * loop.graph.cpu)[launches]
-        pause[uploads] = np.where(_called_back(loop), waited, _pause_of_cupy(loop, uploads))[uploads]
+        launches = step.calls.launches_before
+        waited = np.bincount(launches, waiting_time(step, uploads) * step.graph.cpu)[launches]
+        pause[uploads] = np.where(_called_back(step), waited, _pause_of_cupy(step, uploads))[uploads]
     return np.where(pause * _FASTEST_HOST_COPY_BYTES_PER_NS > calls.bytes, pause, 0)
 
 
-def _pause_of_cupy(loop: Loop, uploads: Array) -> Array:
+def _pause_of_cupy(step: StepProfile, uploads: Array) -> Array:
     """CuPy asks after its earlier uploads' events as it takes the buffer, and makes a new event after the copy."""
-    calls, pause = loop.calls, np.zeros(len(loop.calls))
+    calls, pause = step.calls, np.zeros(len(step.calls))
     first = max(calls.row.min() - 8, 0)
     table = calls.trace.calls.iloc[first : calls.row.max() + 8]
     creates, asks, destroys, pins = (
@@ -113,15 +114,15 @@ def remove(graph: Graph, calls: Array) -> None:
     """Removes calls that blocked. A thread is slow for a moment after it was blocked, and that goes too."""
     graph.remove(calls)
     after = np.unique(graph.calls.following[calls])
-    after = after[pick(graph.calls.kind == Kind.KERNEL, after, False)]
+    after = after[pick(graph.calls.kind == CallKind.KERNEL, after, False)]
     excess = (graph.cost[after] - graph.typical.launch_ns).clip(min=0)
     graph.shorten_calls(after, excess * (graph.cost[after] < LOADING_LAUNCH_NS))
 
 
-def blame(loop: Loop, copies: Array, every: Array) -> tuple[Array, Array]:
+def blame(step: StepProfile, copies: Array, every: Array) -> Blame:
     """Puts the time of each wait on the copy before it, whose line is the one to change."""
-    is_copy = np.zeros(len(loop.calls), bool)
+    is_copy = np.zeros(len(step.calls), bool)
     is_copy[copies] = True
-    owner = np.where(is_copy[every], every, loop.calls.last_with(is_copy)[every])
-    within = np.bincount(owner[owner != NONE], loop.spent[every[owner != NONE]].clip(min=1), len(is_copy))
-    return within, np.zeros(len(is_copy))
+    owner = np.where(is_copy[every], every, step.calls.last_with(is_copy)[every])
+    within = np.bincount(owner[owner != NONE], step.in_call_ns[every[owner != NONE]].clip(min=1), len(is_copy))
+    return Blame(within, np.zeros(len(is_copy)))

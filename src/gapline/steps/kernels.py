@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline.simulate.calls import Calls, Kind
+from gapline.simulate.calls import CallKind, Calls
 from gapline.trace.arrays import NONE, Array, changes, codes, pick
 from gapline.trace.kernel_classes import class_of
 
@@ -18,9 +18,9 @@ class Kernels:
     """One entry a kernel, stream by stream, in the order that they ran. A graph's are on its launch's stream."""
 
     def __init__(self, calls: Calls, step: Array) -> None:
-        table, call = calls.trace.kernels, np.flatnonzero(calls.kind == Kind.KERNEL)
+        table, call = calls.trace.kernels, np.flatnonzero(calls.kind == CallKind.KERNEL)
         row = calls.activity[call]
-        if len(graphs := np.flatnonzero(calls.kind == Kind.GRAPH)):
+        if len(graphs := np.flatnonzero(calls.kind == CallKind.GRAPH)):
             launch = pick(graphs, pd.Index(calls.row[graphs]).get_indexer(pd.Index(table["call"])), NONE)
             row, call = np.append(row, np.flatnonzero(launch != NONE)), np.append(call, launch[launch != NONE])
         order = np.lexsort((table["start_ns"].to_numpy()[row], calls.stream[call]))
@@ -68,7 +68,7 @@ class Kernels:
     def runs(self, flags: Array) -> list[Array]:
         """The flagged kernels that follow each other in a step, with no other between them and no wait of the host."""
         calls = self._calls
-        waits = np.cumsum(calls.are(Kind.WAIT, Kind.DOWNLOAD))[self.call]
+        waits = np.cumsum(calls.are(CallKind.WAIT, CallKind.DOWNLOAD))[self.call]
         firsts = np.flatnonzero(changes(flags, calls.stream[self.call], waits, self._step))
         ends = np.append(firsts[1:], len(flags))
         return [np.arange(first, end) for first, end in zip(firsts[flags[firsts]], ends[flags[firsts]], strict=True)]

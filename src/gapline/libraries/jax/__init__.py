@@ -1,0 +1,14 @@
+"""JAX, whose kernels XLA writes."""
+
+from gapline.libraries import Library
+
+COMPILING = r"jax/_src/(?:compiler|interpreters/partial_eval)\.py:"
+WAITING = r"jax/_src/.*block_until_ready$"
+
+LIBRARY = Library(
+    "jax",
+    "JAX",
+    kernels=r"^(?:loop|input|gemm)_\w*fusion\w*$|^(?:fusion|wrapped_[a-z_]+)(?:_\d+)?$|\bxla::",
+    dispatching=r"^jax/",
+    compiling=COMPILING,
+)

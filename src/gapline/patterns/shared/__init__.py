@@ -1,0 +1,1 @@
+"""What patterns are written with."""

@@ -1,0 +1,60 @@
+"""What the patterns of a busy GPU share: a fix shortens kernels, or does without them."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from gapline.base.units import duration
+from gapline.patterns.shared.pattern import Family, Match, Pattern, Unclaimed
+from gapline.simulate.calls import CallKind
+from gapline.simulate.graph import Graph
+from gapline.steps.origins import Blame
+from gapline.steps.profile import StepProfile
+from gapline.trace.arrays import Array, distinct
+
+_BACKWARD_WEIGHT = 1e-3
+
+
+class BusyPattern(Pattern):
+    """A loop has one match of each, as one change to the program mends all its places."""
+
+    family = Family.BUSY
+    has_one_caller = False
+
+    @abstractmethod
+    def fixed_ns(self, step: StepProfile, free: Array) -> Array:
+        """How long each of the loop's kernels would take with the fix. No earlier fix changes the `free` ones."""
+
+    def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
+        kernels = step.kernels
+        if len(kernels):
+            saved = kernels.ns - self.fixed_ns(step, np.broadcast_to(unclaimed.gpu == 1, len(kernels)))
+            if saved.sum() > 0:
+                yield Match(distinct(kernels.call[saved != 0]), gpu=saved / kernels.ns.clip(min=1))
+
+    def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
+        """By shares, so that two fixes of one kernel do not save its time twice."""
+        kept = (1 - _saved_by_call(match, step) / step.graph.duration.clip(min=1)).clip(min=0)
+        graph.duration[match.calls] = (graph.duration * kept)[match.calls]
+        gone = np.flatnonzero((kept == 0) & (step.calls.kind == CallKind.KERNEL))
+        graph.remove(gone)
+        graph.shorten_cpu(gone, step.longest_overhead_ns)
+
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        """A backward pass that the trace cannot tie to its forward lines would put the blame on `backward()`."""
+        weight = np.where(step.origins.borrowed, _BACKWARD_WEIGHT, 1)
+        return Blame(weight * np.abs(_saved_by_call(match, step)), np.zeros(len(step.calls)))
+
+    def changed(self, match: Match) -> Array:
+        return np.asarray(match.gpu) != 0
+
+    def amount(self, step: StepProfile, flags: Array, noun: str, several: str = "") -> tuple[str, str]:
+        """How many of some kernels a step has, as in "3 passes a step", and the time that they take."""
+        calls = step.kernels.call[flags]
+        ns = step.per_step(distinct(calls), np.bincount(calls, step.kernels.ns[flags], len(step.calls)))
+        return step.how_often(calls, noun, several), duration(ns)
+
+
+def _saved_by_call(match: Match, step: StepProfile) -> Array:
+    return np.bincount(step.kernels.call, match.gpu * step.kernels.ns, len(step.calls))

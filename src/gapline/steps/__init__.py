@@ -1,0 +1,1 @@
+"""Finds the kinds of step in a trace, and makes the profile of each, which everything later reads."""

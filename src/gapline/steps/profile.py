@@ -1,0 +1,205 @@
+"""All that is known of one kind of step."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapline.base.units import plural
+from gapline.simulate.calls import Calls
+from gapline.simulate.costs import longest_overhead_ns
+from gapline.simulate.graph import Graph, Schedule
+from gapline.simulate.sample import calls_in
+from gapline.steps.by_line import time_by_line
+from gapline.steps.kernels import Kernels
+from gapline.steps.kind import StepKind
+from gapline.steps.origins import Origins, origins_of
+from gapline.steps.true_time import TrueTime
+from gapline.trace import notes
+from gapline.trace.arrays import NONE, Array, changes, groups, heaviest
+from gapline.trace.bandwidth import Bandwidth
+from gapline.trace.model import Trace
+from gapline.trace.notes import Timing
+from gapline.trace.paths import RangePaths
+from gapline.trace.places import CodePlaces
+from gapline.trace.rates import Rates, rates_of
+
+
+@dataclass(frozen=True, eq=False)
+class StepProfile(StepKind):
+    """Times are for the mean step with no profiler, unless their names say `recorded`.
+
+    An array has an entry for each of `calls`, which are those of the sample, on each simulated rank of a job. Some of
+    the calls are given as their positions there, or as flags.
+    """
+
+    calls: Calls
+    timing: Timing | None  # the step's time with no profiler, where it was measured or given
+    paths: RangePaths
+    places: CodePlaces
+    pinned: Bandwidth
+    ceilings: Mapping[str, float]  # those of the card's rates that were measured
+
+    @property
+    def trace(self) -> Trace:
+        return self.calls.trace
+
+    # Its time
+
+    @cached_property
+    def time(self) -> TrueTime:
+        """Where `step_ns` comes from, and how far the simulation can be trusted."""
+        return TrueTime(self, self.calls, self.timing)
+
+    @property
+    def step_ns(self) -> float:
+        return self.time.step_ns
+
+    @property
+    def busy_ns(self) -> float:
+        return min(self.recorded_busy_ns, self.step_ns)
+
+    @property
+    def idle_ns(self) -> float:
+        return self.step_ns - self.busy_ns
+
+    @cached_property
+    def time_by_line(self) -> pd.DataFrame:
+        """See `by_line.time_by_line`."""
+        return time_by_line(self.graph, self.schedule, self.origins, self.weight, self.idle_ns)
+
+    @property
+    def graph(self) -> Graph:
+        return self.time.graph
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return self.graph.simulate()
+
+    @cached_property
+    def in_call_ns(self) -> Array:
+        """The host's time in each call, with its wait."""
+        return self.schedule.returned - self.schedule.begin
+
+    @cached_property
+    def cpu_ns(self) -> Array:
+        """The host's time before each call."""
+        return self.graph.cpu.clip(min=0)
+
+    def cpu_share(self, ns: Array) -> Array:
+        """Some of the CPU time before each call, as a share of it."""
+        return (ns / self.cpu_ns.clip(min=1)).clip(0, 1)
+
+    @cached_property
+    def longest_overhead_ns(self) -> int:
+        return longest_overhead_ns(self.graph.typical.launch_ns)
+
+    # Its calls
+
+    @property
+    def instance(self) -> Array:
+        """Which of the sample's steps each call is in."""
+        return self.time.simulation.instance
+
+    @cached_property
+    def weight(self) -> Array:
+        """What each call counts for in the mean step."""
+        return self.sample.weight[self.instance] / self.count
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        return Kernels(self.calls, self.instance)
+
+    def per_step(self, calls: Array | slice, values: Array | int = 1) -> float:
+        """What the values of some calls add up to in a step, on a rank that has any."""
+        totals = np.bincount(self.calls.process[calls], (self.weight * values)[calls])
+        return float(totals.sum() / max(np.count_nonzero(totals), 1))
+
+    def how_often(self, calls: Array, noun: str = "time", several: str = "") -> str:
+        """As in "3 times a step"."""
+        count = self.per_step(calls)
+        if count < 2 / 3:
+            return f"one {noun} in {round(1 / count):,} {self.unit}s"
+        amount = plural(round(count), noun, several)
+        return ("once" if amount == "1 time" else amount) + self.each
+
+    def repeats(self, calls: Array, between: Array | None = None) -> bool:
+        """Whether the calls come back again and again, with kernels, or the flagged calls, in between."""
+        progress = np.cumsum(self.calls.computes if between is None else between)[calls]
+        process = self.calls.process[calls]
+        return bool(len(calls) and np.bincount(process, changes(progress, process)).max() >= self.fewest_repeats)
+
+    @cached_property
+    def variants(self) -> int:
+        """How many different sequences of work the steps have, by their kernels, grids and the sizes of their copies.
+        It is 1 if all make the same calls with the same shapes. A graph serves one variant."""
+        calls, kernels = self.calls, self.trace.kernels
+        sizes = [
+            calls.of_kernel(kernels[f"{part}_{axis}"].to_numpy(), 0) for part in ("grid", "block") for axis in "xyz"
+        ]
+        work = np.column_stack([calls.kind, calls.kernel, calls.bytes, *sizes])
+        chosen = np.flatnonzero(calls.enqueues_work & (calls.process == 0))
+        # Threads that run side by side take turns differently in each step.
+        return len({np.sort(work[rows], axis=0).tobytes() for rows in groups(chosen, self.instance)})
+
+    # Who made them
+
+    @cached_property
+    def origins(self) -> Origins:
+        parts = [(self.calls, self.sample)]
+        if self.attributed and len(calls := calls_in(self.trace, [self.attributed])[0]):
+            parts.append((calls, self.attributed))
+        return origins_of(self.places, *parts)
+
+    @cached_property
+    def call_path(self) -> Array:
+        """The NVTX ranges of each call."""
+        return self.paths.of(self.calls.column("range_id"))
+
+    @cached_property
+    def cpu_path(self) -> Array:
+        """Those of the CPU time before it."""
+        calls, path = self.calls, self.call_path.copy()
+        pauses = np.flatnonzero(self.cpu_ns > self.longest_overhead_ns)
+        end, pid, tid = calls.start[pauses], calls.column("pid")[pauses], calls.column("tid")[pauses]
+        own = self.paths.of(self.paths.holding(pid, tid, end - self.cpu_ns[pauses], end))
+        path[pauses] = np.where((own == NONE) & calls.column("range_inferred")[pauses], path[pauses], own)
+        return path
+
+    def sites(self, flags: Array, *keys: Array) -> Iterator[Array]:
+        """The flagged calls, a group for each line. With no line, one for each range and function."""
+        has_line, path = self.origins.line != NONE, self.call_path
+        # A program may give each step's range a name of its own.
+        path_recurs = np.bincount(path - NONE, flags)[path - NONE] >= self.fewest_repeats
+        by_path = np.where(has_line | ~path_recurs, NONE, path)
+        by_function = np.where(has_line, NONE, self.calls.column("name"))
+        return groups(np.flatnonzero(flags), self.origins.line, by_path, by_function, *keys)
+
+    # What it ran on
+
+    @cached_property
+    def device(self) -> dict[Any, Any]:
+        """The row of `trace.devices` for the card that does most of the work."""
+        devices, used = self.trace.devices, heaviest(self.calls.of_stream("device"), self.graph.duration + 1)
+        return devices.iloc[np.argmax(devices["device"] == used[0][0])].to_dict()
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        return rates_of(self.device, self.ceilings)
+
+    @cached_property
+    def settings(self) -> Mapping[str, Any]:
+        """How the process had set its libraries up, where the capture noted that."""
+        return notes.settings(self.trace.marks, self.pid)
+
+    def setting(self, library: str, name: str) -> Any:
+        facts = self.settings.get(library)
+        return facts.get(name) if isinstance(facts, dict) else None
+
+    @property
+    def rank(self) -> int:
+        """That of `pid`."""
+        return int(self.calls.column("rank")[0])

@@ -1,0 +1,73 @@
+"""Makes the profiles of a trace, one for each kind of step."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+
+import pandas as pd
+
+from gapline.simulate.sample import calls_in
+from gapline.steps.kind import StepKind
+from gapline.steps.kinds import kinds_of
+from gapline.steps.profile import StepProfile
+from gapline.steps.table import find_steps
+from gapline.trace import notes
+from gapline.trace.bandwidth import pinned_bandwidth
+from gapline.trace.model import Trace, frame_of
+from gapline.trace.notes import Timing
+from gapline.trace.paths import RangePaths
+from gapline.trace.places import CodePlaces
+from gapline.trace.source_lines import SourceLines
+
+
+@dataclass(frozen=True)
+class Givens:
+    """What the user says of a trace. `gapline.diagnose` describes each."""
+
+    span: tuple[int, int]
+    is_a_part: bool = False  # the span is not the whole trace's
+    isolate: bool = False
+    step_ns: float | Mapping[str, float] | None = None
+    pinned_bytes_per_s: float | None = None
+    ceilings: Mapping[str, float] = field(default_factory=dict)
+    only: Collection[str] | None = None
+    source: SourceLines | None = None
+
+
+def steps_in(trace: Trace, givens: Givens) -> pd.DataFrame:
+    """The table of steps, found anew where the user's word bears on it."""
+    step_ns = None if isinstance(givens.step_ns, Mapping) else givens.step_ns
+    if step_ns or givens.is_a_part or "loop" not in trace.steps:
+        return frame_of(find_steps(trace.plain(), step_ns, givens.span))
+    return trace.steps
+
+
+def profiles_of(trace: Trace, steps: pd.DataFrame, paths: RangePaths, givens: Givens) -> list[StepProfile]:
+    """From the kind that takes most time."""
+    kinds = sorted(kinds_of(trace, steps, paths, givens.isolate, givens.span), key=lambda kind: -kind.wall_ns)
+    kinds = [kind for kind in kinds if givens.only is None or kind.name in givens.only]
+    longest = {pid: kind for kind in reversed(kinds) for pid in kind.pids}
+    places, pinned = CodePlaces(trace, givens.source), pinned_bandwidth(trace, givens.pinned_bytes_per_s)
+    return [
+        StepProfile(
+            **{each.name: getattr(kind, each.name) for each in fields(kind)},
+            calls=calls,
+            timing=_timing(trace, kind, givens, is_longest=kind is longest[kind.pid]),
+            paths=paths,
+            places=places,
+            pinned=pinned,
+            ceilings=givens.ceilings,
+        )
+        for kind, calls in zip(kinds, calls_in(trace, [kind.sample for kind in kinds]), strict=True)
+        if calls.enqueues_work.any()
+    ]
+
+
+def _timing(trace: Trace, kind: StepKind, givens: Givens, *, is_longest: bool) -> Timing | None:
+    if isinstance(givens.step_ns, Mapping):
+        run_ns = givens.step_ns.get(kind.name)
+        return Timing(run_ns * kind.sample.weight.sum() / kind.count, 0, "timed") if run_ns else None
+    if not is_longest:
+        return None
+    if givens.step_ns:
+        return Timing(givens.step_ns, 0, "given")
+    return notes.timing(trace.marks, kind.pid) if kind.unit == "step" else None
