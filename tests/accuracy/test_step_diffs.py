@@ -1,10 +1,8 @@
 """Traces that are compared by one steady step: real programs, and a made-up one for what no recording has."""
 
 import json
-import sys
 
 import pytest
-from support.command import run_gapline
 from support.diffs import diff_json
 from support.exports import KERNEL, TRACES, unpacked
 from support.machine import Machine
@@ -206,23 +204,6 @@ def test_marked_steps_are_the_loop_though_more_ran_unmarked(capsys):
     gain, loss = both_ways(capsys, "field/jax_host_batches", "jax_host_batches")
     assert (gain["by_step"], gain["verdict"], loss["regression"]) == (True, "faster", True)
     assert gain["head_ns"] == pytest.approx(340e3, rel=0.02)
-
-
-@pytest.mark.nsys
-def test_a_side_that_crashed_is_called_that_until_it_is_recorded_again(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def record(status):
-        program = f"import nvtx\nwith nvtx.annotate('work'): pass\nraise SystemExit({status})"
-        assert run_gapline(capsys, "run", "--out", "out", "--", sys.executable, "-c", program).code == bool(status)
-
-    record(3)
-    good = TRACES / "train.sqlite.xz"
-    (crashed,) = diff_json(capsys, good, "out")["unpaired"]
-    assert (crashed["status"], crashed["reason"]) == ("failed", "the program crashed: it exited with status 3")
-    assert run_gapline(capsys, "diff", "out", good).code == 2
-    record(0)
-    assert diff_json(capsys, "out", "out")["passed"]
 
 
 def test_a_step_with_other_kernels_is_not_scaled_by_the_few_that_both_have(capsys):

@@ -55,6 +55,8 @@ def run(
     counters: bool = False,
 ) -> int:
     """Writes the traces and the report into `out`, and gives the exit code."""
+    own = own if (own := rank()) and own.size > 1 else None
+    run_failure.outdate(out / f"rank-{own.number}" if own and window.steps else out)
     program.require_runnable(command)
     if counters and window.steps and not window.stop:
         raise GaplineError("--counters runs the program a second time, so the first must end. Leave out --no-stop.")
@@ -64,8 +66,8 @@ def run(
     elif marks and not window.steps and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
         tell("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
     with ExitStack() as stack:
-        own = own if (own := rank()) and own.size > 1 else None
         work = _claim(stack, out, own, window)
+        run_failure.outdate(work.parent)
         meeting = out / ".meeting" if own else None
         if meeting and own and own.number == 0:
             shutil.rmtree(meeting, ignore_errors=True)
@@ -83,8 +85,9 @@ def run(
             after_steps=lambda: capture.report(program.Ending()),
         )
         capture.report(ending)
+        crash = jobs.ending(ending.status) if ending.failed and not ending.passed_signal else ""
         for folder in {work.parent, capture.folder or work.parent}:
-            run_failure.note(folder, jobs.ending(ending.status) if ending.failed and not ending.passed_signal else "")
+            run_failure.note(folder, crash or run_failure.UNCAPTURED * bool(capture.error))
     if capture.error and not ending.failed:
         raise capture.error
     if capture.error:

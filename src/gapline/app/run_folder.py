@@ -10,6 +10,7 @@ from typing import IO
 
 from gapline.base.errors import GaplineError
 from gapline.capture import raw_files
+from gapline.store import run_failure
 from gapline.store.counters import COUNTERS
 from gapline.store.recording import TRACE
 
@@ -95,9 +96,11 @@ def remove_report(folder: Path) -> None:
 def remove_other_ranks(job: Path, size: int) -> None:
     """Those of an earlier job, which would be read as this one's."""
     remove_report(job)
+    run_failure.note(job, "")
     for folder in job.glob("rank-*"):
         if (number := folder.name.removeprefix("rank-")).isdecimal() and int(number) >= size:
             remove_report(folder)
+            run_failure.note(folder, "")
             if {path.name for path in folder.iterdir()} <= {".gitignore"}:
                 shutil.rmtree(folder)
 

@@ -25,9 +25,9 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
         raise GaplineError("The smallest change that counts must be a number of 0 or more.")
     with opened(base, head) as (old, new):
         if old.failure:
-            raise GaplineError(f"The last run in {base} crashed: the program {old.failure}. Record it again.")
+            raise GaplineError(f"The last run in {base} failed: the program {old.failure}. Record it again.")
         if new.failure:
-            crashed = Unpaired("", head, "failed", f"the program crashed: it {new.failure}")
+            crashed = Unpaired("", head, "failed", f"the program {new.failure}")
             return judged(base, head, [Paired("", profiled=True, unpaired=[crashed])], min_change)
         if old.trace and new.trace:
             before, after = read(old.trace), read(new.trace)

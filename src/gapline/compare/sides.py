@@ -15,6 +15,8 @@ from gapline.store.recording import FILES, MANIFEST, TRACE, Recording
 from gapline.store.trace_folders import holds_traces
 from trace_tables.scratch import private_folder
 
+_OF_A_RUN = (TRACE, "trace.nsys-rep")
+
 
 @dataclass(frozen=True)
 class Side:
@@ -82,7 +84,7 @@ def _on_disk(argument: str) -> Side | None:
     except OSError:  # such as a ref that is too long for a file's name
         return None
     if not path.is_dir():
-        return Side(argument, trace=path)
+        return Side(argument, trace=path, failure=run_failure.read(path.parent) if path.name in _OF_A_RUN else "")
     if failure := run_failure.read(path):
         return Side(argument, trace=path, failure=failure)
     names = {entry.name for entry in path.iterdir()}

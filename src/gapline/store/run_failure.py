@@ -1,14 +1,25 @@
-"""A line in the folder of `gapline run` that says how the program failed. Its trace does not show that."""
+"""A line in the folder of `gapline run` that says why its trace is not that of a good run. The trace cannot show it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from gapline.base import files
+from gapline.store.recording import TRACE
+
+UNCAPTURED = "was not captured, so any trace there is of an earlier run"
 
 _NAME = "gapline-failure.txt"
 
 
+def outdate(folder: Path) -> None:
+    """Before a run, so that the trace of the one before cannot pass for it, however it ends."""
+    with suppress(OSError):  # the run itself says what is wrong with its folder
+        if (folder / TRACE).exists():
+            note(folder, UNCAPTURED)
+
+
 def note(folder: Path, how: str) -> None:
-    """With no words, the last run went well."""
+    """`how` continues "the program". With no words, the last run went well."""
     if how:
         files.write(folder / _NAME, f"{how}\n")
     else:
