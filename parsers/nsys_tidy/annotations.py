@@ -1,21 +1,18 @@
 """What `gapline run` and PyTorch's emit_nvtx write in NVTX text: Python stacks, operators and ranks."""
 
 import re
-from functools import cache
 
 import numpy as np
 
-from trace_tables import ids, schema
+from trace_tables import ids, probe_marks, schema
 from trace_tables.arrays import NONE, Array, by_key, pick
 from trace_tables.columns import Labels, Steps, Table, keep, select, sort
 from trace_tables.events import Events
-from trace_tables.frames import CallTree, Frame
 
-_OWN_DOMAIN, _FRAMES_DOMAIN = "gapline", "frames"
+_OWN_DOMAIN = "gapline"
 _ATTRIBUTED = "attributed step"
 _STEP_MARKS = (_ATTRIBUTED, "traced step", "end of steps")
 _RANK = re.compile(r"rank (\d{1,7}) of (\d{1,7})")
-_FRAME = re.compile(r"(?P<library>@?)(?P<file>.*):(?P<line>-?\d{1,9}):(?P<function>.*)")
 _OPERATOR = re.compile(
     r"(?P<name>.*?)(?=, seq = \d|, op_id = \d)(?:, seq = (?P<sequence>\d{1,18}))?(?:, op_id = \d+)?"
     r"(?:, sizes = (?P<shapes>[][\d, ]*\]))?(?:, input_op_ids = .*)?"
@@ -26,24 +23,11 @@ def decode(events: Events) -> None:
     own = select(events.marks, events.marks["domain"].among(_OWN_DOMAIN))
     sort(own, "start")
     keep(events.ranges, ~events.ranges["domain"].among(_OWN_DOMAIN))  # it only opens and closes the capture
-    _add_stacks(events)
+    probe_marks.add_stacks(events)
     _add_operators(events, select(own, own["name"].among(*_STEP_MARKS)))
     for pid, text in zip(ids.pid(own["thread"]).tolist(), own["name"].tolist(), strict=True):
         if match := _RANK.fullmatch(text):
             events.ranks[pid], events.meta["world_size"] = int(match[1]), match[2]
-
-
-def _add_stacks(events: Events) -> None:
-    marks, tree = select(events.marks, events.marks["domain"].among(_FRAMES_DOMAIN)), CallTree()
-    frame_of = cache(_frame)
-    frames = marks["name"].canonical().each(lambda text: tree.stack(filter(None, map(frame_of, text.split("\n")))), int)
-    events.stacks = {"start": marks["start"], "thread": marks["thread"], "frame": frames.astype(np.int32)}
-    events.frames = tree.table()
-
-
-def _frame(text: str) -> Frame | None:
-    match = _FRAME.fullmatch(text)
-    return match and Frame(match["file"], int(match["line"]), match["function"], not match["library"], exact=True)
 
 
 def _add_operators(events: Events, step_marks: Table) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from trace_tables import api, collectives, gaps, health, ids, limits, ranks, schema, streams, unclosed
+from trace_tables import api, collectives, gaps, health, ids, limits, probe_marks, ranks, schema, streams, unclosed
 from trace_tables import calls as api_calls
 from trace_tables.arrays import NONE
 from trace_tables.columns import NO_TIME, Labels, Table, Tables, compact, compact_all, keep, length, sort
@@ -25,6 +25,7 @@ def assemble(events: Events, progress: Progress = silent) -> Tables:
 
 def set_out(events: Events, invalid: int = 0) -> Places:
     """Puts in order all but the calls and their work. `invalid` counts the rows that were left out before."""
+    probe_marks.restore(events)
     events.span = _check_times(events, invalid)
     unclosed.sort_and_repair(events.ranges)
     sort(events.marks, "start", "thread", "domain", "name")

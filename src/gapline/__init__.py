@@ -25,6 +25,11 @@ _HOMES = {
 }
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """For `%load_ext gapline`."""
+    import_module("gapline.app.magic").register(shell)
+
+
 def __getattr__(name: str) -> Any:
     if name == "tables":
         return import_module("gapline.tables")

@@ -1,16 +1,20 @@
-"""`gapline.diagnose`, whose result shows as a short report in a notebook."""
+"""What shows in a notebook: the result of `gapline.diagnose`, and the report on a cell."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
+from pathlib import Path
 from typing import ParamSpec
 
 from gapline.analysis import diagnosis
+from gapline.app.report import write_report
 from gapline.render.html import html_fragment
-from gapline.render.terminal import summary
-from gapline.report.layout import findings_in_brief
+from gapline.render.terminal import plain_text, summary
+from gapline.report.blocks import Page, page
+from gapline.report.layout import findings_at_their_lines, findings_in_brief
 from gapline.report.model import Report
 from gapline.report.trace_report import trace_report
+from gapline.trace.model import Trace
 
 P = ParamSpec("P")
 
@@ -33,3 +37,27 @@ def _shown(plain: Callable[P, diagnosis.Diagnosis]) -> Callable[P, ShownDiagnosi
 
 
 diagnose = _shown(diagnosis.diagnose)
+
+
+@dataclass(frozen=True, repr=False)
+class CellReport:
+    findings: Page
+    html_page: str
+
+    @classmethod
+    def of(cls, trace: Trace, source: Path, out: Path, name: str, first_s: float | None) -> "CellReport":
+        report = write_report(trace, out, name=name, source=source)
+        texts = {
+            path.relative_to(source).as_posix(): path.read_text("utf-8", "replace") for path in source.rglob("*.py")
+        }
+        partial = first_s is not None and (
+            f"This is only the cell's first {first_s:.0f} s. No loop ran on for long enough after that to be measured "
+            "by steps. If that time was set-up, put the loop in a cell of its own, or let it run for longer."
+        )
+        return cls(page(partial, findings_at_their_lines(report, texts)), (out / "report.html").read_text("utf-8"))
+
+    def __repr__(self) -> str:
+        return plain_text(self.findings)
+
+    def _repr_html_(self) -> str:
+        return html_fragment(self.findings, self.html_page)

@@ -153,7 +153,7 @@ class Session:
                     case.run()
                     case.wait()
 
-    def trace(self, paces: dict[str, Pace], mark_lines: Callable[[], None]) -> None:
+    def trace(self, paces: dict[str, Pace], mark_lines: Callable[[], object]) -> None:
         """Runs each case in an NVTX range of its own, inside the capture range."""
         import nvtx
 

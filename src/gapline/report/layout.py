@@ -1,9 +1,9 @@
 """A report and its findings as the blocks of a page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gapline.base.prose import Text, code, join, say, sentences
-from gapline.report.blocks import Column, Page, Table, bullets, column, folded, heading, page, table, warning
+from gapline.report.blocks import Column, Page, Table, bullets, column, excerpt, folded, heading, page, table, warning
 from gapline.report.model import FindingRecord, Report
 from gapline.report.names import name, place, range_name
 
@@ -26,6 +26,27 @@ def findings_in_brief(report: Report) -> Page:
     fixes = column("Fix", (each.fix for each in report.findings[:MOST_ROWS]))
     return page(
         report.headline, map(warning, report.warnings), bool(report.findings) and overview(report.findings, fixes)
+    )
+
+
+def findings_at_their_lines(report: Report, sources: Mapping[str, str]) -> Page:
+    """Each of the first findings as a note in its file. `sources` has the files' texts."""
+    notes: dict[str, dict[int, list[Text]]] = {file: {} for file in sources}
+    elsewhere = []
+    for number, finding in enumerate(report.findings[:UNFOLDED], 1):
+        saves = finding.amount and f": saves {finding.amount} {report.whole_of(finding)}".rstrip()
+        note = say("**{}. {}{}.** {}", number, finding.title, saves, finding.fix)
+        places = [line.location.rpartition(":") for line in finding.lines]
+        lines = [(file, int(line)) for file, _, line in places if file in sources]
+        for index, (file, line) in enumerate(lines):
+            notes[file].setdefault(line, []).append(say("Also a part of finding {}.", number) if index else note)
+        if not lines:
+            elsewhere.append(note)
+    return page(
+        report.headline,
+        map(warning, report.warnings),
+        (excerpt(file, sources[file], own) for file, own in sorted(notes.items())),
+        bullets(elsewhere),
     )
 
 

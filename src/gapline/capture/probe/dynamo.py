@@ -13,17 +13,25 @@ _hidden = False
 def hide_probe() -> None:
     """Does nothing until torch has been imported, and nothing a second time."""
     global _hidden
-    frames: Any = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
-    if _hidden or frames is None:
+    if _hidden or _eval_frame() is None:
         return
     _hidden = True
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
     for code in _code_in(value for module in modules for value in vars(module).values()):
-        if hasattr(frames, "set_code_exec_strategy"):  # from torch 2.7, which can skip what a frame calls too
-            skip = frames._FrameAction.SKIP
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
-        elif hasattr(frames, "skip_code"):
-            frames.skip_code(code)
+        hide(code)
+
+
+def hide(code: CodeType) -> None:
+    frames = _eval_frame()
+    if hasattr(frames, "set_code_exec_strategy"):  # from torch 2.7, which can skip what a frame calls too
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    elif hasattr(frames, "skip_code"):
+        frames.skip_code(code)
+
+
+def _eval_frame() -> Any:
+    return getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
 
 
 def _code_in(values: Iterable[object]) -> Iterator[CodeType]:

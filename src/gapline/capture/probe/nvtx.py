@@ -77,15 +77,27 @@ def _profiler() -> _Profiler | None:
     return _Profiler(path) if path else None
 
 
+Preparer = Callable[[str, str], Callable[[], object]]
+_diverted: Preparer | None = None
+
+
+def divert(prepare: Preparer | None) -> None:
+    """Marks that are prepared from now on go to another profiler. `prepare` gets the domain's name, and the text."""
+    global _diverted
+    _diverted = prepare
+
+
 class Domain:
     """With no profiler, its marks do nothing."""
 
     def __init__(self, name: str) -> None:
-        self._profiler = _profiler()
+        self._name, self._profiler = name, _profiler()
         self._handle = self._profiler.create(name.encode()) if self._profiler else None
 
     def prepare(self, text: str) -> Callable[[], object]:
         """A function that leaves the mark, and runs no Python code to do so."""
+        if _diverted:
+            return _diverted(self._name, text)
         if self._profiler is None:
             return int
         return partial(self._profiler.mark, c_void_p.from_param(self._handle), self._event(text))

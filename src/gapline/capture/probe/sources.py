@@ -8,10 +8,13 @@ _INSTALLED = {"site-packages", "dist-packages", "__pypackages__"}
 _GAPLINE = Path(__file__).resolve().parents[2]
 PROBE = str(Path(__file__).parent) + os.sep
 _STANDARD_LIBRARY = Path(os.__file__).resolve().parent
+ALIASES: dict[str, str] = {}  # the path for code of the user's that has no file, as a notebook's cells have none
 
 
 def user_path(filename: str, root: Path) -> str | None:
     """A file's path from the root, or None if it is not the user's."""
+    if filename in ALIASES:
+        return ALIASES[filename]
     try:
         given = Path(os.path.normpath(Path(filename).absolute()))
         if not given.is_file():

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import html
 import re
 from functools import cache
 from itertools import takewhile
@@ -62,9 +63,14 @@ def html_page(report: Report, explorer: Explorer, data: str = "") -> str:
     return f"<!doctype html>\n{element('html', head, body, lang='en')}\n"
 
 
-def html_fragment(page: Page) -> str:
-    """For a host that brings its own style, such as a notebook."""
-    return element("div", map(block, page))
+def html_fragment(page: Page, whole_page: str = "") -> str:
+    """For a notebook, which brings its own fonts and colours. A whole page goes beneath, in a frame that keeps its
+    script from the notebook."""
+    style = element("style", Html((_HERE / "fragment.css").read_text("utf-8")))
+    frame = whole_page and Html(
+        f'<iframe title="GPU report" sandbox="allow-scripts" srcdoc="{html.escape(whole_page)}"></iframe>'
+    )
+    return element("div.gapline", map(block, page), frame, style)
 
 
 def _style() -> Html:

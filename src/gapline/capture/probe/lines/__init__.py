@@ -1,13 +1,15 @@
 """Leaves an NVTX mark as each of the user's lines starts, so that a CUDA call can be traced to its line."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from .marker import Marker
 
 
-def install(root: Path) -> None:
+def install(root: Path) -> Callable[[], None]:
     """Marks the lines of the files under `root` from now on, in this thread and those that start later.
+    Gives the function that ends this.
 
     Does nothing if marks are on already, or if on Python 3.11 a debugger or coverage holds the trace hook.
     """
@@ -15,4 +17,4 @@ def install(root: Path) -> None:
         from .monitoring import attach
     else:
         from .tracing import attach
-    attach(Marker(Path(root)))
+    return attach(Marker(Path(root)))

@@ -19,11 +19,10 @@ _CODE_OF_SUSPENDED = {id(GeneratorType): "gi_code", id(CoroutineType): "cr_code"
 _monitoring: Any = getattr(sys, "monitoring", None)
 
 
-def attach(marker: Marker) -> None:
+def attach(marker: Marker) -> Callable[[], None]:
     owners = {tool: _monitoring.get_tool(tool) for tool in _TOOL_IDS}
     free = [tool for tool, owner in owners.items() if owner is None]
-    if free and _NAME not in owners.values():
-        _Hook(marker, free[0]).start()
+    return _Hook(marker, free[0]).start() if free and _NAME not in owners.values() else lambda: None
 
 
 class _Hook:
@@ -33,10 +32,11 @@ class _Hook:
         self.tool = tool
         self.recent: dict[int, Line] = {}  # by number, whatever their file
         self.silenced: dict[int, CodeType] = {}
+        self.instrumented: list[CodeType] = []
         events = _monitoring.events
         self.local_events = events.LINE | events.PY_RETURN | events.PY_YIELD | events.PY_RESUME
 
-    def start(self) -> None:
+    def start(self) -> Callable[[], None]:
         events = _monitoring.events
         _monitoring.use_tool_id(self.tool, _NAME)
         callbacks = (
@@ -51,24 +51,33 @@ class _Hook:
         for event, callback in callbacks:
             _monitoring.register_callback(self.tool, event, callback)
         self.marker.pauses = Pauses()
-        atexit.register(self.stop, [event for event, _ in callbacks])
+        self.events = [event for event, _ in callbacks]
+        atexit.register(self.stop)
         if getattr(sys, "_is_gil_enabled", lambda: True)():  # falling asleep is only atomic under the GIL
             self.marker.on_wake = self.wake
         for code in _begun():
             self.started(code, 0)
         _monitoring.set_events(self.tool, events.PY_START | events.PY_UNWIND | events.PY_THROW)
+        _monitoring.restart_events()  # an earlier hook in this process has disabled some
+        return self.stop
 
-    def stop(self, events: list[int]) -> None:
+    def stop(self) -> None:
         """Finalizers still run after Python has taken apart the modules that the callbacks need."""
+        atexit.unregister(self.stop)
+        self.marker.on_wake = None
         _monitoring.set_events(self.tool, 0)
-        for event in events:
+        for event in self.events:
             _monitoring.register_callback(self.tool, event, None)
+        for code in self.instrumented:
+            _monitoring.set_local_events(self.tool, code, 0)
+        _monitoring.free_tool_id(self.tool)
         self.marker.leave()
 
     def started(self, code: CodeType, offset: int) -> object:
         if (file := self.files[code.co_filename]) is not None:
             for number, counting in counting_offsets(code).items():
                 file[number].counting_offset = counting
+            self.instrumented.append(code)
             _monitoring.set_local_events(self.tool, code, self.local_events)
         return _monitoring.DISABLE
 

@@ -17,9 +17,9 @@ _RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 Tracer = Callable[[FrameType, str, Any], Any]
 
 
-def attach(marker: Marker) -> None:
+def attach(marker: Marker) -> Callable[[], None]:
     if sys.gettrace() is not None:
-        return
+        return lambda: None
     marker.slows_libraries = True
     hook = _Hook(marker)
     threading.settrace(lambda frame, event, argument: hook.trace_this_thread()(frame, event, argument))
@@ -31,17 +31,28 @@ def attach(marker: Marker) -> None:
     hook.trace_this_thread()
     # Finalizers still run after Python has taken apart the modules that the hook needs.
     atexit.register(sys.settrace, None)
+    return hook.stop
 
 
 class _Hook:
     def __init__(self, marker: Marker) -> None:
         self.marker = marker
         self.tracers: dict[int, tuple[CodeType, Tracer]] = {}
+        self.stopped = False
+
+    def stop(self) -> None:
+        """Each other thread drops its hook at its next call."""
+        self.stopped = True
+        threading.settrace(None)
+        sys.settrace(None)
 
     def trace_this_thread(self) -> Tracer:
         files, tracer_for = self.marker.files, self.tracer_for
 
         def called(frame: FrameType, event: str, argument: Any) -> Tracer | None:
+            if self.stopped:
+                sys.settrace(None)
+                return None
             return None if files[frame.f_code.co_filename] is None else tracer_for(frame)
 
         # Python drops the hook if a debugger takes over or it is interrupted. The last mark must not outlive it.
@@ -62,7 +73,10 @@ class _Hook:
         enter, resume = self.marker.enter, self.marker.resume
         counting = frozenset(counting_offsets(code).values())
 
-        def traced(frame: FrameType, event: str, argument: Any) -> Tracer:
+        def traced(frame: FrameType, event: str, argument: Any) -> Tracer | None:
+            if self.stopped:  # a suspended generator still has its tracer
+                frame.f_trace = None
+                return None
             if event == "line":
                 if frame.f_lasti not in counting:
                     enter(file[frame.f_lineno])

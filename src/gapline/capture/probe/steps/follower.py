@@ -59,7 +59,7 @@ class Follower:
         self._close_counter: Callable[[], None] = lambda: None
 
     def start(self) -> None:
-        atexit.register(self._finish)
+        atexit.register(self.finish)
         os.register_at_fork(after_in_child=self._forget)
         start_new_thread(self._follow, ())
 
@@ -68,7 +68,7 @@ class Follower:
             while found := self._find():
                 with self._counting(found):
                     self._wait_while_running(found)
-            self._finish()
+            self.finish()
 
     def _find(self) -> Found | None:
         capturing = next((loop for loop, (place, _) in self._scripts.items() if place.capturing), None)
@@ -118,7 +118,7 @@ class Follower:
             try:
                 script.send(began)
             except StopIteration:
-                self._finish()
+                self.finish()
             except Exception as error:
                 self._fail(error)
 
@@ -152,9 +152,9 @@ class Follower:
     def _fail(self, error: Exception) -> None:
         """The program must run on as it would have."""
         ask(self._orders.address, "failed", error=f"{type(error).__name__}: {error}")
-        self._finish()
+        self.finish()
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         with self._lock:
             if self._finished:
                 return

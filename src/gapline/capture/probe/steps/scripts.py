@@ -48,29 +48,20 @@ def record(orders: Orders, place: Place) -> Script[None]:
     ask(orders.address, "found", line=place.line)
     compiled = compilations()
     timed = yield from time_steps()
-    facts = {"line": place.line, "steps": timed.steps, "step_ns": timed.step_ns}
-    ask(orders.address, "timed", **facts)
+    ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
     own, meeting = rank(), None
     if own and own.size > 1:
         meeting = Meeting(Path(orders.meeting), own, max(timed.step_ns) / 1e9)
         if not (yield from meeting.wait_until_all_timed()):
             meeting = None
             ask(orders.address, "alone")
-    notes = [f"timed steps {json.dumps(facts)}", f"settings {json.dumps(settings(compiled), default=str)}"]
+    notes = notes_of(place, timed, compiled) + ([f"rank {own.number} of {own.size}"] if own else [])
     if not ask(orders.address, "open"):
         return
     close_capture = nvtx.domain(DOMAIN).start_range(CAPTURE)
-    place.capturing, done = True, {TRACED: 0, ATTRIBUTED: 0}
+    done = {TRACED: 0, ATTRIBUTED: 0}
     try:
-        for note in notes + ([f"rank {own.number} of {own.size}"] if own else []):
-            nvtx.domain(DOMAIN).mark(note)
-        yield from _lead_in(timed)
-        if meeting and not (yield from meeting.reach_same_step()):
-            ask(orders.address, "alone")
-        yield from next_step()
-        yield from _trace(orders.steps or 0, done)
-        if orders.lines:
-            yield from _attribute(Frames(place.paths), done)
+        yield from trace_steps(orders, place, timed, notes, done, meeting)
     finally:
         gpu.wait()
         whole = done[TRACED] == orders.steps and (done[ATTRIBUTED] or not orders.lines)
@@ -80,6 +71,27 @@ def record(orders: Orders, place: Place) -> Script[None]:
         if not exiting:
             close_capture()
             ask(orders.address, "pause")
+
+
+def notes_of(place: Place, timed: Timed, compiled: dict[str, int]) -> list[str]:
+    facts = {"line": place.line, "steps": timed.steps, "step_ns": timed.step_ns}
+    return [f"timed steps {json.dumps(facts)}", f"settings {json.dumps(settings(compiled), default=str)}"]
+
+
+def trace_steps(
+    orders: Orders, place: Place, timed: Timed, notes: list[str], done: dict[str, int], meeting: Meeting | None = None
+) -> Script[None]:
+    """All that happens while a profiler records, whichever that is. It counts the steps in `done`."""
+    place.capturing = True
+    for note in notes:
+        nvtx.domain(DOMAIN).mark(note)
+    yield from _lead_in(timed)
+    if meeting and not (yield from meeting.reach_same_step()):
+        ask(orders.address, "alone")
+    yield from next_step()
+    yield from _trace(orders.steps or 0, done)
+    if orders.lines:
+        yield from _attribute(Frames(place.paths), done)
 
 
 def _lead_in(timed: Timed) -> Script[None]:
