@@ -1,5 +1,5 @@
 rule parse:
-    """Turn the recording's trace into tidy tables. A replay starts here."""
+    """Save a recording's tidy tables as Parquet, for your own analysis: snakemake --cores 1 results/NAME/tables"""
     input:
         lambda wildcards: plan.recording_inputs(wildcards.name),
     output:
@@ -11,6 +11,6 @@ rule parse:
     params:
         python=plan.python,
         recording=lambda wildcards: plan.recording(wildcards.name),
-        key=lambda wildcards: plan.parsing_key(wildcards.name),
+        key=lambda wildcards: plan.code_key(),
     shell:
-        "{params.python:q} -m gapline.pipeline parse {params.recording:q} --out {output:q} 2>&1 | tee {log:q}"
+        "{params.python:q} -m gapline tables {params.recording:q} --out {output:q} 2>&1 | tee {log:q}"

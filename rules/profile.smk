@@ -7,8 +7,6 @@ rule profile:
 
     The raw trace holds the whole environment, so it stays in results/.
     """
-    input:
-        lambda wildcards: plan.source_files(wildcards.name),
     output:
         directory("results/{name}/profiled"),
     log:

@@ -6,8 +6,8 @@ for scope in ["all", *plan.names]:
         name:
             f"reports/{scope}"
         input:
-            roll_ups=f"results/_roll_ups/{scope}",
-            pages=expand("results/{name}/page", name=plan.in_scope(scope)),
+            drafted=f"results/_drafted/{scope}",
+            recordings=plan.new_recordings(scope),
             profiled=expand("results/{name}/profiled", name=plan.in_scope(scope) if plan.live else []),
         log:
             f"results/_logs/publish.{scope}.log",
@@ -16,7 +16,8 @@ for scope in ["all", *plan.names]:
             "nsys.yaml"
         params:
             python=plan.python,
+            names=plan.in_scope(scope),
             recorded=plan.new_recording(),
         shell:
-            "{params.python:q} -m gapline.pipeline publish {input.roll_ups:q} {input.pages:q}"
+            "rm {input.drafted:q} && {params.python:q} -m gapline.pipeline publish {params.names:q}"
             " --recorded={params.recorded} 2>&1 | tee {log:q}"

@@ -16,7 +16,7 @@ rule parse_rank:
         "nsys.yaml"
     params:
         python=plan.python,
-        key=lambda wildcards: ranks.code(),
+        key=lambda wildcards: plan.code_key(),
     shell:
         "{params.python:q} -m gapline tables --out {output:q} -- {wildcards.folder:q}/{wildcards.member:q}"
         " 2>&1 | tee {log:q}"
@@ -36,7 +36,7 @@ rule report_ranks:
         "nsys.yaml"
     params:
         python=plan.python,
-        key=lambda wildcards: ranks.code(),
+        key=lambda wildcards: plan.code_key(),
     shell:
         "mkdir -p {output:q}/ranks && ln -sr {input:q} {output:q}/ranks"
         " && {params.python:q} -m gapline report {output:q}/ranks --out {output:q} 2>&1 | tee {log:q}"

@@ -1,39 +1,18 @@
 rule report:
-    """Analyse one workload, and write its page, its figures, report.html and its share of the roll-ups."""
-    input:
-        tables="results/{name}/tables",
-        recording=lambda wildcards: plan.recording_inputs(wildcards.name),
-        sources=lambda wildcards: plan.source_files(wildcards.name),
-    output:
-        directory("results/{name}/page"),
-    log:
-        "results/{name}/logs/report.log",
-    conda:
-        "nsys.yaml"
-    params:
-        python=plan.python,
-        recording=lambda wildcards: plan.recording(wildcards.name),
-        key=lambda wildcards: plan.page_key(wildcards.name),
-    shell:
-        "{params.python:q} -m gapline.pipeline report {wildcards.name:q} {params.recording:q} {input.tables:q}"
-        " --out {output:q} 2>&1 | tee {log:q}"
+    """Parse and analyse each recording that changed, and draft its page, its figures, report.html and the roll-ups.
 
-
-rule roll_up:
-    """Write the index, block_sweeps.md, sync_antipatterns.md and results.csv.
-
-    Workloads outside the scope are read from recordings/, so forcing one workload profiles no other.
+    A replay starts here. Workloads outside the scope are read from recordings/, so forcing one profiles no other.
     """
     input:
-        lambda wildcards: expand("results/{name}/page", name=plan.in_scope(wildcards.scope)),
+        lambda wildcards: plan.new_recordings(wildcards.scope),
     output:
-        directory("results/_roll_ups/{scope}"),
+        touch("results/_drafted/{scope}"),  # publishing removes it, as this job itself tells which pages are due
     log:
-        "results/_logs/roll_up.{scope}.log",
+        "results/_logs/report.{scope}.log",
     conda:
         "nsys.yaml"
     params:
         python=plan.python,
-        key=lambda wildcards: plan.roll_up_key(wildcards.scope),
+        key=plan.pages_key,
     shell:
-        "{params.python:q} -m gapline.pipeline roll-up {input:q} --out {output:q} 2>&1 | tee {log:q}"
+        "{params.python:q} -m gapline.pipeline report {input:q} 2>&1 | tee {log:q}"

@@ -31,7 +31,11 @@ StrPath = str | os.PathLike[str]
 def read(trace: StrPath, *, progress: bool = True) -> Trace:
     """The tidy tables of a trace, or of a folder with one a rank. A long read shows progress on a terminal."""
     with on_terminal(progress) as show:
-        tables = with_steps(traces.read(Path(trace), show))
+        return as_trace(traces.read(Path(trace), show))
+
+
+def as_trace(parsed: Tables) -> Trace:
+    tables = with_steps(parsed)
     return Trace.of({name: {column: writable(table[column]) for column in table} for name, table in tables.items()})
 
 

@@ -7,6 +7,9 @@ import sys
 from pathlib import Path
 
 from gapline.base.files import read_folder
+from gapline.pipeline import check, drafts, publish, record
+from gapline.pipeline.export import export
+from gapline.pipeline.project import Project
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,6 +51,28 @@ def snakemake(project, *arguments, env=None, **options):
 
 def gapline(project, *arguments):
     return subprocess.run([sys.executable, "-m", "gapline", *arguments], cwd=project, capture_output=True, text=True)
+
+
+def measure(root, name, time_limit_s=120):
+    """What the rules profile and export do, with no Snakemake to start. It runs in the current folder."""
+    project = Project(root)
+    profiled, new = (project.results / name / folder for folder in ("profiled", "recording"))
+    record.profile(project, name, profiled, processes=2, time_limit_s=time_limit_s)
+    export(project, name, profiled, new)
+    drafts.draft(project, {name: new})
+    return publish.publish(project, [name], recorded=new.name)
+
+
+def replay(root):
+    """What the rules of a replay do, with no Snakemake to start. Gives the exit status."""
+    project = Project(root)
+    drafts.draft(project, {})
+    return publish.publish(project, list(project.workloads), recorded="")
+
+
+def problems(root, allow_stale=False):
+    """What gapline check says."""
+    return list(check.problems(Project(root), allow_stale=allow_stale))
 
 
 def published(project):

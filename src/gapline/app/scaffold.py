@@ -10,7 +10,7 @@ from pathlib import Path
 from gapline import settings
 from gapline.base import bundled, files, git
 from gapline.base.errors import GaplineError
-from gapline.pipeline import sources
+from gapline.pipeline.project import scripts_in
 from gapline.settings.document import suggestion
 
 WORKFLOW = ".github/workflows/gapline.yml"
@@ -41,10 +41,25 @@ def requirement() -> str:
 
 
 def _examples(names: Sequence[str]) -> list[Path]:
-    scripts = sources.scripts(bundled.folder() / "workloads")
+    scripts = scripts_in(bundled.folder() / "workloads")
     if unknown := [name for name in names if name not in [*scripts, "all", "none"]]:
         raise GaplineError(f"There is no example {unknown[0]!r}. {suggestion(unknown[0], [*scripts, 'all', 'none'])}")
     return [script for name, script in scripts.items() if name in names or "all" in names]
+
+
+def _with_helpers(script: Path) -> list[Path]:
+    """An example, and the files beside it that it names, directly or not. A module is named without its suffix."""
+    found, beside = [script], sorted(script.parent.glob("*.*"))
+    for path in found:  # grows as it is walked
+        words = set(re.findall(r"\w+(?:\.cuh?)?", path.read_text()))
+        found += [
+            each
+            for each in beside
+            if each.name.removesuffix(".py") in words
+            and each not in found
+            and (each.suffix != ".py" or each.name[0] == "_")
+        ]
+    return found
 
 
 def _lacks(path: Path, pattern: bytes) -> bool:
@@ -95,7 +110,7 @@ def _content(folder: Path, examples: Sequence[str] | None, slurm: bool) -> dict[
         content["Snakefile"] = _SNAKEFILE
         copied += data.glob("profiles/default/*.yaml")
     for script in _examples(examples or ["vec_add" if new else "none"]):
-        copied += sources.files_of(script)
+        copied += _with_helpers(script)
         if not (folder / "recordings" / script.stem).exists():  # half of ours beside half of theirs would be damage
             copied += data.glob(f"recordings/{script.stem}/[!.]*")
     return content | {path.relative_to(data).as_posix(): path.read_bytes() for path in sorted(copied)}

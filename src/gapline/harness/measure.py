@@ -1,22 +1,28 @@
 """Measures a workload from outside: gives its fresh processes their turns, and gathers what they answer.
 
-Starting a process takes longer than timing in it. So while the first checks the results, which is not timed, the
-others get ready beside it. Then they take turns, and all but the one that measures sleep.
+Starting a process takes longer than timing in it. So several start together and get ready side by side, which is not
+timed, while the first of them also checks the results. Then they take turns, and all but the one that measures sleep.
 """
 
-from collections.abc import Callable, Sequence
+import re
+import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.base.labels import ROLES, case_label, config_label
 from gapline.capture import jobs
+from gapline.harness.memory import MemoryUse, is_crowded, peak_of_first
 from gapline.harness.processes import Message, Worker
 
 Profiler = Sequence[str | Path]
 
-_MOST_WAITING = 3
+_MOST_AT_ONCE = 4  # the usual three that are timed, and the one that is traced
+# Only these failures get a second try, which would hide a wrong result or a fault that comes now and then.
+_NO_ROOM = re.compile(r"out ?of ?memory|MemoryAllocation|ALLOC_FAILED|EXHAUSTED|unavailable|SIGKILL", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,79 +35,97 @@ class Measurement:
 
     def check(self) -> dict[str, Any]:
         with ExitStack() as stack:
-            worker = self._loading(stack)
-            worker.receive()
+            (worker,) = self._loaded(stack, [()])
             return worker.ask("check")["workload"]
 
-    def time(self, processes: int, profiler: Callable[[bool], Profiler] | None = None) -> dict[str, Any]:
-        """The workload's description, with each case's samples from every process.
-
-        With a profiler, one more process then runs under it. It is told whether the workload uses the GPU.
-        """
-        with jobs.gpu_lock(), ExitStack() as stack:
-            first = self._loading(stack)
-            loaded = first.receive()
-            due: list[Profiler] = [()] * (processes - 1) + ([profiler(loaded["uses_gpu"])] if profiler else [])
-            at_once = min(_MOST_WAITING, loaded["room_for"])
-            waiting = [self._loading(stack, each, ahead=True) for each in due[:at_once]]
-            checked = first.ask("check")
-            _get_ready(waiting, checked)
-            answers, done = [first.ask("time", process=0)], [first]
-            paces = answers[0]["paces"]
-            for number in range(1, 1 + len(due)):
-                if not waiting or checked["room_for"] < at_once:  # else they end together, which is quicker
-                    _finish(done)
-                if not waiting:
-                    waiting = [self._loading(stack, each) for each in due[number - 1 :][: max(1, at_once)]]
-                    _get_ready(waiting, checked)
-                worker = waiting.pop(0)
-                if number < processes:
-                    answers.append(worker.ask("time", process=number, paces=paces))
-                else:
-                    worker.ask("trace", paces=paces)
-                done.append(worker)
-            _finish(done)
-        return _gathered(checked, answers)
+    def time(self, processes: int, profiler: Profiler = ()) -> dict[str, Any]:
+        """The workload's description, with each case's samples from every process. One more runs under the profiler."""
+        # The traced one goes second, so that the seconds which nsys sleeps as it stops pass while the others are timed.
+        due: list[Profiler] = [(), *([profiler] if profiler else []), *[()] * (processes - 1)]
+        with jobs.gpu_lock():
+            try:
+                return self._in_turns(due, _MOST_AT_ONCE)
+            except (GaplineError, WorkloadFailed) as error:
+                if len(due) == 1 or not _NO_ROOM.search(str(error)):
+                    raise
+            print("gapline: its processes do not fit side by side, so they now run one at a time.", file=sys.stderr)
+            return self._in_turns(due, 1)
 
     def run_once(self, labels: list[str], profiler: Profiler) -> None:
         with jobs.gpu_lock(), ExitStack() as stack:
-            worker = self._loading(stack, profiler)
-            worker.receive()
+            (worker,) = self._loaded(stack, [profiler])
             worker.ask("run_once", labels=labels)
             _finish([worker])
 
-    def _loading(self, stack: ExitStack, profiler: Profiler = (), *, ahead: bool = False) -> Worker:
-        """A new process that has been asked to import the script and make its inputs."""
-        worker = stack.enter_context(closing(Worker(self.time_limit_s, profiler)))
+    def _in_turns(self, due: list[Profiler], at_once: int) -> dict[str, Any]:
+        timed: list[Message] = []
+        with ExitStack() as stack:
+            waiting, due = self._loaded(stack, due[:at_once]), due[at_once:]
+            first = waiting[0]
+            start = first.ask("make_inputs")
+            while waiting:
+                group, waiting = waiting[: start["room_for"]], waiting[start["room_for"] :]
+                ready = _get_ready(group, first)
+                _take_turns(group, timed)
+                if first in group:
+                    checked = ready[0]
+                    uses = [MemoryUse(*answer["memory"]) for answer in (start, timed[0], *ready[1:])]
+                _finish(group)
+                if not waiting:
+                    waiting, due = self._loaded(stack, due[:at_once]), due[at_once:]
+        return _gathered(checked, timed, peak_of_first(*uses))
+
+    def _loaded(self, stack: ExitStack, profilers: list[Profiler]) -> list[Worker]:
+        """New processes that have imported the script and opened the GPU."""
+        workers = [stack.enter_context(closing(Worker(self.time_limit_s, profiler))) for profiler in profilers]
         choice = {"only": self.only, "roles": self.roles, "overrides": self.overrides}
-        worker.send("load", script=str(self.script.absolute()), choice=choice, warm_up_cpu=ahead and not profiler)
-        return worker
+        for worker in workers:
+            worker.send("load", script=str(self.script.absolute()), choice=choice)
+        for worker in workers:
+            worker.receive()
+        return workers
 
 
-def _get_ready(workers: list[Worker], checked: Message) -> None:
-    """Waits until they have loaded. If the GPU can hold them all, they also warm up on it together."""
-    for worker in workers:
-        worker.receive()
-    if checked["room_for"] >= len(workers):
-        for worker in workers:
-            worker.send("warm_up_gpu", verified=checked["verified"])
-        for worker in workers:
+def _get_ready(group: list[Worker], checker: Worker) -> list[Message]:
+    """Each begins at another variant, so that each kernel is compiled once, and the others find it in the cache."""
+    for place, worker in enumerate(group):
+        if worker is checker:
+            worker.send("check")
+        else:
+            worker.send("warm_up", begin_at=place / len(group), cpu_too=not worker.is_profiled)
+    answers = [worker.receive() for worker in group]
+    if len(group) > 1 and any(is_crowded(MemoryUse(*answer["memory"])) for answer in answers):
+        raise WorkloadFailed("the GPU is nearly out of memory")
+    return answers
+
+
+def _take_turns(group: list[Worker], timed: list[Message]) -> None:
+    """Adds the group's answers to those of the processes that were timed before it."""
+    for worker in group:
+        paces = timed[0]["paces"] if timed else None
+        if worker.is_profiled:
+            worker.ask("trace", paces=paces)
+            worker.send("end_capture")
+        else:
+            timed.append(worker.ask("time", process=len(timed), paces=paces))
+    for worker in group:
+        if worker.is_profiled:
             worker.receive()
 
 
 def _finish(workers: list[Worker]) -> None:
     for worker in workers:
         worker.send("exit")
-    while workers:
-        workers.pop().wait_for_exit()
+    for worker in workers:
+        worker.wait_for_exit()
 
 
-def _gathered(checked: Message, answers: list[Message]) -> dict[str, Any]:
-    timings, first = checked["workload"], answers[0]
+def _gathered(checked: Message, timed: list[Message], peak_gpu_bytes: int) -> dict[str, Any]:
+    timings = checked["workload"]
     for case in timings["cases"]:
         label = case_label(case["variant"], config_label(case["axes"]))
         for stage in ("samples_ns", "again_ns"):
-            case[stage] = [answer[stage][label] for answer in answers if label in answer[stage]]
-    ceilings = {name: [round(answer["ceilings"][name]) for answer in answers] for name in first["ceilings"]}
-    memory = {"peak_gpu_bytes": first["peak_gpu_bytes"]} if ceilings else {}
+            case[stage] = [answer[stage][label] for answer in timed if label in answer[stage]]
+    ceilings = {name: [round(answer["ceilings"][name]) for answer in timed] for name in timed[0]["ceilings"]}
+    memory = {"peak_gpu_bytes": peak_gpu_bytes} if ceilings else {}
     return timings | {"ceilings": ceilings, **memory, "libraries": checked["libraries"]}

@@ -18,17 +18,18 @@ from gapline.capture import jobs
 Message = dict[str, Any]
 
 _RAISED = {error.__name__: error for error in (GaplineError, Skipped, WorkloadFailed, WorkloadSkipped)}
-_POLL_S = 0.02
+_POLL_S = 0.01  # nsys starts its program from a daemon, which passes on no pipe to answer through
 
 
 class Worker:
-    """A process of `gapline.harness.worker`. A request is a line of its input, and the answer a file."""
+    """A process of `gapline.harness`. A request is a line of its input, and the answer a file."""
 
     def __init__(self, time_limit_s: float | None, profiler: Sequence[str | Path] = ()) -> None:
+        self.is_profiled = bool(profiler)
         self._time_limit_s, self._waited_s = time_limit_s, 0.0
         with ExitStack() as owned:
             self._answer = Path(owned.enter_context(tempfile.TemporaryDirectory(prefix="gapline-")), "answer.json")
-            command = [*profiler, sys.executable, "-m", "gapline.harness.worker", self._answer]
+            command = [*profiler, sys.executable, "-m", "gapline.harness", self._answer]
             tag = owned.enter_context(jobs.tagged())
             self._process = subprocess.Popen(command, env=os.environ | tag, stdin=subprocess.PIPE)
             owned.callback(self._process.communicate)

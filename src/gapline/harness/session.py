@@ -3,18 +3,21 @@
 import inspect
 import random
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.labels import value_label
+from gapline.capture import driver
 from gapline.harness import ceilings, device, faults, timing
 from gapline.harness.cases import Case, expand
 from gapline.harness.check import Checker, poison
+from gapline.harness.memory import MemoryUse
 from gapline.harness.timing import Pace
 from gapline.harness.workload import Variant, Workload
 
-_TRACED_CALLS = 3
+_TRACED_CALLS = 3  # the fewest in which a pattern counts as repeating
 
 
 def _chosen_variants(workload: Workload, only: list[str], roles: list[str]) -> list[Variant]:
@@ -32,38 +35,49 @@ class Session:
     def __init__(self, workload: Workload, *, only: list[str], roles: list[str], overrides: dict[str, Any]) -> None:
         if unknown := [name for name in overrides if name not in workload._defaults]:
             raise GaplineError(f"The inputs have no parameter {unknown[0]!r}, only: {', '.join(workload._defaults)}.")
-        self._workload, self._problem = workload, workload._defaults | overrides
+        self._workload, self._overrides = workload, overrides
         self._variants = _chosen_variants(workload, only, roles)
-        self.uses_gpu = any(variant.role != "cpu" for variant in self._variants)
-        self._cases = expand(workload, self._variants, overrides)
+        self._uses_gpu = any(variant.role != "cpu" for variant in self._variants)
         self._ready: list[Case] = []
         self._skips: list[WorkloadSkipped] = []
-        self._memory = device.MemoryWatch(self.uses_gpu)
+        if self._uses_gpu:
+            device.cupy()
+
+    @cached_property
+    def _cases(self) -> list[Case]:
+        """Makes the inputs, so it waits until there is known to be room for them."""
+        return expand(self._workload, self._variants, self._overrides)
+
+    def input_bytes(self) -> int:
+        problems = {case.problem for case in self._cases}
+        return sum(getattr(value, "nbytes", 0) for problem in problems for value in problem.inputs.values())
+
+    def memory_use(self) -> MemoryUse:
+        return device.memory_use() if self._uses_gpu else MemoryUse()
 
     def check(self) -> dict[str, Any]:
-        """Verifies every case. Describes the workload as a recording does, and what later processes need to know."""
+        """Verifies every case, and describes the workload as a recording does."""
         checker, outcomes = Checker(self._workload._tolerance), {}
         problems = list(dict.fromkeys(case.problem for case in self._cases))
-        with self._memory.watching():
-            for case in sorted(self._cases, key=lambda case: problems.index(case.problem)):
-                checker.prepare(case)
-                with case.named_in_errors():
-                    outcomes[case] = self._check_case(case, checker)
+        for case in sorted(self._cases, key=lambda case: problems.index(case.problem)):
+            checker.prepare(case)
+            with case.named_in_errors():
+                outcomes[case] = self._check_case(case, checker)
         for variant in self._variants:
             own = [outcome for case, outcome in outcomes.items() if case.variant is variant]
             if all(outcome["status"] == "cannot_launch" for outcome in own):
                 raise WorkloadFailed(f"no configuration of {variant.name} can launch: {own[0]['reason']}")
         if all(outcome["status"] != "ok" for outcome in outcomes.values()):
             raise self._skips[0]
-        described = {
+        return {
             "precision": self._workload._precision,
             "tolerance": self._workload._tolerance,
-            "problem": {name: value_label(value) for name, value in self._problem.items()},
+            "problem": {
+                name: value_label(value) for name, value in (self._workload._defaults | self._overrides).items()
+            },
             "variants": [self._describe_variant(variant) for variant in self._variants],
             "cases": [self._describe_case(case) | outcomes[case] for case in self._cases],
         }
-        verified = [case.label for case in self._ready]
-        return {"workload": described, "verified": verified, "room_for": self._memory.room_for_others()}
 
     def _describe_variant(self, variant: Variant) -> dict[str, Any]:
         return {
@@ -101,19 +115,16 @@ class Session:
         self._ready.append(case)
         return {"status": "ok", "error": checker.verify(case, result)}
 
-    def warm_up_cpu(self) -> None:
-        """Readies the CPU's cases while the first process is still checking them. It is for that one to report."""
-        for case in self._cases:
-            if not case.uses_gpu:
-                with suppress(Exception):
-                    self._warm_up([case])
+    def warm_up(self, begin_at: float, cpu_too: bool) -> None:
+        """Calls each case once, beginning so far through the variants. Errors are for the checking process to name."""
+        first = int(begin_at * len(self._variants))
+        for variant in self._variants[first:] + self._variants[:first]:
+            for case in self._cases:
+                if case.variant is variant and (case.uses_gpu or cpu_too):
+                    with suppress(Exception):
+                        self._make_ready([case])
 
-    def warm_up_gpu(self, verified: list[str]) -> None:
-        self._warm_up([case for case in self._cases if case.uses_gpu and case.label in verified])
-
-    def _warm_up(self, cases: list[Case]) -> None:
-        if any(case.uses_gpu for case in cases):
-            device.cupy()
+    def _make_ready(self, cases: list[Case]) -> None:
         for case in cases:
             if case not in self._ready:
                 with case.named_in_errors():
@@ -125,51 +136,43 @@ class Session:
         """The process that checked the cases settles their paces, and later ones are given them."""
         order = random.Random(process)
         taken: dict[str, list[int]] = {}
-        with self._memory.watching():
-            if paces is None:
-                paces, taken = timing.calibrate(self._ready)
-            cases = [case for case in self._cases if case.label in paces]
-            self._warm_up(cases)
-            samples = taken | timing.interleaved([case for case in cases if case.label not in taken], paces, order)
-            again = timing.interleaved(timing.contenders(cases, samples), paces, order)
-            rates = ceilings.measure(self._workload._precision) if self.uses_gpu else {}
-        return {
-            "samples_ns": samples,
-            "again_ns": again,
-            "ceilings": rates,
-            "peak_gpu_bytes": self._memory.taken_bytes,
-            "paces": paces,
-        }
+        if paces is None:
+            paces, taken = timing.calibrate(self._ready)
+        cases = [case for case in self._cases if case.label in paces]
+        self._make_ready(cases)
+        samples = taken | timing.interleaved([case for case in cases if case.label not in taken], paces, order)
+        again = timing.interleaved(timing.contenders(cases, samples), paces, order)
+        rates = ceilings.measure(self._workload._precision) if self._uses_gpu else {}
+        return {"samples_ns": samples, "again_ns": again, "ceilings": rates, "paces": paces}
 
     def run_once(self, labels: list[str]) -> None:
-        """For Nsight Compute: one call of each of some cases, in an NVTX range of its own."""
-        import nvtx
-
+        """For Nsight Compute: one call of each of some cases."""
         cases = [case for case in self._cases if case.label in labels]
-        self._warm_up(cases)
-        with device.capture_range():
-            for case in cases:
-                with case.named_in_errors(), nvtx.annotate(case.label):
-                    case.run()
-                    case.wait()
+        self._make_ready(cases)
+        device.start_capture()
+        _run_in_ranges(cases)
+        device.end_capture()
 
     def trace(self, paces: dict[str, Pace], mark_lines: Callable[[], object]) -> None:
-        """Runs each case in an NVTX range of its own, inside the capture range."""
-        import nvtx
-
-        # A slow CPU baseline would fill the trace with nothing.
+        """Opens the capture and runs the cases in it. It is left open, as closing it takes seconds."""
         cases = [case for case in self._cases if case.label in paces]
-        cases = [case for case in cases if case.uses_gpu or not self.uses_gpu or paces[case.label].calls > 1]
-        self._warm_up(cases)
+        on_gpu = [case for case in cases if case.uses_gpu]
+        # Beside the GPU's cases, a slow CPU baseline would fill the trace with nothing.
+        on_cpu = [case for case in cases if not case.uses_gpu and (not on_gpu or paces[case.label].calls > 1)]
+        self._make_ready(on_gpu + on_cpu)
         mark_lines()
-        for case in cases:
-            if case.uses_gpu:
-                case.run()  # a line's first mark costs more than its later ones
-                case.wait()
-        on_gpu, on_cpu = ([case for case in cases if case.uses_gpu == side] for side in (True, False))
-        with device.capture_range() if self.uses_gpu else nullcontext():
-            # The CPU's cases go last, since the GPU lowers its clocks while they run.
-            for case in on_gpu * _TRACED_CALLS + on_cpu:
-                with case.named_in_errors(), nvtx.annotate(case.label):
-                    case.run()
-                    case.wait()
+        for case in on_gpu:
+            case.run()  # a line's first mark costs more than its later ones
+            case.wait()
+        if driver.first_gpu():
+            device.start_capture()
+        _run_in_ranges(on_gpu * _TRACED_CALLS + on_cpu)  # the GPU lowers its clocks while the CPU's cases run
+
+
+def _run_in_ranges(cases: list[Case]) -> None:
+    import nvtx
+
+    for case in cases:
+        with case.named_in_errors(), nvtx.annotate(case.label):
+            case.run()
+            case.wait()

@@ -1,4 +1,4 @@
-"""The fresh process in which a workload runs: `python -m gapline.harness.worker ANSWER.json`.
+"""The fresh process in which a workload runs: `python -m gapline.harness ANSWER.json`.
 
 Each line of its input is a request in JSON, which it answers by writing that file.
 """
@@ -11,18 +11,17 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from gapline.base import files
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
-from gapline.capture import driver, jobs
-from gapline.harness import device, faults
+from gapline.capture import driver
+from gapline.harness import device, faults, memory
 from gapline.harness.session import Session
 from gapline.harness.timing import Pace
 from gapline.harness.workload import Workload
 
+Answer = dict[str, Any]
+
 _LIBRARIES = ("numpy", "cupy", "numba", "numba_cuda", "torch", "triton")
-_GROWTH = 3  # of a loaded process, by its outputs and the float64 reference
 
 
 def load(script: Path) -> Workload:
@@ -50,37 +49,44 @@ class _Tasks:
     script: Path
     traced = False
 
-    def load(self, script: str, choice: dict[str, Any], warm_up_cpu: bool) -> dict[str, Any]:
-        """Also tells how many processes can get this far and wait, with no harm to the one that measures."""
+    def load(self, script: str, choice: dict[str, Any]) -> Answer:
         self.script = Path(script)
         self._session = Session(load(self.script), **choice)
-        if warm_up_cpu:
-            self._session.warm_up_cpu()
-        room_for = psutil.virtual_memory().available // (_GROWTH * psutil.Process().memory_info().rss) - 1
-        return {"uses_gpu": self._session.uses_gpu, "room_for": 0 if device.is_in_use() else max(0, room_for)}
-
-    def check(self) -> dict[str, Any]:
-        checked = self._session.check()
-        loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
-        return checked | {"libraries": {name: str(version) for name, version in loaded.items() if version}}
-
-    def warm_up_gpu(self, verified: list[str]) -> dict[str, Any]:
-        self._session.warm_up_gpu(verified)
         return {}
 
-    def time(self, process: int, paces: dict[str, Any] | None = None) -> dict[str, Any]:
-        return self._session.time(process, _paces(paces) if paces else None)
+    def make_inputs(self) -> Answer:
+        input_bytes, use = self._session.input_bytes(), self._session.memory_use()
+        return {"room_for": memory.room_for(input_bytes, use), "memory": use}
 
-    def run_once(self, labels: list[str]) -> dict[str, Any]:
+    def check(self) -> Answer:
+        workload = self._session.check()
+        loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+        libraries = {name: str(version) for name, version in loaded.items() if version}
+        return {"workload": workload, "libraries": libraries, "memory": self._session.memory_use()}
+
+    def warm_up(self, begin_at: float, cpu_too: bool) -> Answer:
+        self._session.warm_up(begin_at, cpu_too)
+        return {"memory": self._session.memory_use()}
+
+    def time(self, process: int, paces: dict[str, Any] | None) -> Answer:
+        return self._session.time(process, _paces(paces) if paces else None) | {"memory": self._session.memory_use()}
+
+    def run_once(self, labels: list[str]) -> Answer:
         self.traced = True
         self._session.run_once(labels)
         return {}
 
-    def trace(self, paces: dict[str, Any]) -> dict[str, Any]:
+    def trace(self, paces: dict[str, Any]) -> Answer:
         from gapline.capture.probe import lines
 
-        self.traced = True
-        self._session.trace(_paces(paces), lambda: lines.install(self.script.parent))
+        self.traced, folder = True, self.script.parent
+        # The project's own packages too, named as a recording names its sources.
+        self._session.trace(_paces(paces), lambda: lines.install(folder.parent, named_from=folder))
+        return {}
+
+    def end_capture(self) -> Answer:
+        if driver.first_gpu():
+            device.end_capture()
         return {}
 
 
@@ -88,7 +94,7 @@ def _paces(sent: dict[str, Any]) -> dict[str, Pace]:
     return {label: Pace(*pace) for label, pace in sent.items()}
 
 
-def _answer(tasks: _Tasks, task: str, **arguments: Any) -> dict[str, Any]:
+def _answer(tasks: _Tasks, task: str, **arguments: Any) -> Answer:
     try:
         return getattr(tasks, task)(**arguments)
     except (GaplineError, WorkloadFailed, WorkloadSkipped) as error:
@@ -116,7 +122,7 @@ def _set_up_problem(error: Exception) -> str | None:
     return None
 
 
-def _serve(answer: Path) -> None:
+def serve(answer: Path) -> None:
     requests, tasks = os.fdopen(os.dup(0), "rb"), _Tasks()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the requests are not the workload's to read
     for request in map(json.loads, requests):
@@ -127,8 +133,3 @@ def _serve(answer: Path) -> None:
         files.write_json(answer, answered)
     if not tasks.traced:  # nsys needs an orderly exit. Elsewhere, unloading the libraries only takes time
         os._exit(0)
-
-
-if __name__ == "__main__":
-    jobs.end_with_starter()
-    _serve(Path(sys.argv[1]))

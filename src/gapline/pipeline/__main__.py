@@ -2,11 +2,10 @@
 
 import sys
 
-from gapline.pipeline import fork_server
+from gapline.base.bytecode import keep_bytecode
 
-status = fork_server.delegate(sys.argv[1:])
-if status is None:
-    from gapline.pipeline import steps
+keep_bytecode()
 
-    status = steps.run(sys.argv[1:])
-sys.exit(status)
+from gapline.pipeline import steps  # noqa: E402
+
+steps.run(sys.argv[1:])

@@ -16,15 +16,15 @@ from gapline.capture import jobs, nsys, program
 from gapline.capture.probing import probing
 from gapline.capture.turns import timed_program
 from gapline.capture.window import Window
-from gapline.pipeline.project import Command
+from gapline.pipeline.project import ConfiguredCommand
 from gapline.store.recording import COMMAND, STEP_PROBLEM
 
-Case = dict[str, Any]
+CommandCase = dict[str, Any]
 
 _SHOWN_BYTES = 4000
 
 
-def _words(case: Case) -> list[str]:
+def _words(case: CommandCase) -> list[str]:
     """A bare script runs with gapline's own Python."""
     words = [sys.executable, *case["words"]] if case["words"][0].endswith(".py") else case["words"]
     try:
@@ -34,11 +34,11 @@ def _words(case: Case) -> list[str]:
     return words
 
 
-def _subject(case: Case) -> str:
+def _subject(case: CommandCase) -> str:
     return f"with {config_label(case['axes'])} it" if case["axes"] else "it"
 
 
-def _failure(case: Case, how: str, output: IO[bytes]) -> WorkloadFailed:
+def _failure(case: CommandCase, how: str, output: IO[bytes]) -> WorkloadFailed:
     """Shows the end of the command's output, and gives its last line as the reason."""
     output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN_BYTES))
     said = output.read().decode(errors="replace").strip()
@@ -47,7 +47,7 @@ def _failure(case: Case, how: str, output: IO[bytes]) -> WorkloadFailed:
 
 
 @contextmanager
-def _output_of(case: Case) -> Iterator[IO[bytes]]:
+def _output_of(case: CommandCase) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as output:
         try:
             yield output
@@ -55,7 +55,7 @@ def _output_of(case: Case) -> Iterator[IO[bytes]]:
             raise _failure(case, f"hung, or ran past its time limit of {error.timeout:g} s", output) from None
 
 
-def _time_once(case: Case, seconds: float) -> int:
+def _time_once(case: CommandCase, seconds: float) -> int:
     with _output_of(case) as output:
         try:
             status, elapsed = jobs.timed(_words(case), case["env"], output, seconds)
@@ -66,7 +66,7 @@ def _time_once(case: Case, seconds: float) -> int:
     return elapsed
 
 
-def _time_steps(command: Command, case: Case, seconds: float) -> list[int]:
+def _time_steps(command: ConfiguredCommand, case: CommandCase, seconds: float) -> list[int]:
     with _output_of(case) as output:
         try:
             with timed_program(_words(case), _window(command), command.root, case["env"], output) as timed:
@@ -78,7 +78,7 @@ def _time_steps(command: Command, case: Case, seconds: float) -> list[int]:
     return step_ns
 
 
-def _window(command: Command) -> Window:
+def _window(command: ConfiguredCommand) -> Window:
     entry = command.entry
     return Window(
         nvtx_range=entry.get("range"),
@@ -89,7 +89,7 @@ def _window(command: Command) -> Window:
     )
 
 
-def time(command: Command, processes: int, seconds: float) -> dict[str, Any]:
+def time(command: ConfiguredCommand, processes: int, seconds: float) -> dict[str, Any]:
     """The fields of a recording. The cases are interleaved."""
     cases, by_steps = command.entry["cases"], "steps" in command.entry
     with jobs.gpu_lock():
@@ -97,7 +97,7 @@ def time(command: Command, processes: int, seconds: float) -> dict[str, Any]:
             runs = [[_time_steps(command, case, seconds) for case in cases] for _ in range(processes)]
         else:  # the first run of each only fills the compilers' caches
             _, *runs = [[[_time_once(case, seconds)] for case in cases] for _ in range(1 + processes)]
-    unknown: Case = {"error": None, "bytes": None, "flops": None, "again_ns": []}
+    unknown: CommandCase = {"error": None, "bytes": None, "flops": None, "again_ns": []}
     return {
         "kind": COMMAND,
         "precision": "fp32",
@@ -113,13 +113,13 @@ def time(command: Command, processes: int, seconds: float) -> dict[str, Any]:
     }
 
 
-def profile(command: Command, reports: list[Path], seconds: float) -> None:
+def profile(command: ConfiguredCommand, reports: list[Path], seconds: float) -> None:
     with jobs.gpu_lock():
         for case, report in zip(command.entry["cases"], reports, strict=True):
             _profile_once(command, case, report, seconds)
 
 
-def _profile_once(command: Command, case: Case, report: Path, seconds: float) -> None:
+def _profile_once(command: ConfiguredCommand, case: CommandCase, report: Path, seconds: float) -> None:
     window, flags = _window(command), command.entry["nsys"]
     with (
         Path(os.devnull).open() as nothing,

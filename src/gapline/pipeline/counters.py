@@ -3,24 +3,23 @@
 import sys
 from pathlib import Path
 
-from gapline import tables
 from gapline.base import files
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.text import terminal
 from gapline.capture import driver, ncu
 from gapline.harness.measure import Measurement
-from gapline.pipeline.project import Project, Source
+from gapline.pipeline.pages import measured_cases
+from gapline.pipeline.project import HarnessScript, Project
 from gapline.report.suite.block_sweeps import worth_counting
-from gapline.report.suite.measured import Measured, Subject
+from gapline.report.suite.measured import Measured
 from gapline.store import counters, recording
 from gapline.store.counters import COUNTERS, Launch
 
 
 def add(project: Project, name: str, recorded: Path, out: Path, time_limit_s: float) -> None:
-    content, stored, source = files.read_folder(recorded), recording.load(recorded), project.as_recorded(name, recorded)
-    if isinstance(source, Source) and stored.manifest and not stored.is_command and COUNTERS not in content:
-        subject = Subject(name, "", source.root, source.hashes)
-        measured = Measured(subject, stored.manifest, tables.read(stored.trace, progress=False))
+    content, stored, source = files.read_folder(recorded), recording.load(recorded), project.workloads[name]
+    if isinstance(source, HarnessScript) and stored.manifest and not stored.is_command and COUNTERS not in content:
+        (measured,) = measured_cases(project, name, stored)
         try:
             if labels := worth_counting(measured):
                 content[COUNTERS] = counters.encode(_count(source, measured, labels, time_limit_s))
@@ -30,7 +29,7 @@ def add(project: Project, name: str, recorded: Path, out: Path, time_limit_s: fl
     files.write_folder(out, content)
 
 
-def _count(source: Source, measured: Measured, labels: list[str], time_limit_s: float) -> list[Launch]:
+def _count(source: HarnessScript, measured: Measured, labels: list[str], time_limit_s: float) -> list[Launch]:
     """The longest kernel of each case."""
     if (gpu := driver.first_gpu()) is None or gpu.name != measured.gpu:
         raise GaplineError(f"it was recorded on {measured.machine}, and must be counted on the same kind of GPU.")

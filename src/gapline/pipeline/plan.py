@@ -6,8 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -15,8 +13,8 @@ from typing import IO, Any
 from gapline import settings
 from gapline.base.errors import GaplineError
 from gapline.capture import driver, nsys
-from gapline.pipeline import cluster, fork_server, loaded
-from gapline.pipeline.project import Command, Project, Source, code_key, key_of
+from gapline.pipeline import cluster, loaded
+from gapline.pipeline.project import ConfiguredCommand, HarnessScript, Project, code_key, key_of
 
 ALL = "all"
 
@@ -37,13 +35,10 @@ class Plan:
         self.project = Project(given=self.settings)
         self.names = list(self.project.workloads)
         self.project.require_workloads()
-        self._recorded_key = cache(self.project.page_key)  # Snakemake asks for a rule's parameters several times
-        self._as_recorded = cache(self.project.as_recorded)
-        if workflow.is_main_process:  # in a rule's function, an unreadable file would give a traceback
-            for name in self.names:
-                self._recorded_key(name)
+        # Not in a rule's function, where a file that cannot be read would give a traceback.
+        self.pages_key = key_of([self.project.page_key(name, self.project.recordings / name) for name in self.names])
         self.settings.hand_on()
-        self.python = sys.executable
+        self.python, self.code_key = sys.executable, code_key
         self.all_cores = workflow.resource_settings.cores or 1  # a cluster's run may name none
         self._workflow = workflow
         self._lock: IO[str] | None = None
@@ -73,16 +68,12 @@ class Plan:
         gc.freeze()  # spares Python a search of all that Snakemake has loaded, on its way out
         if self._workflow.local_exec and self._workflow.scheduler:
             self._workflow.scheduler.job_rate_limiter = None  # its timer would hold Snakemake's exit for a second
-        due = list(self._workflow.dag.needrun_jobs())
-        if self._workflow.local_exec and any(job.rule.name == "report" for job in due):
-            with suppress(OSError):  # the steps then load everything themselves
-                self._fork_server = fork_server.start()
         if self._gpu is None:
             return
         if not self._workflow.deployment_settings.deployment_method:  # else the jobs' environment may bring nsys
             nsys.program()
-        measured = [job.wildcards.name for job in due if job.rule.name == "profile"]
-        if any(isinstance(self.project.workloads[name], Source) for name in measured) and not find_spec("cupy"):
+        measured = [job.wildcards.name for job in self._workflow.dag.needrun_jobs() if job.rule.name == "profile"]
+        if any(isinstance(self.project.workloads[name], HarnessScript) for name in measured) and not find_spec("cupy"):
             raise GaplineError(f"There is a GPU, but CuPy is not installed. {driver.cupy_hint()}")
 
     def _take_lock(self) -> None:
@@ -100,15 +91,15 @@ class Plan:
     def in_scope(self, scope: str) -> list[str]:
         return self.names if scope == ALL else [scope]
 
-    def source_files(self, name: str) -> list[str]:
-        return list(map(str, self.project.workloads[name].files))
-
     def time_limit_s(self, name: str) -> float:
         return self.settings.commands.get(name, {}).get("time_limit_s", self.settings.time_limit_s)
 
     def new_recording(self, counted: bool = True) -> str:
         """The folder of results/NAME in which this run leaves a recording. Empty if the committed one serves."""
         return "counted" if counted and self.settings.counters else "recording" if self.live else ""
+
+    def new_recordings(self, scope: str) -> list[str]:
+        return list(map(self.recording, self.in_scope(scope))) if self.new_recording() else []
 
     def recording(self, name: str, counted: bool = True) -> str:
         """The recording that the page is made from, or that the counters are added to."""
@@ -120,29 +111,12 @@ class Plan:
         return [str(folder)] if self.new_recording(counted) else sorted(map(str, folder.glob("[!.]*")))
 
     def measuring_key(self, name: str) -> str:
-        source, machine = self.project.workloads[name], self._gpu and (self._gpu.name, self._gpu.driver)
-        runner = _built_programs(source) if isinstance(source, Command) else code_key("gapline", "harness")
-        return key_of(source.hashes, loaded.run_number(self.project, source), machine, runner)
-
-    def parsing_key(self, name: str) -> str:
-        return key_of(
-            code_key("nsys_tidy"),
-            code_key("trace_tables"),
-            code_key("gapline", "tables.py", "store", "trace", "steps"),
-            self.live or self._recorded_key(name),
-        )
-
-    def page_key(self, name: str) -> str:
-        # A live run learns its sources as it goes, and a change to them gives a new recording and so a new page.
-        source = self.project.workloads[name] if self.live else self._as_recorded(name)
-        return key_of(code_key("gapline"), source.hashes, self.settings.commands.get(name))
-
-    def roll_up_key(self, scope: str) -> str:
-        """Covers the workloads that are outside the scope, and so are no input of its roll-up."""
-        return key_of({name: self._recorded_key(name) for name in self.names if name not in self.in_scope(scope)})
+        workload, machine = self.project.workloads[name], self._gpu and (self._gpu.name, self._gpu.driver)
+        runner = _built_programs(workload) if isinstance(workload, ConfiguredCommand) else code_key("gapline.harness")
+        return key_of(loaded.run_number(self.project, workload), machine, runner)
 
 
-def _built_programs(command: Command) -> list[int]:
+def _built_programs(command: ConfiguredCommand) -> list[int]:
     """A program that was built again is measured again. It is no source, as a fresh clone does not have it."""
     programs = [Path(case["words"][0]) for case in command.entry["cases"] if "/" in case["words"][0]]
     return [path.stat().st_mtime_ns for path in programs if path.is_file()]

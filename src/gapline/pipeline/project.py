@@ -1,8 +1,10 @@
-"""Where a project keeps its files, and the content keys that decide what must be made again."""
+"""A project's workloads, and where it keeps its files."""
 
 import hashlib
 import json
-from dataclasses import dataclass, field, replace
+import os
+import re
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,77 +13,80 @@ from typing import Any
 from gapline import settings
 from gapline.base import files
 from gapline.base.errors import GaplineError
-from gapline.pipeline import sources
-from gapline.store.recording import CONFIGURATION, source_names
+from gapline.pipeline import meaning, sources
+from gapline.store import recording
+from gapline.store.recording import CONFIGURATION
 
-_CODE_SUFFIXES = (".py", ".json", ".js", ".css")
+OWN_PACKAGES = ("gapline", "trace_tables", "nsys_tidy", "kineto_tidy")
+
+_RESERVED = ("all", "readme", "block_sweeps", "sync_antipatterns")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".cu", ".cuh", ".h", ".hpp", ".c", ".cpp")
 
 
 def key_of(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-@cache
-def code_key(package: str, *parts: str) -> str:
-    """A hash of a package's code, or of some parts of it, taken without importing them."""
+def folder_of(package: str) -> Path:
     spec = find_spec(package)
     assert spec and spec.origin
-    root = Path(spec.origin).parent
-    found = [path for part in parts or ["."] for path in (root / part, *(root / part).rglob("*"))]
-    return key_of(sources.hashes([path for path in found if path.suffix in _CODE_SUFFIXES], root))
+    return Path(spec.origin).parent
+
+
+@cache
+def code_key(*packages: str) -> str:
+    """A hash of gapline's own code, or of some packages of it, taken without importing them."""
+    paths = [path for package in packages or OWN_PACKAGES for path in sorted(folder_of(package).rglob("*"))]
+    return key_of([files.text_hash(path) for path in paths if path.suffix in (".py", ".json", ".js", ".css")])
 
 
 @dataclass(frozen=True)
-class Source:
-    """A harness workload as it stands in the working tree."""
+class HarnessScript:
+    """A workload in workloads/, as it stands in the working tree."""
 
     name: str
     script: Path
     parameters: dict[str, Any] = field(default_factory=dict)
-    recorded: tuple[str, ...] = ()  # the names of the sources in its recording
 
     @property
     def root(self) -> Path:
+        """The folder from which its sources are named."""
         return self.script.parent
 
     @cached_property
-    def files(self) -> list[Path]:
-        return sources.files_of(self.script)
-
-    @cached_property
-    def hashes(self) -> dict[str, str]:
+    def declared(self) -> dict[str, str]:
+        """The hashes of the sources that are known before it runs."""
         entry = {CONFIGURATION: key_of(self.parameters)} if self.parameters else {}
-        return sources.hashes_of_names(self.recorded, self.root) | sources.hashes(self.files, self.root) | entry
+        return sources.hashes([self.script.name], self.root) | entry
 
     @property
     def description(self) -> str:
-        return sources.docstring(self.script)
+        return dict(meaning.docstrings(self.script)).get("", "")
 
 
 @dataclass(frozen=True)
-class Command:
+class ConfiguredCommand:
     """A plain script or command from the configuration."""
 
     name: str
     root: Path
     entry: dict[str, Any]
-    recorded: tuple[str, ...] = ()  # the names of the sources in its recording
 
     @cached_property
-    def files(self) -> list[Path]:
-        words = list(dict.fromkeys(tuple(case["words"]) for case in self.entry["cases"]))
-        listed = [path for pattern in self.entry["sources"] for path in sources.matching(pattern, self.root)]
-        return sorted({*listed, *sources.files_of_command([word for each in words for word in each], self.root)})
-
-    @cached_property
-    def hashes(self) -> dict[str, str]:
+    def declared(self) -> dict[str, str]:
+        """Its entry, the files that this lists, and the scripts among its words, as in sh -c 'python x.py'."""
+        words = {part for case in self.entry["cases"] for word in case["words"] for part in (word, *word.split())}
+        named = {os.path.normpath(word) for word in words if word.endswith(_SCRIPT_SUFFIXES) and _is_inside(word)}
+        listed = {name for pattern in self.entry["sources"] for name in _matching(pattern, self.root)}
         measured = {key: value for key, value in self.entry.items() if key not in ("description", "time_limit_s")}
-        found = sources.hashes_of_names(self.recorded, self.root) | sources.hashes(self.files, self.root)
-        return found | {CONFIGURATION: key_of(measured)}
+        return sources.hashes(named | listed, self.root) | {CONFIGURATION: key_of(measured)}
 
     @property
     def description(self) -> str:
         return self.entry.get("description", "")
+
+
+Measurable = HarnessScript | ConfiguredCommand
 
 
 @dataclass(frozen=True)
@@ -106,13 +111,14 @@ class Project:
         return self.given or settings.load(settings.project_files(self.root))
 
     @cached_property
-    def workloads(self) -> dict[str, Source | Command]:
-        scripts, configured = sources.scripts(self.root / "workloads"), self.configuration
+    def workloads(self) -> dict[str, Measurable]:
+        scripts, configured = scripts_in(self.root / "workloads"), self.configuration
         self._check_entries(scripts)
-        found: dict[str, Source | Command] = {
-            **{name: Source(name, script, configured.workloads.get(name, {})) for name, script in scripts.items()},
-            **{name: Command(name, self.root, entry) for name, entry in configured.commands.items()},
-        }
+        found: dict[str, Measurable] = {}
+        for name, script in scripts.items():
+            found[name] = HarnessScript(name, script, configured.workloads.get(name, {}))
+        for name, entry in configured.commands.items():
+            found[name] = ConfiguredCommand(name, self.root, entry)
         return dict(sorted(found.items()))
 
     def require_workloads(self) -> None:
@@ -131,21 +137,53 @@ class Project:
 
                 raise GaplineError(f"{places[name]}: workloads/ has no such script. {suggestion(name, scripts)}")
         for name, entry in self.configuration.commands.items():
-            sources.check_name(name, f"the command at {places[name]}")
+            _check_name(name, f"the command at {places[name]}")
             if name in scripts:
                 raise GaplineError(f"{places[name]}: {scripts[name]} has that name. Keep plain scripts out of there.")
             for pattern in entry["sources"]:
-                if not sources.matching(pattern, self.root):
+                if not _matching(pattern, self.root):
                     raise GaplineError(f"{places[name]}: the source {pattern} matches no file inside the project.")
 
-    def as_recorded(self, name: str, folder: Path | None = None) -> Source | Command:
-        """The workload, with the files that its recorded run read among its sources."""
-        return replace(self.workloads[name], recorded=source_names(folder or self.recordings / name))
+    def sources(self, name: str, manifest: dict[str, Any]) -> sources.Sources:
+        return sources.Sources(manifest, self.workloads[name].root, self.workloads[name].declared)
 
-    def page_key(self, name: str, recording: Path | None = None) -> str:
+    def changed_sources(self, name: str) -> list[str]:
+        """What makes a workload's committed recording stale. Nothing if it is fresh, or if there is none."""
+        manifest = recording.load(self.recordings / name).manifest
+        return self.sources(name, manifest).changed if manifest else []
+
+    def page_key(self, name: str, recorded: Path) -> str:
         """Changes whenever the workload's page would: with its recording, its sources or gapline itself."""
-        stored = files.read_folder(recording or self.recordings / name)
-        contents = {file: hashlib.sha256(data).hexdigest() for file, data in stored.items()}
-        source = self.as_recorded(name, recording)
-        described = source.description if isinstance(source, Command) else ""
-        return key_of(contents, source.hashes, described, *map(code_key, ("gapline", "nsys_tidy", "trace_tables")))
+        contents = {file: hashlib.sha256(data).hexdigest() for file, data in files.read_folder(recorded).items()}
+        workload = self.workloads[name]
+        now = sources.hashes(recording.source_names(recorded), workload.root) | workload.declared
+        return key_of(contents, now, self.configuration.commands.get(name), code_key())
+
+
+def scripts_in(folder: Path) -> dict[str, Path]:
+    """Each workload's script by name. Files that start with an underscore are helpers."""
+    listed = sorted(folder.iterdir()) if folder.is_dir() else []  # glob would pass over a folder that it may not read
+    found = {path.stem: path for path in listed if path.suffix == ".py" and path.name[0] not in "_."}
+    for name, path in found.items():
+        _check_name(name, str(path))
+    return found
+
+
+def _check_name(name: str, origin: str) -> None:
+    if not re.fullmatch(r"[^\W_][\w.-]*", name):
+        raise GaplineError(f"Rename {origin}: a workload's name may hold letters, digits, '_', '-' and '.' only.")
+    if name.lower() in _RESERVED:
+        raise GaplineError(f"Rename {origin}: reports/{name} is taken by the pipeline itself.")
+
+
+def _is_inside(name: str) -> bool:
+    return not name.startswith("/") and ".." not in Path(name).parts
+
+
+def _matching(pattern: str, root: Path) -> set[str]:
+    """The files below `root` that a pattern matches, or that lie in a folder that it matches."""
+    parts = Path(pattern).parts
+    if not parts or not _is_inside(pattern) or any("**" in part and part != "**" for part in parts):
+        return set()
+    found = {path for match in root.glob(pattern) for path in (match, *files.below(match))}
+    return {path.relative_to(root).as_posix() for path in found if path.is_file() and "__pycache__" not in path.parts}

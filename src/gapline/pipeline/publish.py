@@ -8,11 +8,10 @@ from pathlib import Path
 
 from gapline.base import files
 from gapline.base.text import terminal
+from gapline.pipeline.drafts import PUBLISHED, SUMMARY, page_folder, roll_ups_folder
 from gapline.pipeline.project import Project
 from gapline.render.markdown import GENERATED
 from gapline.store.recording import OUTCOME
-
-SUMMARY, PUBLISHED = "summary.json", "files"
 
 
 def _say(message: str) -> None:
@@ -50,8 +49,9 @@ def _remove_figures(project: Project, name: str, kept: Mapping[str, bytes]) -> N
         (project.reports / "figures" / name).rmdir()
 
 
-def publish(project: Project, pages: Mapping[str, Path], roll_up: Path, *, recorded: str) -> int:
+def publish(project: Project, names: list[str], *, recorded: str) -> int:
     """`recorded` is the folder beside each page that holds a new recording, or is empty."""
+    pages = {name: page_folder(project, name) for name in names}
     changed, failed = 0, False
     for name, page in pages.items():
         if recorded and (new := files.read_folder(page.parent / recorded)):
@@ -59,7 +59,7 @@ def publish(project: Project, pages: Mapping[str, Path], roll_up: Path, *, recor
         content = files.read_folder(page / PUBLISHED)
         changed += _write_reports(project, content)
         _remove_figures(project, name, content)
-    roll_ups = files.read_folder(roll_up)
+    roll_ups = files.read_folder(roll_ups_folder(project) / PUBLISHED)
     changed += _write_reports(project, roll_ups)
     for orphan in orphan_pages(project, roll_ups):
         _remove_figures(project, orphan.stem, {})

@@ -5,7 +5,6 @@ from functools import cache
 from pathlib import Path
 
 from gapline.base.errors import GaplineError, exit_on_error
-from gapline.pipeline.project import code_key
 
 
 @cache
@@ -26,8 +25,3 @@ def members(folder: str) -> dict[str, list[Path]]:
 
 def traces_of(folder: str, member: str) -> list[str]:
     return list(map(str, members(folder)[member]))
-
-
-@cache
-def code() -> list[str]:
-    return [code_key(package) for package in ("gapline", "kineto_tidy", "nsys_tidy", "trace_tables")]

@@ -4,7 +4,9 @@ import argparse
 import atexit
 import gc
 import inspect
+import sys
 from pathlib import Path
+from typing import get_args, get_origin
 
 from gapline import settings
 from gapline.base.errors import exit_on_error
@@ -12,22 +14,18 @@ from gapline.base.termination import cleaning_up
 from gapline.pipeline.project import Project
 
 
-def _by_workload(pages: list[Path]) -> dict[str, Path]:
-    return {page.parent.name: page for page in pages}
-
-
 def profile(project: Project, name: str, *, out: Path, processes: int, time_limit_s: float) -> None:
     """Check a workload, time it without the profiler, and run it under nsys."""
     from gapline.pipeline import record
 
-    record.profile(project.workloads[name], out, processes=processes, time_limit_s=time_limit_s)
+    record.profile(project, name, out, processes=processes, time_limit_s=time_limit_s)
 
 
 def export(project: Project, name: str, profiled: Path, *, out: Path) -> None:
     """Export and scrub the trace, and make a recording of it and the timings."""
-    from gapline.pipeline import record
+    from gapline.pipeline.export import export
 
-    record.export(profiled, project.recordings / name, out)
+    export(project, name, profiled, out)
 
 
 def counters(project: Project, name: str, recording: Path, *, out: Path, time_limit_s: float) -> None:
@@ -37,59 +35,41 @@ def counters(project: Project, name: str, recording: Path, *, out: Path, time_li
     counters.add(project, name, recording, out, time_limit_s)
 
 
-def parse(project: Project, recording: Path, *, out: Path) -> None:
-    """Turn a recording's trace into tidy tables."""
-    from gapline.pipeline import pages
+def report(project: Project, new_recordings: list[Path]) -> None:
+    """Draft the pages and roll-ups that are out of date. Each new recording is results/NAME/FOLDER."""
+    from gapline.pipeline import drafts
 
-    pages.parse(recording, out)
-
-
-def report(project: Project, name: str, recording: Path, tables: Path, *, out: Path) -> None:
-    """Make a workload's page and figures."""
-    from gapline.pipeline import pages
-
-    pages.report(project, name, recording, tables, out)
+    drafts.draft(project, {folder.parent.name: folder for folder in new_recordings})
 
 
-def roll_up(project: Project, page_folders: list[Path], *, out: Path) -> None:
-    """Make the pages that span all workloads."""
-    from gapline.pipeline import pages
-
-    pages.roll_up(project, _by_workload(page_folders), out)
-
-
-def publish(project: Project, roll_ups: Path, page_folders: list[Path], *, recorded: str) -> int:
+def publish(project: Project, names: list[str], *, recorded: str) -> None:
     """Update recordings/ and reports/, and exit with 1 if a workload failed."""
     from gapline.pipeline import publish
 
-    return publish.publish(project, _by_workload(page_folders), roll_ups, recorded=recorded)
+    sys.exit(publish.publish(project, names, recorded=recorded))
 
 
 def _parser() -> argparse.ArgumentParser:
     """A step's parameters after the project are its arguments. Typer would take longer to load than most steps run."""
     parser = argparse.ArgumentParser(prog="python -m gapline.pipeline")
     commands = parser.add_subparsers(required=True)
-    for step in (profile, export, counters, parse, report, roll_up, publish):
-        command = commands.add_parser(step.__name__.replace("_", "-"), help=step.__doc__)
+    for step in (profile, export, counters, report, publish):
+        command = commands.add_parser(step.__name__, help=step.__doc__)
         command.set_defaults(step=step)
         for each in list(inspect.signature(step).parameters.values())[1:]:
             if each.kind is each.KEYWORD_ONLY:
                 command.add_argument(f"--{each.name.replace('_', '-')}", type=each.annotation, required=True)
-            elif each.annotation == list[Path]:
-                command.add_argument(each.name, type=Path, nargs="+")
+            elif get_origin(each.annotation) is list:
+                command.add_argument(each.name, type=get_args(each.annotation)[0], nargs="*")
             else:
                 command.add_argument(each.name, type=each.annotation)
     return parser
 
 
-def run(arguments: list[str]) -> int:
-    """One step's exit status. A process runs no more than one."""
+def run(arguments: list[str]) -> None:
     # A step is short, so searching all that it imports for cycles costs time and frees nothing of note.
     gc.disable()
     atexit.register(gc.freeze)
-    try:
-        given = vars(_parser().parse_args(arguments))
-        with cleaning_up(), exit_on_error():
-            return given.pop("step")(Project(given=settings.handed_on()), **given) or 0
-    except SystemExit as ending:
-        return int(ending.code or 0)
+    given = vars(_parser().parse_args(arguments))
+    with cleaning_up(), exit_on_error():
+        given.pop("step")(Project(given=settings.handed_on()), **given)

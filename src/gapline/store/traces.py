@@ -1,15 +1,13 @@
 """Reads whatever names a trace: a file of either profiler, saved tables, or a folder with one of those a rank."""
 
-import multiprocessing
-import os
 import re
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from gapline.base.errors import GaplineError
+from gapline.base.parallel import forked_map
 from gapline.store import table_files
 from gapline.store.trace_folders import traces_in
 from kineto_tidy import document
@@ -22,7 +20,6 @@ from trace_tables.parts import Parts
 from trace_tables.progress import Progress, silent
 from trace_tables.spill import Scratch, Spill
 
-_MOST_WORKERS = 16
 _RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,7})(?!\d)", re.IGNORECASE)
 
 
@@ -95,13 +92,10 @@ def _parse(path: Path, progress: Progress = silent) -> list[Tables]:
 
 
 def _parse_all(paths: list[Path], progress: Progress) -> list[tuple[Path, Tables]]:
-    workers = min(len(paths), len(os.sched_getaffinity(0)), _MOST_WORKERS)
-    if workers == 1 or multiprocessing.current_process().daemon:
-        return [(path, part) for path in paths for part in _parse(path, progress)]
+    if len(paths) == 1:
+        return [(paths[0], part) for part in _parse(paths[0], progress)]
     parts = []
-    # A forked worker, unlike a spawned one, does not run the caller's script again.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        for done, (path, tables) in enumerate(zip(paths, pool.map(_parse, paths), strict=True), 1):
-            parts += [(path, part) for part in tables]
-            progress("Reading ranks", done / len(paths))
+    for done, (path, tables) in enumerate(zip(paths, forked_map(_parse, paths), strict=True), 1):
+        parts += [(path, part) for part in tables]
+        progress("Reading ranks", done / len(paths))
     return parts

@@ -14,8 +14,9 @@ _LARGEST_SOURCE_BYTES = 5_000_000
 class SourceLines:
     """Gives no text from a file that has plainly changed: one in which a marked line is now blank or a comment."""
 
-    def __init__(self, trace: Trace, root: Path) -> None:
-        self._root = root.resolve()
+    def __init__(self, trace: Trace, root: Path, within: Path | None = None) -> None:
+        """No file outside `within`, or else outside `root`, is read."""
+        self._root, self._within = root.resolve(), (within or root).resolve()
         self._marked: dict[str, list[int]] = {}
         for location in trace.marks["name"][trace.marks["domain"] == "lines"].unique():
             if place := _split(location):
@@ -52,7 +53,7 @@ class SourceLines:
             # The name comes from a trace, which may be anyone's.
             if (
                 path.suffix != ".py"
-                or not path.is_relative_to(self._root)
+                or not path.is_relative_to(self._within)
                 or path.stat().st_size > _LARGEST_SOURCE_BYTES
             ):
                 return []

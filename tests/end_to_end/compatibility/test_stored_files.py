@@ -23,8 +23,7 @@ import pandas as pd
 import pytest
 from support.command import run_gapline
 from support.exports import TRACES, recorded
-from support.projects import gapline as gapline_in
-from support.projects import snakemake
+from support.projects import problems, snakemake
 
 import gapline
 from gapline.store import counters
@@ -151,5 +150,4 @@ def test_a_project_replays_to_the_same_results_and_is_not_stale(releases, releas
     done = snakemake(project, target)
     assert done.returncode == 0, done.stdout
     pd.testing.assert_frame_equal(pd.read_csv(project / "reports/results.csv").iloc[:, : then.shape[1]], then)
-    checked = gapline_in(project, "check")
-    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert problems(project) == []

@@ -1,11 +1,14 @@
-from itertools import groupby
+import subprocess
+import sys
 
 import pytest
 from support.scripts import RIGHT, one_variant, write_workload
 
 from gapline import GaplineError, Workload
 from gapline.base.errors import WorkloadFailed, WorkloadSkipped
+from gapline.harness import memory
 from gapline.harness.measure import Measurement
+from gapline.harness.memory import MemoryUse
 
 
 @pytest.fixture
@@ -32,8 +35,8 @@ def test_a_bad_variant_fails_with_its_reason(measure, body, reason):
 
 
 def test_a_hang_ends_at_the_time_limit(measure):
-    with pytest.raises(WorkloadFailed, match="time limit of 2 s"):
-        measure(one_variant("time.sleep(600)"), time_limit_s=2).check()
+    with pytest.raises(WorkloadFailed, match="time limit of 1 s"):
+        measure(one_variant("time.sleep(600)"), time_limit_s=1).check()
 
 
 def test_a_misspelt_argument_lists_the_names(measure):
@@ -90,18 +93,55 @@ def test_a_variant_that_cannot_run_here_is_skipped_with_its_reason(measure):
 LOGGED = """
 def log(event):
     with open(__file__ + ".log", "a") as file: file.write(f"{os.getpid()} {event}\\n")
-time.sleep(0.3)
 log("loaded")
 """ + one_variant("log('called')\ntime.sleep(0.06)\nreturn a + a")
 
 
-def test_processes_load_ahead_but_never_while_one_is_timed(measure):
+def test_processes_get_ready_together_but_never_while_one_is_timed(measure):
     measurement = measure(LOGGED)
     assert len(measurement.time(6)["cases"][0]["samples_ns"]) == 6
-    events = [line.split() for line in measurement.script.with_suffix(".py.log").read_text().splitlines()]
-    untimed, later = events[:8], events[8:]
-    assert sorted(event for _, event in untimed) == ["called"] * 4 + ["loaded"] * 4
-    assert [event for (_, event), _ in groupby(later)] == ["called"] * 4 + ["loaded"] * 2 + ["called"] * 2
+    lines = measurement.script.with_suffix(".py.log").read_text().splitlines()
+    pids, events = zip(*map(str.split, lines), strict=True)
+    assert events == ("loaded",) * 4 + ("called",) * 8 + ("loaded",) * 2 + ("called",) * 4
+    assert [len(set(pids[first:last])) for first, last in ((4, 8), (8, 12), (14, 16), (16, 18))] == [4, 4, 2, 2]
+
+
+# As a script that takes most of the GPU's memory as it loads.
+GREEDY = """
+import fcntl
+held = open(__file__)
+try: fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+except BlockingIOError: raise RuntimeError("CUDA out of memory")
+"""
+
+
+def test_processes_that_do_not_fit_together_run_one_at_a_time(measure, capsys):
+    assert len(measure(GREEDY + RIGHT).time(2)["cases"][0]["samples_ns"]) == 2
+    assert "one at a time" in capsys.readouterr().err
+
+
+def test_a_wrong_result_gets_no_second_try(measure):
+    body = "open(__file__ + '.ran', 'w')\nreturn a * (3 if first_try else 2)"
+    with pytest.raises(WorkloadFailed, match="wrong result"):
+        measure("first_try = not os.path.exists(__file__ + '.ran')" + one_variant(body)).time(2)
+
+
+def test_the_room_on_a_card_and_the_peak_of_one_process():
+    gigabyte = 1 << 30
+    assert memory.room_for(gigabyte // 2, MemoryUse(free_bytes=7 * gigabyte)) <= 2
+    assert memory.room_for(gigabyte, MemoryUse(free_bytes=2 * gigabyte)) == 1
+    assert memory.is_crowded(MemoryUse(free_bytes=gigabyte // 4)) and not memory.is_crowded(MemoryUse())
+    # Pools of 5, 2 and 2, and each process has taken 1 outside its pool.
+    assert memory.peak_of_first(MemoryUse(100), MemoryUse(88, 5), MemoryUse(90, 2), MemoryUse(89, 2)) == 6
+
+
+def test_bytecode_that_python_may_not_write_goes_to_gaplines_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "helper.py").touch()
+    keeping = "from gapline.base.bytecode import keep_bytecode; keep_bytecode(); import helper"
+    subprocess.run([sys.executable, "-c", keeping], cwd=tmp_path, check=True)
+    assert [path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("helper.*.pyc")] == ["cache"]
 
 
 def test_a_workload_cannot_read_the_requests(measure):

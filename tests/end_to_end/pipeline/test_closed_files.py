@@ -6,18 +6,30 @@ import subprocess
 import sys
 
 import pytest
+from support.command import Outcome
 from support.diffs import Repository
-from support.projects import gapline, snakemake
+from support.projects import problems, replay
+
+from gapline import GaplineError
+from gapline.app import scaffold
 
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
 TRACE = "recordings/vec_add/trace.sqlite.xz"
 CHECK, DIFF, PIPELINE = "gapline check", "gapline diff HEAD recordings", "snakemake --cores 1 reports/all"
 
 
+def as_a_user(project, command):
+    words = [*AS_A_USER, sys.executable, "-m", *command.split()]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(words, cwd=project, env=environment, capture_output=True, text=True)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
 @pytest.fixture(scope="module")
 def replayed(tmp_path_factory):
     project = tmp_path_factory.mktemp("closed")
-    assert gapline(project, "init", ".").returncode == snakemake(project).returncode == 0
+    scaffold.create(project)
+    assert replay(project) == 0
     (project / "out").mkdir()
     Repository(project).commit()
     return project
@@ -28,7 +40,7 @@ def replayed(tmp_path_factory):
     [
         *((CHECK, path) for path in (TRACE, "recordings", "workloads", "workloads/vec_add.cu", "config", "reports")),
         *((DIFF, path) for path in (TRACE, "recordings", "recordings/vec_add")),
-        *((PIPELINE, path) for path in (TRACE, "recordings/vec_add", "workloads/_cuda.py", "config/config.yaml")),
+        *((PIPELINE, path) for path in (TRACE, "config/config.yaml")),
         ("gapline history --out out/history", "out"),
         ("gapline init out/new", "out"),
     ],
@@ -36,13 +48,10 @@ def replayed(tmp_path_factory):
 def test_what_is_closed_is_named(replayed, tmp_path, command, closed):
     project = shutil.copytree(replayed, tmp_path / "copy")
     (project / closed).chmod(0)
-    words = [*AS_A_USER, sys.executable, "-m", *command.split()]
-    done = subprocess.run(
-        words, cwd=project, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True
-    )
+    done = as_a_user(project, command)
     (project / closed).chmod(0o700)
-    said = [line for line in done.stderr.splitlines() if not line.startswith("Using workflow")]
-    assert (done.returncode, len(said)) == (2, 1), done.stderr
+    said = [line for line in done.err.splitlines() if not line.startswith("Using workflow")]
+    assert (done.code, len(said)) == (2, 1), done.err
     assert closed in said[0] and "Permission denied" in said[0]
 
 
@@ -50,5 +59,5 @@ def test_what_is_closed_is_named(replayed, tmp_path, command, closed):
 def test_a_pointer_of_git_lfs_is_named(replayed, tmp_path, file):
     project = shutil.copytree(replayed, tmp_path / "copy")
     (project / file).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'1' * 64}\nsize 9\n")
-    done = gapline(project, "check")
-    assert done.returncode == 2 and f"{file} is a Git LFS pointer" in done.stderr
+    with pytest.raises(GaplineError, match=f"{file} is a Git LFS pointer"):
+        problems(project)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.projects import ROOT, gapline, new_project, published, snakemake
+from support.projects import ROOT, measure, new_project, problems, published, replay, snakemake
 from support.scripts import write_workload
 
-import gapline as api
+import gapline
 from gapline import GaplineError
 from gapline.base import files
 from gapline.base.errors import WorkloadFailed
-from gapline.pipeline import commands, record
+from gapline.pipeline import commands, record, sources
 from gapline.pipeline.pages import page_of
 from gapline.pipeline.project import Project
 from gapline.store import recording
@@ -67,7 +67,7 @@ def test_each_point_of_the_grid_is_timed_and_traced(recorded):
     assert [(row["config"], row["verified"]) for row in rows] == [("ms=10", "False"), ("ms=400", "False")]
     assert int(rows[1]["median_ns"]) > 400e6
     stored = recording.load(recorded / "recordings/nap")
-    traces = [api.read(stored.trace_of(case)) for case in stored.manifest["cases"]]
+    traces = [gapline.read(stored.trace_of(case)) for case in stored.manifest["cases"]]
     assert [list(trace.ranges["name"]) for trace in traces] == [["nap-10"], ["nap-400"]]
     assert "tools/nap.py:3" in set(traces[0].marks["name"])
     assert set(stored.manifest["sources"]) == {"tools/nap.py", "tools/helper.py", "its configuration"}
@@ -92,13 +92,14 @@ def test_nothing_private_is_published(recorded):
 
 def test_a_second_run_measures_nothing_and_the_check_passes(project):
     assert "measuring" not in snakemake(project, mode="live").stdout
-    assert gapline(project, "check").returncode == 0
+    assert problems(project) == []
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "stale"),
     [
         ("tools/helper.py", "", "x = 1", {"nap"}),
+        ("tools/helper.py", "", "# Helps.", set()),
         ("config/config.yaml", "4e2", "5e2", {"nap"}),
         ("config/config.yaml", "1e4", "2e4", {"double"}),
         ("config/config.yaml", "4e2", "400", set()),
@@ -108,7 +109,7 @@ def test_a_second_run_measures_nothing_and_the_check_passes(project):
 )
 def test_a_page_is_stale_when_what_was_measured_changes(project, file, old, new, stale):
     Path(file).write_text(Path(file).read_text().replace(old, new))
-    assert {name for name in ("nap", "double") if page_of(Project(), name).summary["status"] == "stale"} == stale
+    assert {name for name in ("nap", "double") if Project().changed_sources(name)} == stale
 
 
 def test_every_trace_of_a_recording_is_checked(project):
@@ -119,8 +120,8 @@ def test_every_trace_of_a_recording_is_checked(project):
 
 def test_a_failure_is_kept_as_an_outcome_with_no_secret(project, monkeypatch):
     monkeypatch.setenv("PLANTED_TOKEN", SECRET)
-    job = configured("""{run: [sh, -c, 'echo no $PLANTED_TOKEN; exit {code}'], grid: {code: [0, 4]}}""")
-    record.profile(job, Path("profiled"), processes=2, time_limit_s=30)
+    configured("""{run: [sh, -c, 'echo no $PLANTED_TOKEN; exit {code}'], grid: {code: [0, 4]}}""")
+    record.profile(Project(), "job", Path("profiled"), processes=2, time_limit_s=30)
     assert recording.read_outcome(Path("profiled")).reason == "with code=4 it exited with status 4: no <hidden>"
 
 
@@ -167,15 +168,37 @@ def test_a_recording_from_a_gpu_names_its_line_until_the_script_changes(tmp_path
     assert "err = " not in text
 
 
+def test_a_comment_makes_nothing_stale_and_the_page_follows_the_line(tmp_path):
+    shutil.copytree(ROOT / "tests/traces/command-v1", tmp_path / "recordings/mine")
+    files.write(tmp_path / "config/config.yaml", "commands: {mine: cupy_plain.py 1000000}")
+    files.write(tmp_path / "cupy_plain.py", READBACK)
+    path, reworded = tmp_path / "recordings/mine/recording.json", READBACK.replace("x = x *", "# Decay.\n\n    x = x*")
+    old = files.read_json(path)
+    new = old | sources.described(old["sources"], tmp_path)
+    new["anchors"] = Project(tmp_path).sources("mine", new).anchors(["cupy_plain.py:6", "cupy_plain.py:7"])
+    files.write_json(path, new)
+    assert replay(tmp_path) == 0
+    before = published(tmp_path)
+
+    files.write(tmp_path / "cupy_plain.py", reworded)
+    assert problems(tmp_path) == []
+    assert replay(tmp_path) == 0
+    page = (tmp_path / "reports/mine.md").read_text()
+    assert "`cupy_plain.py:9`: `err = float(cp.abs(x).max())`" in page
+    assert published(tmp_path)["reports/README.md"] == before["reports/README.md"]
+
+    files.write_json(path, old)  # it has only the hashes of the texts, so any edit may be one of code
+    assert Project(tmp_path).changed_sources("mine") == ["cupy_plain.py"]
+
+
 def test_a_command_that_never_ends_is_timed_and_traced_by_its_steps(project):
     files.write(Path("tools/loop.py"), "import time\nwhile True:\n    time.sleep(0.004)\n")
     configured("{run: tools/loop.py, steps: 3}")
-    done = snakemake(project, "reports/job", mode="live")
-    assert done.returncode == 0, done.stdout
+    assert measure(project, "job") == 0
     stored = recording.load(Path("recordings/job"))
     (case,) = stored.manifest["cases"]
     assert [4e6 < min(blocks) < 100e6 for blocks in case["samples_ns"]] == [True, True]
-    assert list(api.read(stored.trace_of(case)).marks["name"]).count("traced step") == 3
+    assert list(gapline.read(stored.trace_of(case)).marks["name"]).count("traced step") == 3
     assert "a step takes" in Path("reports/job.md").read_text()
     assert Path("results/job/profiled").stat().st_mode & 0o077 == 0
 

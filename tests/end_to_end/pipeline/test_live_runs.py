@@ -10,13 +10,16 @@ import signal
 import subprocess
 import time
 from itertools import pairwise
+from types import SimpleNamespace
 
 import psutil
 import pytest
-from support.projects import command, gapline, new_project, published, snakemake
+from support.projects import command, measure, new_project, problems, published, replay, snakemake
 from support.scripts import RIGHT, one_variant, write_workload
 
-import gapline as api
+import gapline
+from gapline import GaplineError
+from gapline.harness import processes
 from gapline.store import recording
 from nsys_tidy.export import export
 
@@ -47,12 +50,14 @@ def recorded(tmp_path_factory):
 
 
 @pytest.fixture
-def project(recorded, tmp_path):
-    return shutil.copytree(recorded, tmp_path / "copy", symlinks=True)
+def project(recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(recorded, tmp_path / "copy", symlinks=True))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return tmp_path / "copy"
 
 
 def test_every_case_reaches_the_trace_and_the_results(recorded):
-    ranges = api.read(recorded / "recordings/double/trace.sqlite.xz").ranges
+    ranges = gapline.read(recorded / "recordings/double/trace.sqlite.xz").ranges
     assert list(ranges["name"]) == ["multiply", "in_strips[block=256]", "in_strips[block=20000]", "trial"]
     rows = list(csv.DictReader((recorded / "reports/results.csv").open()))
     assert [(row["workload"], row["config"]) for row in rows if row["variant"] == "in_strips"] == [
@@ -64,8 +69,8 @@ def test_every_case_reaches_the_trace_and_the_results(recorded):
 
 def test_every_rule_leaves_a_log(recorded):
     logs = {path.stem for path in recorded.glob("results/double/logs/*.log")}
-    assert logs == {"profile", "export", "parse", "report"}
-    assert (recorded / "results/_logs/publish.all.log").exists()
+    assert logs == {"profile", "export"}
+    assert {path.stem for path in recorded.glob("results/_logs/*.log")} == {"report.all", "publish.all"}
 
 
 def test_measurements_never_overlap_with_spare_cores(recorded):
@@ -92,17 +97,18 @@ def test_a_clone_with_no_gpu_replays_the_same_files(recorded, tmp_path):
     clone = new_project(tmp_path / "clone")
     for part in ("workloads", "recordings"):
         shutil.copytree(recorded / part, clone / part)
-    done = snakemake(clone)
-    assert done.returncode == 0, done.stdout
-    assert "there is no GPU, so the reports are replayed" in done.stdout
+    assert replay(clone) == 0
     assert published(clone) == published(recorded)
-    assert gapline(clone, "check").returncode == 0
+    assert problems(clone) == []
 
 
-def test_a_second_run_measures_nothing(project):
-    before = published(project)
-    assert "measuring" not in live(project).stdout
+def test_a_second_run_measures_nothing_even_after_a_new_comment(project):
+    before, script = published(project), project / "workloads/double.py"
+    script.write_text(f"# Doubles.\n\n{script.read_text()}")
+    done = live(project, "reports/all", "results/double/tables")
+    assert (done.returncode, "measuring" in done.stdout) == (0, False)
     assert published(project) == before
+    assert len(gapline.tables.load(project / "results/double/tables").ranges) == 4
 
 
 def test_forcing_one_workload_touches_no_other(project):
@@ -116,7 +122,10 @@ def test_forcing_one_workload_touches_no_other(project):
     changed = {name for name in after if after[name] != before[name]}
     assert {"recordings/flaky/recording.json", "reports/results.csv"} <= changed
     assert not [name for name in changed if "double" in name]
-    assert gapline(project, "check").returncode == 0
+    for name in ("reports/README.md", "reports/results.csv"):
+        moved = set(before[name].splitlines()) ^ set(after[name].splitlines())
+        assert all(b"flaky" in line for line in moved)
+    assert problems(project) == []
 
 
 def test_a_failure_keeps_the_last_good_run_and_stays_a_failure(project):
@@ -130,23 +139,24 @@ def test_a_failure_keeps_the_last_good_run_and_stays_a_failure(project):
     assert b"`flaky` failed: `trial crashed with RuntimeError at flaky.py:" in after["reports/README.md"]
     assert_nothing_private(project)
 
-    second = live(project)
-    assert second.returncode == 1
-    assert "measuring flaky" in second.stdout
-    assert "measuring double" not in second.stdout
-    assert gapline(project, "check").returncode == 1
+    assert "flaky failed" in problems(project)[0]
 
     (project / "crash").unlink()
-    assert live(project).returncode == 0
+    second = live(project)
+    assert (second.returncode, "measuring flaky" in second.stdout) == (0, True), "a failure is tried again"
+    assert "measuring double" not in second.stdout
     assert "recordings/flaky/outcome.json" not in published(project)
 
 
-def test_a_hang_under_the_profiler_is_ended_and_named(project):
+def test_a_hang_under_the_profiler_is_ended_and_named(project, monkeypatch):
     body = (
         'if "NSYS_PROFILING_SESSION_ID" in os.environ:\n    open("pid", "w").write(str(os.getpid())); time.sleep(600)'
     )
     write_workload(project / "workloads/stuck.py", one_variant(f"{body}\nreturn a + a"))
-    assert live(project, "reports/stuck", time_limit_s=15).returncode == 1
+    # Time passes only once it hangs, so a loaded machine cannot end it early.
+    clock = SimpleNamespace(sleep=time.sleep, monotonic=lambda: time.monotonic() * 100 * (project / "pid").exists())
+    monkeypatch.setattr(processes, "time", clock)
+    assert measure(project, "stuck", time_limit_s=15) == 1
     assert "time limit of 15 s" in (project / "reports/README.md").read_text()
     assert not is_running(int((project / "pid").read_text()))
 
@@ -155,7 +165,7 @@ def is_running(pid):
     return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("moment", ["profiled", "recording", "tables"])
+@pytest.mark.parametrize("moment", ["profiled", "recording"])
 def test_a_killed_run_leaves_everything_whole_and_the_next_carries_on(project, moment):
     shutil.rmtree(project / "results/flaky")
     before = published(project)
@@ -174,18 +184,11 @@ def test_a_killed_run_leaves_everything_whole_and_the_next_carries_on(project, m
     assert published(project) != before
 
 
-def test_no_usable_nsys_is_an_error_with_the_fix_and_publishes_nothing(project):
+def test_a_fault_of_the_set_up_names_the_fix_and_publishes_nothing(project, monkeypatch):
     before = published(project)
-    done = snakemake(project, "-F", "reports/double", mode="live", env={"GAPLINE_NSYS": "/nowhere/nsys"})
-    assert done.returncode != 0
-    assert "Install Nsight Systems" in done.stdout
-    assert published(project) == before
-
-
-def test_a_gpu_workload_with_no_gpu_is_a_fault_of_the_set_up(project):
     write_workload(project / "workloads/double.py", RIGHT.replace('"cpu")', '"library")'))
-    before = published(project)
-    done = live(project, "reports/double")
-    assert done.returncode != 0
-    assert "needs a GPU" in done.stdout
+    with pytest.raises(GaplineError, match="needs a GPU"):
+        measure(project, "double")
+    done = snakemake(project, "reports/double", mode="live", env={"GAPLINE_NSYS": "/nowhere/nsys"})
+    assert (done.returncode, "Install Nsight Systems" in done.stdout) == (1, True)
     assert published(project) == before

@@ -1,17 +1,20 @@
 """A recording's sources are the code that its run read, however that was launched or imported."""
 
 import compileall
+import errno
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support.projects import gapline, new_project, snakemake
-from support.scripts import RIGHT, write_workload
+from support.projects import measure, problems
+from support.scripts import one_variant, write_workload
 
+import gapline
 from gapline.base import files
 from gapline.pipeline import commands, loaded
+from gapline.pipeline.pages import page_of
 from gapline.pipeline.project import Project
 
 TREE = {
@@ -49,12 +52,11 @@ def project(tmp_path, monkeypatch):
 def sources_of(entry):
     files.write(Path("config/config.yaml"), f"commands:\n  job: {entry}")
     job = Project().workloads["job"]
-    with loaded.watching(Project(), job) as hashes:
+    with loaded.watching(Project(), job) as fields:
         commands.time(job, 1, 60)
-    return set(hashes) - {"its configuration"}
+    return set(fields["sources"]) - {"its configuration"}
 
 
-@pytest.mark.parametrize("cached", [False, True])
 @pytest.mark.parametrize(
     ("entry", "expected"),
     [
@@ -65,9 +67,9 @@ def sources_of(entry):
         ("{run: python -c 'import made; import installed', env: {PYTHONPATH: 'build:env/lib'}}", set()),
     ],
 )
-def test_what_a_command_reads_is_a_source(project, entry, expected, cached):
-    if cached:
-        compileall.compile_dir("..", quiet=1)
+def test_what_a_command_reads_is_a_source(project, entry, expected):
+    assert sources_of(entry) == expected
+    compileall.compile_dir("..", quiet=1)  # Python then reads the bytecode alone
     assert sources_of(entry) == expected
 
 
@@ -81,19 +83,38 @@ def test_an_edit_during_the_run_is_a_change(project):
     assert loaded.run_number(Project(), Project().workloads["job"]) == 1
 
 
-@pytest.mark.nsys
-def test_an_edit_makes_a_recording_stale_and_is_measured_once(tmp_path):
-    project = new_project(tmp_path / "project")
-    files.write(project / "config/config.yaml", "commands: {job: sh go.sh}")
-    files.write(project / "go.sh", f"{sys.executable} -m model")
-    files.write(project / "model.py", "")
-    write_workload(project / "workloads/double.py", f"{RIGHT}\nimport sys\nsys.path.append('.')\nimport model")
-    assert snakemake(project, mode="live").returncode == 0
-    assert gapline(project, "check").returncode == 0
+def test_past_the_systems_limit_every_file_counts_as_read(project, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    files.write(project / "model.py", "x = 1")
-    said = gapline(project, "check").stdout
-    assert "job is stale: model.py changed" in said
-    assert "double is stale: ../model.py changed" in said
-    assert [snakemake(project, mode="live").stdout.count("gapline: measuring") for _ in range(2)] == [2, 0]
-    assert gapline(project, "check").returncode == 0
+    monkeypatch.setattr(loaded.INotify, "add_watch", refuse)
+    assert {"src/app/unused.py", "../lib/shared.py"} < sources_of("echo")
+
+
+OWN_PACKAGE = """
+import sys
+sys.path.append("src")
+from app import model
+open("workloads/weights.bin").read()
+"""
+
+
+@pytest.mark.nsys
+def test_a_workload_that_imports_the_projects_package(project):
+    files.write(Path("src/app/model.py"), "def double(a):\n    return a + a\n")
+    files.write(Path("workloads/weights.bin"), "1")
+    files.write(Path("workloads/_unused.py"), "")
+    script = write_workload(Path("workloads/double.py"), OWN_PACKAGE + one_variant('"Once."\nreturn model.double(a)'))
+    assert measure(project, "double") == 0
+    manifest = files.read_json(Path("recordings/double/recording.json"))
+    assert set(manifest["sources"]) == {"double.py", "weights.bin", "../src/app/__init__.py", "../src/app/model.py"}
+    assert "../src/app/model.py:2" in set(gapline.read("recordings/double").marks["name"])
+    assert "../src/app/model.py:2" in manifest["anchors"]
+
+    script.write_text(script.read_text().replace("Once.", "In one pass."))
+    assert "In one pass." in page_of(Project(), "double").files["double.md"]
+    assert loaded.run_number(Project(), Project().workloads["double"]) == 0
+
+    files.write(Path("src/app/model.py"), "def double(a):\n    return 2 * a\n")
+    assert "double is stale: ../src/app/model.py changed" in problems(project)[-1]
+    assert loaded.run_number(Project(), Project().workloads["double"]) == 1

@@ -4,11 +4,12 @@ import pytest
 import yaml
 from support.command import run_gapline
 from support.diffs import Repository
-from support.projects import ROOT, snakemake
+from support.projects import ROOT, replay, snakemake
 
 from gapline.base import files
 from gapline.base.files import read_folder
 from gapline.pipeline.project import Project
+from gapline.store.recording import source_names
 
 MODULE = """\
 import gapline
@@ -22,7 +23,7 @@ module profiling:
 use rule * from profiling as gapline_*
 
 rule report:
-    input: "results/hello/page"
+    input: "results/hello/tables"
     output: "mine.txt"
     shell: "touch {output}"
 """
@@ -35,11 +36,9 @@ def folder(tmp_path):
 
 def test_a_new_project_replays_its_example_at_once(folder, capsys):
     assert run_gapline(capsys, "init", folder).code == 0
-    done = snakemake(folder)
-    assert done.returncode == 0, done.stdout
-    assert "replayed from recordings/" in done.stdout
+    assert replay(folder) == 0
     assert "\nvec_add," in (folder / "reports/results.csv").read_text()
-    assert Project(folder).workloads["vec_add"].hashes == Project(ROOT).workloads["vec_add"].hashes
+    assert Project(folder).changed_sources("vec_add") == Project(ROOT).changed_sources("vec_add")
     assert (folder / ".github/workflows/gapline.yml").exists()
     assert (folder / "requirements.txt").read_text().startswith("gapline")
 
@@ -66,7 +65,6 @@ def test_an_existing_repository_gets_only_what_it_needs_and_keeps_its_configurat
     assert set(read_folder(folder)) == {"config/config.yaml", *added}
     files.write(folder / "config/gapline.yaml", "commands: {hello: echo}")
     assert list(Project(folder).workloads) == ["hello"]
-    assert snakemake(folder).returncode == 0
     run_gapline(capsys, "init", folder, "--slurm")
     assert (folder / "profiles/slurm/config.yaml").exists()
 
@@ -98,9 +96,13 @@ def test_examples_are_chosen_by_name(folder, capsys):
     done = run_gapline(capsys, "init", folder, "--example", "matmull")
     assert (done.code, folder.exists()) == (2, False)
     assert "Did you mean matmul?" in done.err
-    run_gapline(capsys, "init", folder, "--example", "all")
-    hashes = [{name: each.hashes for name, each in Project(root).workloads.items()} for root in (folder, ROOT)]
-    assert hashes[0] == hashes[1]
+    for name in Project(ROOT).workloads:
+        run_gapline(capsys, "init", folder / name, "--example", name)
+        needed = {file for file in source_names(ROOT / "recordings" / name) if (ROOT / "workloads" / file).exists()}
+        assert needed <= set(read_folder(folder / name / "workloads"))
+        assert list(Project(folder / name).workloads) == [name]
+    run_gapline(capsys, "init", folder / "all", "--example", "all")
+    assert set(read_folder(folder / "all/workloads")) == {path.name for path in ROOT.glob("workloads/*.*")}
 
 
 def test_a_mistake_in_the_configuration_stops_snakemake_with_one_line(folder, capsys):
@@ -134,7 +136,7 @@ def test_the_slurm_profile_gives_a_gpu_to_the_measuring_rule_alone(folder, capsy
     assert done.returncode == 0, done.stdout
     assert ("results/hello/profiled" in done.stdout) == bool(prefix)
     jobs = {job.partition(":")[0].removeprefix(prefix): job for job in done.stdout.split("rule ")[1:]}
-    assert {"export", "parse", "report"} < set(jobs)
+    assert {"export", "report"} < set(jobs)
     assert {name for name, job in jobs.items() if "gpu=1" in job and "gpu_slot=0" in job} == {"profile"}
 
 

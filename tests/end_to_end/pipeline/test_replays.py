@@ -4,16 +4,19 @@ import re
 import shutil
 
 import pytest
-from support.projects import ROOT, gapline, new_project, published, snakemake
+from support.command import run_gapline
+from support.projects import ROOT, new_project, problems, published, replay, snakemake
 
+from gapline import GaplineError
+from gapline.app import scaffold
 from gapline.store.recording import Outcome
 
 
 @pytest.fixture(scope="module")
 def replayed(tmp_path_factory):
     project = tmp_path_factory.mktemp("replay") / "project"
-    assert gapline(project.parent, "init", "project").returncode == 0
-    assert snakemake(project).returncode == 0
+    scaffold.create(project)
+    assert replay(project) == 0
     return project
 
 
@@ -28,13 +31,14 @@ def test_with_no_target_a_deleted_page_comes_back(project, tmp_path, workflow):
         shutil.copytree(new_project(tmp_path / "workflow"), project, dirs_exist_ok=True)
     before = published(project)
     (project / "reports/vec_add.md").unlink()
-    assert snakemake(project, "--keep-going").returncode == 0
+    done = snakemake(project, "--keep-going")
+    assert (done.returncode, "there is no GPU, so the reports are replayed" in done.stdout) == (0, True)
     assert published(project) == before
 
 
 def test_counters_that_cannot_be_taken_leave_the_recording_and_its_page(project):
     (project / "recordings/vec_add/counters.json").unlink(missing_ok=True)
-    assert snakemake(project).returncode == 0
+    assert replay(project) == 0
     before, done = published(project), snakemake(project, counters=True)
     assert done.returncode == 0 and "vec_add has no counters" in done.stdout
     assert published(project) == before
@@ -42,20 +46,20 @@ def test_counters_that_cannot_be_taken_leave_the_recording_and_its_page(project)
 
 def test_a_recorded_failure_fails_every_replay(project):
     (project / "recordings/vec_add/outcome.json").write_text(Outcome("failed", "it hung").encode())
-    assert [snakemake(project).returncode for _ in range(2)] == [1, 1]
+    assert [replay(project), snakemake(project).returncode] == [1, 1]
     assert "`vec_add` failed: `it hung`" in (project / "reports/README.md").read_text()
 
 
 def test_the_check_ends_a_reason_with_one_stop(project):
     (project / "recordings/vec_add/outcome.json").write_text(Outcome("failed", "There is no program.").encode())
-    assert "vec_add failed: There is no program. On a GPU, run" in gapline(project, "check").stdout
+    assert "vec_add failed: There is no program. On a GPU, run" in problems(project)[-1]
 
 
 def test_a_damaged_recording_is_named_and_nothing_is_published(project):
     (project / "recordings/vec_add/trace.sqlite.xz").write_bytes(b"\xfd7zXZ")
-    before, done = published(project), snakemake(project)
-    assert done.returncode == 1
-    assert "recordings/vec_add/trace.sqlite.xz is damaged" in done.stdout
+    before = published(project)
+    with pytest.raises(GaplineError, match=r"recordings/vec_add/trace\.sqlite\.xz is damaged"):
+        replay(project)
     assert published(project) == before
 
 
@@ -63,21 +67,22 @@ def test_a_removed_workload_loses_its_page_and_keeps_its_recording(project):
     shutil.copy(ROOT / "workloads/scan.py", project / "workloads")
     (project / "workloads/vec_add.py").unlink()
     (project / "reports/notes.md").write_text("mine")
-    assert snakemake(project).returncode == 0
+    assert replay(project) == 0
     assert not (project / "reports/vec_add.md").exists()
     assert not (project / "reports/figures/vec_add").exists()
     assert (project / "reports/notes.md").exists()
     assert (project / "recordings/vec_add/recording.json").exists()
 
 
-def test_check_notices_an_edited_page_and_a_changed_source(project):
-    assert gapline(project, "check", "--allow-stale").returncode == 0
+def test_check_notices_an_edited_page_and_a_changed_source(project, capsys, monkeypatch):
+    monkeypatch.chdir(project)
+    assert run_gapline(capsys, "check", "--allow-stale").code == 0
     with (project / "reports/results.csv").open("a") as results:
         results.write("vec_add,wishful,tuned,,H100,1,1,1,True\n")
-    done = gapline(project, "check", "--allow-stale")
-    assert (done.returncode, "results.csv does not match" in done.stdout) == (1, True)
+    done = run_gapline(capsys, "check", "--allow-stale")
+    assert (done.code, "results.csv does not match" in done.out) == (1, True)
 
-    (project / "workloads/vec_add.cu").write_text("// changed")
-    assert snakemake(project).returncode == 0
-    assert gapline(project, "check", "--allow-stale").returncode == 0
-    assert re.search(r"vec_add is stale: .*vec_add\.cu", gapline(project, "check").stdout)
+    (project / "workloads/vec_add.cu").write_text("int changed;")
+    assert replay(project) == 0
+    assert problems(project, allow_stale=True) == []
+    assert re.search(r"vec_add is stale: .*vec_add\.cu", problems(project)[0])

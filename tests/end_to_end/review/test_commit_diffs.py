@@ -223,7 +223,7 @@ def project(tmp_path_factory):
 
 def record(root, workload, edit=lambda manifest: None):
     """As if the workload had just been profiled, in its present state."""
-    hashes = Project(root).workloads[workload].hashes
+    hashes = Project(root).workloads[workload].declared
     copy_recording("run-1", workload, root / "recordings", lambda m: (m.update(sources=hashes), edit(m)))
 
 

@@ -35,11 +35,11 @@ def trace():
     return gapline.read(STORED / "trace.sqlite.xz")
 
 
-def built(change=lambda manifest: None, hashes=None):
+def built(change=lambda manifest: None, changed=()):
     """The workload's page and summary, and the roll-ups."""
     manifest = json.loads((STORED / "recording.json").read_text())
     change(manifest)
-    subject = Subject("vec_add", "Adds.", STORED, hashes or manifest["sources"])
+    subject = Subject("vec_add", "Adds.", STORED, changed)
     page, summary = workload_page(Measured(subject, manifest, trace()), None)
     return page, summary, roll_up_pages([summary])
 
@@ -96,7 +96,7 @@ def test_a_flood_of_blocks_is_not_blamed_on_occupancy(as_recorded):
 
 
 def test_changed_sources_are_named_on_every_page_that_uses_them():
-    page, summary, spanning = built(hashes={"vec_add.py": "edited"})
+    page, summary, spanning = built(changed=["vec_add.py"])
     assert Span("vec_add.py", code=True) in next(find(Alert, page)).paragraphs[0].spans
     assert summary.status == "stale"
     for name in ("README.md", "block_sweeps.md"):
@@ -111,7 +111,7 @@ def test_changed_sources_are_named_on_every_page_that_uses_them():
     ],
 )
 def test_a_workload_with_no_recording_says_why(outcome, status, last_span):
-    page, summary = unrecorded_page(Subject("vec_add", "", STORED, {}), outcome)
+    page, summary = unrecorded_page(Subject("vec_add", "", STORED), outcome)
     (note,) = cells(roll_up_pages([summary])["README.md"], "Status")
     assert (summary.status, note.spans[-1]) == (status, last_span)
     assert str(note) in str(page[1].text)

@@ -17,9 +17,7 @@ from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Best, Summary
 from gapline.report.timeline import whole_trace
 from gapline.store.recording import STEP_PROBLEM, Outcome
-from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
-from gapline.trace.source_lines import SourceLines
 
 _MOST_EXPLAINED = 3
 
@@ -32,10 +30,9 @@ _METHODS = {
 }
 
 
-def diagnosed_case(measured: Measured, trace: Trace) -> tuple[Diagnosis, LineText]:
-    if measured.changed_files:  # which would give another line's text
-        return diagnose(trace), lambda _: ""
-    return diagnose(trace, source=measured.subject.root), SourceLines(trace, measured.subject.root).indented
+def diagnosed_case(measured: Measured) -> tuple[Diagnosis, LineText]:
+    source = None if measured.changed_files else measured.subject.root  # or it would give another line's text
+    return diagnose(measured.trace, source=source), measured.line_text
 
 
 def command_page(

@@ -1,7 +1,7 @@
 """Everything that the parts of one workload's page are computed from."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ class Subject:
     name: str
     description: str
     root: Path
-    hashes: Mapping[str, str]
+    changed_files: Sequence[str] = ()  # since it was recorded
 
 
 class Measured:
@@ -41,14 +41,13 @@ class Measured:
         self.variants = {variant["name"]: variant for variant in manifest["variants"]}
         self.cases, self.ceilings = timings.case_table(manifest), timings.ceilings(manifest)
         self.ladder = timings.ladder(self.cases)
-        then, now, host = manifest["sources"], subject.hashes, manifest["machine"]
-        self.changed_files = sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
+        self.changed_files, host = subject.changed_files, manifest["machine"]
         self.gpu, self.machine = host["gpu"], machine(host["gpu"])
         driver = f" (driver {host['driver']}, CUDA {host['cuda']})" if self.gpu else ""
         self.provenance = f"{self.machine}{driver} on {manifest['date']}"
         processes = max(len(case["samples_ns"]) for case in manifest["cases"])
         self.processes = plural(processes, "fresh process", "fresh processes")
-        self._lines = SourceLines(trace, subject.root)
+        self._lines = SourceLines(trace, subject.root, within=subject.root.resolve().parent)
 
     @cached_property
     def totals(self) -> pd.DataFrame:
@@ -77,7 +76,8 @@ class Measured:
     def line_text(self, location: str) -> str:
         """Nothing, unless the file is known to be as it was recorded."""
         file = location.rpartition(":")[0]
-        return self._lines.indented(location) if file in self.subject.hashes and file not in self.changed_files else ""
+        is_as_recorded = file in self.manifest["sources"] and file not in self.changed_files
+        return self._lines.indented(location) if is_as_recorded else ""
 
     def figure_name(self, stem: str) -> str:
         return "figures/{}/{}".format(self.subject.name, re.sub(r"[^\w-]", "_", stem))

@@ -7,9 +7,9 @@ from pathlib import Path
 from .marker import Marker
 
 
-def install(root: Path) -> Callable[[], None]:
+def install(root: Path, named_from: Path | None = None) -> Callable[[], None]:
     """Marks the lines of the files under `root` from now on, in this thread and those that start later.
-    Gives the function that ends this.
+    Gives the function that ends this. Paths start at `named_from`, or else at `root`.
 
     Does nothing if marks are on already, or if on Python 3.11 a debugger or coverage holds the trace hook.
     """
@@ -17,4 +17,4 @@ def install(root: Path) -> Callable[[], None]:
         from .monitoring import attach
     else:
         from .tracing import attach
-    return attach(Marker(Path(root)))
+    return attach(Marker(Path(root), named_from))

@@ -1,5 +1,6 @@
 """The user's files and lines, each with how often it may still be marked."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,10 +42,12 @@ class File(dict[int, Line]):
 class Files(dict[str, File | None]):
     """The user's files by the name that their code has. Any other name gives None."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, named_from: Path | None = None) -> None:
+        self.root, self._named_from = root, named_from
 
     def __missing__(self, filename: str) -> File | None:
         dynamo.hide_probe()  # torch may just have been imported
         path = user_path(filename, self.root)
+        if path and self._named_from:
+            path = os.path.relpath(self.root / path, self._named_from)
         return self.setdefault(filename, None if path is None else File(path))

@@ -33,8 +33,8 @@ class Marker:
     before the next line is marked.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.files = Files(root.absolute())
+    def __init__(self, root: Path, named_from: Path | None = None) -> None:
+        self.files = Files(root.absolute(), named_from)
         self.current: dict[int, Line] = {}
         self.asleep = False
         self.on_wake: Callable[[], None] | None = None

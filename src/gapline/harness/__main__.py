@@ -1,0 +1,14 @@
+"""Starts a worker, after all that must come before its imports."""
+
+import sys
+from pathlib import Path
+
+from gapline.base.bytecode import keep_bytecode
+
+keep_bytecode()
+
+from gapline.capture import jobs  # noqa: E402
+from gapline.harness import worker  # noqa: E402
+
+jobs.end_with_starter()
+worker.serve(Path(sys.argv[1]))

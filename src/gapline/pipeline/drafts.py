@@ -1,0 +1,57 @@
+"""The step that drafts the pages in results/, for the last step to publish.
+
+Loading pandas and matplotlib takes longer than making a page. So one job makes all that are out of date, side by side,
+and tells which those are by a key that it keeps with each.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from gapline.base import files
+from gapline.base.parallel import forked_map
+from gapline.pipeline.project import Project, key_of
+
+SUMMARY, PUBLISHED = "summary.json", "files"
+
+_KEY = "key"
+
+
+def page_folder(project: Project, name: str) -> Path:
+    return project.results / name / "page"
+
+
+def roll_ups_folder(project: Project) -> Path:
+    return project.results / "_roll_ups"
+
+
+def draft(project: Project, new_recordings: Mapping[str, Path]) -> None:
+    """A workload with no new recording has its committed one."""
+    recorded = {name: new_recordings.get(name, project.recordings / name) for name in project.workloads}
+    keys = {name: project.page_key(name, folder) for name, folder in recorded.items()}
+    due = [name for name in keys if not _is_drafted(page_folder(project, name), keys[name])]
+    if not due and _is_drafted(roll_ups_folder(project), key_of(keys)):
+        return
+    from gapline.pipeline import pages
+
+    list(forked_map(_draft_page, [(project, name, recorded[name], keys[name]) for name in due]))
+    summaries = [files.read_json(page_folder(project, name) / SUMMARY) for name in keys]
+    _write(roll_ups_folder(project), key_of(keys), pages.roll_ups(summaries))
+
+
+def _draft_page(job: tuple[Project, str, Path, str]) -> None:
+    from gapline.pipeline import pages
+
+    project, name, recorded, key = job
+    page = pages.page_of(project, name, recorded)
+    unpublished = pages.interactive_pages(name, page) | {SUMMARY: json.dumps(page.summary)}
+    _write(page_folder(project, name), key, page.files, unpublished)
+
+
+def _is_drafted(folder: Path, key: str) -> bool:
+    return (folder / _KEY).is_file() and (folder / _KEY).read_text() == key
+
+
+def _write(folder: Path, key: str, published: Mapping[str, str], others: Mapping[str, str] | None = None) -> None:
+    content = {f"{PUBLISHED}/{name}": text for name, text in published.items()}
+    files.write_folder(folder, {**content, **(others or {}), _KEY: key})
