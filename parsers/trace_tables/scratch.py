@@ -25,7 +25,7 @@ def private_folder(parent: Path | None = None) -> Iterator[Path]:
             try:
                 yield folder
             finally:
-                shutil.rmtree(folder, ignore_errors=True)  # while it is locked
+                _remove(folder)  # while it is locked
 
 
 def hold(folder: Path) -> IO[bytes]:
@@ -43,4 +43,16 @@ def sweep(parent: Path | None = None) -> None:
             with suppress(OSError), (folder / ".gitignore").open("r+b") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if folder.lstat().st_uid == os.getuid() and lock.read():  # it is empty until it is locked
-                    shutil.rmtree(folder)
+                    _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """A program, or an overlay, may have left folders that their owner cannot read. The lock goes last."""
+    for parent, inner, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in inner):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    for path in filter(Path.is_dir, list(folder.glob("*"))):
+        shutil.rmtree(path, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)

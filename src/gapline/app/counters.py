@@ -1,7 +1,7 @@
 """The second run of `gapline run --counters`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.capture import ncu
 from gapline.capture.probe.ranks import rank
+from gapline.capture.turns import Version
 from gapline.store.counters import COUNTERS, Launch, encode
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _SPARE_S = 300
 
 
-def count(command: Sequence[str], began: float, say: Callable[[str], None], trace: "Trace", out: Path) -> list[Launch]:
+def count(program: Version, began: float, say: Callable[[str], None], trace: "Trace", out: Path) -> list[Launch]:
     """Leaves the counters of the trace's longest kernels in `out`, or says why there are none. `began` is when the
     first run did, as the second must get as far."""
     from gapline.analysis.counters import of_longest, wanted
@@ -28,7 +29,7 @@ def count(command: Sequence[str], began: float, say: Callable[[str], None], trac
         if trace.kernels.empty:
             raise GaplineError("the trace has no kernels.")
         say(f"running the program again, under {ncu.program()}, until its longest kernels have been counted.")
-        every = ncu.of_command(command, *wanted(trace), seconds=2 * (time.monotonic() - began) + _SPARE_S)
+        every = ncu.of_command(program, *wanted(trace), seconds=2 * (time.monotonic() - began) + _SPARE_S)
         if not (launches := [launch for _, launch in of_longest(trace.kernels, every)]):
             raise GaplineError("the second run did not launch those kernels with the same grids.")
     except GaplineError as error:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ def trace_and_folder(given: str) -> tuple[str | Path, Path]:
     return inside, Path("gapline-report" if inside.with_name(MANIFEST).exists() else given)
 
 
-def report_on(path: Path, out: Path, **settings: Any) -> Report:
+def report_on(path: Path, out: Path, before_writing: Callable[[], None] = lambda: None, **settings: Any) -> Report:
     """Reads a trace and writes its report. The settings are those of `write_report`."""
     with on_terminal() as show:
         if settings.get("isolate"):  # every experiment counts
@@ -48,6 +48,7 @@ def report_on(path: Path, out: Path, **settings: Any) -> Report:
             trace, whole = sampled(path, show, settings.get("from_s"), settings.get("to_s"))
         if whole:
             settings.update(from_s=None, to_s=None)
+        before_writing()
         show("Diagnosing", None)
         return write_report(trace, out, whole, **settings)
 

@@ -5,37 +5,30 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gapline.app import run_folder
+from gapline.app import recorded, run_folder
 from gapline.app.counters import count
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
-from gapline.base.progress import on_terminal
-from gapline.base.text import terminal
-from gapline.capture import driver, jobs, nsys, program
+from gapline.base.progress import tell
+from gapline.capture import driver, held_writes, jobs, nsys, program, raw_files
+from gapline.capture.launch import require_runnable
 from gapline.capture.probe.ranks import Rank, rank
 from gapline.capture.probing import FORKED, Probing, probing
+from gapline.capture.program import Ending
+from gapline.capture.sandbox import Isolation, Sandbox, held_back
+from gapline.capture.turns import Version
 from gapline.capture.window import Window
 from gapline.store import run_failure
-from gapline.store.counters import Launch
 from gapline.store.recording import TRACE
-from gapline.trace.notes import TRACED_STEP, notes
-from trace_tables.scratch import private_folder
 
 if TYPE_CHECKING:
-    from gapline.analysis.long_traces import Whole
     from gapline.trace.model import Trace
-
-
-def tell(message: str) -> None:
-    """On the error stream, as the program's output may be data."""
-    print(f"gapline: {terminal(message)}", file=sys.stderr, flush=True)
 
 
 def source_root(command: Sequence[str]) -> Path:
@@ -44,27 +37,20 @@ def source_root(command: Sequence[str]) -> Path:
     return script.resolve().parent if script and not script.resolve().is_relative_to(Path.cwd()) else Path()
 
 
-def run(
-    command: Sequence[str],
-    out: Path,
-    window: Window,
-    flags: Sequence[str],
-    source: Path,
-    *,
-    marks: bool,
-    counters: bool = False,
-) -> int:
+@dataclass(frozen=True)
+class RunOptions:
+    flags: Sequence[str] = ()  # for nsys
+    lines: bool = True
+    counters: bool = False
+    in_place: bool = False  # a program that will be stopped writes to the user's files all the same
+    network: bool = False  # for any run that gapline adds
+
+
+def run(command: Sequence[str], out: Path, window: Window, source: Path, options: RunOptions) -> int:
     """Writes the traces and the report into `out`, and gives the exit code."""
     own = own if (own := rank()) and own.size > 1 else None
     run_failure.outdate(out / f"rank-{own.number}" if own and window.steps else out)
-    program.require_runnable(command)
-    if counters and window.steps and not window.stop:
-        raise GaplineError("--counters runs the program a second time, so the first must end. Leave out --no-stop.")
-    nsys.program()
-    if driver.first_gpu() is None:
-        tell("there is no GPU, so only NVTX ranges are recorded.")
-    elif marks and not window.steps and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
-        tell("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
+    _check(command, window, options)
     with ExitStack() as stack:
         work = _claim(stack, out, own, window)
         run_failure.outdate(work.parent)
@@ -72,27 +58,42 @@ def run(
         if meeting and own and own.number == 0:
             shutil.rmtree(meeting, ignore_errors=True)
             stack.callback(shutil.rmtree, meeting, ignore_errors=True)
-        probed = stack.enter_context(probing(command, window, source, tell, lines=marks, meeting=meeting))
-        capture = _Capture(probed, work / RAW, source, program.title(command), own if window.steps else None)
-        capture.count = partial(count, command, time.monotonic(), tell) if counters else None
-        ending = program.capture(
-            probed.command,
-            capture.draft,
-            [*nsys.overridden(window.flags, flags), *flags],
-            environment=probed.environment,
-            stop=window.stop,
-            steps=probed.steps,
-            after_steps=lambda: capture.report(program.Ending()),
+        # Ranks that separate runs of gapline start may need each other's files.
+        sandbox = stack.enter_context(held_back(source)) if window.stop and not (own or options.in_place) else None
+        orders = {"watch": bool(sandbox) or not window.stop}  # in place, each further step may overwrite more
+        probed = stack.enter_context(
+            probing(command, window, source, tell, lines=options.lines, meeting=meeting, orders=orders)
         )
-        capture.report(ending)
+        again = Version(command, source, isolation=Isolation(options.network))
+        result = _Result(again, options, work, own if window.steps else None)
+        ending = probed.capture(
+            work / RAW, options.flags, sandbox=sandbox, say=tell, after_steps=lambda: result.report(probed, Ending())
+        )
+        try:
+            result.report(probed, ending)
+        finally:  # only now, so that a second run has found the files as the first did
+            if sandbox and not ending.stopped:
+                _put_in_place(sandbox, out)
         crash = jobs.ending(ending.status) if ending.failed and not ending.passed_signal else ""
-        for folder in {work.parent, capture.folder or work.parent}:
-            run_failure.note(folder, crash or run_failure.UNCAPTURED * bool(capture.error))
-    if capture.error and not ending.failed:
-        raise capture.error
-    if capture.error:
-        tell(f"there is no report. {capture.error}")
-    return _verdict(ending)
+        for folder in {work.parent, result.folder or work.parent}:
+            outdated = bool(result.error) or folder != result.folder
+            run_failure.note(folder, crash or run_failure.UNCAPTURED * outdated)
+    if result.error and not ending.failed:
+        raise result.error
+    if result.error:
+        tell(f"there is no report. {result.error}")
+    return _verdict(ending, sandboxed=bool(sandbox))
+
+
+def _check(command: Sequence[str], window: Window, options: RunOptions) -> None:
+    require_runnable(command)
+    if options.counters and window.steps and not window.stop:
+        raise GaplineError("--counters runs the program a second time, so the first must end. Leave out --no-stop.")
+    nsys.program()
+    if driver.first_gpu() is None:
+        tell("there is no GPU, so only NVTX ranges are recorded.")
+    elif options.lines and not window.steps and Path(shutil.which(command[0]) or "").resolve().name == "python3.11":
+        tell("on Python 3.11, line marks slow all Python code. Use --steps, Python 3.12 or later, or --no-lines.")
 
 
 def _claim(stack: ExitStack, out: Path, own: Rank | None, window: Window) -> Path:
@@ -106,106 +107,105 @@ def _claim(stack: ExitStack, out: Path, own: Rank | None, window: Window) -> Pat
     return stack.enter_context(run_folder.claimed(out / f"rank-{own.number}", tell))
 
 
+def _put_in_place(sandbox: Sandbox, out: Path) -> None:
+    if left := held_writes.put_in_place(sandbox):
+        raw_files.guard(kept := raw_files.unused(out, "kept"))
+        for path in left:
+            (kept / path.parent.relative_to(sandbox.files)).mkdir(parents=True, exist_ok=True)
+            shutil.move(path, kept / path.relative_to(sandbox.files))
+        tell(f"some files that the program wrote had been changed by something else meanwhile. Its own are in {kept}.")
+
+
 @dataclass
-class _Capture:
-    probed: Probing
-    draft: Path
-    source: Path
-    title: str
+class _Result:
+    again: Version  # the program, for any run that gapline adds
+    options: RunOptions
+    work: Path
     rank: Rank | None
-    count: Callable[["Trace", Path], list[Launch]] | None = None
     error: GaplineError | None = None
     folder: Path | None = None  # that got it
+    began: float = field(default_factory=time.monotonic)
     _reported: bool = False
 
-    def report(self, ending: program.Ending) -> None:
+    def report(self, probed: Probing, ending: Ending) -> None:
         """Only once. An error waits for the program's end, so that it does not bring that about."""
-        if not self._reported:
-            self._reported = True
-            try:
-                self._report(self._keep(ending), ending)
-            except GaplineError as error:
-                self.error = error
+        if self._reported:
+            return
+        self._reported = True
+        try:
+            with ExitStack() as stack:
+                if why := probed.why_not_captured(self.work / RAW):
+                    probed = stack.enter_context(self._whole_run(probed, ending, why))
+                nsys.require_report(self.work / RAW)
+                self._report(probed, ending)
+        except recorded.ProgramFailed as failure:
+            self.error = GaplineError(f"Nothing was captured: in its second run, the program {failure}.")
+        except GaplineError as error:
+            self.error = error
+            if (self.work / RAW).exists():
+                self._publish("failed")
 
-    def _keep(self, ending: program.Ending) -> Path:
-        if why := self.probed.why_not_captured(self.draft):
-            crashed = ending.failed and not ending.passed_signal  # no option of gapline's would have helped
-            raise GaplineError(
-                f"Nothing was captured: {'the program ended before that could begin.' if crashed else why}"
-            )
-        nsys.require_report(self.draft)
-        usual = self.draft.parent.parent
-        self.folder = out = run_folder.folder_for(usual, failed=ending.failed and not ending.passed_signal)
-        run_folder.replace_capture(self.draft, out)
-        if out != usual:
-            tell(f"the program failed, so the report in {usual} is still that of the run before.")
-        elif self.rank and self.rank.number == 0:
-            run_folder.remove_other_ranks(usual.parent, self.rank.size)
-        tell(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
-        return out
+    def _whole_run(self, first: Probing, ending: Ending, why: str) -> AbstractContextManager[Probing]:
+        """Nothing has recorded the first run, so only a second can show what a short program does."""
+        if ending.failed and not ending.passed_signal:  # no option of gapline's would have helped
+            why = "the program ended before that could begin."
+        if ending.status or ending.passed_signal or self.rank or not first.steps:
+            raise GaplineError(f"Nothing was captured: {why}")
+        tell(f"{why} So the program runs again, to be recorded whole. That run writes to none of your files.")
+        return recorded.in_scratch(self.again, None, self.work, tell, lines=self.options.lines)
 
-    def _report(self, out: Path, ending: program.Ending) -> None:
-        (trace, whole), cut_short = _read(out), self.probed.why_cut_short(ending)
+    def _report(self, probed: Probing, ending: Ending) -> None:
+        undisturbed = not (ending.failed or ending.passed_signal)
+        trace, whole = recorded.read(self.work, probed, undisturbed=undisturbed)
         from gapline.app.report import write_report
         from gapline.render.terminal import summary
 
-        undisturbed = not (ending.failed or ending.passed_signal)
-        if self.probed.steps and undisturbed:
-            self.probed.steps.require_recorded(int((notes(trace.marks)["name"] == TRACED_STEP).sum()))
+        title, cut_short = program.title(self.again.command), probed.why_cut_short(ending)
         if ending.failed:
-            self.title += f" (it {jobs.ending(ending.status)})"
+            title += f" (it {jobs.ending(ending.status)})"
         elif cut_short or ending.passed_signal:
-            self.title += " (the capture was cut short)"
-        counted = self.count(trace, out) if self.count and undisturbed else []
-        report = write_report(trace, out, whole, name=self.title, source=self.source, counted=counted)
+            title += " (the capture was cut short)"
+        counting = self.options.counters and undisturbed
+        counted = count(self.again, self.began, tell, trace, self.work) if counting else []
+        report = write_report(trace, self.work, whole, name=title, source=self.again.root, counted=counted)
+        out = self._publish("" if undisturbed else "interrupted" if ending.passed_signal else "failed")
         print(summary(report), file=sys.stderr)
-        for hint in filter(None, [cut_short, *self._hints(trace, ending)]):
+        for hint in filter(None, [cut_short, *self._hints(probed, trace, ending)]):
             tell(hint)
         tell(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")
 
-    def _hints(self, trace: "Trace", ending: program.Ending) -> Iterator[str | None]:
-        window = self.probed.window
+    def _publish(self, mishap: str) -> Path:
+        usual = self.work.parent
+        self.folder = out = run_folder.publish(self.work, usual, "run", tell, mishap)
+        if out == usual and self.rank and self.rank.number == 0:
+            run_folder.remove_other_ranks(usual.parent, self.rank.size)
+        tell(f"{out / RAW} holds your whole environment, with any secrets in it. Keep it to yourself.")
+        if (out / TRACE).exists():
+            tell(f"{out / TRACE} is a scrubbed copy, and safe to share.")
+        return out
+
+    def _hints(self, probed: Probing, trace: "Trace", ending: Ending) -> Iterator[str | None]:
+        window = probed.window
         if window == Window() and trace.calls["name"].isin(["cudaProfilerStart", "cuProfilerStart"]).any():
             yield "this is the whole run, with its start-up. --profiler-api captures only what the program marks."
         if trace.devices.empty and driver.first_gpu() and ending.status < 0:
             yield "a killed program takes its CUDA events with it. Try --steps or --duration, which end sooner."
-        if trace.devices.empty and self.probed.forked:
+        if trace.devices.empty and probed.forked:
             yield FORKED
         if not (window.steps or ending.failed or (trace.marks["domain"] == "lines").any()):
-            yield self.probed.why_no_lines()
+            yield probed.why_no_lines()
         if self.rank and self.rank.number == 0:
-            yield f"each rank has a report of its own. To join them: gapline report {self.draft.parents[2]}"
+            yield f"each rank has a report of its own. To join them: gapline report {self.work.parents[1]}"
 
 
-def _read(out: Path) -> tuple["Trace", "Whole | None"]:
-    """Also writes the scrubbed copy, first, so that it is there even if the trace cannot be read."""
-    from nsys_tidy.export import export
-    from nsys_tidy.scrub import scrub
-    from trace_tables.errors import TraceError
-
-    with private_folder(out) as scratch:
-        exported = scratch / "trace.sqlite"
-        try:
-            export(out / RAW, exported)
-            scrub(exported, out / TRACE)
-        except TraceError as error:
-            raise GaplineError(str(error)) from None
-        tell(f"{out / TRACE} is a scrubbed copy, and safe to share.")
-        from gapline.analysis.long_traces import sampled
-
-        try:
-            with on_terminal() as show:
-                return sampled(exported, show)
-        except GaplineError as error:
-            raise GaplineError(str(error).replace(str(exported), "The trace")) from None
-
-
-def _verdict(ending: program.Ending) -> int:
+def _verdict(ending: Ending, *, sandboxed: bool) -> int:
     if ending.stopped:
-        tell("the program was stopped, as the capture was over. --no-stop lets it run on.")
+        dropped = " Your files are as they were: what it wrote has been dropped." * sandboxed
+        tell(f"the program was stopped, as the capture was over.{dropped} --no-stop lets it run on.")
     elif ending.passed_signal and ending.status:
         tell(f"the program was interrupted by {signal.Signals(ending.passed_signal).name}.")
         return 128 + ending.passed_signal
     elif ending.failed:
-        tell(f"the program failed: it {jobs.ending(ending.status)}.")
+        hint = " If it works alone, it may need --in-place." * sandboxed
+        tell(f"the program failed: it {jobs.ending(ending.status)}.{hint}")
     return int(ending.failed)

@@ -1,4 +1,4 @@
-"""The folder that gapline run writes: one run at a time, and only a good run replaces the last one's files."""
+"""The folder that a run writes: one run at a time, and only a good run replaces the last one's files."""
 
 import fcntl
 import os
@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.capture import raw_files
 from gapline.store import run_failure
@@ -16,7 +17,7 @@ from gapline.store.recording import TRACE
 
 RAW = "trace.nsys-rep"
 
-_WORK = ".capture"
+_WORK, _MADE_BY = ".capture", ".made-by"
 _REPORT_FILES = (
     *("report.md", "report.html", "report.json", "findings.csv", "timeline.json.gz"),
     *("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW, COUNTERS),
@@ -29,7 +30,7 @@ class FolderInUse(GaplineError):
 
 @contextmanager
 def claimed(out: Path, say: Callable[[str], None]) -> Iterator[Path]:
-    """A private folder for nsys to write in. What is still there at the end, or after a kill, is kept."""
+    """A private folder in which the new files are made. What nsys recorded and is still there at the end is kept."""
     work = out / _WORK
     try:
         lock = _lock(work)
@@ -42,8 +43,6 @@ def claimed(out: Path, say: Callable[[str], None]) -> Iterator[Path]:
 
     with lock:
         keep("what nsys recorded for a run that was killed")
-        for unscrubbed in (*out.glob(".capture-*"), *out.glob(".partial-????????")):  # as version 0.1.0 left them
-            shutil.rmtree(unscrubbed, ignore_errors=True)
         try:
             yield work
         finally:
@@ -71,20 +70,47 @@ def _lock(work: Path) -> IO[str]:
                 return lock
 
 
-def folder_for(out: Path, *, failed: bool) -> Path:
-    """A failure, such as a mistyped script's, must not cost the last report."""
-    return raw_files.unused(out, "failed") if failed and any(_report_files(out)) else out
+def publish(work: Path, out: Path, maker: str, say: Callable[[str], None], mishap: str = "") -> Path:
+    """Moves the finished files out of `work`, and gives the folder that they are then in.
+
+    `maker` is the command, such as "try". After a `mishap`, "failed" or "interrupted", an earlier report stays.
+    """
+    if mishap and any(_report_files(out)):
+        say(f"the report in {out} is still that of the run before.")
+        out = raw_files.unused(out, mishap)
+    make_room(out, maker, say)
+    if (work / RAW).exists():
+        _ignore_raw_trace(out)
+    remove_report(out)  # an earlier run's must not pass for this one's
+    for path in list(_report_files(work)):
+        path.replace(out / path.name)
+    return out
 
 
-def replace_capture(draft: Path, out: Path) -> None:
-    out.mkdir(exist_ok=True)
-    ignore = out / ".gitignore"
+def make_room(out: Path, maker: str, say: Callable[[str], None]) -> None:
+    """A command replaces its own results, and moves another's aside."""
+    out.mkdir(parents=True, exist_ok=True)
+    note = out / _MADE_BY
+    earlier = note.read_text().strip() if note.exists() else "run" if (out / TRACE).exists() else "report"
+    if earlier != maker and earlier.isalpha() and (found := list(_report_files(out))):
+        (aside := out / f"earlier-{earlier}").mkdir(exist_ok=True)
+        _ignore_raw_trace(aside)
+        for path in list(_report_files(aside)):
+            path.unlink()
+        for path in found:
+            path.replace(aside / path.name)
+        say(f"the report that gapline {earlier} had written is now in {aside}.")
+    if maker in ("run", "report"):  # which the files themselves tell
+        note.unlink(missing_ok=True)
+    else:
+        files.write(note, f"{maker}\n")
+
+
+def _ignore_raw_trace(folder: Path) -> None:
+    ignore = folder / ".gitignore"
     ignored = ignore.read_bytes() if ignore.exists() else b""
     if RAW.encode() not in ignored.splitlines():
         ignore.write_bytes(ignored + b"\n" * bool(ignored and not ignored.endswith(b"\n")) + f"{RAW}\n".encode())
-    remove_report(out)  # an earlier run's must not pass for this one's
-    draft.chmod(0o600)
-    draft.replace(out / RAW)
 
 
 def remove_report(folder: Path) -> None:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gapline.base.text import terminal
 from trace_tables.progress import Progress, silent
 
 _QUIET_SECONDS = 0.5
@@ -36,3 +37,8 @@ def on_terminal(wanted: bool = True) -> Iterator[Progress]:
         timer.join()
         if bar.live.is_started:
             bar.stop()
+
+
+def tell(message: str) -> None:
+    """On the error stream, as the program's output may be data."""
+    print(f"gapline: {terminal(message)}", file=sys.stderr, flush=True)

@@ -11,33 +11,22 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from select import select
 from statistics import fmean
 
 import psutil
 
-from gapline.base.text import shorten
 from gapline.capture import jobs
+from gapline.capture.launch import POLL_S
 from gapline.capture.probe import channel
 from gapline.capture.steps import NO_PROBE
-from gapline.capture.turns import POLL_S, timed_program
-from gapline.capture.window import Window
+from gapline.capture.turns import Version, timed_program
 
 TURNS, _FEWEST_TURNS = 9, 2
 PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
 _MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once
-_LAST_BYTES = 4096
-
-
-@dataclass(frozen=True)
-class Program:
-    command: Sequence[str]
-    root: Path
-    step_line: str | None = None
-    switches: Sequence[tuple[str, str]] = ()  # as the probe takes them
 
 
 @dataclass
@@ -55,15 +44,9 @@ class Timings:
 class _Run:
     """One start of a program."""
 
-    def __init__(self, program: Program, stack: ExitStack) -> None:
-        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        window, orders = (
-            Window(steps=1, step_line=program.step_line),
-            {"short_turns": True, "switches": program.switches},
-        )
-        self.timed = stack.enter_context(
-            timed_program(program.command, window, program.root, {}, self._output, **orders)
-        )
+    def __init__(self, version: Version, stack: ExitStack) -> None:
+        self._output, self._command = stack.enter_context(tempfile.TemporaryFile()), version.command  # noqa: SIM115
+        self.timed = stack.enter_context(timed_program(version, self._output, short_turns=True))
         self.by_loop: dict[str, list[int]] = {}  # one that warms up or evaluates may be found too
         self.hung = False
 
@@ -77,12 +60,8 @@ class _Run:
 
     @property
     def failure(self) -> str:
-        if status := self.timed.process.poll():
-            self._output.seek(max(self._output.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
-            said = self._output.read().decode(errors="replace").strip().splitlines()
-            errors = [line for line in said if "Error:" in line] or said
-            how = "hung" if self.hung else jobs.ending(status)
-            return f"{how} ({shorten(errors[-1].strip(), 300)})" if errors else how
+        if status := self.timed.program.wait(0):
+            return jobs.failure("hung" if self.hung else jobs.ending(status), self._output, self._command)
         if len(self.turns) >= _FEWEST_TURNS:
             return ""
         if not channel.was_noted(self.timed.steps.listener.getsockname(), "started"):
@@ -91,7 +70,7 @@ class _Run:
 
 
 def time_programs(
-    programs: Sequence[Program], runs: int, say: Callable[[str], None], *, side_by_side: bool = True
+    programs: Sequence[Version], runs: int, say: Callable[[str], None], *, side_by_side: bool = True
 ) -> list[Timings]:
     """Stops early if the first program fails, as the others are held against it."""
     timings = [Timings() for _ in programs]
@@ -123,7 +102,7 @@ def time_programs(
     return timings
 
 
-def _works_alone(program: Program, patience_s: float, say: Callable[[str], None]) -> bool:
+def _works_alone(program: Version, patience_s: float, say: Callable[[str], None]) -> bool:
     with ExitStack() as stack:
         alone = [_Run(program, stack)]
         _wait_for(alone, patience_s, say)

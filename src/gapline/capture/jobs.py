@@ -1,9 +1,9 @@
 """Runs measured programs: one at a time on a GPU, within a time limit, and with nothing left behind."""
 
-import ctypes
 import fcntl
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,15 +18,29 @@ from typing import IO
 
 import psutil
 
+from gapline.base.text import shorten
 from gapline.capture import driver
+from gapline.capture.launch import launched, unseen
+from gapline.capture.machine import redact
+from gapline.capture.sandbox import Sandbox
 
+HOLDS_GPU = "GAPLINE_HOLDS_GPU"  # in a program whose starter has the lock, and waits for it to end
 _JOB = "GAPLINE_JOB"
-_PR_SET_PDEATHSIG = 1
+_LAST_BYTES = 4096
+_SANDBOX_HINTS = {
+    r"Network is unreachable|name resolution|Connection(Refused)?Error|[Oo]ffline ?[Mm]ode": (
+        ". The runs that gapline adds have no network, unless you give --network"
+    ),
+    r"Read-only file system|Permission denied|Value too large": ". It wrote to a place that no sandbox here can cover",
+}
 
 
 @contextmanager
 def gpu_lock() -> Iterator[None]:
     """Keeps two measurements off one GPU, whichever checkout or user they come from."""
+    if HOLDS_GPU in os.environ:
+        yield
+        return
     gpu = driver.first_gpu()
     identity = gpu.uuid if gpu else os.environ.get("CUDA_VISIBLE_DEVICES", "")
     # Not TMPDIR, which schedulers give each job its own of.
@@ -59,31 +73,19 @@ def tagged() -> Iterator[dict[str, str]]:
                     process.kill()
 
 
-def timed(command: Sequence[str], environment: Mapping[str, str], output: IO[bytes], seconds: float) -> tuple[int, int]:
-    """A command's exit status and time in nanoseconds, or subprocess.TimeoutExpired. All that it started is then gone.
-
-    Popen's own time limit polls, which would add up to 50 ms.
-    """
-    prctl = ctypes.CDLL(None).prctl
-    with tagged() as tag:
-        start = time.perf_counter_ns()
-        process = subprocess.Popen(
-            command,
-            env={**os.environ, **environment, **tag},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-        )
-        limit = threading.Timer(seconds, process.kill)
-        limit.start()
-        try:
-            status, elapsed = process.wait(), time.perf_counter_ns() - start
-        finally:
-            limit.cancel()
-    if elapsed >= seconds * 1e9:
-        raise subprocess.TimeoutExpired(command, seconds)
-    return status, elapsed
+def timed(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    output: IO[bytes],
+    seconds: float,
+    sandbox: Sandbox | None = None,
+    own_folders: Sequence[Path] = (),
+) -> tuple[int, int]:
+    """A command's exit status and time in nanoseconds, or subprocess.TimeoutExpired. Nothing of it is left."""
+    with unseen(output) as streams, launched(command, variables, streams, sandbox, own_folders=own_folders) as program:
+        if (status := program.wait(seconds)) is None:
+            raise subprocess.TimeoutExpired(command, seconds)
+        return status, program.news.get("elapsed_ns", 0)
 
 
 def end_with_starter() -> None:
@@ -107,3 +109,12 @@ def ending(status: int) -> str:
         if status < 0 or status > 128:
             return f"was killed by {signal.Signals(-status if status < 0 else status - 128).name}"
     return f"exited with status {status}"
+
+
+def failure(how: str, output: IO[bytes], command: Sequence[str]) -> str:
+    """How a sandboxed run ended, with its last error, in words that can be published."""
+    output.seek(max(output.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+    said = output.read().decode(errors="replace").strip()
+    errors = [line for line in said.splitlines() if "Error:" in line] or said.splitlines()
+    hint = next((hint for sign, hint in _SANDBOX_HINTS.items() if re.search(sign, said)), "")
+    return f"{how} ({shorten(redact(errors[-1].strip(), command), 300)}){hint}" if errors else how

@@ -1,27 +1,145 @@
-"""What nsys starts in the program's place: `python -I -S launcher.py SOCKET COMMAND...`.
+"""The parent of every program that gapline runs: `python -I -S launcher.py SOCKET COMMAND...`.
 
-nsys gives a program pipes for its output, closes its other descriptors, clears its umask, and loses its exit status
-when a capture ends first. So this script takes what gapline inherited from the socket, and starts the program with it.
-It writes back a line with the pid, and a line with the status and whether processes were left running. It needs the
-standard library alone. The reader knows it by its path.
+It outlives gapline, so that whatever ends gapline ends all that the program started. It also undoes what nsys does to
+a program: pipes for its output, closed descriptors, a cleared umask and a lost exit status. `launch.py` is the other
+end of the socket. The reader knows this file by its path.
 """
 
 import ctypes
 import fcntl
 import json
+import math
 import os
+import shutil
 import signal
 import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).parents[2]))  # Python runs this file with no site packages, to start at once
+
+from gapline.capture import process_tree
+
+KILL, STOP_BETWEEN_WRITES, LEAVE = b"k", b"s", b"l"
+
 _PR_SET_CHILD_SUBREAPER = 36
 _HELPERS_END_S = 1  # such as multiprocessing's tracker, which ends just after its parent
+_LOOK_S = 0.05
+_BETWEEN_FILES_S = 0.5  # as a checkpoint may be several, written one after another
+_QUIET_S = 2  # a file that is open and has not changed for this long is a log, and no write is under way
+_GROWING_S = 30  # one that still grows after this long is a log too, if it replaces nothing
+
+
+class _Family:
+    """The program and all that it starts."""
+
+    def __init__(self, channel: socket.socket, settings: dict[str, Any], copies: dict[int, int]) -> None:
+        self._channel, self._settings, self._copies = channel, settings, copies
+        self._streams = [os.fstat(copy) for copy in copies.values()]
+        self._began_ns = time.time_ns() - 20_000_000  # files get their times from a coarser clock
+
+    def tell(self, **facts: Any) -> None:
+        with suppress(OSError):
+            self._channel.sendall(json.dumps(facts).encode() + b"\n")
+
+    def start(self, command: tuple[str, ...]) -> int:
+        os.umask(self._settings["umask"])
+        for descriptor in Path("/proc/self/fd").iterdir():
+            with suppress(OSError):
+                os.set_inheritable(int(descriptor.name), False)
+        pid = os.posix_spawnp(
+            command[0],
+            command,
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, copy, number) for number, copy in self._copies.items()],
+            setpgroup=0,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
+        )
+        for copy in self._copies.values():
+            os.close(copy)
+        return pid
+
+    def report_end(self, program: int, began_ns: int) -> None:
+        while (child := os.wait())[0] != program:
+            pass
+        elapsed_ns = time.perf_counter_ns() - began_ns
+        alone = _orphans_end_within(math.inf if self._settings["wait_for_all"] else _HELPERS_END_S)
+        self.tell(status=os.waitstatus_to_exitcode(child[1]), left_running=not alone, elapsed_ns=elapsed_ns)
+
+    def obey(self) -> None:
+        if (order := self._order()) == STOP_BETWEEN_WRITES:
+            order = self._wait_for_writes(gapline_lives=True)
+        if order == LEAVE:
+            return
+        scratch = self._settings["scratch"]
+        if not order and not scratch:
+            self._wait_for_writes(gapline_lives=False)
+        self._kill()
+        if not order and scratch:  # what a program saves may be large, so it does not wait for the next command
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _order(self, flags: int = 0) -> bytes:
+        """Empty once gapline has gone."""
+        with suppress(ConnectionError):
+            return self._channel.recv(1, flags)
+        return b""
+
+    def _kill(self) -> None:
+        """All are stopped first, so that none sees another end and saves."""
+        frozen = process_tree.freeze(os.getpid())
+        shared_memory = process_tree.shared_memory_of(frozen)
+        while living := process_tree.below(os.getpid()):
+            process_tree.send(living, signal.SIGKILL)
+            time.sleep(0.005)
+        for path in shared_memory:
+            if process_tree.born_since(path, self._began_ns):
+                with suppress(OSError):
+                    path.unlink()
+
+    def _wait_for_writes(self, *, gapline_lives: bool) -> bytes:
+        """Until a kill would cut no file short, and then leaves all stopped. Gives the order that ends the wait."""
+        began = changed = time.monotonic()
+        last: object = None
+        told = False
+        while True:
+            files, now = self._writing(process_tree.below(os.getpid())), time.monotonic()
+            if (progress := _progress(files)) != last:
+                last, changed = progress, now
+            quiet = now - changed > (_QUIET_S if files else _BETWEEN_FILES_S)
+            replaced = [file for file in files if gapline_lives and self._replaces_old(file)]
+            if replaced and not told and (quiet or now - began > _GROWING_S):
+                told = True
+                self.tell(waiting_for=str(replaced[0].path))
+            if not replaced and (quiet or now - began > _GROWING_S):
+                frozen = process_tree.freeze(os.getpid())
+                if _progress(self._writing(frozen)).keys() <= progress.keys():
+                    return KILL
+                process_tree.send(frozen, signal.SIGCONT)
+            time.sleep(_LOOK_S)
+            with suppress(BlockingIOError):
+                if gapline_lives:
+                    return self._order(socket.MSG_DONTWAIT)
+
+    def _writing(self, pids: list[int]) -> list[process_tree.OpenFile]:
+        own = [process_tree.SHARED_MEMORY, *self._settings["own_folders"]]
+        return [
+            file
+            for file in process_tree.open_for_writing(pids)
+            if file.status.st_mtime_ns >= self._began_ns
+            and not any(map(file.path.is_relative_to, own))
+            and not any(os.path.samestat(file.status, stream) for stream in self._streams)
+        ]
+
+    def _replaces_old(self, file: process_tree.OpenFile) -> bool:
+        return not file.appended and not process_tree.born_since(file.path, self._began_ns)
+
+
+def _progress(files: list[process_tree.OpenFile]) -> dict[Path, tuple[int, int]]:
+    return {file.path: (file.status.st_size, file.status.st_mtime_ns) for file in files}
 
 
 def _receive(channel: socket.socket) -> tuple[dict[str, Any], dict[int, int]]:
@@ -34,39 +152,6 @@ def _receive(channel: socket.socket) -> tuple[dict[str, Any], dict[int, int]]:
         copies[number] = fcntl.fcntl(received, fcntl.F_DUPFD_CLOEXEC, max(settings["descriptors"]) + 1)
         os.close(received)
     return settings, copies
-
-
-def _start(command: tuple[str, ...], settings: dict[str, Any], copies: dict[int, int]) -> int:
-    os.umask(settings["umask"])
-    for descriptor in Path("/proc/self/fd").iterdir():
-        with suppress(OSError):
-            os.set_inheritable(int(descriptor.name), False)
-    return os.posix_spawnp(
-        command[0],
-        command,
-        os.environ,
-        file_actions=[(os.POSIX_SPAWN_DUP2, copy, number) for number, copy in copies.items()],
-        setpgroup=0,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
-    )
-
-
-def _end_with_gapline(channel: socket.socket, ended: threading.Event) -> None:
-    with suppress(OSError):
-        channel.recv(1)
-    # Not by process group: torchrun gives each rank its own. A child's orphans become children, and are next.
-    while not ended.is_set():
-        for child in _children():
-            with suppress(OSError):
-                os.kill(child, signal.SIGKILL)
-        time.sleep(0.01)
-
-
-def _children() -> Iterator[int]:
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                yield int(status.parent.name)
 
 
 def _orphans_end_within(seconds: float) -> bool:
@@ -83,25 +168,19 @@ def _orphans_end_within(seconds: float) -> bool:
 def main(address: str, *command: str) -> None:
     channel = socket.socket(socket.AF_UNIX)
     channel.connect(address)
-    settings, copies = _receive(channel)
+    family = _Family(channel, *_receive(channel))
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # what the program leaves running becomes a child of this one
+    began_ns = time.perf_counter_ns()
     try:
-        program = _start(command, settings, copies)
+        program = family.start(command)
     except OSError as error:
-        channel.sendall(f"{-(error.errno or 1)}\n".encode())
+        family.tell(error=error.errno or 1)
         return
-    for copy in copies.values():
-        os.close(copy)
-    ended = threading.Event()
-    threading.Thread(target=_end_with_gapline, args=(channel, ended), daemon=True).start()
-    with suppress(BrokenPipeError):
-        channel.sendall(f"{program}\n".encode())
-    while (child := os.wait())[0] != program:
-        pass
-    alone = _orphans_end_within(float("inf") if settings["wait_for_all"] else _HELPERS_END_S)
-    ended.set()
-    with suppress(BrokenPipeError):
-        channel.sendall(f"{os.waitstatus_to_exitcode(child[1])} {int(not alone)}\n".encode())
+    family.tell(pid=program, launcher=os.getpid())
+    reporter = threading.Thread(target=family.report_end, args=(program, began_ns))
+    reporter.start()
+    family.obey()
+    reporter.join()
 
 
 if __name__ == "__main__":

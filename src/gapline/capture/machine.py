@@ -4,6 +4,7 @@ import getpass
 import os
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,9 +34,11 @@ def describe() -> dict[str, str]:
     }
 
 
-def redact(text: str) -> str:
-    """An error's text without variables' values, paths, or the host's or user's name, so that it can be published."""
-    hidden = [str(Path.cwd()), *(value for value in os.environ.values() if len(value) >= _SHORTEST_SECRET)]
+def redact(text: str, command: Sequence[str] = ()) -> str:
+    """An error's text that can be published: with no variable's value, argument, path, or host's or user's name."""
+    parts = {part for word in command[1:] for part in (word, *re.split(r"""[\s='";]+""", word))}
+    values = {*os.environ.values(), *(part for part in parts if not part.endswith(".py"))}
+    hidden = [str(Path.cwd()), *(value for value in values if len(value) >= _SHORTEST_SECRET)]
     text = _QUOTED_PATH.sub("<path>", text)
     for value in sorted(hidden, key=len, reverse=True):
         for part in filter(str.strip, value.splitlines()):  # an error is cut to its first line

@@ -5,15 +5,16 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.capture import jobs
+from gapline.capture.turns import Version
 from gapline.store.counters import Launch
 from nsys_tidy.locate import locate
+from trace_tables.scratch import private_folder
 
 _SHARE = ".avg.pct_of_peak_sustained_elapsed"
 _METRICS = {
@@ -49,7 +50,7 @@ def program() -> Path:
 def counting(*filters: str) -> Iterator[tuple[list[str], list[Launch]]]:
     """The words that go before a command, and a list that holds its launches once the block is left."""
     launches: list[Launch] = []
-    with tempfile.TemporaryDirectory(prefix="gapline-") as scratch:
+    with private_folder() as scratch:
         log = Path(scratch, "log")
         log.touch()
         output = ["--csv", "--page=raw", "--print-units=base", f"--log-file={log}"]
@@ -91,13 +92,14 @@ def _raise_complaint(log: str, levels: str) -> None:
         raise GaplineError(f"ncu said: {said[1][:300]}")
 
 
-def of_command(command: Sequence[str], names: str, skipped: int, counted: int, *, seconds: float) -> list[Launch]:
+def of_command(version: Version, names: str, skipped: int, counted: int, *, seconds: float) -> list[Launch]:
     """Runs a program until it has made some launches of the kernels whose names fit a regular expression."""
     chosen = ["--kernel-name-base=mangled", f"--kernel-name=regex:{names}", f"--launch-skip={skipped}"]
     with counting(*chosen, f"--launch-count={counted}", "--kill=yes") as (words, launches):
         try:
-            with Path(os.devnull).open("wb") as nowhere:
-                jobs.timed([*words, *command], os.environ, nowhere, seconds)
+            log = next(Path(word.partition("=")[2]) for word in words if word.startswith("--log-file="))
+            with Path(os.devnull).open("wb") as nowhere, version.sandbox() as sandbox:
+                jobs.timed([*words, *version.command], {}, nowhere, seconds, sandbox, [log.parent])
         except subprocess.TimeoutExpired:
             raise GaplineError(f"the program had not launched those kernels again after {seconds:.0f} s.") from None
     return launches

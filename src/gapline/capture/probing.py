@@ -3,11 +3,13 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from gapline.capture import driver, nsys, probe, sockets
+from gapline.capture import driver, jobs, nsys, probe, program, sockets
+from gapline.capture.probe.ranks import rank
 from gapline.capture.program import Ending
 from gapline.capture.steps import NO_PROBE, Steps
 from gapline.capture.window import Window
@@ -24,6 +26,30 @@ class Probing:
     steps: Steps | None
     orders: probe.Orders
     window: Window
+
+    def capture(self, report: Path, flags: Sequence[str], **how: Any) -> Ending:
+        """`how` is for `program.capture`."""
+        with ExitStack() as turn:
+            if self.orders.gpu and not rank():  # a job's other ranks may share the GPU, and cannot wait
+                if self.steps:  # programs may load side by side
+                    self.steps.begin_turn, self.steps.end_turn = lambda: turn.enter_context(jobs.gpu_lock()), turn.close
+                else:
+                    turn.enter_context(jobs.gpu_lock())
+            return program.capture(
+                self.command,
+                report,
+                [*nsys.overridden(self.window.flags, flags), *flags],
+                environment={**self.environment, jobs.HOLDS_GPU: "1"},
+                own_folders=[self.folder],
+                stop=self.window.stop,
+                steps=self.steps,
+                **how,
+            )
+
+    @property
+    def folder(self) -> Path:
+        """The probe writes here, from inside a sandbox too."""
+        return Path(self.orders.address).parent
 
     def why_not_captured(self, report: Path) -> str | None:
         if nsys.captured(report):
@@ -68,18 +94,20 @@ def probing(
     lines: bool = True,
     variables: Mapping[str, str] | None = None,
     meeting: Path | None = None,
+    orders: Mapping[str, Any] | None = None,
 ) -> Iterator[Probing]:
     """`variables` are the command's own. `meeting` is for ranks that other runs of gapline start."""
     with sockets.listening() as listener:
         address, variables = listener.getsockname(), {**(variables or {}), **window.environment}
         folder = meeting.absolute() if meeting else Path(address).with_name("meeting")
         gpu = driver.first_gpu() is not None
-        orders = probe.Orders(str(root.resolve()), lines, window.steps, window.step_line, gpu, address, str(folder))
+        usual = probe.Orders(str(root.resolve()), lines, window.steps, window.step_line, gpu, address, str(folder))
+        given = replace(usual, **(orders or {}))
         if lines or window.steps:
-            variables |= probe.environment(orders, variables.get("PYTHONPATH"))
+            variables |= probe.environment(given, variables.get("PYTHONPATH"))
             command = _keeping_probe(command)
         steps = Steps(listener, window.steps, window.step_line, say) if window.steps else None
-        yield Probing(list(command), variables, steps, orders, window)
+        yield Probing(list(command), variables, steps, given, window)
 
 
 def _keeping_probe(command: Sequence[str]) -> list[str]:

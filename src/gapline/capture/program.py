@@ -1,31 +1,28 @@
 """Runs any command under nsys as a shell would run it: on the same streams, and with signals passed on."""
 
-import json
 import math
-import os
 import re
-import shutil
 import signal
-import socket
 import subprocess
-import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from select import select
 
 from gapline.base.errors import GaplineError
-from gapline.capture import nsys, signals, sockets
+from gapline.capture import launcher, nsys, signals
+from gapline.capture.launch import POLL_S, Launched, complaint, launched
+from gapline.capture.sandbox import Sandbox
 from gapline.capture.steps import Steps
 from trace_tables.scratch import hold
 
-_LAUNCHER = Path(__file__).with_name("launcher.py")
-_POLL_S, _FLUSH_S, _GRACE_S = 0.05, 5, 10
+_FLUSH_S = 5
 _LONGEST_WRITING_S = 300
+_PLAIN_NAME = re.compile(r"[\w.+-]+")
 
 
 @dataclass
@@ -41,27 +38,11 @@ class Ending:
 
 
 def title(command: Sequence[str]) -> str:
-    """The program and its script, for a report. Other arguments may be secrets or paths."""
-    scripts = [word for before, word in pairwise(command) if before == "-m" or word.endswith(".py")]
-    return " ".join(Path(word).name for word in [command[0], *scripts[:1]])
-
-
-def require_runnable(command: Sequence[str], path: str | None = None) -> None:
-    name = command[0]
-    if shutil.which(name, path=path):
-        return
-    if not os.path.isfile(name):  # noqa: PTH113
-        raise GaplineError(f"There is no program {name!r}{'' if '/' in name else ' on the PATH'}.{_shell_hint(name)}")
-    if name.endswith(".py"):
-        raise GaplineError(f"{name} is a script, not a program. Put python before it.")
-    hint = f"Write ./{name}" if os.access(name, os.X_OK) else f"Run chmod +x {name}"
-    raise GaplineError(f"{name} cannot be run as it is. {hint}.")
-
-
-def _shell_hint(name: str) -> str:
-    if re.match(r"\w+=", name):
-        return " To set a variable, put env before it."
-    return " If that is a whole command line, leave out its quotes." if " " in name else ""
+    """The program and its script or module, for a report. Any other word may hold a secret or a path."""
+    modules = [word for before, word in pairwise(command) if before == "-m"]
+    scripts = [Path(word).name for word in command[1:] if word.endswith(".py") and Path(word).is_file()]
+    of_python = modules if "python" in Path(command[0]).name and "-m" in command[1:3] else []
+    return " ".join(filter(_PLAIN_NAME.fullmatch, [Path(command[0]).name, *(of_python + scripts)[:1]])) or "a command"
 
 
 def capture(
@@ -71,138 +52,111 @@ def capture(
     *,
     environment: Mapping[str, str] | None = None,
     streams: Sequence[int] | None = None,
+    sandbox: Sandbox | None = None,
+    own_folders: Sequence[Path] = (),
     stop: bool = False,
     seconds: float = math.inf,
     steps: Steps | None = None,
     after_steps: Callable[[], None] = lambda: None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Ending:
     """Profiles a command into `report`, which may not come about. With `stop`, the command ends with the capture.
 
-    It gets all the descriptors that gapline inherited, or only the three `streams`.
-    `after_steps` is called once `steps` have been captured and the report is there, while the command may still run.
+    `after_steps` is called if the command runs on once `steps` have been captured and the report is there.
     A command that runs past `seconds` is killed, and raises subprocess.TimeoutExpired.
     """
     with ExitStack() as stack:
-        listener = stack.enter_context(sockets.listening())
-        scratch = Path(listener.getsockname()).parent
-        name = f"gapline-{uuid.uuid4().hex}"
+        name, variables = f"gapline-{uuid.uuid4().hex}", environment or {}
         own = nsys.overridden(("--kill=none", "--wait=primary", f"--session-new={name}"), flags)
-        temporary = (environment or {}).get("TMPDIR")
+        temporary = str(sandbox.folder) if sandbox and not sandbox.layered else variables.get("TMPDIR")
         profiling = stack.enter_context(nsys.profiling(report, *own, *flags, temporary=temporary))
-        profiler = subprocess.Popen(
-            [*profiling.prefix, sys.executable, "-I", "-S", str(_LAUNCHER), listener.getsockname(), *command],
-            env={**os.environ, **(environment or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=stack.enter_context((scratch / "log").open("wb")),
-            stderr=subprocess.STDOUT,
-            pass_fds=[stack.enter_context(hold(profiling.scratch)).fileno()],  # it may outlive gapline
-            start_new_session=True,  # Ctrl-C is for the program: nsys must live to write the report
+        program = stack.enter_context(
+            launched(
+                command,
+                variables,
+                streams,
+                sandbox,
+                under=profiling.prefix,
+                own_folders=[profiling.scratch, report.parent.absolute(), *own_folders],
+                held=[stack.enter_context(hold(profiling.scratch)).fileno()],  # nsys may outlive gapline
+                wait_for_all="--wait all" in " ".join(flags).replace("=", " "),
+            )
         )
-        while not select([listener], [], [], _POLL_S)[0]:
-            if profiler.poll() is not None:
-                raise GaplineError(f"nsys did not start the program: {_complaint(scratch / 'log')}")
-        channel = stack.enter_context(listener.accept()[0])
-        _hand_over(channel, streams, wait_for_all="--wait all" in " ".join(flags).replace("=", " "))
-        session = _Session(
-            [*profiling.nsys, "stop", f"--session={name}"], report, profiler, channel, stop, steps, after_steps
-        )
-        session.follow(command[0], seconds)
-        if session.wait() and not (nsys.captured(report) or session.ending.status):
-            raise GaplineError(f"nsys failed: {_complaint(scratch / 'log')}")
+        stop_command = [*profiling.nsys, "stop", f"--session={name}"]
+        session = _Session(stop_command, report, program, sandbox, stop, steps, after_steps, say)
+        if session.follow(seconds) and not (nsys.captured(report) or session.ending.status):
+            raise GaplineError(f"nsys failed: {complaint(program.log)}")
         return session.ending
-
-
-def _hand_over(launcher: socket.socket, streams: Sequence[int] | None, *, wait_for_all: bool) -> None:
-    descriptors = dict(enumerate(streams)) if streams else {number: number for number in _inherited()}
-    os.umask(umask := os.umask(0o077))
-    settings = json.dumps({"descriptors": list(descriptors), "umask": umask, "wait_for_all": wait_for_all}).encode()
-    launcher.sendall(b"%8d" % len(settings) + settings)
-    for descriptor in descriptors.values():
-        socket.send_fds(launcher, [b"."], [descriptor])
-
-
-def _inherited() -> Iterator[int]:
-    """Such as a shell's <(command), or the socket to an MPI launcher. Those that Python opens are not inheritable."""
-    for number in sorted(int(path.name) for path in Path("/proc/self/fd").iterdir()):
-        with suppress(OSError):
-            if os.get_inheritable(number):
-                yield number
-
-
-def _complaint(log: Path) -> str:
-    said = log.read_text(errors="replace").partition("usage:")[0].replace("Collecting data...", "")
-    return " ".join(said.split())[:400] or "it said nothing. Run gapline doctor."
 
 
 @dataclass
 class _Session:
     stop_command: list[str]
     report: Path
-    profiler: subprocess.Popen[bytes]
-    launcher: socket.socket
+    program: Launched
+    sandbox: Sandbox | None
     stop: bool
     steps: Steps | None
     after_steps: Callable[[], None]
+    say: Callable[[str], None]
     ending: Ending = field(default_factory=Ending)
-    _pid: int = 0
     _stopper: subprocess.Popen[bytes] | None = None
     _over: bool = False
-    _kill_at: float = math.inf
 
-    def follow(self, name: str, seconds: float) -> None:
-        with self.launcher.makefile("rb", buffering=0) as answers:
-            if not (started := answers.readline()):
-                raise GaplineError("nsys ended before the program had started. Run gapline doctor.")
-            if (pid := int(started)) < 0:
-                self.wait()
-                raise GaplineError(f"{name} cannot be run: {os.strerror(-pid)}. If it is a script, check its #! line.")
-            self._pid = pid
-            with signals.passed_on(pid, self._interrupt):
-                if not self._ends_within(seconds):
-                    self._kill()
-                    with suppress(subprocess.TimeoutExpired):
-                        self.profiler.wait(_GRACE_S)
-                    raise subprocess.TimeoutExpired(name, seconds)
-            status, left_running = map(int, answers.readline().split() or (-signal.SIGKILL, False))
-            self.ending.status, self.ending.left_running = status, bool(left_running)
-
-    def wait(self) -> int:
+    def follow(self, seconds: float) -> int:
+        """Gives nsys's exit status."""
+        program, ending = self.program, self.ending
+        if self.sandbox and self.sandbox.isolation:  # Ctrl-C is then for gapline, and ends this run with the rest
+            self._until_it_ends(seconds)
+        else:
+            with signals.passed_on(program.news["pid"], self._interrupt):
+                self._until_it_ends(seconds)
+        ending.status, ending.left_running = program.news["status"], program.news.get("left_running", False)
+        ending.stopped &= ending.status == -signal.SIGKILL
+        if self.sandbox and self.stop and self.steps and self.steps.closed_at and not self.steps.exiting:
+            ending.stopped = not ending.passed_signal  # it ran on, and perhaps to its end, only to be watched
+        # What stays in a sandbox would go on writing to where nobody looks.
+        program.order(launcher.STOP_BETWEEN_WRITES if self.sandbox and ending.left_running else launcher.LEAVE)
         if self._stopper:
             self._stopper.communicate()
-        return self.profiler.wait()
+        return program.outermost.wait()
 
-    def _ends_within(self, seconds: float) -> bool:
-        deadline, steps = time.monotonic() + seconds, self.steps
-        sources = [self.launcher, *([steps.listener] if steps else [])]
-        while self.launcher not in (ready := select(sources, [], [], _POLL_S)[0]):
+    def _until_it_ends(self, seconds: float) -> None:
+        program, steps, deadline = self.program, self.steps, time.monotonic() + seconds
+        sources = [program.channel, *([steps.listener] if steps else [])]
+        while program.status is None:
+            ready = select(sources, [], [], POLL_S)[0]
             if time.monotonic() > deadline:
-                return False
-            if time.monotonic() > self._kill_at:
-                self._kill()
-            if steps:
+                raise subprocess.TimeoutExpired(program.outermost.args, seconds)
+            if program.channel in ready:
+                program.hear()
+            elif steps:
                 if ready:
                     steps.serve(hold=self.stop)
                 steps.keep_time()
+            if file := program.news.pop("waiting_for", None):
+                self.say(f"the program has begun to write {Path(file).name} anew, so it runs on until that is closed.")
+                self._run_on()
             if not (self._over or self.ending.passed_signal) and self._capture_is_over():
                 self._after_capture()
-        return True
 
     def _capture_is_over(self) -> bool:
+        if self.steps and self.steps.watching:
+            return False
         closed_at = self.steps.closed_at if self.steps else None
         if closed_at and (nsys.written(self.report) or time.monotonic() > closed_at + _LONGEST_WRITING_S):
             return True
-        return self.profiler.poll() is not None
-
-    def _kill(self) -> None:
-        """The launcher takes this for gapline's end, and kills all that the program started."""
-        with suppress(OSError):
-            self.launcher.shutdown(socket.SHUT_WR)
+        return self.program.outermost.poll() is not None
 
     def _after_capture(self) -> None:
         self._over = True
-        if self.stop and not (self.steps and self.steps.exiting):
-            self.ending.stopped, self._kill_at = True, time.monotonic() + _GRACE_S
-            signals.send(self._pid, signal.SIGTERM)
+        if self.stop and self.program.status is None and not (self.steps and self.steps.exiting):
+            self.ending.stopped = True
+            self.program.order(launcher.KILL if self.sandbox else launcher.STOP_BETWEEN_WRITES)
+        else:
+            self._run_on()
+
+    def _run_on(self) -> None:
         if self.steps:
             self.steps.release()
             if not self.steps.exiting:

@@ -17,6 +17,7 @@ NO_PROBE = (
     "python must run without -I, -E and -S."
 )
 _FIRST_REMINDER_S = 30
+_LONGEST_WATCH_S = 30
 _STRAGGLER_S = 20  # how long the first process to finish its steps waits for the others
 
 
@@ -40,7 +41,11 @@ class Steps:
     say: Callable[[str], None]
     heard: dict[str, dict[str, Any]] = field(default_factory=dict)  # the latest facts of each subject
     closed_at: float | None = None
+    notes: dict[int, str] = field(default_factory=dict)  # for the trace, by pid, from after the capture
+    begin_turn: Callable[[], object] = lambda: None  # on the GPU, as the first loop is found
+    end_turn: Callable[[], object] = lambda: None
     _unfinished: int = 0
+    _watching: int = 0
     _paused: list[Message] = field(default_factory=list)
     _paused_until: float = float("inf")
     _began: float = field(default_factory=time.monotonic)
@@ -55,6 +60,11 @@ class Steps:
         """Whether the program closed the capture as it ended by itself."""
         return self.heard.get("close", {}).get("exiting", False)
 
+    @property
+    def watching(self) -> bool:
+        """Whether a loop is still being watched, unless it has stopped for long."""
+        return self._watching > 0 and time.monotonic() < (self.closed_at or 0) + _LONGEST_WATCH_S
+
     def receive(self) -> Message:
         caller = self.listener.accept()[0]
         with caller.makefile("rb") as lines:
@@ -67,18 +77,27 @@ class Steps:
 
     def serve(self, *, hold: bool) -> None:
         """With `hold`, a process that has done its steps stands still until `release`."""
-        message = self.receive()
+        had_turn, message = "found" in self.heard, self.receive()
+        if message.subject == "found" and not had_turn:
+            self.begin_turn()
         if message.subject == "pause" and hold and time.monotonic() < self._paused_until:
             self._paused.append(message)
             return
         if message.subject == "open" and not self.closed_at:
             self._unfinished += 1
+        elif message.subject == "watched":
+            self._watching -= 1
+            if note := message.facts["note"]:
+                self.notes[message.facts["pid"]] = note
         elif message.subject == "close":
             self._unfinished -= 1
+            self._watching += message.facts["watch"]
             self._paused_until = min(self._paused_until, time.monotonic() + _STRAGGLER_S)
             if not self._unfinished:
-                self.closed_at = time.monotonic()
+                self.closed_at, self._paused_until = time.monotonic(), float("inf")
                 self.say("the capture is over. Writing the report.")
+        if self.closed_at and not self._watching:
+            self.end_turn()
         message.answer(not self.closed_at)
 
     def release(self) -> None:
@@ -99,6 +118,8 @@ class Steps:
         elif subject == "timed":
             mean = sum(facts["step_ns"]) / len(facts["step_ns"])
             self.say(f"with tracing off it takes {duration(mean)}, over {facts['steps']} steps. Tracing {self.wanted}.")
+        elif subject == "open" and facts.get("no_loop"):
+            self.say("no loop of steps has shown up, so a few seconds of the program are recorded as they come.")
         elif subject == "alone":
             self.say("not all ranks were heard from, so they may trace different steps. Give them one shared --out.")
         elif subject == "failed":
@@ -107,24 +128,23 @@ class Steps:
     @property
     def why_none(self) -> str:
         """Why no step has been traced, and what to do."""
-        whole = "leave out --steps to capture the whole run"
         if "failed" in self.heard:
-            return f"The search for steps failed. To do without it, {whole}."
+            return "The search for steps failed."
         if not channel.was_noted(self.listener.getsockname(), "started"):
-            return f"{NO_PROBE} For any other program, {whole}."
+            return NO_PROBE
         if found := self.heard.get("found"):
             return (
                 f"The loop at {found['line'].removeprefix('@')} has not run long enough to be timed. Let it run for "
-                f"150 steps or 3 s, name another loop with --step-line FILE:LINE, or {whole}."
+                "150 steps or 3 s, or name another loop with --step-line FILE:LINE."
             )
         if self.named_line:
-            return f"No loop has run {self.named_line}. Give --step-line a line of code in the loop, or {whole}."
+            return f"No loop has run {self.named_line}. Give --step-line a line of code in the loop."
         if seen := self.heard.get("seen"):
             return (
                 f"The longest loop, at {seen['line'].removeprefix('@')}, ran {seen['iterations']:,} times, and did not "
-                f"look like steps of GPU work. Name the step's loop with --step-line FILE:LINE, or {whole}."
+                "look like steps of GPU work. If it is, name it with --step-line FILE:LINE."
             )
-        return f"No Python loop has been seen to use the GPU. Name one with --step-line FILE:LINE, or {whole}."
+        return "No Python loop has been seen to use the GPU. If there is one, name it with --step-line FILE:LINE."
 
     def require_recorded(self, marked: int) -> None:
         """nsys's importer may give up partway, and still leave a report. `marked` is the traced steps in that."""

@@ -1,38 +1,64 @@
 """Times a program's steady steps with no profiler. It stands still between turns, so that several can share a GPU."""
 
-import os
-import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from select import select
 from typing import IO, Any
 
-import psutil
-
-from gapline.capture import jobs, probe, signals
-from gapline.capture.probing import probing
+from gapline.capture.launch import POLL_S, Launched, launched, unseen
+from gapline.capture.probing import Probing, probing
+from gapline.capture.sandbox import Isolation, Sandbox, scratch_run
 from gapline.capture.steps import Message, Steps
 from gapline.capture.window import Window
 
-POLL_S = 0.05
+
+@dataclass(frozen=True)
+class Version:
+    """A program, with other content for some of its files. It only ever runs in a sandbox."""
+
+    command: Sequence[str]
+    root: Path
+    step_line: str | None = None
+    changed: Mapping[str, bytes] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    isolation: Isolation = field(default_factory=Isolation)
+
+    @contextmanager
+    def sandbox(self) -> Iterator[Sandbox]:
+        with scratch_run(self.root, self.isolation) as sandbox:
+            sandbox.put(self.changed)
+            yield sandbox
+
+    @contextmanager
+    def started(self, output: IO[bytes], **orders: Any) -> Iterator[tuple[Launched, Probing, Sandbox]]:
+        """With no profiler. `orders` are for the probe. All that it started or wrote is gone at the end."""
+        with ExitStack() as stack:
+            window, sandbox = Window(steps=1, step_line=self.step_line), stack.enter_context(self.sandbox())
+            orders = {"steps": 0, **orders}
+            probed = stack.enter_context(
+                probing(self.command, window, self.root, lambda _: None, variables=self.variables, orders=orders)
+            )
+            streams = stack.enter_context(unseen(output))
+            program = launched(probed.command, probed.environment, streams, sandbox, own_folders=[probed.folder])
+            yield stack.enter_context(program), probed, sandbox
 
 
 @dataclass
 class TimedProgram:
     """Between its turns all its processes are stopped, or a DataLoader's workers would get ahead."""
 
-    process: subprocess.Popen[bytes]
+    program: Launched
     steps: Steps
     waiting: Message | None = None  # its request for a turn
     _pid: int = 0  # of the first process to find a loop, which alone is timed
 
     @property
     def busy(self) -> bool:
-        return not self.waiting and self.process.poll() is None
+        return not self.waiting and self.program.wait(0) is None
 
     def fileno(self) -> int:
         return self.steps.listener.fileno()
@@ -41,29 +67,19 @@ class TimedProgram:
         message = self.steps.receive()
         if message.subject == "turn" and self._pid in (0, message.facts["pid"]):
             self.waiting, self._pid = message, message.facts["pid"]
-            signals.send(self.process.pid, signal.SIGSTOP)  # at once, as finding all its processes takes a while
-            self.send(signal.SIGSTOP)
+            self.program.freeze()
         else:
             message.answer(yes=message.subject != "turn")
         return message
 
     def go_on(self) -> None:
         assert self.waiting
-        self.send(signal.SIGCONT)
+        self.program.thaw()
         self.waiting.answer()
         self.waiting = None
 
-    def send(self, number: int) -> None:
-        """Not to its group alone, as torchrun gives each rank its own."""
-        if self.process.poll() is None:
-            for process in (first := psutil.Process(self.process.pid), *first.children(recursive=True)):
-                with suppress(psutil.Error):
-                    process.send_signal(number)
-
     def end(self) -> None:
-        """Not by SIGTERM, at which a trainer may overwrite its checkpoint."""
-        self.send(signal.SIGKILL)
-        self.process.wait()
+        self.program.kill()
         if self.waiting:
             self.waiting.answer(yes=False)
             self.waiting = None
@@ -73,7 +89,7 @@ class TimedProgram:
         deadline = time.monotonic() + seconds
         while self.busy:
             if time.monotonic() > deadline:
-                raise subprocess.TimeoutExpired(self.process.args, seconds)
+                raise subprocess.TimeoutExpired(self.program.outermost.args, seconds)
             if select([self], [], [], POLL_S)[0]:
                 self.listen()
         return bool(self.waiting)
@@ -87,18 +103,11 @@ class TimedProgram:
 
 
 @contextmanager
-def timed_program(
-    command: Sequence[str], window: Window, root: Path, variables: Mapping[str, str], output: IO[bytes], **orders: Any
-) -> Iterator[TimedProgram]:
-    """`orders` are more for the probe. All that it started is gone at the end."""
-    with ExitStack() as stack:
-        probed = stack.enter_context(probing(command, window, root, lambda _: None, variables=variables))
+def timed_program(version: Version, output: IO[bytes], **orders: Any) -> Iterator[TimedProgram]:
+    with version.started(output, **orders) as (program, probed, _):
         assert probed.steps
-        only_timing = probe.environment(replace(probed.orders, steps=0, **orders), probed.environment["PYTHONPATH"])
-        environment = {**os.environ, **probed.environment, **only_timing, **stack.enter_context(jobs.tagged())}
-        # In a group of its own, it is ended by the system if gapline is killed while it is stopped.
-        process = subprocess.Popen(
-            probed.command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
-        )
-        stack.callback((timed := TimedProgram(process, probed.steps)).end)
-        yield timed
+        timed = TimedProgram(program, probed.steps)
+        try:
+            yield timed
+        finally:
+            timed.end()

@@ -35,9 +35,12 @@ def report(
     perfetto: Annotated[bool, typer.Option("--perfetto", help="Also write timeline.json.gz, for Perfetto.")] = False,
 ) -> None:
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
+    from gapline.app import run_folder
     from gapline.app.report import report_on, trace_and_folder
+    from gapline.base.progress import tell
     from gapline.render.terminal import summary
     from gapline.store import counters
+    from gapline.store.recording import TRACE
 
     path, usual_folder = trace_and_folder(trace)
     out = out or usual_folder
@@ -50,5 +53,7 @@ def report(
     settings: dict[str, Any] = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
     settings |= {"step_ns": None if step_ms is None else step_ms * 1e6, "from_s": from_s, "to_s": to_s}
     name, settings["counted"] = Path(trace).absolute().name, counters.load(Path(trace))
+    if not Path(trace).resolve().is_relative_to(out.resolve()) and os.path.isfile(out / TRACE):  # noqa: PTH113
+        settings["before_writing"] = lambda: run_folder.make_room(out, "report", tell)
     print(summary(report_on(Path(path), out, name=name, source=source, perfetto=perfetto, **settings)))
     print(terminal(f"Wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline."))

@@ -16,6 +16,7 @@ StepLine = Annotated[
 Source = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The folder of your Python files. [default: this one]")
 ]
+Network = Annotated[bool, typer.Option("--network", help="Let the runs that gapline adds use the network.")]
 
 
 def check_source(source: Path | None) -> None:
@@ -47,6 +48,10 @@ def run(
     counters: Annotated[
         bool, typer.Option("--counters", help="Run it again under Nsight Compute, for what bounds its longest kernels.")
     ] = False,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Let a program that will be stopped write to your files meanwhile.")
+    ] = False,
+    network: Network = False,
 ) -> None:
     """Profile any command, print the top findings with their lines, and write the report."""
     from gapline.app import run as library
@@ -59,6 +64,5 @@ def run(
         raise GaplineError(f"--nsys cannot be split into flags: {error}.") from None
     stop = (duration is not None or steps is not None) if stop is None else stop
     window = Window(delay, duration, range, profiler_api, stop, steps, step_line)
-    raise typer.Exit(
-        library.run(command, out, window, flags, source or library.source_root(command), marks=lines, counters=counters)
-    )
+    options = library.RunOptions(flags, lines, counters, in_place, network)
+    raise typer.Exit(library.run(command, out, window, source or library.source_root(command), options))

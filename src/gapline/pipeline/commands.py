@@ -5,16 +5,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.base.labels import config_label
-from gapline.base.text import terminal
-from gapline.capture import jobs, nsys, program
+from gapline.base.progress import tell
+from gapline.capture import jobs, nsys
+from gapline.capture.launch import CannotRun, require_runnable, unseen
+from gapline.capture.machine import redact
 from gapline.capture.probing import probing
-from gapline.capture.turns import timed_program
+from gapline.capture.sandbox import Isolation
+from gapline.capture.turns import Version, timed_program
 from gapline.capture.window import Window
 from gapline.pipeline.project import ConfiguredCommand
 from gapline.store.recording import COMMAND, STEP_PROBLEM
@@ -28,7 +31,7 @@ def _words(case: CommandCase) -> list[str]:
     """A bare script runs with gapline's own Python."""
     words = [sys.executable, *case["words"]] if case["words"][0].endswith(".py") else case["words"]
     try:
-        program.require_runnable(words, case["env"].get("PATH"))
+        require_runnable(words, case["env"].get("PATH"))
     except GaplineError as error:
         raise WorkloadFailed(str(error)) from None
     return words
@@ -43,7 +46,8 @@ def _failure(case: CommandCase, how: str, output: IO[bytes]) -> WorkloadFailed:
     output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN_BYTES))
     said = output.read().decode(errors="replace").strip()
     print(said, file=sys.stderr)
-    return WorkloadFailed(": ".join([f"{_subject(case)} {how}", *said.splitlines()[-1:]]))
+    last = [redact(line, [*case["words"], *case["env"].values()]) for line in said.splitlines()[-1:]]
+    return WorkloadFailed(": ".join([f"{_subject(case)} {how}", *last]))
 
 
 @contextmanager
@@ -59,8 +63,8 @@ def _time_once(case: CommandCase, seconds: float) -> int:
     with _output_of(case) as output:
         try:
             status, elapsed = jobs.timed(_words(case), case["env"], output, seconds)
-        except OSError as error:
-            raise _failure(case, f"cannot be run ({error.strerror})", output) from None
+        except CannotRun as error:
+            raise WorkloadFailed(str(error)) from None
         if status:
             raise _failure(case, jobs.ending(status), output)
     return elapsed
@@ -69,13 +73,18 @@ def _time_once(case: CommandCase, seconds: float) -> int:
 def _time_steps(command: ConfiguredCommand, case: CommandCase, seconds: float) -> list[int]:
     with _output_of(case) as output:
         try:
-            with timed_program(_words(case), _window(command), command.root, case["env"], output) as timed:
-                step_ns, status, why_none = timed.take_turn(seconds), timed.process.poll(), timed.steps.why_none
-        except OSError as error:
-            raise _failure(case, f"cannot be run ({error.strerror})", output) from None
+            with timed_program(_in_scratch(command, case), output) as timed:
+                step_ns, status, why_none = timed.take_turn(seconds), timed.program.status, timed.steps.why_none
+        except CannotRun as error:
+            raise WorkloadFailed(str(error)) from None
         if step_ns is None:
             raise _failure(case, jobs.ending(status), output) if status else WorkloadFailed(why_none)
     return step_ns
+
+
+def _in_scratch(command: ConfiguredCommand, case: CommandCase) -> Version:
+    """For a run that is cut short. The user has asked for it, so it keeps the network."""
+    return Version(_words(case), command.root, command.entry.get("step_line"), {}, case["env"], Isolation(network=True))
 
 
 def _window(command: ConfiguredCommand) -> Window:
@@ -114,29 +123,19 @@ def time(command: ConfiguredCommand, processes: int, seconds: float) -> dict[str
 
 
 def profile(command: ConfiguredCommand, reports: list[Path], seconds: float) -> None:
-    with jobs.gpu_lock():
-        for case, report in zip(command.entry["cases"], reports, strict=True):
-            _profile_once(command, case, report, seconds)
+    for case, report in zip(command.entry["cases"], reports, strict=True):
+        _profile_once(command, case, report, seconds)
 
 
 def _profile_once(command: ConfiguredCommand, case: CommandCase, report: Path, seconds: float) -> None:
     window, flags = _window(command), command.entry["nsys"]
     with (
-        Path(os.devnull).open() as nothing,
         _output_of(case) as output,
-        jobs.tagged() as tag,
-        probing(_words(case), window, command.root, _say, variables=case["env"] | tag) as probed,
+        unseen(output) as streams,
+        _in_scratch(command, case).sandbox() if window.stop else nullcontext() as sandbox,
+        probing(_words(case), window, command.root, tell, variables=case["env"]) as probed,
     ):
-        ending = program.capture(
-            probed.command,
-            report,
-            [*nsys.overridden(window.flags, flags), *flags],
-            environment=probed.environment,
-            streams=(nothing.fileno(), output.fileno(), output.fileno()),
-            stop=window.stop,
-            seconds=seconds,
-            steps=probed.steps,
-        )
+        ending = probed.capture(report, flags, streams=streams, sandbox=sandbox, seconds=seconds)
         if ending.passed_signal:  # meant for the pipeline, and no fault of the command's
             sys.exit(128 + ending.passed_signal)
         if ending.failed:
@@ -146,7 +145,3 @@ def _profile_once(command: ConfiguredCommand, case: CommandCase, report: Path, s
         if why := probed.why_cut_short(ending):
             raise WorkloadFailed(why)
     nsys.require_report(report)
-
-
-def _say(message: str) -> None:
-    print(f"gapline: {terminal(message)}", file=sys.stderr)

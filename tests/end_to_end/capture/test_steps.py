@@ -15,8 +15,7 @@ from support.command import run_gapline
 from support.exports import TRACES
 
 import gapline
-from gapline.capture.turns import timed_program
-from gapline.capture.window import Window
+from gapline.capture.turns import Version, timed_program
 
 pytestmark = pytest.mark.nsys
 
@@ -188,9 +187,8 @@ def test_the_report_is_there_while_the_program_runs_on():
 
 def test_a_trace_that_nsys_wrote_only_in_part_gets_no_report(capsys, monkeypatch):
     """nsys cannot be made to do that, so a trace in which it did stands in."""
-    monkeypatch.setattr(
-        "gapline.app.run._read", lambda _: (gapline.read(TRACES / "steps/lost-by-nsys.sqlite.xz"), None)
-    )
+    lost = gapline.read(TRACES / "steps/lost-by-nsys.sqlite.xz")
+    monkeypatch.setattr("gapline.analysis.long_traces.sampled", lambda *_: (lost, None))
     Path("main.py").write_text("import library\nwhile True:\n    library.layers()")
     done = run_gapline(capsys, "run", "--steps", "10", "--out", "out", "--", PYTHON, "main.py")
     assert done.code == 2 and "its trace has 0 of the 10 steps" in done.err
@@ -214,17 +212,34 @@ def test_a_program_that_ends_in_the_capture_keeps_the_steps_that_it_ran():
     ("source", "options", "launcher", "said"),
     [
         ("print(1)", (), [PYTHON], "No Python loop"),
-        ("import time\nfor _ in range(3): time.sleep(0.2)", (), [PYTHON], "at main.py:2, ran"),
-        ("import time\nfor _ in range(14): time.sleep(0.1)", (), [PYTHON], "main.py:2 has not run long enough"),
+        ("import time\nfor _ in range(3): time.sleep(0.2)", (), [PYTHON], "at main.py:3, ran"),
+        ("import time\nfor _ in range(14): time.sleep(0.1)", (), [PYTHON], "main.py:3 has not run long enough"),
         ("import time\nfor _ in range(99): time.sleep(0.01)", ("--step-line", "a.py:2"), [PYTHON], "has run a.py:2"),
         ("print(1)", (), [PYTHON, "-I"], "without -I"),
     ],
 )
-def test_with_no_steps_the_cause_is_named(source, options, launcher, said):
-    done = run(source, *options, launcher=launcher)
-    assert done.code == 2
-    assert said in done.said.splitlines()[-1]
-    assert not list(done.out.iterdir())
+def test_with_no_steps_the_cause_is_named_and_a_second_run_is_recorded_whole(source, options, launcher, said):
+    done = run(f"import nvtx; nvtx.mark('ran'); open('runs', 'a').write('x')\n{source}", *options, launcher=launcher)
+    assert done.code == 0, done.said
+    assert said in done.said
+    assert "ran" in set(gapline.read(done.out).marks["name"])
+    assert Path("runs").read_text() == "x"
+
+
+def test_work_that_comes_every_so_many_steps_is_placed_at_its_line():
+    source = """
+    import time, types
+    settings = types.SimpleNamespace(every=250)
+    def save():
+        time.sleep(0.5)
+    for step in range(10**6):
+        time.sleep(0.004)
+        if step % settings.every == 0:
+            save()
+    """
+    work = max(run(source).facts("rare work")["work"], key=lambda work: work["ns"])
+    assert (work["line"], work["every"], work["frames"][0]) == ("main.py:4", 250, "main.py:8:<module>")
+    assert work["ns"] > 0.4e9
 
 
 def test_a_program_that_crashes_before_its_loop_is_not_told_to_name_a_step():
@@ -308,8 +323,8 @@ def test_programs_take_turns_with_no_profiler(tmp_path):
     with (
         Path("a").open("wb") as quick_output,
         Path("b").open("wb") as slow_output,
-        timed_program([PYTHON, "main.py"], Window(steps=1), tmp_path, {"STEP": "0.002"}, quick_output) as quick,
-        timed_program([PYTHON, "main.py"], Window(steps=1), tmp_path, {"STEP": "0.02"}, slow_output) as slow,
+        timed_program(Version([PYTHON, "main.py"], tmp_path, variables={"STEP": "0.002"}), quick_output) as quick,
+        timed_program(Version([PYTHON, "main.py"], tmp_path, variables={"STEP": "0.02"}), slow_output) as slow,
     ):
         assert min(quick.take_turn(60)) > 2e6
         steps = Path("a").stat().st_size

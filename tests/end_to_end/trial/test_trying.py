@@ -3,19 +3,17 @@
 import json
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 from support.command import run_gapline
-from support.exports import TRACES
 
-import gapline
-from gapline.app import trial
 from gapline.capture import interleaving
-from gapline.capture.interleaving import Program, time_programs
-from gapline.patterns.shared.pattern import Switch
-from gapline.render.trial import trial_summary
+from gapline.capture.interleaving import time_programs
+from gapline.capture.sandbox import Isolation
+from gapline.capture.turns import Version
 from gapline.report.trial import Saving
 
 PYTHON = sys.executable
@@ -38,13 +36,8 @@ def folder(tmp_path, monkeypatch):
     assert not psutil.Process().children(recursive=True)
 
 
-@pytest.fixture(scope="module")
-def diagnosis():
-    return gapline.diagnose(gapline.read(TRACES / "steps/vae_distributions.sqlite.xz"))
-
-
-def program(*switches, script="main.py", line=LINE):
-    return Program([PYTHON, script, "0.001"], Path(), line, [("library", code) for code in switches])
+def program(script="main.py", line=LINE):
+    return Version([PYTHON, script, "0.001"], Path(), line)
 
 
 def test_a_users_own_fix_is_timed_against_the_old_command(capsys):
@@ -54,34 +47,6 @@ def test_a_users_own_fix_is_timed_against_the_old_command(capsys):
     (attempt,) = result["attempts"]
     assert (result["format"], result["loops"], len(attempt["step_ns"])) == (1, ["main.py:2"] * 2, 3)
     assert min(attempt["base_step_ns"]) > 20e6 > max(attempt["step_ns"]) > 4e6
-
-
-def test_a_switch_that_crashes_hangs_or_slows_is_left_out_of_the_best(monkeypatch, diagnosis):
-    codes = {"a": "-0.008", "b": "-0.008", "slow": "0.03", "crash": "1 / 0", "hang": "1e6"}
-    switches = {
-        Switch(name, "Edit.", f"library.delays[{name!r}] = {code}", "", "library"): [] for name, code in codes.items()
-    }
-    monkeypatch.setattr(trial, "switches_of", lambda _: switches)
-    monkeypatch.setattr(interleaving, "PATIENCE_S", 0)
-    # Sleeps on a busy machine vary by more than three runs can settle.
-    monkeypatch.setattr(Saving, "verdict", property(lambda saving: "faster" if saving.ns > 0 else "slower"))
-    result = trial.try_switches(Program([PYTHON, "main.py", "0.02"], Path(), LINE), diagnosis, 2, alone=False)
-    assert [(one.names, one.verdict) for one in result.attempts] == [
-        *zip(zip(codes), ("faster", "faster", "slower", "failed", "failed"), strict=True),
-        (("a", "b"), "faster"),
-    ]
-    assert result.best == 5
-    assert "ZeroDivisionError" in result.attempts[3].failure and result.attempts[4].failure == "hung"
-
-
-def test_a_findings_switch_gets_its_prediction_and_the_others_keep_theirs(diagnosis):
-    # The program never imports torch, so the switch changes nothing.
-    result = trial.try_switches(program(), diagnosis, 2, alone=False)
-    (attempt,) = [one for one in result.attempts if "validate_args" in "".join(one.names)]
-    assert attempt.locations == ("vae_distributions.py:15",)
-    assert attempt.predicted_ns == pytest.approx(1.43e6, rel=0.2)  # as measured with that fix
-    assert [one.location for one in result.untried if one.predicted_ns] == ["vae_distributions.py:19"]
-    assert attempt.edit in trial_summary(result) or attempt.verdict == "slower"
 
 
 def test_workers_stand_still_between_turns():
@@ -105,9 +70,10 @@ def test_workers_stand_still_between_turns():
 
 def test_a_program_that_cannot_run_twice_at_once_runs_alone():
     Path("library.py").write_text(
-        "import fcntl\ndelays = {}\nfcntl.flock(f := open('main.py'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        "import socket\ndelays = {}\n(s := socket.socket(socket.AF_UNIX)).bind(f'\\0{__file__}')"
     )
-    assert [(each.failure, len(each.runs)) for each in time_programs([program()] * 2, 2, print)] == [("", 2)] * 2
+    sharing = replace(program(), isolation=Isolation(network=True))
+    assert [(each.failure, len(each.runs)) for each in time_programs([sharing] * 2, 2, print)] == [("", 2)] * 2
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 import sys
 import textwrap
+from contextlib import closing
 from itertools import count
+from threading import get_ident
 
 import pytest
 
@@ -10,6 +12,7 @@ from gapline.capture.probe import Orders
 from gapline.capture.probe.sources import Paths, library_path
 from gapline.capture.probe.steps.finder import Finder, _Function, _likely
 from gapline.capture.probe.steps.loops import loops_of
+from gapline.capture.probe.steps.resting import RestingWatch
 from gapline.capture.probe.steps.tally import Tally
 from gapline.capture.probe.steps.watch import new_watch
 
@@ -58,7 +61,7 @@ def test_each_iteration_and_each_exit_is_seen_once(source, events):
     ("first", "second", "warms_up"),
     [
         ("range(20):\n    step()", "range(n):\n    log(step())", True),
-        ("range(args.warmup):\n    step()", "loader:\n    train()", True),
+        ("range(args.warmup):\n    step()", "loader:\n    train()", False),
         ("range(20):\n    train()", "range(n):\n    evaluate()", False),
         ("range(100):\n    step()", "range(5):\n    step()", False),
         ("loader:\n    step()", "range(n):\n    step()", False),
@@ -156,17 +159,19 @@ def test_a_librarys_path_says_nothing_of_the_machine(filename, module, path):
     assert library_path(filename, module) == path
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="only Python 3.11 changes a function")
-def test_a_function_that_counts_still_does_all_that_it_did():
-    from gapline.capture.probe.steps.counter_311 import calling_first
-
-    many = "".join(f"    x = {number}.5\n" for number in range(300))
-    source = f"def f(a, *, b=2):\n{many}    try:\n        return (lambda: b / a)()\n    except ZeroDivisionError:\n"
-    scope, calls = {}, []
-    exec(compiled(source + "        raise KeyError(x)"), scope)
-    function = scope["f"]
-    function.__code__ = calling_first(function.__code__, lambda: calls.append(1))
-    assert function(4) == 0.5
-    with pytest.raises(KeyError, match=r"299\.5") as raised:
-        function(0)
-    assert (raised.tb.tb_next.tb_lineno, calls) == (305, [1, 1])
+@pytest.mark.skipif(sys.version_info >= (3, 12) or sys.gettrace() is not None, reason="for Python 3.11's own hook")
+def test_the_hook_rests_inside_a_call_and_misses_no_step_whose_frame_is_kept():
+    source = """
+    def quick():
+        hooked.append(sys.gettrace() is not None)
+    def leaves_its_frame():
+        kept.append(sys._getframe())
+    for _ in range(6):
+        quick()
+        leaves_its_frame()
+    """
+    code, steps, scope = compiled(source), [], {"sys": sys, "hooked": [], "kept": []}
+    with closing(RestingWatch(loops_of(code)[0], get_ident(), steps.append, lambda _: None)):
+        exec(code, scope)
+    assert (len(steps), scope["hooked"]) == (6, [True] + [False] * 5)
+    assert sys.gettrace() is None

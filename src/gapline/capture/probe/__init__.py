@@ -6,14 +6,13 @@ path, into interpreters that may not have gapline installed.
 
 import json
 import os
-import sys
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from . import channel, workers
+from . import channel, sandboxed, workers
 
 ORDERS_VARIABLE = "GAPLINE_PROBE"
+SANDBOX_VARIABLE = "GAPLINE_SANDBOX"  # "added" for a run that the user did not ask for, or else "asked for"
 STARTUP = str(Path(__file__).resolve().parent / "startup")
 
 
@@ -28,8 +27,8 @@ class Orders:
     gpu: bool = True  # if there is none, a loop need not use it
     address: str = ""  # of the socket on which gapline answers
     meeting: str = ""  # a folder that all ranks of a job see
+    watch: bool = False  # after the capture, for work that comes only every so many steps
     short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
-    switches: Sequence[Sequence[str]] = ()  # each a module, and the code to run once that has been imported
 
 
 def python_path(given: str | None) -> str:
@@ -50,10 +49,10 @@ def start() -> None:
     if orders.steps != 0:  # under nsys
         workers.flush_when_terminated()
         workers.spawn_in_place_of_forkserver()
-    if orders.switches:
-        from .switches import AfterImport
-
-        sys.meta_path.insert(0, AfterImport(orders.switches))
+    if sandbox := os.environ.get(SANDBOX_VARIABLE):
+        sandboxed.allow_any_rename()
+        if sandbox == "added":
+            sandboxed.turn_trackers_off()
     if orders.steps is not None:
         from .steps import start
 
@@ -62,3 +61,4 @@ def start() -> None:
         from .lines import install
 
         install(Path(orders.root))
+    workers.preload_as_a_server_would()

@@ -12,6 +12,7 @@ _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+_SLURMS_OWN_STEPS = 0xFFFFFFF0
 
 
 class Rank(NamedTuple):
@@ -24,9 +25,10 @@ def rank() -> Rank | None:
     with suppress(AttributeError, RuntimeError, ValueError):
         if distributed and distributed.is_initialized():  # torch.multiprocessing.spawn sets no variables
             return Rank(distributed.get_rank(), distributed.get_world_size())
-    # A batch script is task 0 of all that were asked for, though srun has started none.
-    in_batch_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
-    for names in _VARIABLES[:-1] if in_batch_script else _VARIABLES:
+    # A batch script, or salloc's shell, is task 0 of all that were asked for, though srun has started none.
+    step = os.environ.get("SLURM_STEP_ID", "")
+    before_srun = "SLURM_JOB_ID" in os.environ and not (step.isdecimal() and int(step) < _SLURMS_OWN_STEPS)
+    for names in _VARIABLES[:-1] if before_srun else _VARIABLES:
         number, size = (os.environ.get(name, "") for name in names)
         if number.isdecimal() and size.isdecimal() and int(number) < int(size):
             return Rank(int(number), int(size))

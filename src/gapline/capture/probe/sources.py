@@ -20,7 +20,9 @@ def user_path(filename: str, root: Path) -> str | None:
         if not given.is_file():
             return None
         real, real_root = given.resolve(), root.resolve()
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno is None:  # from the program's signal handler, as a TimeoutError
+            raise
         return None
     if any(real.is_relative_to(own) and not real_root.is_relative_to(own) for own in (_GAPLINE, _STANDARD_LIBRARY)):
         return None

@@ -1,12 +1,16 @@
 """Saves the CUDA events of multiprocessing's workers, which nsys would lose."""
 
+import json
 import os
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+
+_PRELOAD = "GAPLINE_PRELOAD"
 
 
 def _flush_and_end(number: int, _: object) -> None:
@@ -28,13 +32,42 @@ class _Spawning(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name != "Popen":
             raise AttributeError(name)
-        return import_module("multiprocessing.popen_spawn_posix").Popen
+        return _spawn_as_a_server_would
+
+
+@cache
+def _as_the_server_began() -> dict[str, str]:
+    preloaded = import_module("multiprocessing.forkserver")._forkserver._preload_modules
+    return {**os.environ, _PRELOAD: json.dumps([sys.path, [name for name in preloaded if name != "__main__"]])}
+
+
+def _spawn_as_a_server_would(process: Any) -> Any:
+    now, then = dict(os.environ), _as_the_server_began()
+    try:
+        _set_variables(then)
+        return import_module("multiprocessing.popen_spawn_posix").Popen(process)
+    finally:
+        _set_variables(now)
+
+
+def _set_variables(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted)
 
 
 def spawn_in_place_of_forkserver() -> None:
     """nsys records nothing of a fork server's workers, Python 3.14's default, and can hang the server.
 
-    Either way a worker inherits nothing from its parent, so the program sees only that it takes longer to start.
+    A worker gets the variables and the modules that the server would have had, so it only takes longer to start.
     """
     name = "multiprocessing.popen_forkserver"
     sys.modules.setdefault(name, _Spawning(name))
+
+
+def preload_as_a_server_would() -> None:
+    if "--multiprocessing-fork" in sys.orig_argv and _PRELOAD in os.environ:
+        sys.path[:], names = json.loads(os.environ.pop(_PRELOAD))
+        for name in names:
+            with suppress(ImportError):
+                import_module(name)

@@ -8,4 +8,7 @@ from .follower import Follower
 
 
 def start(orders: Orders) -> None:
-    Follower(orders, partial(scripts.record if orders.steps else scripts.time_in_turns, orders)).start()
+    if orders.steps:
+        Follower(orders, partial(scripts.record, orders), partial(scripts.record_a_while, orders)).start()
+    else:
+        Follower(orders, partial(scripts.time_in_turns, orders)).start()

@@ -18,6 +18,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from .. import Orders
+from ..interruptions import held_off
 from ..sources import Paths, module_of
 from . import gpu
 from .hooks import stack_of
@@ -31,7 +32,7 @@ _SET_UP = re.compile(
     r"|torch\.distributed\.elastic|triton|jax\._src|numba\.core)\b.*|.*:_?(from_pretrained|load(_\w+)?|__init__)"
 )
 # Code below which a loop is nearly always a part of one step.
-_MODEL = re.compile(r"(torch\.(nn|optim|autograd|_dynamo)|flax|equinox)\b.*|.*:forward")
+_MODEL = re.compile(r"(torch\.(nn|optim|autograd|_dynamo)|flax|equinox)\b.*")
 
 _UNLIKELY_S, _SECOND_CHOICE_S = 10, 3
 _LOOK_S, _IDLE_LOOK_S, _QUIET_S = 0.002, 0.01, 2
@@ -53,7 +54,7 @@ class _Function:
     def __post_init__(self) -> None:
         self.own = not self.path.startswith("@")
         self.sets_up = not self.own and bool(_SET_UP.fullmatch(self.name))
-        self.in_model = bool(_MODEL.fullmatch(self.name))
+        self.in_model = not self.own and bool(_MODEL.fullmatch(self.name))
         self.standard = not self.own and re.split("[.:]", self.name)[0] in sys.stdlib_module_names
         self._loops: list[Loop] | None = None
 
@@ -91,6 +92,10 @@ class Finder:
             return None
         finally:
             self.stop()
+
+    @property
+    def gpu_worked_s(self) -> float:
+        return self._worked[-1] - self._worked[0] if self._worked else 0
 
     def stop(self) -> None:
         watch, self._watch = self._watch, None
@@ -148,8 +153,8 @@ class Finder:
                 each.run.trained += thread == get_ident() and not each.run.ended
         elif tally := self.tallies.get((loop, get_ident())):
             tally.began(perf_counter())
-            if tally.run.iterations == 3 and gpu.is_capturing_graph():
-                tally.run.ended = True  # and so on, before any run is long enough to qualify
+            if tally.run.iterations == 3:
+                held_off(_end_if_capturing, tally)
 
     def _left(self, loop: Loop) -> None:
         if tally := self.tallies.get((loop, get_ident())):
@@ -197,6 +202,11 @@ class Finder:
             if _is_file(function, path) and _holds(function.code, int(number)):
                 places = [*stack[:depth], (function, int(number))]
                 yield from [(each, loop, 0) for each, line in places for loop in each.loops_at(line)][-1:]
+
+
+def _end_if_capturing(tally: Tally) -> None:
+    """And so on, before any run is long enough to qualify."""
+    tally.run.ended |= gpu.is_capturing_graph()
 
 
 def _is_file(function: _Function, path: str) -> bool:

@@ -14,10 +14,12 @@ from typing import TypeVar
 
 from .. import Orders
 from ..channel import ask
+from ..interruptions import held_off
 from ..sources import Paths
 from .finder import Finder, Found
 from .hooks import remove_all, stack_of
 from .loops import Loop
+from .resting import RestingWatch
 from .watch import new_watch
 
 _Result = TypeVar("_Result")
@@ -27,6 +29,7 @@ Script = Generator[None, bool, _Result]
 
 _CHECK_S = 0.05
 _COMEBACK_S = 5  # how long an open capture waits for its loop to run again
+_LONGEST_SEARCH_S = 120  # from the first GPU work. It leaves time to compile, and for five steps of 10 s
 
 
 @dataclass
@@ -48,8 +51,10 @@ def next_step() -> Script[bool]:
 
 
 class Follower:
-    def __init__(self, orders: Orders, script: Callable[[Place], Script[None]]) -> None:
-        self._orders, self._new_script = orders, script
+    def __init__(
+        self, orders: Orders, script: Callable[[Place], Script[None]], with_no_loop: Callable[[], None] | None = None
+    ) -> None:
+        self._orders, self._new_script, self._with_no_loop = orders, script, with_no_loop
         self._paths = Paths(Path(orders.root))
         self._finder = Finder(orders, self._paths)
         self._scripts: dict[Loop, tuple[Place, Script[None]]] = {}  # training and evaluation may take turns
@@ -77,6 +82,9 @@ class Follower:
         def give_up() -> bool:
             if not self._scripts and perf_counter() - self._told_at > 5:
                 self._tell_busiest_loop()
+                if self._with_no_loop and self._finder.gpu_worked_s > _LONGEST_SEARCH_S:
+                    self.finish()
+                    self._with_no_loop()
             return self._finished or (capturing is not None and perf_counter() > deadline)
 
         return self._finder.find(give_up, capturing)
@@ -106,14 +114,15 @@ class Follower:
             counter = new_watch(began, left)
             counter.add(found.loop)
         else:
-            from .counter_311 import Counter
-
-            counter = Counter(found.loop, found.thread, began, left)
+            counter = RestingWatch(found.loop, found.thread, began, left)
         self._close_counter = counter.close
         with closing(counter):
             yield
 
     def _wake(self, script: Script[None], began: bool) -> None:
+        held_off(self._send, script, began)
+
+    def _send(self, script: Script[None], began: bool) -> None:
         with self._lock:
             try:
                 script.send(began)
@@ -131,7 +140,7 @@ class Follower:
                 if steps != self._steps:
                     steps, stepped_at, slowest, absences = self._steps, now, max(slowest, now - stepped_at), 0
                     continue
-                # On Python 3.11 the loop may have stopped calling the function that counts.
+                # Python 3.11 drops its hook if a signal's handler raises in it.
                 stalled = slowest and now - stepped_at > _COMEBACK_S + 30 * slowest
                 absences = absences + 1 if stalled or not _is_running(found) else 0
 

@@ -87,6 +87,13 @@ class Frames:
             self.marking = False
             self._mark(self._threads[get_ident()], self._outside)
 
+    def user_code(self) -> set[CodeType]:
+        """That of the user's functions which have run."""
+        functions = list(self._outside.callees.values())
+        for function in functions:
+            functions += [callee for line in function.values() for callee in line.callees.values()]
+        return {function.code for function in functions if not function.path.startswith("@")}
+
     def running(self, thread: int, stack: list[FrameType]) -> list[Tracer | None]:
         self._threads[thread].line = self._outside
         return [self._entered(self._threads[thread], frame) for frame in stack]

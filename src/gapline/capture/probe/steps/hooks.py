@@ -1,4 +1,7 @@
-"""Puts sys.settrace hooks on every thread at once, running frames included, and takes them off again."""
+"""Puts sys.settrace hooks on every thread at once, running frames included, and takes them off again.
+
+A debugger or coverage that holds a thread's hook goes on getting every event.
+"""
 
 import ctypes
 import sys
@@ -23,6 +26,7 @@ class Hook(Protocol):
 
 
 _hooks: list[Hook] = []
+_PROBE_PACKAGE = __name__.rsplit(".", 2)[0]
 
 
 def add(hook: Hook) -> None:
@@ -64,23 +68,49 @@ def _refresh() -> None:
         for thread, top in sys._current_frames().items():
             stack = stack_of(top)
             for frame, *tracers in zip(stack, *(hook.running(thread, stack) for hook in hooks), strict=True):
-                frame.f_trace = _joined(tracers)
-        if len(hooks) > 1:
-            _trace_all_threads(lambda *event: _joined([hook.called(*event) for hook in hooks]))
-        elif hooks:
-            _trace_all_threads(hooks[0].called)
+                frame.f_trace = _joined(tracers, _foreign(frame.f_trace))
+        if hooks:
+            _trace_all_threads(hooks[0].called if len(hooks) == 1 else _call_all)
     finally:
         sys.setswitchinterval(interval)
 
 
-def _joined(given: list[Any]) -> Tracer | None:
-    tracers = [tracer for tracer in given if tracer]
+def _call_all(*event: Any) -> Tracer | None:
+    return _joined([hook.called(*event) for hook in _hooks], None)
 
-    def each(frame: FrameType, event: str, argument: Any) -> None:
-        for tracer in tracers:
+
+def _joined(given: list[Any], foreign: Any) -> Any:
+    tracers = [tracer for tracer in given if tracer]
+    return _SharedFrame(tracers, foreign) if len(tracers) + bool(foreign) > 1 else next(iter(tracers), foreign)
+
+
+class _SharedFrame:
+    def __init__(self, tracers: list[Tracer], foreign: Any) -> None:
+        self._tracers, self.foreign = tracers, foreign
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self.foreign:
+            self.foreign = self.foreign(frame, event, argument) or self.foreign
+        for tracer in self._tracers:
             tracer(frame, event, argument)
 
-    return each if len(tracers) > 1 else next(iter(tracers), None)
+
+class _SharedThread:
+    """It leaves by itself once the probe has no hook, as no other thread could take it off."""
+
+    def __init__(self, foreign: Any) -> None:
+        self.foreign = foreign
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
+        theirs = self.foreign(frame, event, argument)
+        sys.settrace(self if _hooks else self.foreign)  # coverage has just put itself back
+        return _joined([hook.called(frame, event, argument) for hook in _hooks], theirs)
+
+
+def _foreign(tracer: Any) -> Any:
+    """The part of a thread's or a frame's tracer that is not the probe's."""
+    ours = str(getattr(tracer, "__module__", "")).startswith(_PROBE_PACKAGE)
+    return getattr(tracer, "foreign", None) if ours else tracer
 
 
 class _ThreadState(ctypes.Structure):
@@ -93,19 +123,36 @@ class _ThreadState(ctypes.Structure):
         ("flags_and_depths", c_int * 7),
         ("cframe_and_profiler", c_void_p * 2),
         ("trace_function", c_void_p),
+        ("profiler_object", c_void_p),
+        ("trace_object", c_void_p),
     )
 
 
 def _trace_all_threads(hook: Any) -> None:
-    if sys.version_info >= (3, 12):
-        threading.settrace_all_threads(hook)
+    def beside(current: Any) -> Any:
+        foreign = _foreign(current)
+        return _SharedThread(foreign) if hook and foreign else hook or foreign
+
+    for_new_threads = _foreign(threading.gettrace())
+    if sys.version_info >= (3, 12):  # which cannot tell what hook another thread has
+        if for_new_threads or _foreign(sys.gettrace()):
+            sys.settrace(beside(sys.gettrace()))
+        else:
+            threading.settrace_all_threads(hook)
         return
-    # The same by hand: give each thread the C function that sys.settrace gives this one.
-    threading.settrace(hook)
-    sys.settrace(hook)
-    own = _ThreadState.from_address(PYFUNCTYPE(c_void_p)(("PyThreadState_Get", ctypes.pythonapi))())
-    set_trace = PYFUNCTYPE(c_int, c_void_p, c_void_p, py_object)(("_PyEval_SetTrace", ctypes.pythonapi))
-    address = PYFUNCTYPE(c_void_p, c_void_p)(("PyInterpreterState_ThreadHead", ctypes.pythonapi))(own.interpreter)
+    # By hand: give each thread the C function that sys.settrace gives this one.
+    threading.settrace(for_new_threads or hook)
+    own, before = _ThreadState.from_address(_python("PyThreadState_Get")()), sys.gettrace()
+    sys.settrace(_call_all)
+    function = own.trace_function
+    sys.settrace(before)
+    address = _python("PyInterpreterState_ThreadHead", c_void_p)(own.interpreter)
     while address:
-        set_trace(address, own.trace_function, hook or py_object())
-        address = _ThreadState.from_address(address).next
+        state = _ThreadState.from_address(address)
+        tracer = beside(ctypes.cast(state.trace_object, py_object).value if state.trace_object else None)
+        _python("_PyEval_SetTrace", c_void_p, c_void_p, py_object)(address, tracer and function, tracer or py_object())
+        address = state.next
+
+
+def _python(name: str, *parameters: Any) -> Any:
+    return PYFUNCTYPE(c_void_p, *parameters)((name, ctypes.pythonapi))

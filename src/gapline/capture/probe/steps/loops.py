@@ -86,7 +86,7 @@ def _start(body: list[dis.Instruction]) -> int:
 
 
 def _warms_up(loop: Loop, loops: list[Loop], instructions: list[dis.Instruction]) -> bool:
-    """Whether it says so, or is a short rehearsal of a later loop."""
+    """Whether it is a short rehearsal of a later loop."""
 
     def names(lines: range) -> set[str]:
         found = (each.argval for each in instructions if each.opname.startswith(_READS) and _line(each) in lines)
@@ -97,8 +97,6 @@ def _warms_up(loop: Loop, loops: list[Loop], instructions: list[dis.Instruction]
         literal = len(head) > 1 and head[0].argval == "range" and isinstance(head[1].argval, int)
         return head[1].argval if literal else float("inf")
 
-    if any("warm" in name.lower() for name in (loop.code.co_name, *names(loop.lines[:1]))):
-        return True
     later = (other for other in loops if other.lines[0] > loop.lines[-1] and count(other) > count(loop))
     return count(loop) <= _MOST_WARM_UP_STEPS and any(
         names(loop.lines) - {"range"} <= names(other.lines) for other in later

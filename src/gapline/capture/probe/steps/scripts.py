@@ -1,14 +1,15 @@
 """What is done with the steps: timing, tracing and attributing them under nsys, or timing them alone."""
 
+import gc
+import io
 import json
 import os
-import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import main_thread
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
 
 from .. import Orders, nvtx
 from ..channel import ask
@@ -17,14 +18,16 @@ from . import gpu, hooks
 from .follower import Place, Script, next_step
 from .frames import Frames
 from .meeting import Meeting
+from .rare_work import RareWork
 from .settings import compilations, settings
-from .timing import Timed, time_steps
+from .timing import Timed, time_steps, time_turn
 
 DOMAIN, CAPTURE = "gapline", "capture"  # nsys records while any process has this range open
 TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
 ATTRIBUTED_STEPS = 2
 _MOST_LEAD_IN_STEPS = 10
 _MOST_ATTEMPTS = 3
+_WITH_NO_LOOP_S = 2
 _FIRST_STEPS = 4  # which compile and take memory. A loop that had to be looked for is past them
 
 
@@ -34,12 +37,12 @@ def time_in_turns(orders: Orders, place: Place) -> Script[None]:
         yield from next_step()
     own, heard = rank() or Rank(0, 1), ask(orders.address, "found", line=place.line)
     gpu.wait()
+    timed = None
     while heard:
         if own.number or not ask(orders.address, "turn", pid=os.getpid(), ranks=own.size, memory=gpu.memory_share()):
             return  # another process is the one that is timed
-        timed = yield from time_steps(one_block=orders.short_turns)
+        timed = yield from (time_turn(timed) if orders.short_turns else time_steps())
         heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
-    os.kill(os.getpid(), signal.SIGKILL)  # gapline was killed, and nobody else knows of this copy
 
 
 def record(orders: Orders, place: Place) -> Script[None]:
@@ -61,16 +64,49 @@ def record(orders: Orders, place: Place) -> Script[None]:
     close_capture = nvtx.domain(DOMAIN).start_range(CAPTURE)
     done = {TRACED: 0, ATTRIBUTED: 0}
     try:
-        yield from trace_steps(orders, place, timed, notes, done, meeting)
-    finally:
-        gpu.wait()
-        whole = done[TRACED] == orders.steps and (done[ATTRIBUTED] or not orders.lines)
-        counts = {"traced": done[TRACED], "attributed": done[ATTRIBUTED], "whole": bool(whole)}
-        exiting = not main_thread().is_alive()  # nsys then closes the capture itself
-        ask(orders.address, "close", **counts, exiting=exiting)
-        if not exiting:
-            close_capture()
-            ask(orders.address, "pause")
+        frames = yield from trace_steps(orders, place, timed, notes, done, meeting)
+    except BaseException:
+        _close(orders, done, close_capture, watch=False)
+        raise
+    if _close(orders, done, close_capture, watch=orders.watch and not meeting):
+        watch = RareWork(place, timed, frames.user_code() if frames else [])
+        try:
+            yield from watch.steps()
+        finally:
+            ask(orders.address, "watched", pid=os.getpid(), note=watch.note())
+        _pause(orders)
+
+
+def record_a_while(orders: Orders) -> None:
+    """For a program that goes on working, but in no Python loop."""
+    if ask(orders.address, "open", no_loop=True):
+        close_capture = nvtx.domain(DOMAIN).start_range(CAPTURE)
+        sleep(_WITH_NO_LOOP_S)
+        ask(orders.address, "close", traced=0, attributed=0, whole=True, exiting=False, watch=False)
+        close_capture()
+
+
+def _close(orders: Orders, done: dict[str, int], close_capture: Callable[[], object], *, watch: bool) -> bool:
+    """Tells whether the loop is to be watched."""
+    gpu.wait()
+    whole = done[TRACED] == orders.steps and (done[ATTRIBUTED] or not orders.lines)
+    counts = {"traced": done[TRACED], "attributed": done[ATTRIBUTED], "whole": bool(whole)}
+    exiting = not main_thread().is_alive()  # nsys then closes the capture itself
+    ask(orders.address, "close", **counts, exiting=exiting, watch=watch)
+    if not exiting:
+        close_capture()
+        if not watch:
+            _pause(orders)
+    return watch
+
+
+def _pause(orders: Orders) -> None:
+    """gapline may now kill the program, so what it has printed and logged must be out of its buffers."""
+    for stream in (each for each in gc.get_objects() if type(each) is io.TextIOWrapper):
+        with suppress(Exception):
+            if stream.writable():
+                stream.flush()
+    ask(orders.address, "pause")
 
 
 def notes_of(place: Place, timed: Timed, compiled: dict[str, int]) -> list[str]:
@@ -80,7 +116,7 @@ def notes_of(place: Place, timed: Timed, compiled: dict[str, int]) -> list[str]:
 
 def trace_steps(
     orders: Orders, place: Place, timed: Timed, notes: list[str], done: dict[str, int], meeting: Meeting | None = None
-) -> Script[None]:
+) -> Script[Frames | None]:
     """All that happens while a profiler records, whichever that is. It counts the steps in `done`."""
     place.capturing = True
     for note in notes:
@@ -90,8 +126,10 @@ def trace_steps(
         ask(orders.address, "alone")
     yield from next_step()
     yield from _trace(orders.steps or 0, done)
-    if orders.lines:
-        yield from _attribute(Frames(place.paths), done)
+    frames = Frames(place.paths) if orders.lines else None
+    if frames:
+        yield from _attribute(frames, done)
+    return frames
 
 
 def _lead_in(timed: Timed) -> Script[None]:

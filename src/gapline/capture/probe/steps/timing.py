@@ -27,11 +27,11 @@ class Timed(NamedTuple):
     host_ns: float  # what a step takes the host, which may run ahead of the GPU
 
 
-def time_steps(*, one_block: bool = False) -> Script[Timed]:
-    """Begins and ends as a step begins. Whoever asks for one block must see to it that the steps are steady."""
+def time_steps() -> Script[Timed]:
+    """Begins and ends as a step begins."""
     blocks: list[Block] = []
     latest, most_steps = (yield from _single_step()), float("inf")
-    while not (steady := blocks if one_block else steady_blocks(blocks)):
+    while not (steady := steady_blocks(blocks)):
         steps = int(min(block_steps(latest.step_ns), most_steps))
         # The first step after a wait finds the GPU idle, as no other does, so it is not counted.
         if block := (yield from _block(steps, lead_in=1)) or (yield from _block(steps, lead_in=1)):
@@ -43,6 +43,20 @@ def time_steps(*, one_block: bool = False) -> Script[Timed]:
     step_ns = [round(block.step_ns - min(overlap_ns, block.tail_ns) / block.steps) for block in steady]
     steps = sum(block.steps for block in steady)
     return Timed(steps, step_ns, sum(block.host_ns for block in steady) / steps)
+
+
+def time_turn(last: Timed | None) -> Script[Timed]:
+    """One block, steady or not, with any time between two runs of the loop: an edit may move time there."""
+    first = yield from _single_step()  # which finds the GPU idle, as no other step does
+    steps = block_steps(last.step_ns[0] if last else first.step_ns)
+    yield from next_step()
+    began = perf_counter_ns()
+    for _ in range(steps):
+        yield from next_step()
+    host_ns = perf_counter_ns() - began
+    gpu.wait()
+    tail_ns = perf_counter_ns() - began - host_ns
+    return Timed(steps, [round((host_ns + max(tail_ns - first.tail_ns, 0)) / steps)], host_ns / steps)
 
 
 def block_steps(step_ns: float) -> int:

@@ -71,7 +71,7 @@ class _Monitored(Watch):
         return None
 
 
-class _Traced(Watch):
+class TracedWatch(Watch):
     """For Python 3.11, where it slows all Python code."""
 
     def _instrument(self, code: CodeType, wanted: bool) -> None:
@@ -92,4 +92,4 @@ class _Traced(Watch):
                 callback(loop)
 
 
-new_watch: type[Watch] = _Monitored if _monitoring else _Traced
+new_watch: type[Watch] = _Monitored if _monitoring else TracedWatch

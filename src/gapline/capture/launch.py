@@ -1,0 +1,183 @@
+"""Starts a program below a launcher, which ends all of it however gapline ends."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from select import select
+from typing import IO, Any
+
+from gapline.base.errors import GaplineError
+from gapline.capture import launcher, mirror, process_tree, signals, sockets
+from gapline.capture.sandbox import Sandbox
+
+POLL_S = 0.05
+_TOOLS_END_S = 10
+
+
+class CannotRun(GaplineError):
+    """The system refuses to start the program."""
+
+
+def require_runnable(command: Sequence[str], path: str | None = None) -> None:
+    name = command[0]
+    if shutil.which(name, path=path):
+        return
+    if not os.path.isfile(name):  # noqa: PTH113
+        raise GaplineError(f"There is no program {name!r}{'' if '/' in name else ' on the PATH'}.{_shell_hint(name)}")
+    if name.endswith(".py"):
+        raise GaplineError(f"{name} is a script, not a program. Put python before it.")
+    hint = f"Write ./{name}" if os.access(name, os.X_OK) else f"Run chmod +x {name}"
+    raise GaplineError(f"{name} cannot be run as it is. {hint}.")
+
+
+def _shell_hint(name: str) -> str:
+    if re.match(r"\w+=", name):
+        return " To set a variable, put env before it."
+    return " If that is a whole command line, leave out its quotes." if " " in name else ""
+
+
+@dataclass
+class Launched:
+    """`select` finds it ready when `hear` has news."""
+
+    outermost: subprocess.Popen[bytes]  # the profiler, or else the launcher
+    log: Path  # of that
+    channel: socket.socket
+    news: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def status(self) -> int | None:
+        """Negative for a signal, and None while the program runs."""
+        return self.news.get("status")
+
+    def fileno(self) -> int:
+        return self.channel.fileno()
+
+    def hear(self) -> None:
+        with suppress(ConnectionError), self.channel.makefile("rb", buffering=0) as lines:
+            if line := lines.readline():
+                self.news |= json.loads(line)
+                return
+        self.news.setdefault("status", -signal.SIGKILL)
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        while self.status is None and select([self], [], [], seconds)[0]:
+            self.hear()
+        return self.status
+
+    def order(self, what: bytes) -> None:
+        with suppress(OSError):
+            self.channel.sendall(what)
+
+    def kill(self) -> None:
+        self.order(launcher.KILL)
+        self.wait()
+
+    def freeze(self) -> None:
+        signals.send(self.news["pid"], signal.SIGSTOP)  # at once, as finding all its processes takes a while
+        process_tree.freeze(self.news["launcher"])
+
+    def thaw(self) -> None:
+        process_tree.send(process_tree.below(self.news["launcher"]), signal.SIGCONT)
+
+
+@contextmanager
+def launched(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    streams: Sequence[int] | None = None,
+    sandbox: Sandbox | None = None,
+    *,
+    under: Sequence[str] = (),
+    own_folders: Sequence[Path] = (),
+    held: Sequence[int] = (),
+    wait_for_all: bool = False,
+) -> Iterator[Launched]:
+    """Whatever of the program still runs when the block is left is killed, unless it was ordered left.
+
+    Args:
+        streams: Its three standard descriptors. By default it gets all that gapline inherited.
+        under: The words of a profiler that starts the launcher.
+        own_folders: Where gapline and that profiler write, from inside the sandbox too.
+        held: Descriptors that the profiler keeps open.
+        wait_for_all: Whether the program's end waits for what it left in the background.
+    """
+    with ExitStack() as stack:
+        listener = stack.enter_context(sockets.listening())
+        log = Path(listener.getsockname()).with_name("log")
+        own_folders = [log.parent, *own_folders]
+        environment = {**os.environ, **variables}
+        if sandbox and not sandbox.layered:
+            command, environment = mirror.pointed_at(sandbox.root, sandbox.files, command, environment)
+        words = [*under, sys.executable, "-I", "-S", launcher.__file__, listener.getsockname(), *command]
+        if sandbox:
+            words, environment = sandbox.confined(words, environment, own_folders)
+        outermost = subprocess.Popen(
+            words,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=stack.enter_context(log.open("wb")),
+            stderr=subprocess.STDOUT,
+            pass_fds=held,
+            start_new_session=True,  # Ctrl-C is for the program, and a kill of gapline's group must leave its keeper
+        )
+        stack.callback(_wait_for, outermost)
+        while not select([listener], [], [], POLL_S)[0]:
+            if outermost.poll() is not None:
+                raise GaplineError(
+                    f"{'nsys did' if under else 'gapline could'} not start the program: {complaint(log)}"
+                )
+        program = Launched(outermost, log, stack.enter_context(listener.accept()[0]))
+        stack.callback(program.kill)
+        scratch = str(sandbox.files) if sandbox else ""
+        settings = {"wait_for_all": wait_for_all, "scratch": scratch, "own_folders": list(map(str, own_folders))}
+        _hand_over(program.channel, streams, settings)
+        program.hear()
+        if error := program.news.get("error"):
+            raise CannotRun(f"{command[0]} cannot be run: {os.strerror(error)}. If it is a script, check its #! line.")
+        if "pid" not in program.news:
+            raise GaplineError("nsys ended before the program had started. Run gapline doctor.")
+        yield program
+
+
+@contextmanager
+def unseen(output: IO[bytes]) -> Iterator[tuple[int, int, int]]:
+    """The streams of a program that reads nothing, and whose output goes to a file."""
+    with Path(os.devnull).open() as nothing:
+        yield nothing.fileno(), output.fileno(), output.fileno()
+
+
+def complaint(log: Path) -> str:
+    said = log.read_text(errors="replace").partition("usage:")[0].replace("Collecting data...", "")
+    return " ".join(said.split())[:400] or "it said nothing. Run gapline doctor."
+
+
+def _wait_for(process: subprocess.Popen[bytes]) -> None:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_TOOLS_END_S)
+
+
+def _hand_over(channel: socket.socket, streams: Sequence[int] | None, settings: dict[str, Any]) -> None:
+    descriptors = dict(enumerate(streams)) if streams else {number: number for number in _inherited()}
+    os.umask(umask := os.umask(0o077))
+    message = json.dumps({"descriptors": list(descriptors), "umask": umask, **settings}).encode()
+    channel.sendall(b"%8d" % len(message) + message)
+    for descriptor in descriptors.values():
+        socket.send_fds(channel, [b"."], [descriptor])
+
+
+def _inherited() -> Iterator[int]:
+    """Such as a shell's <(command), or the socket to an MPI launcher. Those that Python opens are not inheritable."""
+    for number in sorted(int(path.name) for path in Path("/proc/self/fd").iterdir()):
+        with suppress(OSError):
+            if os.get_inheritable(number):
+                yield number
