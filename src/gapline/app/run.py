@@ -76,8 +76,9 @@ def run(command: Sequence[str], out: Path, window: Window, source: Path, options
                 _put_in_place(sandbox, out)
         crash = jobs.ending(ending.status) if ending.failed and not ending.passed_signal else ""
         for folder in {work.parent, result.folder or work.parent}:
-            outdated = bool(result.error) or folder != result.folder
-            run_failure.note(folder, crash or run_failure.UNCAPTURED * outdated)
+            run_failure.note(folder, crash)
+            if not crash and (result.error or folder != result.folder):
+                run_failure.outdate(folder)
     if result.error and not ending.failed:
         raise result.error
     if result.error:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from support.command import run_gapline
@@ -11,6 +12,7 @@ from support.exports import recorded
 from gapline import GaplineError
 from gapline.app.counters import count
 from gapline.capture import ncu
+from gapline.capture.turns import Version
 
 
 @pytest.fixture
@@ -34,7 +36,11 @@ def test_a_second_run_that_gives_nothing_says_so_and_stores_nothing(program, tmp
     said = []
     assert (
         count(
-            [sys.executable, "-c", "pass"], time.monotonic(), said.append, recorded("field/pricing_unfused"), tmp_path
+            Version([sys.executable, "-c", "pass"], Path()),
+            time.monotonic(),
+            said.append,
+            recorded("field/pricing_unfused"),
+            tmp_path,
         )
         == []
     )
