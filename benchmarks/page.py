@@ -6,13 +6,15 @@ BIG is a large export, unpacked. The exit code is 1 if a target is missed.
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from playwright.sync_api import sync_playwright
+from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
 from tables import medians, verdict
 
 _WITHOUT_THE_PAGE = """
@@ -26,14 +28,14 @@ new MutationObserver(() => (window.drawnAt ??= performance.now()))
   .observe(document, { subtree: true, attributeFilter: ["data-shown"] });
 """
 _FRAMES = 60
-_MS_A_FRAME = """async (viewer, frames) => {
-  const started = performance.now();
-  for (let frame = 0; frame < frames; frame++) {
-    viewer.dispatchEvent(new KeyboardEvent("keydown", { key: frame % 2 ? "a" : "d" }));
-    await new Promise(requestAnimationFrame);
-  }
-  return (performance.now() - started) / frames;
-}"""
+_MS_A_FRAME = """
+const [frames] = arguments, started = performance.now();
+for (let frame = 0; frame < frames; frame++) {
+  dispatchEvent(new KeyboardEvent("keydown", { key: frame % 2 ? "a" : "d" }));
+  await new Promise(requestAnimationFrame);
+}
+return (performance.now() - started) / frames;
+"""
 
 
 def added_time(big: Path, out: Path, runs: int) -> bool:
@@ -46,27 +48,27 @@ def added_time(big: Path, out: Path, runs: int) -> bool:
 
 
 def in_chromium(path: Path, runs: int) -> bool:
-    opening = []
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 1366, "height": 768})
-        page.add_init_script(_WHEN_DRAWN)
+    opening, options = [], webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium") or ""
+    offline = ("--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync")
+    for flag in ("--headless", "--window-size=1366,900", *offline, *["--no-sandbox"] * (os.getuid() == 0)):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver") or "chromedriver")) as browser:
+        browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": _WHEN_DRAWN})
         for _ in range(runs):
-            page.goto(path.as_uri())
-            page.wait_for_selector("#recording[data-shown]")
-            opening.append(page.evaluate("drawnAt") / 1e3)
-        viewer, session = page.locator("#recording"), page.context.new_cdp_session(page)
-        session.send("Performance.enable")
+            browser.get(path.as_uri())
+            opening.append(
+                WebDriverWait(browser, 60).until(lambda _: browser.execute_script("return window.drawnAt")) / 1e3
+            )
+        browser.execute_cdp_cmd("Performance.enable", {})
 
         def cpu_s() -> float:
-            metrics = session.send("Performance.getMetrics")["metrics"]
+            metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
             return next(each["value"] for each in metrics if each["name"] == "ProcessTime")
 
-        for shown, keys in {"a step": "", "the whole trace": "0", "a tenth of it": "wwwwww"}.items():
-            for key in keys:
-                viewer.press(key)
-            before, ms = cpu_s(), viewer.evaluate(_MS_A_FRAME, _FRAMES)
+        for shown, keys in {"a step": "ws", "the whole trace": "0", "a tenth of it": "wwwwww"}.items():
+            browser.find_element("id", "recording").send_keys(keys)
+            before, ms = cpu_s(), browser.execute_script(_MS_A_FRAME, _FRAMES)
             print(f"Panning with {shown} in view: {ms:.0f} ms a frame, {(cpu_s() - before) * 1e3 / _FRAMES:.0f} of CPU")
     return verdict(f"The timeline is drawn after {median(opening):.2f} s, target 2", median(opening) <= 2)
 

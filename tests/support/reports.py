@@ -2,7 +2,9 @@
 
 import gapline
 from gapline.report.blocks import Table
+from gapline.report.explorer.build import explorer
 from gapline.report.record import find
+from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
 from gapline.trace.source_lines import SourceLines
 
@@ -19,6 +21,10 @@ def waiting(machine, name="loop", location="a.py:2", **fault):
 def report_on(trace, source=None, name=""):
     line_text = SourceLines(trace, source).text if source else lambda _: ""
     return trace_report(gapline.diagnose(trace), name, line_text)
+
+
+def explored_from(diagnosis, most_events=1e6, line_text=lambda _: ""):
+    return explorer(diagnosis, timeline_of(diagnosis), line_text, most_events)
 
 
 def cells(blocks, heading):

@@ -1,6 +1,5 @@
 """Reports on a trace: the library behind gapline report, and gapline run's last step."""
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from gapline.report.explorer.build import explorer
 from gapline.report.health import left_out_by_isolating
 from gapline.report.long_trace import with_totals
 from gapline.report.model import Report
+from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
 from gapline.steps.table import with_steps
 from gapline.store import traces
@@ -76,15 +76,16 @@ def write_report(
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
     diagnosis, line_text = diagnose(trace, source=source, **settings), SourceLines(trace, source).indented
-    explored = explorer(diagnosis, line_text)
+    timeline = timeline_of(diagnosis)
+    explored = explorer(diagnosis, timeline, line_text)
     with ThreadPoolExecutor(1) as beside:  # packing is NumPy's and zlib's work, so it can have another core
         data = beside.submit(packed, explored)
-        report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole))
+        report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole), timeline=timeline)
         report = with_totals(report, whole) if whole else report
         content: dict[str, str | bytes] = {**report_files(report)}
         content["report.html"] = html_page(report, explored, data.result())
     if perfetto:
-        content["timeline.json.gz"] = chrome_trace(explorer(diagnosis, line_text, most_events=math.inf))
+        content["timeline.json.gz"] = chrome_trace(timeline_of(diagnosis, every_rank=True))
     try:
         for file_name, text in content.items():
             files.write(out / file_name, text)

@@ -19,6 +19,7 @@ from gapline.report.suite.index import RESULT_COLUMNS, roll_up_pages
 from gapline.report.suite.measured import Measured, Subject
 from gapline.report.suite.summary import Summary
 from gapline.report.suite.workload_page import unrecorded_page, workload_page
+from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
 from gapline.store import counters, recording, traces
 from gapline.trace.model import Trace
@@ -71,7 +72,9 @@ def page_of(project: Project, name: str, recorded: Path | None = None) -> Worklo
 def interactive_pages(name: str, page: WorkloadPage) -> dict[str, str]:
     found = {}
     for case, (diagnosis, line_text) in enumerate(page.diagnosed, 1):
-        html = html_page(trace_report(diagnosis, name, line_text), explorer(diagnosis, line_text))
+        timeline = timeline_of(diagnosis)
+        report = trace_report(diagnosis, name, line_text, timeline=timeline)
+        html = html_page(report, explorer(diagnosis, timeline, line_text))
         found["report.html" if case == 1 else f"report-{case}.html"] = html
     return found
 

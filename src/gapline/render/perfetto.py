@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gapline.report.explorer.model import KINDS, Events, Explorer, Group
+from gapline.report.timeline.model import CALLS, KINDS, Events, Group, Timeline
 
 _KINDS = tuple(KINDS)
 _MOST_FRAMES, _BATCH = 12, 20_000
@@ -18,8 +18,8 @@ _MOST_FRAMES, _BATCH = 12, 20_000
 Event = dict[str, Any]
 
 
-def chrome_trace(explorer: Explorer) -> bytes:
-    every, buffer = _Writer(explorer).events(), io.BytesIO()
+def chrome_trace(timeline: Timeline) -> bytes:
+    every, buffer = _Writer(timeline).events(), io.BytesIO()
     with gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=3, mtime=0) as file:
         file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for number, batch in enumerate(iter(lambda: list(islice(every, _BATCH)), [])):
@@ -31,13 +31,13 @@ def chrome_trace(explorer: Explorer) -> bytes:
 class _Writer:
     """A group is a process, and a track a thread. The format lets a thread's events nest, but not overlap."""
 
-    def __init__(self, explorer: Explorer) -> None:
-        self._explorer, self._strings = explorer, (*explorer.strings, "")
-        self._tids, self._flows = count(len(explorer.timeline.groups) + 1), count(1)
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline, self._strings = timeline, (*timeline.strings, "")
+        self._tids, self._flows = count(len(timeline.groups) + 1), count(1)
         self._stack = cache(self._frames)
 
     def events(self) -> Iterator[Event]:
-        for pid, group in enumerate(self._explorer.timeline.groups, 1):
+        for pid, group in enumerate(self._timeline.groups, 1):
             yield from _named("process", {"pid": pid}, group.title, pid)
             yield from self._group(pid, group)
 
@@ -50,7 +50,7 @@ class _Writer:
                     yield from _named("thread", thread, track.label, thread["tid"])
                 for call, event in self._slices(row, thread):
                     yield event
-                    if event["cat"] in ("call", "blocked"):
+                    if event["cat"] in CALLS:
                         calls[call] = thread | {"ts": event["ts"]}
                     elif call in calls:
                         flow = {"name": "launch", "cat": "launch", "id": next(self._flows)}
@@ -68,7 +68,7 @@ class _Writer:
                 yield call, {"name": strings[name], "cat": _KINDS[kind], **times, **thread, "args": args}
 
     def _frames(self, frame: int) -> str:
-        frames, stack = self._explorer.frames, list[str]()
+        frames, stack = self._timeline.frames, list[str]()
         while frame >= 0 and len(stack) < _MOST_FRAMES:
             stack.append(frames.text[frame])
             frame = frames.parent[frame]

@@ -24,7 +24,7 @@ class Panel(Record, frozen=True):
     lanes: tuple[Lane, ...]
 
 
-class Timeline(Record, frozen=True):
+class LaneChart(Record, frozen=True):
     panels: tuple[Panel, ...]
 
 
@@ -84,4 +84,4 @@ class Trends(Record, frozen=True):
     trends: tuple[Trend, ...]
 
 
-Chart = Timeline | HeatMap | Bars | Scaling | Roofline | Trends
+Chart = LaneChart | HeatMap | Bars | Scaling | Roofline | Trends

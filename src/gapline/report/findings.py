@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from gapline.analysis import findings as analysis
@@ -12,13 +11,14 @@ from gapline.analysis.diagnosis import Diagnosis, row_of
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration
 from gapline.patterns import patterns
-from gapline.patterns.shared.pattern import Family
 from gapline.patterns.shared.ranks import who_waits
 from gapline.report.blocks import Figure
 from gapline.report.model import FindingRecord, Quote
-from gapline.report.timeline import timeline
+from gapline.report.timeline.figure import lane_chart
+from gapline.report.timeline.model import Timeline
+from gapline.report.timeline.occurrences import close_up
 from gapline.steps.true_time import TIMED_TOLERANCE, TOLERANCE
-from gapline.trace.arrays import NONE, Array
+from gapline.trace.arrays import NONE
 
 LineText = Callable[[str], str]  # the code at a location, which may be indented
 
@@ -32,7 +32,7 @@ WHY_NO_SAVING = {
     "the two are not of the same work",
 }
 
-_PICTURED, _PICTURED_CALLS, _PICTURED_STEPS = 3, 30, 2
+_PICTURED = 3
 _MOST_FRAMES = 3
 _FROM_ITS_ROW = (
     *("pattern", "range", "location", "rank", "count", "wall_ns", "saving_ns", "alone_ns"),
@@ -41,11 +41,15 @@ _FROM_ITS_ROW = (
 _PLUMBING = re.compile("wrap|decorate|_call_impl|<")
 
 
-def findings_of(diagnosis: Diagnosis, line_text: LineText, *, pictured: bool = False) -> tuple[FindingRecord, ...]:
+def findings_of(
+    diagnosis: Diagnosis, line_text: LineText, timeline: Timeline | None = None
+) -> tuple[FindingRecord, ...]:
+    """With a timeline, the first few get a figure."""
     found = [as_record(finding, line_text) for finding in diagnosis.found]
-    for index, finding in enumerate(diagnosis.found[: _PICTURED * pictured]):
-        pid = finding.step.calls.column("pid")[finding.match.calls[0]]
-        chart = timeline(diagnosis.trace, [("As traced", *close_up(finding))], int(pid))
+    for index, finding in enumerate(diagnosis.found[:_PICTURED] if timeline else ()):
+        assert timeline
+        pid, start, end = close_up(finding)
+        chart = lane_chart(timeline, [("As traced", start, end)], pid)
         figure = Figure(f"finding-{index + 1}", "A typical part of the loop, on the host and on the GPU", chart)
         found[index] = replace(found[index], figure=figure)
     return (*found, *(_without_calls(diagnosis, row) for row in diagnosis.without_calls))
@@ -67,25 +71,6 @@ def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> FindingRecord:
         fix=say(row["fix"]),
         assumes=Text(),
     )
-
-
-def times_of(finding: analysis.Finding) -> tuple[Array, Array]:
-    """When each call of its loop began and ended, as recorded. For a finding on a busy GPU, when its work did."""
-    calls = finding.step.calls
-    on_gpu = calls.enqueues_work & (finding.fix.pattern.family == Family.BUSY)
-    return np.where(on_gpu, calls.gpu_start, calls.start), np.where(on_gpu, calls.gpu_end, calls.end)
-
-
-def close_up(finding: analysis.Finding) -> tuple[int, int]:
-    """A few occurrences in a row that took a typical time, in the recording."""
-    step, rows = finding.step, finding.match.calls
-    rows = rows[step.calls.process[rows] == step.calls.process[rows[0]]]
-    a_step = len(rows) / finding.step.sample.size
-    count = min(max(6, min(int(a_step * _PICTURED_STEPS), _PICTURED_CALLS)) if a_step > 2 else 3, len(rows) - 1)
-    starts, ends = (np.sort(times[rows]) for times in times_of(finding))
-    starts, ends = starts[: len(rows) - count], ends[count:]
-    typical = np.argsort(ends - starts, kind="stable")[(len(starts) - 1) // 3]
-    return int(starts[typical]), int(ends[typical])
 
 
 def as_record(finding: analysis.Finding, line_text: LineText) -> FindingRecord:

@@ -20,7 +20,9 @@ from gapline.report.model import Report
 from gapline.report.ranks import ranks_section, whose_tables
 from gapline.report.steps import lines_table, loops_table, method, phases_table
 from gapline.report.sweeps import sweeps_in_trace
-from gapline.report.timeline import whole_trace
+from gapline.report.timeline.figure import whole_run
+from gapline.report.timeline.model import Timeline
+from gapline.report.timeline.recorded import timeline_of
 from gapline.store.counters import Launch
 from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
@@ -35,13 +37,15 @@ def trace_report(
     left_out: Sequence[str] = (),
     counted: Sequence[Launch] = (),
     is_sample: bool = False,
+    timeline: Timeline | None = None,
 ) -> Report:
-    """`left_out` has warnings of what the diagnosis does not cover."""
+    """`left_out` has warnings of what the diagnosis does not cover. `timeline` is its own, where that is at hand."""
     trace, paths = diagnosis.trace, diagnosis.paths
     warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out, *dict.fromkeys(doubts(diagnosis))]))
     if trace.devices.empty:
         return _without_gpu_data(trace, paths, name, warnings)
-    findings, parts = findings_of(diagnosis, line_text, pictured=True), phases(diagnosis)
+    timeline = timeline or timeline_of(diagnosis)
+    findings, parts = findings_of(diagnosis, line_text, timeline), phases(diagnosis)
     focus, steps = breakdown.focused(diagnosis)
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
     by_line = bool(steps) and lines_table(diagnosis.kinds[0], line_text)
@@ -59,7 +63,7 @@ def trace_report(
         bullets(bounds),
         tables.copies_table(focus, paths, steps),
         heading(2, "The sample" if is_sample else "The whole run"),
-        whole_trace(trace, "timeline", "sample" if is_sample else "trace"),
+        whole_run(timeline, "timeline", "sample" if is_sample else "trace"),
         "A bar that is not of full height shows what share of that moment it covers. "
         "A thin lane is one kernel's or one line's part of the lane above it.",
         not is_sample and phases_table(parts),

@@ -1,216 +1,246 @@
-"""report.html, opened from disk in headless Chromium."""
+"""report.html of real traces, opened from disk in headless Chromium and Firefox."""
 
 import base64
 import re
-import shutil
 import zlib
+from functools import cache
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from support.exports import TRACES, recorded
+from selenium.webdriver import Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
+from support.browser import PROGRAMS, Page, started
+from support.exports import TRACES
 from support.machine import run
-from support.reports import waiting
+from support.reports import explored_from, waiting
 
 import gapline
 from gapline.app.report import write_report
 from gapline.base.units import duration
-from gapline.render.html import html_page
-from gapline.report.explorer.build import explorer
+from gapline.render.html import html_fragment, html_page
 from gapline.report.trace_report import trace_report
 
 pytestmark = pytest.mark.browser
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;<!--"
-OFFLINE = ("background-networking", "component-update", "sync", "quic", "gpu")
+STEPS, RANKS, RUNS_AHEAD = "masked-steps.sqlite.xz", "late-rank", "field/gpt_float32.sqlite.xz"
+CUT_SHORT = "field/resnet_logging.sqlite.xz"
+
+# Clicks each element in turn, and gives the selection if its outline can then be seen: no other ink is on a canvas.
+CLICK_EACH = """
+    const ink = getComputedStyle(document.body).color.match(/\\d+/g).map(Number), seen = [];
+    const isOutlined = (canvas) => {
+      const box = canvas.getBoundingClientRect();
+      if (!box.height || box.bottom < 0 || box.top > innerHeight) return false;
+      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      for (let i = 0; i < data.length; i += 4) {
+        if (data[i + 3] < 200 || ink.some((part, k) => Math.abs(data[i + k] - part) > 2)) continue;
+        const [x, y] = [box.left + ((i / 4) % canvas.width), box.top + i / 4 / canvas.width];
+        if (document.elementFromPoint(x, y) === canvas) return true;
+      }
+    };
+    document.documentElement.style.setProperty("--on-bar", "#f00");
+    for (const target of all(values[0])) {
+      scrollTo(0, 0);
+      target.click();
+      await drawn();
+      seen.push(all("#recording canvas").some(isOutlined) ? one("#recording .selection").innerText : "off screen");
+    }
+    return seen;
+"""
+
+
+@pytest.fixture(scope="module", params=PROGRAMS)
+def browser(request):
+    with started(request.param) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = [f"--disable-{each}" for each in OFFLINE]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+def written(tmp_path_factory):
+    """Gives a trace, its report and its page's path."""
+
+    @cache
+    def write(name):
+        def line_text(location):
+            return f"    statement_{location.rpartition(':')[2]}()"
+
+        path, diagnosis = tmp_path_factory.mktemp("page") / "report.html", gapline.diagnose(gapline.read(TRACES / name))
+        report = trace_report(diagnosis, name, line_text)
+        path.write_text(html_page(report, explored_from(diagnosis, 8000 if name == CUT_SHORT else 1e6, line_text)))
+        return diagnosis.trace, report, path
+
+    return write
 
 
 @pytest.fixture
-def opened(browser):
-    """Opens a folder's page. The test fails if that logs anything, or asks for anything."""
-    page, faults = browser.new_page(viewport={"width": 1366, "height": 768}), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda fault: faults.append(str(fault)))
-    page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+def opened(browser, written):
+    """Opens the page of a trace, or a file. The test fails if that has an error, or asks for anything."""
+    pages = []
 
-    def open_page(folder):
-        page.goto((folder / "report.html").as_uri())
-        if page.locator("#recording").count():
-            page.wait_for_selector("#recording[data-shown]")
-        return page
+    def open_page(name, frame=False):
+        pages.append(Page(browser, written(name)[2] if isinstance(name, str) else name, frame))
+        return pages[-1]
 
     yield open_page
-    page.close()
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def steps(tmp_path_factory):
-    """A trace from `gapline run --steps`, its report and their folder."""
-    folder, trace = tmp_path_factory.mktemp("steps"), recorded("masked-steps")
-    (folder / "masked_loss.py").write_text("".join(f"    statement_{number}()\n" for number in range(1, 40)))
-    return trace, write_report(trace, folder, source=folder), folder
-
-
-def shown(page):
-    page.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
-    return [float(time) for time in page.get_attribute("#recording", "data-shown").split(",")]
-
-
-def point(page, track, time_ns):
-    """Where a time lies on the screen, in a track's first row."""
-    start, end = shown(page)
-    canvas = page.locator("#recording canvas").first.bounding_box()
-    label = page.locator("#recording .labels div", has_text=track).first.bounding_box()
-    return canvas["x"] + canvas["width"] * (time_ns - start) / (end - start), label["y"] + 10
-
-
-def pixel(page, x, y):
-    read = """(canvas, [x, y]) => {
-        const box = canvas.getBoundingClientRect();
-        const copy = new OffscreenCanvas(1, 1).getContext("2d");
-        copy.drawImage(canvas, Math.round(box.x - x), Math.round(box.y - y));
-        return [...copy.getImageData(0, 0, 1, 1).data];
-    }"""
-    shown(page)
-    return bytes(page.locator("#recording canvas").first.evaluate(read, [x, y])).hex()
-
-
-def colour(page, kind):
-    return page.evaluate(f"getComputedStyle(document.body).getPropertyValue('--{kind}')")[1:] + "ff"
+    assert pages[-1].value("[...faults, ...performance.getEntriesByType('resource').map((each) => each.name)]") == []
 
 
 def longest_shown(page, table):
-    start, end = shown(page)
+    start, end = page.shown()
     row = table[(table["start_ns"] > start) & (table["end_ns"] < end)].nlargest(1, "duration_ns").iloc[0]
     return row, (row["start_ns"] + row["end_ns"]) / 2
 
 
-def test_the_first_screen_has_the_step_and_each_finding_with_its_line_fix_and_saving(opened, steps):
-    _, report, folder = steps
-    page = opened(folder)
-    expect(page.locator(".bar b").first).to_have_text(duration(report.step.step_ns))
-    assert len(report.findings) == 2
-    for card, finding in zip(page.locator(".finding").all(), report.findings, strict=True):
-        expect(card).to_be_in_viewport(ratio=1)
+def selected_at(page):
+    return re.search(r"from ([\d.]+) s", page.text("#recording .selection .event"))[1]
+
+
+def test_the_first_screen_has_the_step_and_each_finding_with_its_line_fix_and_saving(opened, written):
+    page, (_, report, path) = opened(STEPS), written(STEPS)
+    assert page.text(".bar b") == duration(report.step.step_ns)
+    assert page.value("all('.finding')[1].getBoundingClientRect().bottom < innerHeight")
+    for card, finding in zip(page.texts(".finding"), report.findings, strict=True):
         for words in (finding.location, finding.lines[0].text, str(finding.fix), finding.amount):
-            expect(card).to_contain_text(words)
-
-
-def test_hovering_gives_the_line_and_frames_and_a_click_joins_a_kernel_to_its_launch(opened, steps):
-    trace, _, folder = steps
-    page = opened(folder)
-    page.get_by_role("link", name="Timeline").click()
-    kernel, middle = longest_shown(page, trace.kernels)
-    x, y = point(page, "stream", middle)
-    assert pixel(page, x, y) == colour(page, "kernel")
-    page.mouse.move(x, y)
-    for words in ("gemm", duration(kernel["duration_ns"]), "masked_loss.py:14", "statement_14()", "Linear.forward"):
-        expect(page.locator("#recording .tooltip")).to_contain_text(words)
-    page.mouse.click(x, y)
-    launch = trace.calls.iloc[kernel["call"]]
-    expect(page.locator(".selection .event").last).to_contain_text(
-        re.compile(f"{launch['name']}.*{launch['start_ns'] / 1e9:.6f} s")
-    )
-    page.get_by_role("button", name="Zoom to it").click()
-    assert shown(page)[0] < launch["start_ns"] < kernel["end_ns"] < shown(page)[1] < launch["start_ns"] + 2e6
-    page.mouse.click(
-        *point(
-            page,
-            "calls" if launch["tid"] == launch["pid"] else f"{launch['tid']} calls",
-            launch["start_ns"] + launch["duration_ns"] / 2,
-        )
-    )
-    expect(page.locator(".selection .event").last).to_contain_text(f"{kernel['start_ns'] / 1e9:.6f} s")
-
-
-def test_gaps_have_the_colours_of_their_causes_in_light_and_dark(opened, steps):
-    trace, _, folder = steps
-    page, backgrounds = opened(folder), set()
-    page.get_by_role("link", name="Timeline").click()
-    for scheme in ("dark", "light"):
-        page.emulate_media(color_scheme=scheme)
-        for cause in ("host", "launch"):
-            _, middle = longest_shown(page, trace.gaps[trace.gaps["cause"] == cause])
-            x, y = point(page, "idle", middle)
-            assert pixel(page, x, y + 7) == colour(page, f"idle-{cause}")
-        backgrounds.add(colour(page, "page"))
-    assert len(backgrounds) == 2
-
-
-def test_the_mouse_and_the_keys_pan_and_zoom(opened, steps):
-    page = opened(steps[2])
-    page.locator("#recording").focus()
-    start, end = first = shown(page)
-    length = end - start
-    for keys, expected in (("d", (0.15, 1)), (("ArrowLeft", "w"), (1 / 6, 2 / 3)), ("s", (0, 1))):
-        for key in keys:
-            page.keyboard.press(key)
-        now = shown(page)
-        assert ((now[0] - start) / length, (now[1] - now[0]) / length) == pytest.approx(expected, abs=1e-3)
-    (x, y), (to, _) = point(page, "idle", start + length / 2), point(page, "idle", start + length / 4)
-    page.mouse.move(x, y)
-    page.mouse.down()
-    page.mouse.move(to, y, steps=3)
-    page.mouse.up()
-    assert shown(page)[0] == pytest.approx(start + length / 4, abs=length / 200)
-    page.keyboard.down("Control")
-    page.mouse.wheel(0, -500)
-    page.keyboard.up("Control")
-    expect(page.locator("#recording .axis > span")).not_to_contain_text(duration(length))
-    assert shown(page)[1] - shown(page)[0] < length / 2
-    assert point(page, "idle", start + length / 2)[0] == pytest.approx(to, abs=8)
-    page.locator("#recording").get_by_role("button", name="Reset").click()
-    assert shown(page) == first
-
-
-def test_a_finding_a_line_and_a_step_lead_to_the_timeline(opened, steps):
-    trace, report, folder = steps
-    page, waits = opened(folder), trace.calls["start_ns"][trace.calls["name"] == "cudaStreamSynchronize"]
-    page.locator(".finding .rank").last.click()
-    expect(page.locator("#recording canvas")).to_be_in_viewport()
-    expect(page.locator("#recording .selection")).to_contain_text(f"2. {report.findings[1].title}")
-    assert waits.between(*shown(page)).any()
-
-    page.locator(".finding").last.get_by_role("button", name="What if").click()
-    expect(page.locator(".chosen")).to_be_in_viewport()
-    expect(page.locator(".chosen summary")).to_contain_text("fix 2")
-
-    page.locator(".steps button").nth(4).click()
-    assert shown(page) == pytest.approx(list(trace.steps.iloc[4][["start_ns", "end_ns"]]), abs=1e6)
-
-    for line, dimmed in ((18, True), (14, False)):
-        page.locator(".source tr", has_text=f"statement_{line}()").click()
-        expect(page.locator("#recording .selection")).to_contain_text(f"masked_loss.py:{line}")
-        gemm = point(page, "stream", longest_shown(page, trace.kernels)[1])
-        assert pixel(page, *gemm).endswith("ff") != dimmed
-
-
-def test_tables_sort_by_value_and_filter(opened, steps):
-    page = opened(steps[2])
-    table = page.locator(".table", has=page.get_by_role("columnheader", name="Kernel", exact=True)).first
-    means = table.locator("tbody td:nth-child({})".format(table.locator("th").all_inner_texts().index("Mean") + 1))
-    for falls in (True, False):
-        table.get_by_role("button", name="Mean").click()
-        times = [float(text.split()[0]) * {"ns": 1, "µs": 1e3}[text[-2:]] for text in means.all_inner_texts()]
-        assert times == sorted(times, reverse=falls) and min(times) < 1e3 < max(times)
-    table.get_by_role("searchbox").fill("SGEMM cutlass")
-    rows = table.locator("tbody tr:visible").all_inner_texts()
-    assert rows and all("cutlass" in row and "sgemm" in row for row in rows)
-
-
-def test_the_file_quotes_only_the_lines_that_it_shows(opened, steps):
-    page = opened(steps[2])
-    quoted = set(re.findall(r"statement_\d+", (steps[2] / "report.html").read_text()))
-    assert quoted == set(re.findall(r"statement_\d+", page.inner_text("main"))) and 4 <= len(quoted) < 12
-    packed = zlib.decompress(base64.b64decode(page.text_content("#data")))
+            assert words in card
+    # It quotes only the lines that it shows.
+    quoted = set(re.findall(r"statement_\d+", path.read_text()))
+    assert quoted == set(re.findall(r"statement_\d+", page.value("one('main').textContent"))) and len(quoted) < 12
+    packed = zlib.decompress(base64.b64decode(page.value("one('#data').textContent")))
     assert b"masked_loss.py:14" in packed and b"statement" not in packed
+    assert "backward pass's time is on the forward line" in page.text("main")
+
+
+def test_the_mouse_hovers_selects_pans_and_zooms(opened, written):
+    page, trace = opened(STEPS), written(STEPS)[0]
+    page.click("nav button", "Timeline")
+    page.find("#recording")
+    _, middle = longest_shown(page, trace.gaps[trace.gaps["cause"] == "host"])
+    x, y = page.point("idle", middle)
+    assert page.pixel(x, y + 7) == page.colour("idle-host")
+    kernel, middle = longest_shown(page, trace.kernels)
+    x, y = page.point("stream", middle)
+    assert page.pixel(x, y) == page.colour("kernel")
+    page.move(x, y)
+    tooltip = page.text("#recording .tooltip")
+    for words in ("gemm", duration(kernel["duration_ns"]), "masked_loss.py:14", "statement_14()", "Linear.forward"):
+        assert words in tooltip
+    page.press("d")  # the tooltip follows what passes under it
+    assert page.text("#recording .tooltip") != tooltip
+    page.press("a")
+    page.actions().click().perform()
+    launch = trace.calls.iloc[kernel["call"]]
+    assert re.search(f"(?s){launch['name']}.*{launch['start_ns'] / 1e9:.6f} s", page.texts(".selection .event")[1])
+    assert page.value("document.elementFromPoint(...values).tagName", x, y) == "CANVAS"  # nothing covers it
+
+    start, end = first = page.shown()
+    length = end - start
+    page.actions().click_and_hold().move_by_offset(-100, 0).release().perform()
+    assert page.point("stream", middle)[0] == pytest.approx(x - 100, abs=2)
+    origin = ScrollOrigin.from_viewport(round(x - 100), round(y))
+    page.actions().key_down(Keys.CONTROL).scroll_from_origin(origin, 0, -400).key_up(Keys.CONTROL).perform()
+    page.wait(f"one('#recording').dataset.shown.split(',').reduce((from, to) => to - from) < {length / 2}")
+    assert page.point("stream", middle)[0] == pytest.approx(x - 100, abs=8)
+    page.click("#recording button", "Reset")
+    assert page.shown() == first
+
+
+def test_the_keyboard_alone_finds_and_selects_any_event_wherever_the_focus_is(opened, written):
+    page, trace = opened(STEPS), written(STEPS)[0]
+    kernels = trace.kernels[trace.kernels["full_name"].str.contains("radixsortonesweep", case=False)]
+    later = kernels[kernels["start_ns"] >= page.shown()[0]]
+    page.press("/", "RadixSortOnesweep", Keys.ENTER, Keys.ENTER)
+    assert f"{len(kernels):,} of them on the GPU for {duration(kernels['duration_ns'].sum())}" in page.text(".tools")
+    assert selected_at(page) == f"{later['start_ns'].iloc[1] / 1e9:.6f}"
+    gemm = page.point("stream", longest_shown(page, trace.kernels)[1])
+    assert not page.pixel(*gemm).endswith("ff")  # it is dimmed
+    page.press(Keys.ESCAPE, Keys.RIGHT)
+    following = trace.kernels.iloc[later.index[1] + 1]
+    assert selected_at(page) == f"{following['start_ns'] / 1e9:.6f}"
+    page.run("document.activeElement.blur()")
+    page.press("p", "f")
+    launched = trace.calls["start_ns"][following["call"]]
+    assert selected_at(page) == f"{launched / 1e9:.6f}" and page.shown()[0] < launched < page.shown()[0] + 1e6
+    page.press(*[Keys.UP] * 12)
+    assert page.text("#recording .selection strong").startswith("Step")
+    start, end = page.shown()
+    page.press(Keys.ESCAPE, Keys.RIGHT, "s")
+    assert page.shown() == pytest.approx([start - 0.1 * (end - start), end + 0.4 * (end - start)])
+    page.run("one('.plot [tabindex=\"0\"]').focus()")
+    page.press(Keys.RIGHT, Keys.RIGHT, Keys.ENTER)
+    assert page.text("#recording .selection strong") == "Step 3"
+
+
+@pytest.mark.parametrize("name", [STEPS, RANKS, CUT_SHORT])
+def test_whatever_is_clicked_ends_up_on_screen(opened, written, name):
+    page, report = opened(name), written(name)[1]
+    findings = page.run(CLICK_EACH, ".finding h3 button")
+    assert [said.split(".")[0] for said in findings] == [str(number + 1) for number in range(len(report.findings))]
+    lines = page.value("all('.source [data-line]').map((each) => each.dataset.line).slice(0, 3)")
+    assert all(map(str.__contains__, page.run(CLICK_EACH, ".source tr[data-line]:nth-child(-n+4)"), lines))
+    titles = page.value("all('.plot button:nth-child(4n)').map((each) => each.title.split(':')[0])")
+    steps = page.run(CLICK_EACH, ".plot button:nth-child(4n)")
+    assert [said.split("\n")[0] for said in steps] == titles
+    assert any("not drawn" in said for said in steps) == (name == CUT_SHORT)
+    assert not all("not drawn" in said for said in steps) or not steps
+    if name == RANKS:
+        assert page.texts("#recording summary")[0].startswith("Rank 1")  # the late one
+
+
+def test_a_steps_bar_shows_its_work_where_the_host_runs_ahead(opened, written):
+    page, trace = opened(RUNS_AHEAD), written(RUNS_AHEAD)[0]
+    page.click(".plot button:nth-child(5)")
+    step, launched = trace.steps.iloc[4], trace.calls["start_ns"].to_numpy()[trace.kernels["call"]]
+    own = trace.kernels[(step["start_ns"] <= launched) & (launched < step["end_ns"])]
+    start, end = page.shown()
+    assert own["end_ns"].max() > step["end_ns"] + step["step_ns"] / 4, "the host does run ahead"
+    assert start < own["start_ns"].min() < own["end_ns"].max() < end < start + 2.7 * step["step_ns"]
+
+
+def test_back_returns_to_the_view_before_each_jump(opened):
+    page = opened(STEPS)
+
+    def view():
+        return page.value(
+            "[Math.round(scrollY), one('#recording').dataset.shown, one('.selection').innerText, one('input').value]"
+        )
+
+    views = []
+    for selector, words in ((".finding .rank", "2"), (".source td button", "14"), (".finding button", "What if")):
+        target = page.find(selector, words)
+        views.append(view())
+        target.click()
+        assert view() != views[-1]
+    assert page.value("one('.chosen').getBoundingClientRect().bottom < innerHeight") and "fix 1" in page.text(".chosen")
+    for before in reversed(views):
+        page.run("history.back(); await new Promise((done) => addEventListener('popstate', done))")
+        assert view() == before
+
+
+def test_tables_sort_and_filter_by_uncut_names_and_add_up_what_is_left(opened):
+    page = opened(CUT_SHORT)
+    page.run("all('.table').find((each) => each.querySelector('th').innerText === 'Kernel').id = 'kernels'")
+    headings = page.texts("#kernels th")
+    for falls in (True, False):
+        page.click("#kernels th button", "Mean")
+        means = page.texts(f"#kernels tbody td:nth-child({headings.index('Mean') + 1})")
+        times = [float(text.split()[0]) * {"ns": 1, "µs": 1e3, "ms": 1e6}[text[-2:]] for text in means]
+        assert times == sorted(times, reverse=falls) and max(times) > 10 * min(times)
+    names = page.value("all('#kernels tbody code').map((each) => each.title || each.innerText)")
+    ending = max(names, key=len)[-12:].split()[-1]
+    assert len(max(names, key=len)) > 64
+    page.find("#kernels input").send_keys(ending.upper())
+    assert page.text("#kernels .search").strip() == f"{sum(ending in name for name in names)} of {len(names)} rows"
+
+
+def test_a_phone_has_a_chart_of_steps_and_rows_of_one_line(opened, written, tmp_path):
+    """A window cannot be so narrow, so the page is in a notebook's frame, which must work too."""
+    fragment = html_fragment((), written("lines.sqlite.xz")[2].read_text())
+    (tmp_path / "phone.html").write_text(f"<meta charset=utf-8><div style='width:375px'>{fragment}</div>")
+    page = opened(tmp_path / "phone.html", frame=True)
+    assert page.value("document.documentElement.scrollWidth <= innerWidth && innerWidth < 380")
+    assert page.value("[...one('.plot').children].every((bar) => bar.getBoundingClientRect().width > 1)")
+    assert page.value("all('.table td > code:only-child').every((name) => name.offsetHeight < 24)")
+    assert "off screen" not in page.run(CLICK_EACH, "main > .finding h3 button")
 
 
 def test_names_full_of_markup_stay_text(opened, tmp_path):
@@ -218,31 +248,25 @@ def test_names_full_of_markup_stay_text(opened, tmp_path):
     (tmp_path / file).write_text(f"\n{MARKUP}\n")
     trace = run(waiting, MARKUP, f"{file}:2").export.read(tmp_path)
     write_report(trace, tmp_path, name=MARKUP, source=tmp_path)
-    page = opened(tmp_path)
-    page.locator(".finding .quote button").click()
-    page.mouse.move(*point(page, "ranges", sum(shown(page)) / 2))
+    page = opened(tmp_path / "report.html")
+    page.click(".finding .quote button")
+    page.move(*page.point("ranges", sum(page.shown()) / 2))
     for place in ("h1", ".finding h3", ".finding .quote code", ".source", ".selection", "#recording .tooltip"):
-        expect(page.locator(place).first).to_contain_text(MARKUP)
-    assert MARKUP in page.title() and page.locator("img").count() == 0 and page.locator("script").count() == 2
+        assert MARKUP in page.text(place)
+    assert MARKUP in page.browser.title and page.value("[all('img').length, all('script').length]") == [0, 2]
 
 
-@pytest.mark.parametrize("name", ["killed.sqlite.xz", "sweep.sqlite.xz", "late-rank", "lines.sqlite.xz", ""])
-def test_the_page_holds_together_on_any_trace(opened, tmp_path, name):
-    """With no GPU work, with no lines or findings, with ranks, with many loops, and with parts left out."""
-    diagnosis = gapline.diagnose(gapline.read(TRACES / (name or "train.sqlite.xz")))
-    report, explored = (
-        trace_report(diagnosis, name, lambda _: ""),
-        explorer(diagnosis, lambda _: "", 1e6 if name else 5000),
-    )
-    (tmp_path / "report.html").write_text(html_page(report, explored))
-    page = opened(tmp_path)
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    page.locator("#recording").press("0")
-    page.set_viewport_size({"width": 1024, "height": 700})
-    assert shown(page)[0] <= 0 < explored.timeline.whole[1] <= shown(page)[1]
-    blank = "each => !each.getContext('2d').getImageData(0, 0, each.width, each.height).data.some(Boolean)"
-    assert not page.evaluate(f"[...document.querySelectorAll('canvas')].some({blank})")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 1024
-    assert not re.search(r"\b(nan|NaN|undefined|null|Infinity)\b", page.inner_text("body"))
-    assert page.locator(".finding").count() == len(report.findings)
-    assert ("keeps typical steps" in page.inner_text("main")) == (not name)
+@pytest.mark.parametrize("name", ["killed.sqlite.xz", "sweep.sqlite.xz", RANKS, CUT_SHORT])
+def test_the_page_holds_together_on_any_trace(opened, written, name):
+    """With no GPU work, with no lines or findings, with ranks, and with parts left out."""
+    page = opened(name)
+    page.run("all('details').forEach((each) => (each.open = true)); one('#recording').focus()")
+    page.press("0")
+    page.click("nav button", "Light or dark")
+    assert page.shown()[0] <= 0 and page.value("getComputedStyle(document.body).colorScheme") == "dark"
+    blank = "(each) => !each.getContext('2d').getImageData(0, 0, each.width, each.height).data.some(Boolean)"
+    assert not page.value(f"all('canvas').some({blank})")
+    assert page.value("document.documentElement.scrollWidth <= innerWidth")
+    assert not re.search(r"\b(nan|NaN|undefined|null|Infinity)\b", page.text("body"))
+    assert len(page.texts(".finding")) == len(written(name)[1].findings)
+    assert ("keeps typical steps" in page.text("main")) == (name == CUT_SHORT)

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import math
 from collections import defaultdict
 from importlib.resources import files
 from xml.etree import ElementTree
@@ -16,7 +15,7 @@ from support.reports import report_on, waiting
 import gapline
 from gapline.render.json import report_json
 from gapline.render.perfetto import chrome_trace
-from gapline.report.explorer.build import explorer
+from gapline.report.timeline.recorded import timeline_of
 
 SCHEMA = json.loads(files("gapline.render").joinpath("report.schema.json").read_text())
 STORED = json.loads((TRACES / "report-v1.json").read_text())
@@ -42,7 +41,7 @@ def test_report_json_holds_a_trace_with_no_gpu_data_and_any_name():
 
 def test_the_perfetto_file_has_every_event_nested_on_its_thread_and_a_flow_to_each():
     trace = recorded("masked-steps")
-    packed = chrome_trace(explorer(gapline.diagnose(trace), lambda _: "", math.inf))
+    packed = chrome_trace(timeline_of(gapline.diagnose(trace)))
     phases, threads = defaultdict(list), defaultdict(list)
     for event in json.loads(gzip.decompress(packed))["traceEvents"]:
         phases[event["ph"]].append(event)
@@ -54,12 +53,12 @@ def test_the_perfetto_file_has_every_event_nested_on_its_thread_and_a_flow_to_ea
         return sum(each["cat"].startswith(categories) for each in phases["X"])
 
     work = len(trace.kernels) + len(trace.memcpys) + len(trace.memsets)
-    assert [count("kernel", "copy"), count("call", "blocked"), count("idle")] == [
+    assert [count("kernel", "copy"), count("launch", "call", "blocked"), count("idle")] == [
         work,
         len(trace.calls),
         len(trace.gaps),
     ]
-    assert count("finding") and count("range") >= len(trace.operators)
+    assert count("finding") and count("operator") >= len(trace.operators)
     for slices in threads.values():
         ends = []
         for start, minus_end in sorted(slices):

@@ -5,9 +5,11 @@ import pytest
 from support.exports import recorded
 from support.machine import run
 
+import gapline
 from gapline.render.svg import svg
 from gapline.render.svg.palette import LANE_COLOURS
-from gapline.report.timeline import timeline, whole_trace
+from gapline.report.timeline.figure import lane_chart, whole_run
+from gapline.report.timeline.recorded import timeline_of
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -20,7 +22,10 @@ def test_panels_share_a_scale_and_draw_the_idle_time():
     trace = recorded("planted")
     ranges = trace.ranges.set_index("name")
     names = ("malloc_each", "malloc_once")
-    chart = timeline(trace, [(name, *ranges.loc[name, ["start_ns", "end_ns"]]) for name in names])
+    chart = lane_chart(
+        timeline_of(gapline.diagnose(trace, only=names)),
+        [(name, *ranges.loc[name, ["start_ns", "end_ns"]]) for name in names],
+    )
     assert chart.panels[0].idle_share == pytest.approx(0.657, abs=0.005)
     figure = ElementTree.fromstring(svg(chart))
     widths = sorted({float(lane.get("width")) for lane in figure.iter(f"{SVG}rect")})
@@ -41,12 +46,12 @@ def test_the_main_kernels_and_lines_have_lanes_with_their_names(tmp_path, iterat
             machine.line("a.py:3")
             machine.host(300)
 
-    chart = whole_trace(run(program).export.read(tmp_path), "timeline").chart
+    chart = whole_run(timeline_of(gapline.diagnose(run(program).export.read(tmp_path))), "timeline").chart
     parts = {(lane.kind, lane.label): time_in(lane) for lane in chart.panels[0].lanes if lane.is_part}
     assert [*parts] == [("blocked", "a.py:2"), ("kernel", "gemm"), ("kernel", "relu"), ("idle", "a.py:3")]
     assert parts["kernel", "gemm"] == pytest.approx(iterations * 600_000, rel=0.002)
     assert parts["idle", "a.py:3"] == pytest.approx((iterations - 1) * 300_000, rel=0.02)
-    assert max(len(lane.bars) for lane in chart.panels[0].lanes) <= 260
+    assert max(len(lane.bars) for lane in chart.panels[0].lanes) <= 216
     assert {label for _, label in parts} <= {
         text.text for text in ElementTree.fromstring(svg(chart)).iter(f"{SVG}text")
     }

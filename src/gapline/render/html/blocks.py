@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from gapline.base.prose import Text
-from gapline.render.cells import added_up, in_words
+from gapline.render.cells import added_up, in_words, unit_of_time
 from gapline.render.html.elements import Html, element
 from gapline.render.source import dedented, diff_lines
 from gapline.render.svg import svg
@@ -25,7 +25,7 @@ def block(given: Block) -> Html:
             return _table(given)
         case blocks.Figure(_, caption, chart):
             drawn = svg(chart)
-            return element("figure", Html(drawn[drawn.index("<svg") :]), role="img", aria_label=caption)
+            return element("figure", Html(drawn[drawn.index("<svg") :]), role="img", aria_label=caption, tabindex=0)
         case Excerpt():
             return _excerpt(given)
         case blocks.UnifiedDiff():
@@ -53,11 +53,18 @@ def _table(given: Table) -> Html:
     table, count = added_up(given)
     headings, *rows = in_words(table, given)
     head = (
-        element("th" if column.kind == "text" else "th.number", element("button", words, type="button"))
+        element(
+            "th" if column.kind == "text" else "th.number",
+            element("button", words, type="button"),
+            data_adds=column.whole is not None and column.kind,
+            data_unit=column.kind == "time" and unit_of_time(given)[1],
+        )
         for column, words in zip(table.columns, headings, strict=True)
     )
     body = [
-        element("tr", (_cell(column, row, words) for column, words in zip(table.columns, cells, strict=True)))
+        element(
+            "tr", (_cell(column, row, words, row < count) for column, words in zip(table.columns, cells, strict=True))
+        )
         for row, cells in enumerate(rows)
     ]
     return element(
@@ -70,15 +77,16 @@ def _table(given: Table) -> Html:
                 element("tbody", body[:count]),
                 element("tfoot", body[count:]),
             ),
+            tabindex=0,
         ),
         table.top_of > count and element("p.note", f"These are the largest {count:,} of {table.top_of:,} rows."),
     )
 
 
-def _cell(column: Column, row: int, words: Text) -> Html:
+def _cell(column: Column, row: int, words: Text, with_bar: bool) -> Html:
     if column.kind == "text":
         return element("td", words)
     cell = column.cells[row]
     value = cell[0] if isinstance(cell, tuple) else None if isinstance(cell, Text | str) else cell
-    share = f"--share:{value:.1%}" if column.kind == "share" and value else None
+    share = f"--share:{value:.1%}" if column.kind == "share" and value and with_bar else None
     return element("td.number", words, data_value=value, style=share)

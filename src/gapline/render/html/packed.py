@@ -10,7 +10,8 @@ import zlib
 import msgspec
 import numpy as np
 
-from gapline.report.explorer.model import KINDS, Explorer
+from gapline.report.explorer.model import Explorer
+from gapline.report.timeline.model import KINDS
 from gapline.trace.arrays import Array
 
 
@@ -28,11 +29,11 @@ def packed(explorer: Explorer) -> str:
 
     data = {
         "kinds": list(KINDS.items()),
-        "timeline": explorer.timeline,
-        "instances": explorer.instances,
-        "whatIf": [loop.what_if for loop in explorer.loops],
-        "strings": explorer.strings,
-        "frames": explorer.frames,
+        "timeline": {key: getattr(explorer.timeline, key) for key in ("groups", "duration_ns", "strings", "frames")},
+        "leftOut": explorer.left_out,
+        "firstShown": explorer.first_shown,
+        "findings": explorer.findings,
+        "whatIf": [kind.what_if for kind in explorer.kinds],
     }
     head = msgspec.json.encode(data, enc_hook=column)
     return base64.b64encode(zlib.compress(head + b"\n" + planes, 1)).decode()

@@ -4,108 +4,128 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
-from gapline.base.prose import say, sentences
+from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration, plural
+from gapline.render.cells import ROUNDING
 from gapline.render.html.elements import Content, Html, element
-from gapline.report.explorer.model import Explorer, LoopDetail, SourceLine
+from gapline.report.explorer.model import Explorer, KindDetail, StepBar, TimedLine
 
 _TALLEST_STEP = 2.5  # times the median
+_UNFOLDED_CHARTS, _MOST_CHARTS = 2, 6  # the first fit on one screen with the timeline
 
 
 def timeline(explorer: Explorer) -> Content:
-    view = explorer.timeline
-    long = "This trace is long, so the page keeps typical steps whole and sums up the rest. `--perfetto` has it all."
-    return bool(view.groups) and [
+    charts = [_step_chart(kind) for kind in explorer.kinds if len(kind.bars) > 1][:_MOST_CHARTS]
+    if later := charts[_UNFOLDED_CHARTS:]:
+        summary = element("summary", plural(len(later), "more kind of step", "more kinds of step"))
+        charts[_UNFOLDED_CHARTS:] = [element("details", summary, later)]
+    long = "This trace is long, so the page keeps typical steps whole and sums up the rest."
+    ranks = f"It has the ranks that were simulated, and not the other {explorer.ranks_left_out:,}."
+    partial = sentences(long * bool(explorer.left_out), ranks * bool(explorer.ranks_left_out))
+    return bool(explorer.timeline.groups) and [
         element("h2", "Timeline"),
-        element("p.note", "This is the recording, with the profiler's cost in it. ", bool(view.left_out) and say(long)),
-        len(explorer.steps) > 1 and _steps(explorer),
+        element(
+            "p.note",
+            "This is the recording, with the profiler's cost in it. ",
+            partial and say("{} `--perfetto` has it all.", partial),
+        ),
+        charts,
         element("div.viewer", id="recording"),
     ]
 
 
-def _steps(explorer: Explorer) -> Html:
-    steps = explorer.steps
-    times = [step.step_ns for step in steps]
+def _step_chart(kind: KindDetail) -> Html:
+    times = [bar.step_ns for bar in kind.bars]
     top = max(min(max(times), _TALLEST_STEP * median(times)), 1)
-    bars = (
-        element(
-            f"button.{step.kind}" + ".cut" * (step.step_ns > top),
-            element("i", style=f"height:{step.busy_ns / max(min(step.step_ns, top), 1):.1%}"),
-            style=f"height:{min(step.step_ns / top, 1):.1%}",
-            title=f"Step {step.number} ({step.kind.replace('_', '-')}): {duration(step.step_ns)}, "
-            f"GPU busy {duration(step.busy_ns)}",
-            data_from=step.shown[0],
-            data_to=step.shown[1],
-            tabindex=-1,
-        )
-        for step in steps
-    )
     said = (
-        f"Each bar is the longest of {plural(explorer.steps_a_bar, 'step')}." * (explorer.steps_a_bar > 1),
-        "Pale ones are not steady." * any(step.kind != "steady" for step in steps),
+        f"Each bar is the longest of {plural(kind.steps_a_bar, 'step')}." * (kind.steps_a_bar > 1),
+        "Pale ones are not in the figures." * any(not bar.counts for bar in kind.bars),
         "▲ runs off the scale." * (max(times) > top),
     )
-    label = element("div", element("strong", "Step time over the run"), element("small", sentences(*said)))
-    return element("div.steps", label, element("div.plot", element("small", duration(top)), bars))
+    return element(
+        "div.steps",
+        element("div", element("strong", kind.title or "Step time over the run"), element("small", sentences(*said))),
+        element("small", duration(top)),
+        element("div.plot", (_step_bar(bar, top) for bar in kind.bars), role="toolbar", aria_label="Steps"),
+    )
+
+
+def _step_bar(bar: StepBar, top: float) -> Html:
+    return element(
+        "button" + ".pale" * (not bar.counts) + ".cut" * (bar.step_ns > top),
+        style=f"--step-height:{min(bar.step_ns / top, 1):.1%};--busy-height:{min(bar.busy_ns / top, 1):.1%}",
+        title=f"{bar.title}: {duration(bar.step_ns)}, GPU busy {duration(bar.busy_ns)}",
+        data_pid=bar.sight.pid,
+        data_step="[{},{}]".format(*bar.sight.shown),
+        tabindex=-1,
+    )
 
 
 def what_if(explorer: Explorer) -> Content:
-    loops = [loop for loop in explorer.loops if loop.what_if]
-    return bool(loops) and [
+    kinds = [kind for kind in explorer.kinds if kind.what_if]
+    return bool(kinds) and [
         element("h2", "What if"),
         element(
             "p.note",
-            "A typical step, under the mean time of all. The first is the recording. The others are simulated, with "
-            "the profiler's cost taken out.",
+            "A typical step, scaled to the mean time of all. The first is the recording. The others are simulated, "
+            "with the profiler's cost taken out.",
         ),
-        _by_loop(loops, lambda loop: element("div.viewer", data_loop=explorer.loops.index(loop))),
+        _by_kind(kinds, lambda kind: element("div.viewer", data_kind=explorer.kinds.index(kind))),
     ]
 
 
 def source(explorer: Explorer) -> Content:
-    loops = [loop for loop in explorer.loops if loop.lines]
-    missing = not any(line.text for loop in loops for line in loop.lines)
-    return bool(loops) and [
-        element("h2", "Source"),
-        element(
-            "p.note",
-            "The GPU work that each line queued in a step, and the GPU's idle time while the host was on it. "
-            "Click a line to pick it out in the timeline. ",
-            missing and say("The files were not at hand: `gapline report --source` names their folder."),
-        ),
-        _by_loop(loops, lambda loop: _listing(loop.lines)),
-    ]
+    kinds = [kind for kind in explorer.kinds if kind.lines]
+    backward = "The backward pass's time is on the forward line whose gradients it computes, and not on `backward()`."
+    missing = "The files were not at hand: `gapline report --source` names their folder."
+    said = (
+        "The GPU work that each line queued in a step, and the GPU's idle time while the host was on it.",
+        say(backward * any(kind.backward_is_on_forward_lines for kind in kinds)),
+        "Click a line to pick it out in the timeline.",
+        say(missing * all(not line.text for kind in kinds for line in kind.lines)),
+    )
+    return bool(kinds) and [element("h2", "Source"), element("p.note", sentences(*said)), _by_kind(kinds, _listing)]
 
 
-def _by_loop(loops: Sequence[LoopDetail], body: Callable[[LoopDetail], Html]) -> Iterator[Html]:
-    if not loops[0].title:
-        yield body(loops[0])
-    else:
-        yield from (
-            element("details", element("summary", each.title), body(each), open=each is loops[0]) for each in loops
-        )
+def _by_kind(kinds: Sequence[KindDetail], body: Callable[[KindDetail], Html]) -> Iterator[Html]:
+    for kind in kinds:
+        title = element("summary", kind.title)
+        yield element("details", title, body(kind), open=kind is kinds[0]) if kind.title else body(kind)
 
 
-def _listing(lines: Sequence[SourceLine]) -> Html:
-    longest = max(max(line.gpu_ns, line.idle_ns, 1) for line in lines)
+def _listing(kind: KindDetail) -> Html:
+    longest = max(max(line.gpu_ns, line.idle_ns, 1) for line in kind.lines)
 
-    def time(ns: float, kind: str) -> Html:
-        return element(
-            "td.number", duration(ns) if ns >= 1 else "", style=f"--share:{ns / longest:.1%};--bar:var(--{kind})"
-        )
+    def times(gpu_ns: float, idle_ns: float, *, with_bars: bool = True) -> Iterator[Html]:
+        for ns, colour in ((gpu_ns, "kernel"), (idle_ns, "idle")):
+            bar = with_bars and f"--share:{ns / longest:.1%};--bar:var(--{colour})"
+            yield element("td.number", duration(ns) if ns >= 1 else "", style=bar)
 
-    def rows(file: str, own: list[SourceLine]) -> Iterator[Html]:
+    def rows(file: str, lines: list[TimedLine]) -> Iterator[Html]:
         headings = (element("th.number", words) for words in ("GPU busy", "GPU idle"))
-        yield element("tr", headings, element("th", element("code", file or "On no line"), colspan=2))
-        for before, line in zip([own[0], *own], own, strict=False):
+        yield element("tr", headings, element("th", element("code", file), colspan=2))
+        for before, line in zip([lines[0], *lines], lines, strict=False):
             yield element(
                 "tr.apart" if line.number > before.number + 1 else "tr",
-                time(line.gpu_ns, "kernel"),
-                time(line.idle_ns, "idle"),
+                times(line.gpu_ns, line.idle_ns),
                 element("td.line", bool(line.number) and element("button", str(line.number))),
                 element("td", element("code", line.text.expandtabs(4))),
                 data_line=f"{file}:{line.number}" if line.number else None,
             )
 
-    files = (rows(file, list(own)) for file, own in groupby(lines, lambda line: line.file))
-    return element("div.source", element("table", files))
+    def closing(words: Text | str, gpu_ns: float, idle_ns: float) -> Html:
+        return element("tr.apart", times(gpu_ns, idle_ns, with_bars=False), element("td", words, colspan=2))
+
+    gpu_ns, idle_ns = sum(line.gpu_ns for line in kind.lines), sum(line.idle_ns for line in kind.lines)
+    overlap = gpu_ns - kind.busy_ns
+    return element(
+        "div.source",
+        element(
+            "table",
+            (rows(file, list(lines)) for file, lines in groupby(kind.lines, lambda line: line.file)),
+            closing("The rest: other lines, and time on no line", -overlap, kind.idle_ns - idle_ns),
+            overlap > ROUNDING * kind.busy_ns and closing("Less work that ran side by side", overlap, 0),
+            closing(say("**Total**"), kind.busy_ns, kind.idle_ns),
+        ),
+        tabindex=0,
+    )

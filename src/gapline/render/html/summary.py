@@ -7,10 +7,11 @@ from gapline.base.units import duration, percent, plural
 from gapline.render.html.blocks import block
 from gapline.render.html.elements import Content, Html, element
 from gapline.report.blocks import page
-from gapline.report.explorer.model import KINDS, Explorer
+from gapline.report.explorer.model import Explorer
 from gapline.report.layout import MOST_EXPLAINED, UNFOLDED, overview
 from gapline.report.model import FindingRecord, Report, Step
 from gapline.report.names import name, place
+from gapline.report.timeline.model import KINDS
 
 _SLIGHT_SHARE, _COVERED = 0.005, 0.98
 _LETTER_SHARE = 0.008  # of a bar, on a laptop
@@ -24,7 +25,7 @@ def step_bars(report: Report) -> Content:
     traced = step.traced_ns if step and report.gpu_steps else 0
     parts = {"kernel" if part == "busy" else f"idle-{part}": ns for part, ns in report.gpu_ns.items()}
     if total < _COVERED * traced:  # gaps lie between the GPU's first work and its last
-        parts["outside"], total = traced - total, traced
+        parts["idle-edges"], total = parts.get("idle-edges", 0) + traced - total, traced
     causes = [(kind, ns / total, f"{_words(kind)} {percent(ns / total)}") for kind, ns in parts.items()]
     longest = max(step.step_ns if step else 1, traced, 1)
     return element(
@@ -73,21 +74,21 @@ def _bar(title: str, note: str, ns: float, full_ns: float, pieces: Sequence[tupl
 
 
 def _words(kind: str) -> str:
-    return {"kernel": "GPU busy", "outside": "Idle: before the first work, or after the last"}.get(kind) or KINDS[kind]
+    return "GPU busy" if kind == "kernel" else KINDS[kind]
 
 
 def _colour(kind: str) -> str:
-    return f"background:var(--{kind},var(--idle-other))"
+    return f"background:var(--{kind},var(--idle))"
 
 
 def findings(report: Report, explorer: Explorer) -> Content:
-    simulated = {group.finding for loop in explorer.loops if loop.what_if for group in loop.what_if.groups}
+    simulated = {group.finding for kind in explorer.kinds for group in kind.what_if}
     first_with: dict[Text, int] = {}
     cards = []
     for index, finding in enumerate(report.findings[:MOST_EXPLAINED]):
         first = first_with.setdefault(finding.fix, index)
         fix = finding.fix if first == index else f"As for finding {first + 1}."
-        instance = index if index < len(explorer.instances) else None
+        instance = index if index < len(explorer.findings) else None
         cards.append(_card(index, finding, report.whole_of(finding), fix, instance, index in simulated))
     if len(cards) > UNFOLDED + 1:
         rest = element("summary", f"Findings {UNFOLDED + 1} to {len(report.findings)}")
@@ -114,7 +115,7 @@ def _card(
         element("span.rank", str(index + 1)),
         element(
             "div",
-            element("h3", element("button", title, data_instance=instance)),
+            element("h3", element("button", title, data_finding=instance)),
             quotes,
             inside,
             element("p", element("strong", "Fix. "), fix),
@@ -125,9 +126,9 @@ def _card(
             amount if finding.amount else element("small", "No saving is given"),
             element(
                 "div",
-                instance is not None and element("button.action", "Timeline", data_instance=instance),
+                instance is not None and element("button.action", "Timeline", data_finding=instance),
                 simulated and element("button.action", "What if", data_what_if=index),
             ),
         ),
-        data_instance=instance,
+        data_finding=instance,
     )

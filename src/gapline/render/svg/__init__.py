@@ -3,12 +3,12 @@
 from gapline.render.svg.bars import bars
 from gapline.render.svg.heat_map import heat_map
 from gapline.render.svg.timeline import timeline
-from gapline.report.charts import Bars, Chart, HeatMap, Timeline
+from gapline.report.charts import Bars, Chart, HeatMap, LaneChart
 
 
 def svg(chart: Chart) -> str:
     match chart:
-        case Timeline():
+        case LaneChart():
             return timeline(chart)
         case HeatMap():
             return heat_map(chart)

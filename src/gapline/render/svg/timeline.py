@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gapline.base.text import shorten, shorten_start
 from gapline.base.units import duration, percent, time_unit
 from gapline.render.svg import palette, shapes
-from gapline.report.charts import Lane, Panel, Timeline
+from gapline.report.charts import Lane, LaneChart, Panel
 
 _END = shapes.WIDTH - 14
 _LANE, _PART, _LANE_GAP, _TITLE, _PANEL_GAP, _AXIS = 15, 9, 3, 22, 10, 16
@@ -14,7 +14,7 @@ _LETTER, _LONGEST_LABEL = 6.2, 32
 _LABEL, _PART_LABEL = f'{shapes.RIGHT} font-size="11" font-weight="bold"', f'{shapes.RIGHT} font-size="10"'
 
 
-def timeline(chart: Timeline) -> str:
+def timeline(chart: LaneChart) -> str:
     longest = max(panel.duration_ns for panel in chart.panels)
     left = max(112, *(len(_label(lane)) * _LETTER + 10 for panel in chart.panels for lane in panel.lanes))
     scale, top, drawn = (_END - left) / longest, 0, []

@@ -1,1 +1,1 @@
-"""What a reader can explore beyond the report's words: every event, the simulated steps, and the time on each line."""
+"""What a reader can explore on the page, beyond the report's words: the timeline, what if, and each line's time."""

@@ -1,58 +1,75 @@
-"""Which parts of a long trace the page keeps, and what it says of the rest."""
+"""Which parts of a long timeline the page keeps, and what it says of the rest."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from gapline.analysis.diagnosis import Diagnosis
 from gapline.base.units import duration, percent, plural
-from gapline.report.explorer.model import Interval
-from gapline.report.explorer.tracks import OUR_DOMAINS, TABLES, Windows
-from gapline.trace.arrays import NEVER, among, pick, union
+from gapline.report.explorer.model import LeftOut
+from gapline.report.timeline.events import taken
+from gapline.report.timeline.model import IDLE, Events, Interval, Timeline, Track
+from gapline.trace.arrays import NEVER, Array, covered, pick, union
 
-MOST_EVENTS = 1_500_000
+MOST_EVENTS = 1_500_000  # about 6 MB, which a browser draws within a second
 
 _KEPT_SHARE = 0.25  # of those, for a trace that has more
 _EVEN_PLACES = 5
 
+Intervals = tuple[Array, Array]
 
-def kept_windows(diagnosis: Diagnosis, wanted: Sequence[Interval], most: float) -> Windows | None:
-    """Whole steps from the start of each wanted interval, and from a few even places. None if all the events fit."""
-    marks = diagnosis.trace.marks
-    starts = [diagnosis.trace[name]["start_ns"] for name in TABLES if name != "marks"]
-    starts.append(marks["time_ns"][~among(marks["domain"], *OUR_DOMAINS)])
-    count = sum(map(len, starts))
+
+def shortened(timeline: Timeline, wanted: Sequence[Interval], most: float) -> tuple[Timeline, tuple[LeftOut, ...]]:
+    """Keeps whole steps from the start of each wanted interval, and from a few even places, unless all events fit."""
+    rows = [row for group in timeline.groups for track in group.tracks for row in track.rows]
+    count = sum(len(row["start"]) for row in rows)
     if count <= most:
-        return None
-    clock = max(starts, key=len).to_numpy()
+        return timeline, ()
+    steps = taken(timeline.steps, timeline.steps["pid"] == timeline.groups[0].pid)
+    busiest = max((row["start"] for row in rows), key=len)
+    kept = _windows(busiest, steps, wanted, _KEPT_SHARE * most / count)
+    groups = tuple(
+        replace(group, tracks=tuple(filter(None, (_within(track, kept) for track in group.tracks))))
+        for group in timeline.groups
+    )
+    return replace(timeline, groups=groups), tuple(_left_out(timeline, steps, kept))
+
+
+def _windows(clock: Array, steps: Events, wanted: Sequence[Interval], share: float) -> Intervals:
+    """Each has as many of the clock's ticks as any other, and together they have `share` of them."""
     places = np.searchsorted(clock, [start for start, _ in wanted])
     places = np.append(places, np.linspace(0, len(clock), _EVEN_PLACES)).astype(np.int64)
-    length = max(int(len(clock) * _KEPT_SHARE * most / count / len(places)), 2)
-    first = (places - length // 4).clip(0, max(len(clock) - length - 1, 0))
-    start, end = clock[first], clock[(first + length).clip(max=len(clock) - 1)]
-    steps = diagnosis.steps
-    steps = steps[(steps["loop"] == 0) & (steps["calls"] < _KEPT_SHARE * most / len(places))]
-    opens, closes = steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
-    first, last = (np.searchsorted(opens, times, "right") - 1 for times in (start, end))
-    start = np.where(start < pick(closes, first, NEVER), pick(opens, first), start)
-    return union(start, np.maximum(end, pick(closes, last, NEVER)))
+    ticks = max(int(len(clock) * share / len(places)), 2)
+    first = (places - ticks // 4).clip(0, max(len(clock) - ticks - 1, 0))
+    start, end = clock[first], clock[(first + ticks).clip(max=len(clock) - 1)]
+    # A wanted interval may begin on a quiet stretch, long before the next tick.
+    start[: len(wanted)] = np.minimum(start[: len(wanted)], [begins for begins, _ in wanted])
+    ticks_in_step = np.searchsorted(clock, steps["end"]) - np.searchsorted(clock, steps["start"])
+    steps = taken(steps, ticks_in_step * share <= ticks)  # a longer one would take far more than its part
+    first, last = (np.searchsorted(steps["start"], times, "right") - 1 for times in (start, end))
+    start = np.where(start < pick(steps["end"], first, NEVER), pick(steps["start"], first), start)
+    return union(start, np.maximum(end, pick(steps["end"], last, NEVER)))
 
 
-def left_out(diagnosis: Diagnosis, windows: Windows, whole: Interval) -> Iterator[tuple[int, int, str]]:
-    """Each interval between the windows, with its steps and the GPUs' idle time."""
-    trace, steps = diagnosis.trace, diagnosis.steps[diagnosis.steps["loop"] == 0]
+def _within(track: Track, kept: Intervals) -> Track | None:
+    """Steps and findings are few, and whatever leads to one must find it, so they all stay."""
+    if track.kinds in (("step",), ("finding",)):
+        return track
+    rows = (taken(row, covered(kept, row["start"], np.maximum(row["end"], row["start"] + 1)) > 0) for row in track.rows)
+    filled = tuple(row for row in rows if len(row["start"]))
+    return replace(track, rows=filled) if filled else None
 
-    def within(table_name: str, start: int, end: int) -> int:
-        starts, ends = (trace[table_name][edge].to_numpy() for edge in ("start_ns", "end_ns"))
-        rows = (starts < end) & (ends > start)
-        return int((ends[rows].clip(max=end) - starts[rows].clip(min=start)).sum())
 
-    for start, end in zip([whole[0], *windows[1].tolist()], [*windows[0].tolist(), whole[1]], strict=True):
+def _left_out(timeline: Timeline, steps: Events, kept: Intervals) -> Iterator[LeftOut]:
+    starts, ends = np.append(0, kept[1]), np.append(kept[0], timeline.duration_ns)
+    gpus = [track.rows[0] for group in timeline.groups for track in group.tracks_of(*IDLE)]
+    idle_ns = sum((covered((gaps["start"], gaps["end"]), starts, ends) for gaps in gpus), np.zeros(len(starts)))
+    counts = np.searchsorted(steps["start"], ends) - np.searchsorted(steps["start"], starts)
+    for start, end, idle, count in zip(starts.tolist(), ends.tolist(), idle_ns, counts.tolist(), strict=True):
         if end > start:
-            count, open_ns = int(steps["start_ns"].between(start, end, "left").sum()), within("devices", start, end)
             said = (
                 f"Left out: {duration(end - start)}",
-                count and plural(count, "step"),
-                open_ns and f"GPU idle {percent(within('gaps', start, end) / open_ns)}",
+                plural(count, "step") if count else "",
+                f"GPU idle {percent(idle / len(gpus) / (end - start))}" if count and gpus else "",
             )
-            yield start, end, ", ".join(map(str, filter(None, said)))
+            yield LeftOut(start, end, tuple(filter(None, said)))

@@ -15,7 +15,8 @@ from gapline.report.layout import findings_section
 from gapline.report.suite import words
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Best, Summary
-from gapline.report.timeline import whole_trace
+from gapline.report.timeline.figure import whole_run
+from gapline.report.timeline.recorded import timeline_of
 from gapline.store.recording import STEP_PROBLEM, Outcome
 from gapline.trace.paths import RangePaths
 
@@ -96,7 +97,7 @@ def _section(measured: Measured, index: int, diagnosis: Diagnosis, line_text: Li
         title,
         headline(diagnosis, focus, findings),
         map(warning, health_messages(trace, "warning")),
-        whole_trace(trace, measured.figure_name(f"timeline-{index + 1}")),
+        whole_run(timeline_of(diagnosis), measured.figure_name(f"timeline-{index + 1}")),
         findings_section(findings, _MOST_EXPLAINED),
         folded("Kernels", trace_tables.kernels_table(focus, steps)),
     ), len(findings)

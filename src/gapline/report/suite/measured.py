@@ -17,6 +17,8 @@ from gapline.report.findings import as_record
 from gapline.report.model import FindingRecord
 from gapline.report.names import machine
 from gapline.report.suite.summary import Best, Recorded
+from gapline.report.timeline.model import Timeline
+from gapline.report.timeline.recorded import timeline_of
 from gapline.store.counters import Launch
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
@@ -56,6 +58,10 @@ class Measured:
     @cached_property
     def launches(self) -> pd.DataFrame:
         return occupancy.of_launches(per_call.main_kernels(self.trace), self.trace.devices)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return timeline_of(self.diagnosis)
 
     @cached_property
     def diagnosis(self) -> Diagnosis:

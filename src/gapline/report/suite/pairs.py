@@ -14,7 +14,7 @@ from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Control, Pair, Recorded
 from gapline.report.suite.words import Case, intervals_overlap, machines, measured_on
-from gapline.report.timeline import timeline
+from gapline.report.timeline.figure import lane_chart
 
 
 def _traced(measured: Measured) -> dict[str, Case]:
@@ -35,7 +35,7 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
         findings = [finding for finding in every if finding.family == Family.BLOCKING] or every[:1]
         savings = [finding.step_saving_ns for finding in findings]
         windows = [(case["variant"], *typical_window(measured.trace, case["label"])) for case in (slow, fixed)]
-        chart = timeline(measured.trace, windows)
+        chart = lane_chart(measured.timeline, windows)
         yield Pair(
             slow=slow["variant"],
             fixed=name,

@@ -1,9 +1,10 @@
 // Draws a group's rows on its canvas.
-import { firstAbove, isCall, timesOf } from "./search.js";
+import { make } from "./dom.js";
+import { firstAbove, rowsOf, timesOf } from "./events.js";
 import { ticks } from "./units.js";
 
 export const ROW_HEIGHT = 20;
-export const TICK_ROOM = 120;
+export const TICK_ROOM = 110;
 const BAR_HEIGHT = ROW_HEIGHT - 3;
 const NARROWEST_APART = 12; // a box this wide gets an edge
 const LETTER_WIDTH = 6.1;
@@ -12,16 +13,24 @@ const DIMMED = 0.18;
 /** @typedef {{colours: string[], ink: string, onBar: string, edge: string, grid: string, faint: string}} Palette */
 /** @typedef {{context: CanvasRenderingContext2D, width: number, scene: Scene, palette: Palette}} Sheet */
 
-/** The colour of a kind of event, in CSS. @param {string} kind */
-export function colourOf(kind) {
-  return `var(--${kind}, var(--idle-other))`;
+/** Of the kinds of event that a view has. @param {Data} data @param {View} view */
+export function legend(data, view) {
+  const present = new Uint8Array(data.kinds.length);
+  for (const { events } of rowsOf(view.groups))
+    for (let i = 0; i < events.kind.length; i++) present[events.kind[i]] = 1;
+  const entries = data.kinds.map(([kind, words], number) => {
+    const swatch = make("i", "");
+    swatch.style.background = `var(--${kind}, var(--idle))`;
+    return present[number] > 0 && words && make("span", "", swatch, words);
+  });
+  return make("div", "legend", ...entries);
 }
 
 /** @param {Data} data @returns {Palette} */
 export function readPalette(data) {
   const style = getComputedStyle(document.documentElement);
   const get = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`);
-  const colours = data.kinds.map(([kind]) => get(kind) || get("idle-other"));
+  const colours = data.kinds.map(([kind]) => get(kind) || get("idle"));
   return { colours, ink: get("ink"), onBar: get("on-bar"), edge: get("edge"), grid: get("grid"), faint: get("faint") };
 }
 
@@ -37,14 +46,15 @@ export function paint(canvas, rows, scene, palette) {
   for (const { time } of ticks(scene.shown, width / TICK_ROOM)) {
     context.fillRect(Math.round(xOf(sheet, time)), 0, 1, height);
   }
-  for (const [row, events] of rows.entries()) paintRow(sheet, events, row * ROW_HEIGHT + 2);
-  for (const [start, end, words] of scene.view.left_out) {
+  for (const { start, end, summary } of scene.view.leftOut) {
     const [left, right] = [xOf(sheet, start), xOf(sheet, end)];
     context.fillStyle = palette.grid;
     context.fillRect(left, 0, right - left, height);
     context.fillStyle = palette.faint;
-    for (const [row, part] of words.split(", ").entries()) paintLabel(sheet, part, left, right, row * ROW_HEIGHT + 2);
+    const top = height - summary.length * ROW_HEIGHT; // the first rows have the steps
+    for (const [row, words] of summary.entries()) paintLabel(sheet, words, left, right, top + row * ROW_HEIGHT);
   }
+  for (const [row, events] of rows.entries()) paintRow(sheet, events, row * ROW_HEIGHT + 2);
   paintSelection(sheet, rows);
 }
 
@@ -70,7 +80,7 @@ function paintRow(sheet, events, top) {
     context.fillStyle = palette.edge;
     context.fillRect(x, top, 1, BAR_HEIGHT);
     context.fillStyle = palette.onBar;
-    paintLabel(sheet, sheet.scene.data.strings[name] ?? "", left, right, top, name === events.line?.[index]);
+    paintLabel(sheet, sheet.scene.data.timeline.strings[name] ?? "", left, right, top, name === events.line?.[index]);
   }
   const filled = new Float32Array(width);
   for (let slot = 0; slot < slots; slot++) {
@@ -96,14 +106,14 @@ function useSlot({ context, palette }, slot) {
  * It may pass a million events a frame.
  * @param {Sheet} sheet @param {Events} events @param {Float32Array} shares @param {number} slots
  */
-function addUp({ scene, width }, { start, end, kind, line }, shares, slots) {
-  const [from, to] = scene.shown;
-  const [scale, picked] = [width / (to - from), scene.line];
+function addUp({ scene, width }, events, shares, slots) {
+  const [{ start, end, kind }, [from, to]] = [events, scene.shown];
+  const [scale, searching, matches] = [width / (to - from), !!scene.matches, scene.matches?.get(events)];
   const wide = [];
   for (let i = firstAbove(end, from), last = firstAbove(start, to); i < last; i++) {
     const left = start[i] > from ? (start[i] - from) * scale : 0;
     const right = end[i] < to ? (end[i] - from) * scale : width;
-    const slot = 2 * kind[i] + (picked >= 0 && line?.[i] !== picked ? 1 : 0);
+    const slot = 2 * kind[i] + (searching && !matches?.[i] ? 1 : 0);
     const first = left | 0;
     const final = right | 0;
     shares[first * slots + slot] += (final > first ? first + 1 : right) - left + 1e-9;
@@ -125,16 +135,16 @@ function paintLabel({ context }, words, left, right, top, isLocation = false) {
   context.fillText(words.length > letters ? cut : words, Math.max(left, 0) + 4, top + 12.5, room);
 }
 
-/** Outlines the selected events, and joins a call to its work. @param {Sheet} sheet @param {Events[]} rows */
+/** Outlines the selected events, and joins the first to its other side. @param {Sheet} sheet @param {Events[]} rows */
 function paintSelection(sheet, rows) {
   const { context, scene, palette } = sheet;
   const boxes = scene.selected
     .filter((spot) => rows.includes(spot.events))
     .map((spot) => {
       const [left, right] = timesOf(spot).map((time) => xOf(sheet, time));
-      return { left, right, top: rows.indexOf(spot.events) * ROW_HEIGHT + 2, isCall: isCall(scene.data, spot) };
+      return { left, right, top: rows.indexOf(spot.events) * ROW_HEIGHT + 2 };
     });
-  const [call, work] = [boxes.find((box) => box.isCall), boxes.find((box) => !box.isCall)];
+  const [call, work] = boxes.slice(0, 2).sort((a, b) => a.top - b.top);
   context.strokeStyle = palette.ink;
   context.lineWidth = 1.5;
   for (const { left, right, top } of boxes) context.rect(left - 1, top - 0.5, right - left + 2, BAR_HEIGHT + 1);

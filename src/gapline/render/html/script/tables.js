@@ -1,5 +1,6 @@
-// Makes a table sort and filter.
+// Makes a table sort and filter, and adds up what a filter leaves.
 import { make } from "./dom.js";
+import { byteSize, duration, percent, threeDigits } from "./units.js";
 
 const FEWEST_FILTERED_ROWS = 4;
 
@@ -17,17 +18,47 @@ export function enliven(holder) {
       body.append(...[...rows].sort((a, b) => compare(a.cells[column], b.cells[column], rises ? 1 : -1)));
     });
   }
-  if (rows.length < FEWEST_FILTERED_ROWS) return;
-  const input = make("input", "");
+  if (rows.length >= FEWEST_FILTERED_ROWS) addFilter(holder, headings, rows);
+}
+
+/** @param {HTMLElement} holder @param {HTMLElement[]} headings @param {HTMLTableRowElement[]} rows */
+function addFilter(holder, headings, rows) {
+  const [input, count, subtotal] = [make("input", ""), make("span", "note"), make("tr", "subtotal")];
   Object.assign(input, { type: "search", placeholder: `Filter ${rows.length} rows`, ariaLabel: "Filter the rows" });
+  count.ariaLive = "polite";
   input.addEventListener("input", () => {
-    const words = input.value.toLowerCase().split(/\s+/);
-    for (const row of rows) {
-      const text = [...row.cells].map((cell) => cell.textContent).join(" ");
-      row.hidden = !words.every((word) => text.toLowerCase().includes(word));
-    }
+    const words = input.value.toLowerCase().split(/\s+/).filter(Boolean);
+    for (const row of rows) row.hidden = !words.every((word) => uncutText(row).includes(word));
+    const left = rows.filter((row) => !row.hidden);
+    count.textContent = words.length ? `${left.length} of ${rows.length} rows` : "";
+    const adds = words.length > 0 && headings.some((heading) => heading.dataset.adds);
+    subtotal.replaceChildren(...(adds ? sums(headings, left) : []));
+    holder.classList.toggle("filtered", adds);
   });
-  holder.prepend(input);
+  holder.querySelector("tfoot")?.prepend(subtotal);
+  holder.prepend(make("div", "search", input, count));
+}
+
+/** A name that was shortened has the whole as its title. @param {HTMLTableRowElement} row */
+function uncutText(row) {
+  const titles = [...row.querySelectorAll("code")].map((name) => name.title);
+  return [...[...row.cells].map((cell) => cell.textContent), ...titles].join(" ").toLowerCase();
+}
+
+/** @param {HTMLElement[]} headings @param {HTMLTableRowElement[]} rows */
+function sums(headings, rows) {
+  const label = headings.findIndex((heading) => !heading.dataset.adds);
+  return headings.map(({ dataset: { adds, unit } }, column) => {
+    if (!adds) return make("td", "", column === label && make("strong", "", "What matches"));
+    const sum = rows.reduce((total, row) => total + Number(row.cells[column].dataset.value ?? 0), 0);
+    const words = {
+      duration,
+      bytes: byteSize,
+      share: percent,
+      count: (/** @type {number} */ n) => n.toLocaleString("en"),
+    }[adds];
+    return make("td", "number", words ? words(sum) : threeDigits(sum / Number(unit ?? 1)));
+  });
 }
 
 /** Cells with no number come last. @param {HTMLElement} a @param {HTMLElement} b @param {number} sign */

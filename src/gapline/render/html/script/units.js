@@ -27,6 +27,18 @@ function withUnit(value, units) {
 export const duration = (/** @type {number} */ ns) => withUnit(ns, TIME_UNITS);
 export const byteSize = (/** @type {number} */ count) => withUnit(count, BYTE_UNITS);
 
+/** @param {number} value */
+export function threeDigits(value) {
+  return value ? value.toLocaleString("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 }) : "0";
+}
+
+export const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(share < 0.0995 ? 1 : 0)}%`;
+
+/** @param {number} count @param {string} noun */
+export function plural(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 /** Round times in an interval, with labels that tell them apart. @param {Interval} shown @param {number} most */
 export function ticks([from, to], most) {
   const least = Math.max((to - from) / most, 1);
