@@ -3,7 +3,6 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import browser
 
 from gapline.capture import driver
 from nsys_tidy.locate import locate
@@ -22,10 +21,6 @@ def pytest_runtest_setup(item):
         if os.environ.get("CI"):
             pytest.fail("CI must have a real nsys")
         pytest.skip("nsys is not installed")
-    if item.get_closest_marker("browser") and (absent := browser.missing(item.callspec.params["browser"])):
-        if os.environ.get("CI"):
-            pytest.fail(f"CI must have {absent}")
-        pytest.skip(f"{absent} is not on the PATH")
     if item.get_closest_marker("gpu") and driver.first_gpu() is None:
         pytest.skip("this machine has no GPU")
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.wait import WebDriverWait
@@ -16,12 +17,10 @@ _HELPERS = """
 """
 
 
-def missing(name):
-    return next((program for program in PROGRAMS[name] if not shutil.which(program)), None)
-
-
 def started(name):
     program, driver = map(shutil.which, PROGRAMS[name])
+    if not (program and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{' and '.join(PROGRAMS[name])} must be on the PATH")
     if name == "firefox":
         options, service = webdriver.FirefoxOptions(), webdriver.FirefoxService(driver)
         flags = ["-headless"]

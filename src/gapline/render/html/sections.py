@@ -44,7 +44,7 @@ def _step_chart(kind: KindDetail) -> Html:
     )
     return element(
         "div.steps",
-        element("div", element("strong", kind.title or "Step time over the run"), element("small", sentences(*said))),
+        element("div", element("strong", kind.title or "Step time"), element("small", sentences(*said))),
         element("small", duration(top)),
         element("div.plot", (_step_bar(bar, top) for bar in kind.bars), role="toolbar", aria_label="Steps"),
     )

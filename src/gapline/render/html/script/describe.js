@@ -14,7 +14,7 @@ export function describe({ data, view }, spot, inFull = false) {
   const isIdle = kind.startsWith("idle");
   const track = spot.group.tracks.find((each) => each.rows.includes(spot.events));
   const facts = [
-    !isIdle && (kindWords || track?.label),
+    !isIdle && (kindWords || track?.label.replace(/^Steps$/, "Steps on the host")),
     !view.simulated && `${duration(end - start)}, from ${(start / 1e9).toFixed(6)} s`,
     valueAt(spot, "bytes") >= 0 && byteSize(valueAt(spot, "bytes")),
     text("operator"),
