@@ -16,7 +16,7 @@ from support.projects import ROOT
 from gapline.cli import app
 
 README = (ROOT / "README.md").read_text()
-MANUAL = "\n".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+MANUAL = "\n".join(path.read_text() for path in ROOT.glob("docs/**/*.md"))
 
 
 def blocks(text, language):
