@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from slowdown import slower_kernels
 
+from gapline.compare import recordings
 from gapline.compare.diff import MIN_CHANGE, judged
 from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_harness_runs
@@ -20,6 +21,16 @@ from gapline.compare.result import Comparison
 from gapline.store import recording
 
 SLOWDOWNS = (0.04, 0.05, 0.10)
+
+
+def remember_recordings() -> None:
+    """Each is in many pairs."""
+    measure, seen = recordings.HarnessRun, dict[Path, recordings.HarnessRun]()
+
+    def remembered(stored: recording.Recording, min_change: float) -> recordings.HarnessRun:
+        return seen.get(stored.folder) or seen.setdefault(stored.folder, measure(stored, min_change))
+
+    recordings.HarnessRun = remembered  # type: ignore[assignment, misc]
 
 
 def paired(base: Path, head: Path) -> list[Paired]:
@@ -39,11 +50,12 @@ def comparisons(workloads: list[Paired], slowdown: float = 0) -> list[Comparison
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path)
+    remember_recordings()
     pairs = [paired(*both) for both in permutations(parser.parse_args().runs, 2)]
     diffs = [comparisons(workloads) for workloads in pairs]
     every = [one for diff in diffs for one in diff]
     print(f"{sum(any(one.regression for one in diff) for diff in diffs)} of {len(diffs)} diffs report a regression")
-    print(f"{len(every):,} comparisons: {dict(Counter(one.verdict for one in every))}")
+    print(f"{len(every):,} comparisons: {dict(Counter(str(one.verdict) for one in every))}")
     for bound in ("gpu", "host"):
         changes = [one.change for one in every if one.bound_by == bound and one.change]
         estimate, low, _ = np.log1p(changes).T

@@ -19,9 +19,8 @@ from slowdown import slower_host_code, slower_kernels
 import gapline
 from gapline.compare.diff import MIN_CHANGE, judged
 from gapline.compare.pairs import Pair, Paired, Timed
-from gapline.compare.result import FASTER, Comparison
-from gapline.compare.steps import Traced
-from gapline.compare.traces import pair_traces
+from gapline.compare.result import Comparison
+from gapline.compare.traces import Traced, pair_traces
 
 SLOWDOWNS = (0.03, 0.035, 0.04, 0.045, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 9)
 
@@ -85,7 +84,7 @@ def fixes(traces: Traces) -> None:
         for (here, slow), (there, fixed) in product(traces[name].items(), traces[f"{name}-fixed"].items()):
             if slow and fixed:
                 gain, loss = main_step(pair_traces(slow, fixed)), main_step(pair_traces(fixed, slow))
-                right = gain.verdict == FASTER and loss.regression
+                right = gain.verdict == "faster" and loss.regression
                 caught["on one machine" if here == there else "on two"].append(right)
                 if here == there:
                     savings.append(f"{1 - gain.head_ns / gain.base_ns:.0%}{'' if right else ' (missed)'}")
@@ -97,7 +96,7 @@ def traced(path: Path) -> Traced | None:
     if trace.calls.empty:
         print(f"{path} has no GPU data.")
         return None
-    return Traced(trace, min_share=MIN_CHANGE)
+    return Traced(trace, MIN_CHANGE)
 
 
 def main() -> None:

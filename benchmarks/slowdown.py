@@ -8,15 +8,24 @@ from gapline.compare.pairs import Timed
 def slower_kernels(side: Timed, share: float) -> Timed:
     if (was := side.activity) is None:
         return side
-    works = {key: replace(work, rounds_ns=work.rounds_ns * (1 + share)) for key, work in was.works.items()}
+    kernels = {
+        key: replace(runs, rounds_ns=runs.rounds_ns * (1 + share), mean_ns=runs.mean_ns * (1 + share))
+        for key, runs in was.kernels.items()
+    }
     gpu_ns = min(was.busy_ns, side.ns) * (1 + share)  # traced kernels can take longer than the whole timed step
     step_ns, waited_ns = side.ns * (1 + share * (1 - side.exposed)), was.waited_ns * (1 + share)
     if gpu_ns > step_ns:  # the GPU then sets the pace, if the host did before
         step_ns = waited_ns = gpu_ns
-    now = replace(was, works=works, busy_ns=was.busy_ns * (1 + share), waited_ns=waited_ns)
-    return Timed([time * (step_ns / side.ns) for time in side.times_ns], now)
+    now = replace(was, kernels=kernels, busy_ns=was.busy_ns * (1 + share), waited_ns=waited_ns)
+    return _longer(replace(side, activity=now), step_ns / side.ns)
 
 
 def slower_host_code(side: Timed, share: float) -> Timed:
     """The step takes longer, and makes the same calls."""
-    return replace(side, times_ns=[time * (1 + share) for time in side.times_ns])
+    return _longer(side, 1 + share)
+
+
+def _longer(side: Timed, factor: float) -> Timed:
+    if side.activity and side.profiled:
+        return Timed.as_recorded(replace(side.activity, times_ns=side.activity.times_ns * factor))
+    return replace(side, times_ns=[time * factor for time in side.times_ns])

@@ -12,7 +12,6 @@ from support.projects import ROOT
 import gapline
 from gapline.analysis.by_operator import time_by_class, time_by_operator
 from gapline.app.report import write_report
-from gapline.compare.activity import Activities
 from gapline.patterns import patterns
 from gapline.patterns.shared.pattern import Unclaimed
 from gapline.pipeline.project import Project
@@ -117,12 +116,6 @@ def test_a_fix_that_exposes_the_host_saves_no_more_than_the_step_can():
     ((loop, pricing),) = gapline.diagnose(trace_of("field/lstm_unrolled"), min_share=0).pricing.items()
     assert time_by_class(loop)["ns"]["matrix product"] > 0.05 * loop.step_ns
     assert not pricing.chosen.busy
-
-
-def test_the_diff_takes_no_finding_of_a_busy_gpu_for_a_reason():
-    trace = gapline.read(ROOT / "recordings/elementwise/trace.sqlite.xz")
-    assert "unfused_elementwise" in shares(trace, isolate=True)
-    assert not Activities(trace, isolate=True, min_share=0.05).ranges["cupy_unfused"].findings
 
 
 def test_classes_and_operators_add_up_to_the_kernels_time_and_rates_stay_under_the_ceiling():

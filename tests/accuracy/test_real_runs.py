@@ -16,7 +16,7 @@ WITH_LOOPS = [run for run in UNCHANGED if (RUNS / run / "sync_antipattern").exis
 
 @pytest.fixture(scope="module", autouse=True)
 def each_recording_is_read_once():
-    read, seen = recordings._Run, {}
+    read, seen = recordings.HarnessRun, {}
 
     def remembered(stored, min_change):
         if stored.folder not in seen:
@@ -24,7 +24,7 @@ def each_recording_is_read_once():
         return seen[stored.folder]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recordings, "_Run", remembered)
+        patch.setattr(recordings, "HarnessRun", remembered)
         yield
 
 

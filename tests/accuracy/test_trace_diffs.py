@@ -15,8 +15,7 @@ from support.machine import run
 import gapline
 from gapline.compare.diff import diff, judged
 from gapline.compare.pairs import Paired
-from gapline.compare.steps import Traced
-from gapline.compare.traces import pair_parts, pair_traces
+from gapline.compare.traces import Traced, pair_kinds, pair_traces
 
 MEMSET, SYNC = "CUPTI_ACTIVITY_KIND_MEMSET", "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 NEW_DOMAIN = 75
@@ -225,10 +224,8 @@ def test_a_trace_that_lost_its_gpu_data_does_not_pass(capsys, order):
 
 
 def test_a_command_that_lost_its_gpu_data_gets_a_note_and_no_time(tmp_path):
-    paired, base = Paired("app", profiled=True), gapline.read(loop(tmp_path / "a", ranged=False))
-    pair_parts(
-        paired, *(Traced(each, min_share=0.03) for each in (base, recorded("killed"))), same_gpu=True, may_be_cut=False
-    )
+    paired, base = Paired("app", one_process=True), gapline.read(loop(tmp_path / "a", ranged=False))
+    pair_kinds(paired, *(Traced(each, min_share=0.03) for each in (base, recorded("killed"))), may_be_cut=False)
     assert not paired.pairs
     assert [(note.kind, note.head) for note in paired.notes] == [("incomplete", "no_gpu_data")]
 

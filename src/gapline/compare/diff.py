@@ -11,8 +11,7 @@ from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_command_runs, pair_harness_runs
 from gapline.compare.result import Diff, Note, Unpaired
 from gapline.compare.sides import Side, opened
-from gapline.compare.steps import Traced
-from gapline.compare.traces import pair_traces
+from gapline.compare.traces import Traced, pair_traces
 from gapline.store.recording import CONFIGURATION, Recording
 from gapline.tables import read
 
@@ -28,7 +27,7 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
             raise GaplineError(f"The last run in {base} failed: the program {old.failure}. Record it again.")
         if new.failure:
             crashed = Unpaired("", head, "failed", f"the program {new.failure}")
-            return judged(base, head, [Paired("", profiled=True, unpaired=[crashed])], min_change)
+            return judged(base, head, [Paired("", one_process=True, unpaired=[crashed])], min_change)
         if old.trace and new.trace:
             before, after = read(old.trace), read(new.trace)
             if before.devices.empty != after.devices.empty:
@@ -37,7 +36,7 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
                     f"{lacking} has no GPU data, so it cannot be compared with {other}, which has. "
                     "Record it again with `-t cuda,nvtx`, and let the program exit normally."
                 )
-            paired = pair_traces(Traced(before, min_share=min_change), Traced(after, min_share=min_change))
+            paired = pair_traces(Traced(before, min_change), Traced(after, min_change))
             if not paired.pairs and not paired.unpaired:
                 raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
             if not paired.pairs:
@@ -76,16 +75,17 @@ def _require_a_result(result: Diff, old: Side) -> None:
 def judged(
     base: str, head: str, workloads: list[Paired], min_change: float, unchanged: list[str] | None = None
 ) -> Diff:
-    standard = noise.Standard(min_change, confidence_of_each(noise.CONFIDENCE, sum(map(verdicts.tests_in, workloads))))
+    confidence = confidence_of_each(noise.CONFIDENCE, sum(map(verdicts.intervals_in, workloads)))
+    standard = noise.Standard(min_change, confidence)
     return Diff(
         base,
         head,
-        "traces" if workloads[0].profiled else "recordings",
+        "traces" if workloads[0].one_process else "recordings",
         min_change,
         list(dict.fromkeys(gpu for paired in workloads for gpu in paired.gpus if gpu)),
         [comparison for paired in workloads for comparison in verdicts.judge(paired, standard)],
         [entry for paired in workloads for entry in paired.unpaired],
-        [note for paired in workloads for note in paired.notes],
+        list(dict.fromkeys(note for paired in workloads for note in paired.notes)),
         unchanged or [],
     )
 
@@ -136,7 +136,7 @@ def _identical(base: Recording | None, head: Recording | None) -> bool:
 
 def _pair_workload(name: str, base: Recording | None, head: Recording | None, min_change: float) -> list[Paired]:
     def alone(*entries: Unpaired) -> list[Paired]:
-        return [Paired(name, profiled=False, unpaired=list(entries))]
+        return [Paired(name, one_process=False, unpaired=list(entries))]
 
     if head is None:
         return alone(Unpaired(name, "", "removed"))

@@ -1,25 +1,27 @@
-"""The two measurements of one variant or range, and all that a verdict on them needs."""
+"""The two measurements of one kind of step, and all that a verdict on them needs."""
 
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import median
 
 from gapline.compare.activity import Activity
 from gapline.compare.result import Note, Reason, Unpaired
 
-_GPU_BOUND = 0.9
+_GPU_BOUND = 0.9  # the share of the time in which the GPU is then busy
 
 
 @dataclass(frozen=True)
 class Timed:
-    times_ns: list[
-        float
-    ]  # each process's median in a recording; in a trace each timed block's, or else each instance's
-    activity: Activity | None
+    times_ns: list[float]  # of each process of a recording. In a trace, of each timed block, or else of each step
+    activity: Activity | None = None  # None for a whole process, and for a range that gives the GPU no work
+    profiled: bool = False
+
+    @staticmethod
+    def as_recorded(activity: Activity) -> "Timed":
+        return Timed(activity.times_ns.tolist(), activity, profiled=True)
 
     @property
     def ns(self) -> float:
-        # Steps that take longer now and then count too.
-        return fmean(self.times_ns) if self.activity and self.activity.steps else median(self.times_ns)
+        return self.activity.recorded_ns if self.activity and self.profiled else median(self.times_ns)
 
     @property
     def gpu_bound(self) -> bool:
@@ -28,11 +30,7 @@ class Timed:
     @property
     def exposed(self) -> float:
         """The share of the time that a slower or faster host would change."""
-        if self.activity is None:
-            return 1.0
-        # Work that merely runs beside the host's does not steady the time. For a step, the simulation says which does.
-        steady = self.activity.busy_ns if self.gpu_bound and not self.activity.steps else self.activity.waited_ns
-        return max(0.0, 1 - steady / self.ns)
+        return max(0.0, 1 - self.activity.waited_ns / self.ns) if self.activity else 1.0
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,8 @@ class Pair:
     config: str
     base: Timed
     head: Timed
-    same_gpu: bool = True
-    same_host: bool = True
     same_problem: bool = True
     scaled: bool = False  # whether the base was stretched to the head's length
-    timed: bool = False  # whether a trace's steps were also timed with no profiler
     host_shift: float = 0.0  # how far the host was seen to move, as a logarithm
     best: bool = True
     sweep: str = ""  # the same for the configurations that are rivals
@@ -57,11 +52,11 @@ class Pair:
 
     @property
     def by_step(self) -> bool:
-        return bool(self.head.activity and self.head.activity.steps)
+        return bool(self.head.activity and self.head.activity.is_a_step)
 
     @property
-    def comparable(self) -> bool:
-        return self.same_gpu and self.same_problem
+    def profiled(self) -> bool:
+        return self.head.profiled
 
 
 @dataclass
@@ -69,19 +64,16 @@ class Paired:
     """The pairs of one workload, or of two traces."""
 
     workload: str
-    profiled: bool  # whether the times come from the trace, and so from one process
+    one_process: bool  # whether each side's times all come from one process, as a trace's do
     gpus: list[str] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     unpaired: list[Unpaired] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    machine_shift: float = 0.0
-    host_shift: float = 0.0  # how far the host was seen to move, as a logarithm
-    complete: bool = True  # whether both traces hold all of their GPU work
-    lines: dict[str, str] = field(default_factory=dict)  # the text at the head's locations
+    machine_shift: float = 0.0  # how far the GPU itself was seen to move, as a logarithm
+    host_shift: float = 0.0  # and the host
 
-    def shares(self, part: str) -> bool:
-        """Whether both sides were measured on the same `gpu`, or `cpu`."""
-        return all(note.kind != part for note in self.notes)
+    def has_note(self, kind: str) -> bool:
+        return any(note.kind == kind for note in self.notes)
 
     def note_difference(self, kind: str, base: str, head: str, name: str = "") -> bool:
         if base != head:

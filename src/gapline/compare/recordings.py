@@ -1,48 +1,43 @@
 """Pairs the cases of two recordings of one workload."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import pandas as pd
 
 from gapline.analysis import sweeps, timings
-from gapline.base import files
 from gapline.base.labels import case_label, config_label
 from gapline.compare import set_up
-from gapline.compare.activity import Activities, Activity
+from gapline.compare.activity import Activity
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import Reason
-from gapline.compare.steps import Traced
-from gapline.compare.traces import gpu_of, note_losses, pair_parts
+from gapline.compare.traces import Traced, gpu_of, note_losses, pair_kinds
 from gapline.store.recording import Recording
-from gapline.tables import Trace, read
-from gapline.trace.source_lines import SourceLines
+from gapline.tables import read
 
 
 def _timed(case: dict[str, Any], activity: Activity | None) -> Timed:
     return Timed([median(process) for process in case["samples_ns"]], activity)
 
 
-class _Run:
+class HarnessRun:
     """A recording that the harness made."""
 
     def __init__(self, stored: Recording, min_change: float) -> None:
         assert stored.manifest
         self.manifest, self.cases = stored.manifest, set_up.cases_by_label(stored.manifest)
         self.trace = read(stored.trace, progress=False)
-        self._activities = Activities(self.trace, isolate=True, min_share=min_change).ranges
+        self._ranges = Traced(self.trace, min_change, fold=False).ranges
         table = timings.case_table(self.manifest).drop_duplicates("label", keep="last").set_index("label")
         timed = table[table["status"] == "ok"].rename(columns={"sweep_samples": "samples"})
         rivals = timed.groupby(timed["variant"] + " " + timed["problem"].map(config_label), sort=False)
         self.sweeps = {str(key): sweeps.rank(shapes) for key, shapes in rivals}
 
     def timed(self, label: str) -> Timed:
-        return _timed(self.cases[label], self._activities.get(label))
+        return _timed(self.cases[label], self._ranges[label][0].activity if label in self._ranges else None)
 
     def problem(self, label: str) -> dict[str, str]:
         axes = self.cases[label]["axes"]
@@ -50,15 +45,13 @@ class _Run:
 
 
 def pair_harness_runs(workload: str, base: Recording, head: Recording, min_change: float) -> list[Paired]:
-    old, new = _Run(base, min_change), _Run(head, min_change)
+    old, new = HarnessRun(base, min_change), HarnessRun(head, min_change)
     paired = set_up.begin(workload, old.manifest, new.manifest, (gpu_of(old.trace), gpu_of(new.trace)))
     note_losses(paired, old.trace, new.trace)
-    same_gpu, same_host = paired.shares("gpu"), paired.shares("cpu")
     for key, ranked in new.sweeps.items():
         if key in old.sweeps:
             pairs = _pairs_of_sweep(old, new, old.sweeps[key], ranked, min_change)
-            paired.pairs += [replace(pair, sweep=key, same_gpu=same_gpu, same_host=same_host) for pair in pairs]
-    paired.lines = _lines(paired, new.trace, _project(head) / "workloads", new.manifest["sources"])
+            paired.pairs += [replace(pair, sweep=key) for pair in pairs]
     return [paired]
 
 
@@ -68,23 +61,25 @@ def pair_command_runs(workload: str, base: Recording, head: Recording, min_chang
     old, new = set_up.cases_by_label(base.manifest), set_up.cases_by_label(head.manifest)
     trace = lru_cache(2)(partial(read, progress=False))
     runs = set_up.begin(workload, base.manifest, head.manifest, (gpu_of(trace(base.trace)), gpu_of(trace(head.trace))))
-    same_gpu, inner = runs.shares("gpu"), []
+    inner = []
     for before, after in ((old[label], case) for label, case in new.items() if label in old):
         if not before["status"] == after["status"] == "ok":
             continue
         config, times = config_label(after["axes"]), (_timed(before, None), _timed(after, None))
-        runs.pairs.append(Pair(after["variant"], config, *times, same_gpu=same_gpu, same_host=runs.shares("cpu")))
-        ranges, traces = Paired(workload, profiled=True), (trace(base.trace_of(before)), trace(head.trace_of(after)))
-        was, now = (Traced(each, min_share=min_change) for each in traces)
-        pair_parts(ranges, was, now, same_gpu=same_gpu, may_be_cut=False)
-        ranges.pairs = [replace(pair, config=config) for pair in ranges.pairs]
+        runs.pairs.append(Pair(after["variant"], config, *times))
+        ranges = Paired(workload, one_process=True, notes=[note for note in runs.notes if note.kind == "gpu"])
+        traces = trace(base.trace_of(before)), trace(head.trace_of(after))
+        was, now = (Traced(each, min_change) for each in traces)
+        pair_kinds(ranges, was, now, may_be_cut=False)
+        ranges.pairs = [replace(pair, config=f"{config} {pair.config}".strip()) for pair in ranges.pairs]
         ranges.unpaired = [replace(entry, name=case_label(entry.name, config)) for entry in ranges.unpaired]
-        ranges.lines = _lines(ranges, traces[1], _project(head), head.manifest["sources"])
         inner.append(ranges)
     return [runs, *inner]
 
 
-def _pairs_of_sweep(old: _Run, new: _Run, before: pd.DataFrame, after: pd.DataFrame, smallest: float) -> Iterator[Pair]:
+def _pairs_of_sweep(
+    old: HarnessRun, new: HarnessRun, before: pd.DataFrame, after: pd.DataFrame, smallest: float
+) -> Iterator[Pair]:
     """Each configuration against itself. Where the best has moved beyond its ties, also the best against the best."""
 
     def pair(base: str, head: str, **more: Any) -> Pair:
@@ -107,19 +102,3 @@ def _pairs_of_sweep(old: _Run, new: _Run, before: pd.DataFrame, after: pd.DataFr
         configs = config_label(before["tuning"][was]), config_label(after["tuning"][now])
         yield pair(was, now, reasons=[Reason("best", "", *configs, details=details)])
     yield from (pair(label, label, best=label == best) for label in shared)
-
-
-def _project(stored: Recording) -> Path:
-    return stored.folder.resolve().parent.parent
-
-
-def _lines(paired: Paired, trace: Trace, root: Path, recorded: dict[str, str]) -> dict[str, str]:
-    """The text of the lines of the head's findings, from the files that are still as they were recorded."""
-    quotes, found = SourceLines(trace, root), {}
-    findings = (one for pair in paired.pairs if pair.head.activity for one in pair.head.activity.findings.values())
-    for location in {location for finding in findings for location in finding.lines}:
-        name, text = location.rpartition(":")[0], quotes.text(location)
-        with suppress(OSError, ValueError):
-            if text and files.text_hash(root / name) == recorded.get(name):
-                found[location] = text
-    return found

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gapline.base.verdict import Change
-
-SLOWER, FASTER, SAME, INCONCLUSIVE = "slower", "faster", "same", "inconclusive"
+from gapline.base.verdict import Change, Verdict
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Comparison:
     workload: str
     name: str  # the variant, or the range
     config: str
-    verdict: str
+    verdict: Verdict
     regression: bool
     base_ns: float
     head_ns: float

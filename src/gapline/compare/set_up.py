@@ -23,7 +23,7 @@ def cases_by_label(manifest: Manifest) -> dict[str, dict[str, Any]]:
 
 def begin(workload: str, base: Manifest, head: Manifest, traced_gpus: tuple[str, str]) -> Paired:
     """All but the pairs themselves."""
-    paired = Paired(workload, profiled=False, gpus=[base["machine"]["gpu"], head["machine"]["gpu"]])
+    paired = Paired(workload, one_process=False, gpus=[base["machine"]["gpu"], head["machine"]["gpu"]])
     if not paired.note_difference("gpu", *paired.gpus) and all(traced_gpus):
         paired.note_difference("gpu", *traced_gpus)
     paired.note_difference("cpu", base["machine"]["cpu"], head["machine"]["cpu"])
@@ -35,7 +35,7 @@ def begin(workload: str, base: Manifest, head: Manifest, traced_gpus: tuple[str,
         paired.note_difference("problem", old, new, "timed")
     for name in sorted(base["problem"].keys() & head["problem"].keys()):
         paired.note_difference("problem", base["problem"][name], head["problem"][name], name)
-    if paired.shares("gpu"):
+    if not paired.has_note("gpu"):
         _note_machine_shift(paired, base, head)
         _note_host_shift(paired, base, head)
     paired.unpaired += _unpaired(workload, cases_by_label(base), cases_by_label(head))

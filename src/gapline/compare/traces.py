@@ -1,22 +1,76 @@
-"""Pairs the steps and the outermost ranges of two traces."""
+"""Pairs the kinds of step of two traces: their loops, their outermost ranges or, with no loop, the whole of each."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from statistics import median
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from statistics import median, median_high, median_low
 from typing import Any
 
-from gapline.compare.activity import WHOLE, Activity
+import numpy as np
+import pandas as pd
+
+from gapline.analysis.diagnosis import span_of
+from gapline.compare.activity import Activity, activity_of
+from gapline.compare.kernel_runs import WHOLE_GRAPH
 from gapline.compare.pairs import Pair, Paired, Timed
-from gapline.compare.reasons import graphs_traced_differently
 from gapline.compare.result import Note, Unpaired
-from gapline.compare.steps import Traced, factor_between, paired_loops, scaled
+from gapline.steps.profile import StepProfile
+from gapline.steps.profiles import Givens, profiles_of
+from gapline.steps.table import are_marked
+from gapline.trace import notes
+from gapline.trace.arrays import NONE, codes, groups
 from gapline.trace.model import Trace
+from gapline.trace.paths import RangePaths
 
 _LOSSES = ("dropped_events", "launches_without_kernels", "copies_without_work", "invalid_rows")
 _MEASURED = re.compile("bytes|retries|dynamo")  # what a run notes beside its settings
+_NESTED = 4  # an inner loop runs at least this often in a step of the outer one
+_SAME_FACTOR = 0.25  # a capture that is cut in mid-step catches some kernels once more than others
+_SAME_LENGTH = 0.02
+
+
+class Traced:
+    """A trace's kinds of step, each measured when it is first asked for."""
+
+    def __init__(self, trace: Trace, min_share: float, *, fold: bool = True) -> None:
+        self.trace, self._min_share, self._paths = trace, min_share, RangePaths(trace, fold=fold)
+        self.marked = are_marked(trace.plain())
+
+    @cached_property
+    def loops(self) -> list[Activity]:
+        """The one that takes most time first."""
+        return self._measured(step for step in self._profiles(self.trace.steps) if step.unit and not step.is_a_range)
+
+    @cached_property
+    def wholes(self) -> list[Activity]:
+        """All the work of each process or job, whatever loops it has."""
+        return self._measured(step for step in self._profiles(self.trace.steps.iloc[:0]) if not step.unit)
+
+    @cached_property
+    def ranges(self) -> dict[str, list[Timed]]:
+        """Each outermost range in order of time, for each process that gives the GPU work in it."""
+        found: dict[str, list[Timed]] = {}
+        for activity in self._measured(sorted(self._profiles(self.trace.steps, isolate=True), key=_process)):
+            found.setdefault(activity.step.name, []).append(Timed.as_recorded(activity))
+        paths, durations = self._paths, self.trace.ranges["duration_ns"].to_numpy().clip(min=1)
+        runs = sorted(groups(np.flatnonzero(paths.depth == 0), paths.of_range), key=lambda rows: rows[0])
+        named = {paths.text(paths.of_range[rows[0]]): rows for rows in runs}
+        return {
+            name or " ": found.get(name) or [Timed(durations[rows].tolist(), profiled=True)]
+            for name, rows in named.items()
+        }
+
+    def _profiles(self, steps: pd.DataFrame, *, isolate: bool = False) -> list[StepProfile]:
+        return profiles_of(self.trace, steps, self._paths, Givens(span_of(self.trace), isolate=isolate))
+
+    def _measured(self, steps: Iterable[StepProfile]) -> list[Activity]:
+        return [activity_of(step, self._min_share) for step in steps]
+
+
+def _process(step: StepProfile) -> tuple[int, int]:
+    return step.rank, step.pid
 
 
 def gpu_of(trace: Trace) -> str:
@@ -32,70 +86,139 @@ def note_losses(paired: Paired, base: Trace, head: Trace) -> None:
     losses = {*_LOSSES, "no_gpu_data"} if base.devices.empty != head.devices.empty else set(_LOSSES)
     lost = [", ".join(sorted(set(trace.health["check"]) & losses)) for trace in (base, head)]
     if any(lost):
-        paired.complete = False
         paired.notes.append(Note(paired.workload, "incomplete", "", *lost))
 
 
-def pair_traces(old: Traced, new: Traced) -> Paired:
-    paired = Paired("", profiled=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
-    same_gpu = not paired.note_difference("gpu", *paired.gpus)
+def pair_traces(old: Traced, new: Traced, workload: str = "") -> Paired:
+    paired = Paired(workload, one_process=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
+    paired.note_difference("gpu", *paired.gpus)
     was, now = (dict(side.trace.meta.to_numpy().tolist()) for side in (old, new))
     profilers = ("torch.profiler" if "torch.profiler" in meta.values() else "nsys" for meta in (was, now))
     for part in () if paired.note_difference("profiler", *profilers) else ("driver", "nsys"):
         paired.note_difference("version", was.get(f"{part}_version", ""), now.get(f"{part}_version", ""), part)
-    pair_parts(paired, old, new, same_gpu=same_gpu, may_be_cut=True)
+    pair_kinds(paired, old, new, may_be_cut=True)
     return paired
 
 
-def pair_parts(paired: Paired, old: Traced, new: Traced, *, same_gpu: bool, may_be_cut: bool) -> None:
+def pair_kinds(paired: Paired, old: Traced, new: Traced, *, may_be_cut: bool) -> None:
     """`may_be_cut` says that the captures may have lasted for different numbers of steps."""
     note_losses(paired, old.trace, new.trace)
-    steps = list(paired_loops(old, new))
-
-    def add(name: str, before: Activity, after: Activity, factor: float = 1) -> None:
-        if graphs_traced_differently(before, after):
-            paired.notes.append(Note(paired.workload, "graphs", name, "", ""))
-        if paired.note_difference("length", "1", "1" if factor == 1 else f"{factor:.2f}", name):
-            before = scaled(before, factor)
-        paired.pairs.append(replace(_pair(name, before, after), same_gpu=same_gpu, scaled=factor != 1))
-
+    loops = list(_alike(old.loops, new.loops, surely=old.marked and new.marked))
+    for number, (base, head) in enumerate(loops, 1):
+        _add(paired, head.step.name or (f"loop {number}" if number > 1 else ""), base, head, _factor(base, head))
+    compared = {"", *(one.step.name for both in loops for one in both)}
+    _list_unpaired(paired, *({one.step.name for one in side.loops} - compared for side in (old, new)))
     # Marked steps are followed by attributed ones, which slow the ranges in them.
-    if not (wanted := bool(steps) and (old.marked or new.marked)):
-        paired.unpaired += [Unpaired(paired.workload, name, "added") for name in new.ranges if name not in old.ranges]
-        paired.unpaired += [Unpaired(paired.workload, name, "removed") for name in old.ranges if name not in new.ranges]
-        for name in (name for name in new.ranges if name in old.ranges):
-            add(name, old.ranges[name], new.ranges[name])
-        # A range that is new, or runs more often than the others now, shows its cost only in the step.
-        rates = [len(new.instances.get(name, ())) / len(rows) for name, rows in old.instances.items()]
-        wanted = bool(paired.pairs) and (old.ranges.keys() != new.ranges.keys() or max(rates) >= 2 * min(rates))
-    escapes = old.escapes_ranges or new.escapes_ranges
-    for number, (before, after) in enumerate(steps if wanted or escapes else (), 1):
-        assert before.steps and after.steps
-        add(WHOLE if number == 1 else f"loop {number}", before, after, factor_between(before, after))
-        for name, was, now in _settings(before.steps.settings, after.steps.settings):
-            paired.note_difference("setting", was, now, name)
-    recounted = any(before.steps and after.steps and before.steps.count != after.steps.count for before, after in steps)
-    timed = not (old.trace.devices.empty or new.trace.devices.empty)  # a whole trace's time is that of its GPU work
-    if escapes and timed and (not steps or (recounted and not may_be_cut)):
-        # A range of one side alone is other work, unless it merely names work that the other has in no range.
-        unshared = old.ranges.keys() ^ new.ranges.keys() if old.escapes_ranges == new.escapes_ranges else set()
-        before, after = old.whole(unshared), new.whole(unshared)
-        add(WHOLE, before, after, factor_between(before, after) if may_be_cut else 1)
-        paired.note_difference("loop", "steps" * bool(old.loops), "steps" * bool(new.loops))
+    if not (loops and (old.marked or new.marked)):
+        _pair_ranges(paired, old.ranges, new.ranges)
+    if not loops or (not may_be_cut and any(base.step.count != head.step.count for base, head in loops)):
+        for base, head in _alike(old.wholes, new.wholes, surely=not paired.unpaired):
+            _add(paired, "", base, head, _factor(base, head) if may_be_cut else 1)
+            paired.note_difference("loop", "steps" * bool(old.loops), "steps" * bool(new.loops))
 
 
-def _pair(name: str, base: Activity, head: Activity) -> Pair:
-    if not base.steps and len(base.times_ns) == len(head.times_ns) > 1:  # the same instances
-        base, head = (replace(side, unsure=Counter()) for side in (base, head))
-    if not (base.steps and head.steps and base.steps.timed_ns and head.steps.timed_ns):
-        return Pair(name, "", Timed(base.times_ns.tolist(), base), Timed(head.times_ns.tolist(), head))
-    # The host moved by as much as the same launches did, and as the traced steps disagree with the timed ones.
-    old, new = Timed(base.steps.timed_ns, base), Timed(head.steps.timed_ns, head)
-    disagreement = new.ns / old.ns / (median(head.times_ns) / median(base.times_ns))
-    was, now = base.steps.launch_ns, head.steps.launch_ns
-    launches = median([now[kernel] / was[kernel] for kernel in was.keys() & now] or [1])
-    shifts = (abs(math.log(ratio)) for ratio in (launches, disagreement))
-    return Pair(name, "", old, new, timed=True, host_shift=sum(shifts))
+def _list_unpaired(paired: Paired, removed: set[str], added: set[str]) -> None:
+    for status, names in (("added", added), ("removed", removed)):
+        paired.unpaired += [Unpaired(paired.workload, name, status) for name in sorted(names)]
+
+
+def _pair_ranges(paired: Paired, old: dict[str, list[Timed]], new: dict[str, list[Timed]]) -> None:
+    taken = {pair.name for pair in paired.pairs}  # by the kinds of step that have their names from these ranges
+    _list_unpaired(paired, old.keys() - new.keys(), new.keys() - old.keys())
+    for name in (name for name in new if name in old and name not in taken):
+        for number, (base, head) in enumerate(zip(old[name], new[name], strict=False), 1):
+            if base.activity and head.activity and len(base.times_ns) == len(head.times_ns):
+                base, head = (Timed.as_recorded(side.without_doubt()) for side in (base.activity, head.activity))
+            paired.pairs.append(Pair(name, f"process={number}" * (number > 1), base, head))
+            _note_graphs(paired, name, base.activity, head.activity)
+
+
+def _alike(old: list[Activity], new: list[Activity], *, surely: bool) -> Iterator[tuple[Activity, Activity]]:
+    """Each of the head's, with the base's of its name, or else the one that has most launches in common with it.
+
+    If they `surely` go together, they need have none in common.
+    """
+    left, names = list(old), {head.step.name for head in new}
+    for head in new:
+        name = head.step.name
+        rivals = [base for base in left if name and base.step.name == name]
+        is_named = bool(rivals)
+        rivals = rivals or [base for base in left if not base.step.name or not (name or base.step.name in names)]
+        common = [_launches_in_common(base, head) for base in rivals]
+        if rivals and (any(common) or surely or is_named):
+            base = rivals[int(np.argmax(common))]
+            left = [other for other in left if other is not base]
+            yield base, head
+
+
+def _launches_in_common(base: Activity, head: Activity) -> float:
+    shared = base.kernels.keys() & head.kernels.keys()
+    return sum(min(base.kernels[key].count.mean, head.kernels[key].count.mean) for key in shared)
+
+
+def _factor(base: Activity, head: Activity) -> float:
+    """How many of the base's steps make one of the head's, going by their usual kernel.
+
+    One side may have been cut into steps at an inner loop, and a trace with no loop may have lasted for longer.
+    Then most of each side's work has the same factor. Else the work itself differs, and nothing is scaled.
+    """
+    old, new = base.kernels, head.kernels
+    ratios = {key: new[key].count.mean / runs.count.mean for key, runs in old.items() if key in new}
+    middles = (middle(ratios.values() or [1]) for middle in (median_low, median_high))
+    factor = min(middles, key=lambda ratio: abs(math.log(ratio)))
+    agreeing = [key for key, ratio in ratios.items() if math.isclose(ratio, factor, rel_tol=_SAME_FACTOR)]
+    for kernels in (old, new):
+        if 2 * sum(kernels[key].total_ns for key in agreeing) < sum(runs.total_ns for runs in kernels.values()):
+            return 1
+    was_at, now_at = (notes.step_line(side.step.trace.marks, side.step.pid) for side in (base, head))
+    if was_at and now_at:
+        return factor if was_at != now_at and max(factor, 1 / factor) >= _NESTED else 1
+    return factor if abs(factor - 1) > _SAME_LENGTH else 1
+
+
+def _add(paired: Paired, name: str, base: Activity, head: Activity, factor: float) -> None:
+    _note_graphs(paired, name, base, head)
+    for setting, was, now in _settings(base.step.settings, head.step.settings):
+        paired.note_difference("setting", was, now, setting)
+    old, new = _timed(base), _timed(head)
+    if paired.note_difference("length", "1", "1" if factor == 1 else f"{factor:.2f}", name):
+        stretched = Timed.as_recorded(base.scaled(factor))
+        paired.pairs.append(Pair(name, "", stretched, Timed.as_recorded(head), scaled=True))
+    elif old and new:
+        # The host moved by as much as the same launches did, and as the traced steps disagree with the timed ones.
+        disagreement = new.ns / old.ns / (median(head.times_ns) / median(base.times_ns))
+        was_ns, now_ns = _launch_calls(base.step), _launch_calls(head.step)
+        launches = median([now_ns[kernel] / was_ns[kernel] for kernel in was_ns.keys() & now_ns] or [1])
+        paired.pairs.append(Pair(name, "", old, new, host_shift=abs(math.log(launches)) + abs(math.log(disagreement))))
+    else:
+        paired.pairs.append(Pair(name, "", Timed.as_recorded(base), Timed.as_recorded(head)))
+
+
+def _timed(activity: Activity) -> Timed | None:
+    step = activity.step
+    blocks = notes.timed_blocks(step.trace.marks, step.pid) if step.timing else []
+    return Timed(blocks, activity) if blocks else None
+
+
+def _launch_calls(step: StepProfile) -> dict[str, float]:
+    """How long the call takes that launches each kernel, which tells how quick the host was."""
+    calls, names = step.calls, step.trace.kernels["name"]
+    kernel = calls.of_kernel(codes(names), NONE)
+    return {
+        names.cat.categories[kernel[rows[0]]]: max(float(np.median(step.graph.cost[rows])), 1)
+        for rows in groups(np.flatnonzero(calls.kernel != NONE), kernel)
+    }
+
+
+def graphs_traced_differently(base: Activity, head: Activity) -> bool:
+    """Whether both launch graphs, and only one side was traced node by node."""
+    launched = all({"cudaGraphLaunch", "cuGraphLaunch"} & side.counts.keys() for side in (base, head))
+    return launched and (WHOLE_GRAPH in base.kernels) != (WHOLE_GRAPH in head.kernels)
+
+
+def _note_graphs(paired: Paired, name: str, base: Activity | None, head: Activity | None) -> None:
+    if base and head and graphs_traced_differently(base, head):
+        paired.notes.append(Note(paired.workload, "graphs", name, "", ""))
 
 
 def _settings(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, str, str]]:

@@ -8,9 +8,9 @@ from gapline.base.labels import case_label
 from gapline.base.prose import Text, code, join, listing, plain, say, sentences
 from gapline.base.text import shorten, shorten_start
 from gapline.base.units import plural
-from gapline.compare.activity import WHOLE
+from gapline.base.verdict import Verdict
 from gapline.compare.noise import CONFIDENCE, direction_of
-from gapline.compare.result import FASTER, INCONCLUSIVE, SAME, SLOWER, Comparison, Diff, Note, Unpaired
+from gapline.compare.result import Comparison, Diff, Note, Unpaired
 from gapline.report.blocks import Alert, Page, Paragraph, bullets, column, folded, heading, page, table
 from gapline.report.diff import words
 from gapline.report.names import name
@@ -36,7 +36,7 @@ class _Row:
     @property
     def title(self) -> Text:
         one = self.comparison
-        if one.name == WHOLE:
+        if not one.name:
             return join([_title(one.workload, one.config), "(one step)" if one.by_step else "(whole trace)"])
         return join([_title(one.workload, case_label(one.name, one.config)), "(one step)" * one.by_step])
 
@@ -46,9 +46,9 @@ class _Row:
         rose = one.change is not None and one.change.estimate > 0  # another host may hide what the counts prove
         if one.regression:
             return say("**slower**" if rose else "**regression**")
-        if one.verdict == FASTER and rose:
+        if one.verdict == Verdict.FASTER and rose:
             return "gain"
-        if one.verdict == SLOWER:
+        if one.verdict == Verdict.SLOWER:
             return "slower, but its best is faster"
         return one.verdict if one.change else "no verdict"
 
@@ -65,7 +65,7 @@ def _rows(comparisons: list[Comparison]) -> list[_Row]:
 
     by_fate = {fate(row.comparison): row for row in rows}
     for one in sorted(comparisons, key=lambda one: -_size(one)):
-        if not one.best and (one.regression or one.verdict in (SLOWER, FASTER)):
+        if not one.best and (one.regression or one.verdict in (Verdict.SLOWER, Verdict.FASTER)):
             if fate(one) in by_fate:
                 by_fate[fate(one)].alike += 1
             else:
@@ -79,12 +79,16 @@ def _size(one: Comparison) -> float:
 
 def _stands_out(one: Comparison, min_change: float) -> bool:
     moved = one.change is not None and direction_of(one.change, min_change) != 0
-    return one.regression or one.verdict in (SLOWER, FASTER) or moved or bool(one.reasons)
+    return one.regression or one.verdict in (Verdict.SLOWER, Verdict.FASTER) or moved or bool(one.reasons)
 
 
 def _rank(row: _Row) -> tuple[bool, int, float]:
     one = row.comparison
-    return not one.regression, (SLOWER, INCONCLUSIVE, FASTER, SAME).index(one.verdict), -_size(one)
+    return (
+        not one.regression,
+        (Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.FASTER, Verdict.SAME).index(one.verdict),
+        -_size(one),
+    )
 
 
 def _some(items: list[Text], most: int) -> Text:
@@ -114,7 +118,7 @@ def _headline(diff: Diff, rows: list[_Row]) -> Text | str:
         return listing([plural(count, noun) for noun, count in counts.items() if count])
     if not rows:
         return "No recording changed" if diff.unchanged and not diff.unpaired else "Nothing to compare"
-    changes = (row.comparison.change for row in rows if row.comparison.verdict == INCONCLUSIVE)
+    changes = (row.comparison.change for row in rows if row.comparison.verdict == Verdict.INCONCLUSIVE)
     if longer := sum(direction_of(change, diff.min_change) > 0 for change in changes if change):
         return f"No sure regression, but {plural(longer, 'time')} rose beyond noise"
     return "No regression" if any(row.comparison.change for row in rows) else "No verdict on times"
@@ -122,8 +126,8 @@ def _headline(diff: Diff, rows: list[_Row]) -> Text | str:
 
 def _tally(diff: Diff, rows: list[_Row]) -> Text:
     verdicts = Counter(row.comparison.verdict if row.comparison.change else "" for row in rows)
-    names = {SAME: "the same", "": "with no verdict on time"}
-    order = (SLOWER, FASTER, SAME, INCONCLUSIVE, "")
+    names = {Verdict.SAME: "the same", "": "with no verdict on time"}
+    order = (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME, Verdict.INCONCLUSIVE, "")
     counted = listing(f"{verdicts[each]:,} {names.get(each, each)}" for each in order if verdicts[each])
     base, head = (code(shorten_start(side)) for side in (diff.base, diff.head))
     gpu = f", on {shorten(diff.gpus[0])}" if len(diff.gpus) == 1 else ""

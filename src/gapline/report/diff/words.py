@@ -5,7 +5,6 @@ from gapline.base.text import shorten
 from gapline.base.units import byte_size, duration, number, percent, signed
 from gapline.base.verdict import Change
 from gapline.compare.noise import direction_of
-from gapline.compare.reasons import COUNT_BEHIND
 from gapline.compare.result import Comparison, Note, Reason
 from gapline.patterns import patterns
 from gapline.report.names import in_a_sentence, name
@@ -71,7 +70,7 @@ def _work(reason: Reason) -> Text:
 def _state(reason: Reason, recounted: set[str]) -> str:
     if reason.base and reason.head:
         return "Worse" if reason.cost_ns > 0 else "Better"
-    if reason.name in COUNT_BEHIND and COUNT_BEHIND[reason.name] not in recounted and not reason.cost_ns:
+    if (behind := patterns()[reason.name].gate_count) and behind not in recounted and not reason.cost_ns:
         return "Now costly" if reason.head else "No longer costly"  # both sides make the calls
     return "New" if reason.head else "Gone"
 
