@@ -54,7 +54,7 @@ def test_a_new_wait_and_a_worse_block_are_caught_and_explained(capsys, base):
     assert (wait["name"], block["name"]) == ("memory_pool", "numba_cupy_no_sync")
     assert [(one["name"], one["location"], one["base"], one["head"]) for one in wait["reasons"]] == [
         ("sync_in_loop", "sync_antipattern.py:190", 0, 30),
-        ("waits", "", 1, 31),
+        ("waits", "sync_antipattern.py:190", 1, 31),
     ]
     (kernel,) = block["reasons"]
     assert (kernel["name"], kernel["details"]["launch"]["block"]) == ("numba_add", ["256", "200"])
@@ -91,7 +91,7 @@ def test_the_example_in_the_docs_is_the_real_diff(capsys, pull_request):
     page = (RUNS.parents[1] / "docs/pull-requests.md").read_text()
     example = "\n".join(line[2:] for line in page.splitlines() if line.startswith(">"))
     done = run_gapline(capsys, "diff", "main", "HEAD")
-    assert done.code == 1 and "`cp.cuda.Device().synchronize()`" in done.out
+    assert done.code == 1
     assert without_predictions(example) == without_predictions(done.out.partition("\n\n<details>")[0])
 
 

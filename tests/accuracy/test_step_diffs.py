@@ -1,8 +1,10 @@
 """Traces that are compared by one steady step: real programs, and a made-up one for what no recording has."""
 
 import json
+import shutil
 
 import pytest
+from support.command import run_gapline
 from support.diffs import diff_json
 from support.exports import KERNEL, TRACES, unpacked
 from support.machine import Machine
@@ -217,3 +219,19 @@ def test_traces_of_two_profilers_get_a_note(capsys):
     assert ("profiler", "nsys", "torch.profiler") in [
         (one["kind"], one["base"], one["head"]) for one in result["notes"]
     ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("kept", "said"), [((0, 2), "lacks rank 1"), ((0, 1), "lacks rank 2")])
+def test_a_job_that_lacks_a_rank_is_not_compared(capsys, tmp_path, kept, said, order):
+    for rank in kept:
+        shutil.copy(TRACES / f"late-rank/rank{rank}.pt.trace.json.xz", tmp_path)
+    done = run_gapline(capsys, "diff", *[TRACES / "late-rank", tmp_path][::order])
+    assert (done.code, done.out) == (2, "") and said in done.err
+
+
+def test_one_ranks_file_is_compared_only_with_that_ranks(capsys):
+    first, late = (TRACES / f"late-rank/rank{rank}.pt.trace.json.xz" for rank in (0, 1))
+    assert run_gapline(capsys, "diff", first, first).code == 0
+    assert "lacks rank 1" in run_gapline(capsys, "diff", late, first).err
+    assert "lacks ranks 1 and 2" in run_gapline(capsys, "diff", TRACES / "late-rank", first).err

@@ -67,7 +67,8 @@ def test_planted_again_is_no_regression(capsys, corpus, order):
 @pytest.mark.parametrize(("fixed_version", "antipattern", "pattern", "line"), PAIRS)
 def test_an_antipattern_is_a_regression_and_its_fix_a_gain(capsys, tmp_path, fixed_version, antipattern, pattern, line):
     fixed, slow = edited(tmp_path, "fixed", only(fixed_version)), edited(tmp_path, "slow", only(antipattern), "lines")
-    (found,) = regressions(diff_json(capsys, fixed, slow))
+    found = named(diff_json(capsys, fixed, slow), "work")
+    assert found["regression"]
     assert [found["reasons"][0][field] for field in ("name", "location", "base")] == [pattern, line, 0]
     assert named(diff_json(capsys, slow, fixed), "work")["verdict"] == "faster"
 
@@ -100,8 +101,9 @@ def test_a_kernel_5_percent_slower_is_a_regression(capsys, tmp_path, name):
 def test_a_slower_kernel_that_the_host_does_not_wait_for_is_shown_and_passes(capsys, tmp_path):
     base = edited(tmp_path, "base", only("host_sleep"))
     slow = edited(tmp_path, "slow", stretch_kernels("host_sleep", 1.1) + only("host_sleep"))
-    (found,) = diff_json(capsys, base, slow)["comparisons"]
-    assert not found["regression"]
+    result = diff_json(capsys, base, slow)
+    assert result["passed"]
+    found = named(result, "work")
     assert [(one["kind"], one["cost_ns"]) for one in found["reasons"]] == [("kernel", 0)]
 
 
@@ -121,7 +123,7 @@ def test_one_preempted_launch_is_no_regression(capsys, tmp_path):
 def test_another_gpu_gets_no_verdict_on_times(capsys, tmp_path):
     base = edited(tmp_path, "base", only("one_long_wait"))
     head = edited(tmp_path, "head", OTHER_GPU + stretch_kernels("one_long_wait", 3) + only("one_long_wait"))
-    (found,) = diff_json(capsys, base, head)["comparisons"]
+    found = named(diff_json(capsys, base, head), "work")
     assert (found["verdict"], found["change"], found["regression"]) == ("inconclusive", None, False)
     assert "The GPUs differ, so there is no verdict on times" in run_gapline(capsys, "diff", base, head).out
 
@@ -142,11 +144,16 @@ def test_added_and_removed_ranges_are_listed_and_pass(capsys, tmp_path):
     assert "Added: `other`." in done.out and "Removed: `sync_once`." in done.out
 
 
-def test_traces_with_no_range_in_common_do_not_pass(capsys, tmp_path):
+def test_renaming_every_range_hides_nothing(capsys, tmp_path):
     base, head = (edited(tmp_path, name, only(name, name)) for name in ("sync_once", "sync_each"))
+    assert [one["reasons"][0]["name"] for one in regressions(diff_json(capsys, base, head))] == ["sync_in_loop"]
+
+
+def test_traces_with_nothing_in_common_do_not_pass(capsys, tmp_path):
+    base, head = (edited(tmp_path, name, only(name, name)) for name in ("sync_once", "one_long_wait"))
     done = run_gapline(capsys, "diff", base, head)
     assert (done.code, done.out) == (2, "")
-    assert "have no outermost NVTX range in common" in done.err
+    assert "no outermost NVTX range in common" in done.err
 
 
 @pytest.mark.parametrize("ranges", ["", "DELETE FROM NVTX_EVENTS;"], ids=["ranges", "no ranges"])
@@ -182,7 +189,7 @@ def test_a_slower_host_alone_is_inconclusive(capsys, tmp_path):
     assert step["change"]["low"] > 1
     assert (step["verdict"], step["regression"]) == ("inconclusive", False)
     done = run_gapline(capsys, "diff", base, head)
-    assert (done.code, done.out.splitlines()[0]) == (0, "## No sure regression, but 1 time rose beyond noise")
+    assert (done.code, done.out.splitlines()[0]) == (0, "## No sure regression, but 2 times rose beyond noise")
 
 
 def test_more_steps_are_the_same_and_more_work_in_a_step_is_not(capsys, tmp_path):

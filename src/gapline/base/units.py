@@ -2,6 +2,8 @@
 
 import math
 
+from gapline.base.errors import GaplineError
+
 _TIME_UNITS = (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
 _BYTE_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 
@@ -46,3 +48,16 @@ def signed(share: float) -> str:
 
 def plural(count: int, noun: str, several: str = "") -> str:
     return f"{count:,} {noun if count == 1 else several or noun + 's'}"
+
+
+def share_from(text: str, option: str) -> float:
+    """As a user types it: 3% or 0.03."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = -1
+    if "%" in text and 0 <= value < float("inf"):
+        return value / 100
+    if not 0 <= value < 1:  # a bare 5 is far more likely to mean 5% than 500%
+        raise GaplineError(f"{option} is {text!r}. Give a percentage such as 5%, or a share below 1 such as 0.05.")
+    return value

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gapline.base.errors import GaplineError
+from gapline.base.units import share_from
 
 
 def diff(
@@ -18,7 +19,7 @@ def diff(
     """Say what became slower, and why. Exits with 1 on a regression or a failed workload."""
     if format not in ("markdown", "json"):
         raise GaplineError(f"--format is {format!r}, and must be markdown or json.")
-    share = _share(min_change)
+    share = share_from(min_change, "--min-change")
 
     from gapline.app.diff import as_json, as_markdown
     from gapline.compare.diff import diff as compare
@@ -26,16 +27,3 @@ def diff(
     result = compare(base, head, min_change=share)
     print(as_json(result) if format == "json" else as_markdown(result), end="")
     raise typer.Exit(0 if result.passed else 1)
-
-
-def _share(text: str) -> float:
-    number = text.strip().removesuffix("%")
-    try:
-        value = float(number)
-    except ValueError:
-        value = -1
-    if "%" in text and 0 <= value < float("inf"):
-        return value / 100
-    if not 0 <= value < 1:  # a bare 5 is far more likely to mean 5% than 500%
-        raise GaplineError(f"--min-change is {text!r}. Give a percentage such as 5%, or a share below 1 such as 0.05.")
-    return value

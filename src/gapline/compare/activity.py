@@ -7,14 +7,15 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
 from gapline.analysis.pricing import Pricing
-from gapline.compare.kernel_runs import KernelRuns, busy_in_each, gpu_ns, kernel_runs
+from gapline.compare.kernel_runs import KernelRuns, busy_in_each, kernel_runs, other_work, queued_by
 from gapline.compare.sampled import Amount, SampledSteps
-from gapline.simulate.calls import CallKind
+from gapline.simulate.calls import CallKind, Calls
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NONE, Array, groups, heaviest
+from gapline.trace.arrays import NONE, Array, among, groups, heaviest
 
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")
 
@@ -54,7 +55,7 @@ class Activity:
     def lines(self) -> dict[str, LineCalls]:
         """In the order in which they run."""
         step, line, found = self.step, self.step.origins.line, {}
-        amounts, function = amounts_by_call(step), step.trace.calls["name"].iloc[step.calls.row].to_numpy()
+        amounts, function = amounts_by_call(step.calls), step.trace.calls["name"].iloc[step.calls.row].to_numpy()
         kernel = step.calls.of_kernel(step.trace.kernels["name"].to_numpy(), "")
         for rows in sorted(groups(np.flatnonzero(line != NONE), line), key=lambda rows: rows[0]):
             counts = Counter({name: self.steps * step.per_step(rows, each) for name, each in amounts.items()})
@@ -86,24 +87,34 @@ class Activity:
         return replace(self, counts={name: Amount(count.mean) for name, count in self.counts.items()}, kernels=kernels)
 
 
-def amounts_by_call(step: StepProfile) -> dict[str, Array]:
+def amounts_by_call(calls: Calls) -> dict[str, Array]:
     """What each call adds to each of COUNTS."""
-    calls, transfers = step.calls, step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD)
+    copies = transfers_of(calls)
+
+    def total(values: Array) -> Array:
+        return np.bincount(copies["by"].to_numpy(), np.asarray(values, float), len(calls))
+
     return {
         "launches": calls.computes,
         "waits": calls.are(CallKind.WAIT),
         "allocations": calls.are(CallKind.ALLOC),
-        "uploads": calls.are(CallKind.UPLOAD),
-        "downloads": calls.are(CallKind.DOWNLOAD),
+        "uploads": total(among(copies["direction"], "HtoD")),
+        "downloads": total(among(copies["direction"], "DtoH")),
         "pageable_copies": calls.pageable,
-        "bytes": calls.bytes * transfers,
+        "bytes": total(copies["bytes"].to_numpy()),
     }
+
+
+def transfers_of(calls: Calls) -> pd.DataFrame:
+    copies = queued_by(calls, "memcpys")
+    return copies[among(copies["direction"], "HtoD", "DtoH")]
 
 
 def activity_of(step: StepProfile, min_share: float) -> Activity:
     calls, sampled = step.calls, SampledSteps(step)
-    kernels, busy = kernel_runs(step, sampled), busy_in_each(step, sampled)
-    counts = {name: sampled.amount(slice(None), each) for name, each in amounts_by_call(step).items()}
+    others, transfers = other_work(step), transfers_of(calls)
+    kernels, busy = kernel_runs(step, others, sampled), busy_in_each(step, others, sampled)
+    counts = {name: sampled.amount(slice(None), each) for name, each in amounts_by_call(step.calls).items()}
     functions = step.trace.calls["name"].cat.categories
     for own in groups(np.arange(len(calls)), function := calls.column("name")):
         counts[functions[function[own[0]]]] = sampled.amount(own)
@@ -111,7 +122,7 @@ def activity_of(step: StepProfile, min_share: float) -> Activity:
     times = np.maximum(step.instances["step_ns"].to_numpy() if step.unit else [step.recorded_ns], np.median(busy))
     steps = step.count / len(times) if step.is_a_range else 1
     busy_ns = _usual(step, busy, sampled.weights)
-    transfers = np.flatnonzero(calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD))
+    transferring = sampled.totals(transfers["by"].to_numpy(), transfers["duration_ns"].to_numpy())
     not_kernels_ns = sum(runs.total_ns for runs in kernels.values() if not calls.computes[runs.calls[0]])
     return Activity(
         step,
@@ -120,7 +131,7 @@ def activity_of(step: StepProfile, min_share: float) -> Activity:
         busy_ns,
         busy_error=sampled.error(busy) / max(busy_ns, 1),
         waited_ns=min(steps * step.time.waiting_for_kernels_ns + not_kernels_ns, busy_ns),
-        transfer_ns=_usual(step, sampled.totals(transfers, gpu_ns(step, transfers)), sampled.weights),
+        transfer_ns=_usual(step, transferring, sampled.weights),
         counts=counts,
         kernels=kernels,
         steps=steps,

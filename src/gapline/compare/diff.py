@@ -3,17 +3,19 @@
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from gapline.base.errors import GaplineError
 from gapline.base.verdict import confidence_of_each
 from gapline.compare import noise, verdicts
 from gapline.compare.pairs import Paired
+from gapline.compare.ranks import require_the_same_ranks
 from gapline.compare.recordings import pair_command_runs, pair_harness_runs
 from gapline.compare.result import Diff, Note, Unpaired
 from gapline.compare.sides import Side, opened
 from gapline.compare.traces import Traced, pair_traces
 from gapline.store.recording import CONFIGURATION, Recording
-from gapline.tables import read
+from gapline.tables import Trace, read
 
 MIN_CHANGE = 0.03
 
@@ -29,22 +31,8 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
             crashed = Unpaired("", head, "failed", f"the program {new.failure}")
             return judged(base, head, [Paired("", one_process=True, unpaired=[crashed])], min_change)
         if old.trace and new.trace:
-            before, after = read(old.trace), read(new.trace)
-            if before.devices.empty != after.devices.empty:
-                lacking, other = (base, head) if before.devices.empty else (head, base)
-                raise GaplineError(
-                    f"{lacking} has no GPU data, so it cannot be compared with {other}, which has. "
-                    "Record it again with `-t cuda,nvtx`, and let the program exit normally."
-                )
-            paired = pair_traces(Traced(before, min_change), Traced(after, min_change))
-            if not paired.pairs and not paired.unpaired:
-                raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
-            if not paired.pairs:
-                raise GaplineError(
-                    f"Nothing was compared: {base} and {head} have no outermost NVTX range in common. "
-                    "Name two traces of one program, with the same names for its ranges."
-                )
-            return judged(base, head, [paired], min_change)
+            require_the_same_ranks(old, new, before := read(old.trace), after := read(new.trace))
+            return compare_traces((base, head), (before, after), min_change, Path())
         if old.trace or new.trace:
             trace, other = (base, head) if old.trace else (head, base)
             raise GaplineError(f"{trace} names a trace, and {other} holds recordings. Name two traces, or no trace.")
@@ -53,6 +41,26 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
         result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
         _require_a_result(result, old)
         return result
+
+
+def compare_traces(names: tuple[str, str], traces: tuple[Trace, Trace], min_change: float, root: Path) -> Diff:
+    """The base and then the head, whose lines lie in files below `root`."""
+    (base, head), (before, after) = names, traces
+    if before.devices.empty != after.devices.empty:
+        lacking, other = (base, head) if before.devices.empty else (head, base)
+        raise GaplineError(
+            f"{lacking} has no GPU data, so it cannot be compared with {other}, which has. "
+            "Record it again with `-t cuda,nvtx`, and let the program exit normally."
+        )
+    paired = pair_traces(Traced(before, min_change), Traced(after, min_change))
+    if not paired.pairs and not paired.unpaired:
+        raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
+    if not paired.pairs:
+        raise GaplineError(
+            f"Nothing was compared: {base} and {head} have no kernel and no outermost NVTX range in common. "
+            "Name two traces of one program, with the same names for its ranges."
+        )
+    return judged(base, head, [paired], min_change)
 
 
 def _require_a_result(result: Diff, old: Side) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from gapline.analysis.find() import Finding
+from gapline.analysis.findings import Finding
 from gapline.compare.activity import COUNTS, Activity
 from gapline.compare.result import Reason
 from gapline.patterns.shared.pattern import Family

@@ -4,16 +4,16 @@ import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from gapline.compare.sampled import Amount, SampledSteps
-from gapline.simulate.calls import CallKind
+from gapline.simulate.calls import Calls, last_before
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import Array, groups, union
+from gapline.trace.arrays import NONE, Array, among, groups, pick, union
 
 WHOLE_GRAPH = "(whole graph)"
 FEWEST_REPEATS = 3
 
-_OTHER_WORK = {CallKind.GRAPH: WHOLE_GRAPH, CallKind.DEVICE_COPY: "(copy on the GPU)", CallKind.MEMSET: "(memset)"}
 _MOST_ROUNDS = 12  # so that a round holds enough launches to even out their jitter
 _LAUNCH = {
     "block": ["block_x", "block_y", "block_z"],
@@ -48,22 +48,33 @@ class KernelRuns:
         return self.count.mean * self.launch_ns
 
 
-def gpu_ns(step: StepProfile, calls: Array) -> Array:
-    return step.calls.gpu_end[calls] - step.calls.gpu_start[calls]
+def queued_by(calls: Calls, table: str) -> pd.DataFrame:
+    """The rows of a table of GPU work that the calls queued, in graphs too. `by` is the position of each one's call."""
+    rows, every = calls.trace[table], calls.trace.calls
+    launcher = rows["call"].to_numpy()
+    if every["nested"].any():  # a runtime call may leave its work to the driver call within it
+        outer = last_before(~every["nested"].to_numpy(), every["tid"].to_numpy())
+        launcher = np.where(pick(every["nested"].to_numpy(), launcher, False), outer[launcher], launcher)
+    by = pd.Index(calls.row).get_indexer(pd.Index(launcher))
+    return rows[by != NONE].assign(by=by[by != NONE])
 
 
-def _other_work(step: StepProfile) -> Array:
-    """The calls that keep the GPU busy with no kernel to show for it."""
-    return np.flatnonzero(step.calls.are(*_OTHER_WORK) & ~step.calls.flags(step.kernels.call))
+def other_work(step: StepProfile) -> dict[str, pd.DataFrame]:
+    """What keeps the GPU busy and is no kernel, by the name that it goes under."""
+    copies, memsets, graphs = (queued_by(step.calls, table) for table in ("memcpys", "memsets", "graphs"))
+    found = {WHOLE_GRAPH: graphs, "(copy on the GPU)": copies[among(copies["direction"], "DtoD")], "(memset)": memsets}
+    return {name: rows for name, rows in found.items() if len(rows)}
 
 
-def busy_in_each(step: StepProfile, sampled: SampledSteps) -> Array:
+def busy_in_each(step: StepProfile, others: dict[str, pd.DataFrame], sampled: SampledSteps) -> Array:
     """Only work on other streams runs beside a kernel, whatever its recorded end says."""
-    kernels, others, calls = step.kernels, _other_work(step), step.calls
-    call, ns = np.append(kernels.call, others), np.append(kernels.ns, gpu_ns(step, others))
-    start = np.append(kernels.column("start_ns"), calls.gpu_start[others])
-    end = np.append(kernels.column("end_ns"), calls.gpu_end[others])
-    stream = np.append(kernels.column("stream"), calls.of_stream("stream")[others])
+    kernels, calls = step.kernels, step.calls
+
+    def with_others(of_kernels: Array, column: str) -> Array:
+        return np.concatenate([of_kernels, *(rows[column].to_numpy() for rows in others.values())])
+
+    call, ns = with_others(kernels.call, "by"), with_others(kernels.ns, "duration_ns")
+    start, end, stream = (with_others(kernels.column(name), name) for name in ("start_ns", "end_ns", "stream"))
 
     def covered_ns(*keys: Array) -> int:
         merged = (union(start[own], end[own]) for own in groups(np.arange(len(call)), calls.process[call], *keys))
@@ -72,8 +83,8 @@ def busy_in_each(step: StepProfile, sampled: SampledSteps) -> Array:
     return sampled.totals(call, ns) * covered_ns() / covered_ns(stream)
 
 
-def kernel_runs(step: StepProfile, sampled: SampledSteps) -> dict[str, KernelRuns]:
-    kernels, others, found = step.kernels, _other_work(step), {}
+def kernel_runs(step: StepProfile, others: dict[str, pd.DataFrame], sampled: SampledSteps) -> dict[str, KernelRuns]:
+    kernels, found = step.kernels, {}
     names, shapes = kernels.column("name"), {part: kernels.column(part) for parts in _LAUNCH.values() for part in parts}
     collectives = set(step.trace.kernels["full_name"].iloc[step.trace.collectives["kernel"].to_numpy()])
     keys, key = np.unique([_ABI_TAG.sub("", name) for name in kernels.full_names], return_inverse=True)
@@ -84,9 +95,9 @@ def kernel_runs(step: StepProfile, sampled: SampledSteps) -> dict[str, KernelRun
         found[str(keys[key[own[0]]])] = replace(
             runs, full_name=full_name, launch=launch, collective=full_name in collectives
         )
-    for own in groups(others[sampled.kept[others]], step.calls.kind):
-        name = _OTHER_WORK[CallKind(step.calls.kind[own[0]])]
-        found[name] = _runs(name, own, gpu_ns(step, own), sampled)
+    for name, rows in others.items():
+        if (kept := sampled.kept[by := rows["by"].to_numpy()]).any():
+            found[name] = _runs(name, by[kept], rows["duration_ns"].to_numpy()[kept], sampled)
     return found
 
 

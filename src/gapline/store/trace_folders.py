@@ -38,6 +38,11 @@ def holds_traces(folder: Path) -> bool:
     return bool(found) and not any((path.parent / MANIFEST).exists() for path in found)
 
 
+def is_a_job(trace: Path) -> bool:
+    """Whether it is a folder for the traces of ranks, and not one trace, which may be a folder too."""
+    return traces_in(trace)[0] not in ([trace], [trace / TRACE])
+
+
 def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     if (folder / TRACE).exists():
         return [folder / TRACE], []

@@ -82,13 +82,8 @@ def _stands_out(one: Comparison, min_change: float) -> bool:
     return one.regression or one.verdict in (Verdict.SLOWER, Verdict.FASTER) or moved or bool(one.reasons)
 
 
-def _rank(row: _Row) -> tuple[bool, int, float]:
-    one = row.comparison
-    return (
-        not one.regression,
-        (Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.FASTER, Verdict.SAME).index(one.verdict),
-        -_size(one),
-    )
+def _rank(row: _Row) -> tuple[bool, float]:
+    return not row.comparison.regression, -_size(row.comparison)
 
 
 def _some(items: list[Text], most: int) -> Text:
@@ -172,7 +167,7 @@ def _method(diff: Diff, rows: list[_Row]) -> Iterator[str]:
     yield f"A change below {diff.min_change * 100:g}% does not count."
 
 
-def comment(diff: Diff, most: int) -> Page:
+def comment(diff: Diff, most: int = 256) -> Page:
     """`most` is the number of folded rows, and the other lists are cut in proportion."""
     rows, few = _rows(diff.comparisons), max(1, most // 8)
     shown = sorted((row for row in rows if _stands_out(row.comparison, diff.min_change)), key=_rank)

@@ -81,7 +81,7 @@ def _finding(reason: Reason, recounted: set[str], by_step: bool) -> Text:
     inner = say(" in {}", name(details["range"])) if " > " in details["range"] else ""
     source = say(", {}", name(details["source"])) if "source" in details else ""
     said = say("{}: {} (`{}`){}{}{}.", _state(reason, recounted), title, reason.name, inner, _at(reason), source)
-    each, how = (" a step", "") if by_step else ("", " under the profiler")
+    each, how = (" a step", "") if by_step else ("", "")
     if reason.base and reason.head:
         costs = f", and costs {duration(before)} → {duration(after)}" if before and after else ""
         return say("{} It occurs {} → {}{}{}.", said, _count(reason.base), _times(reason.head), each, costs)
