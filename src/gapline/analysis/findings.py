@@ -86,7 +86,7 @@ def findings_of(pricing: Pricing) -> Iterator[Finding]:
     for fix in pricing.chosen.every:
         pattern, match, savings = fix.pattern, fix.match, [to_step * credits[fix] for credits in likely]
         blame, margin = pattern.blame(match, step), _margin(step, savings[0])
-        main, others = _lines(step, blame)
+        main, others = pattern.lines_inside(match) or _lines(step, blame)
         path = _range(step, blame)
         names = step.calls.column("name")[match.calls]
         operators = step.origins.operators_of(blame.within) if pattern.has_one_caller else []

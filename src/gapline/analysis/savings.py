@@ -114,7 +114,7 @@ def _together(fixes: Sequence[Fix], fewest: int = 1) -> list[Fix]:
     """A pattern that is spread over many places may matter although none of them does."""
     spread = defaultdict(list)
     for fix in fixes:
-        spread[fix.pattern, fix.match.form].append(fix)
+        spread[fix.pattern, fix.match.form if fix.pattern.merges else fix].append(fix)
     return [
         own[0] if len(own) == 1 else Fix(pattern, merged([fix.match for fix in own]))
         for (pattern, _), own in spread.items()

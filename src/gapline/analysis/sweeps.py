@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gapline.analysis.occupancy import WARP, of_launches
 from gapline.base.verdict import SMALLEST_CHANGE, Verdict, compare
+from gapline.store.kernels import Kernel
 
 USUAL_BLOCKS = ("256", "16x16")
 
@@ -86,6 +87,21 @@ def of_variants(cases: pd.DataFrame, launches: pd.DataFrame) -> Iterator[pd.Data
     for _, shapes in swept.groupby("variant", sort=False):
         if len(shapes) > 1 and (shapes["status"] == "ok").any():
             yield rank(shapes.rename(columns={"sweep_samples": "samples"}).join(launches[_RESOURCES], on="label"))
+
+
+def of_kernel(kernel: Kernel, device: Mapping[Any, Any]) -> pd.DataFrame:
+    """The ranked shapes that were tried for a launch of the user's, its own first."""
+    rows = [
+        dict(zip(_LAUNCH, shape.block + shape.grid, strict=True))
+        | {name: getattr(shape, name) for name in ("tuning", "registers", "shared_bytes", "reason")}
+        | {
+            "samples": shape.samples_ns,
+            "duration_ns": median(shape.samples_ns or [math.nan]),
+            "device": device["device"],
+        }
+        for shape in kernel.sweep
+    ]
+    return rank(of_launches(pd.DataFrame(rows), pd.DataFrame([device])))
 
 
 def in_trace(kernels: pd.DataFrame, devices: pd.DataFrame) -> Iterator[pd.DataFrame]:

@@ -28,7 +28,7 @@ from gapline.store.recording import MANIFEST, TRACE
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
-_NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "timeline.json.gz")
+_NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "kernel-[0-9].svg", "timeline.json.gz")
 
 
 def trace_and_folder(given: str) -> tuple[str | Path, Path]:

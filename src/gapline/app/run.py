@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from gapline.app import recorded, run_folder
 from gapline.app.counters import count
+from gapline.app.kernels import judge_own
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
@@ -167,8 +168,9 @@ class _Result:
         elif cut_short or ending.passed_signal:
             title += " (the capture was cut short)"
         counting = self.options.counters and undisturbed
-        counted = count(self.again, self.began, tell, trace, self.work) if counting else []
-        report = write_report(trace, self.work, whole, name=title, source=self.again.root, counted=counted)
+        counted = count(self.again, probed, self.began, tell, trace, self.work) if counting else []
+        own = judge_own(trace, probed, self.work, tell)
+        report = write_report(trace, self.work, whole, name=title, source=self.again.root, counted=counted, kernels=own)
         out = self._publish("" if undisturbed else "interrupted" if ending.passed_signal else "failed")
         print(summary(report), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(probed, trace, ending)]):

@@ -13,6 +13,7 @@ from gapline.base.errors import GaplineError
 from gapline.capture import raw_files
 from gapline.store import run_failure
 from gapline.store.counters import COUNTERS
+from gapline.store.kernels import KERNELS
 from gapline.store.recording import TRACE
 
 RAW = "trace.nsys-rep"
@@ -20,7 +21,7 @@ RAW = "trace.nsys-rep"
 _WORK, _MADE_BY = ".capture", ".made-by"
 _REPORT_FILES = (
     *("report.md", "report.html", "report.json", "findings.csv", "timeline.json.gz"),
-    *("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", TRACE, RAW, COUNTERS),
+    *("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "kernel-[0-9].svg", TRACE, RAW, COUNTERS, KERNELS),
 )
 
 

@@ -39,7 +39,7 @@ def report(
     from gapline.app.report import report_on, trace_and_folder
     from gapline.base.progress import tell
     from gapline.render.terminal import summary
-    from gapline.store import counters
+    from gapline.store import counters, kernels
     from gapline.store.recording import TRACE
 
     path, usual_folder = trace_and_folder(trace)
@@ -55,5 +55,6 @@ def report(
     name, settings["counted"] = Path(trace).absolute().name, counters.load(Path(trace))
     if not Path(trace).resolve().is_relative_to(out.resolve()) and os.path.isfile(out / TRACE):  # noqa: PTH113
         settings["before_writing"] = lambda: run_folder.make_room(out, "report", tell)
+    settings["kernels"] = kernels.load(Path(trace))
     print(summary(report_on(Path(path), out, name=name, source=source, perfetto=perfetto, **settings)))
     print(terminal(f"Wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline."))

@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import numpy as np
-
 from gapline.analysis.by_operator import WHOLE_GRAPHS, time_by_class, time_by_operator
+from gapline.analysis.kernels import verdicts_in
 from gapline.base.prose import Text, listing, say, sentences
 from gapline.base.units import byte_size, number, percent
 from gapline.report.blocks import Page, column, page, table
+from gapline.report.kernels import what_bounds
 from gapline.report.names import name
 from gapline.steps.profile import StepProfile
 from gapline.trace.kernel_classes import ATTENTION, CONVOLUTION, OTHER, PRODUCT
-from gapline.trace.kernel_names import short_name
 
 _MOST_OPERATORS, _MOST_CLASSES_NAMED = 12, 3
 _SLIGHT_SHARE, _NAMED_SHARE = 0.005, 0.1
@@ -20,7 +19,7 @@ _LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
 
 def what_the_gpu_does(step: StepProfile) -> Text | str:
     """For a busy GPU with no finding."""
-    kernels, totals = step.kernels, time_by_class(step)["ns"]
+    totals = time_by_class(step)["ns"]
     if not totals.sum():
         return ""
     shares = totals / totals.sum()
@@ -28,14 +27,15 @@ def what_the_gpu_does(step: StepProfile) -> Text | str:
         return say(
             "CUDA graphs take most of the GPU's time. Record with `--cuda-graph-trace=node` to see their kernels."
         )
-    if shares.index[0] == OTHER:
-        by_name = np.bincount(kernels.name, kernels.ns)
-        longest = name(short_name(kernels.full_names[int(by_name.argmax())]), 60)
-        return say(
-            "The longest kernel is {}, with {} of the kernels' time. Its counters, from `gapline run --counters`, "
-            "say what bounds it.",
-            longest,
-            percent(by_name.max() / by_name.sum()),
+    longest = next(iter(verdicts_in(step)), None)
+    if longest and (longest.own or shares.index[0] == OTHER):
+        return sentences(
+            say(
+                "A busy GPU is not yet a fast one: {} takes {} of a step.",
+                name(longest.name, 60),
+                percent(longest.share),
+            ),
+            what_bounds(longest),
         )
     named = shares[shares >= min(_NAMED_SHARE, shares.iloc[0])].head(_MOST_CLASSES_NAMED)
     heavy = shares[shares.index.isin([PRODUCT, CONVOLUTION, ATTENTION])].sum()

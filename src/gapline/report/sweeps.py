@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ from gapline.report.charts import HeatMap, Tile
 from gapline.report.counters import against_the_best, bound
 from gapline.report.names import name
 from gapline.store.counters import Launch
+from gapline.store.kernels import DIFFERS, Kernel
 from gapline.trace.model import Trace
 
 _MOST_SWEEPS = 5
@@ -93,7 +95,11 @@ def _reasons(ranked: pd.DataFrame) -> Iterator[Text | str]:
             bounds=listing(sorted(set(ranked["bound_by"][effect.affected]))),
         )
     for reason, refused in ranked[ranked["ns"].isna()].groupby("reason", sort=False):
-        yield say("{} cannot launch: {}.", listing(map(shape_name, refused["tuning"])), reason)
+        yield say("{} {}: {}.", listing(map(shape_name, refused["tuning"])), _refusal(reason), reason)
+
+
+def _refusal(reason: object) -> str:
+    return "cannot be used" if reason == DIFFERS else "cannot launch"
 
 
 def resources(launch: pd.Series) -> Text:
@@ -108,7 +114,7 @@ def resources(launch: pd.Series) -> Text:
 def _every_shape(ranked: pd.DataFrame) -> Table | None:
     counts = {"Threads": "threads", "Row width": "width", "Registers": "registers", "Shared (B)": "shared_bytes"}
     fates = (
-        "best" if shape.best else "cannot launch" if shape.reason else _FATES.get(str(shape.verdict), "")
+        "best" if shape.best else _refusal(shape.reason) if shape.reason else _FATES.get(str(shape.verdict), "")
         for shape in ranked.itertuples()
     )
     return table(
@@ -139,6 +145,23 @@ def sweep_section(ranked: pd.DataFrame, figure_name: str, counted: Mapping[str, 
         bullets([*_reasons(ranked), *_from_counters(ranked, counted)]),
         folded("Every shape", _every_shape(ranked)),
     )
+
+
+def own_sweep(kernel: Kernel, device: Mapping[Any, Any], figure_name: str) -> Page:
+    """That which gapline made of a launch of the user's."""
+    ranked = sweeps.of_kernel(kernel, device)
+    own = ranked.iloc[0]
+    fate = (
+        f"takes {number(own['slowdown'])} times as long as the best"
+        if own["verdict"] == "slower"
+        else "is as fast as any"
+    )
+    tried = say(
+        "gapline tried other shapes on this launch's own arguments. The program's, {}, {}.",
+        shape_name(own["tuning"]),
+        fate,
+    )
+    return page(tried, sweep_section(ranked, figure_name, {}))
 
 
 def sweeps_in_trace(trace: Trace) -> tuple[Text, Page]:

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from gapline.analysis import breakdown
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.kernels import verdicts_in
 from gapline.analysis.phases import phases
 from gapline.base.prose import Text, listing, plain, say, sentences
 from gapline.base.text import shorten
 from gapline.base.units import duration, plural
 from gapline.report import trace_tables as tables
 from gapline.report.blocks import bullets, heading, page
-from gapline.report.counters import longest_kernels
 from gapline.report.findings import LineText, findings_of
 from gapline.report.gpu_time import gpu_time
 from gapline.report.headline import headline, main_step, outside_the_steps
 from gapline.report.health import doubts, health_messages
+from gapline.report.kernels import kernels_section, what_bounds
 from gapline.report.model import Report
 from gapline.report.ranks import ranks_section, whose_tables
 from gapline.report.steps import lines_table, loops_table, method, phases_table
@@ -50,7 +51,7 @@ def trace_report(
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
     by_line = bool(steps) and lines_table(diagnosis.kinds[0], line_text)
     swept, sweep_sections = sweeps_in_trace(trace)
-    bounds = longest_kernels(trace.kernels, counted)
+    verdicts = verdicts_in(diagnosis.kinds[0], counted) if diagnosis.kinds else []
     sections = page(
         ranks_section(diagnosis),
         heading(2, "Where a step's time goes" if steps else "Where the time went"),
@@ -60,8 +61,8 @@ def trace_report(
         heading(2, "Kernels and copies"),
         bool(steps) and gpu_time(diagnosis.kinds[0]),
         tables.kernels_table(focus, steps),
-        bullets(bounds),
         tables.copies_table(focus, paths, steps),
+        kernels_section(verdicts, line_text),
         heading(2, "The sample" if is_sample else "The whole run"),
         whole_run(timeline, "timeline", "sample" if is_sample else "trace"),
         "A bar that is not of full height shows what share of that moment it covers. "
@@ -80,7 +81,7 @@ def trace_report(
         warnings,
         findings,
         sections,
-        in_brief=tuple(map(str, bounds)),
+        in_brief=tuple(str(what_bounds(each)) for each in verdicts if each.own or each.counted),
         step=main_step(diagnosis),
         gpu_ns={str(part): ns / max(steps, 1) for part, ns in {"busy": busy, **causes.to_dict()}.items()},
         gpu_steps=steps,

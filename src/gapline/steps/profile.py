@@ -1,6 +1,6 @@
 """All that is known of one kind of step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from gapline.steps.kernels import Kernels
 from gapline.steps.kind import StepKind
 from gapline.steps.origins import Origins, origins_of
 from gapline.steps.true_time import TrueTime
+from gapline.store.kernels import Kernel
 from gapline.trace import notes
 from gapline.trace.arrays import NONE, Array, changes, groups, heaviest
 from gapline.trace.bandwidth import Bandwidth
@@ -42,6 +43,7 @@ class StepProfile(StepKind):
     places: CodePlaces
     pinned: Bandwidth
     ceilings: Mapping[str, float]  # those of the card's rates that were measured
+    own_kernels: Sequence[Kernel] = ()  # what the compiled code says of the user's own
 
     @property
     def trace(self) -> Trace:

@@ -1,6 +1,6 @@
 """Makes the profiles of a trace, one for each kind of step."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 import pandas as pd
@@ -10,6 +10,7 @@ from gapline.steps.kind import StepKind
 from gapline.steps.kinds import kinds_of
 from gapline.steps.profile import StepProfile
 from gapline.steps.table import find_steps
+from gapline.store.kernels import Kernel
 from gapline.trace import notes
 from gapline.trace.bandwidth import pinned_bandwidth
 from gapline.trace.model import Trace, frame_of
@@ -31,6 +32,7 @@ class Givens:
     ceilings: Mapping[str, float] = field(default_factory=dict)
     only: Collection[str] | None = None
     source: SourceLines | None = None
+    kernels: Sequence[Kernel] = ()
 
 
 def steps_in(trace: Trace, givens: Givens) -> pd.DataFrame:
@@ -56,6 +58,7 @@ def profiles_of(trace: Trace, steps: pd.DataFrame, paths: RangePaths, givens: Gi
             places=places,
             pinned=pinned,
             ceilings=givens.ceilings,
+            own_kernels=[each for each in givens.kernels if each.case in ("", kind.name)],
         )
         for kind, calls in zip(kinds, calls_in(trace, [kind.sample for kind in kinds]), strict=True)
         if calls.enqueues_work.any()

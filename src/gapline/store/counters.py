@@ -13,29 +13,41 @@ COUNTERS = "counters.json"
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
 
 
-class Launch(msgspec.Struct, frozen=True):
+class CountedLine(msgspec.Struct, frozen=True):
+    """Sectors of global memory and passes through shared memory, each with the fewest that the bytes need."""
+
+    location: str
+    sectors: _Amount
+    fewest_sectors: _Amount
+    passes: _Amount
+    fewest_passes: _Amount
+
+
+class Launch(msgspec.Struct, frozen=True, omit_defaults=True):
     full_name: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
     duration_ns: _Amount
-    arithmetic: _Amount  # the share of its peak that the multiprocessors' busiest unit reached
+    arithmetic: _Amount  # the share of its peak that the multiprocessors' busiest unit reached, whichever that is
     memory: _Amount  # the same for the busiest of the caches and device memory
-    dram: _Amount  # and for device memory alone
+    dram: _Amount | None  # and for device memory alone, which a card that shares the host's does not count
     occupancy: _Amount  # achieved, not theoretical
     waves: _Amount  # how many times over the grid fills the GPU
     instructions: _Amount  # of warps
     l2_sectors: _Amount
     case: str = ""  # of a workload
+    unit: str = ""  # the one that `arithmetic` is of: a key of `capture.ncu.UNITS`. Format 1 does not say
+    lines: tuple[CountedLine, ...] = ()  # of the user's own kernels
 
 
 class _File(msgspec.Struct):
-    format: Literal[1]
+    format: Literal[1, 2]
     launches: list[Launch]
 
 
 def encode(launches: list[Launch]) -> bytes:
     """A line for each launch, which keeps diffs readable."""
-    return msgspec.json.encode(_File(1, launches)).replace(b'{"full_name"', b'\n{"full_name"') + b"\n"
+    return msgspec.json.encode(_File(2, launches)).replace(b'{"full_name"', b'\n{"full_name"') + b"\n"
 
 
 def load(folder: Path) -> list[Launch]:

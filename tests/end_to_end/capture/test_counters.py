@@ -13,6 +13,8 @@ from gapline import GaplineError
 from gapline.app.counters import count
 from gapline.capture import ncu
 from gapline.capture.turns import Version
+from gapline.capture.probing import probing
+from gapline.capture.window import Window
 
 
 @pytest.fixture
@@ -34,16 +36,9 @@ def test_the_counters_of_a_report_from_another_card_are_read(program):
 
 def test_a_second_run_that_gives_nothing_says_so_and_stores_nothing(program, tmp_path):
     said = []
-    assert (
-        count(
-            Version([sys.executable, "-c", "pass"], Path()),
-            time.monotonic(),
-            said.append,
-            recorded("field/pricing_unfused"),
-            tmp_path,
-        )
-        == []
-    )
+    again = Version([sys.executable, "-c", "pass"], tmp_path)
+    with probing(again.command, Window(), tmp_path, said.append) as probed:
+        assert count(again, probed, time.monotonic(), said.append, recorded("field/pricing_unfused"), tmp_path) == []
     assert said[-1].startswith("there are no counters: ncu") and not list(tmp_path.iterdir())
 
 

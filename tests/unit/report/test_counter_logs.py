@@ -25,7 +25,7 @@ def test_a_launch_has_its_case_shape_and_shares():
 def test_each_kind_of_bound():
     launches = [CASES["register_tiles[block=16x16]"], CASES["cupyx_correlate"], SMALL, CASES[""]]
     launches += [replace(SMALL, occupancy=0.9), replace(SMALL, memory=0.9)]
-    assert list(map(bound_by, launches)) == ["memory", "arithmetic", "occupancy", "grid", "latency", "cache"]
+    assert list(map(bound_by, launches)) == ["memory", "multiprocessors", "occupancy", "grid", "latency", "cache"]
 
 
 def test_a_slow_shapes_handicaps_are_those_that_it_has():
@@ -42,9 +42,10 @@ def test_a_slow_shapes_handicaps_are_those_that_it_has():
     ],
     ids=["not permitted", "no kernels", "no rows"],
 )
-def test_a_log_with_no_counters_names_the_cause(log, cause):
+def test_a_log_with_no_counters_names_the_cause(tmp_path, log, cause):
+    (tmp_path / "log").write_text(log)
     with pytest.raises(GaplineError, match=cause):
-        ncu.read(log)
+        ncu.launches_in(tmp_path)
 
 
 def test_stored_counters_load_whole_and_damaged_ones_are_refused(tmp_path):
@@ -54,7 +55,7 @@ def test_stored_counters_load_whole_and_damaged_ones_are_refused(tmp_path):
     assert counters.load(tmp_path) == list(CASES.values())
     for damaged in (
         stored[:99],
-        stored.replace(b'"format":1', b'"format":2'),
+        stored.replace(b'"format":2', b'"format":3'),
         stored.replace(b":0.8572", b":-1"),
         b"\xff",
     ):

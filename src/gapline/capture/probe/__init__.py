@@ -9,7 +9,7 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from . import channel, sandboxed, workers
+from . import channel, kernels, sandboxed, workers
 
 ORDERS_VARIABLE = "GAPLINE_PROBE"
 SANDBOX_VARIABLE = "GAPLINE_SANDBOX"  # "added" for a run that the user did not ask for, or else "asked for"
@@ -29,6 +29,7 @@ class Orders:
     meeting: str = ""  # a folder that all ranks of a job see
     watch: bool = False  # after the capture, for work that comes only every so many steps
     short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
+    counting: str = ""  # in a run under Nsight Compute, a folder for the sources of its kernels
 
 
 def python_path(given: str | None) -> str:
@@ -46,9 +47,12 @@ def start() -> None:
     orders = Orders(**json.loads(os.environ[ORDERS_VARIABLE]))
     channel.note(orders.address, "started")
     os.register_at_fork(after_in_parent=lambda: channel.note(orders.address, "forked"))
-    if orders.steps != 0:  # under nsys
+    if orders.counting:
+        kernels.give_lines(Path(orders.counting))
+    elif orders.steps != 0:  # under nsys
         workers.flush_when_terminated()
         workers.spawn_in_place_of_forkserver()
+        kernels.start(Path(orders.root), Path(orders.address).parent / kernels.FOLDER)
     if sandbox := os.environ.get(SANDBOX_VARIABLE):
         sandboxed.allow_any_rename()
         if sandbox == "added":

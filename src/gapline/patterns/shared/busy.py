@@ -1,6 +1,5 @@
 """What the patterns of a busy GPU share: a fix shortens kernels, or does without them."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,9 +21,9 @@ class BusyPattern(Pattern):
     family = Family.BUSY
     has_one_caller = False
 
-    @abstractmethod
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """How long each of the loop's kernels would take with the fix. No earlier fix changes the `free` ones."""
+        return step.kernels.ns
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         kernels = step.kernels

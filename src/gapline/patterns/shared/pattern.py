@@ -100,6 +100,7 @@ class Pattern(ABC):
     gate_count: ClassVar[str | None] = None  # the count of `gapline diff` that must rise for a change to have caused it
     family: ClassVar[Family] = Family.BLOCKING
     has_one_caller: ClassVar[bool] = True  # so that its frames and operator are worth showing
+    merges: ClassVar[bool] = True  # its small matches may count as one finding
     upper_bound: ClassVar[bool] = False
     across_ranks: ClassVar[bool] = False  # it lies between the ranks of a job, and its words say which have it
 
@@ -119,6 +120,10 @@ class Pattern(ABC):
         within = np.zeros(len(step.calls))
         within[match.every] = step.in_call_ns[match.every]
         return Blame(within, match.cpu * step.cpu_ns)
+
+    def lines_inside(self, match: Match) -> tuple[str, tuple[str, ...]] | None:
+        """The main line and any others, for a cause that lies in a kernel and not at a call."""
+        return None
 
     def rank(self, match: Match, step: StepProfile) -> int:
         """The one rank that has it, or NONE."""

@@ -11,4 +11,4 @@ def start(orders: Orders) -> None:
     if orders.steps:
         Follower(orders, partial(scripts.record, orders), partial(scripts.record_a_while, orders)).start()
     else:
-        Follower(orders, partial(scripts.time_in_turns, orders)).start()
+        Follower(orders, partial(scripts.count if orders.counting else scripts.time_in_turns, orders)).start()

@@ -65,6 +65,21 @@ def wait() -> None:
             cuda.cuCtxPopCurrent_v2(byref(current))
 
 
+def wait_unless_capturing() -> bool:
+    if not (capturing := is_capturing_graph()):
+        wait()
+    return not capturing
+
+
+def start_profiler() -> None:
+    wait()
+    if cuda := _driver():
+        for context in _contexts(cuda).values():
+            cuda.cuCtxPushCurrent_v2(context)
+            cuda.cuProfilerStart()
+            cuda.cuCtxPopCurrent_v2(byref(context))
+
+
 def memory_share() -> float:
     """How full the fullest of the program's GPUs is."""
     share, free, total = 0.0, c_size_t(), c_size_t()

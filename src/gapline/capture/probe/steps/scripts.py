@@ -11,7 +11,7 @@ from pathlib import Path
 from threading import main_thread
 from time import perf_counter_ns, sleep
 
-from .. import Orders, nvtx
+from .. import Orders, kernels, nvtx
 from ..channel import ask
 from ..ranks import Rank, rank
 from . import gpu, hooks
@@ -45,12 +45,23 @@ def time_in_turns(orders: Orders, place: Place) -> Script[None]:
         heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
 
 
+def count(orders: Orders, place: Place) -> Script[None]:
+    """Has Nsight Compute count one steady step. That ends the program, once it has all the launches that it wants."""
+    for _ in range(_FIRST_STEPS):
+        yield from next_step()
+    gpu.start_profiler()
+    for _ in range(_FIRST_STEPS):
+        yield from next_step()
+    gpu.wait()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def record(orders: Orders, place: Place) -> Script[None]:
     """Timing comes first, as a program stays slow after a capture."""
     yield from next_step()
     ask(orders.address, "found", line=place.line)
     compiled = compilations()
-    timed = yield from time_steps()
+    timed = yield from _time_and_inspect()
     ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
     own, meeting = rank(), None
     if own and own.size > 1:
@@ -107,6 +118,17 @@ def _pause(orders: Orders) -> None:
             if stream.writable():
                 stream.flush()
     ask(orders.address, "pause")
+
+
+def _time_and_inspect() -> Script[Timed]:
+    """The hooks on the user's own kernels are out of the way for the timed steps, and then get one to themselves."""
+    if watcher := kernels.watcher:
+        watcher.rest()
+    timed = yield from time_steps()
+    if watcher and watcher.has_kernels:
+        with watcher.inspecting(min(timed.step_ns), gpu.wait_unless_capturing):
+            yield from next_step()
+    return timed
 
 
 def notes_of(place: Place, timed: Timed, compiled: dict[str, int]) -> list[str]:

@@ -1,0 +1,92 @@
+"""A verdict on each kernel that takes a good part of a step: from the trace, its code, and any counters."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gapline.analysis import occupancy
+from gapline.analysis.counters import counted_like
+from gapline.kernels.bounds import bound_of, bytes_to_move, card_of
+from gapline.kernels.mistakes import Mistake, mistakes_in
+from gapline.steps.profile import StepProfile
+from gapline.store.counters import Launch
+from gapline.store.kernels import Kernel
+from gapline.trace.kernel_names import readable_names
+from gapline.trace.rates import Rates
+
+_SMALLEST_SHARE = 0.05  # of a step, which is also the least that a finding must save
+_SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
+_LAUNCH = [*_SHAPE, "registers", "shared_bytes", "device"]
+
+
+@dataclass(frozen=True)
+class KernelVerdict:
+    """Of the shape that takes most of its time. A figure that is not known is NaN."""
+
+    name: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    registers: int
+    shared_bytes: int
+    occupancy: float
+    ns: float  # of a launch
+    share: float  # of a step, in all its shapes
+    device: Mapping[Any, Any]
+    own: Kernel | None = None
+    counted: Launch | None = None
+    bytes_to_move: float = math.nan
+    bandwidth_share: float = math.nan
+    bound: tuple[str, float] | None = None
+    mistakes: Sequence[Mistake] = ()
+
+
+def verdicts_in(step: StepProfile, counted: Sequence[Launch] = ()) -> list[KernelVerdict]:
+    """The longest first."""
+    return list(_verdicts(step, counted)) if len(step.kernels) else []
+
+
+def _verdicts(step: StepProfile, counted: Sequence[Launch]) -> Iterator[KernelVerdict]:
+    kernels = step.kernels
+    ranks = np.count_nonzero(np.bincount(step.calls.process[kernels.call]))
+    shares = np.bincount(kernels.name, kernels.ns * step.weight[kernels.call]) / ranks / max(step.step_ns, 1)
+    chosen = [at for at in np.argsort(-shares, kind="stable") if shares[at] >= _SMALLEST_SHARE]
+    for at, name in zip(chosen, readable_names([kernels.full_names[at] for at in chosen]), strict=True):
+        flags, full_name = kernels.name == at, kernels.full_names[at]
+        launches = pd.DataFrame({each: kernels.column(each)[flags] for each in _LAUNCH} | {"ns": kernels.ns[flags]})
+        shapes = launches.groupby(_LAUNCH)["ns"].agg(total_ns="sum", duration_ns="median").reset_index()
+        shapes = occupancy.of_launches(shapes.sort_values("total_ns", ascending=False), step.trace.devices)
+        own = {
+            tuple[int, ...](each.grid + each.block): each for each in step.own_kernels if each.full_name == full_name
+        }
+        rows = shapes.to_dict("records")
+        row = next((row for row in rows if shape_of(row) in own), rows[0])
+        launch = counted_like(full_name, shape_of(row), counted)
+        yield verdict_on(row, name, min(shares[at], 1), step.device, step.rates, own.get(shape_of(row)), launch)
+
+
+def shape_of(row: Mapping[Any, Any]) -> tuple[int, ...]:
+    return tuple(int(row[axis]) for axis in _SHAPE)
+
+
+def verdict_on(
+    row: Mapping[Any, Any],
+    name: str,
+    share: float,
+    device: Mapping[Any, Any],
+    rates: Rates | None,
+    own: Kernel | None,
+    counted: Launch | None,
+) -> KernelVerdict:
+    """`row` is a kernel's, with its occupancy."""
+    shape, ns, card = shape_of(row), float(row["duration_ns"]), card_of(device, rates)
+    from_code: dict[str, Any] = {}
+    if own and own.lines and card and ns > 0:
+        moved = bytes_to_move(own)
+        from_code = {"bytes_to_move": moved, "bandwidth_share": moved / ns / card.bytes_per_ns}
+        from_code |= {"bound": bound_of(own, card, ns), "mistakes": mistakes_in(own, card, ns)}
+    resources = int(row["registers"]), int(row["shared_bytes"]), row["occupancy"]
+    return KernelVerdict(name, shape[:3], shape[3:], *resources, ns, share, device, own, counted, **from_code)

@@ -1,0 +1,1 @@
+"""PTX, which every compiler of kernels gives: reading it, and running a few blocks of it on the host."""

@@ -1,0 +1,1 @@
+"""Tries a launch with other block shapes, in a process of its own."""

@@ -1,0 +1,85 @@
+"""The threads of a warp reach addresses far apart, so each needs a cache line of its own.
+
+i, j = cuda.grid(2); a[i, j]        →        j, i = cuda.grid(2); a[i, j]
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from gapline.base.prose import Text, say
+from gapline.base.units import byte_size, number
+from gapline.edits.model import Edit
+from gapline.kernels.editing.swap import swap_indices
+from gapline.kernels.mistakes import Mistake, fewest_passes
+from gapline.patterns.shared.in_kernel import InKernelPattern, array_name, written_in
+from gapline.patterns.shared.pattern import Advice
+
+_SWAP = "Let x, the axis along which a warp lies, be the index along which the array is contiguous: "
+_TILE = "One side of a transpose is always strided, so go through a tile of shared memory: "
+_STRIDED = (
+    "Give neighbouring threads neighbouring elements. Either store the array the other way round (by columns, or as "
+    "one array for each field), or let the threads step through it together: "
+)
+
+
+class UncoalescedAccess(InKernelPattern):
+    name = "uncoalesced_access"
+    title = "Uncoalesced accesses in a kernel"
+    advice = (
+        Advice(
+            _SWAP + "`j, i = cuda.grid(2)` for `a[i, j]`. Swap the grid's lengths to match.",
+            "swapped",
+            when=written_in("numba"),
+        ),
+        Advice(
+            _SWAP
+            + "`column = blockIdx.x * blockDim.x + threadIdx.x` for `a[row * n + column]`, with `row` from y. Swap "
+            "the grid's lengths to match.",
+            "swapped",
+        ),
+        Advice(
+            _TILE
+            + "fill `cuda.shared.array((32, 33), float32)` by rows, call `cuda.syncthreads()`, and write its columns "
+            "out as rows.",
+            "transposing",
+            when=written_in("numba"),
+        ),
+        Advice(
+            _TILE
+            + "fill `__shared__ float tile[32][33]` by rows, call `__syncthreads()`, and write its columns out as "
+            "rows.",
+            "transposing",
+        ),
+        Advice(
+            "Let `tl.arange` run along the axis in which the tensor is contiguous, or load a tile with both: "
+            "`rows[:, None] * stride + columns[None, :]`.",
+            when=written_in("triton"),
+        ),
+        Advice(
+            "Give it arrays that are all contiguous in the same order, as from `cp.ascontiguousarray(a)` outside the "
+            "loop, and index a `raw` one by `i` itself.",
+            when=written_in("elementwise"),
+        ),
+        Advice(_STRIDED + "`for k in range(cuda.grid(1), a.size, cuda.gridsize(1))`.", when=written_in("numba")),
+        Advice(_STRIDED + "`for (int k = blockIdx.x * blockDim.x + threadIdx.x; k < n; k += gridDim.x * blockDim.x)`."),
+    )
+    assumes: ClassVar = {"": "each warp then reaches whole cache lines, and nothing else holds the kernel back"}
+
+    def explain(self, mistake: Mistake) -> Text:
+        access = mistake.accesses[0]
+        step = access.steps[0]
+        return say(
+            "Neighbouring threads {} {} {}, so a warp reaches {} cache lines where {} would do.",
+            "read" if access.op == "load" else "write",
+            array_name(access),
+            f"{byte_size(abs(step))} apart" if step else "far apart",
+            number(round(access.passes / access.requests)),
+            number(round(fewest_passes(access) / access.requests)),
+        )
+
+    def edits_for(self, mistake: Mistake) -> Iterator[Edit]:
+        if mistake.form == "swapped":
+            yield from swap_indices(mistake)
+
+
+PATTERN = UncoalescedAccess()
