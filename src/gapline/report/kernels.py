@@ -109,7 +109,7 @@ def _access_note(access: Access) -> Text:
         return say("{} {} where its data says", verb, array)
     passes, fewest = access.passes / access.requests, fewest_passes(access) / access.requests
     unit = "cache lines" if access.space == "global" else "passes"
-    return say("{} {} in {} {} a warp, for {}", verb, array, number(round(passes, 1)), unit, number(round(fewest, 1)))
+    return say("a warp {} {} in {:.3g} {}, where {:.3g} would do", verb, array, passes, unit, fewest)
 
 
 def _notes(verdict: KernelVerdict, own: Kernel) -> dict[str, list[Text | str]]:

@@ -81,7 +81,7 @@ def trace_report(
         warnings,
         findings,
         sections,
-        in_brief=tuple(str(what_bounds(each)) for each in verdicts if each.own or each.counted),
+        in_brief=tuple(str(what_bounds(each)) for each in verdicts[not findings :] if each.own or each.counted),
         step=main_step(diagnosis),
         gpu_ns={str(part): ns / max(steps, 1) for part, ns in {"busy": busy, **causes.to_dict()}.items()},
         gpu_steps=steps,

@@ -45,6 +45,8 @@ def _swap(draft: Draft, kernel: Kernel, axis: int) -> None:
 
 def _swap_in_kernel(body: Body, axis: int) -> None:
     file, other = body.file, {"x": AXES[axis], AXES[axis]: "x"}
+    if re.search(r"\btemplate\b", body.signature):
+        raise Refusal("it is a template, whose other instances may be launched elsewhere")
     called = {
         name for found in body.find(r"\b\w+") if (name := found[0]) and not re.search(rf"\b{name}\b", body.signature)
     }
