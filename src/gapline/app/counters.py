@@ -14,8 +14,8 @@ from gapline.base.errors import GaplineError
 from gapline.capture import jobs, ncu, probe
 from gapline.capture.probe.kernels import FOLDER
 from gapline.capture.probe.ranks import rank
-from gapline.capture.turns import Version
 from gapline.capture.probing import Probing
+from gapline.capture.turns import Version
 from gapline.store.counters import COUNTERS, Launch, encode
 from trace_tables.scratch import private_folder
 

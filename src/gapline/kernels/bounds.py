@@ -116,7 +116,9 @@ def expected_ns(kernel: Kernel, card: Card) -> float:
 
 def bound_of(kernel: Kernel, card: Card, ns: float) -> tuple[str, float] | None:
     """The part of the card that is near its limit in a launch that took `ns`, and how near. None if none is."""
-    sure = replace(kernel, accesses=tuple(each for each in kernel.accesses if not (each.guessed and each.op == "atomic")))
+    sure = replace(
+        kernel, accesses=tuple(each for each in kernel.accesses if not (each.guessed and each.op == "atomic"))
+    )
     for counted in (sure, credible(kernel, card, ns)):
         part, least = max(least_ns(counted, card).items(), key=lambda each: each[1])
         if least >= _NEAR_ITS_LIMIT * ns > 0:

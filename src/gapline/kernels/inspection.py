@@ -27,7 +27,11 @@ _JUDGING_S = 1.5  # no more kernels are begun after this, as judging may add 2 s
 
 
 def inspect(
-    trace: Trace, noted: Path, root: Path, say: Callable[[str], None], turn: Callable[[], AbstractContextManager[Any]] | None
+    trace: Trace,
+    noted: Path,
+    root: Path,
+    say: Callable[[str], None],
+    turn: Callable[[], AbstractContextManager[Any]] | None,
 ) -> list[Kernel]:
     """`noted` is the probe's folder, and `root` that of the user's files. `turn` keeps the GPU free for a sweep."""
     kernels: list[Kernel] = []

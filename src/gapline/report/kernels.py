@@ -7,7 +7,7 @@ from itertools import count
 
 from gapline.analysis.kernels import KernelVerdict
 from gapline.base.prose import Text, code, say, sentences
-from gapline.base.units import byte_size, duration, number, percent
+from gapline.base.units import byte_size, duration, percent
 from gapline.kernels.mistakes import fewest_passes
 from gapline.report import counters
 from gapline.report.blocks import Excerpt, Page, Table, column, excerpt, heading, page, table

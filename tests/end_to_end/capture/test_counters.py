@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from support.command import run_gapline
@@ -12,8 +11,8 @@ from support.exports import recorded
 from gapline import GaplineError
 from gapline.app.counters import count
 from gapline.capture import ncu
-from gapline.capture.turns import Version
 from gapline.capture.probing import probing
+from gapline.capture.turns import Version
 from gapline.capture.window import Window
 
 
