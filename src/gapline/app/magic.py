@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, output_can_be_silenced
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
@@ -43,6 +43,7 @@ class GaplineMagics(Magics):
     @argument("--steps", type=int, default=in_process.STEPS, help="How many steps of a long loop to trace.")
     @argument("--step-line", type=int, metavar="LINE", help="A line of this cell in the loop that is the step.")
     @argument("--out", metavar="FOLDER", help="Also write the report's files there.")
+    @output_can_be_silenced
     @cell_magic
     def gapline(self, line: str, cell: str) -> object:
         """Runs the cell once, and shows where the GPU was idle, at which lines, and what each fix would save."""
@@ -134,4 +135,15 @@ def _show(recorded: in_process.Recorded, root: Path, scratch: Path, out: Path | 
             (source / file).write_text(cells[file], "utf-8")
         elif (root / file).is_file():
             shutil.copyfile(root / file, source / file)
-    display(CellReport.of(trace, source, out or scratch / "report", [*cells][-1], recorded.first_s))
+    display(CellReport.of(trace, source, out or scratch / "report", [*cells][-1], _why_partial(recorded)))
+
+
+def _why_partial(recorded: in_process.Recorded) -> str:
+    if recorded.gave_way:
+        return f"The cell starts {recorded.profiler} itself, so this report is only on what ran before that."
+    if recorded.first_s is None:
+        return ""
+    return (
+        f"This is only the cell's first {recorded.first_s:.0f} s. No loop ran on for long enough after that to be "
+        "measured by steps. If that time was set-up, put the loop in a cell of its own, or let it run for longer."
+    )

@@ -45,16 +45,12 @@ class CellReport:
     html_page: str
 
     @classmethod
-    def of(cls, trace: Trace, source: Path, out: Path, name: str, first_s: float | None) -> "CellReport":
+    def of(cls, trace: Trace, source: Path, out: Path, name: str, remark: str) -> "CellReport":
         report = write_report(trace, out, name=name, source=source)
         texts = {
             path.relative_to(source).as_posix(): path.read_text("utf-8", "replace") for path in source.rglob("*.py")
         }
-        partial = first_s is not None and (
-            f"This is only the cell's first {first_s:.0f} s. No loop ran on for long enough after that to be measured "
-            "by steps. If that time was set-up, put the loop in a cell of its own, or let it run for longer."
-        )
-        return cls(page(partial, findings_at_their_lines(report, texts)), (out / "report.html").read_text("utf-8"))
+        return cls(page(remark, findings_at_their_lines(report, texts)), (out / "report.html").read_text("utf-8"))
 
     def __repr__(self) -> str:
         return plain_text(self.findings)

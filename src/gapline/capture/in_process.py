@@ -1,9 +1,10 @@
 """Records code in this process, with the probe that `gapline run` uses: a notebook's cell, or a test's function."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -33,6 +34,7 @@ class Recorded:
     steps: int = 0  # how many were traced, if a loop was measured by steps
     line: str = ""  # of that loop
     first_s: float | None = None  # if the trace holds only the start of the code, how long that is
+    gave_way: bool = False  # the code started the same profiler itself, and this recording ended there
 
 
 def record_calls(function: Callable[[], object], folder: Path, root: Path, steps: int = STEPS) -> Recorded:
@@ -41,10 +43,12 @@ def record_calls(function: Callable[[], object], folder: Path, root: Path, steps
     The trace goes into `folder`, which should be private. Files under `root` are the user's.
     """
     capture = _Capture(folder, root, steps)
-    with closing(capture.by_steps(Place("", Paths(root)))) as script:
+    with capture.alone(), closing(capture.by_steps(Place("", Paths(root)))) as script:
         next(script)
-        while _goes_on(script):
+        while not capture.recorded.gave_way and _goes_on(script):
             function()
+    if capture.recorded.gave_way:
+        raise GaplineError(f"The function starts {capture.recorded.profiler} itself, so it cannot be recorded.")
     return capture.recorded
 
 
@@ -71,11 +75,12 @@ def recording(
     if threading.current_thread() is not threading.main_thread():
         raise GaplineError("Only code that runs on the main thread can be recorded.")
     capture = _Capture(folder, root, steps, step_line, say)
-    capture.open()
-    try:
-        yield capture.recorded
-    finally:
-        capture.close()
+    with capture.alone():
+        capture.open()
+        try:
+            yield capture.recorded
+        finally:
+            capture.close()
 
 
 class _Capture:
@@ -95,6 +100,16 @@ class _Capture:
         self._unmark_lines: Callable[[], None] = lambda: None
         self._closed = threading.Event()
         self._failure: Exception | None = None
+        os.register_at_fork(after_in_child=self._forget)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """While no profiler of the user's runs."""
+
+        def give_way() -> None:
+            self.recorded.gave_way = not self.recorded.steps
+            self.close()
+
+        return self._recorder.giving_way(give_way)
 
     def open(self) -> None:
         self._start("start", lambda trace: setattr(self.recorded, "trace", trace))
@@ -143,6 +158,12 @@ class _Capture:
             self._unmark_lines = lambda: None
             gpu.wait()
             keep(self._recorder.stop())
+
+    def _forget(self) -> None:
+        if self._running:
+            self._running = None
+            self._unmark_lines()
+            self._recorder.forget()
 
     def _stop_if_safe(self) -> None:
         """This interrupts the user's code, which must get no error of ours, nor a wait while it captures a graph."""

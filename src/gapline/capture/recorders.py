@@ -5,8 +5,8 @@ import shlex
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,6 +36,15 @@ class Recorder:
     def stop(self) -> Path:
         """Gives the trace, which is in the folder."""
         raise NotImplementedError
+
+    def forget(self) -> None:
+        """In a forked child, such as a DataLoader's worker, where nothing would ever stop it."""
+        nvtx.divert(None)
+
+    @contextmanager
+    def giving_way(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile, `stop` is called before the user's code starts a profiler that cannot run beside this one."""
+        yield
 
 
 class NsysSession(Recorder):
@@ -67,6 +76,7 @@ class TorchProfiler(Recorder):
     """It listens to CUPTI, so it sees the work of CuPy, Numba and Triton too."""
 
     name = "torch.profiler"
+    _starting = False
 
     def start(self, folder: Path) -> None:
         torch, self._path = import_module("torch"), folder / "trace.json"
@@ -74,8 +84,12 @@ class TorchProfiler(Recorder):
             raise GaplineError("torch.profiler is recording already. Stop it first.")
         waits = torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)
         self._profile = torch.profiler.profile(record_shapes=True, experimental_config=waits)
-        with warnings.catch_warnings(action="ignore"):  # of schedules, which are not in use
-            self._profile.start()
+        self._starting = True
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of schedules, which are not in use
+                self._profile.start()
+        finally:
+            self._starting = False
         _mark_with(torch._C._profiler._RecordFunctionFast)
 
     def stop(self) -> Path:
@@ -84,6 +98,27 @@ class TorchProfiler(Recorder):
         self._profile.export_chrome_trace(str(self._path))
         del self._profile
         return self._path
+
+    def forget(self) -> None:
+        super().forget()
+        import_module("torch").autograd._enable_record_function(False)
+
+    @contextmanager
+    def giving_way(self, stop: Callable[[], None]) -> Iterator[None]:
+        """A second recording inside the first kills the process."""
+        profile = import_module("torch.autograd.profiler").profile
+        prepare = profile._prepare_trace
+
+        def prepare_alone(other: Any) -> Any:
+            if not self._starting:
+                stop()
+            return prepare(other)
+
+        profile._prepare_trace = prepare_alone
+        try:
+            yield
+        finally:
+            profile._prepare_trace = prepare
 
 
 class JaxProfiler(Recorder):

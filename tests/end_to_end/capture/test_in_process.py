@@ -106,6 +106,22 @@ def test_a_cells_error_is_the_cells_own_and_leaves_nothing_recording(kernel):
     assert "1 or more" in kernel.run("%%gapline --steps 0\nx = 2")["evalue"] and kernel.value("x") == 1
 
 
+def test_the_cells_own_profiler_and_its_forked_workers_run_as_they_would(kernel):
+    reply = kernel.run("%%gapline\nimport torch\nwith torch.profiler.profile() as own:\n    torch.ones(1);")
+    assert "starts torch.profiler itself" in reply["text"] and "aten::ones" in kernel.value("str(own.events())")
+    # A worker that went on recording would gain some 50 MB a batch.
+    kernel.run(
+        "import psutil\n"
+        "def batch(_):\n"
+        "    x = torch.ones(1)\n"
+        "    for _ in range(20_000): x.add_(1)\n"
+        "    return psutil.Process().memory_info().rss"
+    )
+    loader = "torch.utils.data.DataLoader(range(3), num_workers=1, collate_fn=batch)"
+    assert kernel.run(f"%%gapline\nsizes = list({loader})\nsizes;")["value"] is None
+    assert kernel.value("sizes[-1] - sizes[0]") < 10e6
+
+
 def measures_an_endless_loop(kernel):
     kernel.run("gapline.capture.in_process._OPENING_GPU_S = 0.1")
     interrupts = [kernel.manager.interrupt_kernel]
