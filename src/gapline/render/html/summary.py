@@ -14,7 +14,6 @@ from gapline.report.names import name, place
 from gapline.report.timeline.model import KINDS
 
 _SLIGHT_SHARE, _COVERED = 0.005, 0.98
-_LETTER_SHARE = 0.008  # of a bar, on a laptop
 
 
 def step_bars(report: Report) -> Content:
@@ -62,8 +61,7 @@ def _bar(title: str, note: str, ns: float, full_ns: float, pieces: Sequence[tupl
     """Each piece has its kind, its share of the bar and its words."""
 
     def piece(kind: str, width: float, words: str) -> Html:
-        fits = width > len(words) * _LETTER_SHARE
-        return element("span", fits and words, style=f"width:{width:.2%};{_colour(kind)}", title=words)
+        return element("span", element("span", words), style=f"width:{width:.2%};{_colour(kind)}", title=words)
 
     return element(
         "div.bar",
