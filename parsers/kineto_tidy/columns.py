@@ -158,7 +158,7 @@ CATEGORIES = {
     **dict.fromkeys(("cpu_op", "user_annotation", "operator"), "operators"),
     **dict.fromkeys(("gpu_memcpy", "memcpy"), "memcpys"),
     **dict.fromkeys(("gpu_memset", "memset"), "memsets"),
-    **dict.fromkeys(("gpu_user_annotation", "cuda_profiler_range", "cuda_event", "collective_comm"), ""),
+    **dict.fromkeys(("gpu_user_annotation", "cuda_event", "collective_comm"), ""),
     "kernel": "kernels",
     "python_function": "python",
     "cuda_sync": "waits",

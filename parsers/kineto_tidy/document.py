@@ -1,53 +1,28 @@
 """Reads Kineto's JSON a block at a time, so that the file is never in memory whole."""
 
-import gzip
-import lzma
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
 from kineto_tidy.records import Event, Header
 from trace_tables import limits
 from trace_tables.errors import TraceError
+from trace_tables.opening import BYTE_ORDER_MARK, UNREADABLE, unpacked
 from trace_tables.progress import Progress
 
 _BLOCK_BYTES = 2 << 20
-_PACKINGS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}
-_UNREADABLE = (OSError, EOFError, lzma.LZMAError, zlib.error)
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _BARE_LIST = re.compile(rb"\s*\[")
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[')
 _LAST_BOUNDARY = re.compile(rb".*\}(\s*,)\s*\{", re.DOTALL)
 _REOPENED = b'{"traceEvents":['
-
-
-def _unpacked(file: IO[bytes]) -> IO[bytes]:
-    unpack = _PACKINGS.get(file.read(2))
-    file.seek(0)
-    return unpack(file) if unpack else file
-
-
-def head(path: Path) -> bytes | None:
-    """The first of a JSON file's text, and None for any other file."""
-    with suppress(ValueError, *_UNREADABLE):
-        if path.is_file():
-            with path.open("rb") as file:
-                unpacked = _unpacked(file)
-                if (text := unpacked.read(256).removeprefix(_BYTE_ORDER_MARK).lstrip()).startswith((b"{", b"[")):
-                    with suppress(*_UNREADABLE):  # reading it whole will say what is wrong
-                        text += unpacked.read(1 << 18)
-                    return text
-    return None
-
-
-def is_trace(path: Path) -> bool:
-    text = head(path) or b""
-    return bool(_EVENTS.search(text) or b'"deviceProperties"' in text or (_BARE_LIST.match(text) and b'"ph"' in text))
+# A key and its text. That ends at the quote before the next key or the object's end, or with a block that cuts it.
+_ENDS_TEXT = rb'"\s*(?:,\s*"[\w ]+"\s*:|\}\s*(?:[]},]|\Z))'
+_TEXT_VALUE = re.compile(rb'("[\w ]+": ?")((?:[^"\\\n]|\\.)*+(?=%b|\Z)|[^\n]*?(?=%b))' % (_ENDS_TEXT, _ENDS_TEXT))
+_TRAILING_COMMA = re.compile(rb",(?=\s*\n\s*[]}])")
 
 
 class Document:
@@ -80,9 +55,9 @@ class Document:
         try:
             size, done = self._path.stat().st_size, 0
             with self._path.open("rb") as file:
-                unpacked = _unpacked(file)
-                while block := unpacked.read(_BLOCK_BYTES):
-                    yield block if done else block.removeprefix(_BYTE_ORDER_MARK)
+                text = unpacked(file)
+                while block := text.read(_BLOCK_BYTES):
+                    yield block if done else block.removeprefix(BYTE_ORDER_MARK)
                     done += len(block)
                     share = min(1, file.tell() / size)
                     self._progress("Reading events", share)
@@ -94,7 +69,7 @@ class Document:
                         )
         except EOFError:
             raise self._error("is truncated: its end is missing", len(self._pending)) from None
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise self._error(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
     def _open(self) -> bytes | None:
@@ -111,7 +86,7 @@ class Document:
         # What looks like the end of an event may lie in a string, or deeper. The text before it is then no JSON.
         if match := _LAST_BOUNDARY.match(self._pending):
             with suppress(msgspec.DecodeError, RecursionError):
-                events = msgspec.json.decode(_utf8(b"[%b]" % self._pending[: match.start(1)]), type=list[Event])
+                events = _leniently(b"[%b]" % self._pending[: match.start(1)], list[Event])
                 self._advance(match.end(1))
                 self._events += len(events)
                 return events
@@ -123,7 +98,7 @@ class Document:
 
     def _decode(self, after: bytes, before: bytes, text: bytes, may_be_cut: bool = False) -> Header:
         try:
-            return msgspec.json.decode(_utf8(before + text + after), type=Header)
+            return _leniently(before + text + after, Header)
         except RecursionError:
             raise self._error("is nested too deeply") from None
         except msgspec.ValidationError as error:
@@ -145,5 +120,20 @@ class Document:
         return TraceError(f"{self._path} {what}{place}. Copy it again, or record it again.")
 
 
-def _utf8(text: bytes) -> bytes:
-    return text if text.isascii() else text.decode(errors="replace").encode()
+def _leniently(text: bytes, kind: Any) -> Any:
+    """Kineto has long written names as they are, with their quotes and backslashes bare, and some lists with a comma
+    at the end. Only text that is not JSON as it stands is mended."""
+    text = text if text.isascii() else text.decode(errors="replace").encode()
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        return msgspec.json.decode(_TRAILING_COMMA.sub(b" ", _TEXT_VALUE.sub(_escaped, text)), type=kind)
+
+
+def _escaped(match: re.Match[bytes]) -> bytes:
+    with suppress(msgspec.DecodeError):
+        msgspec.json.decode(b'"%b"' % match[2])
+        return match[0]
+    return match[1] + msgspec.json.encode(match[2].decode())[1:-1]

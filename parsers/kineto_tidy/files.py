@@ -27,11 +27,13 @@ _NOT_OWN = sys.stdlib_module_names | {*_LIBRARIES.split(), "ipykernel_launcher",
 _INSTALLED = re.compile(r"(?:.*/)?(?:(?:site|dist)-packages|lib/python[\d.]+t?)/(.*)|.*/(torch/.*)")
 # What has no source that the user wrote, such as <frozen runpy> and the code that compilers generate.
 _GENERATED = re.compile(r"^<(?!ipython-input)|torchinductor|torch_compile_cache|\.triton/")
+# Kineto leaves a backslash bare, so JSON makes a tab of the one in jobs\train.py.
+_BARE_BACKSLASHES = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
 
 def describe(path: str, scripts: set[str]) -> tuple[str, bool]:
     """The file's name, and whether it is the user's own. `scripts` are the files that were run as programs."""
-    path = path.replace("\\", "/").removeprefix("./")
+    path = path.translate(_BARE_BACKSLASHES).replace("\\", "/").removeprefix("./")
     top = path.partition("/")[0].removesuffix(".py")
     if top not in _NOT_OWN and (installed := _INSTALLED.fullmatch(path)):
         return installed[1] or installed[2], False

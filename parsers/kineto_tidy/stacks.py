@@ -6,32 +6,21 @@ import re
 import numpy as np
 
 from kineto_tidy import files
-from trace_tables.arrays import NONE, Array, changes, pick
-from trace_tables.columns import Table, concatenate, length, select, sort
+from trace_tables import frames
+from trace_tables.arrays import NONE, Array
+from trace_tables.columns import Table, length, select
 from trace_tables.events import Events
 from trace_tables.frames import CallTree, Frame
-from trace_tables.nesting import Nesting
 
-_FRAME = re.compile(r"(?P<file>.*)\((?P<line>-?\d{1,9})\): (?P<function>.*)")
+_FRAME = re.compile(r"(?P<file>.*)\((?P<line>-?\d{1,9})\): (?P<function>.*)", re.DOTALL)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def add(events: Events, python: Table, operators: Table) -> None:
-    traced = length(python) > 0
-    spans = python if traced else select(operators, ~operators["stack"].among("", '""'))
-    spans = select(spans, spans["start"] < spans["end"])
-    if not length(spans):
-        return
-    sort(spans, "start", "-end")
-    nesting, tree = Nesting(spans), CallTree()
-    frames = _of_calls(spans, nesting.parents(events.name, "Python calls"), tree) if traced else _stated(spans, tree)
-    parts = []
-    for thread, steps in nesting.threads.items():
-        last = np.append(steps.times[1:] != steps.times[:-1], True)
-        times, current = steps.times[last], pick(frames, pick(nesting.innermost, steps.values[last]))
-        moved = changes(current)
-        parts.append({"start": times[moved], "thread": np.full(moved.sum(), thread), "frame": current[moved]})
-    events.stacks, events.frames = concatenate(parts), tree.table()
+    if length(python):
+        frames.add_stacks(events, python, _of_calls)
+    else:
+        frames.add_stacks(events, select(operators, ~operators["stack"].among("", '""')), _stated)
 
 
 def _of_calls(calls: Table, parents: Array, tree: CallTree) -> Array:
@@ -39,13 +28,13 @@ def _of_calls(calls: Table, parents: Array, tree: CallTree) -> Array:
     outermost = map(_FRAME.fullmatch, set(calls["name"][parents == NONE].tolist()))
     scripts = {match["file"].removeprefix("./") for match in outermost if match and match["function"] == "<module>"}
     named = [_frame(name, scripts, exact=False) for name in calls["name"].names]
-    frames = [NONE] * (len(parents) + 1)  # the last stands for no parent
+    rows = [NONE] * (len(parents) + 1)  # the last stands for no parent
     for row, (parent, code) in enumerate(zip(parents.tolist(), calls["name"].codes.tolist(), strict=True)):
-        frames[row] = tree.child(frames[parent], named[code])
-    return np.array(frames[:-1], np.int32)
+        rows[row] = tree.child(rows[parent], named[code])
+    return np.array(rows[:-1], np.int32)
 
 
-def _stated(operators: Table, tree: CallTree) -> Array:
+def _stated(operators: Table, _parents: Array, tree: CallTree) -> Array:
     def stack(quoted: str) -> int:
         innermost_first = json.loads(quoted).split(";") if quoted.startswith('"') else []
         return tree.stack(_frame(text, set(), exact=True) for text in reversed(innermost_first) if text)

@@ -1,28 +1,29 @@
-"""From a torch.profiler trace to the tidy tables."""
+"""From a torch.profiler trace to its events."""
 
-import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kineto_tidy import stacks
+from kineto_tidy import durations, stacks
 from kineto_tidy.columns import CATEGORIES, READERS, integer
 from kineto_tidy.document import Document
 from kineto_tidy.records import Event, Header
 from trace_tables import ids, schema
 from trace_tables.arrays import NONE, distinct, nothing, pick
-from trace_tables.assemble import assemble
 from trace_tables.columns import NO_TIME, Index, Table, Tables, concatenate, keep, length, select, sort
-from trace_tables.errors import TraceError
+from trace_tables.errors import EmptyTrace, TraceError
 from trace_tables.events import Events, Fault
-from trace_tables.progress import Progress, silent
+from trace_tables.kernel_names import short_name
+from trace_tables.progress import Progress
 
 _Batches = dict[str, list[Table]]
 
 _OF_THE_GPU = {"calls", "kernels", "memcpys", "memsets"}
+_RANGE_PROFILER = "cuda_profiler_range"
 _NEWEST_SCHEMA = 1
+_AMD_WARP = 64
 _DAY_NS = 24 * 3600 * 10**9
 _GPU_FACTS = {
     "sm_count": "numSms",
@@ -40,9 +41,32 @@ _WHY_NO_KERNELS = (
 )
 
 
-def tidy(path: Path, progress: Progress = silent) -> list[Tables]:
-    """The tables of each rank in the file: of one, unless several were merged. Raises TraceError."""
+def read(path: Path, progress: Progress) -> list[Events]:
+    """Those of each rank in the file: of one, unless several were merged."""
     document = Document(path, progress)
+    ranks, unread = _sorted_out(document)
+    if unread.pop(_RANGE_PROFILER, 0) and not any("kernels" in batches for batches in ranks.values()):
+        raise TraceError(
+            f"{path} was recorded with CUPTI's range profiler, which writes each kernel's counters and not when it "
+            "ran. Record it again with no profiler_metrics in torch.profiler's experimental_config."
+        )
+    if not ranks:
+        raise EmptyTrace(
+            f"{path} has no event of torch.profiler's. Record with torch.profiler.profile, and export_chrome_trace."
+        )
+    faults = [Fault("unknown_events", NONE, count, "event", repr(name[:40])) for name, count in unread.most_common(5)]
+    if (version := integer(document.header.schema_version)) > _NEWEST_SCHEMA:
+        faults.append(Fault("unknown_schema", detail=str(version)))
+    parts = []
+    for rank, batches in _by_rank(ranks, document.header, path).items():
+        raw = {name: concatenate(batches.pop(name, []) or [reader([])]) for name, reader in READERS.items()}
+        parts.append(_events(Events(str(path), faults=faults), raw, document.header, rank))
+        faults = []
+    return parts
+
+
+def _sorted_out(document: Document) -> tuple[dict[int, _Batches], Counter[str]]:
+    """The columns of each rank and table, and the number of events in each category that is not read."""
     ranks: dict[int, _Batches] = defaultdict(lambda: defaultdict(list))
     unread: Counter[str] = Counter()
     for batch in document.batches():
@@ -55,19 +79,7 @@ def tidy(path: Path, progress: Progress = silent) -> list[Tables]:
                 unread[category] += len(events)
             elif table:
                 ranks[rank][table].append(READERS[table](events))
-    if not ranks:
-        raise TraceError(
-            f"{path} has no event of torch.profiler's. Record with torch.profiler.profile, and export_chrome_trace."
-        )
-    faults = [Fault("unknown_events", NONE, count, "event", repr(name[:40])) for name, count in unread.most_common(5)]
-    if (version := integer(document.header.schema_version)) > _NEWEST_SCHEMA:
-        faults.append(Fault("unknown_schema", detail=str(version)))
-    parts = []
-    for rank, batches in _by_rank(ranks, document.header, path).items():
-        raw = {name: concatenate(batches.pop(name, []) or [read([])]) for name, read in READERS.items()}
-        parts.append(assemble(_events(Events(str(path), faults=faults), raw, document.header, rank), progress))
-        faults = []
-    return parts
+    return ranks, unread
 
 
 def _by_rank(ranks: dict[int, _Batches], header: Header, path: Path) -> dict[int, _Batches]:
@@ -82,8 +94,10 @@ def _by_rank(ranks: dict[int, _Batches], header: Header, path: Path) -> dict[int
 
 
 def _events(events: Events, raw: Tables, header: Header, rank: int) -> Events:
-    origin = _start_at_zero(raw)
     pids = _add_processes(raw, events.name)
+    if impossible := durations.set_aside_impossible(raw):
+        events.faults.append(Fault("impossible_times", NONE, impossible, "GPU operation"))
+    origin = _start_at_zero(raw)
     calls, operators, capture = raw["calls"], raw["operators"], raw["capture"]
     events.calls = calls | {"result": schema.unknown("result", length(calls))}
     events.kernels = raw["kernels"] | {"full_name": raw["kernels"]["name"]}
@@ -99,7 +113,7 @@ def _events(events: Events, raw: Tables, header: Header, rank: int) -> Events:
     stacks.add(events, raw["python"], operators)
     events.operators = operators
 
-    events.gpus = {integer(gpu.get("id")): _gpu(gpu) for gpu in header.device_properties}
+    events.gpus = _gpus(header, distinct(*(raw[name]["device"] for name in _OF_THE_GPU - {"calls"})).tolist())
     events.ranks = dict.fromkeys(pids, rank) if rank != NONE else {}
     if length(capture) and capture["start"][0] != NO_TIME:
         events.span = int(capture["start"][0]), int(capture["end"][0])
@@ -137,7 +151,9 @@ def _add_processes(raw: Tables, name: str) -> list[int]:
         table["thread"] = ids.scoped(np.where(np.isin(stated, pids), stated, pids[0]), table.pop("tid"))
     index = Index(ids.scoped(np.zeros(length(calls), np.int32), calls["correlation"]), calls["start"])
     for table in (raw[name] for name in ("kernels", "memcpys", "memsets", "waits")):
-        rows = index.find(ids.scoped(np.zeros(length(table), np.int32), table["correlation"]), table["start"])
+        rows = table["call"] = index.find(
+            ids.scoped(np.zeros(length(table), np.int32), table["correlation"]), table["start"]
+        )
         table["pid"] = pick(ids.pid(calls["thread"]), rows, pids[0]).astype(np.int32)
         if "bytes" in table:  # ROCm may give the size with the call alone
             table["bytes"] = np.where(table["bytes"] == NONE, pick(calls["size"], rows), table["bytes"])
@@ -152,22 +168,19 @@ def _targets(waits: Table) -> Table:
     return concatenate([records, own])
 
 
-def short_name(signature: str) -> str:
-    """The function's own name, as nsys gives it: `gemm` for `void cutlass::gemm<float>(Params)`."""
-    name = re.sub(r"\(anonymous namespace\)|\[[^][]*\]|\.kd$", "", signature[:10_000])
-    for _ in range(50):
-        name, found = re.subn(r"<[^<>]*>", "", name)
-        if not found:
-            break
-    words = re.split(r"[(<]", name)[0].replace("::", " ").split()
-    return words[-1] if words and ("(" in signature or "::" in signature) else name.strip() or signature
+def _gpus(header: Header, used: list[int]) -> dict[int, dict[str, Any]]:
+    """ROCm numbers the devices of its kernels after the CPUs, and those of the header from 0."""
+    listed = {integer(gpu.get("id")): _gpu(gpu) for gpu in header.device_properties}
+    are_alike = len({gpu["name"] for gpu in listed.values()}) == 1
+    return dict.fromkeys(used, next(iter(listed.values()))) | listed if are_alike else listed
 
 
 def _gpu(stated: dict[str, Any]) -> dict[str, Any]:
     facts: dict[str, Any] = {name: integer(stated.get(key)) for name, key in _GPU_FACTS.items()}
     if (threads := integer(stated.get("maxThreadsPerMultiprocessor"))) > 0 and facts["warp_size"] > 0:
         facts["max_warps_per_sm"] = threads // facts["warp_size"]
-    return facts | {"name": str(stated.get("name") or "")}
+    is_amd = facts["warp_size"] == _AMD_WARP  # some versions of ROCm give no name
+    return facts | {"name": str(stated.get("name") or f"AMD GPU with {facts['sm_count']} compute units" * is_amd)}
 
 
 def _meta(header: Header, origin: int) -> dict[str, str]:

@@ -1,18 +1,23 @@
 """Reads the export's large tables into NumPy columns."""
 
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+import adbc_driver_manager as adbc
+import adbc_driver_sqlite
 import numpy as np
+import pyarrow as pa
 
-from nsys_tidy import pages, schema
+from nsys_tidy import schema
 from nsys_tidy.database import Database, damaged
 from nsys_tidy.schema import Source
 from trace_tables.arrays import NONE, Array, factorize
-from trace_tables.columns import NO_TIME, Labels, Table, length, select
-from trace_tables.errors import TraceError
+from trace_tables.columns import NO_TIME, Labels, Table, concatenate, length
 from trace_tables.progress import Progress
 
+_BLOCK_ROWS = 1 << 15  # enough to pay for a connection, and few enough to share out evenly
 _TIMES = ("start", "end")
 # CUPTI's ids have 32 bits, all set where there is none: narrowing makes that NONE.
 _NARROW = ("deviceId", "contextId", "streamId", "correlationId", "eventId", "graphId", "returnValue", "eventType")
@@ -21,55 +26,44 @@ UNNAMED = "(unnamed)"
 
 
 class Loader:
-    """Loads tables of integers, from any thread, and counts the names that the export lacks."""
+    """Loads tables of integers, and counts the names that the export lacks."""
 
     def __init__(self, database: Database, progress: Progress) -> None:
         self.database = database
         self.unnamed = 0
         self._progress = progress
-        self._shapes = {source: (database.count(source), database.columns(source)) for source in schema.EVENTS}
-        self._stored = {source: _stored(database, source.table) for source in schema.EVENTS if database.count(source)}
-        self._total = sum(count for count, _ in self._shapes.values())
-        self._done = 0
-        self._abandoned = False
+        self._done, self._total = 0, max(sum(map(database.count, schema.EVENTS)), 1)
+        self._ahead: dict[Source, list[Future[Table]]] = {}
 
     @contextmanager
-    def abandoning_on_error(self) -> Iterator[None]:
-        """After an error or Ctrl-C in the block, loads on other threads stop at once."""
+    def reading_ahead(self, *sources: Source) -> Iterator[None]:
+        """SQLite lets go of the interpreter, so every core can read blocks while this thread works on earlier ones."""
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
+            for source in sources:
+                queries = self._queries(source, _BLOCK_ROWS)
+                self._ahead[source] = [pool.submit(_read, self.database, source, query) for query in queries]
             yield
-        except BaseException:
-            self._abandoned = True
-            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def load(self, source: Source) -> Table:
         """Every integer column of the source. NULL, like an absent column, is NO_TIME for a time and else NONE."""
-        (table,) = self.blocks(source, max(self._shapes[source][0], 1))
-        return table
+        return concatenate(list(self.blocks(source, _BLOCK_ROWS)))
 
     def blocks(self, source: Source, rows: int) -> Iterator[Table]:
-        """As `load`, so many rows at a time. There is at least one block."""
-        count, present = self._shapes[source]
-        wanted = [column for column in source.columns if column != "text"]
-        nulls = {column: _null(column) for column in wanted if column in present}
-        batches, batch = self._batches(source, nulls) if count and nulls else iter(()), Table()
-        for first in range(0, max(count, 1), rows):
-            size, filled = min(rows, count - first), 0
-            table = {column: np.empty(size, np.int32 if column in _NARROW else np.int64) for column in wanted}
-            for column in set(wanted) - set(nulls):
-                table[column][:] = _null(column)
-            while nulls and filled < size:
-                if not (batch := batch or next(batches, {})) or self._abandoned:
-                    raise self._unreadable(source)
-                taken = min(length(batch), size - filled)
-                for column, values in batch.items():
-                    table[column][filled : filled + taken] = values[:taken]
-                batch = select(batch, slice(taken, None)) if taken < length(batch) else {}
-                filled, self._done = filled + taken, self._done + taken
-                self._progress("Reading events", min(1, self._done / self._total))
-            yield table
-        if batch or next(batches, {}):
-            raise self._unreadable(source)
+        """As `load`, about so many rows at a time. There is at least one block."""
+        if source in self._ahead:
+            blocks = (future.result() for future in self._ahead.pop(source))
+        else:
+            blocks = (_read(self.database, source, query) for query in self._queries(source, rows))
+        expected = self._done + self.database.count(source)
+        for block in blocks:
+            self._done += length(block)
+            self._progress("Reading events", min(1, self._done / self._total))
+            yield block
+        if self._done != expected:
+            raise damaged(self.database.name, f"{source.table} cannot be read to its end")
 
     def labels(self, string_ids: Array, rename: Callable[[str], str] = str) -> Labels:
         codes, found = factorize(string_ids)
@@ -78,32 +72,45 @@ class Loader:
             self.unnamed += int(np.array([key not in strings for key in found])[codes].sum())
         return Labels(codes, [rename(strings.get(key, UNNAMED)) for key in found])
 
-    def _batches(self, source: Source, nulls: dict[str, int]) -> Iterator[Table]:
-        """SQLite takes over at the first row whose page cannot be decoded."""
-        given = 0
-        if stored := self._stored[source]:
-            with suppress(pages.NotPlain):
-                for batch in pages.batches(stored, nulls):
-                    given += length(batch)
-                    yield batch
-                return
-        from nsys_tidy import queries
-
-        yield from queries.batches(self.database, source.table, nulls, given)
-
-    def _unreadable(self, source: Source) -> TraceError:
-        return damaged(self.database.name, f"{source.table} cannot be read to its end")
+    def _queries(self, source: Source, rows: int) -> list[str | None]:
+        """One for each block, by ranges of row ids. An empty table has one block, with no query."""
+        if not (count := self.database.count(source)):
+            return [None]
+        present, nulls = self.database.columns(source), _nulls(source)
+        values = ", ".join(
+            f"ifnull([{name}], {null})" if name in present else str(null) for name, null in nulls.items()
+        )
+        ends = (self.database.query(f"SELECT {end}(rowid) FROM {source.table}").fetchone()[0] for end in ("min", "max"))
+        first, last = (end or 0 for end in ends)
+        step = max(rows * (last - first + 1) // count, 1)  # there are holes where rows were deleted
+        bounds = ((low, min(low + step - 1, last)) for low in range(first, max(first, last) + 1, step))
+        return [f"SELECT {values} FROM {source.table} WHERE rowid BETWEEN {low} AND {high}" for low, high in bounds]
 
 
-def _null(column: str) -> int:
-    return NO_TIME if column in _TIMES else NONE
+def _nulls(source: Source) -> dict[str, int]:
+    return {column: NO_TIME if column in _TIMES else NONE for column in source.columns if column != "text"}
 
 
-def _stored(database: Database, table: str) -> pages.StoredTable | None:
-    """Where the table lies in the file, unless it has a key or a computed column, which records do not hold."""
-    columns = database.query("SELECT lower(name), pk OR hidden FROM pragma_table_xinfo(?)", table).fetchall()
-    if any(special for _, special in columns):
-        return None
-    (root,) = database.query("SELECT rootpage FROM sqlite_master WHERE type = 'table' AND name = ?", table).fetchone()
-    (page_bytes,) = database.query("PRAGMA page_size").fetchone()
-    return pages.StoredTable(database.path, page_bytes, root, [name for name, _ in columns])
+def _read(database: Database, source: Source, query: str | None) -> Table:
+    """With ADBC, which is twice as fast as Python's sqlite3."""
+    types: dict[str, type] = {column: np.int32 if column in _NARROW else np.int64 for column in _nulls(source)}
+    if query is None:
+        return {column: np.empty(0, kind) for column, kind in types.items()}
+    with (
+        suppress(adbc.Error, pa.ArrowException, OSError, UnicodeDecodeError),
+        adbc_driver_sqlite.connect(database.uri) as file,
+        adbc.AdbcConnection(file) as connection,
+        adbc.AdbcStatement(connection) as statement,
+    ):
+        statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_BLOCK_ROWS)})
+        statement.set_sql_query(query)
+        with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as batches:
+            if set(batches.schema.types) == {pa.int64()}:
+                parts = [_plain(batch, types) for batch in batches] or [_read(database, source, None)]
+                return concatenate(parts) if len(parts) > 1 else parts[0]
+    raise damaged(database.name, f"{source.table} has a broken page, or a value that is no integer")
+
+
+def _plain(batch: pa.RecordBatch, types: dict[str, type]) -> Table:
+    columns = map(np.from_dlpack, batch.columns)
+    return {name: column.astype(kind) for (name, kind), column in zip(types.items(), columns, strict=True)}

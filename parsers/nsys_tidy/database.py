@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Database:
         self.uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
         self._connection = sqlite3.connect(self.uri, uri=True)
         self._connection.text_factory = lambda data: data.decode(errors="replace")
-        self._counts: dict[str, int] = {}
+        self.columns, self.count = cache(self._columns), cache(self._count)
 
     def close(self) -> None:
         self._connection.close()
@@ -35,18 +36,15 @@ class Database:
         # A view does not count: it could run for ever.
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", table).fetchone())
 
-    def columns(self, source: Source) -> list[str]:
+    def _columns(self, source: Source) -> list[str]:
         """Those of the source's columns that this export has."""
         if not self._has(source.table):
             return []
         found = {name for (name,) in self.query("SELECT lower(name) FROM pragma_table_info(?)", source.table)}
         return [column for column in source.columns if column.lower() in found]
 
-    def count(self, source: Source) -> int:
-        if source.table not in self._counts:
-            rows = self.query(f"SELECT count(*) FROM {source.table}").fetchone()[0] if self._has(source.table) else 0
-            self._counts[source.table] = rows
-        return self._counts[source.table]
+    def _count(self, source: Source) -> int:
+        return self.query(f"SELECT count(*) FROM {source.table}").fetchone()[0] if self._has(source.table) else 0
 
     def records(self, source: Source) -> list[dict[str, Any]]:
         """A small table's rows. A column that is absent, or holds a value of the wrong type, gives None."""
@@ -73,11 +71,11 @@ class Database:
                 "Export the report again with an nsys at least as new as the one that recorded it."
             )
         for source in (schema.STRINGS, *schema.EVENTS):
-            present = self.columns(source)
+            present, rows = self.columns(source), self.count(source)
             missing = [column for column in source.needed if column not in present]
             if source is schema.NVTX and not {"text", "textId"} & set(present):
                 missing.append("text")
-            if missing and (self.count(source) or source is schema.STRINGS):
+            if missing and (rows or source is schema.STRINGS):
                 raise TraceError(
                     f"{self.name} lacks the column {', '.join(missing)} in {source.table}. "
                     "Export it again from its report; if nsys has renamed the column, upgrade gapline."

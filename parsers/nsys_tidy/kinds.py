@@ -12,11 +12,10 @@ _XZ_MAGIC = b"\xfd7zXZ\0"
 _REPORT_MAGIC = b"NVIDIA "
 _SECTIONS_MAGIC = b"U3w[END]"  # ends a report, and begins a raw stream
 
-_ACCEPTED = "Give a .nsys-rep, .qdrep, .sqlite or .sqlite.xz, or the JSON of torch.profiler."
+_ACCEPTED = "Give a .nsys-rep, .qdrep, .sqlite or .sqlite.xz, or what torch.profiler or jax.profiler wrote."
 _OTHERS = {
     b"version https://git-lfs": "a Git LFS pointer, not the trace itself. Fetch it with `git lfs pull`.",
-    b"NVR\0": "an Nsight Compute report, which has no timeline. Record the program with nsys profile.",
-    b"\x1f\x8b": "compressed with gzip, but does not begin as torch.profiler's JSON. Unpack it first.",
+    b"\x1f\x8b": "compressed with gzip, and is no trace of torch.profiler or jax.profiler. Unpack it first.",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first.",
     b"PK\x03\x04": "a zip archive. Unpack it first.",
 }
@@ -46,7 +45,9 @@ def kind_of(path: Path) -> Kind:
     if any(magic.startswith(head) for magic in (SQLITE_MAGIC, _XZ_MAGIC, b"NVIDIA Tegra Profiler Report")):
         raise truncated(path)
     other = next((what for magic, what in _OTHERS.items() if head.startswith(magic)), None)
-    raise TraceError(f"{path} is {other or f'not an Nsight Systems trace or a torch.profiler one. {_ACCEPTED}'}")
+    raise TraceError(
+        f"{path} is {other or f'not an Nsight Systems trace, nor any other that gapline knows. {_ACCEPTED}'}"
+    )
 
 
 def _head(path: Path) -> bytes:

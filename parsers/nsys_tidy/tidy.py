@@ -1,27 +1,25 @@
-"""From an Nsight Systems trace to the tidy tables."""
+"""From an Nsight Systems trace to its events."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from nsys_tidy import annotations, calls, devices, facts, faults, nvtx, operations, overhead, schema
 from nsys_tidy.bulk import Loader
 from nsys_tidy.source import open_trace
-from trace_tables.assemble import assemble
-from trace_tables.columns import Tables, concatenate
+from trace_tables.columns import concatenate
 from trace_tables.events import Events
-from trace_tables.progress import Progress, silent
+from trace_tables.progress import Progress
 from trace_tables.schema import GPU_WORK
 from trace_tables.spill import Spill
 
 _TARGETS = (schema.WAITS, schema.EVENT_RECORDS)
 
 
-def tidy(trace: str | os.PathLike[str], progress: Progress = silent) -> Tables:
-    """The tables of a .nsys-rep, .qdrep, .sqlite or .sqlite.xz. Raises TraceError if it cannot be read."""
-    return assemble(read(trace, progress), progress)
+def read(path: Path, progress: Progress) -> list[Events]:
+    """Of a .nsys-rep, .qdrep, .sqlite or .sqlite.xz."""
+    return [events_of(path, progress)]
 
 
-def read(trace: str | os.PathLike[str], progress: Progress, spill: Spill | None = None) -> Events:
+def events_of(trace: Path, progress: Progress, spill: Spill | None = None) -> Events:
     """The calls and the GPU work go to `spill`, if that is given and they are many."""
     with open_trace(trace, progress) as database:
         loader, gpus = Loader(database, progress), devices.Gpus(database)
@@ -39,16 +37,12 @@ def read(trace: str | os.PathLike[str], progress: Progress, spill: Spill | None 
 
 
 def _load(events: Events, loader: Loader, gpus: devices.Gpus, duration: int) -> None:
-    # SQLite and NumPy let go of the interpreter, so the kernels load beside the host's events.
-    with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(lambda: list(map(loader.load, schema.OPERATIONS)))
-        with loader.abandoning_on_error():
-            events.calls = calls.describe(loader.load(schema.CALLS), loader)
-            events.targets = concatenate([calls.targets(loader.load(source), gpus) for source in _TARGETS])
-            _add_annotations(events, loader, duration)
-            work = loading.result()
-    for name, table in zip(GPU_WORK, work, strict=True):
-        setattr(events, name, operations.describe(name, table, loader, gpus))
+    with loader.reading_ahead(schema.NVTX, schema.CALLS, *_TARGETS, *schema.OPERATIONS):
+        _add_annotations(events, loader, duration)
+        events.calls = calls.describe(loader.load(schema.CALLS), loader)
+        events.targets = concatenate([calls.targets(loader.load(source), gpus) for source in _TARGETS])
+        for name, source in zip(GPU_WORK, schema.OPERATIONS, strict=True):
+            setattr(events, name, operations.describe(name, loader.load(source), loader, gpus))
 
 
 def _set_aside(spill: Spill, loader: Loader, gpus: devices.Gpus) -> None:

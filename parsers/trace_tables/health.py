@@ -33,6 +33,14 @@ CHECKS = {
     ),
     "dropped_events": ("warning", "The profiler dropped {count} of process {pid}."),
     "invalid_rows": ("warning", "Left out {count} with a missing time or an end before the start."),
+    "impossible_times": (
+        "warning",
+        "Set aside {count} whose recorded times cannot be true, as ROCm gives now and then.",
+    ),
+    "cut_short": (
+        "warning",
+        "The profiler dropped events at its limit. Record fewer steps, and give the .xplane.pb in place of the JSON.",
+    ),
     "unnamed_rows": ("warning", "The export's table of strings lacks {count}, shown as (unnamed)."),
     "unsure_devices": (
         "warning",
@@ -45,13 +53,19 @@ CHECKS = {
         "name begins. Look for a push with no pop.",
     ),
     "missing_ranks": ("warning", "The trace lacks {detail}, so a rank that the others wait for may be unseen."),
+    "different_runs": (
+        "warning",
+        "By their clocks the ranks were recorded {detail} apart, so they may be of different runs.",
+    ),
     "unmatched_collectives": (
         "note",
         "{count} could not be matched with another rank's, so their time is not split into transfer and waiting.",
     ),
     "unaligned_clocks": ("note", "No collective ties the clock of {detail} to the other ranks', so it may be off."),
     "guessed_ranks": ("note", "The trace does not number its ranks, so they are a guess, from the order of {detail}."),
-    "other_traces": ("note", "Left out {count} of another kind in the folder, such as {detail}."),
+    "other_traces": ("note", "Left out {count} of other captures in the folder, such as {detail}."),
+    "idle_traces": ("note", "Left out {count} with no GPU work, such as {detail}."),
+    "several_captures": ("note", "The folder has {count} of each process. The time between them is left out."),
     "failed_calls": ("note", "Process {pid} made {count} that returned an error."),
     "work_without_launch": ("note", "Process {pid} has {count} with no launch in the trace, so no range or line."),
     "whole_graphs": (

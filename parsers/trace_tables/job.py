@@ -1,34 +1,117 @@
 """Joins the tables of a job's traces into one set, with one clock and with collectives matched across ranks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, groupby
+from itertools import count, groupby, pairwise
 
 import numpy as np
 
-from trace_tables import health, matching, schema
-from trace_tables.arrays import NONE, Array, distinct, pick
-from trace_tables.columns import Labels, Table, Tables, concatenate, keep, length, select
+from trace_tables import health, limits, matching, schema
+from trace_tables.arrays import NONE, Array, changes, distinct, pick
+from trace_tables.columns import Labels, Table, Tables, concatenate, keep, length, select, sort
+from trace_tables.errors import TraceError
 from trace_tables.events import Fault
 from trace_tables.frames import CallTree, Frame
 from trace_tables.ranks import looked_up, ranks_in
 
 _TIMES = ("start_ns", "end_ns", "time_ns")
 _OF_THE_WHOLE_JOB = ("missing_ranks", "unmatched_collectives")
-_FURTHEST_NS = 1 << 60
+_CLOCKS_APART_NS = 60 * 10**9  # the machines of one job agree to milliseconds, and with no time service to seconds
 
 
 def join(parts: list[Tables], faults: Sequence[Fault] = ()) -> Tables:
     """Each part has a clock of its own, and ranks that no other has. The parts are used up."""
-    faults = list(faults)
+    faults, apart_ns, is_tied = list(faults), _apart_ns(parts), True
     if len(parts) > 1:
         parts.sort(key=ranks_in)
-        faults += _align(parts)
+        _require_one_size(parts)
+        faults += (unaligned := _align(parts))
+        is_tied = not unaligned
         _renumber(parts)
     tables = _concatenate(parts) if len(parts) > 1 else parts[0]
     tables["collectives"] |= matching.match(launched(tables))
     keep(tables["health"], ~tables["health"]["check"].among(*_OF_THE_WHOLE_JOB))
-    tables["health"] = health.table([*faults, *_faults(tables)], tables["health"])
+    return with_faults(tables, [*faults, *_of_different_runs(tables, apart_ns, is_tied), *_faults(tables)])
+
+
+def with_faults(tables: Tables, faults: Sequence[Fault]) -> Tables:
+    return tables | {"health": health.table(faults, tables["health"])}
+
+
+def chain(jobs: list[Tables]) -> Tables:
+    """One job's captures, each moved up to the end of the one before: what lay between them was not recorded."""
+    if len(jobs) == 1:
+        return jobs[0]
+    for before, after in pairwise(jobs):
+        _move(after, int(_meta(before)["end_ns"]) - int(_meta(after)["start_ns"]))
+        numbers = after["collectives"]["collective"]
+        after["collectives"]["collective"] = numbers + before["collectives"]["collective"].max(initial=NONE) + 1
+    tables = _concatenate(jobs)
+    for name, keys in (("streams", ("pid", "stream")), ("health", ("message",))):
+        rows = list(zip(*(tables[name][key].tolist() for key in keys), strict=True))
+        keep(tables[name], np.array(sorted(map(rows.index, set(rows))), int))
+    _join_windows(tables)
     return tables
+
+
+def _join_windows(tables: Tables) -> None:
+    """Gives each device one window, in which the time between two captures' work is the profiler's."""
+    devices, gaps = tables["devices"], tables["gaps"]
+    sort(devices, "device", "start_ns")
+    firsts = changes(devices["device"])
+    later = np.flatnonzero(~firsts)
+    seams = {name: schema.unknown(name, len(later)) for name in gaps} | {
+        name: devices[name][later] for name in ("device", "rank")
+    }
+    starts, ends = devices["end_ns"][later - 1], devices["start_ns"][later]
+    seams |= {
+        "start_ns": starts,
+        "end_ns": ends,
+        "duration_ns": ends - starts,
+        "cause": Labels.of(["profiler"] * len(later)),
+    }
+    tables["gaps"] = concatenate([gaps, select(seams, ends > starts)])
+    sort(tables["gaps"], "start_ns", "device")
+    whole = select(devices, firsts)
+    whole["end_ns"] = np.maximum.reduceat(devices["end_ns"], np.flatnonzero(firsts))
+    whole["busy_ns"] = np.add.reduceat(devices["busy_ns"], np.flatnonzero(firsts))
+    tables["devices"] = whole | {"idle_ns": whole["end_ns"] - whole["start_ns"] - whole["busy_ns"]}
+
+
+def span(tables: Tables) -> tuple[int, int]:
+    """When the capture began and ended, since 1970 if the trace tells."""
+    meta = _meta(tables)
+    start, end = (int(meta.get("epoch_ns", 0)) + int(meta.get(name, 0)) for name in ("start_ns", "end_ns"))
+    return start, end
+
+
+def _apart_ns(parts: list[Tables]) -> int:
+    """From the end of the first capture to the start of the last. It is 0 if all overlap, or if that is not known."""
+    spans = [span(part) for part in parts if "epoch_ns" in _meta(part)]
+    return max(max(start for start, _ in spans) - min(end for _, end in spans), 0) if spans else 0
+
+
+def _require_one_size(parts: list[Tables]) -> None:
+    sizes = {_meta(part)["world_size"]: ranks_in(part) for part in parts if "world_size" in _meta(part)}
+    if len(sizes) > 1:
+        whose = " and ".join(f"{_listed(ranks)} of {size}" for size, ranks in sizes.items())
+        raise TraceError(f"The folder has {whose}, so its traces are of different runs. Keep one run in a folder.")
+
+
+def _of_different_runs(tables: Tables, apart_ns: int, is_tied: bool) -> Iterator[Fault]:
+    """Clocks can be wrong, and collectives can be hard to match. Traces are refused only if both speak against them."""
+    collectives, apart = (
+        tables["collectives"],
+        f"{apart_ns / 1e9:,.3g} s" if apart_ns < 1e11 else f"{apart_ns / 6e10:,.0f} minutes",
+    )
+    unmatched = collectives["transfer_ns"][collectives["name"].among(*matching.ENDING_TOGETHER)] == NONE
+    disagree = is_tied and 2 * unmatched.sum() > len(unmatched)
+    if (apart_ns and disagree) or (apart_ns > _CLOCKS_APART_NS and not is_tied):
+        raise TraceError(
+            f"The folder's ranks were recorded {apart} apart, and their collectives did not run together. So its "
+            "traces are of different runs. Keep one run in a folder."
+        )
+    if apart_ns > _CLOCKS_APART_NS:
+        yield Fault("different_runs", detail=apart)
 
 
 def _meta(tables: Tables) -> dict[str, str]:
@@ -53,7 +136,7 @@ def _align(parts: list[Tables]) -> list[Fault]:
     """Moves each part by the time at which its capture began, and then by what its collectives show."""
     epochs = [int(_meta(part).get("epoch_ns", 0)) for part in parts]
     earliest = min(filter(None, epochs), default=0)
-    shifts = [min(epoch - earliest, _FURTHEST_NS) if epoch else 0 for epoch in epochs]
+    shifts = [min(epoch - earliest, limits.LATEST_NS) if epoch else 0 for epoch in epochs]
     rows = [launched(part) for part in parts]
     for clock, table in enumerate(rows):
         table.update(end_ns=table["end_ns"] + shifts[clock], clock=np.full(length(table), clock))
@@ -61,13 +144,16 @@ def _align(parts: list[Tables]) -> list[Fault]:
     shifts = [shift + offsets.get(clock, 0) for clock, shift in enumerate(shifts)]
     first = min(shifts)
     for part, shift in zip(parts, shifts, strict=True):
-        for table in part.values():
-            table.update({name: table[name] + (shift - first) for name in _TIMES if name in table})
-        meta = _meta(part)
-        moves = {"start_ns": shift - first, "end_ns": shift - first, "epoch_ns": first - shift}
-        set_meta(part, meta | {name: str(int(meta[name]) + move) for name, move in moves.items() if name in meta})
+        _move(part, shift - first)
     unaligned = [rank for clock, part in enumerate(parts) if clock not in offsets for rank in ranks_in(part)]
     return [Fault("unaligned_clocks", detail=_listed(unaligned))] if unaligned else []
+
+
+def _move(tables: Tables, ns: int) -> None:
+    for table in tables.values():
+        table.update({name: table[name] + ns for name in _TIMES if name in table})
+    meta, moves = _meta(tables), {"start_ns": ns, "end_ns": ns, "epoch_ns": -ns}
+    set_meta(tables, meta | {name: str(int(meta[name]) + move) for name, move in moves.items() if name in meta})
 
 
 def _renumber(parts: list[Tables]) -> None:

@@ -8,7 +8,7 @@ from trace_tables.arrays import NONE, Array, by_key, distinct, groups
 from trace_tables.columns import Table, length
 
 # No rank can finish these before all have begun, and all finish at about the same time.
-_ENDING_TOGETHER = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "unknown")
+ENDING_TOGETHER = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "unknown")
 # In these a rank that only gives data may finish before another begins.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _BETWEEN_TWO = ("send", "recv")
@@ -21,7 +21,7 @@ _CLEARLY_CLOSER = 4  # times
 def clock_offsets(rows: Table, clocks: int) -> dict[int, int]:
     """What to add to each `clock` to bring it to the first's. Those that share no collective with it are left out."""
     offsets = {0: 0}
-    numbers, usable = _numbers(rows, aligned=False), np.flatnonzero(rows["name"].among(*_ENDING_TOGETHER))
+    numbers, usable = _numbers(rows, aligned=False), np.flatnonzero(rows["name"].among(*ENDING_TOGETHER))
     waiting = {clock: usable[own] for clock, own in by_key(rows["clock"][usable])}
     ends, known = np.zeros(length(rows), np.int64), np.zeros(length(rows), bool)
     while waiting and len(offsets) < clocks:

@@ -4,8 +4,7 @@ import numpy as np
 
 from trace_tables import ids, schema
 from trace_tables.arrays import NONE, Array, distinct, factorize
-from trace_tables.columns import Tables, keep, length
-from trace_tables.errors import TraceError
+from trace_tables.columns import Tables
 from trace_tables.events import Fault
 
 
@@ -35,28 +34,8 @@ def ranks_in(tables: Tables) -> list[int]:
     return found[found != NONE].tolist()
 
 
-def number(traces: list[tuple[str, int | None, Tables]]) -> list[Fault]:
-    """Gives ranks to the traces of one job, each with its name and the rank in that name, that do not state theirs."""
-    owners: dict[int, str] = {}
-    faults = []
-    for name, named, tables in traces:
-        own, guessed = ranks_in(tables), tables["health"]["check"].among("guessed_ranks")
-        if named is not None and not own:
-            _set_rank(tables, named)
-        elif len(traces) > 1 and (guessed.any() or not own):
-            if not length(tables["collectives"]):
-                raise TraceError(f"{name} has no rank and no collective, so its folder is no job. Name one trace.")
-            _set_rank(tables, max(owners, default=NONE) + 1, keep_order=bool(own))
-            keep(tables["health"], ~guessed)
-            faults = [Fault("guessed_ranks", detail="the files' names and the processes' ids")]
-        for rank in ranks_in(tables):
-            if rank in owners:
-                raise TraceError(f"{owners[rank]} and {name} are both rank {rank}. Keep one trace a rank in a folder.")
-            owners[rank] = name
-    return faults
-
-
-def _set_rank(tables: Tables, rank: int, keep_order: bool = False) -> None:
+def set_all(tables: Tables, rank: int, keep_order: bool = False) -> None:
+    """Makes a trace that of one rank, or with `keep_order`, of the ranks from that one on."""
     for table in (table for table in tables.values() if "rank" in table):
         old = table["rank"]
         table["rank"] = np.where(old == NONE, NONE, old + rank) if keep_order else np.full_like(old, rank)

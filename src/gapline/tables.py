@@ -17,9 +17,8 @@ from gapline.steps.table import find_steps, steps_of, with_steps
 from gapline.store import table_files, traces
 from gapline.trace.model import Trace as Trace
 from gapline.trace.model import frame_of
-from trace_tables.arrow import to_arrow
 from trace_tables.columns import Table, Tables, length, writable
-from trace_tables.parts import IN_PARTS, Parts
+from trace_tables.parts import Parts
 from trace_tables.progress import Progress
 
 if TYPE_CHECKING:
@@ -45,17 +44,23 @@ def convert(trace: StrPath, folder: StrPath, format: str = "parquet") -> tuple[C
     table_files.check(Path(folder), format, Path(trace))
     rows, health = Counter[str](), Table()
 
-    def counted(parts: Iterator[Tables], in_parts: bool) -> Iterator[dict[str, pa.Table]]:
+    def counted(parts: Iterator[Tables]) -> Iterator[dict[str, pa.Table]]:
         for tables in parts:
             rows.update({name: length(table) for name, table in tables.items()})
             health.update(tables.get("health", {}))
-            yield {name: to_arrow(table, in_parts and name in IN_PARTS) for name, table in tables.items()}
+            yield {name: table_files.to_arrow(table) for name, table in tables.items()}
         show("Writing tables", None)
 
     with on_terminal() as show, traces.open_long(Path(trace), show) as source:
-        parts = each_part(source, show) if isinstance(source, Parts) else iter([with_steps(source)])
-        table_files.write(counted(parts, isinstance(source, Parts)), Path(folder), format)
+        parts = each_part(source, show) if isinstance(source, Parts) else _steps_last(source)
+        table_files.write(counted(parts), Path(folder), format)
     return rows, health
+
+
+def _steps_last(parsed: Tables) -> Iterator[Tables]:
+    """The other tables are written while the steps are found."""
+    yield parsed
+    yield {"steps": with_steps(parsed)["steps"]}
 
 
 def each_part(parts: Parts, progress: Progress) -> Iterator[Tables]:

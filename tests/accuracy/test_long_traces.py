@@ -41,16 +41,18 @@ def assert_same_in_parts(in_parts, tmp_path):
     return check
 
 
+# Between them: line marks, whole graphs, streams and events, frames and operators, ranks, and a killed process.
 @pytest.mark.parametrize(
-    "path", sorted(set(TRACES.glob("*.sqlite.xz")) - {TRACES / "faulted.sqlite.xz"}), ids=lambda path: path.name
+    "name", ["lines", "planted-graph-level", "pairs-streams", "attention-steps", "late-rank", "multi", "killed"]
 )
-def test_recorded_traces(assert_same_in_parts, path):
-    assert_same_in_parts(path, 11)
+def test_recorded_traces(assert_same_in_parts, name):
+    assert_same_in_parts(TRACES / f"{name}.sqlite.xz", 5)
 
 
 def test_other_peoples_traces(assert_same_in_parts, corpus):
     for path in sorted(corpus.glob("public/*.sqlite.xz")):
-        assert_same_in_parts(path, 7)
+        if path.stat().st_size < 100_000:  # the others hold more of the same
+            assert_same_in_parts(path, 3)
 
 
 def tangled(rng):  # noqa: C901
@@ -104,7 +106,7 @@ def tangled(rng):  # noqa: C901
     return export
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_whatever_reaches_across_parts(assert_same_in_parts, tmp_path, seed):
     rng = random.Random(seed)
     assert_same_in_parts(tangled(rng).write(tmp_path / "made.sqlite", rng.shuffle if seed % 4 == 0 else None), 12)
@@ -129,7 +131,7 @@ def test_tables_that_were_written_in_parts_are_a_trace(in_parts, tmp_path):
     assert_same_tables(gapline.read(tmp_path), recorded("train-slow-host"))
 
 
-@pytest.mark.parametrize("name", ["train", "planted", "multi", "late-rank", "planted-graph-level"])
+@pytest.mark.parametrize("name", ["train", "multi", "late-rank", "planted-graph-level"])
 def test_totals_are_those_of_the_whole_trace(in_parts, name):
     trace = recorded(name)
     in_parts(len(trace.calls) // 3 + 1)

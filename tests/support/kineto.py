@@ -7,8 +7,8 @@ import gapline
 
 
 class Kineto:
-    def __init__(self, rank=None, size=None, pid=1):
-        self.events, self.header, self.pid, self._ids = [], {}, pid, count(1)
+    def __init__(self, rank=None, size=None, pid=1, first_id=1):
+        self.events, self.header, self.pid, self._ids = [], {}, pid, count(first_id)
         if rank is not None:
             self.header["distributedInfo"] = {"rank": rank, "world_size": size}
 

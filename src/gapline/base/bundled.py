@@ -1,6 +1,8 @@
-"""The workflow, the example workloads and their recordings, which the wheel holds as data."""
+"""The workflow, the example workloads and their recordings, which the wheel holds as data, and the parsers."""
 
 from pathlib import Path
+
+PARSERS = ("nsys_tidy", "kineto_tidy", "xla_tidy")  # the packages that each read one format of trace
 
 
 def folder() -> Path:

@@ -13,7 +13,7 @@ from gapline.base.text import terminal
 def report(
     trace: Annotated[
         str,
-        typer.Argument(metavar="TRACE", help="A trace of nsys or torch.profiler, or a folder of ranks or from run."),
+        typer.Argument(metavar="TRACE", help="A trace of nsys, PyTorch or JAX, or a folder of ranks or from run."),
     ],
     out: Annotated[
         Path | None,

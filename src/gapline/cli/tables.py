@@ -12,7 +12,7 @@ from gapline.base.text import terminal
 
 def tables(
     trace: Annotated[
-        str, typer.Argument(metavar="TRACE", help="A trace of nsys or torch.profiler, or a folder of ranks.")
+        str, typer.Argument(metavar="TRACE", help="A trace of nsys, PyTorch or JAX, or a folder of ranks.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables.")],
     format: Annotated[str, typer.Option(metavar="parquet|csv|sqlite", help="The kind of file.")] = "parquet",

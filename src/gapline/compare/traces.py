@@ -93,7 +93,7 @@ def pair_traces(old: Traced, new: Traced, workload: str = "") -> Paired:
     paired = Paired(workload, one_process=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
     paired.note_difference("gpu", *paired.gpus)
     was, now = (dict(side.trace.meta.to_numpy().tolist()) for side in (old, new))
-    profilers = ("torch.profiler" if "torch.profiler" in meta.values() else "nsys" for meta in (was, now))
+    profilers = (meta.get("profiler", "nsys") for meta in (was, now))
     for part in () if paired.note_difference("profiler", *profilers) else ("driver", "nsys"):
         paired.note_difference("version", was.get(f"{part}_version", ""), now.get(f"{part}_version", ""), part)
     pair_kinds(paired, old, new, may_be_cut=True)

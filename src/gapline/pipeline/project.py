@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from gapline import settings
-from gapline.base import files
+from gapline.base import bundled, files
 from gapline.base.errors import GaplineError
 from gapline.pipeline import meaning, sources
 from gapline.store import recording
 from gapline.store.recording import CONFIGURATION
 
-OWN_PACKAGES = ("gapline", "trace_tables", "nsys_tidy", "kineto_tidy")
+OWN_PACKAGES = ("gapline", "trace_tables", *bundled.PARSERS)
 
 _RESERVED = ("all", "readme", "block_sweeps", "sync_antipatterns")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".cu", ".cuh", ".h", ".hpp", ".c", ".cpp")

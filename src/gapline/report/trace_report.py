@@ -93,6 +93,8 @@ def _without_gpu_data(trace: Trace, paths: RangePaths, name: str, warnings: tupl
     how = "record it with `-t cuda,nvtx`, let it exit normally, and run `gapline doctor`"
     if "torch.profiler" in trace.meta["value"].tolist():
         how = "put `ProfilerActivity.CUDA` among the profiler's `activities`"
+    elif "jax.profiler" in trace.meta["value"].tolist():
+        how = "see that `jax.devices()` lists it, and look for an error from CUPTI in the program's output"
     sections = page(
         say("If the program does use a GPU, {}.", say(how)),
         bullets(health_messages(trace, "note")),

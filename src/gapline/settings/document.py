@@ -1,6 +1,5 @@
 """One source of configuration, with every value still the text that was typed, and the line of each key."""
 
-import codecs
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -54,21 +53,14 @@ def as_text(value: Any) -> Any:
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 def read(path: Path) -> Document:
     """YAML's own types are not used, as they make text of 1e6, 8 of 010, 1.1 of 1.10, and false of no."""
+    from bs4 import UnicodeDammit
+
     document = Document(str(path))
     try:
-        text = _decoded(path.read_bytes()).replace("\xa0", " ")  # a no-break space, as pasted from a web page
-        root = yaml.compose(text, yaml.SafeLoader)
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)  # a no-break space, pasted from a web page
     except OSError as error:
         raise GaplineError(f"{path} cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:

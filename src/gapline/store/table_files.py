@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,8 +19,7 @@ from gapline.base.errors import GaplineError
 from gapline.base.text import spreadsheet
 from gapline.trace.model import TABLES
 from trace_tables import schema
-from trace_tables.arrow import from_arrow
-from trace_tables.columns import Tables
+from trace_tables.columns import Labels, Table, Tables
 from trace_tables.scratch import private_folder
 
 FORMATS = ("parquet", "csv", "sqlite")
@@ -44,6 +45,22 @@ def check(folder: Path, format: str, trace: Path | None = None) -> None:
                 raise GaplineError(f"{target} is a folder, where a table must go. Name another folder for the tables.")
             if trace and target.exists() and target.samefile(trace):
                 raise GaplineError(f"{target} is the trace itself. Name another folder for the tables.")
+
+
+def to_arrow(table: Table) -> pa.Table:
+    return pa.Table.from_arrays(list(map(_arrow_array, table.values())), list(table))
+
+
+def _arrow_array(column: Any) -> pa.Array:
+    """By way of the buffers: `pa.array` imports pandas, which would make `gapline tables` a quarter slower."""
+    if isinstance(column, Labels):
+        column = column.canonical()
+        texts = [name.encode() for name in column.names]
+        buffers = np.cumsum([0, *map(len, texts)]), b"".join(texts)
+        names = pa.Array.from_buffers(pa.large_string(), len(texts), [None, *map(pa.py_buffer, buffers)])
+        return pa.DictionaryArray.from_arrays(_arrow_array(column.codes.astype(np.int32)), names, safe=False)
+    values = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(values)])
 
 
 def write(parts: Iterable[dict[str, pa.Table]], folder: Path, format: str) -> None:
@@ -150,10 +167,19 @@ def read_plain(folder: Path) -> Tables:
         for column in schema.COLUMNS.get(name, ()) if saved.num_rows else ():
             try:
                 present = column in saved.column_names
-                tables[name][column] = from_arrow(saved[column]) if present else schema.unknown(column, saved.num_rows)
+                tables[name][column] = _plain(saved[column]) if present else schema.unknown(column, saved.num_rows)
             except (pa.ArrowException, TypeError):
                 raise GaplineError(f"The column {column} of {folder / name}.parquet was changed. {_AGAIN}") from None
     return tables
+
+
+def _plain(column: pa.ChunkedArray) -> Any:
+    values = column.combine_chunks()
+    if values.null_count:
+        raise TypeError("gapline's tables hold no nulls")
+    if pa.types.is_dictionary(values.type):
+        return Labels(values.indices.to_numpy(), values.dictionary.to_pylist())
+    return values.to_numpy(zero_copy_only=False)
 
 
 def read_parquet(folder: Path) -> Iterator[tuple[str, pa.Table]]:

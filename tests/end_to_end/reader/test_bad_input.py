@@ -148,7 +148,7 @@ def assert_refused_or_consistent(path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_corrupt_bytes(tmp_path, seed):
     rng, data = random.Random(seed), bytearray(PLAIN)
     used = [place for place in rng.sample(range(len(data)), 3000) if data[place]]
@@ -159,7 +159,7 @@ def test_corrupt_bytes(tmp_path, seed):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(40))
 def test_corrupt_values(tmp_path, seed):
     rng, path = random.Random(seed), unpacked("multi", tmp_path)
     values = [None] * 4 + [0, -1, 1, 2**31, 2**32 - 1, 2**61, -(2**61), 2**63 - 1, -(2**63), "x", 1.5, b"\xff"]

@@ -38,8 +38,7 @@ def test_parquet_loads_as_it_was_read(capsys, tmp_path, name):
         assert {path.name for path in (tmp_path / folder).iterdir()} == {f"{table}.parquet" for table in TABLES}
 
 
-def test_columns_of_one_value_are_whole_when_saved_and_writable_when_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("trace_tables.arrow._CHUNK_ROWS", 7)
+def test_columns_of_one_value_are_whole_when_saved_and_writable_when_read(tmp_path):
     tables.convert(MULTI, tmp_path)
     trace = gapline.read(MULTI)
     assert_same_tables(tables.load(tmp_path), trace)

@@ -10,8 +10,8 @@ from support.kineto import Kineto
 
 import gapline
 from kineto_tidy import document, files
-from kineto_tidy.tidy import short_name
 from trace_tables import limits
+from trace_tables.kernel_names import short_name
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_nanoseconds_are_exact_far_from_zero(tmp_path):
         (lambda text: text[:-30], r"truncated.*line \d+"),
         (lambda text: text[:-2], "truncated"),
         (lambda text: gzip.compress(text.encode() + b" " * 999)[:-12], "truncated"),
-        (lambda text: text.replace('"k"', '"a "b" c"'), r"malformed.*line 18, near .*\"a \"b\" c"),
+        (lambda text: text.replace('"k"', "k k"), r"malformed.*line 18, near .*k k"),
         (lambda text: text + text, "malformed"),
         (lambda text: text.replace('"ts": 10', '"ts": []'), r"wrong type.*traceEvents\[1\]\.ts"),
         (lambda text: '{"nodes": []}', "no traceEvents"),
@@ -64,6 +64,59 @@ def test_a_broken_file_is_refused_with_its_place(made, tmp_path, monkeypatch, sp
     monkeypatch.setattr(document, "_BLOCK_BYTES", block)
     with pytest.raises(gapline.GaplineError, match=cause):
         read(tmp_path, spoil(made.text()))
+
+
+@pytest.mark.parametrize("name", ['a "b" c', '"a", b', "a\\m", "a\\u", "a\\", 'f("x"}', "a\x01\tb", 'é\\x"'])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_name_that_kineto_did_not_escape_is_read_as_it_was_written(made, tmp_path, monkeypatch, name, indent):
+    monkeypatch.setattr(document, "_BLOCK_BYTES", 300)
+    made.launch(30, 40, 50, name="NAME", note="NAME")
+    made.launch(60, 70, 80, name='escaped "well"')
+    text = json.dumps({"traceEvents": made.events, "traceName": "NAME.json"}, indent=indent)
+    assert read(tmp_path, text.replace("NAME", name)).kernels.full_name.tolist() == ["k", name, 'escaped "well"']
+
+
+def test_a_comma_after_the_last_event_is_passed_over(made, tmp_path):
+    assert len(read(tmp_path, made.text().replace("}\n ]", "},\n ]")).kernels) == 1
+
+
+def test_a_bare_backslash_that_json_takes_for_an_escape_is_still_a_separator(made, tmp_path):
+    made.add("python_function", "NAME", 0, 5)
+    assert read(tmp_path, made.text().replace("NAME", r"jobs\train.py(8): f")).calls.location[0] == "jobs/train.py:8"
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"), [(["MI300X"], "MI300X"), (["MI300X"] * 2, "MI300X"), (["A", "B"], ""), ([""], "AMD GPU")]
+)
+def test_a_rocm_card_is_named_though_its_number_is_not_in_the_header(made, tmp_path, names, expected):
+    made.events[1]["args"]["device"] = 2
+    made.header["deviceProperties"] = [{"id": n, "name": name, "warpSize": 64} for n, name in enumerate(names)]
+    assert made.read(tmp_path).devices.name[0].partition(" with")[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("which", "start", "end"),
+    [(3, 30_005, 60_000_000), (9, 90_005, 3_000_000), (3, -5_000_000, 30_900), (3, 30_005, 95_000), (0, 5, 18e12)],
+    ids=["a minute long", "the last", "begun long before", "over later launches", "wrapped around"],
+)
+def test_an_impossible_duration_is_set_aside_and_said(tmp_path, which, start, end):
+    made = Kineto()
+    for step in range(10):
+        made.launch(10_000 * step, *((start, end) if step == which else (10_000 * step + 5, 10_000 * step + 900)))
+    made.call("hipDeviceSynchronize", 90_010, 90_905)
+    trace = made.read(tmp_path)
+    assert (len(trace.kernels), trace.devices.busy_ns[0]) == (9, 9 * 895_000)
+    assert ["impossible_times", 1] in rows(trace.health, "check", "count")
+
+
+def test_a_long_kernel_with_work_queued_behind_it_or_a_graphs_branches_beside_it_is_possible(tmp_path):
+    made = Kineto()
+    made.launch(0, 5, 9_000_000)
+    for node in range(20):
+        made.add("kernel", "branch", 10 + node, 11 + node, 7, 0, device=0, stream=7, correlation=1)
+        made.launch(10 + node, 9_000_000 + node, 9_000_001 + node)
+    made.call("cudaDeviceSynchronize", 50, 9_000_030)
+    assert made.read(tmp_path).health.empty
 
 
 @pytest.mark.parametrize("limit", ["UNPACKED_BYTES", "JSON_VALUE_BYTES"])
@@ -84,7 +137,8 @@ def test_what_is_left_out_is_said(made, tmp_path):
         ["unknown_schema", 0],
         ["unknown_events", 1],
         ["launches_without_kernels", 2],
-        ["invalid_rows", 2],
+        ["invalid_rows", 1],
+        ["impossible_times", 1],
     ]
 
 

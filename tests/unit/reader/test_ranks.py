@@ -98,11 +98,12 @@ def test_kernels_that_never_ran_together_are_not_one_collective(tmp_path):
 
 def test_files_that_are_no_job_are_refused(tmp_path):
     with pytest.raises(gapline.GaplineError, match="both rank 0"):
-        read([job(0)[0]] * 2, tmp_path)
-    alone = Kineto()
-    alone.launch(0, 1, 2)
+        read([job(0)[0], job(1)[0]], tmp_path)
+    alone = [Kineto(pid=1), Kineto(pid=2)]
+    for made in alone:
+        made.launch(0, 1, 2)
     with pytest.raises(gapline.GaplineError, match="no rank and no collective"):
-        read([alone] * 2, tmp_path)
+        read(alone, tmp_path)
 
 
 def process(export, pid, late):
