@@ -15,6 +15,7 @@ import numpy as np
 from cases import Array, Case
 
 from gapline.capture.probe.kernels import Watcher, load_hook
+from gapline.edits.sources import Sources
 from gapline.kernels.bounds import Card
 from gapline.kernels.judge import judge
 from gapline.kernels.launch import NotedLaunch, binary_of
@@ -147,7 +148,7 @@ def judged(launch, root=HERE):
         shared_bytes=0,
         launched=tuple(f"{path}:{line}" for path, line in launch.callers),
     )
-    return judge(known, launch, binary_of(launch, "sm_90"), root)
+    return judge(known, launch, binary_of(launch, "sm_90"), Sources(root))
 
 
 def cases_in(kind):

@@ -1,6 +1,6 @@
 """The part of `gapline run` that looks inside the user's own kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,19 +8,23 @@ from gapline.base import files
 from gapline.capture.jobs import gpu_lock
 from gapline.capture.probe.kernels import FOLDER
 from gapline.capture.probing import Probing
+from gapline.edits.sources import Sources
 from gapline.store.kernels import KERNELS, Kernel, encode
 
 if TYPE_CHECKING:
     from gapline.trace.model import Trace
 
 
-def judge_own(trace: "Trace", probed: Probing, out: Path, say: Callable[[str], None]) -> list[Kernel]:
-    """Leaves kernels.json in `out`, if the program has kernels of its own."""
+def judge_own(
+    trace: "Trace", probed: Probing, out: Path, say: Callable[[str], None], changed: Mapping[str, bytes] | None = None
+) -> list[Kernel]:
+    """Leaves kernels.json in `out`, if the program has kernels of its own. `changed` has the files that differed."""
     if not (noted := probed.folder / FOLDER).is_dir():
         return []
     from gapline.kernels.inspection import inspect
 
+    sources = Sources(Path(probed.orders.root), changed or {})
     gpu_is_free = probed.window.stop and trace.collectives.empty  # or the program's work would be in a sweep's times
-    if kernels := inspect(trace, noted, Path(probed.orders.root), say, gpu_lock if gpu_is_free else None):
+    if kernels := inspect(trace, noted, sources, say, gpu_lock if gpu_is_free else None):
         files.write(out / KERNELS, encode(kernels))
     return kernels

@@ -4,12 +4,14 @@ Starting a process takes longer than timing in it. So several start together and
 timed, while the first of them also checks the results. Then they take turns, and all but the one that measures sleep.
 """
 
+import math
 import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed
@@ -32,6 +34,7 @@ class Measurement:
     only: Sequence[str] = ()
     roles: Sequence[str] = ROLES
     overrides: dict[str, Any] = field(default_factory=dict)
+    noted: Path | None = None  # a folder for the launches of each variant's best case
 
     def check(self) -> dict[str, Any]:
         with ExitStack() as stack:
@@ -69,7 +72,11 @@ class Measurement:
                 _take_turns(group, timed)
                 if first in group:
                     checked = ready[0]
+                    if self.noted:
+                        first.ask("note_kernels", labels=_best_cases(checked["workload"], timed))
                     uses = [MemoryUse(*answer["memory"]) for answer in (start, timed[0], *ready[1:])]
+                for worker in (worker for worker in group if worker.is_profiled):
+                    worker.receive()  # the end of its capture
                 _finish(group)
                 if not waiting:
                     waiting, due = self._loaded(stack, due[:at_once]), due[at_once:]
@@ -80,7 +87,12 @@ class Measurement:
         workers = [stack.enter_context(closing(Worker(self.time_limit_s, profiler))) for profiler in profilers]
         choice = {"only": self.only, "roles": self.roles, "overrides": self.overrides}
         for worker in workers:
-            worker.send("load", script=str(self.script.absolute()), choice=choice)
+            worker.send(
+                "load",
+                script=str(self.script.absolute()),
+                choice=choice,
+                noted=str(self.noted or "") * (worker is workers[0]),
+            )
         for worker in workers:
             worker.receive()
         return workers
@@ -108,9 +120,18 @@ def _take_turns(group: list[Worker], timed: list[Message]) -> None:
             worker.send("end_capture")
         else:
             timed.append(worker.ask("time", process=len(timed), paces=paces))
-    for worker in group:
-        if worker.is_profiled:
-            worker.receive()
+
+
+def _best_cases(workload: Message, timed: list[Message]) -> list[str]:
+    """The label of the fastest case of each variant that has kernels of its own, on the usual problem."""
+    own = {variant["name"] for variant in workload["variants"] if variant["role"] in ("plain", "tuned")}
+    best: dict[str, tuple[float, str]] = {}
+    for case in (case for case in workload["cases"] if case["variant"] in own):
+        label = case_label(case["variant"], config_label(case["axes"]))
+        samples = [sample for answer in timed for sample in answer["samples_ns"].get(label, ())]
+        if samples and all(workload["problem"].get(axis, value) == value for axis, value in case["axes"].items()):
+            best[case["variant"]] = min(best.get(case["variant"], (math.inf, "")), (median(samples), label))
+    return [label for _, label in best.values()]
 
 
 def _finish(workers: list[Worker]) -> None:

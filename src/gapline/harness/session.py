@@ -10,6 +10,7 @@ from typing import Any
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.labels import value_label
 from gapline.capture import driver
+from gapline.capture.probe.kernels import Watcher
 from gapline.harness import ceilings, device, faults, timing
 from gapline.harness.cases import Case, expand
 from gapline.harness.check import Checker, poison
@@ -144,6 +145,14 @@ class Session:
         again = timing.interleaved(timing.contenders(cases, samples), paces, order)
         rates = ceilings.measure(self._workload._precision) if self._uses_gpu else {}
         return {"samples_ns": samples, "again_ns": again, "ceilings": rates, "paces": paces}
+
+    def note_kernels(self, labels: list[str], watcher: Watcher) -> None:
+        """One more call of each of some cases, with the probe's hooks on their kernels."""
+        for case in (case for case in self._ready if case.label in labels):
+            watcher.case = case.label
+            with watcher.inspecting(0, lambda: False):
+                case.run()
+                case.wait()
 
     def run_once(self, labels: list[str]) -> None:
         """For Nsight Compute: one call of each of some cases."""

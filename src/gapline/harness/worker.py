@@ -14,6 +14,7 @@ from typing import Any
 from gapline.base import files
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.capture import driver
+from gapline.capture.probe import kernels
 from gapline.harness import device, faults, memory
 from gapline.harness.session import Session
 from gapline.harness.timing import Pace
@@ -49,8 +50,11 @@ class _Tasks:
     script: Path
     traced = False
 
-    def load(self, script: str, choice: dict[str, Any]) -> Answer:
+    def load(self, script: str, choice: dict[str, Any], noted: str = "") -> Answer:
+        """`noted` is the folder for `note_kernels`, which must have seen the workload compile."""
         self.script = Path(script)
+        if noted:
+            kernels.start(self.script.parent, Path(noted)).rest()
         self._session = Session(load(self.script), **choice)
         return {}
 
@@ -70,6 +74,11 @@ class _Tasks:
 
     def time(self, process: int, paces: dict[str, Any] | None) -> Answer:
         return self._session.time(process, _paces(paces) if paces else None) | {"memory": self._session.memory_use()}
+
+    def note_kernels(self, labels: list[str]) -> Answer:
+        assert kernels.watcher
+        self._session.note_kernels(labels, kernels.watcher)
+        return {}
 
     def run_once(self, labels: list[str]) -> Answer:
         self.traced = True

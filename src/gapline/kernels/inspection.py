@@ -10,6 +10,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from gapline.base.errors import GaplineError
+from gapline.edits.sources import Sources
 from gapline.kernels.bounds import card_of
 from gapline.kernels.judge import judge
 from gapline.kernels.launch import Binary, NotedLaunch, binary_of, noted_in
@@ -29,19 +30,19 @@ _JUDGING_S = 1.5  # no more kernels are begun after this, as judging may add 2 s
 def inspect(
     trace: Trace,
     noted: Path,
-    root: Path,
+    sources: Sources,
     say: Callable[[str], None],
     turn: Callable[[], AbstractContextManager[Any]] | None,
 ) -> list[Kernel]:
-    """`noted` is the probe's folder, and `root` that of the user's files. `turn` keeps the GPU free for a sweep."""
+    """`noted` is the probe's folder. `turn` keeps the GPU free for a sweep."""
     kernels: list[Kernel] = []
     launches, judging_s = list(noted_in(noted)), 0.0
     for row in _longest(trace.kernels) if launches else ():
         if any(row["full_name"] == each.full_name for each in kernels) or not (fitting := launches_like(row, launches)):
             continue
-        device = trace.devices.set_index("device").loc[row["device"]].to_dict()
+        device = _device(trace, row)
         began = time.monotonic()
-        kernel, binary = judged(row, fitting, device, root, late=judging_s > _JUDGING_S)
+        kernel, binary = judged(row, fitting, device, sources, late=judging_s > _JUDGING_S)
         judging_s += time.monotonic() - began
         if binary and (card := card_of(device, rates_of(device, {}))):
             why = sweep.why_not(kernel, fitting[0], card, row["ns"])
@@ -53,6 +54,19 @@ def inspect(
                 kernel = replace(kernel, not_swept=why or "the program had the GPU")
         kernels += [kernel] if kernel.defined or fitting[0].called_by_user else []
     return kernels
+
+
+def inspect_cases(trace: Trace, main_kernels: pd.DataFrame, noted: Path, sources: Sources) -> Iterator[Kernel]:
+    """Of a workload. `main_kernels` has a row of the trace for each case, by its label."""
+    launches = list(noted_in(noted))
+    for label, row in main_kernels.to_dict("index").items():
+        if fitting := launches_like(row, [each for each in launches if each.case == label]):
+            kernel, _ = judged(row, fitting, _device(trace, row), sources)
+            yield from [kernel] if kernel.defined else []
+
+
+def _device(trace: Trace, row: dict[Any, Any]) -> dict[Any, Any]:
+    return trace.devices.set_index("device").loc[row["device"]].to_dict()
 
 
 def _longest(kernels: pd.DataFrame) -> Iterator[dict[Any, Any]]:
@@ -76,7 +90,7 @@ def launches_like(row: dict[Any, Any], launches: Sequence[NotedLaunch]) -> list[
 
 
 def judged(
-    row: dict[Any, Any], fitting: Sequence[NotedLaunch], device: dict[Any, Any], root: Path, *, late: bool = False
+    row: dict[Any, Any], fitting: Sequence[NotedLaunch], device: dict[Any, Any], sources: Sources, *, late: bool = False
 ) -> tuple[Kernel, Binary | None]:
     launch = fitting[0]
     known = Kernel(
@@ -96,7 +110,7 @@ def judged(
         return replace(known, unknown="longer kernels took the time that there is for judging"), None
     try:
         binary = binary_of(launch, f"sm_{device['compute_major']}{device['compute_minor']}")
-        return judge(known, launch, binary, root), binary
+        return judge(known, launch, binary, sources), binary
     except GaplineError as error:
         return replace(known, unknown=str(error)), None
     except (ArithmeticError, LookupError, TypeError, ValueError):  # PTX grows with each release. The report must go on

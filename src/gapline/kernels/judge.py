@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from gapline.edits.sources import Sources
 from gapline.kernels import spills
 from gapline.kernels.accesses import accesses_of
 from gapline.kernels.instructions import TENSOR_OPS, lines_of
@@ -24,9 +24,9 @@ _CAP = r"max_registers|maxrregcount|maxnreg|launch_bounds"
 _LONGEST_SIDE = 1024  # of a block, and so the most by which another shape's grid can overshoot
 
 
-def judge(known: Kernel, launch: NotedLaunch, binary: Binary, root: Path) -> Kernel:
+def judge(known: Kernel, launch: NotedLaunch, binary: Binary, sources: Sources) -> Kernel:
     """Adds what the code says to what the trace knows of a kernel."""
-    code, locator = binary.code, Locator(root, launch)
+    code, locator = binary.code, Locator(sources, launch)
     places = cache(locator.location)
     defined = ":".join(map(str, launch.defined)) if launch.defined else ""
     defined = defined or next(filter(None, (places(each.places) for each in code.instructions)), "")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gapline.capture.probe.sources import user_path
+from gapline.edits.sources import Sources
 from gapline.kernels.launch import NotedLaunch
 from gapline.kernels.nvrtc import SOURCE_NAME
 from gapline.kernels.ptx.code import Place
@@ -33,8 +34,8 @@ class _Passage(NamedTuple):
 class Locator:
     """Locations are `file:line`, with the file's path from the root."""
 
-    def __init__(self, root: Path, launch: NotedLaunch) -> None:
-        self._root, self._launch = root, launch
+    def __init__(self, sources: Sources, launch: NotedLaunch) -> None:
+        self._sources, self._root, self._launch = sources, sources.root, launch
         self._lines: dict[str, list[str]] = {}
         self._paths: dict[str, str | None] = {}
 
@@ -56,8 +57,10 @@ class Locator:
     def lines_of(self, path: str) -> list[str]:
         if path not in self._lines:
             self._lines[path] = []
-            with suppress(OSError), (self._root / path).open(encoding="utf-8-sig", errors="replace") as file:
-                self._lines[path] = file.read(_LARGEST_FILE).split("\n")
+            with suppress(OSError):
+                if path in self._sources.changed or (self._root / path).stat().st_size <= _LARGEST_FILE:
+                    text = self._sources.read(path).decode("utf-8-sig", errors="replace")
+                    self._lines[path] = re.split(r"\r\n|\r|\n", text)
         return self._lines[path]
 
     @cached_property

@@ -253,7 +253,7 @@ def _block_shape(kernel: Kernel, mended: Kernel, card: Card, ns: float) -> Itera
             yield Mistake("block_shape", kernel, "measured", where, ns, after_ns, shape=best)
         return
     shape = shapes.usual_shape(kernel)
-    can_gain = kernel.lines and (shape or math.prod(kernel.block) < WARP)
+    can_gain = kernel.lines and not kernel.is_tuned and (shape or math.prod(kernel.block) < WARP)
     if can_gain and (usual_ns := _after_ns(mended, _reshaped(mended, shape), card, ns, _CLEAR_SAVING)):
         yield Mistake("block_shape", kernel, "usual" if shape else "rewrite", where, ns, usual_ns, shape=shape)
 

@@ -1,16 +1,20 @@
 """The step that makes a recording of what a measurement left: its timings, and its traces once they are scrubbed."""
 
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.pipeline import locations
 from gapline.pipeline.project import Project
-from gapline.pipeline.record import TIMINGS, raw_traces
+from gapline.pipeline.record import NOTED, TIMINGS, raw_traces
 from gapline.store import recording, traces
+from gapline.store.kernels import KERNELS, Kernel, encode
 from gapline.store.recording import OUTCOME
 from nsys_tidy.scrub import scrub
-from trace_tables.columns import length
+from trace_tables.columns import Tables, length
 from trace_tables.errors import TraceError
 from trace_tables.scratch import private_folder
 
@@ -37,5 +41,21 @@ def export(project: Project, name: str, profiled: Path, out: Path) -> None:
                 "nsys is probably older than the driver: install a newer one."
             )
         named |= locations.named_in(tables)
+    kernels = _judged(project.workloads[name].root, profiled / NOTED, manifest, tables)
+    named.update(line.location for kernel in kernels for line in kernel.lines)
     manifest["anchors"] = project.sources(name, manifest).anchors(named)
-    files.write_folder(out, recording.encode(manifest, *scrubbed))
+    files.write_folder(out, recording.encode(manifest, *scrubbed) | ({KERNELS: encode(kernels)} if kernels else {}))
+
+
+def _judged(root: Path, noted: Path, manifest: dict[str, Any], parsed: Tables) -> list[Kernel]:
+    """The longest kernel of each variant's best case."""
+    if not noted.is_dir():
+        return []
+    from gapline import tables
+    from gapline.analysis import per_call, timings
+    from gapline.edits.sources import Sources
+    from gapline.kernels.inspection import inspect_cases
+
+    trace, tuning = tables.as_trace(parsed), timings.case_table(manifest).set_index("label")["tuning"]
+    found = inspect_cases(trace, per_call.main_kernels(trace), noted, Sources(root.resolve()))
+    return [replace(kernel, is_tuned=bool(tuning[kernel.case])) for kernel in found]

@@ -21,7 +21,7 @@ from gapline.report.suite.summary import Summary
 from gapline.report.suite.workload_page import unrecorded_page, workload_page
 from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
-from gapline.store import counters, recording, traces
+from gapline.store import counters, kernels, recording, traces
 from gapline.trace.model import Trace
 
 
@@ -47,7 +47,9 @@ def measured_cases(project: Project, name: str, stored: recording.Recording) -> 
 
     paths = dict.fromkeys(map(stored.trace_of, stored.manifest["cases"]))
     manifest, counted = stored.manifest | {"variants": variants}, counters.load(stored.folder)
-    return [Measured(subject, manifest, read(path), counted) for path in paths]
+    moved = sources.moved_lines()
+    own = [kernels.relocated(each, lambda line: moved.get(line, line)) for each in kernels.load(stored.folder)]
+    return [Measured(subject, manifest, read(path), counted, own) for path in paths]
 
 
 def page_of(project: Project, name: str, recorded: Path | None = None) -> WorkloadPage:

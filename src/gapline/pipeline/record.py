@@ -23,7 +23,7 @@ from gapline.pipeline.project import ConfiguredCommand, HarnessScript, Project
 from gapline.store import recording
 from gapline.store.recording import OUTCOME, Outcome
 
-TIMINGS = "timings.json"
+TIMINGS, NOTED = "timings.json", "kernels"
 
 
 def raw_traces(folder: Path, timings: dict[str, Any]) -> list[Path]:
@@ -73,7 +73,9 @@ def _measure_script(workload: HarnessScript, report: Path, processes: int, time_
     for library in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR"):
         os.environ.pop(f"{library}_NUM_THREADS", None)
     with nsys.profiling(report, *(nsys.PROFILER_API_RANGE if driver.first_gpu() else ())) as profiler:
-        measurement = Measurement(workload.script, time_limit_s, overrides=workload.parameters)
+        measurement = Measurement(
+            workload.script, time_limit_s, overrides=workload.parameters, noted=report.absolute().with_name(NOTED)
+        )
         timings = measurement.time(processes, profiler.prefix)
     nsys.require_report(report)
     return timings

@@ -4,10 +4,12 @@ Amounts are for one whole launch. The file holds no code but the user's own line
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from gapline.base.errors import GaplineError
 
@@ -95,7 +97,23 @@ class Kernel(_Stored, frozen=True):
     shape_matters: str = ""  # why its meaning depends on its shape, if it does
     shape_matters_at: str = ""
     sweep: tuple[TriedShape, ...] = ()  # its own shape first
+    is_tuned: bool = False  # its shape is the best of its workload's own sweep
     not_swept: str = ""  # why not
+
+
+def relocated(kernel: Kernel, move: Callable[[str], str]) -> Kernel:
+    """With each of its locations put through a function."""
+
+    def moved(location: str) -> str:
+        return location and move(location)
+
+    return replace(
+        kernel,
+        **{name: moved(getattr(kernel, name)) for name in ("defined", "register_cap", "shape_matters_at")},  # type: ignore[arg-type]
+        launched=tuple(map(moved, kernel.launched)),
+        lines=tuple(replace(each, location=moved(each.location)) for each in kernel.lines),
+        accesses=tuple(replace(each, location=moved(each.location)) for each in kernel.accesses),
+    )
 
 
 class _File(msgspec.Struct):

@@ -68,7 +68,7 @@ def _look_at_raw(watcher: Any, given: tuple[Any, ...], named: Facts, result: Non
             "cooperative": bool(kernel.enable_cooperative_groups),
             "parameters": [_raw_parameter(watcher, value, arrays) for value in call["args"]],
             "arrays": arrays,
-            "code": partial(_code, kernel.kernel, kernel.file_path),
+            "code": partial(_code, kernel.kernel, kernel.name, kernel.file_path),
         }
 
     return (kernel.name, kernel.code, kernel.options, *call["grid"], None, *call["block"]), describe
@@ -135,7 +135,7 @@ def _describe_elementwise(watcher: Any, kernel: Any, values: list[Any], size: in
         "block": [min(block, count), 1, 1],
         "parameters": [*parameters, _pack(count, *merged_shape, *[0] * len(merged_shape))],
         "arrays": [_array(watcher, kernel.params[at].name, array) for at, array in arrays.items()],
-        "code": partial(_code, function, None),
+        "code": partial(_code, function, kernel.name, None),
     }
 
 
@@ -171,7 +171,7 @@ def _compiled_for(kernel: Any, arrays: dict[int, Any], layouts: dict[int, Any]) 
     return None
 
 
-def _code(function: Any, file: str | None, may_compile: bool) -> Facts:
+def _code(function: Any, entry: str, file: str | None, may_compile: bool) -> Facts:
     module, cuda = function.module, sys.modules["cupy"].cuda
     if file:
         content = Path(file).read_bytes()
@@ -183,6 +183,6 @@ def _code(function: Any, file: str | None, may_compile: bool) -> Facts:
         "local_bytes": cuda.driver.funcGetAttribute(_LOCAL_BYTES, function.ptr),
         "source": source,
         "options": [*options, "-ftz=true", "--device-as-default-execution-space"],  # as CuPy adds them
-        "instances": list(module.mapping or ()),
+        "instances": [name for name, mangled in (module.mapping or {}).items() if mangled == entry],
         "nvrtc": "/" + next(path for path in loaded if Path(path).name.startswith("libnvrtc.so")),
     }

@@ -9,8 +9,9 @@ from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
 from gapline.base.verdict import SMALLEST_CHANGE
 from gapline.patterns.shared.pattern import Family
-from gapline.report.blocks import Part, Table, column, heading, known, table
+from gapline.report.blocks import Part, Table, column, folded, heading, known, table
 from gapline.report.counters import bound
+from gapline.report.kernels import source_with_notes, what_bounds
 from gapline.report.layout import titled_explanation
 from gapline.report.names import name
 from gapline.report.suite.measured import Measured
@@ -108,6 +109,12 @@ def _swept(sweep: Sweep) -> Text:
     return sentences(say("That is with {}, the best of its {}.", sweep.best, shapes), again)
 
 
+def _inside_its_kernel(measured: Measured, case: Case) -> Iterator[Part]:
+    if verdict := measured.verdict(case["label"]):
+        yield bool(verdict.bound) and case["label"] not in measured.counted and what_bounds(verdict)
+        yield folded("Its source, with notes", source_with_notes(verdict, measured.line_text))
+
+
 def _findings(measured: Measured, case: Case) -> Iterator[Part]:
     return (
         titled_explanation(finding) for finding in measured.findings(case["label"]) if finding.family != Family.STARVING
@@ -128,6 +135,7 @@ def variant_sections(measured: Measured, sweeps: Sequence[Sweep]) -> Iterator[Pa
             swept = (_swept(sweep) for sweep in sweeps if sweep.variant == title)
             yield sentences(say("It takes {}.", time), _that_is(measured, case), *_from_trace(measured, case), *swept)
             if not in_a_pair and case["role"] != "cpu":
+                yield from _inside_its_kernel(measured, case)
                 yield from _findings(measured, case)
             if not (case["own_reference"] or in_a_pair) and (so_far is None or case["median_ns"] < so_far["median_ns"]):
                 so_far = case

@@ -11,6 +11,7 @@ import pandas as pd
 
 from gapline.analysis import occupancy, per_call, timings
 from gapline.analysis.diagnosis import Diagnosis, diagnose
+from gapline.analysis.kernels import KernelVerdict, verdicts_in
 from gapline.base.units import plural
 from gapline.report.blocks import known
 from gapline.report.findings import as_record
@@ -20,6 +21,7 @@ from gapline.report.suite.summary import Best, Recorded
 from gapline.report.timeline.model import Timeline
 from gapline.report.timeline.recorded import timeline_of
 from gapline.store.counters import Launch
+from gapline.store.kernels import Kernel
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
@@ -36,8 +38,14 @@ class Subject:
 
 class Measured:
     def __init__(
-        self, subject: Subject, manifest: dict[str, Any], trace: Trace, counted: Sequence[Launch] = ()
+        self,
+        subject: Subject,
+        manifest: dict[str, Any],
+        trace: Trace,
+        counted: Sequence[Launch] = (),
+        kernels: Sequence[Kernel] = (),
     ) -> None:
+        self.kernels = kernels
         self.counted = {launch.case: launch for launch in counted}
         self.subject, self.manifest, self.trace = subject, manifest, trace
         self.variants = {variant["name"]: variant for variant in manifest["variants"]}
@@ -72,8 +80,19 @@ class Measured:
         rates = {rate: self.ceilings[name] for name, rate in names.items() if name in self.ceilings}
         pinned = self.ceilings.get("pinned_bytes_per_s")
         return diagnose(
-            self.trace, isolate=True, pinned_bytes_per_s=pinned, step_ns=step_ns, ceilings=rates, only=set(step_ns)
+            self.trace,
+            isolate=True,
+            pinned_bytes_per_s=pinned,
+            step_ns=step_ns,
+            ceilings=rates,
+            only=set(step_ns),
+            kernels=self.kernels,
         )
+
+    def verdict(self, label: str) -> KernelVerdict | None:
+        """On a case's longest kernel, if that is the workload's own."""
+        steps = (step for step in self.diagnosis.kinds if step.name == label and step.own_kernels)
+        return next((verdict for step in steps for verdict in verdicts_in(step) if verdict.own), None)
 
     def findings(self, label: str) -> list[FindingRecord]:
         """A case's findings, the largest saving first. Each run of its range is one call."""
