@@ -16,7 +16,7 @@ from gapline.kernels.ptx.code import Code, Instruction
 from gapline.kernels.ptx.machine import Machine
 from gapline.kernels.ptx.memory import Argument
 from gapline.kernels.ptx.threads import AXES, Threads
-from gapline.kernels.shape_dependence import dependence
+from gapline.kernels.shape_dependence import dependence, knows_its_warp
 from gapline.kernels.tiles import tiling
 from gapline.store.kernels import Kernel
 
@@ -61,6 +61,7 @@ def judge(known: Kernel, launch: NotedLaunch, binary: Binary, sources: Sources) 
         guarded_axes="".join(axis for axis in lengths if _is_guarded(launch, code, axis, lengths[axis])),
         has_float64_data=any(launch.arrays[at].dtype in ("float64", "complex128") for at in used if at is not None),
         has_tensor_work=any(each.op in TENSOR_OPS for each in code.instructions),
+        knows_its_warp=knows_its_warp(code),
         register_cap=_register_cap(launch, code, locator, defined),
     )
 

@@ -7,6 +7,7 @@ and their lengths as `gridDim * blockDim`, and threads share nothing. Any shape 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gapline.kernels.instructions import TENSOR_OPS
@@ -62,6 +63,13 @@ def dependence(code: Code) -> Dependence:
             free, strided, "it uses its place in the block, or the block's in the grid", bound[min(bound)]
         )
     return Dependence(free, strided, "" if free else "its threads do not ask which they are")
+
+
+def knows_its_warp(code: Code) -> bool:
+    """Or may, as a volatile access is how old code lets a warp's threads work together."""
+    reasons = {_shares(replace(each, modifiers=()), replace(code, variables={})) for each in code.instructions}
+    syncs = any({"warp", "volatile"} & set(each.modifiers) for each in code.instructions)
+    return syncs or bool(reasons - {"", _SHARING["bar"]})
 
 
 def _shares(instruction: Instruction, code: Code) -> str:

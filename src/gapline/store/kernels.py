@@ -86,6 +86,7 @@ class Kernel(_Stored, frozen=True):
     register_cap: str = ""  # the location of what limits its registers
     has_float64_data: bool = False
     has_tensor_work: bool = False
+    knows_its_warp: bool = False  # it matters which threads are in one
     lines: tuple[KernelLine, ...] = ()
     accesses: tuple[Access, ...] = ()
     guessed: bool = False  # its path depends on loaded values, so the amounts are for ordinary ones

@@ -1,6 +1,5 @@
 """gapline run --counters with the real ncu. With no GPU it can only be seen to fail, and to keep the report."""
 
-import subprocess
 import sys
 import time
 
@@ -24,13 +23,19 @@ def program():
         pytest.skip("ncu is not installed")
 
 
-def test_the_counters_of_a_report_from_another_card_are_read(program):
+def test_the_counters_of_a_report_from_another_card_are_read_in_any_locale(program, tmp_path, monkeypatch):
     """Nsight Compute ships these, from a card of compute capability 8.6."""
     if not (sample := program.resolve().parent / "extras/samples/instructionMix/sobelDouble.ncu-rep").exists():
         pytest.skip("this ncu has no samples")
-    words = [program, "--import", sample, "--csv", "--page=raw", "--print-units=base"]
-    (launch,) = ncu.read(subprocess.run(words, capture_output=True, text=True, check=True).stdout)
-    assert (launch.block, launch.arithmetic > 0.8, launch.dram < 0.1) == ((16, 16, 1), True, True)
+    (tmp_path / "counters.ncu-rep").symlink_to(sample)
+    monkeypatch.setenv("LC_ALL", "de_DE.UTF-8")
+    (launch,) = ncu.launches_in(tmp_path)
+    assert (launch.block, launch.unit, launch.arithmetic > 0.8, launch.dram < 0.1) == (
+        (16, 16, 1),
+        "float64",
+        True,
+        True,
+    )
 
 
 def test_a_second_run_that_gives_nothing_says_so_and_stores_nothing(program, tmp_path):

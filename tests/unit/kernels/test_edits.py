@@ -166,6 +166,23 @@ def test_swapped_indices_get_a_grid_that_covers_the_array(launch, expected):
     assert all(0 <= new - old < 256 for old, new in zip(extents(before)[1::-1], extents(after), strict=False))
 
 
+def test_a_square_block_with_shared_memory_is_swapped_and_one_with_shuffles_is_not():
+    tiled = """
+        from numba import float32
+        @cuda.jit
+        def k(a, out):
+            tile = cuda.shared.array((16, 17), float32)
+            i, j = cuda.grid(2)
+            tile[cuda.threadIdx.x, cuda.threadIdx.y] = a[i, j]
+            cuda.syncthreads()
+            out[i, j] = tile[15 - cuda.threadIdx.x, cuda.threadIdx.y]
+        k[(128, 512), (16, 16)](floats(2048, 8192), floats(2048, 8192))"""
+    text, _, _ = mended(program(NUMBA, tiled), "uncoalesced_access")
+    assert "tile[15 - cuda.threadIdx.y, cuda.threadIdx.x]" in text and "k[(512, 128), (16, 16)]" in text
+    with pytest.raises(Refusal):
+        mended(program(NUMBA, tiled.replace("= a[i, j]", "= cuda.shfl_xor_sync(-1, a[i, j], 1)")), "uncoalesced_access")
+
+
 def test_every_launch_of_a_swapped_kernel_gets_its_grid():
     launches = (
         "a, b = floats(4096, 4096), floats(64, 512)\nfill[(128, 512), (32, 8)](a, a)\nfill[(2, 64), (32, 8)](b, b)"

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from support.exports import TRACES
 
 from gapline import GaplineError
-from gapline.analysis.counters import bound_by, handicaps
+from gapline.analysis.counters import bound_by, counted_like, handicaps
 from gapline.capture import ncu
+from gapline.report.counters import bound, of_line
 from gapline.store import counters
 
 LOG = lzma.decompress((TRACES / "ncu-stencil5.log.xz").read_bytes()).decode()
@@ -62,3 +63,32 @@ def test_stored_counters_load_whole_and_damaged_ones_are_refused(tmp_path):
         (tmp_path / counters.COUNTERS).write_bytes(damaged)
         with pytest.raises(GaplineError, match="damaged"):
             counters.load(tmp_path)
+
+
+def printed(page):
+    return lzma.decompress((TRACES / f"kernels/ncu-{page}.csv.xz").read_bytes()).decode()
+
+
+def test_each_instance_of_a_template_gets_its_own_counters():
+    launches, shape = ncu.read(printed("raw")), (128, 512, 1, 32, 8, 1)
+    names = [f"void wave<(int){across}>(const float *, float *, int)" for across in (0, 1, 2)]  # as nsys has them
+    counted = [counted_like(name, shape, launches) for name in names]
+    assert [each and each.duration_ns for each in counted] == [53312, 256256, None]
+
+
+def test_only_arithmetic_is_called_arithmetic():
+    soften, _, rows, *_ = ncu.read(printed("raw"))
+    assert bound_by(soften) == "instructions"
+    assert "loads, stores" in bound(replace(rows, arithmetic=0.9))
+
+
+def test_a_card_that_does_not_count_its_memory_keeps_the_rest():
+    blend = ncu.read(printed("raw").replace("gpu__dram_throughput", "absent"))[1]
+    assert blend.dram is None and bound(blend) == "bound by the caches or memory, at 92% of their peak"
+
+
+def test_conflicts_are_counted_by_line_whatever_quotes_the_source_has():
+    source = printed("source").replace("tile[threadIdx.x][row];", 'tile[threadIdx.x][row]; // "a","b"')
+    load, store = ncu.read_lines(source, lambda kernel, file, line: f"a.py:{line}")["transpose"]
+    assert (load.location, load.passes, load.sectors) == ("a.py:5", load.fewest_passes, 8388608)
+    assert list(of_line(store)) == ["counted: 67,108,864 passes through shared memory, 32.0 times the fewest"]

@@ -26,7 +26,8 @@ def swap_indices(mistake: Mistake) -> Iterator[Edit]:
 
 
 def _swap(draft: Draft, kernel: Kernel, axis: int) -> None:
-    if not {"x", AXES[axis]} <= set(kernel.free_axes):
+    is_symmetric = kernel.block[0] == kernel.block[axis] and not kernel.knows_its_warp  # each block keeps its threads
+    if not (is_symmetric or {"x", AXES[axis]} <= set(kernel.free_axes)):
         raise Refusal(kernel.shape_matters or "its meaning depends on its block's shape")
     _swap_in_kernel(body_at(draft, kernel, kernel.defined), axis)
     site, source = site_of(draft, kernel), [axis, 1, 2]

@@ -102,7 +102,9 @@ def main() -> None:
         result = SweepResult(sweep(plan, Device(plan.device)))
     except _Unfit as reason:
         result = SweepResult(failure=str(reason))
-    except (DriverError, OSError) as error:
+    except OSError:
+        result = SweepResult(failure="its process cannot reach the GPU, or its arguments")
+    except DriverError as error:
         full = "OUT_OF_MEMORY" in str(error)
         result = SweepResult(
             failure="the GPU has no room for copies of its arguments" if full else f"it fails by itself, with {error}"
