@@ -42,6 +42,7 @@ def _excerpt(excerpt: Excerpt) -> Html:
             "tr" + ".apart" * after_jump + ".noted" * bool(line.notes),
             element("td.line", str(line.number)),
             element("td", element("code", text), (element("p", note) for note in line.notes)),
+            data_excerpt_line=f"{excerpt.file}:{line.number}",
         )
         for line, text, after_jump in dedented(excerpt)
     )

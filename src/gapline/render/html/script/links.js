@@ -1,6 +1,6 @@
 // Leads from headings, findings, steps and lines to what they are about, so that Back returns.
 import { all, reveal } from "./dom.js";
-import { eventAt, having, spanOf, timesOf, withPartners } from "./events.js";
+import { eventAt, having, rowsOf, spanOf, timesOf, withPartners } from "./events.js";
 
 /** @import { Viewer } from "./viewer.js" */
 
@@ -57,8 +57,15 @@ function showFinding(viewer, finding) {
   viewer.takeFocus();
 }
 
-/** @param {Viewer} viewer @param {string} line */
+/** A line inside a kernel has no events, but is listed with its notes. @param {Viewer} viewer @param {string} line */
 function showLine(viewer, line) {
+  const listed = all("[data-excerpt-line]").find((row) => row.dataset.excerptLine === line);
+  if (listed && !launches(viewer.scene, line)) {
+    listed.tabIndex = -1;
+    reveal(listed, "center");
+    listed.focus({ preventScroll: true });
+    return;
+  }
   viewer.clear();
   viewer.searchBox?.search(line);
   viewer.searchBox?.go(1);
@@ -91,6 +98,12 @@ function showWhatIf(viewers, finding) {
       reveal(root, "nearest");
     }
   }
+}
+
+/** @param {Scene} scene @param {string} line */
+function launches({ data, view }, line) {
+  const number = data.timeline.strings.indexOf(line);
+  return number >= 0 && rowsOf(view.groups).some(({ events }) => events.call && events.line?.includes(number));
 }
 
 /** @param {Viewer} viewer @param {number} pid */
