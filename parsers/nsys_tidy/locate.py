@@ -20,9 +20,14 @@ _INSTALLS = (
 _UNDER_PREFIX = ("bin/nsys", "nsight-compute*/host/target-linux-*/nsys")
 
 INSTALL_HINT = (
-    "Install Nsight Systems, or Nsight Compute, which holds a copy (conda-forge has nsight-compute), "
+    "Run gapline doctor --install-nsys to install it for this user, with no root. Or install Nsight Systems, "
     "and put nsys on the PATH or name it in GAPLINE_NSYS."
 )
+
+
+def own_prefix() -> Path:
+    """Where `gapline doctor --install-nsys` puts it."""
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "gapline/nsys")  # noqa: PTH111
 
 
 def _version_order(path: Path) -> list[int]:
@@ -30,7 +35,7 @@ def _version_order(path: Path) -> list[int]:
 
 
 def locate() -> Path | None:
-    """The nsys named in GAPLINE_NSYS, else the first that works: on the PATH, or in a toolkit or Nsight Compute.
+    """The nsys named in GAPLINE_NSYS, else the first that works: gapline's own, on the PATH, or in a toolkit.
 
     If none works it is the first, so that the caller can show how that one fails.
     """
@@ -41,6 +46,7 @@ def locate() -> Path | None:
 
 
 def _installed() -> Iterator[Path]:
+    yield from filter(shutil.which, own_prefix().absolute().glob(_UNDER_PREFIX[1]))
     for folder in os.get_exec_path():
         if found := shutil.which("nsys", path=folder or "."):
             yield Path(found).absolute()

@@ -4,10 +4,10 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 
 from gapline import settings
+from gapline.app import own_wheel
 from gapline.base import bundled, files, git
 from gapline.base.errors import GaplineError
 from gapline.pipeline.project import scripts_in
@@ -15,6 +15,7 @@ from gapline.settings.document import suggestion
 
 WORKFLOW = ".github/workflows/gapline.yml"
 REQUIREMENTS = "requirements.txt"
+_OWN_REQUIREMENTS = "requirements-gapline.txt"  # for a project whose requirements.txt is its program's
 
 _SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")  # where Snakemake looks
 
@@ -32,12 +33,24 @@ workflow.default_target = "reports/all"
 _IGNORED = b"/results/\n/.venv/\n.snakemake/\n.*.staged\n__pycache__/\n*.nsys-rep\n*.qdstrm\n"
 
 
-def requirement() -> str:
-    """What makes pip install this gapline again, from where it came."""
-    origin = json.loads(metadata.distribution("gapline").read_text("direct_url.json") or "{}")
-    if vcs := origin.get("vcs_info"):
-        return f"gapline @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    return f"gapline @ {origin['url']}" if origin else f"gapline=={metadata.version('gapline')}"
+def _requirements(folder: Path) -> dict[str, bytes]:
+    """The file from which the workflow installs gapline, and the wheel that it names, unless one names gapline already.
+
+    A path of this machine or a private URL would be out of a runner's reach, so the wheel goes into the project.
+    """
+    wheel = f".gapline/{own_wheel.name()}"
+    name = _OWN_REQUIREMENTS if _is_taken(folder) else REQUIREMENTS
+    return {} if os.path.lexists(folder / name) else {name: f"./{wheel}\n".encode(), wheel: own_wheel.content()}
+
+
+def _is_taken(folder: Path) -> bool:
+    """Whether the project's requirements are its program's, which the review need not install."""
+    path = folder / REQUIREMENTS
+    return (
+        (folder / _OWN_REQUIREMENTS).exists()
+        or _lacks(path, rb"^[^#\n]*gapline")
+        or (path.is_symlink() and not path.exists())
+    )
 
 
 def _examples(names: Sequence[str]) -> list[Path]:
@@ -91,6 +104,8 @@ def configuration_file(folder: Path) -> Path:
 def _workflow(folder: Path) -> tuple[str, bytes]:
     """The pull-request workflow, and its path from the folder. GitHub reads it only at the repository's root."""
     text, top = (bundled.folder() / WORKFLOW).read_bytes(), git.repository_of(folder)
+    if _is_taken(folder):
+        text = re.sub(rb"\b(requirements|constraints)\.txt", rb"\1-gapline.txt", text)
     if top is None or top == folder.resolve():
         return WORKFLOW, text
     inside = folder.resolve().relative_to(top).as_posix()
@@ -103,7 +118,7 @@ def _workflow(folder: Path) -> tuple[str, bytes]:
 
 def _content(folder: Path, examples: Sequence[str] | None, slurm: bool) -> dict[str, bytes]:
     data, new = bundled.folder(), _is_new(folder)
-    content = {".gitignore": _IGNORED, REQUIREMENTS: f"{requirement()}\n".encode(), **dict([_workflow(folder)])}
+    content = {".gitignore": _IGNORED, **_requirements(folder), **dict([_workflow(folder)])}
     content[configuration_file(folder).as_posix()] = (data / settings.FILE).read_bytes()
     copied = [data / ".gitattributes", *(data.glob("profiles/slurm/*.yaml") if slurm or new else ())]
     if not _other_workflow(folder):
@@ -133,13 +148,9 @@ def create(folder: Path, examples: Sequence[str] | None = None, *, slurm: bool =
 
 def left_to_do(folder: Path, written: Sequence[str], kept: Sequence[str]) -> Iterator[str]:
     """What the user must know of the files that were written, and what those that were kept still lack."""
-    hints = {
-        ".gitignore": (rb"results", "Add /results/ and .snakemake/ to it."),
-        REQUIREMENTS: (rb"gapline", f"For the pull-request workflow, add to it: {requirement()}"),
-    }
     for name in kept:
-        sign, hint = hints.get(name, (b"", ""))
-        yield f"Kept your {name}. {hint if _lacks(folder / name, sign) else ''}".strip()
+        lacking = name == ".gitignore" and _lacks(folder / name, rb"results")
+        yield f"Kept your {name}.{' Add /results/ and .snakemake/ to it.' * lacking}"
     if other := _other_workflow(folder):
         hint = (
             "Use gapline's rules in it as a module: see docs/own-code.md." if _lacks(folder / other, b"gapline") else ""
@@ -149,5 +160,6 @@ def left_to_do(folder: Path, written: Sequence[str], kept: Sequence[str]) -> Ite
         yield "The pipeline will replace your reports/README.md. Move it first."
     for name in (name for name in written if name.startswith("../")):
         yield f"GitHub reads workflows only at the repository's root, so that one is {os.path.normpath(folder / name)}."
-    if REQUIREMENTS not in kept and "file://" in requirement():
-        yield f"{REQUIREMENTS} names a path on this machine. Before you push, give it a URL that your CI can reach."
+    for name in (name for name in written if name.endswith(".whl")):
+        ignored = any((folder / name).is_relative_to(path) for path in git.ignored_in(folder))
+        yield f"The workflow installs gapline from {name}. Commit it{', with git add --force' * ignored}."

@@ -31,7 +31,9 @@ _LONG_NAMES = {
     "-y": "--delay",
 }
 
-LIBDW_HINT = "Install libdw: apt install libdw1, or dnf install elfutils-libs."
+LIBDW_HINT = (
+    "Install libdw: apt install libdw1, or dnf install elfutils-libs. With no root: gapline doctor --install-nsys"
+)
 
 
 def program() -> Path:
@@ -52,6 +54,8 @@ def version() -> str:
 
 
 def has_libdw() -> bool:
+    if (found := locate()) and any(found.parent.parent.glob("*/libdw.so.1")):  # beside its importer
+        return True
     try:
         ctypes.CDLL("libdw.so.1")
     except OSError:

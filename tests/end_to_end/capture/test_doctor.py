@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from support.command import run_gapline
 
-from gapline.app.doctor import packages, profiler, system
+from gapline.app.doctor import install, packages, profiler, system
 from gapline.capture import nsys
 from gapline.capture.driver import Gpu
-from nsys_tidy.locate import locate
+from nsys_tidy.locate import locate, own_prefix
 
 TRACES = Path(__file__).parents[2] / "traces"
 CARD = Gpu("RTX 3060", "0" * 32, 12 << 30, "8.6", (12, 4), "550.54")
@@ -30,7 +30,7 @@ def test_an_nsys_that_is_not_there_is_a_failure_with_a_hint(capsys, monkeypatch)
     done = run_gapline(capsys, "doctor")
     assert done.code == 2
     assert "GAPLINE_NSYS names /nowhere/nsys" in done.out
-    assert "Install Nsight Systems" in done.out
+    assert "gapline doctor --install-nsys" in done.out
 
 
 @pytest.mark.nsys
@@ -90,3 +90,27 @@ def test_the_age_of_nsys_is_found_behind_a_wrapper(tmp_path):
     wrapper.write_text(f'#!/bin/sh\nexec "{locate()}" "$@"\n')
     wrapper.chmod(0o755)
     assert profiler.newest_cuda(wrapper) == profiler.newest_cuda(locate()) >= (12, 0)
+
+
+@pytest.mark.nsys
+def test_nsys_is_installed_for_the_user_and_then_found(tmp_path, monkeypatch, capsys):
+    """The download is stood in for by a link to this machine's nsys."""
+    real, asked = locate(), []
+
+    async def fetch(packages, prefix, cache):
+        asked.append(packages[0])
+        if len(asked) > 2:
+            raise ConnectionError("no route")
+        (prefix / "nsight-compute-1/host").mkdir(parents=True)
+        (prefix / "nsight-compute-1/host/target-linux-x64").symlink_to(real.parent)
+
+    monkeypatch.setattr(install, "_fetch", fetch)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.delenv("GAPLINE_NSYS", raising=False)
+    for cuda in ((12, 4), (13, 2)):
+        install.install_nsys(replace(CARD, cuda=cuda))
+    assert ["==" in package for package in asked] == [True, False], "a newer driver gets the newest"
+    done = run_gapline(capsys, "doctor", "--install-nsys")
+    assert (done.code, "could not be installed (no route)" in done.err) == (2, True)
+    assert locate().is_relative_to(own_prefix())
+    assert [path.name for path in own_prefix().parent.iterdir()] == ["nsys"]

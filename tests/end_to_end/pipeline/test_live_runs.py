@@ -190,5 +190,5 @@ def test_a_fault_of_the_set_up_names_the_fix_and_publishes_nothing(project, monk
     with pytest.raises(GaplineError, match="needs a GPU"):
         measure(project, "double")
     done = snakemake(project, "reports/double", mode="live", env={"GAPLINE_NSYS": "/nowhere/nsys"})
-    assert (done.returncode, "Install Nsight Systems" in done.stdout) == (1, True)
+    assert (done.returncode, "--install-nsys" in done.stdout) == (1, True)
     assert published(project) == before

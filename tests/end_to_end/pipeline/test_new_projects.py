@@ -1,5 +1,9 @@
 """gapline init, and the other ways to use the rules outside the checkout."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import yaml
 from support.command import run_gapline
@@ -40,7 +44,29 @@ def test_a_new_project_replays_its_example_at_once(folder, capsys):
     assert "\nvec_add," in (folder / "reports/results.csv").read_text()
     assert Project(folder).changed_sources("vec_add") == Project(ROOT).changed_sources("vec_add")
     assert (folder / ".github/workflows/gapline.yml").exists()
-    assert (folder / "requirements.txt").read_text().startswith("gapline")
+
+
+def test_the_workflow_installs_this_gapline_from_the_project_itself(folder, capsys, tmp_path):
+    files.write(folder / "requirements.txt", "torch  # profiled with gapline\n")
+    assert "Commit it." in run_gapline(capsys, "init", folder).out
+    workflow = (folder / ".github/workflows/gapline.yml").read_text()
+    assert "-r requirements-gapline.txt" in workflow and "requirements.txt" not in workflow
+    pip = [
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-index",
+        "--no-compile",
+        "--target",
+        tmp_path / "runner",
+    ]
+    subprocess.run([sys.executable, *pip, "-r", "requirements-gapline.txt"], cwd=folder, check=True)
+    code = "import gapline, xla_tidy; print(gapline.snakefile(), xla_tidy.__file__, sep='\\n')"
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "runner", text=True)
+    assert [Path(path).is_relative_to(tmp_path) and Path(path).exists() for path in said.splitlines()] == [True] * 2
+    assert (tmp_path / "runner/bin/gapline").exists()
 
 
 def test_nothing_is_overwritten(folder, capsys, tmp_path):

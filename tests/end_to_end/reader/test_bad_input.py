@@ -100,7 +100,7 @@ def test_a_report_with_no_nsys(refusal, tmp_path, monkeypatch):
     assert "GAPLINE_NSYS names /absent" in refusal(tmp_path / "a.nsys-rep")
     monkeypatch.delenv("GAPLINE_NSYS")
     monkeypatch.setattr("nsys_tidy.export.locate", lambda: None)
-    assert "nsys was not found. Install" in refusal(tmp_path / "a.nsys-rep")
+    assert "nsys was not found. Run gapline doctor" in refusal(tmp_path / "a.nsys-rep")
 
 
 def test_the_depth_of_ranges_is_limited(refusal, tmp_path):

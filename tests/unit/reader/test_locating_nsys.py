@@ -7,6 +7,7 @@ from nsys_tidy.locate import locate
 def install(tmp_path, monkeypatch):
     for name in ("GAPLINE_NSYS", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
     def program(relative, mode=0o755):

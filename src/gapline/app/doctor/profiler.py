@@ -16,7 +16,7 @@ from gapline.capture.driver import Gpu
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 from trace_tables.scratch import private_folder
 
-_UPGRADE = "Install a newer Nsight Systems, and put its nsys on the PATH or name it in GAPLINE_NSYS."
+_UPGRADE = "Run gapline doctor --install-nsys, or put a newer Nsight Systems' nsys on the PATH or in GAPLINE_NSYS."
 _WSL_HINT = (
     'WSL2 is known to lose kernels. Run: mkdir -p "$(dirname "$(nsys -z)")" && '
     'echo CuptiUseRawGpuTimestamps=false >> "$(nsys -z)". If that does not help, update the Windows driver and nsys.'
