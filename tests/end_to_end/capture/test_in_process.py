@@ -7,6 +7,7 @@ import json
 import os
 import time
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -145,6 +146,16 @@ def test_a_long_cell_with_no_loop_gets_a_report_on_its_start_which_says_so(kerne
     kernel.run("gapline.capture.in_process._OPENING_GPU_S = 0.05")
     reply = kernel.run(f"%%gapline --out '{tmp_path}/a b'\n" + "time.sleep(0.1)\n" * 12)
     assert "only the cell's first" in reply["text"] and (tmp_path / "a b/report.html").exists()
+
+
+def test_a_kernel_that_has_imported_jax_is_recorded_by_its_profiler(folder):
+    if not find_spec("jax"):
+        pytest.skip("JAX is not installed")
+    with started(folder) as kernel:
+        kernel.run("import jax")
+        reply = kernel.run("%%gapline\nimport helper\njax.numpy.ones(2)")
+        assert f"cell-{reply['execution_count']}.py:3" in kernel.value("marked('lines')")
+        assert "jax.profiler" in kernel.value("list(traces[-1].meta['value'])")
 
 
 @pytest.mark.nsys
