@@ -17,7 +17,7 @@ from gapline.patterns.shared.pattern import Advice
 
 class AccidentalDouble(InKernelPattern):
     name = "accidental_double"
-    title = "Arithmetic in float64 on float32 data"
+    title = "Arithmetic in float64 on narrower data"
     advice = (
         Advice(
             "Numba takes a Python float for a float64, and so it does a float32 times an integer. Write `float32(0.5)` "

@@ -9,7 +9,7 @@ from typing import ClassVar
 from gapline.base.prose import Text, say
 from gapline.base.units import number, plural
 from gapline.edits.model import Edit
-from gapline.kernels.editing.reduce import reduce_in_the_block
+from gapline.kernels.editing.reduce import reduce_first
 from gapline.kernels.mistakes import Mistake
 from gapline.patterns.shared.in_kernel import InKernelPattern, array_name, written_in
 from gapline.patterns.shared.pattern import Advice
@@ -80,7 +80,7 @@ class AtomicContention(InKernelPattern):
         )
 
     def edits_for(self, mistake: Mistake) -> Iterator[Edit]:
-        return reduce_in_the_block(mistake)
+        return reduce_first(mistake)
 
 
 PATTERN = AtomicContention()

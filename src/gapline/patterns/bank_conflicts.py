@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from gapline.base.prose import Text, say
-from gapline.base.units import number
 from gapline.edits.model import Edit
 from gapline.kernels.editing.pad import pad_tile
 from gapline.kernels.mistakes import Mistake, fewest_passes
@@ -33,10 +32,10 @@ class BankConflicts(InKernelPattern):
         access = mistake.accesses[0]
         return say(
             "A warp takes {} passes to {} {} where {} would do, as its threads want different words of one bank.",
-            number(round(access.passes / access.requests)),
+            round(access.passes / access.requests),
             "read" if access.op == "load" else "write",
             array_name(access),
-            number(round(fewest_passes(access) / access.requests)),
+            round(fewest_passes(access) / access.requests),
         )
 
     def edits_for(self, mistake: Mistake) -> Iterator[Edit]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from gapline.base.prose import Text, say
-from gapline.base.units import byte_size, number
+from gapline.base.units import byte_size
 from gapline.edits.model import Edit
 from gapline.kernels.editing.swap import swap_indices
 from gapline.kernels.mistakes import Mistake, fewest_passes
@@ -73,8 +73,8 @@ class UncoalescedAccess(InKernelPattern):
             "read" if access.op == "load" else "write",
             array_name(access),
             f"{byte_size(abs(step))} apart" if step else "far apart",
-            number(round(access.passes / access.requests)),
-            number(round(fewest_passes(access) / access.requests)),
+            round(access.passes / access.requests),
+            round(fewest_passes(access) / access.requests),
         )
 
     def edits_for(self, mistake: Mistake) -> Iterator[Edit]:

@@ -324,6 +324,22 @@ def test_a_sum_of_each_block_gets_one_atomic():
     assert [each.updates for each in after.accesses if (each.op, each.space) == ("atomic", "global")] == [after.grid[0]]
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        lambda: kernel_in_numba(
+            "x, y", "offset = i // 4096\ncuda.atomic.add(y, offset, x[i])", "floats(N), floats(1024)"
+        ),
+        lambda: kernel_in_cpp(SERIES[0], "if (x[i] < 0) return; else atomicAdd(&y[i / 4096], x[i]);", SERIES[1]),
+    ],
+)
+def test_a_sum_of_each_row_gets_one_atomic_from_each_warp(path):
+    (before,) = judged_program(path := path())
+    (after,) = judged_program(edited(path, mistakes_of(before)[0], which=1))
+    updates = [sum(each.updates for each in kernel.accesses) for kernel in (before, after)]
+    assert updates[0] == 32 * updates[1]
+
+
 def test_a_declared_double_is_an_edit_of_a_lower_grade():
     path = kernel_in_cpp(
         SERIES[0],

@@ -122,7 +122,7 @@ def _declaration(body: Body, kernel: Kernel, parent: Statement, loop: Statement,
     first = element.written
     for earlier in reversed(parent.children[: parent.children.index(loop)] if kind else []):
         found = re.fullmatch(r"(\w+)\s*\[(.*)\]\s*=\s*(-?[\d.]+f?);?", body.text(earlier))
-        if not found or body.code[body.file.start_of_line(body.file.line_at(earlier.start)) : earlier.start].strip():
+        if not found or not body.begins_a_line(earlier):
             break
         if (found[1], re.sub(r"\s", "", found[2])) == element[:2]:
             first = f"{type_name(body.file, kind)}({found[3]})" if body.function else found[3]

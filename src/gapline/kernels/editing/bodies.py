@@ -41,6 +41,7 @@ class Body:
     root: Statement
     function: ast.FunctionDef | None = None  # if it is in Python
     doubles_braces: bool = False  # as in a string that is a template
+    new_names: list[str] = field(default_factory=list)
 
     def text(self, statement: Statement) -> str:
         return self.code[statement.start : statement.end]
@@ -59,10 +60,10 @@ class Body:
         return [way for way in ways if self.file.line_at(way[-1].start) <= line <= self.file.line_at(way[-1].end)]
 
     def new_name(self, wanted: str) -> str:
+        taken = {*self.new_names, *re.findall(r"\w+", self.code[self.start : self.root.end])}
         names = (wanted + (f"_{number}" if number > 1 else "") for number in count(1))
-        return next(
-            name for name in names if not self.find(rf"\b{name}\b") and not re.search(rf"\b{name}\b", self.signature)
-        )
+        self.new_names.append(next(name for name in names if name not in taken))
+        return self.new_names[-1]
 
     def element_type(self, array: str) -> str:
         """Of a parameter of C++. Empty if that is not plain."""
@@ -87,14 +88,28 @@ class Body:
         self._require_own_line(statement)
         self.file.insert(statement.start, self.lines([*lines, ""], statement.start))
 
+    def put_instead(self, statement: Statement, lines: Sequence[str]) -> None:
+        if len(lines) > 1:
+            self._require_own_line(statement)
+        self.file.replace(statement.start, statement.end, self.lines(lines, statement.start))
+
     def put_after(self, statement: Statement, lines: Sequence[str]) -> None:
         self._require_own_line(statement)
         end = self.file.end_of_line(statement.end)
         at = statement.end if self.code[statement.end : end].strip() else end
         self.file.insert(at, self.lines(["", *lines], statement.start))
 
+    def begins_a_line(self, statement: Statement) -> bool:
+        return not self.code[self.file.start_of_line(self.file.line_at(statement.start)) : statement.start].strip()
+
+    def explain(self, statement: Statement, why: str) -> None:
+        if self.begins_a_line(statement):
+            self.put_before(statement, [self.comment(why)])
+
     def _require_own_line(self, statement: Statement) -> None:
-        if self.code[self.file.start_of_line(self.file.line_at(statement.start)) : statement.start].strip():
+        """C++ may break anywhere, unless it is in a string of one line."""
+        has_lines = any(self.begins_a_line(way[-1]) for way in self.root.walk()) and not self.function
+        if not (has_lines or self.begins_a_line(statement)):
             raise Refusal("its statements do not each begin a line")
 
 

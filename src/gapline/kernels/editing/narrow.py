@@ -48,9 +48,7 @@ def _narrow(draft: Draft, mistake: Mistake, *, declared: bool) -> None:
     for body in bodies if kernel.language != "triton" else ():
         (_narrow_python if body.function else _narrow_cpp)(body, kernel)
     draft.done()  # which refuses an edit that is only its comment
-    first = bodies[0].root.children[0]
-    if not bodies[0].code[bodies[0].file.start_of_line(bodies[0].file.line_at(first.start)) : first.start].strip():
-        bodies[0].put_before(first, [bodies[0].comment(_WHY)])
+    bodies[0].explain(bodies[0].root.children[0], _WHY)
 
 
 def _narrow_cpp(body: Body, kernel: Kernel) -> None:

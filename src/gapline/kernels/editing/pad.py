@@ -41,7 +41,7 @@ def _pad_cpp(body: Body, name: str) -> bool:
         if not by_element or re.search(r"[(,=)]\s*&\s*$", body.code[body.root.start : use.start()]):
             raise Refusal(_AS_A_WHOLE)
     body.file.replace(*declared[0].span(1), _one_more(declared[0][1].strip()))
-    body.put_before(body.ways_to(body.file.line_at(declared[0].start()))[0][-1], [body.comment(_WHY)])
+    body.explain(body.ways_to(body.file.line_at(declared[0].start()))[0][-1], _WHY)
     return True
 
 

@@ -1,73 +1,80 @@
-"""Combines a block's atomic updates in registers and shared memory, so that each address gets one from the block."""
+"""Combines the atomic updates of a block or a warp, so that each address gets one from it."""
 
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from gapline.edits.model import Edit, Grade, Refusal
 from gapline.kernels.editing.bodies import Body, Statement, body_at, closing, split_arguments
 from gapline.kernels.editing.files import Draft, edit
 from gapline.kernels.editing.numbers import type_name
+from gapline.kernels.editing.reductions import Atomic, CppReductions, PythonReductions
 from gapline.kernels.mistakes import Mistake
-from gapline.store.kernels import Access, Kernel
+from gapline.store.kernels import Kernel
 
 _CALL = r"((?:\w+\.)*atomic\.?)(?i:(add|min|max))\s*\("
 _MOST_BINS_BYTES = 16 << 10  # with more, few blocks would fit a multiprocessor
-_WHY = "Atomics on one address take turns, so a block combines its own first."
+_WHY = "Atomics on one address take turns, so a {} combines its own first."
 
 
-class _Atomic(NamedTuple):
-    function: str
-    operation: str  # add, min or max
-    array: str
-    subscript: str
-    value: str
-    kind: str  # of the array's elements, as the kernel's language names it
+def reduce_first(mistake: Mistake) -> Iterator[Edit]:
+    """Within the block, which gains most. Within the warp is the second choice, as it asks less of the kernel."""
+    where, ways = mistake.locations[0], {"block": _in_the_block, "warp": _in_the_warp}
+    for group in (
+        ("block", "warp")[: 1 + (mistake.form == "threads")] if mistake.kernel.language in ("numba", "cuda") else ()
+    ):
+        title = f"Combine a {group}'s updates before the atomic"
+        yield from edit(title, where, Grade.ROUNDING, partial(ways[group], mistake=mistake))
 
 
-def reduce_in_the_block(mistake: Mistake) -> Iterator[Edit]:
-    if mistake.kernel.language in ("numba", "cuda"):
-        title = "Combine a block's updates before the atomic"
-        yield from edit(title, mistake.locations[0], Grade.ROUNDING, partial(_reduce, mistake=mistake))
-
-
-def _reduce(draft: Draft, mistake: Mistake) -> None:
-    kernel = mistake.kernel
-    body, lines = body_at(draft, kernel, kernel.defined), [draft.at(each)[1] for each in mistake.locations]
-    statements = dict.fromkeys(
-        way[-1] for line in lines for way in body.ways_to(line) if re.match(_CALL, body.text(way[-1]))
+def _atomics(draft: Draft, mistake: Mistake) -> tuple[Body, dict[Statement, Atomic], PythonReductions | CppReductions]:
+    body, lines = (
+        body_at(draft, mistake.kernel, mistake.kernel.defined),
+        [draft.at(each)[1] for each in mistake.locations],
     )
+    statements = [way[-1] for line in lines for way in body.ways_to(line) if re.match(_CALL, body.text(way[-1]))]
     if not statements:
         raise Refusal("the old value that its atomic returns may be used, or the atomic is in another function")
-    atomics = {statement: _atomic(body, kernel, statement) for statement in statements}
+    if body.function and not body.find(r"(?<![\w.])cuda\.atomic"):
+        raise Refusal("it does not know Numba's module as `cuda`")
+    atomics = {statement: _atomic(body, mistake.kernel, statement) for statement in statements}
+    return body, atomics, (PythonReductions if body.function else CppReductions)(body.new_name)
+
+
+def _in_the_warp(draft: Draft, mistake: Mistake) -> None:
+    """Where it stands. A warp that is not all there, or not at one address, takes the old way."""
+    body, atomics, reductions = _atomics(draft, mistake)
+    for statement, atomic in atomics.items():
+        if _has_several_indices(atomic):
+            raise Refusal("its atomic has several indices")
+        body.put_instead(statement, [body.comment(_WHY.format("warp")), *reductions.in_the_warp(atomic)])
+
+
+def _in_the_block(draft: Draft, mistake: Mistake) -> None:
+    body, atomics, reductions = _atomics(draft, mistake)
     for array in {atomic.array for atomic in atomics.values()}:
         uses = body.find(rf"(?<![\w.]){array}\b(?!\.(?:shape|size)\b)")
         if len(uses) > sum(atomic.array == array for atomic in atomics.values()):
             raise Refusal(f"it also uses {array} in other ways")
-    tests = _early_returns(body)
-    writer = (_Python if body.function else _Cpp)(body, kernel)
-    first, last = [body.comment(_WHY), *writer.place()], list[str]()
-    for number, (statement, atomic) in enumerate(atomics.items()):
-        suffix = f"_{number}" * (len(atomics) > 1)
-        if _is_the_same_for_all(body, atomic.subscript):
-            start, instead, end = writer.one_value(
-                atomic, body.new_name("part" + suffix), body.new_name("of_block" + suffix)
-            )
-        else:
-            start, instead, end = writer.bins(
-                atomic, body.new_name("own_bins" + suffix), _bins(mistake.accesses, atomic)
-            )
+    tests, first, last = _early_returns(body), [body.comment(_WHY.format("block")), reductions.place], list[str]()
+    for statement, atomic in atomics.items():
+        is_one = _is_the_same_for_all(body, atomic.subscript)
+        start, instead, end = (
+            reductions.one_value(atomic) if is_one else reductions.bins(atomic, _bins(mistake, atomic))
+        )
         deeper = "\t" * sum(test.end <= statement.start for test in tests)
-        instead = [instead[0], *(deeper + line for line in instead[1:])]
-        body.file.replace(statement.start, statement.end, body.lines(instead, statement.start))
+        body.put_instead(statement, [instead[0], *(deeper + line for line in instead[1:])])
         first, last = first + start, last + end
-    body.put_before(body.root.children[0], [*first, writer.barrier])
-    closers = _turn_round(body, tests, statements)
+    body.put_before(body.root.children[0], [*first, reductions.barrier])
+    closers = _turn_round(body, tests, list(atomics))
     body.put_after(body.root.children[-1], [*closers, *last])
 
 
-def _atomic(body: Body, kernel: Kernel, statement: Statement) -> _Atomic:
+def _has_several_indices(atomic: Atomic) -> bool:
+    return bool(re.fullmatch(r"\(.*,.*\)", atomic.subscript))
+
+
+def _atomic(body: Body, kernel: Kernel, statement: Statement) -> Atomic:
     found = re.compile(_CALL).match(body.code, statement.start)
     assert found
     *target, value = split_arguments(body.code, found.end() - 1)
@@ -78,7 +85,7 @@ def _atomic(body: Body, kernel: Kernel, statement: Statement) -> _Atomic:
     kind = kernel.arguments.get(array, "").removesuffix("[]") if body.function else body.element_type(array)
     if not kind:
         raise Refusal(f"the type of {array} is not plain")
-    return _Atomic(
+    return Atomic(
         found[1] + found[2],
         found[2].lower(),
         array,
@@ -97,14 +104,10 @@ def _is_the_same_for_all(body: Body, index: str) -> bool:
     )
 
 
-def _bins(accesses: tuple[Access, ...], atomic: _Atomic) -> int:
-    access = next((each for each in accesses if each.array == atomic.array), None)
-    if (
-        not access
-        or not 0 < access.array_bytes <= _MOST_BINS_BYTES
-        or atomic.operation != "add"
-        or re.fullmatch(r"\(.*,.*\)", atomic.subscript)
-    ):
+def _bins(mistake: Mistake, atomic: Atomic) -> int:
+    access = next((each for each in mistake.accesses if each.array == atomic.array), mistake.accesses[0])
+    are_few = mistake.form == "bins" and 0 < access.array_bytes <= _MOST_BINS_BYTES
+    if not are_few or atomic.operation != "add" or _has_several_indices(atomic):
         raise Refusal("its addresses differ among a block's threads, and are not a few bins in a row")
     return access.array_bytes // access.width
 
@@ -119,7 +122,7 @@ def _early_returns(body: Body) -> list[Statement]:
     return tests
 
 
-def _turn_round(body: Body, tests: list[Statement], atomics: dict[Statement, None]) -> list[str]:
+def _turn_round(body: Body, tests: list[Statement], atomics: list[Statement]) -> list[str]:
     """All threads must reach the barriers, so `if (past the end) return` becomes an `if` around the rest."""
     for test in tests:
         head = body.file.text[body.code.index(test.head, test.start) :][: len(test.head)]
@@ -134,109 +137,3 @@ def _turn_round(body: Body, tests: list[Statement], atomics: dict[Statement, Non
             ):
                 body.file.insert(start, step)
     return [] if body.function else ["}"] * len(tests)
-
-
-class _Python:
-    barrier = "cuda.syncthreads()"
-
-    def __init__(self, body: Body, kernel: Kernel) -> None:
-        if not body.find(r"(?<![\w.])cuda\.atomic"):
-            raise Refusal("it does not know Numba's module as `cuda`")
-        self.thread = body.new_name("in_block")
-
-    def place(self) -> list[str]:
-        return [
-            f"{self.thread} = cuda.threadIdx.x + cuda.blockDim.x * (cuda.threadIdx.y + cuda.blockDim.y * "
-            "cuda.threadIdx.z)"
-        ]
-
-    def one_value(self, atomic: _Atomic, part: str, shared: str) -> tuple[list[str], list[str], list[str]]:
-        def combined(value: str) -> str:
-            return (
-                f"{part} += {value}" if atomic.operation == "add" else f"{part} = {atomic.operation}({part}, {value})"
-            )
-
-        start = [
-            f"{part} = {atomic.kind}(0)"
-            if atomic.operation == "add"
-            else f"{part} = {atomic.array}[{atomic.subscript}]",
-            f"{shared} = cuda.shared.array(1, {atomic.kind})",
-            f"if {self.thread} == 0:",
-            f"\t{shared}[0] = {part}",
-        ]
-        end = [
-            "whole_warp = cuda.activemask() == 0xFFFFFFFF",
-            "if whole_warp:",
-            "\tfor offset in (16, 8, 4, 2, 1):",
-            "\t\t" + combined(f"cuda.shfl_down_sync(0xFFFFFFFF, {part}, offset)"),
-            "if cuda.laneid == 0 or not whole_warp:",
-            f"\t{atomic.function}({shared}, 0, {part})",
-            self.barrier,
-            f"if {self.thread} == 0{f' and {shared}[0]' * (atomic.operation == 'add')}:",
-            f"\t{atomic.function}({atomic.array}, {atomic.subscript}, {shared}[0])",
-        ]
-        return start, [combined(f"{atomic.kind}({atomic.value})")], end
-
-    def bins(self, atomic: _Atomic, own: str, count: int) -> tuple[list[str], list[str], list[str]]:
-        each_bin = f"for bin_at in range({self.thread}, {count}, cuda.blockDim.x * cuda.blockDim.y * cuda.blockDim.z):"
-        start = [f"{own} = cuda.shared.array({count}, {atomic.kind})", each_bin, f"\t{own}[bin_at] = 0"]
-        instead = [
-            f"chosen_bin = {atomic.subscript}",
-            f"if 0 <= chosen_bin < {count}:",
-            f"\t{atomic.function}({own}, chosen_bin, {atomic.value})",
-            "else:",
-            f"\t{atomic.function}({atomic.array}, chosen_bin, {atomic.value})",
-        ]
-        end = [
-            self.barrier,
-            each_bin,
-            f"\tif {own}[bin_at]:",
-            f"\t\t{atomic.function}({atomic.array}, bin_at, {own}[bin_at])",
-        ]
-        return start, instead, end
-
-
-class _Cpp:
-    barrier = "__syncthreads();"
-
-    def __init__(self, body: Body, kernel: Kernel) -> None:
-        self.thread = body.new_name("in_block")
-
-    def place(self) -> list[str]:
-        return [f"const int {self.thread} = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);"]
-
-    def one_value(self, atomic: _Atomic, part: str, shared: str) -> tuple[list[str], list[str], list[str]]:
-        def combined(value: str) -> str:
-            return (
-                f"{part} += {value};"
-                if atomic.operation == "add"
-                else f"{part} = {atomic.operation}({part}, ({atomic.kind})({value}));"
-            )
-
-        start = [
-            f"{atomic.kind} {part} = {'0' if atomic.operation == 'add' else f'{atomic.array}[{atomic.subscript}]'};",
-            f"__shared__ {atomic.kind} {shared};",
-            f"if ({self.thread} == 0) {shared} = {part};",
-        ]
-        end = [
-            f"const bool whole_warp_{part} = __activemask() == ~0u;",
-            f"for (int offset = 16; whole_warp_{part} && offset; offset /= 2) "
-            + combined(f"__shfl_down_sync(~0u, {part}, offset)"),
-            f"if ({self.thread} % 32 == 0 || !whole_warp_{part}) {atomic.function}(&{shared}, {part});",
-            self.barrier,
-            f"if ({self.thread} == 0{f' && {shared}' * (atomic.operation == 'add')}) "
-            f"{atomic.function}(&{atomic.array}[{atomic.subscript}], {shared});",
-        ]
-        return start, [combined(atomic.value)], end
-
-    def bins(self, atomic: _Atomic, own: str, count: int) -> tuple[list[str], list[str], list[str]]:
-        each_bin = f"for (int bin = {self.thread}; bin < {count}; bin += blockDim.x * blockDim.y * blockDim.z)"
-        instead = [
-            "{",
-            f"\tconst long long chosen_bin = {atomic.subscript};",
-            f"\tif (0 <= chosen_bin && chosen_bin < {count}) {atomic.function}(&{own}[chosen_bin], {atomic.value});",
-            f"\telse {atomic.function}(&{atomic.array}[chosen_bin], {atomic.value});",
-            "}",
-        ]
-        end = [self.barrier, each_bin, f"\tif ({own}[bin]) {atomic.function}(&{atomic.array}[bin], {own}[bin]);"]
-        return [f"__shared__ {atomic.kind} {own}[{count}];", f"{each_bin} {own}[bin] = 0;"], instead, end

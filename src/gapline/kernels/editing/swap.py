@@ -57,7 +57,7 @@ def _swap_in_kernel(body: Body, axis: int) -> None:
     first = min((found.start() for found in body.find(rf"{_BUILT_IN}|\bgrid\(")), default=None)
     if first is None:
         raise Refusal("it does not ask for the thread's index itself")
-    body.put_before(next(each for each in body.root.children if each.end > first), [body.comment(_WHY)])
+    body.explain(next(each for each in body.root.children if each.end > first), _WHY)
     for found in body.find(_BUILT_IN):
         file.replace(*found.span(1), other.get(found[1], found[1]))
     for node in ast.walk(body.function) if body.function else ():

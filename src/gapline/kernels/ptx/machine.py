@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,7 @@ class Machine:
             if instruction.addresses:
                 results = self._access(instruction, block, running, active)
             elif compute:
-                made_up = reduce(or_, [each.made_up for each in operands])
+                made_up = _follows_from_data(instruction, operands)
                 results = [Value(words, made_up) for words in compute(*(each.words for each in operands))]
             else:
                 results = self._across_the_warp(instruction, operands, active)
@@ -136,6 +136,11 @@ class Machine:
         lane = self.threads.lane
         if instruction.op == "elect":
             return [_ANYTHING, Value(as_words(lane % WARP == 0))]
+        if instruction.op == "activemask":
+            return [Value(np.repeat(active.reshape(-1, WARP) @ (1 << np.arange(WARP)), WARP).astype(np.uint64))]
+        if instruction.op == "vote" and (fold := {"all": np.all, "any": np.any}.get(instruction.modifiers[-2])):
+            votes = np.where(active, operands[0].words != 0, fold is np.all).reshape(-1, WARP)
+            return [Value(as_words(np.repeat(fold(votes, axis=1), WARP)), bool(np.any(operands[0].made_up)))]
         if instruction.op != "shfl":
             return []
         by, own = typed(operands[1].words, "s32") % WARP, lane % WARP
@@ -159,6 +164,10 @@ class Machine:
         addresses, region = self._visit(
             instruction, 0, block, MEMORY_OPS[instruction.op], size * length, running, active
         )
+        if instruction.op == "st":
+            self._memory.store(
+                np.broadcast_to(self._value(instruction.operands[0]).words, active.shape)[active], region
+            )
         if "cas" in instruction.modifiers:  # it finds what it expects, so a loop around it ends
             return [Value(self._value(instruction.operands[0]).words, True)]
         offsets = range(0, size * len(instruction.results), size)
@@ -198,8 +207,8 @@ class Machine:
         if block.condition:
             words, made_up = self._value(block.condition)
             jumps = np.broadcast_to(words != 0, active.shape)
-            if np.any(made_up & active):
-                jumps = self._guess(block, jumps, active)
+            if (unsure := made_up & active).any():
+                jumps = np.where(unsure, self._guess(block, jumps, unsure), jumps)
             self._at = np.where(active, np.where(jumps, target, following), self._at)
         else:
             self._at = np.where(active, following, self._at)
@@ -224,7 +233,7 @@ class Machine:
         if all(taken) or any(map(_writes, sides)):
             self.guessed |= sides[0] | sides[1]
         if [is_taken for side, is_taken in zip(sides, taken, strict=True) if _writes(side)] == [False]:
-            return self.threads.lane % 2 == 0
+            return np.cumsum(active) % 2 == 0
         return jumps
 
     def _go_round(self, loop: CodeLoop, active: Mask, *, patient: bool) -> None:
@@ -238,6 +247,15 @@ class Machine:
         for name, value in turns.skip(self._registers, self._compared.pop(loop, {}), active, patient).items():
             self._write(name, value, active)
         self._at = np.where(active, loop.header.order, self._at)
+
+
+def _follows_from_data(instruction: Instruction, operands: list[Value]) -> Any:
+    """A known test may settle a condition by itself, as `threadIdx.x == 0 && …` does for most threads."""
+    made_up = reduce(or_, [each.made_up for each in operands])
+    if made_up is not False and instruction.op in ("and", "or") and instruction.types == ["pred"]:
+        for words, unknown in operands:
+            made_up = made_up & (unknown | ((words != 0) == (instruction.op == "and")))
+    return made_up
 
 
 def _writes(blocks: set[BasicBlock]) -> bool:

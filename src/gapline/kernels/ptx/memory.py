@@ -41,6 +41,7 @@ class Memory:
     def __init__(self, arrays: Sequence[Argument], variables: Mapping[str, Variable]) -> None:
         self._arrays, self._variables = arrays, variables
         self.addresses: dict[str, int] = {}
+        self._stored: dict[Region, Words] = {}
         ends = dict(_STARTS)
         for name, variable in variables.items():
             self.addresses[name] = ends[variable.space]
@@ -56,10 +57,17 @@ class Memory:
                 return Region("const" if variable.space == "global" else variable.space, name, None, variable.size)
         return Region(_SPACES.get(address >> 24, "global"))
 
+    def store(self, words: Words, region: Region) -> None:
+        """Shared and local memory have no type, so a load there gives one of the values that were last stored."""
+        if region.space in ("shared", "local") and len(words):
+            self._stored[region] = words
+
     def load(self, addresses: Words, kind: str, region: Region) -> Words:
         """The same for the same address."""
         mixed = addresses * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(40)
+        if (stored := self._stored.get(region)) is not None:
+            return stored[mixed % np.uint64(len(stored))]
         dtype = "" if region.array is None else self._arrays[region.array].dtype
         is_float = kind[0] == "f" or (kind[0] == "b" and "int" not in dtype) or dtype.startswith(("float", "complex"))
         if not is_float or kind[1:] not in ("32", "64"):
