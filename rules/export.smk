@@ -1,5 +1,8 @@
 rule export:
-    """Export the trace to SQLite, scrub it, and pack it with the timings as a recording."""
+    """Export the trace to SQLite, scrub it, and pack it with the timings as a recording.
+
+    The rules counters and parse ask for this. The rule report exports what it needs itself, many at once.
+    """
     input:
         "results/{name}/profiled",
     output:

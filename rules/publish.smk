@@ -7,7 +7,7 @@ for scope in ["all", *plan.names]:
             f"reports/{scope}"
         input:
             drafted=f"results/_drafted/{scope}",
-            recordings=plan.new_recordings(scope),
+            news=plan.news(scope),
             profiled=expand("results/{name}/profiled", name=plan.in_scope(scope) if plan.live else []),
         log:
             f"results/_logs/publish.{scope}.log",

@@ -1,10 +1,10 @@
 rule report:
-    """Parse and analyse each recording that changed, and draft its page, its figures, report.html and the roll-ups.
+    """Export, parse and analyse what changed, and draft its page, its figures, report.html and the roll-ups.
 
     A replay starts here. Workloads outside the scope are read from recordings/, so forcing one profiles no other.
     """
     input:
-        lambda wildcards: plan.new_recordings(wildcards.scope),
+        lambda wildcards: plan.news(wildcards.scope),
     output:
         touch("results/_drafted/{scope}"),  # publishing removes it, as this job itself tells which pages are due
     log:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from gapline.base.files import read_folder
 from gapline.pipeline import check, drafts, publish, record
-from gapline.pipeline.export import export
 from gapline.pipeline.project import Project
 
 ROOT = Path(__file__).parents[2]
@@ -54,13 +53,12 @@ def gapline(project, *arguments):
 
 
 def measure(root, name, time_limit_s=120):
-    """What the rules profile and export do, with no Snakemake to start. It runs in the current folder."""
+    """What the rules of a live run do, with no Snakemake to start. It runs in the current folder."""
     project = Project(root)
-    profiled, new = (project.results / name / folder for folder in ("profiled", "recording"))
+    profiled = project.results / name / "profiled"
     record.profile(project, name, profiled, processes=2, time_limit_s=time_limit_s)
-    export(project, name, profiled, new)
-    drafts.draft(project, {name: new})
-    return publish.publish(project, [name], recorded=new.name)
+    drafts.draft(project, {name: profiled})
+    return publish.publish(project, [name], recorded="recording")
 
 
 def replay(root):

@@ -33,6 +33,7 @@ def _row(case: dict[str, Any], variant: dict[str, Any], problem: dict[str, str])
         "median_ns": time.median,
         "low_ns": time.low,
         "high_ns": time.high,
+        "process_ns": list(map(median, case["samples_ns"])),
         "sweep_samples": pooled,
         "sweep_ns": median(pooled) if pooled else math.nan,
         "again_ns": across_processes(case["again_ns"]).median if case["again_ns"] else math.nan,

@@ -1,16 +1,18 @@
 """The step that drafts the pages in results/, for the last step to publish.
 
-Loading pandas and matplotlib takes longer than making a page. So one job makes all that are out of date, side by side,
-and tells which those are by a key that it keeps with each.
+Loading pandas and matplotlib takes longer than making a page. So one job exports the new measurements and makes
+all the pages that are out of date, side by side. It tells which those are by a key that it keeps with each.
 """
 
 import json
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 
 from gapline.base import files
 from gapline.base.parallel import forked_map
 from gapline.pipeline.project import Project, key_of
+from gapline.pipeline.record import is_exported
 
 SUMMARY, PUBLISHED = "summary.json", "files"
 
@@ -25,8 +27,13 @@ def roll_ups_folder(project: Project) -> Path:
     return project.results / "_roll_ups"
 
 
-def draft(project: Project, new_recordings: Mapping[str, Path]) -> None:
-    """A workload with no new recording has its committed one."""
+def draft(project: Project, news: Mapping[str, Path]) -> None:
+    """`news` has new recordings, or the folders `profiled` of measurements. The rest have their committed ones."""
+    measured = {name: folder for name, folder in news.items() if folder.name == "profiled"}
+    new_recordings = {**news, **{name: folder.with_name("recording") for name, folder in measured.items()}}
+    if unexported := [name for name in measured if not is_exported(measured[name], new_recordings[name])]:
+        import_module("gapline.pipeline.pages")  # before the forks, which then share it
+        list(forked_map(_export, [(project, name, measured[name], new_recordings[name]) for name in unexported]))
     recorded = {name: new_recordings.get(name, project.recordings / name) for name in project.workloads}
     keys = {name: project.page_key(name, folder) for name, folder in recorded.items()}
     due = [name for name in keys if not _is_drafted(page_folder(project, name), keys[name])]
@@ -37,6 +44,12 @@ def draft(project: Project, new_recordings: Mapping[str, Path]) -> None:
     list(forked_map(_draft_page, [(project, name, recorded[name], keys[name]) for name in due]))
     summaries = [files.read_json(page_folder(project, name) / SUMMARY) for name in keys]
     _write(roll_ups_folder(project), key_of(keys), pages.roll_ups(summaries))
+
+
+def _export(job: tuple[Project, str, Path, Path]) -> None:
+    from gapline.pipeline.export import export
+
+    export(*job)
 
 
 def _draft_page(job: tuple[Project, str, Path, str]) -> None:

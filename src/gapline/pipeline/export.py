@@ -1,5 +1,6 @@
 """The step that makes a recording of what a measurement left: its timings, and its traces once they are scrubbed."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,9 @@ from msgspec.structs import replace
 
 from gapline.base import files
 from gapline.base.errors import GaplineError
-from gapline.pipeline import locations
+from gapline.pipeline import locations, steady
 from gapline.pipeline.project import Project
-from gapline.pipeline.record import NOTED, TIMINGS, raw_traces
+from gapline.pipeline.record import EXPORTED_FROM, NOTED, TIMINGS, raw_traces
 from gapline.store import recording, traces
 from gapline.store.kernels import KERNELS, Kernel, encode
 from gapline.store.recording import OUTCOME
@@ -44,7 +45,11 @@ def export(project: Project, name: str, profiled: Path, out: Path) -> None:
     kernels = _judged(project.workloads[name].root, profiled / NOTED, manifest, tables)
     named.update(line.location for kernel in kernels for line in kernel.lines)
     manifest["anchors"] = project.sources(name, manifest).anchors(named)
+    with suppress(GaplineError):  # a damaged recording is about to be replaced
+        if last := recording.load(project.recordings / name).manifest:
+            manifest = steady.carry_over(manifest, last)
     files.write_folder(out, recording.encode(manifest, *scrubbed) | ({KERNELS: encode(kernels)} if kernels else {}))
+    files.write(out / EXPORTED_FROM, files.text_hash(profiled / TIMINGS))
 
 
 def _judged(root: Path, noted: Path, manifest: dict[str, Any], parsed: Tables) -> list[Kernel]:

@@ -9,7 +9,7 @@ import msgspec
 from gapline import tables
 from gapline.base.csv_text import csv_text
 from gapline.capture.program import title
-from gapline.pipeline import locations
+from gapline.pipeline import locations, steady
 from gapline.pipeline.project import ConfiguredCommand, Project
 from gapline.render.files import figure_files, published_files
 from gapline.render.html import html_page
@@ -46,7 +46,7 @@ def measured_cases(project: Project, name: str, stored: recording.Recording) -> 
         return tables.as_trace(parsed)
 
     paths = dict.fromkeys(map(stored.trace_of, stored.manifest["cases"]))
-    manifest, counted = stored.manifest | {"variants": variants}, counters.load(stored.folder)
+    manifest, counted = steady.as_shown(stored.manifest) | {"variants": variants}, counters.load(stored.folder)
     moved = sources.moved_lines()
     own = [kernels.relocated(each, lambda line: moved.get(line, line)) for each in kernels.load(stored.folder)]
     return [Measured(subject, manifest, read(path), counted, own) for path in paths]
@@ -60,7 +60,7 @@ def page_of(project: Project, name: str, recorded: Path | None = None) -> Worklo
         page, summary = unrecorded_page(Subject(name, workload.description, workload.root), stored.outcome)
     elif isinstance(workload, ConfiguredCommand):
         cases = measured_cases(project, name, stored)
-        diagnosed = list(map(diagnosed_case, cases))
+        diagnosed = [diagnosed_case(measured, number) for number, measured in enumerate(cases)]
         page, summary = command_page(cases[0], stored.outcome, title(workload.entry["cases"][0]["words"]), diagnosed)
     else:
         (measured,) = measured_cases(project, name, stored)

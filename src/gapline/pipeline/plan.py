@@ -98,8 +98,10 @@ class Plan:
         """The folder of results/NAME in which this run leaves a recording. Empty if the committed one serves."""
         return "counted" if counted and self.settings.counters else "recording" if self.live else ""
 
-    def new_recordings(self, scope: str) -> list[str]:
-        return list(map(self.recording, self.in_scope(scope))) if self.new_recording() else []
+    def news(self, scope: str) -> list[str]:
+        """What this run leaves for the pages: recordings with their counters, or else measurements, or nothing."""
+        folder = "counted" if self.settings.counters else "profiled" if self.live else ""
+        return [str(self.project.results / name / folder) for name in self.in_scope(scope) if folder]
 
     def recording(self, name: str, counted: bool = True) -> str:
         """The recording that the page is made from, or that the counters are added to."""

@@ -24,6 +24,12 @@ from gapline.store import recording
 from gapline.store.recording import OUTCOME, Outcome
 
 TIMINGS, NOTED = "timings.json", "kernels"
+EXPORTED_FROM = ".timings-hash"  # in a new recording. It is hidden, and so is not published
+
+
+def is_exported(profiled: Path, recorded: Path) -> bool:
+    mark, timings = recorded / EXPORTED_FROM, profiled / TIMINGS
+    return mark.is_file() and timings.is_file() and mark.read_text() == files.text_hash(timings)
 
 
 def raw_traces(folder: Path, timings: dict[str, Any]) -> list[Path]:

@@ -35,11 +35,11 @@ def counters(project: Project, name: str, recording: Path, *, out: Path, time_li
     counters.add(project, name, recording, out, time_limit_s)
 
 
-def report(project: Project, new_recordings: list[Path]) -> None:
-    """Draft the pages and roll-ups that are out of date. Each new recording is results/NAME/FOLDER."""
+def report(project: Project, news: list[Path]) -> None:
+    """Draft the pages and roll-ups that are out of date. Each of the news is results/NAME/FOLDER."""
     from gapline.pipeline import drafts
 
-    drafts.draft(project, {folder.parent.name: folder for folder in new_recordings})
+    drafts.draft(project, {folder.parent.name: folder for folder in news})
 
 
 def publish(project: Project, names: list[str], *, recorded: str) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import lzma
+import re
 import shutil
 from pathlib import Path
 
@@ -161,6 +162,9 @@ def test_a_recording_from_a_gpu_names_its_line_until_the_script_changes(tmp_path
     assert page.summary["status"] == "ok"
     assert "`cupy_plain.py:7`: `err = float(cp.abs(x).max())`" in page.files["mine.md"]
     assert "figures/mine/timeline-1.svg" in page.files
+    step, idle = re.search(r"A step takes (\S+) µs, and the GPU is idle for (\S+) µs", page.files["mine.md"]).groups()
+    in_table = re.search(r"\| the command .* (\d+)% ", page.files["mine.md"])[1]
+    assert int(in_table) == pytest.approx(100 * float(idle) / float(step), abs=1)
 
     files.write(tmp_path / "cupy_plain.py", READBACK.replace("max", "min"))
     text = page_of(Project(tmp_path), "mine").files["mine.md"]
@@ -199,7 +203,7 @@ def test_a_command_that_never_ends_is_timed_and_traced_by_its_steps(project):
     (case,) = stored.manifest["cases"]
     assert [4e6 < min(blocks) < 100e6 for blocks in case["samples_ns"]] == [True, True]
     assert list(gapline.read(stored.trace_of(case)).marks["name"]).count("traced step") == 3
-    assert "a step takes" in Path("reports/job.md").read_text()
+    assert re.search(r"(?s)a step takes.*in 2 fresh processes\.", Path("reports/job.md").read_text())
     assert Path("results/job/profiled").stat().st_mode & 0o077 == 0
 
 

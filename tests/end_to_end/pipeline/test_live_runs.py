@@ -69,7 +69,7 @@ def test_every_case_reaches_the_trace_and_the_results(recorded):
 
 def test_every_rule_leaves_a_log(recorded):
     logs = {path.stem for path in recorded.glob("results/double/logs/*.log")}
-    assert logs == {"profile", "export"}
+    assert logs == {"profile"}
     assert {path.stem for path in recorded.glob("results/_logs/*.log")} == {"report.all", "publish.all"}
 
 
@@ -105,10 +105,9 @@ def test_a_clone_with_no_gpu_replays_the_same_files(recorded, tmp_path):
 def test_a_second_run_measures_nothing_even_after_a_new_comment(project):
     before, script = published(project), project / "workloads/double.py"
     script.write_text(f"# Doubles.\n\n{script.read_text()}")
-    done = live(project, "reports/all", "results/double/tables")
+    done = live(project)
     assert (done.returncode, "measuring" in done.stdout) == (0, False)
     assert published(project) == before
-    assert len(gapline.tables.load(project / "results/double/tables").ranges) == 4
 
 
 def test_forcing_one_workload_touches_no_other(project):
@@ -165,13 +164,12 @@ def is_running(pid):
     return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("moment", ["profiled", "recording"])
-def test_a_killed_run_leaves_everything_whole_and_the_next_carries_on(project, moment):
+def test_a_killed_run_leaves_everything_whole_and_the_next_carries_on(project):
     shutil.rmtree(project / "results/flaky")
     before = published(project)
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     run = subprocess.Popen(command("reports/flaky", mode="live"), cwd=project, env=environment, start_new_session=True)
-    while not (project / "results/flaky" / moment).exists():
+    while not (project / "results/flaky/recording").exists():
         assert run.poll() is None
         time.sleep(0.01)
     os.killpg(run.pid, signal.SIGKILL)

@@ -162,7 +162,7 @@ def test_the_slurm_profile_gives_a_gpu_to_the_measuring_rule_alone(folder, capsy
     assert done.returncode == 0, done.stdout
     assert ("results/hello/profiled" in done.stdout) == bool(prefix)
     jobs = {job.partition(":")[0].removeprefix(prefix): job for job in done.stdout.split("rule ")[1:]}
-    assert {"export", "report"} < set(jobs)
+    assert {"report"} < set(jobs)
     assert {name for name, job in jobs.items() if "gpu=1" in job and "gpu_slot=0" in job} == {"profile"}
 
 
@@ -176,5 +176,5 @@ def test_the_rules_work_as_a_module_beside_another_workflow(folder):
     done = snakemake(folder, "gapline_reports/all", "mine.txt")
     assert done.returncode == 0, done.stdout
     assert "\nhello,command,plain,n=1000000," in (folder / "reports/results.csv").read_text()
-    assert (folder / "mine.txt").exists()
+    assert (folder / "mine.txt").exists() and (folder / "results/hello/tables/ranges.parquet").exists()
     assert list(Project(folder).workloads) == ["hello"]

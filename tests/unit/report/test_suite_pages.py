@@ -17,6 +17,7 @@ from support.reports import cells
 import gapline
 from gapline import GaplineError
 from gapline.base.prose import Span, code
+from gapline.pipeline import steady
 from gapline.pipeline.pages import page_of, roll_ups
 from gapline.pipeline.project import Project
 from gapline.report.blocks import Alert, Bullets, Paragraph
@@ -80,7 +81,7 @@ def test_the_figures_follow_the_data():
 def test_a_lead_within_noise_is_not_claimed():
     page, summary, _ = built(slower("cupy_add", 1.5, slice(1)))
     assert summary.recorded.best.speed_over_library > 1.2 and not summary.recorded.best.beats_library
-    assert "cupy_add (their intervals overlap)" in str(page[1].text)
+    assert "cupy_add (which may be noise)" in str(page[1].text)
 
 
 def test_the_size_from_which_the_gpu_pays(as_recorded):
@@ -187,3 +188,28 @@ def test_every_link_of_the_committed_pages_leads_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             assert not anchor or anchor in anchors(path), (page.name, target, anchor)
+
+
+def test_noise_rewrites_no_line_of_the_roll_ups_and_a_real_change_only_its_own():
+    def rolled_up(manifest):
+        measured = Measured(Subject("vec_add", "", STORED), steady.as_shown(manifest), trace())
+        return roll_ups([msgspec.to_builtins(workload_page(measured, None)[1])])
+
+    def again(last, *changes):
+        manifest = json.loads((STORED / "recording.json").read_text()) | {"date": "2031-01-01"}
+        for change in changes:
+            change(manifest)
+        return steady.carry_over(manifest, last)
+
+    first, every = json.loads((STORED / "recording.json").read_text()), slice(None)
+    noise = [slower(variant["name"], 1.007, every) for variant in first["variants"]]
+    before, noisy = rolled_up(first), again(first, *noise)
+    assert noisy["cases"][0]["samples_ns"] != first["cases"][0]["samples_ns"], "the diff compares what was measured"
+    assert rolled_up(noisy) == before
+
+    after = rolled_up(again(noisy, *noise, slower("numba_plain", 1.2, every)))
+    moved = set(after["results.csv"].splitlines()) - set(before["results.csv"].splitlines())
+    assert {line.split(",")[1] for line in moved} == {"numba_plain"}
+    assert after["README.md"] == before["README.md"]
+    assert not any("shown" in case for case in again(noisy, *noise * 8)["cases"]), "drift adds up"
+    assert "shown" not in again(first | {"libraries": {}})["cases"][0]

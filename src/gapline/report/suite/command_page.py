@@ -9,7 +9,7 @@ from gapline.base.units import duration
 from gapline.report import trace_tables
 from gapline.report.blocks import Page, column, folded, heading, page, table, warning
 from gapline.report.findings import LineText, findings_of
-from gapline.report.headline import headline, idle_share
+from gapline.report.headline import headline, main_kind
 from gapline.report.health import health_messages
 from gapline.report.layout import findings_section
 from gapline.report.suite import words
@@ -27,13 +27,15 @@ _METHODS = {
         "A whole run lasts from the start of the process to its exit, with its imports and set-up, and without the "
         "profiler. Its time is the median of {}, after one that is not counted."
     ),
-    "step": "A step is one iteration of the program's loop. It was timed when steady, with no profiler, in {} runs.",
+    "step": "A step is one iteration of the program's loop. It was timed when steady, with no profiler, in {}.",
 }
 
 
-def diagnosed_case(measured: Measured) -> tuple[Diagnosis, LineText]:
+def diagnosed_case(measured: Measured, number: int) -> tuple[Diagnosis, LineText]:
+    """A step has the time that the page's table gives it, which is from more processes than the trace's own."""
+    step_ns = measured.cases["median_ns"][number] if measured.manifest["problem"] == STEP_PROBLEM else None
     source = None if measured.changed_files else measured.subject.root  # or it would give another line's text
-    return diagnose(measured.trace, source=source), measured.line_text
+    return diagnose(measured.trace, source=source, step_ns=step_ns), measured.line_text
 
 
 def command_page(
@@ -44,7 +46,7 @@ def command_page(
     subject, cases, machine = measured.subject, measured.cases, measured.manifest["machine"]
     sections, counts = zip(*(_section(measured, index, *each) for index, each in enumerate(diagnosed)), strict=True)
     on_the_gpu = [
-        column("GPU idle", (idle_share(trace) if len(trace.devices) else None for trace in traces), "share"),
+        column("GPU idle in a step", (_idle_in_a_step(diagnosis) for diagnosis, _ in diagnosed), "share"),
         column("Kernels", (len(trace.kernels) for trace in traces), "count"),
         column("Findings", counts, "count"),
     ]
@@ -68,8 +70,15 @@ def command_page(
             say("`{}` was recorded on {}, with nsys {}.", program, measured.provenance, machine["nsys"]),
             f"The host's CPU is {machine['cpu']}. {_METHODS[timed].format(measured.processes)} The trace is of one "
             "more run. Only the exit status is checked, and no result.",
+            measured.kept,
         ),
     ), words.summary_of(subject.name, outcome, measured.recorded(fastest, checked=False), measured.changed_files)
+
+
+def _idle_in_a_step(diagnosis: Diagnosis) -> float | None:
+    """As the headline below it has it. Start-up is in no step."""
+    step = main_kind(diagnosis)
+    return max(1 - step.busy_ns / max(step.step_ns, 1), 0) if step else None
 
 
 def _conclusion(by_time: Sequence[words.Case], machine: str, timed: str) -> Text:
@@ -79,10 +88,10 @@ def _conclusion(by_time: Sequence[words.Case], machine: str, timed: str) -> Text
         return say("**{}.**", takes)
     slowest = say("{} with `{}`", duration(worst["median_ns"]), worst["config"])
     said = say("**{} with `{}`, and {}.**", takes, best["config"], slowest)
-    close = sum(case["low_ns"] <= best["high_ns"] for case in others)
+    close = sum(words.is_unsettled(case, best) for case in others)
     if close == len(others):
-        return sentences(said, "The intervals overlap, so no case is shown to be faster than another.")
-    return sentences(said, f"The fastest case's interval overlaps that of {close} more.") if close else said
+        return sentences(said, "That may be noise: no case is shown to be faster than another.")
+    return sentences(said, f"Within noise, {close} more may be as fast as the fastest.") if close else said
 
 
 def _section(measured: Measured, index: int, diagnosis: Diagnosis, line_text: LineText) -> tuple[Page, int]:

@@ -7,7 +7,7 @@ import pandas as pd
 from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
-from gapline.base.verdict import SMALLEST_CHANGE
+from gapline.base.verdict import Verdict
 from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Part, Table, column, folded, heading, known, table
 from gapline.report.counters import bound
@@ -16,7 +16,7 @@ from gapline.report.layout import titled_explanation
 from gapline.report.names import name
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Best, Sweep
-from gapline.report.suite.words import Case, clearly_faster, paragraphs, rate_and_share, skip_note, speed_against
+from gapline.report.suite.words import Case, paragraphs, rate_and_share, skip_note, speed_against, verdict_on
 from gapline.report.sweeps import resources
 from gapline.trace.kernel_names import short_name
 
@@ -38,7 +38,7 @@ def best_variant(measured: Measured) -> Best | None:
     if best is None:
         return None
     over_library, over_cpu = (other["median_ns"] / best["median_ns"] if other else None for other in (library, cpu))
-    beats = library is not None and clearly_faster(best, library) and (over_library or 0) > 1 + SMALLEST_CHANGE
+    beats = library is not None and verdict_on(best, library) is Verdict.FASTER
     work = None if best["role"] == "cpu" else known((best["flops"], best["bytes"]))
     rate = rate_and_share(best, measured.manifest["precision"])
     return Best(code(best["variant"]), best["median_ns"], over_library, over_cpu, beats, rate, work)

@@ -54,7 +54,10 @@ class Measured:
         self.changed_files, host = subject.changed_files, manifest["machine"]
         self.gpu, self.machine = host["gpu"], machine(host["gpu"])
         driver = f" (driver {host['driver']}, CUDA {host['cuda']})" if self.gpu else ""
-        self.provenance = f"{self.machine}{driver} on {manifest['date']}"
+        self.set_up = f"{self.machine}{driver}"
+        self.provenance = f"{self.set_up} on {manifest['date']}"
+        kept = sum("shown" in case for case in manifest["cases"])
+        self.kept = f"An earlier run's figures stand for {plural(kept, 'time')} that did not really move." * bool(kept)
         processes = max(len(case["samples_ns"]) for case in manifest["cases"])
         self.processes = plural(processes, "fresh process", "fresh processes")
         self._lines = SourceLines(trace, subject.root, within=subject.root.resolve().parent)
@@ -116,4 +119,4 @@ class Measured:
             for case in self.cases.to_dict("records")
         )
         precision, stale = self.manifest["precision"], bool(self.changed_files)
-        return Recorded(self.subject.name, self.gpu, self.provenance, stale, precision, self.ceilings, results, best)
+        return Recorded(self.subject.name, self.gpu, self.set_up, stale, precision, self.ceilings, results, best)

@@ -13,7 +13,7 @@ from gapline.report.blocks import Figure, Page, Part, Table, column, heading, pa
 from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.summary import Control, Pair, Recorded
-from gapline.report.suite.words import Case, intervals_overlap, machines, measured_on
+from gapline.report.suite.words import Case, is_unsettled, machines, measured_on
 from gapline.report.timeline.figure import lane_chart
 
 
@@ -43,7 +43,7 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
             predicted_ns=sum(filter(None, savings)) if savings and None not in savings else None,
             slow_ns=slow["median_ns"],
             fixed_ns=fixed["median_ns"],
-            intervals_overlap=intervals_overlap(slow, fixed),
+            is_unsettled=is_unsettled(slow, fixed),
             left_in_fixed=_blocking_patterns(measured, fixed),
             figure=Figure(measured.figure_name(f"pair-{name}"), "Timelines of both variants", chart),
         )
@@ -129,11 +129,11 @@ def _section(pair: Pair) -> Iterator[Part]:
         saved = say(
             "the predicted saving is **{}**, and the measured one **{}**", duration(pair.predicted_ns), measured
         )
-    overlap = " (their intervals overlap)" * pair.intervals_overlap
+    noise = " (which may be noise)" * pair.is_unsettled
     unpriced = bool(pair.findings) and pair.predicted_ns is None
     left = listing(map(code, pair.left_in_fixed))
     yield sentences(
-        say("Of {} with no profiler, {}{}.", duration(pair.slow_ns), saved, overlap),
+        say("Of {} with no profiler, {}{}.", duration(pair.slow_ns), saved, noise),
         "The simulation does not reproduce this range, so there is no prediction." * unpriced,
         left and say("The fixed version still has {}.", left),
     )

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gapline.analysis import timings
 from gapline.base.prose import Text, code, say
-from gapline.base.verdict import SMALLEST_CHANGE
+from gapline.base.verdict import Verdict, compare
 from gapline.report.blocks import Figure, Part, bullets, heading
 from gapline.report.charts import Curve, Scaling
 from gapline.report.suite.measured import Measured
@@ -37,7 +37,9 @@ def _comparison(line: pd.DataFrame, baseline: pd.DataFrame, axis: str) -> Text:
     def at(size: float) -> Text:
         return code(f"{axis}={size:,.12g}")
 
-    ahead = (both["high_ns"] < both["low_ns_base"]) & (speeds > 1 + SMALLEST_CHANGE)
+    ahead = pd.Series(
+        [each.verdict() is Verdict.FASTER for each in map(compare, both["process_ns_base"], both["process_ns"])]
+    )
     if (start := timings.holds_from(sizes, ahead)) is not None:
         where = "at every size" if start == sizes[0] else say("from {} on", at(start))
     else:

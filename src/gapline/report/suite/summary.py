@@ -42,7 +42,7 @@ class Pair(Record, frozen=True):
     slow_ns: float
     fixed_ns: float
     predicted_ns: float | None
-    intervals_overlap: bool
+    is_unsettled: bool
     left_in_fixed: tuple[str, ...]  # patterns
     figure: Figure
 
@@ -66,7 +66,7 @@ class Control(Record, frozen=True):
 class Recorded(Record, frozen=True):
     name: str
     gpu: str
-    provenance: str
+    set_up: str  # the GPU with its driver
     stale: bool
     precision: str
     ceilings: dict[str, float]

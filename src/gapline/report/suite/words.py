@@ -7,6 +7,7 @@ from typing import Any
 
 from gapline.base.prose import Text, code, join, listing, say, sentences
 from gapline.base.units import number, percent
+from gapline.base.verdict import SMALLEST_CHANGE, Verdict, compare
 from gapline.report.blocks import Alert, warning
 from gapline.report.names import machine
 from gapline.report.suite.summary import Recorded, Summary
@@ -55,9 +56,10 @@ def machines(recorded: Sequence[Recorded]) -> Text:
 
 
 def measured_on(recorded: Sequence[Recorded]) -> Text:
+    """With no date, which would rewrite this line whenever one workload is profiled again."""
     runs: dict[str, list[Text]] = {}
     for each in recorded:
-        runs.setdefault(each.provenance, []).append(code(each.name))
+        runs.setdefault(each.set_up, []).append(code(each.name))
     where = [join([run, listing(names)], ": ") if len(runs) > 1 else run for run, names in runs.items()]
     stale = listing(code(each.name) for each in recorded if each.stale)
     return sentences(
@@ -67,24 +69,25 @@ def measured_on(recorded: Sequence[Recorded]) -> Text:
 
 
 def relative_speed(ratio: float) -> str:
-    if abs(math.log(ratio)) < 0.01:
+    if abs(math.log(ratio)) < SMALLEST_CHANGE:
         return "as fast"
     return f"{number(ratio)} times as fast" if ratio > 1 else f"{number(1 / ratio)} times as slow"
 
 
-def clearly_faster(case: Case, other: Case) -> bool:
-    return bool(case["high_ns"] < other["low_ns"])
+def verdict_on(case: Case, other: Case) -> Verdict:
+    """Whether a case is faster than the other."""
+    return compare(other["process_ns"], case["process_ns"]).verdict()
 
 
-def intervals_overlap(case: Case, other: Case) -> bool:
-    return not (clearly_faster(case, other) or clearly_faster(other, case))
+def is_unsettled(case: Case, other: Case) -> bool:
+    return verdict_on(case, other) not in (Verdict.FASTER, Verdict.SLOWER)
 
 
 def speed_against(case: Case, other: Case) -> Text:
-    """Such as "2.1 times as fast as `x`". It says so where the intervals leave the order open."""
+    """Such as "2.1 times as fast as `x`". It says so where noise leaves the order open."""
     speed = relative_speed(other["median_ns"] / case["median_ns"])
-    unsettled = speed != "as fast" and intervals_overlap(case, other)
-    return say("{} as `{}`{}", speed, other["variant"], " (their intervals overlap)" * unsettled)
+    unsettled = speed != "as fast" and is_unsettled(case, other)
+    return say("{} as `{}`{}", speed, other["variant"], " (which may be noise)" * unsettled)
 
 
 def rate_and_share(case: Case, precision: str) -> str:

@@ -64,6 +64,7 @@ def _method(measured: Measured) -> Iterator[Text | str]:
     if problem := manifest["problem"]:
         yield say("The problem is {}.", join((code(f"{key}={value}") for key, value in problem.items()), ", "))
     yield f"Times are medians without the profiler, and intervals come from the spread between {measured.processes}."
+    yield measured.kept
     yield f"Every result was within {manifest['tolerance']:g} of the float64 reference."
     if ceilings := measured.ceilings:
         yield (
