@@ -14,7 +14,7 @@ from trace_tables.errors import TraceError
 from trace_tables.opening import BYTE_ORDER_MARK, UNREADABLE, unpacked
 from trace_tables.progress import Progress
 
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES = 2 << 20  # its events, as Python objects, take about ten times as much
 _BARE_LIST = re.compile(rb"\s*\[")
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[')
 _LAST_BOUNDARY = re.compile(rb".*\}(\s*,)\s*\{", re.DOTALL)
@@ -25,7 +25,7 @@ _TEXT_VALUE = re.compile(rb'("[\w ]+": ?")((?:[^"\\\n]|\\.)*+(?=%b|\Z)|[^\n]*?(?
 _TRAILING_COMMA = re.compile(rb",(?=\s*\n\s*[]}])")
 
 
-class Document:
+class KinetoFile:
     """Its `header` is known once all the `batches` have been taken."""
 
     def __init__(self, path: Path, progress: Progress) -> None:

@@ -7,8 +7,8 @@ from trace_tables.columns import NO_TIME, Table, Tables, concatenate, keep, leng
 
 _WORK = ("kernels", "memcpys", "memsets")
 # A stream runs one thing at a time, but for the next launch or two, which programmatic dependent launch lets overlap.
-_MOST_LAUNCHES_OVERLAPPED = 4
-_CLOCK_ERROR_NS = 50_000_000  # between the host and the GPU: ten times the most that real traces show
+_MOST_LAUNCHES_OVERLAPPED, _OVERLAP_NS = 4, 1_000_000
+_WORST_DRIFT_NS = 50_000_000  # between the host's times and the GPU's, with room to spare for ROCm's drift
 
 
 def set_aside_impossible(raw: Tables) -> int:
@@ -31,7 +31,7 @@ def _holds_later_launches(work: Table, timed: Array) -> Array:
         rows = rows[np.argsort(work["start"][rows], kind="stable")]
         calls = work["call"][rows]
         launches = np.cumsum((calls != np.roll(calls, 1)) | (calls == NONE))
-        last_within = np.searchsorted(work["start"][rows], work["end"][rows] - _CLOCK_ERROR_NS // 50) - 1
+        last_within = np.searchsorted(work["start"][rows], work["end"][rows] - _OVERLAP_NS) - 1
         found[rows] = pick(launches, last_within, 0) - launches > _MOST_LAUNCHES_OVERLAPPED
     return found
 
@@ -40,10 +40,10 @@ def _is_outside_its_calls(work: Table, calls: Table) -> Array:
     """Work begins after its launch, and on a lone GPU it has ended when the next wait for the whole device returns."""
     launched = pick(calls["start"], work["call"], NO_TIME)
     known = launched != NO_TIME
-    found = known & (work["start"] < np.where(known, launched, 0) - _CLOCK_ERROR_NS)
+    found = known & (work["start"] < np.where(known, launched, 0) - _WORST_DRIFT_NS)
     if len(distinct(work["device"])) == 1:
         waits = np.flatnonzero(calls["name"].each(lambda name: "DeviceSynchronize" in name) & (calls["duration"] >= 0))
         following = np.searchsorted(waits, work["call"], "right")
         returned = np.append(calls["start"][waits] + calls["duration"][waits], np.iinfo(np.int64).max // 2)
-        found |= known & (work["end"] > returned[following] + _CLOCK_ERROR_NS)
+        found |= known & (work["end"] > returned[following] + _WORST_DRIFT_NS)
     return found

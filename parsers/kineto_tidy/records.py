@@ -22,7 +22,7 @@ _NAMES = {
 ABSENT = Raw(b"")
 
 
-class Arguments(Struct, rename=_NAMES, gc=False):
+class EventArguments(Struct, rename=_NAMES, gc=False):
     """One name has different types in different kinds of event, so most are checked where they are used."""
 
     rank: Any = None  # in a merged file
@@ -57,7 +57,7 @@ class Event(Struct, gc=False):
     # Microseconds, with more digits than a float holds.
     ts: Decimal | None = None
     dur: Decimal | None = None
-    args: Arguments = field(default_factory=Arguments)
+    args: EventArguments = field(default_factory=EventArguments)
 
 
 class Header(Struct, rename="camel"):

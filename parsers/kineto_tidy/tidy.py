@@ -8,7 +8,7 @@ import numpy as np
 
 from kineto_tidy import durations, stacks
 from kineto_tidy.columns import CATEGORIES, READERS, integer
-from kineto_tidy.document import Document
+from kineto_tidy.document import KinetoFile
 from kineto_tidy.records import Event, Header
 from trace_tables import ids, schema
 from trace_tables.arrays import NONE, distinct, nothing, pick
@@ -23,8 +23,8 @@ _Batches = dict[str, list[Table]]
 _OF_THE_GPU = {"calls", "kernels", "memcpys", "memsets"}
 _RANGE_PROFILER = "cuda_profiler_range"
 _NEWEST_SCHEMA = 1
-_AMD_WARP = 64
-_DAY_NS = 24 * 3600 * 10**9
+_AMD_WARP = 64  # the width of its data-centre cards; NVIDIA's is 32
+_DAY_NS = 24 * 3600 * 10**9  # no capture is longer, so a time further than this from the rest is a lost one
 _GPU_FACTS = {
     "sm_count": "numSms",
     "compute_major": "computeMajor",
@@ -43,7 +43,7 @@ _WHY_NO_KERNELS = (
 
 def read(path: Path, progress: Progress) -> list[Events]:
     """Those of each rank in the file: of one, unless several were merged."""
-    document = Document(path, progress)
+    document = KinetoFile(path, progress)
     ranks, unread = _sorted_out(document)
     if unread.pop(_RANGE_PROFILER, 0) and not any("kernels" in batches for batches in ranks.values()):
         raise TraceError(
@@ -65,7 +65,7 @@ def read(path: Path, progress: Progress) -> list[Events]:
     return parts
 
 
-def _sorted_out(document: Document) -> tuple[dict[int, _Batches], Counter[str]]:
+def _sorted_out(document: KinetoFile) -> tuple[dict[int, _Batches], Counter[str]]:
     """The columns of each rank and table, and the number of events in each category that is not read."""
     ranks: dict[int, _Batches] = defaultdict(lambda: defaultdict(list))
     unread: Counter[str] = Counter()

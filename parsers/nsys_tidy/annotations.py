@@ -6,7 +6,7 @@ import numpy as np
 
 from trace_tables import ids, probe_marks, schema
 from trace_tables.arrays import NONE, Array, by_key, pick
-from trace_tables.columns import Labels, Steps, Table, keep, select, sort
+from trace_tables.columns import Labels, Piecewise, Table, keep, select, sort
 from trace_tables.events import Events
 
 _OWN_DOMAIN = "gapline"
@@ -53,6 +53,6 @@ def _attributed(ranges: Table, marks: Table) -> Array:
     marks_of = dict(by_key(ids.pid(marks["thread"])))
     for pid, rows in by_key(ids.pid(ranges["thread"])):
         if (own := marks_of.get(pid)) is not None:
-            last = Steps(marks["start"][own], own).at(ranges["start"][rows])
+            last = Piecewise(marks["start"][own], own).at(ranges["start"][rows])
             inside[rows] = pick(marks["name"].among(_ATTRIBUTED), last, False)
     return inside

@@ -12,7 +12,7 @@ from trace_tables.arrays import NONE, distinct
 from trace_tables.events import Events, Fault
 from trace_tables.schema import GPU_WORK
 
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # processes, in a message of one line
 
 
 def add(events: Events, loader: Loader, gpus: Gpus) -> None:

@@ -23,21 +23,26 @@ def prepare(calls: Table) -> Index:
 
 
 def _fold(calls: Table) -> None:
-    """Drops a row that lies within another with the same id, and marks those within another call."""
-    outer = nothing(len(calls["start"]))
-    for _, rows in by_key(calls["thread"]):
-        ends = calls["end"][rows]
-        reach = np.maximum.accumulate(ends)
-        inside = np.append(False, (ends[1:] <= reach[:-1]) & (calls["start"][rows[1:]] < reach[:-1]))
-        if inside.any():
-            outer[rows[inside]] = np.maximum.accumulate(np.where(inside, 0, rows))[inside]
+    """Marks the calls that lie within another. Of two such rows with one id, which are one call, the outer stays."""
+    outer, correlations = _enclosing(calls), calls["correlation"]
     calls["nested"] = outer != NONE
-    inner = np.flatnonzero(calls["nested"])
-    correlations = calls["correlation"]
-    repeats = inner[(correlations[inner] == correlations[outer[inner]]) & (correlations[inner] != NONE)]
+    inner = np.flatnonzero(calls["nested"] & (correlations != NONE))
+    repeats = inner[correlations[inner] == correlations[outer[inner]]]
     if len(repeats):
         np.maximum.at(calls["result"], outer[repeats], calls["result"][repeats])
         keep(calls, np.delete(np.arange(len(outer)), repeats))
+
+
+def _enclosing(calls: Table) -> Array:
+    """For each call, the outermost one of its thread that it lies within, or NONE."""
+    outer = nothing(len(calls["start"]))
+    for _, rows in by_key(calls["thread"]):
+        starts, ends = calls["start"][rows], calls["end"][rows]
+        earlier_calls_end = np.maximum.accumulate(ends)[:-1]
+        inside = np.append(False, (ends[1:] <= earlier_calls_end) & (starts[1:] < earlier_calls_end))
+        if inside.any():
+            outer[rows[inside]] = rows[latest(~inside)[inside]]
+    return outer
 
 
 def tie(work: Table, calls: Table, index: Index) -> None:
@@ -89,13 +94,14 @@ def _infer_streams(calls: Table, operations: list[Table]) -> None:
     unnamed = calls["name"].each(lambda name: name.endswith("StreamSynchronize")) & (calls["stream"] == NONE)
     if not unnamed.any():
         return
-    done = np.full(len(unnamed), -_NEVER)
+    work_ends = np.full(len(unnamed), -_NEVER)
     for table in operations:
-        np.maximum.at(done, table["call"][table["call"] != NONE], table["end"][table["call"] != NONE])
+        launched = table["call"] != NONE
+        np.maximum.at(work_ends, table["call"][launched], table["end"][launched])
     for _, rows in by_key(calls["thread"]):
-        waits, last = rows[unnamed[rows]], pick(rows, latest(calls["ran"][rows]))[unnamed[rows]]
-        fits = (last != NONE) & (done[last] <= calls["end"][waits] + _CLOCK_ERROR_NS)
-        calls["stream"][waits[fits]] = calls["stream"][last[fits]]
+        waits, last_launches = rows[unnamed[rows]], pick(rows, latest(calls["ran"][rows]))[unnamed[rows]]
+        had_ended = (last_launches != NONE) & (work_ends[last_launches] <= calls["end"][waits] + _CLOCK_ERROR_NS)
+        calls["stream"][waits[had_ended]] = calls["stream"][last_launches[had_ended]]
 
 
 def _infer_devices(calls: Table, operations: list[Table]) -> None:

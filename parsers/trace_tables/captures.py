@@ -10,6 +10,7 @@ import numpy as np
 from trace_tables import job, ranks, schema
 from trace_tables.arrays import NONE, distinct
 from trace_tables.assemble import assemble
+from trace_tables.chain import chain
 from trace_tables.columns import Tables, keep, length
 from trace_tables.errors import TraceError
 from trace_tables.events import Events, Fault
@@ -76,7 +77,7 @@ def join(captures: list[Capture], faults: Sequence[Fault] = ()) -> Tables:
     jobs = [job.join([each.tables for each in own], _number(own)) for own in rounds]
     if len(jobs) > 1:
         faults.append(Fault("several_captures", NONE, len(jobs), "capture"))
-    return job.with_faults(job.chain(jobs), faults)
+    return job.with_faults(chain(jobs), faults)
 
 
 def _rounds(captures: list[Capture]) -> list[list[Capture]]:

@@ -68,7 +68,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Steps:
+class Piecewise:
     """A function of time that takes each value from its time up to the next, and is NONE before the first."""
 
     times: Array
@@ -82,7 +82,7 @@ class Steps:
         return pick(self.values, np.searchsorted(self.times[first:last], times, "right") + (first - 1))
 
 
-NO_STEPS = Steps(np.empty(0, np.int64), np.empty(0, np.int32))
+NOWHERE = Piecewise(np.empty(0, np.int64), np.empty(0, np.int32))
 
 
 def length(table: Table) -> int:
@@ -178,7 +178,8 @@ class Index:
             return nothing(len(keys))
         places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         found = (self._keys[places] == keys) & (keys >= 0)
-        repeated = np.flatnonzero(found & ~np.append(self._firsts[1:], True)[places])
+        has_its_key_alone = np.append(self._firsts[1:], True)
+        repeated = np.flatnonzero(found & ~has_its_key_alone[places])
         if len(repeated):
             places[repeated] = self._last_by(places[repeated], times[repeated])
         return np.where(found, self._order[places], np.int32(NONE))
@@ -200,6 +201,6 @@ def between(times: Array, starts: Array, ends: Array) -> Array:
     return times[np.repeat(firsts - before, counts) + np.arange(counts.sum())]
 
 
-def cover(starts: Array, ends: Array, values: Array) -> Steps:
-    """Intervals that are in order and do not overlap, as steps that are NONE between them."""
-    return Steps(np.stack([starts, ends], 1).ravel(), np.stack([values, nothing(len(values))], 1).ravel())
+def cover(starts: Array, ends: Array, values: Array) -> Piecewise:
+    """Intervals that are in order and do not overlap, as a function that is NONE between them."""
+    return Piecewise(np.stack([starts, ends], 1).ravel(), np.stack([values, nothing(len(values))], 1).ravel())

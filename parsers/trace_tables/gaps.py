@@ -12,7 +12,7 @@ import numpy as np
 
 from trace_tables import ids
 from trace_tables.arrays import NONE, Array, by_key, changes, nothing, pick, union
-from trace_tables.columns import Labels, Steps, Table, between, compact_all, cover, gather, keep, select, sort
+from trace_tables.columns import Labels, Piecewise, Table, between, compact_all, cover, gather, keep, select, sort
 from trace_tables.places import Places
 
 CAUSES = (
@@ -49,16 +49,16 @@ def find(operations: list[Table]) -> tuple[Table, Table]:
         for name in ("start", "end", "device", "call", "unified")
     }
     sort(every, "start", "call", "unified")
-    parts, windows = [], []
+    next_work, idle_from, windows = [np.empty(0, np.int64)], [np.empty(0, np.int64)], []
     for device, rows in by_key(every["device"]):
         starts = every["start"][rows]
-        begins, ends = union(starts, every["end"][rows])
-        busy = int((ends - begins).sum())
-        windows.append((device, starts[0], ends[-1], busy, ends[-1] - starts[0] - busy))
-        parts.append((rows[np.searchsorted(starts, begins[1:])], ends[:-1]))
-    following, starts = (np.concatenate([np.empty(0, np.int64), *(part[side] for part in parts)]) for side in (0, 1))
-    keep(every, following)
-    every["start"], every["end"] = starts, every["start"]
+        busy_from, busy_until = union(starts, every["end"][rows])
+        busy_ns, window_ns = int((busy_until - busy_from).sum()), busy_until[-1] - starts[0]
+        windows.append((device, starts[0], busy_until[-1], busy_ns, window_ns - busy_ns))
+        next_work.append(rows[np.searchsorted(starts, busy_from[1:])])
+        idle_from.append(busy_until[:-1])
+    keep(every, np.concatenate(next_work))
+    every["start"], every["end"] = np.concatenate(idle_from), every["start"]
     columns = np.array(windows, np.int64).reshape(-1, 5).T
     table: Table = dict(zip(("device", "start_ns", "end_ns", "busy_ns", "idle_ns"), columns, strict=True))
     return every, table | {"device": table["device"].astype(np.int32)}
@@ -79,14 +79,14 @@ def split(gaps: Table, calls: Table, overhead: Table, places: Places) -> Table:
     return pieces | places.describe(pieces.pop("state"), pieces.pop("line"))
 
 
-def _chunks(gaps: Table, calls: Table, overhead: Table, places: Places) -> Iterator[tuple["_Thread", Array]]:
+def _chunks(gaps: Table, calls: Table, overhead: Table, places: Places) -> Iterator[tuple["_LaunchingThread", Array]]:
     causes = np.array([_CODE[_CAUSE_OF_KIND.get(kind, "api")] for kind in calls["kind"].names], np.int8)
     causes = causes[calls["kind"].codes]
     causes[calls["blocking"] & (causes == _CODE["launch"])] = _CODE["copy"]
     calls_of, overhead_of = dict(by_key(calls["thread"])), dict(by_key(overhead["thread"]))
     launched = np.flatnonzero(gaps["call"] != NONE)
     for key, rows in by_key(calls["thread"][gaps["call"][launched]]):
-        thread = _Thread(key, calls, causes, calls_of[key], places)
+        thread = _LaunchingThread(key, calls, causes, calls_of[key], places)
         thread.add_overhead(overhead, overhead_of.get(key, np.empty(0, int)))
         for _, on_device in by_key(gaps["device"][launched[rows]]):
             for first in range(0, len(on_device), _CHUNK):
@@ -115,7 +115,7 @@ def _follows_stream_wait(calls: Table) -> Array:
     return follows
 
 
-class _Thread:
+class _LaunchingThread:
     """What one thread was doing, as a function of time."""
 
     def __init__(self, key: int, calls: Table, causes: Array, rows: Array, places: Places) -> None:
@@ -125,29 +125,25 @@ class _Thread:
         np.minimum(ends[:-1], starts[1:], out=ends[:-1])
         self._in_call = cover(starts, ends, rows)
         self._moves = places.changes(key)
-        self._overheads: list[tuple[np.int8, Steps]] = []
+        self._overheads: list[tuple[np.int8, Piecewise]] = []
 
     def add_overhead(self, overhead: Table, rows: Array) -> None:
         for cause in ("load", "profiler"):
             own = rows[overhead["kind"][rows].among(cause)]
             if len(own):
                 starts, ends = union(overhead["start"][own], overhead["end"][own])
-                steps = cover(starts, ends, np.zeros(len(ends), np.int32))
-                self._overheads.append((_CODE[cause], steps))
+                self._overheads.append((_CODE[cause], cover(starts, ends, np.zeros(len(ends), np.int32))))
 
     def split(self, every_gap: Table, rows: Array) -> Table:
         """Splits gaps of one device, in order, that all end with an operation which this thread launched."""
         gaps = select(every_gap, rows)
-        returned = self._calls["end"][gaps["call"]].clip(gaps["start"], gaps["end"])
-        starts, gap = self._cuts(gaps, returned)
-        call = self._in_call.at(starts)
-        cause = pick(self._causes, call, _CODE["host"])
-        for code, steps in self._overheads:
-            cause[steps.at(starts) != NONE] = code
+        launch_returned = self._calls["end"][gaps["call"]].clip(gaps["start"], gaps["end"])
+        starts, gap = self._cuts(gaps, launch_returned)
+        call, cause = self._doing_at(starts)
 
-        after = np.flatnonzero(starts >= returned[gap])
-        call[after] = gaps["call"][gap[after]]
-        cause[after] = _after_launch(gaps, returned)[gap[after]]
+        with_the_driver = np.flatnonzero(starts >= launch_returned[gap])
+        call[with_the_driver] = gaps["call"][gap[with_the_driver]]
+        cause[with_the_driver] = _after_launch(gaps, launch_returned)[gap[with_the_driver]]
         place = self._places.at(self._key, np.where(call == NONE, starts, self._calls["start"][call]))
 
         pieces = {"start": starts, "gap": gap, "call": call, "cause": cause, "state": place["state"]}
@@ -161,9 +157,17 @@ class _Thread:
             "tid": np.full(len(gap), ids.tid(self._key)),
         }
 
+    def _doing_at(self, times: Array) -> tuple[Array, Array]:
+        """The call that the thread was in, and what that makes the cause."""
+        call = self._in_call.at(times)
+        cause = pick(self._causes, call, _CODE["host"])
+        for code, in_overhead in self._overheads:
+            cause[in_overhead.at(times) != NONE] = code
+        return call, cause
+
     def _cuts(self, gaps: Table, returned: Array) -> tuple[Array, Array]:
         """Every time within the gaps at which the cause or the place may change, and the gap that it is in."""
-        moves = [self._in_call.times, *(steps.times for _, steps in self._overheads), *self._moves]
+        moves = [self._in_call.times, *(each.times for _, each in self._overheads), *self._moves]
         within = (between(times, gaps["start"], returned) for times in moves)
         cuts = np.sort(np.concatenate([gaps["start"], returned[returned < gaps["end"]], *within]), kind="stable")
         cuts = cuts[changes(cuts)]
@@ -171,6 +175,6 @@ class _Thread:
 
 
 def _after_launch(gaps: Table, returned: Array) -> Array:
-    early = returned == gaps["start"]
-    held = gaps["held"] & (early | (gaps["end"] - returned > _LAUNCH_LATENCY_NS))
-    return np.where(held, _CODE["dependency"], np.where(early, _CODE["queued"], _CODE["launch"]))
+    was_queued, came_late = returned == gaps["start"], gaps["end"] - returned > _LAUNCH_LATENCY_NS
+    held_by_an_event = gaps["held"] & (was_queued | came_late)
+    return np.select([held_by_an_event, was_queued], [_CODE["dependency"], _CODE["queued"]], _CODE["launch"])

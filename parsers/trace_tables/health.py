@@ -134,10 +134,11 @@ def count(events: Events, span: tuple[int, int] = (NEVER, -NEVER)) -> Counter[Co
         ("launches_without_kernels", "launch", calls, without_work & launches),
         ("whole_graphs", "graph run", events.graphs, np.ones(length(events.graphs), bool)),
     ]
-    without_work[without_work] = calls["end"][without_work] - calls["start"][without_work] >= _QUICKEST_COPY_NS
+    too_slow_to_be_empty = calls["end"] - calls["start"] >= _QUICKEST_COPY_NS
     for kind in ("copy", "memset"):
         made, noun = calls["kind"].among(kind), f"{kind} call"
-        found += [("made", noun, calls, made), ("copies_without_work", noun, calls, made & without_work)]
+        found.append(("made", noun, calls, made))
+        found.append(("copies_without_work", noun, calls, made & without_work & too_slow_to_be_empty))
     for work in (events.kernels, events.memcpys, events.memsets, events.graphs):
         orphans = (work["call"] == NONE) & ~work.get("unified", np.False_)
         found.append(("work_without_launch", "GPU operation", work, orphans))

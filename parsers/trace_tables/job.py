@@ -1,13 +1,13 @@
 """Joins the tables of a job's traces into one set, with one clock and with collectives matched across ranks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, groupby, pairwise
+from itertools import count, groupby
 
 import numpy as np
 
 from trace_tables import health, limits, matching, schema
-from trace_tables.arrays import NONE, Array, changes, distinct, pick
-from trace_tables.columns import Labels, Table, Tables, concatenate, keep, length, select, sort
+from trace_tables.arrays import NONE, Array, distinct, pick
+from trace_tables.columns import Labels, Table, Tables, concatenate, keep, length, select
 from trace_tables.errors import TraceError
 from trace_tables.events import Fault
 from trace_tables.frames import CallTree, Frame
@@ -27,7 +27,7 @@ def join(parts: list[Tables], faults: Sequence[Fault] = ()) -> Tables:
         faults += (unaligned := _align(parts))
         is_tied = not unaligned
         _renumber(parts)
-    tables = _concatenate(parts) if len(parts) > 1 else parts[0]
+    tables = concatenate_parts(parts) if len(parts) > 1 else parts[0]
     tables["collectives"] |= matching.match(launched(tables))
     keep(tables["health"], ~tables["health"]["check"].among(*_OF_THE_WHOLE_JOB))
     return with_faults(tables, [*faults, *_of_different_runs(tables, apart_ns, is_tied), *_faults(tables)])
@@ -37,61 +37,21 @@ def with_faults(tables: Tables, faults: Sequence[Fault]) -> Tables:
     return tables | {"health": health.table(faults, tables["health"])}
 
 
-def chain(jobs: list[Tables]) -> Tables:
-    """One job's captures, each moved up to the end of the one before: what lay between them was not recorded."""
-    if len(jobs) == 1:
-        return jobs[0]
-    for before, after in pairwise(jobs):
-        _move(after, int(_meta(before)["end_ns"]) - int(_meta(after)["start_ns"]))
-        numbers = after["collectives"]["collective"]
-        after["collectives"]["collective"] = numbers + before["collectives"]["collective"].max(initial=NONE) + 1
-    tables = _concatenate(jobs)
-    for name, keys in (("streams", ("pid", "stream")), ("health", ("message",))):
-        rows = list(zip(*(tables[name][key].tolist() for key in keys), strict=True))
-        keep(tables[name], np.array(sorted(map(rows.index, set(rows))), int))
-    _join_windows(tables)
-    return tables
-
-
-def _join_windows(tables: Tables) -> None:
-    """Gives each device one window, in which the time between two captures' work is the profiler's."""
-    devices, gaps = tables["devices"], tables["gaps"]
-    sort(devices, "device", "start_ns")
-    firsts = changes(devices["device"])
-    later = np.flatnonzero(~firsts)
-    seams = {name: schema.unknown(name, len(later)) for name in gaps} | {
-        name: devices[name][later] for name in ("device", "rank")
-    }
-    starts, ends = devices["end_ns"][later - 1], devices["start_ns"][later]
-    seams |= {
-        "start_ns": starts,
-        "end_ns": ends,
-        "duration_ns": ends - starts,
-        "cause": Labels.of(["profiler"] * len(later)),
-    }
-    tables["gaps"] = concatenate([gaps, select(seams, ends > starts)])
-    sort(tables["gaps"], "start_ns", "device")
-    whole = select(devices, firsts)
-    whole["end_ns"] = np.maximum.reduceat(devices["end_ns"], np.flatnonzero(firsts))
-    whole["busy_ns"] = np.add.reduceat(devices["busy_ns"], np.flatnonzero(firsts))
-    tables["devices"] = whole | {"idle_ns": whole["end_ns"] - whole["start_ns"] - whole["busy_ns"]}
-
-
 def span(tables: Tables) -> tuple[int, int]:
     """When the capture began and ended, since 1970 if the trace tells."""
-    meta = _meta(tables)
+    meta = meta_of(tables)
     start, end = (int(meta.get("epoch_ns", 0)) + int(meta.get(name, 0)) for name in ("start_ns", "end_ns"))
     return start, end
 
 
 def _apart_ns(parts: list[Tables]) -> int:
     """From the end of the first capture to the start of the last. It is 0 if all overlap, or if that is not known."""
-    spans = [span(part) for part in parts if "epoch_ns" in _meta(part)]
+    spans = [span(part) for part in parts if "epoch_ns" in meta_of(part)]
     return max(max(start for start, _ in spans) - min(end for _, end in spans), 0) if spans else 0
 
 
 def _require_one_size(parts: list[Tables]) -> None:
-    sizes = {_meta(part)["world_size"]: ranks_in(part) for part in parts if "world_size" in _meta(part)}
+    sizes = {meta_of(part)["world_size"]: ranks_in(part) for part in parts if "world_size" in meta_of(part)}
     if len(sizes) > 1:
         whose = " and ".join(f"{_listed(ranks)} of {size}" for size, ranks in sizes.items())
         raise TraceError(f"The folder has {whose}, so its traces are of different runs. Keep one run in a folder.")
@@ -114,7 +74,7 @@ def _of_different_runs(tables: Tables, apart_ns: int, is_tied: bool) -> Iterator
         yield Fault("different_runs", detail=apart)
 
 
-def _meta(tables: Tables) -> dict[str, str]:
+def meta_of(tables: Tables) -> dict[str, str]:
     return dict(zip(tables["meta"]["name"].tolist(), tables["meta"]["value"].tolist(), strict=True))
 
 
@@ -134,7 +94,7 @@ def launched(tables: Mapping[str, Table]) -> Table:
 
 def _align(parts: list[Tables]) -> list[Fault]:
     """Moves each part by the time at which its capture began, and then by what its collectives show."""
-    epochs = [int(_meta(part).get("epoch_ns", 0)) for part in parts]
+    epochs = [int(meta_of(part).get("epoch_ns", 0)) for part in parts]
     earliest = min(filter(None, epochs), default=0)
     shifts = [min(epoch - earliest, limits.LATEST_NS) if epoch else 0 for epoch in epochs]
     rows = [launched(part) for part in parts]
@@ -144,15 +104,15 @@ def _align(parts: list[Tables]) -> list[Fault]:
     shifts = [shift + offsets.get(clock, 0) for clock, shift in enumerate(shifts)]
     first = min(shifts)
     for part, shift in zip(parts, shifts, strict=True):
-        _move(part, shift - first)
+        move(part, shift - first)
     unaligned = [rank for clock, part in enumerate(parts) if clock not in offsets for rank in ranks_in(part)]
     return [Fault("unaligned_clocks", detail=_listed(unaligned))] if unaligned else []
 
 
-def _move(tables: Tables, ns: int) -> None:
+def move(tables: Tables, ns: int) -> None:
     for table in tables.values():
         table.update({name: table[name] + ns for name in _TIMES if name in table})
-    meta, moves = _meta(tables), {"start_ns": ns, "end_ns": ns, "epoch_ns": -ns}
+    meta, moves = meta_of(tables), {"start_ns": ns, "end_ns": ns, "epoch_ns": -ns}
     set_meta(tables, meta | {name: str(int(meta[name]) + move) for name, move in moves.items() if name in meta})
 
 
@@ -181,9 +141,9 @@ def _renumber(parts: list[Tables]) -> None:
                 table["device"] = looked_up(table["device"], numbers)
 
 
-def _concatenate(parts: list[Tables]) -> Tables:
+def concatenate_parts(parts: list[Tables]) -> Tables:
     """Events stay in the order of time, so each column that counts rows is counted anew."""
-    tree, metas = CallTree(), [_meta(part) for part in parts]
+    tree, metas = CallTree(), [meta_of(part) for part in parts]
     new_rows = {"frames": [_add_frames(tree, part["frames"]) for part in parts]}
     orders = {}
     for name, columns in schema.COLUMNS.items():
@@ -222,7 +182,7 @@ def _faults(tables: Tables) -> Iterator[Fault]:
     present = ranks_in(tables)
     if not present:
         return
-    size = max(int(_meta(tables).get("world_size", 0)), present[-1] + 1)
+    size = max(int(meta_of(tables).get("world_size", 0)), present[-1] + 1)
     holes = [(low + 1, high - 1) for low, high in zip([-1, *present], [*present, size], strict=True) if high > low + 1]
     if holes:
         yield Fault("missing_ranks", NONE, size - len(present), detail=f"{_spans(holes)} of the job's {size:,}")

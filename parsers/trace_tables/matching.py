@@ -12,10 +12,10 @@ ENDING_TOGETHER = ("all_reduce", "all_gather", "reduce_scatter", "barrier", "unk
 # In these a rank that only gives data may finish before another begins.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _BETWEEN_TWO = ("send", "recv")
-_CLOCK_ERROR_NS = 100_000
+_RANKS_APART_NS = 100_000  # between aligned ranks, whose all-reduces end within 25 µs of each other
 _SHIFTS_TRIED = 8  # either side of the one that the clocks suggest
-_FEWEST_TO_SHIFT = 4
-_CLEARLY_CLOSER = 4  # times
+_FEWEST_TO_SHIFT = 4  # fewer collectives agree at some shift by chance
+_CLEARLY_CLOSER = 4  # times: evenly spaced steps agree nearly as well at any shift
 
 
 def clock_offsets(rows: Table, clocks: int) -> dict[int, int]:
@@ -41,8 +41,10 @@ def clock_offsets(rows: Table, clocks: int) -> dict[int, int]:
 def match(rows: Table) -> Table:
     """The columns `collective`, `transfer_ns` and `waiting_ns`, for rows on one clock."""
     numbers, starts, ends = _numbers(rows, aligned=True), rows["start_ns"], rows["end_ns"]
-    apart = _of_each(np.maximum, numbers, starts) > _of_each(np.minimum, numbers, ends) + _CLOCK_ERROR_NS
-    numbers = np.where(apart & ~rows["name"].among(*_ROOTED), len(numbers) + np.arange(len(numbers)), numbers)
+    last_start, first_end = _of_each(np.maximum, numbers, starts), _of_each(np.minimum, numbers, ends)
+    never_together = (last_start > first_end + _RANKS_APART_NS) & ~rows["name"].among(*_ROOTED)
+    unshared_numbers = len(numbers) + np.arange(len(numbers))
+    numbers = np.where(never_together, unshared_numbers, numbers)
     matched = np.bincount(numbers)[numbers] > 1
     transfer = _of_each(np.minimum, numbers, ends - starts)
     firsts = _of_each(np.minimum, numbers, np.arange(len(numbers)))
@@ -92,10 +94,16 @@ def _shift(reference: Array, ends: Array, aligned: bool) -> int:
         apart = reference[first + shift : last + shift] - ends[first:last]
         return float(np.abs(apart if aligned else apart - np.sort(apart)[len(apart) // 2]).mean())
 
-    in_order = np.sort(reference)
-    nearest = np.searchsorted(in_order[:-1] + np.diff(in_order) // 2, ends)
-    suggested = int(np.sort(nearest - np.arange(len(ends)))[len(ends) // 2])
+    suggested = _shift_by_clocks(reference, ends)
     usual = 0 if len(ends) == len(reference) else suggested
     others = (0, len(reference) - len(ends), *range(suggested - _SHIFTS_TRIED, suggested + _SHIFTS_TRIED + 1))
     best = min(others, key=distance)
     return best if distance(best) * _CLEARLY_CLOSER < distance(usual) else usual
+
+
+def _shift_by_clocks(reference: Array, ends: Array) -> int:
+    """The typical distance from each operation to the reference's that ends nearest to it."""
+    in_order = np.sort(reference)
+    midpoints = in_order[:-1] + np.diff(in_order) // 2
+    nearest = np.searchsorted(midpoints, ends)
+    return int(np.sort(nearest - np.arange(len(ends)))[len(ends) // 2])

@@ -4,7 +4,7 @@ import numpy as np
 
 from trace_tables import limits
 from trace_tables.arrays import NONE, Array, by_key, nothing, pick
-from trace_tables.columns import NO_STEPS, Steps, Table
+from trace_tables.columns import NOWHERE, Piecewise, Table
 from trace_tables.errors import TraceError
 
 
@@ -28,7 +28,7 @@ class Nesting:
         self._ends = spans["end"]
         times = times[order]
         self.threads = {
-            thread: Steps(times[states], np.where(self.innermost[states] < 0, NONE, states).astype(np.int32))
+            thread: Piecewise(times[states], np.where(self.innermost[states] < 0, NONE, states).astype(np.int32))
             for thread, states in by_key(threads[order])
         }
 
@@ -66,7 +66,7 @@ class Nesting:
 
     def at(self, thread: int, times: Array) -> Array:
         """The innermost span that is open at each time."""
-        return pick(self.innermost, self.threads.get(thread, NO_STEPS).at(times))
+        return pick(self.innermost, self.threads.get(thread, NOWHERE).at(times))
 
 
 def inherited(values: Array, parents: Array) -> Array:

@@ -107,9 +107,10 @@ class Parts:
         since = min(
             int(pick(calls["start"], each["call"][each["start"] >= end], end).min(initial=end)) for each in work
         )
-        ran = calls["ran"] & (before := calls["start"] < since)
-        on_streams = np.flatnonzero(ran | (before & calls["kind"].among("stream_wait")))
-        lanes = [*groups(np.flatnonzero(ran), calls["thread"]), *groups(on_streams, calls["pid"], calls["stream"])]
+        earlier = calls["start"] < since
+        launches = np.flatnonzero(earlier & calls["ran"])
+        on_streams = np.flatnonzero(earlier & (calls["ran"] | calls["kind"].among("stream_wait")))
+        lanes = [*groups(launches, calls["thread"]), *groups(on_streams, calls["pid"], calls["stream"])]
         keys = calls["key"][[rows[-1] for rows in lanes]]
         self._last_calls = keys[keys >= 0]
         return since
@@ -127,9 +128,7 @@ class Parts:
         table = self._recorded = concatenate([self._recorded, table])
         records = nothing(len(own))
         records[named] = pick(table["call"], api_calls.records(table))[earlier:]
-        keep(table, table["kind"].among("event_record"))
-        order = np.lexsort((table["event"], table["pid"]))
-        keep(table, np.sort(order[np.roll(changes(table["pid"][order], table["event"][order]), -1)]))
+        _keep_last_records(table)
         return records[own]
 
     def _rest(self, counts: Counter[health.Count], idle: Counter[int], used: Table, shared: Table) -> Tables:
@@ -141,6 +140,14 @@ class Parts:
         devices["busy_ns"] = devices["end_ns"] - devices["start_ns"] - devices["idle_ns"]
         tables = job.join([assemble.finish(events, tables, counts) | {"collectives": shared}])
         return {name: table for name, table in tables.items() if name not in IN_PARTS}
+
+
+def _keep_last_records(named: Table) -> None:
+    """Of the calls that name events, only each event's latest record matters to later parts."""
+    keep(named, named["kind"].among("event_record"))
+    by_event = np.lexsort((named["event"], named["pid"]))
+    is_last = np.roll(changes(named["pid"][by_event], named["event"][by_event]), -1)
+    keep(named, np.sort(by_event[is_last]))
 
 
 def _within(times: Array, span: tuple[int, int]) -> Array:

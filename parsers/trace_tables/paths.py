@@ -13,7 +13,7 @@ from trace_tables.nesting import Nesting
 SEPARATOR = " > "
 
 
-class Paths:
+class PathTexts:
     def __init__(self, ranges: Table, nesting: Nesting, trace_name: str) -> None:
         """Also gives `ranges` their paths, depths and parents."""
         self._texts = [""]

@@ -4,10 +4,10 @@ import numpy as np
 
 from trace_tables import ids, operators
 from trace_tables.arrays import NONE, Array, by_key, nothing, pick
-from trace_tables.columns import NO_STEPS, Labels, Steps, Table, length, select
+from trace_tables.columns import NOWHERE, Labels, Piecewise, Table, length, select
 from trace_tables.events import Events
 from trace_tables.nesting import Nesting, inherited
-from trace_tables.paths import Paths
+from trace_tables.paths import PathTexts
 
 LINES_DOMAIN = "lines"
 NO_LINE = "-"
@@ -17,9 +17,9 @@ class Places:
     def __init__(self, events: Events) -> None:
         """Also gives the ranges their paths, depths and parents, and the operators their parents and frames."""
         self._ranges, self._nesting = events.ranges, Nesting(events.ranges)
-        self._paths = Paths(events.ranges, self._nesting, events.name)
+        self._paths = PathTexts(events.ranges, self._nesting, events.name)
         self._ranges_of = dict(by_key(ids.pid(events.ranges["thread"])))
-        self._lent: dict[int, Steps] = {}
+        self._lent: dict[int, Piecewise] = {}
         self._stacks = _by_thread(events.stacks, events.stacks["frame"])
         self._operators = operators.nest(events.operators, events.name) if length(events.operators) else None
         self.add_frames(events.operators)
@@ -36,12 +36,12 @@ class Places:
 
     def at(self, thread: int, times: Array) -> Table:
         """The thread's `state` of ranges, whether that is `inferred` from another thread, and its `line`."""
-        states = self._nesting.threads.get(thread, NO_STEPS).at(times)
+        states = self._nesting.threads.get(thread, NOWHERE).at(times)
         inferred = states == NONE
         if inferred.any():
             states[inferred] = self._lent_by(int(ids.pid(thread))).at(times[inferred])
             inferred &= states != NONE
-        lines = self._lines.get(thread, NO_STEPS).at(times)
+        lines = self._lines.get(thread, NOWHERE).at(times)
         if thread in self._stacks:
             lines = np.where(lines == NONE, pick(self._own_lines, self._stacks[thread].at(times)), lines)
         return {"state": states, "inferred": inferred, "line": lines}
@@ -64,12 +64,12 @@ class Places:
         if self._stacks:
             table["frame"] = nothing(len(table["start"]))
             for thread, rows in by_key(table["thread"]):
-                table["frame"][rows] = self._stacks.get(thread, NO_STEPS).at(table["start"][rows])
+                table["frame"][rows] = self._stacks.get(thread, NOWHERE).at(table["start"][rows])
 
     def changes(self, thread: int) -> list[Array]:
         """The times at which the thread's place may change."""
-        own = (steps.get(thread, NO_STEPS) for steps in (self._nesting.threads, self._lines, self._stacks))
-        return [steps.times for steps in (self._lent_by(int(ids.pid(thread))), *own)]
+        own = (pieces.get(thread, NOWHERE) for pieces in (self._nesting.threads, self._lines, self._stacks))
+        return [pieces.times for pieces in (self._lent_by(int(ids.pid(thread))), *own)]
 
     def describe(self, states: Array, lines: Array) -> Table:
         return {
@@ -78,14 +78,14 @@ class Places:
             "range_id": pick(self._nesting.innermost, states),
         }
 
-    def _lent_by(self, pid: int) -> Steps:
+    def _lent_by(self, pid: int) -> Piecewise:
         """The state that a thread with no open range borrows: the main thread's, else that of the newest range."""
         if pid not in self._lent:
             rows = self._ranges_of.get(pid)
-            self._lent[pid] = NO_STEPS if rows is None else self._merge(pid, rows)
+            self._lent[pid] = NOWHERE if rows is None else self._merge(pid, rows)
         return self._lent[pid]
 
-    def _merge(self, pid: int, rows: Array) -> Steps:
+    def _merge(self, pid: int, rows: Array) -> Piecewise:
         threads = self._ranges["thread"][rows]
         if threads.min() == threads.max():
             return self._nesting.threads[int(threads[0])]
@@ -93,12 +93,12 @@ class Places:
         times = {name: self._ranges[name][rows] for name in ("start", "end")}
         together = Nesting(times | {"thread": np.zeros(len(rows), np.int8)})
         moments = together.threads[0].times
-        states = self._nesting.threads.get(pid << 32 | pid, NO_STEPS).at(moments)
+        states = self._nesting.threads.get(pid << 32 | pid, NOWHERE).at(moments)
         free = np.flatnonzero((states == NONE) & (together.innermost != NONE))
         for thread, own in by_key(threads[together.innermost[free]]):
             states[free[own]] = self._nesting.threads[thread].at(moments[free[own]])
-        return Steps(moments, states)
+        return Piecewise(moments, states)
 
 
-def _by_thread(table: Table, values: Array) -> dict[int, Steps]:
-    return {thread: Steps(table["start"][rows], values[rows]) for thread, rows in by_key(table["thread"])}
+def _by_thread(table: Table, values: Array) -> dict[int, Piecewise]:
+    return {thread: Piecewise(table["start"][rows], values[rows]) for thread, rows in by_key(table["thread"])}

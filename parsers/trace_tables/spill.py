@@ -15,7 +15,7 @@ from trace_tables.arrays import NEVER, NONE, Array, distinct, groups, pick
 from trace_tables.columns import Table, Tables, concatenate, length, select
 from trace_tables.errors import TraceError
 
-_BLOCKS_A_PART, _TIMES_A_PART = 16, 1000
+_BLOCKS_A_PART, _TIMES_A_PART = 16, 1000  # so a part reads a sixteenth too much at each end, and is cut to a thousandth
 
 
 class Scratch:
@@ -38,10 +38,10 @@ class Scratch:
             self._file.flush()
         except OSError as error:
             raise TraceError(f"Cannot set rows aside: {error.strerror}. Set TMPDIR to a folder with room.") from None
-        return _Stored(self._file.fileno(), places)
+        return _StoredTable(self._file.fileno(), places)
 
 
-class _Stored(Mapping[str, Any]):
+class _StoredTable(Mapping[str, Any]):
     """A table whose columns are read each time that they are asked for."""
 
     def __init__(self, file: int, places: dict[str, tuple[int, int, int]]) -> None:
@@ -102,6 +102,13 @@ class _Block(NamedTuple):
     end: int
     keys: Array  # the lowest and the highest of each process
 
+    def touches(self, begin: int, end: int) -> bool:
+        return self.start < end and self.end >= begin
+
+    def may_hold(self, sorted_keys: Array) -> bool:
+        lowest, highest = self.keys.T
+        return bool((np.searchsorted(sorted_keys, lowest) < np.searchsorted(sorted_keys, highest, "right")).any())
+
 
 class Spilled:
     """Calls, GPU work or targets. Each row gains its position, `row`, and the `key` that it shares with its call.
@@ -131,7 +138,7 @@ class Spilled:
     def keys(self, begin: int, end: int, and_next: bool) -> Array:
         """Those of the rows that touch an interval, and if asked, of the next work of each device."""
         names = [name for name in ("start", "end", "key", "device") if name in self.outline]
-        near = [block.table for block in self._blocks if block.start < end and block.end >= begin]
+        near = [block.table for block in self._blocks if block.touches(begin, end)]
         table = concatenate([{name: each[name] for name in names} for each in (*near, self.outline)])
         chosen = _touching(table, begin, end)
         if and_next and "device" in table:
@@ -143,11 +150,9 @@ class Spilled:
         """The rows that touch an interval, or have one of the sorted keys; and if asked, an outline of all others."""
         parts, unread = [], np.ones(len(self._blocks), bool)
         for number, block in enumerate(self._blocks):
-            named = np.searchsorted(keys, block.keys[:, 0]) < np.searchsorted(keys, block.keys[:, 1], "right")
-            if named.any() or (block.start < end and block.end >= begin):
+            if block.may_hold(keys) or block.touches(begin, end):
                 table, unread[number] = dict(block.table), False
-                chosen = pick(keys, np.searchsorted(keys, table["key"], "right") - 1, NEVER) == table["key"]
-                chosen |= _touching(table, begin, end)
+                chosen = _among_sorted(table["key"], keys) | _touching(table, begin, end)
                 others = np.flatnonzero(~chosen & outlined & ("end" in table))
                 table["correlation"] = np.where(chosen, table["correlation"], NONE)
                 chosen[_edges(table, others, table["start"] < begin)] = True
@@ -157,6 +162,10 @@ class Spilled:
         table = concatenate([*parts, rest])
         del table["key"], table["block"]
         return table
+
+
+def _among_sorted(values: Array, ordered: Array) -> Array:
+    return pick(ordered, np.searchsorted(ordered, values, "right") - 1, NEVER) == values
 
 
 def _touching(table: Table, begin: int, end: int) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trace_tables.arrays import NEVER, NONE
-from xla_tidy.profile import Activity
+from xla_tidy.profile import TracedSpan
 
 Row = dict[str, Any]
 
@@ -22,17 +22,17 @@ _MARK = "gapline-mark/"
 _CUDA_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]\w+")
 
 
-def is_python(activity: Activity) -> bool:
+def is_python(activity: TracedSpan) -> bool:
     """Whether it is a call of Python's, or one that Python made."""
     return activity.name.startswith(("$", _MARK)) or "step_num" in activity.stats or bool(_ENTRY.match(activity.name))
 
 
-def correlation(activity: Activity) -> int:
+def correlation(activity: TracedSpan) -> int:
     stated = activity.stats.get("correlation_id", "")
     return int(stated) % (1 << 31) if re.fullmatch(r"[0-9]{1,10}", stated) else NONE
 
 
-def rows(activities: list[Activity], work: Mapping[int, Row]) -> Iterator[tuple[str, Row]]:
+def rows(activities: list[TracedSpan], work: Mapping[int, Row]) -> Iterator[tuple[str, Row]]:
     """Each row with the name of its table. `work` has what ran on the GPU, by its correlation id."""
     runs_python, in_runtime_until, in_entry_until = any(map(is_python, activities)), NEVER, NEVER
     for activity in sorted(activities, key=lambda each: (each.start, -each.end)):
@@ -54,7 +54,7 @@ def rows(activities: list[Activity], work: Mapping[int, Row]) -> Iterator[tuple[
             yield "ranges", row | {"closed": True}
 
 
-def _calls(activity: Activity, work: Row | None) -> Iterator[tuple[str, Row]]:
+def _calls(activity: TracedSpan, work: Row | None) -> Iterator[tuple[str, Row]]:
     """XLA names a call for its work, so it gets the name of the driver's function that does such work."""
     if activity.name.startswith("Memcpy"):
         name = f"cuMemcpy{work.get('direction', '') if work else ''}Async"

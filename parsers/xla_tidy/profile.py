@@ -25,25 +25,25 @@ _MESSAGES = {
 }
 
 
-class Activity(NamedTuple):
+class TracedSpan(NamedTuple):
     start: int  # in nanoseconds
     end: int
     name: str
     stats: dict[str, str]
 
 
-class Line(NamedTuple):
+class PlaneLine(NamedTuple):
     """A stream of a GPU, or a thread of the host."""
 
     plane: str  # such as /device:GPU:0 or /host:CPU
     id: int
     name: str
-    activities: list[Activity]
+    activities: list[TracedSpan]
 
 
 @dataclass
 class Profile:
-    lines: list[Line] = field(default_factory=list)
+    lines: list[PlaneLine] = field(default_factory=list)
     stats: dict[str, dict[str, str]] = field(default_factory=dict)  # of each plane. The JSON has none
     is_cut_short: bool = False
 
@@ -92,8 +92,8 @@ def _of_xplane(content: bytes) -> Profile:
             for event in line.events:
                 name, shared = kinds.get(event.kind, ("", {}))
                 start, end = (line.timestamp_ns + (event.offset_ps + ps) // 1000 for ps in (0, event.duration_ps))
-                activities.append(Activity(_bounded(start), _bounded(end), name, shared | _stats(event, stat_names)))
-            profile.lines.append(Line(_text(plane.name), line.id, _text(line.name), activities))
+                activities.append(TracedSpan(_bounded(start), _bounded(end), name, shared | _stats(event, stat_names)))
+            profile.lines.append(PlaneLine(_text(plane.name), line.id, _text(line.name), activities))
     return profile
 
 
@@ -134,12 +134,12 @@ def _of_json(content: bytes) -> Profile:
     events = msgspec.json.decode(content, type=_ViewerFile).trace_events
     planes = {each.pid: str(each.args.get("name")) for each in events if (each.ph, each.name) == ("M", "process_name")}
     names = {(each.pid, each.tid): str(each.args.get("name")) for each in events if each.name == "thread_name"}
-    lines: dict[tuple[int, int], Line] = {}
+    lines: dict[tuple[int, int], PlaneLine] = {}
     spans = [each for each in events if each.ph == "X"]
     for each in spans:
         if (key := (each.pid, each.tid)) not in lines:
-            lines[key] = Line(planes.get(each.pid, ""), each.tid, names.get(key, ""), [])
+            lines[key] = PlaneLine(planes.get(each.pid, ""), each.tid, names.get(key, ""), [])
         stats = {name: str(value) for name, value in each.args.items()}
         start, end = _bounded(each.ts * 1000), _bounded((each.ts + each.dur) * 1000)
-        lines[key].activities.append(Activity(start, end, stats.pop("long_name", each.name), stats))
+        lines[key].activities.append(TracedSpan(start, end, stats.pop("long_name", each.name), stats))
     return Profile(list(lines.values()), is_cut_short=len(spans) >= _MOST_EVENTS_IN_JSON)

@@ -15,7 +15,7 @@ from trace_tables.events import Events, Fault
 from trace_tables.kernel_names import short_name
 from trace_tables.progress import Progress
 from xla_tidy import host, python_stacks
-from xla_tidy.profile import Activity, Line, Profile, load
+from xla_tidy.profile import PlaneLine, Profile, TracedSpan, load
 
 Row = dict[str, Any]
 
@@ -62,14 +62,14 @@ def read(path: Path, progress: Progress) -> list[Events]:
     return [events]
 
 
-def _threads(profile: Profile, pid: int) -> list[tuple[int, Line]]:
+def _threads(profile: Profile, pid: int) -> list[tuple[int, PlaneLine]]:
     """XLA numbers threads in its own way. The one that runs most Python gets the process's id, as a main thread has."""
     lines = [line for line in profile.lines if "/host:CPU" in line.plane]
     lines.sort(key=lambda line: (-sum(map(host.is_python, line.activities)), line.name, len(line.activities)))
     return [(pid << 32 | pid + place, line) for place, line in enumerate(lines)]
 
 
-def _work(activity: Activity) -> tuple[str, Row]:
+def _work(activity: TracedSpan) -> tuple[str, Row]:
     """The table and the row of what ran on a stream."""
     stats = activity.stats
     described = " ".join(stats.get(f"{kind}_details", "") for kind in ("kernel", "memcpy", "memset"))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from gapline.base.text import terminal
 from trace_tables.progress import Progress, silent
 
-_QUIET_SECONDS = 0.5
+_QUIET_SECONDS = 0.5  # a bar that is gone sooner only flickers
 
 
 @contextmanager

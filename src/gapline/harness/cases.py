@@ -14,7 +14,7 @@ from gapline.harness import device
 from gapline.harness.faults import CASE_NOTE
 from gapline.harness.workload import Amount, Function, Variant, Workload
 
-_SEED = 2026
+_SEED = 2026  # any, so long as every process makes the same inputs
 
 
 def call_by_name(function: Function, *sources: Mapping[str, Any], convert: Function | None = None) -> Any:

@@ -9,9 +9,9 @@ import numpy as np
 from gapline.harness.device import cupy
 
 _COPY_BYTES = 1 << 28  # five times the largest L2 cache
-_UPLOAD_BYTES = 1 << 25
-_MATRIX = 4096
-_STEPS, _CHAINS, _THREADS = 4096, 16, 256
+_UPLOAD_BYTES = 1 << 25  # about a millisecond on the link, against microseconds to start
+_MATRIX = 4096  # large enough to fill the tensor cores of any card
+_STEPS, _CHAINS, _THREADS = 4096, 16, 256  # sixteen independent chains hide a multiply-add's latency
 
 _MULTIPLY_ADD = f"""
 extern "C" __global__ void multiply_add(float* out, float a, float b) {{

@@ -11,8 +11,8 @@ from gapline.harness import device
 from gapline.harness.cases import Case, Problem, call_by_name
 from gapline.harness.workload import Function
 
-_HOST_CHUNK, _DEVICE_CHUNK = 1 << 18, 1 << 23
-_HOST_THREADS = 8
+_HOST_CHUNK, _DEVICE_CHUNK = 1 << 18, 1 << 23  # temporaries that fit the CPU's cache, and that fill a GPU
+_HOST_THREADS = 8  # more only wait for memory
 
 
 def poison(case: Case) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from statistics import median
 from typing import NamedTuple
 
+from gapline.base.verdict import SAME_WITHIN
 from gapline.harness.cases import Case, Problem
 from gapline.harness.workload import Variant
 
-_SAMPLE_NS = 4e6  # long enough that the first launch and the closing wait add under 1%
+_SAMPLE_NS = 4e6  # long enough that the first launch and the closing wait add under 1%, and little noise
 _MAX_CALLS = 200  # well short of a full launch queue
-_SAMPLES = 5
+_SAMPLES = 5  # the median of three makes intervals a tenth wider
 _CASE_BUDGET_NS = 1e8  # of samples in each process, so that slow baselines get few repeats
-_CONTENDER_MARGIN = 1.03
 
 
 class Pace(NamedTuple):
@@ -74,5 +74,5 @@ def contenders(cases: list[Case], samples: Mapping[str, list[int]]) -> list[Case
     for rivals in sweeps.values():
         best = min(median(samples[case.label]) for case in rivals)
         if len(rivals) > 1:
-            chosen += [case for case in rivals if median(samples[case.label]) <= best * _CONTENDER_MARGIN]
+            chosen += [case for case in rivals if median(samples[case.label]) <= best * (1 + SAME_WITHIN)]
     return chosen

@@ -24,7 +24,7 @@ from gapline.store.recording import COMMAND, STEP_PROBLEM
 
 CommandCase = dict[str, Any]
 
-_SHOWN_BYTES = 4000
+_SHOWN_BYTES = 4000  # of a failed command's output: room for a traceback
 
 
 def _words(case: CommandCase) -> list[str]:

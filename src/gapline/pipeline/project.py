@@ -144,8 +144,8 @@ class Project:
                 if not _matching(pattern, self.root):
                     raise GaplineError(f"{places[name]}: the source {pattern} matches no file inside the project.")
 
-    def sources(self, name: str, manifest: dict[str, Any]) -> sources.Sources:
-        return sources.Sources(manifest, self.workloads[name].root, self.workloads[name].declared)
+    def sources(self, name: str, manifest: dict[str, Any]) -> sources.RecordedSources:
+        return sources.RecordedSources(manifest, self.workloads[name].root, self.workloads[name].declared)
 
     def changed_sources(self, name: str) -> list[str]:
         """What makes a workload's committed recording stale. Nothing if it is fresh, or if there is none."""

@@ -26,7 +26,7 @@ def described(recorded: Mapping[str, str], root: Path) -> dict[str, dict[str, st
     return {"sources": dict(sorted(recorded.items())), "meanings": meanings}
 
 
-class Sources:
+class RecordedSources:
     """A recording's sources beside the working tree's. `declared` has the hashes of those that it must have."""
 
     def __init__(self, manifest: Mapping[str, Any], root: Path, declared: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ from gapline.settings.document import Document, Key, suggestion
 # {{name}} stands for {name} itself, and ${name} is a shell's.
 _PLACEHOLDER = re.compile(r"\{(\{\w+(?:\[\d\])?\})\}|(?<!\$)\{([^\W\d]\w*)(?:\[(\d)\])?\}")
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?(&\d|\S*)|<|~/\S*")
-_MOST_CASES = 200
+_MOST_CASES = 200  # each is run five times, so more would take hours
 _PLAIN_KEYS = ("description", "steps", "step_line", "range", "profiler_api", "time_limit_s")
 
 

@@ -14,7 +14,7 @@ from gapline.settings.values import Quoted
 
 Key = tuple[str | int, ...]
 
-_DEEPEST = 12
+_DEEPEST = 12  # twice what the schema needs, which stops an anchor that holds itself
 _HINTS = {"'\\t'": "Use spaces, not tabs.", "'`'": "Remove the backticks that were pasted with it."}
 
 

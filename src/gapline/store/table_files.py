@@ -26,7 +26,7 @@ FORMATS = ("parquet", "csv", "sqlite")
 FORMAT_VERSION = 1
 _VERSION_KEY = b"gapline_tables"
 _AGAIN = "Make it again with `gapline tables`."
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 16  # that are Python objects at once, on their way into SQLite
 
 
 def _file_names(format: str) -> list[str]:

@@ -20,7 +20,8 @@ from trace_tables.parts import Parts
 from trace_tables.progress import Progress, silent
 from trace_tables.spill import Scratch, Spill
 
-# Calls and GPU operations. An export with more is worked through in parts, and a part has about so many.
+# Calls and GPU operations. An export with more is worked through in parts, and a part has about so many,
+# which keeps the peak near 500 MB.
 MOST_ROWS_AT_ONCE, ROWS_A_PART = 2_500_000, 1_000_000
 
 

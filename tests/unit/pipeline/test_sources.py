@@ -22,7 +22,7 @@ def changed_by(tmp_path, name, old, new):
     manifest = sources.described(sources.hashes([name], tmp_path), tmp_path)
     assert old in TEXTS[name]
     (tmp_path / name).write_bytes(TEXTS[name].replace(old, new).encode())
-    return sources.Sources(manifest, tmp_path, {}).changed
+    return sources.RecordedSources(manifest, tmp_path, {}).changed
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_any_other_edit_does(tmp_path, name, old, new):
 
 def test_a_source_that_is_gone_or_newly_listed_is_a_change(tmp_path):
     manifest = {"sources": {"gone.py": "1"}, "meanings": {"gone.py": "2"}}
-    assert sources.Sources(manifest, tmp_path, {"new.csv": "3"}).changed == ["gone.py", "new.csv"]
+    assert sources.RecordedSources(manifest, tmp_path, {"new.csv": "3"}).changed == ["gone.py", "new.csv"]
 
 
 @pytest.mark.parametrize("python", os.environ.get("GAPLINE_TEST_PYTHONS", sys.executable).split(":"))

@@ -19,7 +19,7 @@ _TRIALS = {
         "a = cuda.to_device(numpy.zeros(1)); cuda.jit(one)[1, 1](a); assert a.copy_to_host()[0] == 1",
     ),
 }
-_TRIAL_S = 120
+_TRIAL_S = 120  # a first compile on a network file system can take a minute
 
 
 def installed(name: str) -> str | None:

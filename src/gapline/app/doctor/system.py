@@ -9,7 +9,7 @@ from gapline.app.doctor.check import Check
 from gapline.capture.driver import Gpu
 
 _GIB = 1 << 30
-_SMALL_GPU_BYTES = 6 * _GIB
+_SMALL_GPU_BYTES = 6 * _GIB  # the suite's largest workload takes over 3 GB, beside a desktop's own use
 _WINDOWS_FILE_SYSTEMS = ("9p", "drvfs", "virtiofs")
 
 

@@ -8,7 +8,7 @@ from gapline.base.units import number, percent, plural
 from gapline.base.verdict import SAME_WITHIN
 from gapline.report.blocks import Cell, Page, column, heading, known, page, table
 from gapline.report.suite.measured import Measured
-from gapline.report.suite.summary import Recorded, Sweep
+from gapline.report.suite.summary import RecordedSummary, Sweep
 from gapline.report.suite.words import machines, measured_on
 from gapline.report.sweeps import best_shape, shape_name, sweep_section, telling_shapes, ties, usual_shape
 
@@ -40,7 +40,7 @@ def worth_counting(measured: Measured) -> list[str]:
     return [label for label in dict.fromkeys([*best, *(shape["label"] for shape in shapes)]) if label in few]
 
 
-def sweeps_page(recorded: Sequence[Recorded]) -> Page:
+def sweeps_page(recorded: Sequence[RecordedSummary]) -> Page:
     swept, title = [each for each in recorded if each.sweeps], heading(1, "Block sweeps")
     if not swept:
         return page(title, say("**No recorded workload sweeps a block shape.**"))

@@ -20,7 +20,7 @@ from gapline.report.timeline.recorded import timeline_of
 from gapline.store.recording import STEP_PROBLEM, Outcome
 from gapline.trace.paths import RangePaths
 
-_MOST_EXPLAINED = 3
+_MOST_EXPLAINED = 3  # findings of a case; the rest are only listed, as a page may have 200 cases
 
 _METHODS = {
     "whole run": (

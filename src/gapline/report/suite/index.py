@@ -10,7 +10,7 @@ from gapline.report.blocks import Alert, Figure, Page, Table, bullets, column, h
 from gapline.report.charts import Roofline, RooflinePoint
 from gapline.report.suite.block_sweeps import sweeps_page
 from gapline.report.suite.pairs import pairs_page
-from gapline.report.suite.summary import Recorded, Summary
+from gapline.report.suite.summary import RecordedSummary, Summary
 from gapline.report.suite.words import machines, measured_on
 
 RESULT_COLUMNS = ("workload", "variant", "role", "config", "gpu", "median_ns", "low_ns", "high_ns", "verified")
@@ -44,7 +44,7 @@ def _failure(summary: Summary) -> Alert:
     return Alert("caution", (sentences(say("`{}` failed: {}", summary.name, code(summary.reason)), kept),))
 
 
-def _conclusion(recorded: Sequence[Recorded]) -> Text:
+def _conclusion(recorded: Sequence[RecordedSummary]) -> Text:
     bests = {each.name: each.best for each in recorded if each.best}
     speeds = {name: best.speed_over_library for name, best in bests.items() if best.speed_over_library}
     if not speeds:
@@ -60,7 +60,7 @@ def _conclusion(recorded: Sequence[Recorded]) -> Text:
 
 
 def _workloads(summaries: Sequence[Summary]) -> Table | None:
-    def best_kernel(recorded: Recorded | None) -> Text | str:
+    def best_kernel(recorded: RecordedSummary | None) -> Text | str:
         if recorded and recorded.best:
             return recorded.best.name
         return link(plural(len(recorded.pairs), "pair"), _PAIRS) if recorded and recorded.pairs else ""
@@ -78,7 +78,7 @@ def _workloads(summaries: Sequence[Summary]) -> Table | None:
     )
 
 
-def _point(recorded: Recorded) -> RooflinePoint | None:
+def _point(recorded: RecordedSummary) -> RooflinePoint | None:
     if not (recorded.ceilings and (best := recorded.best) and best.work):
         return None
     intensity, rate = best.work[0] / best.work[1], best.work[0] / best.median_ns * 1e9
@@ -86,7 +86,7 @@ def _point(recorded: Recorded) -> RooflinePoint | None:
     return RooflinePoint(recorded.name, recorded.precision, intensity, rate, library)
 
 
-def _roofline(recorded: Sequence[Recorded]) -> Page:
+def _roofline(recorded: Sequence[RecordedSummary]) -> Page:
     if not (able := [*filter(_point, recorded)]):
         return ()
     gpu = Counter(each.gpu for each in able).most_common(1)[0][0]

@@ -17,7 +17,7 @@ from gapline.report.blocks import known
 from gapline.report.findings import as_record
 from gapline.report.model import FindingRecord
 from gapline.report.names import machine
-from gapline.report.suite.summary import Best, Recorded
+from gapline.report.suite.summary import Best, RecordedSummary
 from gapline.report.timeline.model import Timeline
 from gapline.report.timeline.recorded import timeline_of
 from gapline.store.counters import Launch
@@ -110,7 +110,7 @@ class Measured:
     def figure_name(self, stem: str) -> str:
         return "figures/{}/{}".format(self.subject.name, re.sub(r"[^\w-]", "_", stem))
 
-    def recorded(self, best: Best | None, *, checked: bool) -> Recorded:
+    def recorded(self, best: Best | None, *, checked: bool) -> RecordedSummary:
         """`checked` says that each case that ran had its result checked."""
         results = tuple(
             {"workload": self.subject.name, "gpu": self.gpu, "verified": checked and case["status"] == "ok"}
@@ -119,4 +119,4 @@ class Measured:
             for case in self.cases.to_dict("records")
         )
         precision, stale = self.manifest["precision"], bool(self.changed_files)
-        return Recorded(self.subject.name, self.gpu, self.set_up, stale, precision, self.ceilings, results, best)
+        return RecordedSummary(self.subject.name, self.gpu, self.set_up, stale, precision, self.ceilings, results, best)

@@ -12,7 +12,7 @@ from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Figure, Page, Part, Table, column, heading, page, table
 from gapline.report.layout import titled_explanation
 from gapline.report.suite.measured import Measured
-from gapline.report.suite.summary import Control, Pair, Recorded
+from gapline.report.suite.summary import AntiPatternPair, Control, RecordedSummary
 from gapline.report.suite.words import Case, is_unsettled, machines, measured_on
 from gapline.report.timeline.figure import lane_chart
 
@@ -26,7 +26,7 @@ def _blocking_patterns(measured: Measured, case: Case) -> tuple[str, ...]:
     return tuple(finding.pattern for finding in measured.findings(case["label"]) if finding.family == Family.BLOCKING)
 
 
-def pairs_of(measured: Measured) -> Iterator[Pair]:
+def pairs_of(measured: Measured) -> Iterator[AntiPatternPair]:
     cases = _traced(measured)
     for name, variant in measured.variants.items():
         if not (slow := cases.get(variant["fixes"])) or not (fixed := cases.get(name)):
@@ -36,7 +36,7 @@ def pairs_of(measured: Measured) -> Iterator[Pair]:
         savings = [finding.step_saving_ns for finding in findings]
         windows = [(case["variant"], *typical_window(measured.trace, case["label"])) for case in (slow, fixed)]
         chart = lane_chart(measured.timeline, windows)
-        yield Pair(
+        yield AntiPatternPair(
             slow=slow["variant"],
             fixed=name,
             findings=tuple(findings),
@@ -58,7 +58,7 @@ def controls_of(measured: Measured) -> Iterator[Control]:
                 yield Control(name, 1 - own["busy_ns"] / own["wall_ns"], _blocking_patterns(measured, case))
 
 
-def conclusion(paired: Sequence[Recorded]) -> Text:
+def conclusion(paired: Sequence[RecordedSummary]) -> Text:
     pairs = [pair for each in paired for pair in each.pairs]
     controls = [control for each in paired for control in each.controls]
     named = f"{sum(bool(pair.findings) for pair in pairs)} of {plural(len(pairs), 'anti-pattern')}"
@@ -74,7 +74,7 @@ def conclusion(paired: Sequence[Recorded]) -> Text:
     return sentences(said, f"Of the {clean}, {raised} a wait, copy or allocation finding.")
 
 
-def pairs_page(recorded: Sequence[Recorded]) -> Page:
+def pairs_page(recorded: Sequence[RecordedSummary]) -> Page:
     paired, title = [each for each in recorded if each.pairs], heading(1, "Sync anti-patterns")
     if not paired:
         return page(title, say("**No recorded workload has an anti-pattern with a fixed version.**"))
@@ -100,11 +100,11 @@ def pairs_page(recorded: Sequence[Recorded]) -> Page:
     )
 
 
-def _title(pair: Pair) -> Text:
+def _title(pair: AntiPatternPair) -> Text:
     return say("`{}` and `{}`", pair.slow, pair.fixed)
 
 
-def _overview(pairs: Sequence[Pair]) -> Table | None:
+def _overview(pairs: Sequence[AntiPatternPair]) -> Table | None:
     firsts = [next(iter(pair.findings), None) for pair in pairs]
     return table(
         column("Variant", (link(code(pair.slow), f"#{_title(pair)}") for pair in pairs)),
@@ -117,7 +117,7 @@ def _overview(pairs: Sequence[Pair]) -> Table | None:
     )
 
 
-def _section(pair: Pair) -> Iterator[Part]:
+def _section(pair: AntiPatternPair) -> Iterator[Part]:
     yield heading(2, _title(pair))
     yield (titled_explanation(replace(finding, saving=Text())) for finding in pair.findings)
     yield not pair.findings and say("**The trace shows no pattern that is worth fixing.**")

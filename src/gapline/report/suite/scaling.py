@@ -12,7 +12,7 @@ from gapline.report.charts import Curve, Scaling
 from gapline.report.suite.measured import Measured
 from gapline.report.suite.words import relative_speed
 
-_FEWEST_SIZES = 3
+_FEWEST_SIZES = 3  # two show no trend
 
 
 def _lines(measured: Measured, axis: str) -> pd.DataFrame:

@@ -33,7 +33,7 @@ class Sweep(Record, frozen=True):
     section: Page
 
 
-class Pair(Record, frozen=True):
+class AntiPatternPair(Record, frozen=True):
     """An anti-pattern and its fixed version. Times are for one call, with no profiler."""
 
     slow: str
@@ -63,7 +63,7 @@ class Control(Record, frozen=True):
     patterns: tuple[str, ...]
 
 
-class Recorded(Record, frozen=True):
+class RecordedSummary(Record, frozen=True):
     name: str
     gpu: str
     set_up: str  # the GPU with its driver
@@ -73,7 +73,7 @@ class Recorded(Record, frozen=True):
     results: tuple[dict[str, Any], ...]  # the rows of results.csv
     best: Best | None
     sweeps: tuple[Sweep, ...] = ()
-    pairs: tuple[Pair, ...] = ()
+    pairs: tuple[AntiPatternPair, ...] = ()
     controls: tuple[Control, ...] = ()
     peak_gpu_bytes: int | None = None
 
@@ -83,4 +83,4 @@ class Summary(Record, frozen=True):
     status: str  # ok, stale, unrecorded, skipped or failed
     reason: str
     note: Text
-    recorded: Recorded | None
+    recorded: RecordedSummary | None

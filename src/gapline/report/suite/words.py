@@ -10,7 +10,7 @@ from gapline.base.units import number, percent
 from gapline.base.verdict import SMALLEST_CHANGE, Verdict, compare
 from gapline.report.blocks import Alert, warning
 from gapline.report.names import machine
-from gapline.report.suite.summary import Recorded, Summary
+from gapline.report.suite.summary import RecordedSummary, Summary
 from gapline.store.recording import Outcome
 
 Case = Mapping[Any, Any]
@@ -39,7 +39,9 @@ def record_command(name: str) -> Text:
     return code(f"snakemake --cores 1 reports/{name}")
 
 
-def summary_of(name: str, outcome: Outcome | None, recorded: Recorded | None, changed: Sequence[str] = ()) -> Summary:
+def summary_of(
+    name: str, outcome: Outcome | None, recorded: RecordedSummary | None, changed: Sequence[str] = ()
+) -> Summary:
     if outcome:
         note = say("Failed: {}", code(outcome.reason)) if outcome.status == "failed" else skip_note(outcome.reason)
         return Summary(name, outcome.status, outcome.reason, note, recorded)
@@ -51,11 +53,11 @@ def summary_of(name: str, outcome: Outcome | None, recorded: Recorded | None, ch
     return Summary(name, "ok", "", Text(), recorded)
 
 
-def machines(recorded: Sequence[Recorded]) -> Text:
+def machines(recorded: Sequence[RecordedSummary]) -> Text:
     return listing(dict.fromkeys(machine(each.gpu) for each in recorded))
 
 
-def measured_on(recorded: Sequence[Recorded]) -> Text:
+def measured_on(recorded: Sequence[RecordedSummary]) -> Text:
     """With no date, which would rewrite this line whenever one workload is profiled again."""
     runs: dict[str, list[Text]] = {}
     for each in recorded:
