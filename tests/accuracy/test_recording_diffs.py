@@ -11,7 +11,7 @@ from support.command import run_gapline
 from support.diffs import RUNS, copy_recording, diff_json, named, regressions, slowed, stretch_kernels
 from support.exports import KERNEL, TRACES
 
-from gapline.app.diff import as_markdown
+from gapline.app.review import Review
 from gapline.base import files
 from gapline.base.verdict import Change
 from gapline.compare.result import Comparison, Diff, Reason, Unpaired
@@ -245,7 +245,7 @@ def test_a_huge_diff_of_hostile_names_fits_a_comment_and_stays_text():
         for verdict, why in (("slower", [kernel] * 9), ("inconclusive", []))
     ]
     unpaired = [Unpaired(name, name, status, name) for status in ("failed", "skipped", "added")] * 500
-    text = as_markdown(Diff(name, name, "recordings", 0.03, [name], rows, unpaired, [], [name] * 500))
+    text = Review(Diff(name, name, "recordings", 0.03, [name], rows, unpaired, [], [name] * 500)).markdown()
     assert text.startswith("## 1,000 regressions and 500 failed workloads\n") and len(text) < 65_536
     page = cmarkgfm.github_flavored_markdown_to_html(text, cmarkgfm.cmark.Options.CMARK_OPT_UNSAFE)
     assert not {"img", "a", "h1"} & set(re.findall(r"<(\w+)", page))

@@ -9,8 +9,8 @@ from support.diffs import diff_json
 from support.exports import KERNEL, TRACES, unpacked
 from support.machine import Machine
 
-from gapline.app.diff import as_markdown
-from gapline.compare.diff import diff
+from gapline.app.diff import diff
+from gapline.app.review import Review
 
 LAUNCHES = [("launch", "forward", 40), ("launch", "backward", 40), ("launch", "update", 40)]
 
@@ -19,7 +19,7 @@ LAUNCHES = [("launch", "forward", 40), ("launch", "backward", 40), ("launch", "u
 def compare(tmp_path):
     def compare(base, head):
         result = diff(*(str(trace(tmp_path / name, **side)) for name, side in (("base", base), ("head", head))))
-        assert as_markdown(result)
+        assert Review(result).markdown()
         (step,) = result.comparisons
         assert step.by_step
         return step
@@ -199,7 +199,7 @@ def test_a_busy_gpu_does_not_steady_a_step_whose_pace_the_host_sets(compare):
 def test_a_gain_on_a_slower_host_is_not_called_faster(tmp_path):
     base = trace(tmp_path / "base", [*LAUNCHES, ("launch", "clip", 30)], kernel_us=2, host_us=10)
     result = diff(str(base), str(trace(tmp_path / "head", kernel_us=2, host_us=20)))
-    assert "| (one step) | gain |" in as_markdown(result)
+    assert "| (one step) | gain |" in Review(result).markdown()
 
 
 def test_marked_steps_are_the_loop_though_more_ran_unmarked(capsys):

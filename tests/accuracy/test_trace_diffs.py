@@ -13,7 +13,8 @@ from support.exports import KERNEL, MEMCPY, RUNTIME, TRACES, Export, recorded, u
 from support.machine import run
 
 import gapline
-from gapline.compare.diff import diff, judged
+from gapline.app.diff import diff
+from gapline.compare.diff import judged
 from gapline.compare.pairs import Paired
 from gapline.compare.traces import Traced, pair_kinds, pair_traces
 
@@ -189,7 +190,7 @@ def test_a_slower_host_alone_is_inconclusive(capsys, tmp_path):
     assert step["change"]["low"] > 1
     assert (step["verdict"], step["regression"]) == ("inconclusive", False)
     done = run_gapline(capsys, "diff", base, head)
-    assert (done.code, done.out.splitlines()[0]) == (0, "## No sure regression, but 2 times rose beyond noise")
+    assert (done.code, done.out.splitlines()[0]) == (0, "## No sure regression, but 1 time rose beyond noise")
 
 
 def test_more_steps_are_the_same_and_more_work_in_a_step_is_not(capsys, tmp_path):

@@ -1,6 +1,9 @@
 """Finds a project's recordings in a commit, and writes them to a scratch folder."""
 
-import os
+import fnmatch
+import posixpath
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -8,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from gapline import settings
 from gapline.base import git
 from gapline.base.errors import GaplineError
-from gapline.store.recording import FILES, MANIFEST
+from gapline.store.recording import FILES, source_names
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Commit:
         return found
 
     def extract(self, project: PurePosixPath, out: Path) -> None:
-        """Writes the recordings, what declares the workloads, and the Python files that the recordings name."""
+        """Writes a project's recordings, its workloads and their sources, each at its path from the root."""
         own = {path.relative_to(project): blob for path, blob in self.files.items() if path.is_relative_to(project)}
         stored = {
             path: blob for path, blob in own.items() if path.parts[:1] == ("recordings",) and len(path.parts) <= 3
@@ -42,18 +45,34 @@ class Commit:
                 f"{self.name}:{project / link} is a link or a submodule, so the commit does not hold that recording. "
                 "Check out both sides, and compare their folders."
             )
-        if absent := git.extract({path: blob for path, blob in stored.items() if blob and len(path.parts) == 3}, out):
+        if absent := self._write((project / path for path in stored if len(path.parts) == 3), out):
             raise GaplineError(
-                f"{self.name}:{project / absent[0]} is in Git LFS, and its content is not in this clone. "
+                f"{self.name}:{absent[0]} is in Git LFS, and its content is not in this clone. "
                 f"Install git-lfs, and run: git lfs fetch origin {self.hash}"
             )
-        named = b"".join(manifest.read_bytes() for manifest in out.glob(f"recordings/*/{MANIFEST}"))
+        declaring = (path for path in own if Path(path) in settings.FILES or str(path.parent) == "workloads")
+        self._write((project / path for path in declaring), out)
+        recorded = {name for folder in (out / project).glob("recordings/*/") for name in source_names(folder)}
+        named = {posixpath.normpath(project / root / name) for name in recorded for root in ("", "workloads")}
+        listed = _listed_sources(out / project)
+        wanted = [project / path for path in own if listed.fullmatch(str(path))]
+        self._write([*wanted, *map(PurePosixPath, named)], out)
 
-        def wanted(path: PurePosixPath) -> bool:
-            script = path.suffix == ".py" and (path.parent.name == "workloads" or os.fsencode(path.name) in named)
-            return script or Path(path) in settings.FILES
+    def _write(self, paths: Iterable[PurePosixPath], out: Path) -> list[PurePosixPath]:
+        """Gives those that are in Git LFS, and could not be had."""
+        return git.extract({path: blob for path in paths if (blob := self.files.get(path))}, out)
 
-        git.extract({path: blob for path, blob in own.items() if blob and wanted(path)}, out)
+
+def _listed_sources(project: Path) -> re.Pattern[str]:
+    """Matches at least the files that the configuration's commands name, or list as their sources."""
+    try:
+        entries = settings.load(settings.project_files(project)).commands.values()
+    except GaplineError:  # it is told where the sources are checked
+        return re.compile("")
+    words = {part for entry in entries for case in entry["cases"] for word in case["words"] for part in word.split()}
+    globs = {posixpath.normpath(pattern).replace("**/", "*") for entry in entries for pattern in entry["sources"]}
+    named = [re.escape(posixpath.normpath(word)) for word in words]
+    return re.compile("|".join([*named, *(fnmatch.translate(glob + end) for glob in globs for end in ("", "/*"))]))
 
 
 def choose_project(commit: Commit, other: Commit | PurePosixPath | None) -> PurePosixPath | None:

@@ -1,46 +1,49 @@
 """From the two arguments of `gapline diff` to its result."""
 
-import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gapline.base import git
 from gapline.base.errors import GaplineError
 from gapline.base.verdict import confidence_of_each
 from gapline.compare import noise, verdicts
+from gapline.compare.causes import with_causes
+from gapline.compare.code_changes import CodeChanges
 from gapline.compare.pairs import Paired
+from gapline.compare.pull_request import lines_of
 from gapline.compare.ranks import require_the_same_ranks
 from gapline.compare.recordings import pair_command_runs, pair_harness_runs
 from gapline.compare.result import Diff, Note, Unpaired
-from gapline.compare.sides import Side, opened
+from gapline.compare.sides import Side
 from gapline.compare.traces import Traced, pair_traces
 from gapline.store.recording import CONFIGURATION, Recording
 from gapline.tables import Trace, read
+from gapline.trace.source_lines import SourceLines
 
 MIN_CHANGE = 0.03
 
 
-def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
-    """Compares two traces, or the recordings in two folders or commits. `min_change` is a share: 0.03 is 3%."""
-    if not 0 <= min_change < math.inf:
-        raise GaplineError("The smallest change that counts must be a number of 0 or more.")
-    with opened(base, head) as (old, new):
-        if old.failure:
-            raise GaplineError(f"The last run in {base} failed: the program {old.failure}. Record it again.")
-        if new.failure:
-            crashed = Unpaired("", head, "failed", f"the program {new.failure}")
-            return judged(base, head, [Paired("", one_process=True, unpaired=[crashed])], min_change)
-        if old.trace and new.trace:
-            require_the_same_ranks(old, new, before := read(old.trace), after := read(new.trace))
-            return compare_traces((base, head), (before, after), min_change, Path())
-        if old.trace or new.trace:
-            trace, other = (base, head) if old.trace else (head, base)
-            raise GaplineError(f"{trace} names a trace, and {other} holds recordings. Name two traces, or no trace.")
-        workloads = list(_workloads(old, new))
-        paired_up = [paired for workload in workloads for paired in _pair_workload(*workload, min_change)]
-        result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
-        _require_a_result(result, old)
-        return result
+def compare_sides(old: Side, new: Side, min_change: float) -> Diff:
+    """Recordings are left without causes, which need their projects."""
+    base, head = old.name, new.name
+    if old.failure:
+        raise GaplineError(f"The last run in {base} failed: the program {old.failure}. Record it again.")
+    if new.failure:
+        crashed = Unpaired("", head, "failed", f"the program {new.failure}")
+        return judged(base, head, [Paired("", one_process=True, unpaired=[crashed])], min_change)
+    if old.trace and new.trace:
+        require_the_same_ranks(old, new, before := read(old.trace), after := read(new.trace))
+        return compare_traces((base, head), (before, after), min_change, Path())
+    if old.trace or new.trace:
+        trace, other = (base, head) if old.trace else (head, base)
+        raise GaplineError(f"{trace} names a trace, and {other} holds recordings. Name two traces, or no trace.")
+    workloads = list(_workloads(old, new))
+    paired_up = [paired for workload in workloads for paired in _pair_workload(*workload, min_change)]
+    result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
+    _require_a_result(result, old)
+    return result
 
 
 def compare_traces(names: tuple[str, str], traces: tuple[Trace, Trace], min_change: float, root: Path) -> Diff:
@@ -60,7 +63,18 @@ def compare_traces(names: tuple[str, str], traces: tuple[Trace, Trace], min_chan
             f"Nothing was compared: {base} and {head} have no kernel and no outermost NVTX range in common. "
             "Name two traces of one program, with the same names for its ranges."
         )
-    return judged(base, head, [paired], min_change)
+    result = judged(base, head, [paired], min_change)
+    code = _code_of(result, after, root)
+    return with_causes(result, lambda _: code)
+
+
+def _code_of(result: Diff, trace: Trace, root: Path) -> CodeChanges:
+    """A trace does not say what its files held, so those at hand are taken, unless they have plainly changed."""
+    source, top = SourceLines(trace, root), git.top_of(root)
+    locations = {reason.location for one in result.comparisons for reason in one.reasons}
+    names = {location.rpartition(":")[0] for location in locations if source.text(location)}
+    texts = {name: lines_of((root / name).read_bytes()) for name in sorted(names)}
+    return CodeChanges(os.path.relpath(root.resolve(), top) if top else "", texts)
 
 
 def _require_a_result(result: Diff, old: Side) -> None:
@@ -92,10 +106,18 @@ def judged(
         min_change,
         list(dict.fromkeys(gpu for paired in workloads for gpu in paired.gpus if gpu)),
         [comparison for paired in workloads for comparison in verdicts.judge(paired, standard)],
-        [entry for paired in workloads for entry in paired.unpaired],
+        [entry for paired in workloads for entry in (*paired.unpaired, *_lost(paired))],
         list(dict.fromkeys(note for paired in workloads for note in paired.notes)),
         unchanged or [],
     )
+
+
+def _lost(paired: Paired) -> list[Unpaired]:
+    """Work that is missing from the head's trace would pass for work that was saved."""
+    heads = (pair.head.activity for pair in paired.pairs if paired.has_note("incomplete"))
+    is_lost = any(head and head.step.time.distrust == "lost" for head in heads)
+    reason = "the profiler lost the kernels of many of its launches. Record it again"
+    return [Unpaired(paired.workload, "" if paired.workload else "the capture", "failed", reason)] * is_lost
 
 
 def _workloads(old: Side, new: Side) -> Iterator[tuple[str, Recording | None, Recording | None]]:

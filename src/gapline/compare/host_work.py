@@ -132,7 +132,7 @@ def _grown(way: Transition, least_ns: float, same_gpu: bool, timed_ns: float) ->
         sure = cost > 0 and cost >= least_ns and (same_gpu or share >= 0.5)
         if sure or earlier is None:
             added_at = way.line_of_rise(behind[0]) if pattern.family == Family.STARVING and behind else ""
-            details = {"range": finding.range, "call": finding.call, "saving_ns": [was.saving_ns, saving_ns]}
-            details["fix"] = str(finding.advice)
+            savings = [was.saving_ns, saving_ns]
+            details = {"range": finding.range, "call": finding.call, "saving_ns": savings, "fix": finding.advice}
             place = added_at or finding.location
             yield pattern.family, Reason("finding", finding.pattern, was.count, now.count, place, details, cost * sure)

@@ -1,9 +1,25 @@
-"""The outcome of a comparison. docs/pull-requests.md describes it as JSON."""
+"""The outcome of a comparison. docs/reference/diff.md describes it as JSON."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from gapline.base.verdict import Change, Verdict
+
+EFFECTS = ("regression", "gain", "passes")
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Some lines of a file."""
+
+    path: str  # from the repository's root
+    line: int
+    now: tuple[str, ...]
+    before: tuple[str, ...] | None = None  # what they replace, if they are an edit
+
+    @property
+    def last_line(self) -> int:
+        return self.line + max(len(self.now) - 1, 0)
 
 
 @dataclass(frozen=True)
@@ -37,13 +53,25 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """One thing that changed, with all the comparisons that show it."""
+
+    effect: str  # one of EFFECTS
+    cost_ns: float  # in the first of them
+    passage: Passage | None
+    reasons: list[Reason]  # in the first of them
+    comparisons: list[int]
+
+
+@dataclass(frozen=True)
 class Unpaired:
     """A workload, variant, configuration or range that has a result on one side at most."""
 
     workload: str
     name: str
-    status: str  # added, removed, failed, skipped or cannot_launch
+    status: str  # added, removed, failed, stale, skipped or cannot_launch
     reason: str = ""
+    passage: Passage | None = None
 
 
 @dataclass(frozen=True)
@@ -68,10 +96,12 @@ class Diff:
     unpaired: list[Unpaired]
     notes: list[Note]
     unchanged: list[str]  # workloads that have one and the same recording on both sides
+    causes: list[Cause] = field(default_factory=list)
+    commits: list[str] = field(default_factory=lambda: ["", ""])  # the hash of each side that is one
 
     @property
     def failed(self) -> list[Unpaired]:
-        return [entry for entry in self.unpaired if entry.status == "failed"]
+        return [entry for entry in self.unpaired if entry.status in ("failed", "stale")]
 
     @property
     def passed(self) -> bool:

@@ -26,6 +26,8 @@ class Side:
     single: bool = False  # one workload's folder was named
     project: Path | None = None  # the folder that holds recordings/
     failure: str = ""  # how the program ended, if its last run failed
+    commit: str = ""
+    top: Path | None = None  # the folder to which that commit's files were written
 
     def declares(self, workload: str) -> bool:
         """Whether the project still has this workload, whatever became of its recording."""
@@ -118,11 +120,11 @@ def _recordings(folder: Path) -> dict[str, Recording]:
 def _checked_out(side: Side | Commit, other: Side | Commit, out: Path) -> Side:
     if isinstance(side, Side):
         return side
-    (out / "recordings").mkdir(parents=True)
     project = choose_project(side, other if isinstance(other, Commit) else _project_in_repository(other))
+    (recordings := out / (project or "") / "recordings").mkdir(parents=True)
     if project is not None:
         side.extract(project, out)
-    return Side(side.name, recordings=_recordings(out / "recordings"), project=out)
+    return Side(side.name, recordings=_recordings(recordings), project=recordings.parent, commit=side.hash, top=out)
 
 
 def _project_in_repository(side: Side) -> PurePosixPath | None:

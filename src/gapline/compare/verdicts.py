@@ -70,6 +70,8 @@ class _Case:
         verdict = self._verdict([reason.cost_ns for reason in found if reason.cost_ns])
         regression = verdict == Verdict.SLOWER if self.change else bool(sum(one.cost_ns for one in found) > 0)
         found = [one for one in found if not self._is_fleeting(one, found, verdict)]
+        if self._direction and not found and pair.base.activity and pair.head.activity:
+            found.append(Reason("kernels", "", pair.base.activity.busy_ns, pair.head.activity.busy_ns))
         # What explains most of the verdict comes first.
         sign = -1 if regression else int(verdict == Verdict.FASTER)
         found.sort(key=lambda one: (one.kind == "count", sign * _added_ns(one) if sign else -abs(one.cost_ns)))

@@ -1,11 +1,12 @@
 """A comparison's reasons and notes as sentences."""
 
-from gapline.base.prose import Text, code, join, say
+from gapline.base.labels import case_label
+from gapline.base.prose import Text, code, join, plain, say
 from gapline.base.text import shorten
 from gapline.base.units import byte_size, duration, number, percent, signed
 from gapline.base.verdict import Change
 from gapline.compare.noise import direction_of
-from gapline.compare.result import Comparison, Note, Reason
+from gapline.compare.result import Comparison, Note, Reason, Unpaired
 from gapline.patterns import patterns
 from gapline.report.names import in_a_sentence, name
 
@@ -31,6 +32,7 @@ _NOTES = {
     "setting": "A setting changed{where}: {name} {base} → {head}.",
     "graphs": "Only one side traced the graphs in {name} node by node, so their kernels are not compared.",
     "renamed": "The workload {base} was renamed to {head}, and is compared with its old recording.",
+    "stale": "The base's recording was stale already{where}, so it is of older code than the base.",
     "outcome": "The base's last attempt is marked {base}{where}, so its last good recording stands for it.",
 }
 
@@ -79,16 +81,15 @@ def _finding(reason: Reason, recounted: set[str], by_step: bool) -> Text:
     details, title = reason.details, in_a_sentence(patterns()[reason.name].title)
     before, after = details["saving_ns"]
     inner = say(" in {}", name(details["range"])) if " > " in details["range"] else ""
-    source = say(", {}", name(details["source"])) if "source" in details else ""
-    said = say("{}: {} (`{}`){}{}{}.", _state(reason, recounted), title, reason.name, inner, _at(reason), source)
-    each, how = (" a step", "") if by_step else ("", "")
+    said = say("{}: {} (`{}`){}{}.", _state(reason, recounted), title, reason.name, inner, _at(reason))
+    each = " a step" * by_step
     if reason.base and reason.head:
         costs = f", and costs {duration(before)} → {duration(after)}" if before and after else ""
         return say("{} It occurs {} → {}{}{}.", said, _count(reason.base), _times(reason.head), each, costs)
     if not reason.head:
-        return say("{} It cost {}{}{}.", said, duration(before), each, how) if before else said
+        return say("{} It cost {}{}.", said, duration(before), each) if before else said
     return say(
-        "{} It occurs {}{}{}.", said, _times(reason.head), each, f", and costs {duration(after)}{how}" if after else ""
+        "{} It occurs {}{}{}.", said, _times(reason.head), each, f", and costs {duration(after)}" if after else ""
     )
 
 
@@ -108,10 +109,11 @@ def _counts(reasons: list[Reason], by_step: bool) -> Text:
     return say("Counts{}: {}.", " a step" * by_step, join(map(one, reasons), ", "))
 
 
-def sentences(comparison: Comparison, most: int) -> list[Text | str]:
+def sentences(comparison: Comparison, reasons: list[Reason], most: int) -> list[Text | str]:
     said: list[Text | str] = []
-    counts = [reason for reason in comparison.reasons if reason.kind == "count"]
-    for reason in comparison.reasons:
+    counts = [reason for reason in reasons if reason.kind == "count"]
+    recounted = {reason.name for reason in comparison.reasons if reason.kind == "count"}
+    for reason in reasons:
         match reason.kind:
             case "kernel":
                 said.append(_kernel(reason))
@@ -120,18 +122,37 @@ def sentences(comparison: Comparison, most: int) -> list[Text | str]:
             case "work":
                 said.append(_work(reason))
             case "finding":
-                said.append(_finding(reason, {count.name for count in counts}, comparison.by_step))
+                said.append(_finding(reason, recounted, comparison.by_step))
             case "best":
                 said.append(_best(reason))
             case "transfers":
                 said.append(f"Copies to and from the host take {duration(reason.base)} → {duration(reason.head)}.")
     said = said if len(said) <= most else [*said[: most - 1], f"And {len(said) - most + 1} smaller changes."]
-    if counts:
-        return [*said, _counts(counts, comparison.by_step)]
-    if all(reason.kind == "finding" and not reason.cost_ns for reason in comparison.reasons) and comparison.change:
-        where = "The time depends on the host, and no" if comparison.bound_by == "host" else "No single"
-        said.append(f"{where} kernel or count is seen to have changed.")
-    return said
+    return [*said, _counts(counts, comparison.by_step)] if counts else said
+
+
+def title(workload: str, part: str) -> Text:
+    return join([name(workload), name(part)]) or plain("(unnamed)" * bool(part))
+
+
+def subject(one: Comparison, *, bare: bool = False) -> Text:
+    """What was compared. If `bare`, only its name, which may be none."""
+    named = title(one.workload, case_label(one.name, one.config) if one.name else one.config)
+    return named if bare else join([named, "(one step)" if one.by_step else "(whole trace)" * (not one.name)])
+
+
+def noise_hides(one: Comparison) -> bool:
+    """Whether the time moved against a verdict that the calls and kernels gave, as on another host."""
+    sign = 1 if one.regression else -1 if one.verdict == "faster" else 0
+    return one.change is not None and sign * one.change.estimate < 0
+
+
+def failure(one: Unpaired) -> Text:
+    what, reason = title(one.workload, one.name), shorten(one.reason, 300)
+    if one.status == "failed":
+        return say("**{} failed:** {}", what, reason)
+    command = code(f"snakemake --cores 1 reports/{shorten(one.workload)}")
+    return say("**The recording of {} is stale:** {}. On a GPU, profile it again with {}.", what, reason, command)
 
 
 def note(entry: Note, workloads: Text) -> Text:

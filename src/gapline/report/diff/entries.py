@@ -1,0 +1,62 @@
+"""One cause in words, for the comment, an annotation and SARIF alike."""
+
+from typing import NamedTuple
+
+from gapline.base.prose import Text, join, plain, say
+from gapline.base.units import duration, percent, signed
+from gapline.compare.result import Cause, Comparison, Diff, Reason
+from gapline.patterns import patterns
+from gapline.report.diff import words
+from gapline.report.names import name
+
+_MOST_REASONS = 4
+_TITLES = {  # for a rise, and for a fall
+    "work": ("More work for the GPU", "Less work for the GPU"),
+    "transfers": ("More data to and from the host", "Less data to and from the host"),
+    "best": ("Another configuration is the best",) * 2,
+    "count": ("Other calls to CUDA",) * 2,
+    "time": ("A longer time", "A shorter time"),
+}
+
+
+class Entry(NamedTuple):
+    rule: str  # a pattern's name, or the kind of its main reason
+    title: Text
+    place: Text
+    cost: Text
+    details: list[Text | str]
+
+
+def entry_of(diff: Diff, cause: Cause) -> Entry:
+    one, main = diff.comparisons[cause.comparisons[0]], next(iter(cause.reasons), None)
+    at = f"{cause.passage.path}:{cause.passage.line}" if cause.passage else main.location if main else ""
+    fixes = [main.details["fix"]] if main and "fix" in main.details and cause.effect == "regression" else []
+    details = [*words.sentences(one, cause.reasons, _MOST_REASONS), *(say("Fix: {}", fix) for fix in fixes)]
+    rule = "time" if main is None else main.name if main.kind == "finding" else main.kind
+    return Entry(rule, _title(cause, main), say("at {}", name(at, 200)) if at else Text(), _cost(one, cause), details)
+
+
+def _title(cause: Cause, main: Reason | None) -> Text:
+    if main and main.kind == "finding":
+        return plain(patterns()[main.name].title + " is gone" * (not main.head))
+    if main and main.kind == "kernel":
+        return say("The kernel {} takes {}", name(main.name), "longer" if main.head > main.base else "less time")
+    kind = main.kind if main and main.kind in _TITLES and (main.cost_ns or main.kind != "work") else "time"
+    return plain(_TITLES[kind][cause.cost_ns < 0])
+
+
+def _cost(one: Comparison, cause: Cause) -> Text:
+    unit = "a step" if one.by_step else "a call" if one.workload and not one.profiled else "a run"
+    of = words.subject(one, bare=True)
+    whole, times = join([unit, of], " of "), f"{duration(one.base_ns)} → {duration(one.head_ns)}"
+    costs = ""
+    if any(reason.cost_ns for reason in cause.reasons):
+        verb = "adds {} ({}) to" if cause.cost_ns > 0 else "saves {} ({}) of"
+        costs = verb.format(duration(abs(cause.cost_ns)), percent(abs(cause.cost_ns) / one.base_ns))
+    if one.change is None:
+        measured = ""
+    elif words.noise_hides(one):
+        measured = f"The measured time, {times}, depends on the host's speed that day, so it cannot show this."
+    else:
+        measured = f"The measured time is {times}, {signed(one.change.estimate)}."
+    return join([say("**It {} {}.**", costs, whole) if costs else say("For {}:", whole), measured])
