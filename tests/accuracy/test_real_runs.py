@@ -1,12 +1,11 @@
 """Six real runs of unchanged workloads on H100s, the last on a slower host, and one with two regressions planted."""
 
 import re
-import shutil
 from itertools import permutations
 
 import pytest
 from support.command import run_gapline
-from support.diffs import RUNS, Repository, diff_json, regressions
+from support.diffs import RUNS, diff_json, regressions
 
 from gapline.compare import recordings
 
@@ -67,36 +66,3 @@ def test_undoing_them_is_a_gain(capsys):
         "memory_pool",
         "numba_cupy_no_sync",
     ]
-
-
-@pytest.fixture
-def pull_request(tmp_path, monkeypatch):
-    made = Repository(tmp_path)
-    for workload in ("stencil49", "sync_antipattern", "vec_add"):
-        made.record("run-5", workload)
-    made.commit()
-    made.git("switch", "--create", "planted")
-    made.record("planted", "sync_antipattern")
-    (tmp_path / "workloads").mkdir()
-    shutil.copy(RUNS / "planted/sync_antipattern.py.txt", tmp_path / "workloads/sync_antipattern.py")
-    made.commit()
-    monkeypatch.chdir(tmp_path)
-    return made
-
-
-def test_the_example_in_the_docs_is_the_real_diff(capsys, pull_request):
-    def without_predictions(text):
-        return re.sub(r"costs [\d.]+ \w+", "costs", text)
-
-    page = (RUNS.parents[1] / "docs/pull-requests.md").read_text()
-    example = "\n".join(line[2:] for line in page.splitlines() if line.startswith(">"))
-    done = run_gapline(capsys, "diff", "main", "HEAD")
-    assert done.code == 1
-    assert without_predictions(example) == without_predictions(done.out.partition("\n\n<details>")[0])
-
-
-def test_no_line_is_quoted_from_a_file_that_has_changed_since(capsys, pull_request):
-    script = pull_request.root / "workloads/sync_antipattern.py"
-    script.write_text(script.read_text().replace("cp.cuda.Device().synchronize()", "innocent()"))
-    done = run_gapline(capsys, "diff", "main", ".")
-    assert "at `sync_antipattern.py:190`." in done.out and "innocent" not in done.out

@@ -15,6 +15,16 @@ from support.command import run_gapline
 from support.exports import KERNEL
 
 RUNS = Path(__file__).parents[1] / "recordings"
+NEW_WAIT = "        out += 2 * x\n        cp.cuda.Device().synchronize()\n"
+
+
+def planted_source():
+    """The script of the recording with two regressions, and of the runs before it."""
+    planted = (RUNS / "planted/sync_antipattern.py.txt").read_text()
+    unplanted = planted.replace(NEW_WAIT, NEW_WAIT.partition("\n")[0] + "\n").replace(
+        "-(-out.size // 200), 200", "blocks(out), 256"
+    )
+    return planted, unplanted
 
 
 def ranges_called(name):

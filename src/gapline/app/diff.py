@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from gapline.base import git
 from gapline.base.errors import GaplineError
@@ -25,7 +26,8 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
     if not 0 <= min_change < math.inf:
         raise GaplineError("The smallest change that counts must be a number of 0 or more.")
     with opened(base, head) as (old, new):
-        result = replace(compare_sides(old, new, min_change), commits=[old.commit, new.commit])
+        result = compare_sides(old, new, min_change)
+        result = replace(result, base=shareable(base), head=shareable(head), commits=[old.commit, new.commit])
         if old.trace or new.trace:
             return result
         before, after = _Checkout(old), _Checkout(new)
@@ -33,6 +35,14 @@ def diff(base: str, head: str, *, min_change: float = MIN_CHANGE) -> Diff:
             raise GaplineError(f"Nothing shows whether the recordings of {head} are stale. {after.error}")
         result = _with_staleness(result, before, after)
         return with_causes(result, cache(lambda workload: after.code_changes(workload, before)))
+
+
+def shareable(name: str) -> str:
+    """With no absolute path: from the current folder, or else by its last two parts."""
+    path = Path(name)
+    if not path.is_absolute():
+        return name
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path("…", *path.parts[1:][-2:]))
 
 
 class _Checkout:

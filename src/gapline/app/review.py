@@ -9,6 +9,7 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
+from gapline.app.diff import shareable
 from gapline.base import files, git
 from gapline.base.errors import GaplineError
 from gapline.base.prose import say
@@ -85,7 +86,7 @@ class Review:
     def _patch_section(self) -> Page:
         if not self._patch:
             return ()
-        name = os.path.relpath(self._patch) if self._patch.absolute().is_relative_to(Path.cwd()) else self._patch.name
+        name = shareable(str(self._patch))
         if self._changes is None:
             return page(say("The patch `{}` does not apply to this code, so it is not suggested.", name))
         text = self._patch.read_text(errors="replace")

@@ -110,12 +110,14 @@ def _by_cause(one: Comparison, code: CodeChanges) -> Iterator[tuple[Hashable, Pa
     sign = {"regression": 1, "gain": -1}.get(_effect(one), 0)
     naming = [reason for reason in one.reasons if _names_a_cause(reason)]
     found: dict[Hashable, tuple[Passage | None, list[Reason]]] = {}
+    on_the_gpu: Hashable = None
     for reason in [reason for reason in naming if reason.cost_ns * sign > 0] or naming[:1]:
-        passage = code.passage_for(reason.location * _is_at_head(reason), reason.name * (reason.kind == "kernel"))
-        is_a_kernel = reason.kind == "kernel" and not (passage and passage.before is not None)
-        key = (one.workload, reason.name) if is_a_kernel else passage or (one.workload, reason.location or reason.name)
-        if found and not (passage or reason.location or is_a_kernel):
-            continue  # nothing shows it to be a cause of its own
+        kernel = reason.name * (reason.kind == "kernel")
+        passage = code.passage_for(reason.location * _is_at_head(reason), kernel)
+        key: Hashable = passage or (one.workload, reason.location or reason.name)
+        if reason.kind != "finding" and not (passage and passage.before is not None):
+            # With no edit to tell them apart, all changes in the GPU's work are one. A kernel is one wherever it runs.
+            on_the_gpu = key = on_the_gpu or ((one.workload, kernel) if kernel else key)
         found.setdefault(key, (passage, []))[1].append(reason)
     told = [reason for _, reasons in found.values() for reason in reasons]
     rest = [reason for reason in one.reasons if reason not in told]

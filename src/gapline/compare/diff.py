@@ -31,7 +31,7 @@ def compare_sides(old: Side, new: Side, min_change: float) -> Diff:
     if old.failure:
         raise GaplineError(f"The last run in {base} failed: the program {old.failure}. Record it again.")
     if new.failure:
-        crashed = Unpaired("", head, "failed", f"the program {new.failure}")
+        crashed = Unpaired("", "gapline run", "failed", f"the program {new.failure}")
         return judged(base, head, [Paired("", one_process=True, unpaired=[crashed])], min_change)
     if old.trace and new.trace:
         require_the_same_ranks(old, new, before := read(old.trace), after := read(new.trace))

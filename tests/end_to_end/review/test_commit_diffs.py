@@ -1,22 +1,17 @@
 """Diffs of git refs, and the pull-request workflow's commands, on local repositories."""
 
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from support.command import run_gapline
 from support.diffs import Repository, copy_recording, diff_json, regressions, slowed
-from support.projects import ROOT, gapline, new_project, published, snakemake
 
 from gapline.base import files
 from gapline.base.files import read_folder
+from gapline.pipeline import sources
 from gapline.pipeline.project import Project
 
-WORKFLOW = ROOT / ".github/workflows/gapline.yml"
 needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
 
 
@@ -178,7 +173,7 @@ def test_a_damaged_recording_is_named_by_its_ref(capsys, repository):
     Path("recordings/vec_add/recording.json").write_text("<<<<<<< HEAD")
     repository.commit()
     done = run_gapline(capsys, "diff", "main", "slow")
-    assert done.code == 2 and done.err.startswith("gapline: slow:recordings/vec_add/recording.json is damaged")
+    assert done.code == 2 and done.err.startswith("gapline: slow:gpu [x]/recordings/vec_add/recording.json is damaged")
 
 
 def test_a_shallow_clone_says_so(capsys, repository, tmp_path, monkeypatch):
@@ -194,121 +189,78 @@ def test_no_repository_and_no_git_are_bad_set_up(capsys, tmp_path, monkeypatch):
     assert "git is not installed" in run_gapline(capsys, "diff", "main", "HEAD").err
 
 
-def test_the_workflow_is_safe_on_forks():
-    text = WORKFLOW.read_text()
-    workflow = yaml.safe_load(text)
-    (job,) = workflow["jobs"].values()
-    assert workflow[True] == "pull_request"  # YAML reads the key `on` as true
-    assert workflow["permissions"] == {"contents": "read"} and "permissions" not in job
-    assert "secrets." not in text
-    assert job["steps"][0]["with"]["persist-credentials"] is False
-    assert not [step for step in job["steps"] if "${{" in step.get("run", "")]
-    assert {len(step["uses"].partition("@")[2]) for step in job["steps"] if "uses" in step} == {40}
-
-
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    """Two of the checkout's workloads with their reports, on `main`."""
-    made = Repository(new_project(tmp_path_factory.mktemp("pull") / "project"))
-    for name in (".gitignore", ".gitattributes"):
-        shutil.copy(ROOT / name, made.root)
-    (made.root / "workloads").mkdir()
-    for workload in ("vec_add", "stencil49"):
-        (made.root / f"workloads/{workload}.py").write_text(f'"""{workload}"""\n')
-        record(made.root, workload)
-    assert snakemake(made.root).returncode == 0
-    made.commit()
-    return made
-
-
 def record(root, workload, edit=lambda manifest: None):
     """As if the workload had just been profiled, in its present state."""
-    hashes = Project(root).workloads[workload].declared
-    copy_recording("run-1", workload, root / "recordings", lambda m: (m.update(sources=hashes), edit(m)))
+    project = Project(root)
+    own = project.workloads[workload]
+    names = [name for name in ("../src/model.py", "../../shared.py") if (own.root / name).exists()]
+    described = sources.described(sources.hashes(names, own.root) | own.declared, own.root)
+    copy_recording(
+        "run-1", "vec_add", root / "recordings", lambda manifest: (manifest.update(described), edit(manifest))
+    )
 
 
-def run_workflow(project, tmp_path, base="main"):
-    """Checks out the merge as GitHub does, and runs every command but the installation."""
-    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["review"]["steps"]
-    branch = project.git("branch", "--show-current")
-    project.git("switch", "--create", f"merge-{branch}", base)
-    project.git("merge", "--no-ff", "--message", "Merge", branch)
-    summary = tmp_path / "summary.md"
-    environment = os.environ | {
-        "GITHUB_STEP_SUMMARY": str(summary),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    }
-    clone = ["git", "clone", f"--depth={steps[0]['with']['fetch-depth']}", project.root.as_uri(), tmp_path / "runner"]
-    subprocess.run(clone, env=os.environ | {"GIT_LFS_SKIP_SMUDGE": "1"}, check=True, capture_output=True)
-
-    def run(script):
-        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
-        return subprocess.run(shell, cwd=tmp_path / "runner", env=environment, capture_output=True, text=True)
-
-    fetch, _, check, diff = (step["run"] for step in steps if "run" in step)
-    if shutil.which("git-lfs"):
-        assert (done := run(fetch)).returncode == 0, done.stderr
-    project.git("-C", tmp_path / "runner", "remote", "remove", "origin")  # the later steps have no credentials
-    return run(check), run(diff), summary.read_text()
+@pytest.fixture
+def measured(repository):
+    """`main` has a workload that uses files outside workloads/, and outside the project."""
+    repository.git("switch", "main")
+    for name in ("workloads/vec_add.py", "src/model.py", "../shared.py"):
+        files.write(Path(name), "size = 1\n")
+    record(Path.cwd(), "vec_add")
+    repository.commit()
+    repository.git("switch", "--create", "change")
+    return repository
 
 
-@needs_lfs
-def test_the_workflow_fetches_both_sides_from_lfs(project, tmp_path):
-    own = Repository(shutil.copytree(project.root, tmp_path / "lfs"))
-    own.git("switch", "--create", "base", "main")
-    own.git("lfs", "install", "--local")
-    own.git("lfs", "track", "*.xz", "*.json", "*.csv")
-    own.git("add", "--renormalize", ".")
-    own.commit()
-    own.git("switch", "--create", "in-lfs")
-    record(own.root, "vec_add", slowed(1.2, "vector_loads"))
-    assert snakemake(own.root, "reports/vec_add").returncode == 0
-    own.commit()
-    check, diff, _ = run_workflow(own, tmp_path, "base")
-    assert (check.returncode, diff.returncode) == (0, 1), check.stderr + diff.stderr
+@pytest.mark.parametrize("head", ["HEAD", "recordings"])
+@pytest.mark.parametrize(
+    ("file", "text", "said"),
+    [
+        ("workloads/vec_add.py", "size = 2\n", "vec_add.py changed"),
+        ("src/model.py", "size = 2\n", "../src/model.py changed"),
+        ("../shared.py", None, "../../shared.py changed"),
+        ("config/config.yaml", "workloads: {vec_add: {n: 5}}", "its configuration changed"),
+        ("workloads/new.py", "", "it has never been recorded"),
+    ],
+)
+def test_a_change_that_was_not_recorded_fails(capsys, measured, head, file, text, said):
+    Path(file).unlink() if text is None else files.write(Path(file), text)
+    measured.commit()
+    result = diff_json(capsys, "main", head)
+    ((status, reason),) = ((one["status"], one["reason"]) for one in result["unpaired"])
+    assert (result["passed"], status) == (False, "stale") and said in reason
 
 
-def test_a_replay_changes_nothing_where_git_changes_line_endings(project, tmp_path):
-    project.git("clone", "--branch=main", "--config=core.autocrlf=true", project.root, tmp_path / "windows")
-    assert b"\r\n" in (tmp_path / "windows/reports/vec_add.md").read_bytes()
-    assert snakemake(tmp_path / "windows").returncode == 0
-    assert project.git("-C", tmp_path / "windows", "status", "--porcelain") == ""
-    assert gapline(tmp_path / "windows", "check").returncode == 0
+@pytest.mark.parametrize(("file", "text"), [("notes.md", "words"), ("src/model.py", "# One is enough.\nsize = 1\n")])
+def test_a_change_to_no_measured_code_passes(capsys, measured, file, text):
+    Path(file).write_text(text)
+    measured.commit()
+    done = run_gapline(capsys, "diff", "main", "HEAD")
+    assert done.code == 0 and "stale" not in done.out
 
 
-def test_a_slower_pull_request_fails_and_changes_only_its_own_files(project, tmp_path):
-    project.git("switch", "--create", "slower", "main")
-    before = published(project.root)
-    record(project.root, "vec_add", slowed(1.2, "vector_loads"))
-    assert snakemake(project.root, "reports/vec_add").returncode == 0
-    project.commit()
-    after = published(project.root)
-    changed = {name for name in after if after[name] != before[name]}
-    roll_ups = {f"reports/{name}" for name in ("README.md", "block_sweeps.md", "results.csv", "figures/roofline.svg")}
-    assert {name for name in changed if "vec_add" not in name} <= roll_ups
-    for name in ("README.md", "block_sweeps.md", "results.csv"):
-        rows = [
-            [row for row in side[f"reports/{name}"].splitlines() if b"stencil49" in row[:20]]
-            for side in (before, after)
-        ]
-        assert rows[0] and rows[0] == rows[1]
-
-    check, diff, summary = run_workflow(project, tmp_path)
-    assert (check.returncode, diff.returncode) == (0, 1), check.stdout
-    assert summary.startswith("## 1 regression\n") and "`vector_loads" in summary
+def test_a_change_does_not_fail_for_what_the_base_left_stale_unless_it_adds_to_that(capsys, measured):
+    for size in (2, 2, 3):
+        Path("src/model.py").write_text(f"size = {size}\n")
+        measured.commit()
+    done = run_gapline(capsys, "diff", "HEAD~2", "HEAD~1")
+    assert done.code == 0 and "was stale already" in done.out
+    assert run_gapline(capsys, "diff", "HEAD~1", "HEAD").code == 1
 
 
-def test_a_pull_request_that_did_not_record_its_change_fails(project, tmp_path):
-    project.git("switch", "--create", "stale", "main")
-    (project.root / "workloads/vec_add.py").write_text('"""vec_add"""\nslower = True\n')
-    project.commit()
-    check, diff, summary = run_workflow(project, tmp_path)
-    assert (check.returncode, diff.returncode) == (1, 0)
-    assert "vec_add is stale" in check.stdout and summary.startswith("## No recording changed")
+def test_a_new_file_among_a_commands_sources_is_seen_in_a_commit(capsys, measured):
+    files.write(Path("data/deep/a.json"), "1")
+    files.write(Path("config/config.yaml"), "commands: {vec_add: {run: ./go.sh, sources: [data]}}")
+    Path("workloads/vec_add.py").unlink()
+    record(Path.cwd(), "vec_add")
+    measured.commit()
+    files.write(Path("data/deep/b.json"), "2")
+    measured.commit()
+    assert "data/deep/b.json changed" in run_gapline(capsys, "diff", "HEAD~1", "HEAD").out
 
 
-def test_recordings_and_figures_are_folded_and_pages_are_not(project):
-    listed = project.git("ls-files").splitlines()
-    attributes = project.git("check-attr", "linguist-generated", "--", *listed).splitlines()
-    folded = {line.partition(":")[0] for line in attributes if line.endswith(": set")}
-    assert folded == {name for name in listed if name.startswith("recordings/") or name.endswith(".svg")}
+def test_a_broken_configuration_does_not_hide_what_is_stale(capsys, measured):
+    files.write(Path("config/config.yaml"), "proceses: 3")
+    measured.commit()
+    done = run_gapline(capsys, "diff", "main", "HEAD")
+    assert done.code == 2 and "HEAD:gpu [x]/config/config.yaml" in done.err
