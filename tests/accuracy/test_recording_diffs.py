@@ -10,11 +10,12 @@ import pytest
 from support.command import run_gapline
 from support.diffs import RUNS, copy_recording, diff_json, named, regressions, slowed, stretch_kernels
 from support.exports import KERNEL, TRACES
+from support.github import alerts_in, annotations_in
 
 from gapline.app.review import Review
 from gapline.base import files
 from gapline.base.verdict import Change
-from gapline.compare.result import Comparison, Diff, Reason, Unpaired
+from gapline.compare.result import Cause, Comparison, Diff, Passage, Reason, Unpaired
 from gapline.store import recording
 
 RUN, BASE = "run-1", RUNS / "run-1/vec_add"
@@ -141,10 +142,10 @@ def test_a_losing_block_may_get_slower_only_if_the_best_gets_faster(capsys, head
     assert done.code == 0 and "slower, but its best is faster" in done.out
 
 
-def test_a_whole_sweep_that_slows_is_one_row(capsys, head):
+def test_a_whole_sweep_that_slows_is_one_entry(capsys, head):
     done = run_gapline(capsys, "diff", BASE, head(slowed(1.2, "vector_loads")))
     assert done.out.startswith("## 1 regression\n")
-    assert "and 5 other configurations | **slower**" in done.out
+    assert "<summary>Seen in 6 cases</summary>" in done.out
 
 
 def test_added_and_removed_variants_and_workloads_are_listed(capsys, head):
@@ -245,20 +246,31 @@ def test_a_huge_diff_of_hostile_names_fits_a_comment_and_stays_text():
         for verdict, why in (("slower", [kernel] * 9), ("inconclusive", []))
     ]
     unpaired = [Unpaired(name, name, status, name) for status in ("failed", "skipped", "added")] * 500
-    text = Review(Diff(name, name, "recordings", 0.03, [name], rows, unpaired, [], [name] * 500)).markdown()
+    edit = Passage(name, 1, (name,) * 50, ("```",))
+    causes = [Cause("regression", 1e3, edit, [kernel] * 9, [row, row + 1]) for row in range(0, 2000, 2)]
+    review = Review(Diff(name, name, "recordings", 0.03, [name], rows, unpaired, [], [name] * 500, causes))
+    assert annotations_in(review.annotations())[-1]["title"] == "1492 more"
+    assert {path for _, path, _ in alerts_in(json.loads(review.sarif()))} == {name}
+    text = review.markdown()
     assert text.startswith("## 1,000 regressions and 500 failed workloads\n") and len(text) < 65_536
     page = cmarkgfm.github_flavored_markdown_to_html(text, cmarkgfm.cmark.Options.CMARK_OPT_UNSAFE)
     assert not {"img", "a", "h1"} & set(re.findall(r"<(\w+)", page))
-    assert "@all" not in re.sub("<code>.*?</code>", "", page)
+    assert "@all" not in re.sub("<code.*?</code>", "", page, flags=re.DOTALL)
 
 
 def test_the_json_has_its_documented_fields(capsys, head):
-    page = (RUNS.parents[1] / "docs/pull-requests.md").read_text()
+    page = (RUNS.parents[1] / "docs/reference/diff.md").read_text()
     slow = head(
         slowed(1.2, "cupy_add"), without("numpy"), machine(driver="1"), sql=stretch_kernels(f"cupy_add[n={LARGE}]", 1.2)
     )
     result = json.loads(run_gapline(capsys, "diff", BASE, slow, "--format", "json").out)
     found = named(result, "cupy_add", f"n={LARGE}")
-    parts = (result, found, found["change"], found["reasons"][0], result["unpaired"][0], result["notes"][0])
+    parts = (
+        result,
+        found,
+        found["change"],
+        found["reasons"][0],
+        *(result[name][0] for name in ("unpaired", "notes", "causes")),
+    )
     assert result["format"] == 1
     assert [field for part in parts for field in part if f"`{field}`" not in page] == []

@@ -46,7 +46,8 @@ def alerts_in(sarif):
         assert all(0 < len(rule[part]["text"]) <= 1024 for part in ("shortDescription", "fullDescription", "help"))
         assert result["message"]["text"] and result["partialFingerprints"]["primaryLocationLineHash"]
         assert place["region"].keys() == {"startLine", "startColumn", "endLine", "endColumn"}
-        assert re.fullmatch(r"[\w.%~-][\w./%~-]*", uri := place["artifactLocation"]["uri"], re.ASCII)
+        uri = place["artifactLocation"]["uri"]
+        assert re.fullmatch(r"[\w.%~-][\w./%~-]*", uri, re.ASCII)
         alerts.append((result["ruleId"], unquote(uri), place["region"]["startLine"]))
     return alerts
 

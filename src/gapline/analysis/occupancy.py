@@ -1,7 +1,8 @@
 """Theoretical occupancy: the share of a multiprocessor's warps that a launch can keep resident."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,22 +50,21 @@ def occupancy(limits: Limits, threads: int, registers: int, shared_bytes: int) -
     return Occupancy(share, bound_by if share < 1 else "")
 
 
+def limits_of(device: Mapping[Any, Any]) -> Limits | None:
+    """From a row of the table `devices`, if that has them."""
+    sizes = [
+        device[name] for name in ("max_warps_per_sm", "max_blocks_per_sm", "registers_per_sm", "shared_bytes_per_sm")
+    ]
+    return Limits((device["compute_major"], device["compute_minor"]), *sizes) if min(sizes) > 0 else None
+
+
 def of_launches(launches: pd.DataFrame, devices: pd.DataFrame) -> pd.DataFrame:
     """Adds `threads`, `width`, `clocks_per_block`, `occupancy` and `bound_by` to kernel rows, or NaN where unknown."""
-    limits = {
-        row["device"]: Limits(
-            (row["compute_major"], row["compute_minor"]),
-            *(
-                row[column]
-                for column in ("max_warps_per_sm", "max_blocks_per_sm", "registers_per_sm", "shared_bytes_per_sm")
-            ),
-        )
-        for row in devices.to_dict("records")
-    }
+    limits = {row["device"]: limits_of(row) for row in devices.to_dict("records")}
     threads = launches["block_x"] * launches["block_y"] * launches["block_z"]
     found = [
-        occupancy(limits[device], count, registers, shared)
-        if device in limits and min(*limits[device][1:], count, registers + 1, shared + 1) > 0
+        occupancy(own, count, registers, shared)
+        if (own := limits.get(device)) and min(count, registers + 1, shared + 1) > 0
         else Occupancy(math.nan, "")
         for device, count, registers, shared in zip(
             launches["device"], threads, launches["registers"], launches["shared_bytes"], strict=True

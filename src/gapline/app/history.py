@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+from gapline.app.diff import diff
 from gapline.base import files
 from gapline.base.errors import GaplineError
+from gapline.base.parallel import forked_map
+from gapline.base.progress import on_terminal
+from gapline.compare.result import Diff
 from gapline.history import store
 from gapline.history.commits import History, read_history
 from gapline.history.trends import trends
@@ -18,11 +22,19 @@ def build(ref: str, out: Path, workload: str | None = None, gpu: str | None = No
     """`workload` and `gpu` choose the charts. The database and the CSV always hold everything."""
     history = read_history(ref)
     every = list(trends(history))
-    chosen = [one for one in every if workload in (None, one[0]) and (gpu or "").lower() in one[1].lower()]
+    chosen = [one for one in every if workload in (None, one.workload) and (gpu or "").lower() in one.gpu.lower()]
     if (workload or gpu) and not chosen:
-        known = ", ".join(f"{name} on {model or 'no GPU'}" for name, model, _ in every)
+        known = ", ".join(f"{one.workload} on {one.gpu or 'no GPU'}" for one in every)
         raise GaplineError(f"No result matches that workload and GPU. There are: {known}.")
-    page = history_page(chosen)
+    pairs, diffs = sorted({pair for trend in chosen for pair in trend.pairs}), {}
+    with on_terminal() as show:
+        for done, ((base, head), result) in enumerate(zip(pairs, forked_map(_judged, pairs), strict=True), 1):
+            show("Comparing commits", done / len(pairs))
+            if isinstance(result, Diff):
+                diffs[base, head] = result
+            else:
+                history.warnings.append(f"No verdict on {head[:7]}. {result}")
+    page = history_page(chosen, diffs)
     pages = figure_files(page) | {PAGE: markdown(page)}
     try:
         store.write_database(history, out / DATABASE)
@@ -31,3 +43,11 @@ def build(ref: str, out: Path, workload: str | None = None, gpu: str | None = No
     except OSError as error:
         raise GaplineError(f"Cannot write to {out}: {error.strerror}. Give --out another folder.") from None
     return history
+
+
+def _judged(pair: tuple[str, str]) -> Diff | str:
+    """By the diff itself, so that the two cannot disagree. Or else why it refuses."""
+    try:
+        return diff(*pair)
+    except GaplineError as error:
+        return str(error)

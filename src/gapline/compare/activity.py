@@ -15,6 +15,7 @@ from gapline.compare.kernel_runs import KernelRuns, busy_in_each, kernel_runs, o
 from gapline.compare.sampled import Amount, SampledSteps
 from gapline.simulate.calls import CallKind, Calls
 from gapline.steps.profile import StepProfile
+from gapline.store.kernels import Kernel
 from gapline.trace.arrays import NONE, Array, among, groups, heaviest
 
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")
@@ -66,6 +67,11 @@ class Activity:
         """The line that launches a kernel most often."""
         line = heaviest(self.step.origins.line[runs.calls], np.ones(len(runs.calls)))[0][0]
         return "" if line == NONE else self.step.places.lines[line]
+
+    def code_of(self, runs: KernelRuns) -> Kernel | None:
+        """If it is one of the user's own, and was launched in one way."""
+        found = [kernel for kernel in self.step.own_kernels if kernel.full_name == runs.full_name]
+        return found[0] if len(found) == 1 else None
 
     def scaled(self, factor: float) -> "Activity":
         """The factor is a guess, so a count must then move by half to mean anything."""

@@ -113,7 +113,9 @@ def _by_cause(one: Comparison, code: CodeChanges) -> Iterator[tuple[Hashable, Pa
     on_the_gpu: Hashable = None
     for reason in [reason for reason in naming if reason.cost_ns * sign > 0] or naming[:1]:
         kernel = reason.name * (reason.kind == "kernel")
-        passage = code.passage_for(reason.location * _is_at_head(reason), kernel)
+        is_reshaped = "block" in reason.details.get("launch", ())  # which is the launch's doing, and not the code's
+        location = reason.inside if reason.inside and not is_reshaped else reason.location
+        passage = code.passage_for(location * _is_at_head(reason), kernel)
         key: Hashable = passage or (one.workload, reason.location or reason.name)
         if reason.kind != "finding" and not (passage and passage.before is not None):
             # With no edit to tell them apart, all changes in the GPU's work are one. A kernel is one wherever it runs.

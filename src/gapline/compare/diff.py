@@ -35,7 +35,8 @@ def compare_sides(old: Side, new: Side, min_change: float) -> Diff:
         return judged(base, head, [Paired("", one_process=True, unpaired=[crashed])], min_change)
     if old.trace and new.trace:
         require_the_same_ranks(old, new, before := read(old.trace), after := read(new.trace))
-        return compare_traces((base, head), (before, after), min_change, Path())
+        traced = Traced(before, min_change, old.own_kernels()), Traced(after, min_change, new.own_kernels())
+        return compare_traces((base, head), traced, min_change, Path())
     if old.trace or new.trace:
         trace, other = (base, head) if old.trace else (head, base)
         raise GaplineError(f"{trace} names a trace, and {other} holds recordings. Name two traces, or no trace.")
@@ -46,16 +47,16 @@ def compare_sides(old: Side, new: Side, min_change: float) -> Diff:
     return result
 
 
-def compare_traces(names: tuple[str, str], traces: tuple[Trace, Trace], min_change: float, root: Path) -> Diff:
+def compare_traces(names: tuple[str, str], traced: tuple[Traced, Traced], min_change: float, root: Path) -> Diff:
     """The base and then the head, whose lines lie in files below `root`."""
-    (base, head), (before, after) = names, traces
+    (base, head), (before, after) = names, (side.trace for side in traced)
     if before.devices.empty != after.devices.empty:
         lacking, other = (base, head) if before.devices.empty else (head, base)
         raise GaplineError(
             f"{lacking} has no GPU data, so it cannot be compared with {other}, which has. "
             "Record it again with `-t cuda,nvtx`, and let the program exit normally."
         )
-    paired = pair_traces(Traced(before, min_change), Traced(after, min_change))
+    paired = pair_traces(*traced)
     if not paired.pairs and not paired.unpaired:
         raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
     if not paired.pairs:
@@ -71,8 +72,8 @@ def compare_traces(names: tuple[str, str], traces: tuple[Trace, Trace], min_chan
 def _code_of(result: Diff, trace: Trace, root: Path) -> CodeChanges:
     """A trace does not say what its files held, so those at hand are taken, unless they have plainly changed."""
     source, top = SourceLines(trace, root), git.top_of(root)
-    locations = {reason.location for one in result.comparisons for reason in one.reasons}
-    names = {location.rpartition(":")[0] for location in locations if source.text(location)}
+    reasons = [reason for one in result.comparisons for reason in one.reasons]
+    names = {at.rpartition(":")[0] for reason in reasons for at in (reason.location, reason.inside) if source.text(at)}
     texts = {name: lines_of((root / name).read_bytes()) for name in sorted(names)}
     return CodeChanges(os.path.relpath(root.resolve(), top) if top else "", texts)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gapline.base.verdict import Change
 from gapline.compare import noise
 from gapline.compare.activity import Activity
+from gapline.compare.kernel_code import code_changes
 from gapline.compare.kernel_runs import KernelRuns
 from gapline.compare.noise import Standard, direction_of
 from gapline.compare.pairs import Timed
@@ -67,7 +68,9 @@ def kernels(base: Activity, head: Activity, standard: Standard, between_processe
         moved = direction_of(change, standard.smallest) and abs(cost) >= least_ns and not new.collective
         launch = {name: [was, now] for name, was in old.launch.items() if (now := new.launch.get(name, was)) != was}
         if moved or "block" in launch:
-            details = {"change": change._asdict(), "launches": new.count.mean, "launch": launch}
+            was_code, now_code = base.code_of(old), head.code_of(new)
+            code = code_changes(was_code, now_code, direction_of(change, 0)) if was_code and now_code else []
+            details = {"change": change._asdict(), "launches": new.count.mean, "launch": launch, "code": code}
             times = old.launch_ns, old.launch_ns * (1 + change.estimate)
             yield Reason("kernel", new.name, *times, head.line_of(new), details, cost * bool(moved))
 

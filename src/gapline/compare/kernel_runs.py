@@ -1,11 +1,13 @@
 """The GPU's own work in a step, kernel by kernel. Copies to and from the host vary with that, and are left out."""
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from gapline.analysis.occupancy import limits_of, occupancy
 from gapline.compare.sampled import Amount, SampledSteps
 from gapline.simulate.calls import Calls, last_before
 from gapline.steps.profile import StepProfile
@@ -36,7 +38,7 @@ class KernelRuns:
     repeats: bool  # whether the rounds are whole steps
     scatter: float  # the mean's relative standard error
     full_name: str = ""
-    launch: dict[str, str] = field(default_factory=dict)  # what all its launches have in common, of _LAUNCH
+    launch: dict[str, str] = field(default_factory=dict)  # what all its launches have in common, and its occupancy
     collective: bool = False  # its time is then mostly that of waiting for its peers' hosts
 
     @property
@@ -90,7 +92,7 @@ def kernel_runs(step: StepProfile, others: dict[str, pd.DataFrame], sampled: Sam
     keys, key = np.unique([_ABI_TAG.sub("", name) for name in kernels.full_names], return_inverse=True)
     key, in_time = key[kernels.name], np.argsort(kernels.column("start_ns"), kind="stable")
     for own in groups(in_time[sampled.kept[kernels.call[in_time]]], key):
-        full_name, launch = kernels.full_names[kernels.name[own[0]]], _shared_by_all(shapes, own)
+        full_name, launch = kernels.full_names[kernels.name[own[0]]], _shared_by_all(shapes, own, step)
         runs = _runs(names[own[0]], kernels.call[own], kernels.ns[own], sampled)
         found[str(keys[key[own[0]]])] = replace(
             runs, full_name=full_name, launch=launch, collective=full_name in collectives
@@ -111,10 +113,14 @@ def _runs(name: str, calls: Array, ns: Array, sampled: SampledSteps) -> KernelRu
     return KernelRuns(name, calls, sampled.amount(calls), rounds_ns, float(ns.mean()), repeats, scatter)
 
 
-def _shared_by_all(shapes: dict[str, Array], launches: Array) -> dict[str, str]:
+def _shared_by_all(shapes: dict[str, Array], launches: Array, step: StepProfile) -> dict[str, str]:
     found = {}
     for name, parts in _LAUNCH.items():
         sizes = np.array([shapes[part][launches] for part in parts])
         if (sizes == sizes[:, :1]).all() and sizes.min() >= 0:
             found[name] = re.sub(r"(x1)+$", "", "x".join(map(str, sizes[:, 0])))
+    if {"block", "registers", "shared_bytes"} <= found.keys() and (limits := limits_of(step.device)):
+        threads = math.prod(int(shapes[part][launches[0]]) for part in _LAUNCH["block"])
+        share = occupancy(limits, max(threads, 1), int(found["registers"]), int(found["shared_bytes"])).share
+        found["occupancy"] = f"{share:.0%}"
     return found

@@ -15,6 +15,7 @@ from gapline.compare.activity import Activity
 from gapline.compare.pairs import Pair, Paired, Timed
 from gapline.compare.result import Reason
 from gapline.compare.traces import Traced, gpu_of, note_losses, pair_kinds
+from gapline.store import kernels
 from gapline.store.recording import Recording
 from gapline.tables import read
 
@@ -30,7 +31,7 @@ class HarnessRun:
         assert stored.manifest
         self.manifest, self.cases = stored.manifest, set_up.cases_by_label(stored.manifest)
         self.trace = read(stored.trace, progress=False)
-        self._ranges = Traced(self.trace, min_change, fold=False).ranges
+        self._ranges = Traced(self.trace, min_change, kernels.load(stored.folder), fold=False).ranges
         table = timings.case_table(self.manifest).drop_duplicates("label", keep="last").set_index("label")
         timed = table[table["status"] == "ok"].rename(columns={"sweep_samples": "samples"})
         rivals = timed.groupby(timed["variant"] + " " + timed["problem"].map(config_label), sort=False)
@@ -69,7 +70,9 @@ def pair_command_runs(workload: str, base: Recording, head: Recording, min_chang
         runs.pairs.append(Pair(after["variant"], config, *times))
         ranges = Paired(workload, one_process=True, notes=[note for note in runs.notes if note.kind == "gpu"])
         traces = trace(base.trace_of(before)), trace(head.trace_of(after))
-        was, now = (Traced(each, min_change) for each in traces)
+        was, now = (
+            Traced(each, min_change, kernels.load(side.folder)) for each, side in zip(traces, (base, head), strict=True)
+        )
         pair_kinds(ranges, was, now, may_be_cut=False)
         ranges.pairs = [replace(pair, config=f"{config} {pair.config}".strip()) for pair in ranges.pairs]
         ranges.unpaired = [replace(entry, name=case_label(entry.name, config)) for entry in ranges.unpaired]

@@ -34,6 +34,11 @@ class Reason:
     details: dict[str, Any] = field(default_factory=dict)
     cost_ns: float = 0.0  # what it adds to one call, if that is beyond doubt; negative for a gain
 
+    @property
+    def inside(self) -> str:
+        """For a kernel, the line of its own that accounts for most of the change, if that is known."""
+        return next((each["location"] for each in self.details.get("code", ()) if each["location"]), "")
+
 
 @dataclass(frozen=True)
 class Comparison:

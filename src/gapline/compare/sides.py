@@ -10,7 +10,7 @@ from gapline import settings
 from gapline.base import git
 from gapline.base.errors import GaplineError
 from gapline.compare.commits import Commit, choose_project
-from gapline.store import recording, run_failure
+from gapline.store import kernels, recording, run_failure
 from gapline.store.recording import FILES, MANIFEST, TRACE, Recording
 from gapline.store.trace_folders import holds_traces
 from trace_tables.scratch import private_folder
@@ -28,6 +28,10 @@ class Side:
     failure: str = ""  # how the program ended, if its last run failed
     commit: str = ""
     top: Path | None = None  # the folder to which that commit's files were written
+
+    def own_kernels(self) -> list[kernels.Kernel]:
+        """What `gapline run` has put beside its trace."""
+        return kernels.load(self.trace.parent) if self.trace and self.trace.name in _OF_A_RUN else []
 
     def declares(self, workload: str) -> bool:
         """Whether the project still has this workload, whatever became of its recording."""

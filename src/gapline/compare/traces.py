@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from statistics import median, median_high, median_low
 from typing import Any
@@ -19,6 +19,7 @@ from gapline.compare.result import Note, Unpaired
 from gapline.steps.profile import StepProfile
 from gapline.steps.profiles import Givens, profiles_of
 from gapline.steps.table import are_marked
+from gapline.store.kernels import Kernel
 from gapline.trace import notes
 from gapline.trace.arrays import NONE, codes, groups
 from gapline.trace.model import Trace
@@ -34,9 +35,11 @@ _SAME_LENGTH = 0.02
 class Traced:
     """A trace's kinds of step, each measured when it is first asked for."""
 
-    def __init__(self, trace: Trace, min_share: float, *, fold: bool = True) -> None:
+    def __init__(
+        self, trace: Trace, min_share: float, own_kernels: Sequence[Kernel] = (), *, fold: bool = True
+    ) -> None:
         self.trace, self._min_share, self._paths = trace, min_share, RangePaths(trace, fold=fold)
-        self.marked = are_marked(trace.plain())
+        self.marked, self._own_kernels = are_marked(trace.plain()), own_kernels
 
     @cached_property
     def loops(self) -> list[Activity]:
@@ -63,7 +66,8 @@ class Traced:
         }
 
     def _profiles(self, steps: pd.DataFrame, *, isolate: bool = False) -> list[StepProfile]:
-        return profiles_of(self.trace, steps, self._paths, Givens(span_of(self.trace), isolate=isolate))
+        givens = Givens(span_of(self.trace), isolate=isolate, kernels=self._own_kernels)
+        return profiles_of(self.trace, steps, self._paths, givens)
 
     def _measured(self, steps: Iterable[StepProfile]) -> list[Activity]:
         return [activity_of(step, self._min_share) for step in steps]

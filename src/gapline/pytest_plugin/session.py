@@ -14,6 +14,7 @@ from gapline.base.units import share_from
 from gapline.capture import driver, in_process, nsys
 from gapline.capture.recorders import NoRecorder, NsysSession, recorder
 from gapline.compare.diff import compare_traces
+from gapline.compare.traces import Traced
 from gapline.pytest_plugin import saved_runs, under_nsys
 from gapline.pytest_plugin.fixture import GaplineFixture
 from gapline.render.terminal import plain_text
@@ -145,7 +146,8 @@ class ProfilingSession:
             row["verdict"] = _NOT_SAVED
             return ""
         names, traces = (self._base.name, "this run"), (tables.read(saved, progress=False), trace)
-        result = compare_traces(names, traces, self._min_change, self._config.rootpath)
+        base, head = (Traced(each, self._min_change) for each in traces)
+        result = compare_traces(names, (base, head), self._min_change, self._config.rootpath)
         main = result.comparisons[0]
         row.update(base_ns=main.base_ns, verdict=str(main.verdict) if result.passed else "regression")
         return "" if result.passed else plain_text(comment(result))

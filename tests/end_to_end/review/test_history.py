@@ -2,6 +2,7 @@
 
 import csv
 import lzma
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from support.command import run_gapline
-from support.diffs import RUNS, Repository
+from support.diffs import RUNS, Repository, copy_recording, slowed
 
 from gapline.base import files
 from gapline.history import store
@@ -81,16 +82,39 @@ def test_each_commit_holds_the_workloads_that_it_changed(capsys, repository):
     assert repository.git("status", "--porcelain") == ""
 
 
-def test_the_page_finds_the_commit_that_slowed_and_keeps_gpus_apart(capsys, repository):
+def test_the_page_keeps_gpus_apart(capsys, repository):
+    run_gapline(capsys, "history")
+    chart = set(ElementTree.parse(OUT / "trends/vec_add-gpu-a.svg").getroot().itertext())
+    assert {"vector_loads", "cupy_add", repository.git("rev-parse", "HEAD~1")[:7]} <= chart
+    assert repository.git("rev-parse", "HEAD")[:7] not in chart
+
+
+def test_the_page_lists_just_the_commits_that_the_diff_fails(capsys, tmp_path, monkeypatch):
+    made, commits = Repository(tmp_path), []
+    monkeypatch.chdir(tmp_path)
+    versions = [
+        (100, "GPU A", lambda manifest: None),
+        (150, "GPU A", slowed(1.5, "cupy_add", n="1024")),  # within a host's drift, however tight its own interval
+        (400, "GPU B", lambda manifest: manifest["machine"].update(gpu="GPU B")),
+        (130, "GPU A", slowed(1.3, "vector_loads")),
+    ]
+    for us, gpu, edit in versions:
+        write_results(us, gpu)
+        copy_recording("run-1", "vec_add", tmp_path / "recordings", edit)
+        commits.append(made.commit("<b>@you</b>")[:10])
     run_gapline(capsys, "history")
     page = (OUT / "history.md").read_text()
-    before, merge = (repository.git("rev-parse", ref) for ref in ("HEAD~2", "HEAD~1"))
-    assert f"The largest rise is 29%, in `vec_add` `vector_loads`, at commit `{merge[:7]}`" in page
-    assert page.count("| +") == 1 and f"`gapline diff {before[:10]} {merge[:10]}`" in page
-    assert "`<b>@you</b>`" in page
-    chart = set(ElementTree.parse(OUT / "trends/vec_add-gpu-a.svg").getroot().itertext())
-    assert {"vector_loads", "cupy_add", merge[:7]} <= chart
-    assert repository.git("rev-parse", "HEAD")[:7] not in chart
+    assert re.findall(r"`gapline diff (\w+) (\w+)`", page) == [(commits[1], commits[3])]
+    assert [run_gapline(capsys, "diff", commits[1], commits[at]).code for at in (0, 3)] == [0, 1]
+    assert "The largest regression is 30%, in `vec_add` `vector_loads" in page and "`<b>@you</b>`" in page
+
+
+def test_with_no_recordings_to_compare_it_claims_nothing(capsys, repository):
+    repository.git("rm", "-r", "recordings")
+    write_results(add_us=900)
+    lost = repository.commit()
+    assert f"No verdict on {lost[:7]}" in run_gapline(capsys, "history").err
+    assert "could not be compared" in (OUT / "history.md").read_text()
 
 
 def test_one_chart_and_one_ref_can_be_chosen(capsys, repository):
@@ -190,5 +214,5 @@ def test_no_results_no_commit_and_no_folder_are_bad_input(capsys, repository, tm
 
 
 def test_the_columns_are_documented():
-    page = (RUNS.parents[1] / "docs/pull-requests.md").read_text()
+    page = (RUNS.parents[1] / "docs/reference/history.md").read_text()
     assert [column for column in store.COMMITS | store.RESULTS if f"`{column}`" not in page] == []

@@ -211,7 +211,7 @@ def test_no_part_of_a_patch_is_suggested_unless_all_can_be(suggest):
     ("text", "code", "said"),
     [
         ("--- a/gone.py\n+++ b/gone.py\n@@ -1 +1 @@\n-a\n+b\n", 0, "does not apply"),
-        ("--- a/../up.py\n+++ b/../up.py\n@@ -1 +1 @@\n-a\n+b\n", 2, "up.py"),
+        ("--- a/../up.py\n+++ b/../up.py\n@@ -1 +1 @@\n-a\n+b\n", 2, "outside this folder"),
         ("no patch", 2, "cannot be read as a patch"),
     ],
 )
@@ -219,7 +219,7 @@ def test_a_patch_that_is_of_no_use_is_said_to_be(capsys, planted, tmp_path, monk
     monkeypatch.chdir(planted.root)
     (tmp_path / "fix.patch").write_text(text)
     done = run_gapline(capsys, "diff", "main", "main", "--patch", tmp_path / "fix.patch")
-    assert done.code == code and (said in done.out + done.err or "outside this folder" in done.err)
+    assert done.code == code and said in done.out + done.err
     assert str(tmp_path) not in done.out
 
 

@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 def entry_of(diff: Diff, cause: Cause) -> Entry:
     one, main = diff.comparisons[cause.comparisons[0]], next(iter(cause.reasons), None)
-    at = f"{cause.passage.path}:{cause.passage.line}" if cause.passage else main.location if main else ""
+    at = f"{cause.passage.path}:{cause.passage.line}" if cause.passage else main.inside or main.location if main else ""
     fixes = [main.details["fix"]] if main and "fix" in main.details and cause.effect == "regression" else []
     details = [*words.sentences(one, cause.reasons, _MOST_REASONS), *(say("Fix: {}", fix) for fix in fixes)]
     rule = "time" if main is None else main.name if main.kind == "finding" else main.kind

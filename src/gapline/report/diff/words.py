@@ -1,5 +1,7 @@
 """A comparison's reasons and notes as sentences."""
 
+from typing import Any
+
 from gapline.base.labels import case_label
 from gapline.base.prose import Text, code, join, plain, say
 from gapline.base.text import shorten
@@ -10,7 +12,22 @@ from gapline.compare.result import Comparison, Note, Reason, Unpaired
 from gapline.patterns import patterns
 from gapline.report.names import in_a_sentence, name
 
-_LAUNCH = {"block": "block", "grid": "grid", "registers": "registers", "shared_bytes": "bytes of shared memory"}
+_LAUNCH = {
+    "block": "block",
+    "grid": "grid",
+    "registers": "registers",
+    "shared_bytes": "bytes of shared memory",
+    "occupancy": "occupancy",
+}
+_AMOUNTS = {
+    "spills": "Loads and stores of what does not fit in registers",
+    "float64": "Instructions in float64",
+    "updates": "Atomic updates",
+    "conflicts": "Bank conflicts",
+    "sectors": "Sectors of global memory",
+    "instructions": "Instructions",
+}
+_MOST_AMOUNTS = 2
 _CEILINGS = {
     "bytes_per_s": "The GPU's own copy bandwidth",
     "flops_per_s": "The GPU's own arithmetic",
@@ -57,7 +74,17 @@ def _kernel(reason: Reason) -> Text:
     verdict = ("is within noise", "is slower", "is faster")[direction]
     verdict += ", which does not decide the whole" * bool(direction and not reason.cost_ns)
     times = f"{duration(reason.base)} → {duration(reason.head)} a launch, {estimate} ({low} to {high})"
-    return say("The kernel {}{} {}: {}.{}", name(reason.name), _at(reason), verdict, times, launch)
+    said = say("The kernel {}{} {}: {}.{}", name(reason.name), _at(reason), verdict, times, launch)
+    return join([said, *map(_in_code, reason.details.get("code", ())[:_MOST_AMOUNTS])])
+
+
+def _in_code(change: dict[str, Any]) -> Text:
+    line = change["location"] and join(
+        [say(", most at {}", name(change["location"])), name(change["source"], 120)], ": "
+    )
+    return say(
+        "{}: {} → {} a launch{}.", _AMOUNTS[change["amount"]], _count(change["base"]), _count(change["head"]), line
+    )
 
 
 def _work(reason: Reason) -> Text:
