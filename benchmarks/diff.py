@@ -18,6 +18,7 @@ from gapline.compare.diff import MIN_CHANGE, judged
 from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_harness_runs
 from gapline.compare.result import Comparison
+from gapline.compare.traces import Traced
 from gapline.store import recording
 
 SLOWDOWNS = (0.04, 0.05, 0.10)
@@ -25,12 +26,12 @@ SLOWDOWNS = (0.04, 0.05, 0.10)
 
 def remember_recordings() -> None:
     """Each is in many pairs."""
-    measure, seen = recordings.HarnessRun, dict[Path, recordings.HarnessRun]()
+    measure, seen = recordings.traced_harness_run, dict[Path, Traced]()
 
-    def remembered(stored: recording.Recording, min_change: float) -> recordings.HarnessRun:
+    def remembered(stored: recording.Recording, min_change: float) -> Traced:
         return seen.get(stored.folder) or seen.setdefault(stored.folder, measure(stored, min_change))
 
-    recordings.HarnessRun = remembered  # type: ignore[assignment, misc]
+    recordings.traced_harness_run = remembered
 
 
 def paired(base: Path, head: Path) -> list[Paired]:

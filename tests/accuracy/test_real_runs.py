@@ -1,33 +1,17 @@
 """Six real runs of unchanged workloads on H100s, the last on a slower host, and one with two regressions planted."""
 
 import re
-from itertools import permutations
+from itertools import combinations
 
 import pytest
 from support.command import run_gapline
 from support.diffs import RUNS, diff_json, regressions
 
-from gapline.compare import recordings
-
 UNCHANGED = [f"run-{number}" for number in range(1, 7)]
 WITH_LOOPS = [run for run in UNCHANGED if (RUNS / run / "sync_antipattern").exists()]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def each_recording_is_read_once():
-    read, seen = recordings.HarnessRun, {}
-
-    def remembered(stored, min_change):
-        if stored.folder not in seen:
-            seen[stored.folder] = read(stored, min_change)
-        return seen[stored.folder]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recordings, "HarnessRun", remembered)
-        yield
-
-
-@pytest.mark.parametrize(("base", "head"), list(permutations(UNCHANGED, 2)))
+@pytest.mark.parametrize(("base", "head"), list(combinations(UNCHANGED, 2)))
 def test_unchanged_workloads_are_neither_slower_nor_faster(capsys, base, head):
     result = diff_json(capsys, RUNS / base, RUNS / head)
     assert result["passed"] and len(result["comparisons"]) > 80

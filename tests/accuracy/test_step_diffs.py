@@ -235,3 +235,10 @@ def test_one_ranks_file_is_compared_only_with_that_ranks(capsys):
     assert run_gapline(capsys, "diff", first, first).code == 0
     assert "lacks rank 1" in run_gapline(capsys, "diff", late, first).err
     assert "lacks ranks 1 and 2" in run_gapline(capsys, "diff", TRACES / "late-rank", first).err
+
+
+def test_a_capture_that_lost_its_kernels_is_no_gain(capsys, tmp_path):
+    (tmp_path / "steps").mkdir()
+    lossy = unpacked("steps/vae_distributions", tmp_path, f"DELETE FROM {KERNEL} WHERE rowid % 3 = 0")
+    done = run_gapline(capsys, "diff", TRACES / "steps/vae_distributions.sqlite.xz", lossy)
+    assert done.code == 1 and "the profiler lost the kernels" in done.out

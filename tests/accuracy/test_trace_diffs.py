@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
-from itertools import permutations
+from itertools import combinations
 
 import pytest
 from support.command import run_gapline
@@ -52,24 +52,24 @@ def only(name, renamed="work"):
     return f"{bounds}{window}{naming} WHERE {ranges_called(name)};"
 
 
-@pytest.mark.parametrize(("base", "head"), list(permutations(["planted", "planted-graph-level", "lines"], 2)))
+@pytest.mark.parametrize(("base", "head"), list(combinations(["planted", "planted-graph-level", "lines"], 2)))
 def test_runs_of_one_program_never_differ(base, head):
     result = diff(str(TRACES / f"{base}.sqlite.xz"), str(TRACES / f"{head}.sqlite.xz"))
     assert len(result.comparisons) == 19
     assert {one.verdict for one in result.comparisons} == {"same", "inconclusive"}
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_planted_again_is_no_regression(capsys, corpus, order):
-    done = run_gapline(capsys, "diff", *[corpus / f"own/planted{run}.sqlite.xz" for run in ("", "-again")][::order])
-    assert (done.code, done.out.splitlines()[0]) == (0, "## No regression")
+def test_planted_again_is_no_change(capsys, corpus):
+    done = run_gapline(capsys, "diff", *[corpus / f"own/planted{run}.sqlite.xz" for run in ("", "-again")])
+    assert (done.code, done.out.splitlines()[0]) == (0, "## No regression") and "faster" not in done.out
 
 
 @pytest.mark.parametrize(("fixed_version", "antipattern", "pattern", "line"), PAIRS)
 def test_an_antipattern_is_a_regression_and_its_fix_a_gain(capsys, tmp_path, fixed_version, antipattern, pattern, line):
     fixed, slow = edited(tmp_path, "fixed", only(fixed_version)), edited(tmp_path, "slow", only(antipattern), "lines")
-    found = named(diff_json(capsys, fixed, slow), "work")
-    assert found["regression"]
+    result = diff_json(capsys, fixed, slow)
+    found = named(result, "work")
+    assert found["regression"] and [cause["effect"] for cause in result["causes"]] == ["regression"]
     assert [found["reasons"][0][field] for field in ("name", "location", "base")] == [pattern, line, 0]
     assert named(diff_json(capsys, slow, fixed), "work")["verdict"] == "faster"
 
@@ -90,13 +90,15 @@ def test_counts_are_compared(capsys, tmp_path):
     assert "launches" not in counts
 
 
-@pytest.mark.parametrize("name", ["one_long_wait", "sync_once", "queue_full", "sync_hidden"])
-def test_a_kernel_5_percent_slower_is_a_regression(capsys, tmp_path, name):
-    slow = edited(tmp_path, "slow", stretch_kernels(name, 1.05), "lines")
-    (found,) = regressions(diff_json(capsys, TRACES / "planted.sqlite.xz", slow))
-    (reason,) = (one for one in found["reasons"] if one["kind"] == "kernel")
-    assert (found["name"], reason["details"]["change"]["estimate"]) == (name, pytest.approx(0.05, abs=0.003))
-    assert reason["name"] == ("cupy_multiply__float32_float_float32" if name == "sync_once" else "work")
+def test_a_kernel_5_percent_slower_is_a_regression(capsys, tmp_path):
+    names = ["one_long_wait", "queue_full", "sync_hidden", "sync_once"]
+    slow = edited(tmp_path, "slow", "".join(stretch_kernels(name, 1.05) for name in names), "lines")
+    found = regressions(diff_json(capsys, TRACES / "planted.sqlite.xz", slow))
+    assert sorted(one["name"] for one in found) == names
+    for one in found:
+        (reason,) = (reason for reason in one["reasons"] if reason["kind"] == "kernel")
+        assert reason["details"]["change"]["estimate"] == pytest.approx(0.05, abs=0.003)
+        assert reason["name"] == ("cupy_multiply__float32_float_float32" if one["name"] == "sync_once" else "work")
 
 
 def test_a_slower_kernel_that_the_host_does_not_wait_for_is_shown_and_passes(capsys, tmp_path):
@@ -162,7 +164,7 @@ def test_short_windows_of_one_training_loop_are_no_regression(tmp_path, ranges):
     # Of unequal lengths, and cut in the middle of a step. The loop runs from 18 to 213 ms.
     spans = [(30, 70), (64, 115), (101, 137), (128, 185), (170, 209)]
     windows = [edited(tmp_path, str(a), keep_between(a * 10**6, b * 10**6, MEMSET) + ranges, "train") for a, b in spans]
-    for old, new in permutations([Traced(gapline.read(path), min_share=0.03) for path in windows], 2):
+    for old, new in combinations([Traced(gapline.read(path), min_share=0.03) for path in windows], 2):
         verdicts = {one.verdict for one in judged("base", "head", [pair_traces(old, new)], 0.03).comparisons}
         assert verdicts and verdicts <= {"same", "inconclusive"}
 

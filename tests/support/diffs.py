@@ -10,12 +10,27 @@ from contextlib import closing
 from pathlib import Path
 
 from gapline.base import files
-from gapline.store import recording
+from gapline.compare import recordings
+from gapline.store import kernels, recording
 from support.command import run_gapline
 from support.exports import KERNEL
 
 RUNS = Path(__file__).parents[1] / "recordings"
 NEW_WAIT = "        out += 2 * x\n        cp.cuda.Device().synchronize()\n"
+
+
+def _remembering(measure):
+    """Most tests change only a recording's times, and measuring its trace takes a second."""
+    seen = {}
+
+    def remembered(stored, min_change):
+        key = stored.manifest["trace_sha256"], min_change, kernels.encode(kernels.load(stored.folder))
+        return seen.get(key) or seen.setdefault(key, measure(stored, min_change))
+
+    return remembered
+
+
+recordings.traced_harness_run = _remembering(recordings.traced_harness_run)
 
 
 def planted_source():

@@ -31,11 +31,11 @@ class _Group:
     parts: list[_Part] = field(default_factory=list)
 
     def cause(self) -> Cause:
-        """It is told by the comparison that shows it best: a step before a range, and the best of a sweep."""
+        """It is told by the longest comparison that shows it, and of a sweep by the best."""
 
         def rank(part: _Part) -> tuple[bool, bool, bool, float]:
             one = part.comparison
-            return not part.reasons, not one.best, not one.by_step, -abs(part.cost_ns) / one.base_ns
+            return not any(map(_names_a_cause, part.reasons)), not part.reasons, not one.best, -one.base_ns
 
         main, *others = sorted(self.parts, key=rank)
         numbers = [part.number for part in (main, *others)]
@@ -83,7 +83,7 @@ def _causes(diff: Diff, code_of: Callable[[str], CodeChanges]) -> list[Cause]:
         passage = code.passage_for(next((reason.location for reason in one.reasons if reason.location), ""), one.name)
         key = passage or (one.workload, one.name)
         group = next(related, None) or groups.setdefault((effect, key), _Group(effect, passage))
-        group.parts.append(_Part(number, one, one.reasons if not group.parts else []))
+        group.parts.append(_Part(number, one, one.reasons))
 
     def order(cause: Cause) -> tuple[int, float]:
         return EFFECTS.index(cause.effect), -abs(cause.cost_ns) / diff.comparisons[cause.comparisons[0]].base_ns

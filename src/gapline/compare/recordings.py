@@ -24,21 +24,26 @@ def _timed(case: dict[str, Any], activity: Activity | None) -> Timed:
     return Timed([median(process) for process in case["samples_ns"]], activity)
 
 
-class HarnessRun:
+def traced_harness_run(stored: Recording, min_change: float) -> Traced:
+    """Its ranges are its cases, whatever numbers their names hold."""
+    return Traced(read(stored.trace, progress=False), min_change, kernels.load(stored.folder), fold=False)
+
+
+class _HarnessRun:
     """A recording that the harness made."""
 
     def __init__(self, stored: Recording, min_change: float) -> None:
         assert stored.manifest
         self.manifest, self.cases = stored.manifest, set_up.cases_by_label(stored.manifest)
-        self.trace = read(stored.trace, progress=False)
-        self._ranges = Traced(self.trace, min_change, kernels.load(stored.folder), fold=False).ranges
+        self.traced = traced_harness_run(stored, min_change)
         table = timings.case_table(self.manifest).drop_duplicates("label", keep="last").set_index("label")
         timed = table[table["status"] == "ok"].rename(columns={"sweep_samples": "samples"})
         rivals = timed.groupby(timed["variant"] + " " + timed["problem"].map(config_label), sort=False)
         self.sweeps = {str(key): sweeps.rank(shapes) for key, shapes in rivals}
 
     def timed(self, label: str) -> Timed:
-        return _timed(self.cases[label], self._ranges[label][0].activity if label in self._ranges else None)
+        ranges = self.traced.ranges
+        return _timed(self.cases[label], ranges[label][0].activity if label in ranges else None)
 
     def problem(self, label: str) -> dict[str, str]:
         axes = self.cases[label]["axes"]
@@ -46,9 +51,10 @@ class HarnessRun:
 
 
 def pair_harness_runs(workload: str, base: Recording, head: Recording, min_change: float) -> list[Paired]:
-    old, new = HarnessRun(base, min_change), HarnessRun(head, min_change)
-    paired = set_up.begin(workload, old.manifest, new.manifest, (gpu_of(old.trace), gpu_of(new.trace)))
-    note_losses(paired, old.trace, new.trace)
+    old, new = _HarnessRun(base, min_change), _HarnessRun(head, min_change)
+    before, after = old.traced.trace, new.traced.trace
+    paired = set_up.begin(workload, old.manifest, new.manifest, (gpu_of(before), gpu_of(after)))
+    note_losses(paired, before, after)
     for key, ranked in new.sweeps.items():
         if key in old.sweeps:
             pairs = _pairs_of_sweep(old, new, old.sweeps[key], ranked, min_change)
@@ -81,7 +87,7 @@ def pair_command_runs(workload: str, base: Recording, head: Recording, min_chang
 
 
 def _pairs_of_sweep(
-    old: HarnessRun, new: HarnessRun, before: pd.DataFrame, after: pd.DataFrame, smallest: float
+    old: _HarnessRun, new: _HarnessRun, before: pd.DataFrame, after: pd.DataFrame, smallest: float
 ) -> Iterator[Pair]:
     """Each configuration against itself. Where the best has moved beyond its ties, also the best against the best."""
 

@@ -14,7 +14,6 @@ _TITLES = {  # for a rise, and for a fall
     "work": ("More work for the GPU", "Less work for the GPU"),
     "transfers": ("More data to and from the host", "Less data to and from the host"),
     "best": ("Another configuration is the best",) * 2,
-    "count": ("Other calls to CUDA",) * 2,
     "time": ("A longer time", "A shorter time"),
 }
 
@@ -41,22 +40,23 @@ def _title(cause: Cause, main: Reason | None) -> Text:
         return plain(patterns()[main.name].title + " is gone" * (not main.head))
     if main and main.kind == "kernel":
         return say("The kernel {} takes {}", name(main.name), "longer" if main.head > main.base else "less time")
+    if main and main.kind == "count":
+        return plain(f"{'More' if main.head > main.base else 'Fewer'} {main.name.replace('_', ' ')}")
     kind = main.kind if main and main.kind in _TITLES and (main.cost_ns or main.kind != "work") else "time"
     return plain(_TITLES[kind][cause.cost_ns < 0])
 
 
 def _cost(one: Comparison, cause: Cause) -> Text:
     unit = "a step" if one.by_step else "a call" if one.workload and not one.profiled else "a run"
-    of = words.subject(one, bare=True)
-    whole, times = join([unit, of], " of "), f"{duration(one.base_ns)} → {duration(one.head_ns)}"
-    costs = ""
-    if any(reason.cost_ns for reason in cause.reasons):
-        verb = "adds {} ({}) to" if cause.cost_ns > 0 else "saves {} ({}) of"
-        costs = verb.format(duration(abs(cause.cost_ns)), percent(abs(cause.cost_ns) / one.base_ns))
-    if one.change is None:
-        measured = ""
-    elif words.noise_hides(one):
-        measured = f"The measured time, {times}, depends on the host's speed that day, so it cannot show this."
-    else:
-        measured = f"The measured time is {times}, {signed(one.change.estimate)}."
-    return join([say("**It {} {}.**", costs, whole) if costs else say("For {}:", whole), measured])
+    whole, times = (
+        join([unit, words.subject(one, bare=True)], " of "),
+        f"{duration(one.base_ns)} → {duration(one.head_ns)}",
+    )
+    moved = f"{times}, {signed(one.change.estimate)}" if one.change else ""
+    if not any(reason.cost_ns for reason in cause.reasons):
+        return say("The measured time of {} is {}.", whole, moved) if moved else say("In {}:", whole)
+    amount = duration(abs(cause.cost_ns)), percent(abs(cause.cost_ns) / one.base_ns)
+    cost = say("**It adds {} ({}) to {}.**" if cause.cost_ns > 0 else "**It saves {} ({}) of {}.**", *amount, whole)
+    if words.noise_hides(one):
+        return join([cost, f"The measured time, {times}, is too noisy to show that."])
+    return join([cost, moved and f"The measured time is {moved}."])
