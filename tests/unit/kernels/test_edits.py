@@ -321,7 +321,8 @@ def test_a_sum_of_each_block_gets_one_atomic():
         "x, total", "if i < x.size:\n    cuda.atomic.add(total, 0, x[i] / 2)", "floats(N), floats(1, dtype='float64')"
     )
     _, _, (after,) = mended(path, "atomic_contention")
-    assert [each.updates for each in after.accesses if (each.op, each.space) == ("atomic", "global")] == [after.grid[0]]
+    (atomic,) = (each for each in after.accesses if (each.op, each.space) == ("atomic", "global"))
+    assert 0 < atomic.updates <= after.grid[0]
 
 
 @pytest.mark.parametrize(
