@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,10 +18,6 @@ from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 from trace_tables.scratch import private_folder
 
 _UPGRADE = "Run gapline doctor --install-nsys, or put a newer Nsight Systems' nsys on the PATH or in GAPLINE_NSYS."
-_WSL_HINT = (
-    'WSL2 is known to lose kernels. Run: mkdir -p "$(dirname "$(nsys -z)")" && '
-    'echo CuptiUseRawGpuTimestamps=false >> "$(nsys -z)". If that does not help, update the Windows driver and nsys.'
-)
 
 
 def _programs_behind(path: Path) -> set[Path]:
@@ -69,10 +66,18 @@ def _record(report: Path, *arguments: str) -> str | None:
         return (said.read().splitlines() or [f"it {jobs.ending(ending.status)}"])[-1] if ending.status else None
 
 
+def _wsl_hint() -> str:
+    settings = f'"$({shlex.quote(str(locate() or "nsys"))} -z)"'  # the one that gapline installs is not on the PATH
+    return (
+        f'WSL2 is known to lose kernels. Run: mkdir -p "$(dirname {settings})" && '
+        f"echo CuptiUseRawGpuTimestamps=false >> {settings}. If that does not help, update the Windows driver and nsys."
+    )
+
+
 def judge(report: Path, *, gpu: bool) -> Check:
     from gapline.tables import read
 
-    lost = Check("capture", "fail", "a kernel ran, and nsys missed it", _WSL_HINT if system.is_wsl() else _UPGRADE)
+    lost = Check("capture", "fail", "a kernel ran, and nsys missed it", _wsl_hint() if system.is_wsl() else _UPGRADE)
     try:
         trace = read(report, progress=False)
     except GaplineError as error:
