@@ -1,4 +1,4 @@
-"""The tidy tables, their columns in order, and the columns' types. docs/tables.md gives their meaning.
+"""The tidy tables, their columns in order, and the columns' types. The manual gives their meaning.
 
 A new column goes last, after the `|`. Saved tables may lack what follows the `|`, which then loads as unknown.
 """

@@ -153,7 +153,9 @@ def left_to_do(folder: Path, written: Sequence[str], kept: Sequence[str]) -> Ite
         yield f"Kept your {name}.{' Add /results/ and .snakemake/ to it.' * lacking}"
     if other := _other_workflow(folder):
         hint = (
-            "Use gapline's rules in it as a module: see docs/own-code.md." if _lacks(folder / other, b"gapline") else ""
+            "Use gapline's rules in it as a module: see docs/reference/project.md."
+            if _lacks(folder / other, b"gapline")
+            else ""
         )
         yield f"Kept your {other}. {hint}".strip()
     if _lacks(folder / "reports/README.md", rb"Made by gapline"):

@@ -17,7 +17,7 @@ _NOT_GIVEN: Any = None
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
-    """One DataFrame a table, as `trace.kernels` or `trace["kernels"]`. docs/tables.md describes the columns.
+    """One DataFrame a table, as `trace.kernels` or `trace["kernels"]`. docs/reference/tables.md has the columns.
 
     A table that is not given is empty, and a column that is not given is unknown.
     """

@@ -13,6 +13,7 @@ import typer
 from support.command import run_gapline
 from support.projects import ROOT
 
+from gapline.base import files
 from gapline.cli import app
 
 README = (ROOT / "README.md").read_text()
@@ -64,10 +65,19 @@ def test_the_readme_shows_what_gapline_prints(capsys, tmp_path):
 
 
 def test_the_example_workload_runs(tmp_path):
-    (tmp_path / "double.py").write_text(blocks((ROOT / "docs/workloads.md").read_text(), "python")[0])
+    (tmp_path / "double.py").write_text(blocks((ROOT / "docs/reference/workloads.md").read_text(), "python")[0])
     done = shell("python double.py --check --set n=1000", tmp_path)
     assert done.returncode == 0, done.stderr
     assert re.search(r"numpy +cpu +0\.0e\+00", done.stdout)
+
+
+def test_the_guides_workload_runs_the_projects_own_package(tmp_path):
+    (script,) = blocks((ROOT / "docs/guide/project.md").read_text(), "python")
+    files.write(tmp_path / "workloads/smooth.py", script.replace('"library"', '"cpu"'))
+    files.write(tmp_path / "src/mylib/__init__.py", "def smooth(a):\n    return (a[1:] + a[:-1]) / 2\n")
+    done = shell("python workloads/smooth.py --check --set n=1000", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"smooth +cpu +\d", done.stdout)
 
 
 def test_every_command_and_option_is_documented():

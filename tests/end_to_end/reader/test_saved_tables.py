@@ -170,9 +170,9 @@ def test_a_trace_gives_tables_by_name():
         trace["kernel"]
 
 
-def documented(heading):
+def documented(heading, page="tables.md"):
     """The names in the first column of the tables under a heading of the docs page."""
-    page = (Path(__file__).parents[3] / "docs" / "tables.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference" / page).read_text(encoding="utf-8")
     section = re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL)[1]
     cells = re.findall(r"^\| (`.+?) \| \S.* \|$", section, re.MULTILINE)
     return [name for cell in cells for name in re.findall("`(.+?)`", cell)], section
@@ -189,6 +189,6 @@ def test_the_docs_describe_every_column_and_no_other(table):
 def test_the_docs_list_every_cause_check_and_limit():
     assert documented("Causes of gaps")[0] == list(gaps.CAUSES)
     assert documented("Health checks")[0] == list(health.CHECKS)
-    stated = documented("Limits")[1]
+    stated = documented("Limits", "traces.md")[1]
     for limit in (f"{limits.UNPACKED_BYTES >> 30} GiB", f"{limits.RANGE_DEPTH:,}", f"{limits.PATH_CHARACTERS:,}"):
         assert limit in stated

@@ -42,7 +42,9 @@ def test_the_shipped_file_holds_the_defaults():
 def test_the_examples_in_the_shipped_file_and_the_manual_are_valid(load):
     shipped = (bundled.folder() / settings.FILE).read_text().replace("\n  # ", "\n  ")
     assert list(load(shipped).commands) == ["train", "solver"]
-    pages = [(bundled.folder() / "docs" / name).read_text() for name in ("configuration.md", "own-code.md")]
+    pages = [
+        (bundled.folder() / f"docs/{name}.md").read_text() for name in ("reference/configuration", "guide/project")
+    ]
     examples = [text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
     assert examples
     assert all(load(text).commands for text in examples)

@@ -2,8 +2,8 @@
 
 import os
 import re
-import subprocess
 import shlex
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
