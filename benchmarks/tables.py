@@ -143,7 +143,7 @@ def main() -> None:
         with (lzma.open if options.big.suffix == ".xz" else open)(options.big, "rb") as file, big.open("wb") as copy:
             shutil.copyfileobj(file, copy)
         if options.only in (None, "big"):
-            met &= beside_nsys(options.big.name, big, options.runs, 5)
+            met &= beside_nsys(options.big.name, big, options.runs, 6)
         if options.only in (None, "tenfold"):
             repeat(big, tenfold, 10)
             met &= beside_nsys("The same, ten times over", tenfold, max(1, options.runs // 3), 8, 2e9)
