@@ -30,7 +30,11 @@ class Timed:
     @property
     def exposed(self) -> float:
         """The share of the time that a slower or faster host would change."""
-        return max(0.0, 1 - self.activity.waited_ns / self.ns) if self.activity else 1.0
+        if self.activity is None:
+            return 1.0
+        # A loop's host may set the pace beside a busy GPU. A range ends only when its work does.
+        steady = self.activity.busy_ns if self.gpu_bound and not self.activity.is_a_step else self.activity.waited_ns
+        return max(0.0, 1 - steady / self.ns)
 
 
 @dataclass(frozen=True)

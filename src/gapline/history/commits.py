@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -31,14 +32,14 @@ class History:
 
 
 def read_history(ref: str) -> History:
-    """A commit holds the workloads whose results it changed. A merge stands for the branch that it brings in."""
+    """A commit holds the workloads whose results or recordings it changed. A merge stands for its branch."""
     try:
         tip = git.commit_of(ref)
     except GaplineError as error:
         raise GaplineError(f"Cannot read the history of {ref}: {error}") from None
     project, commits = _commits(ref, tip)
     history = History(warnings=["This clone is shallow. For older results: git fetch --unshallow"] * git.is_shallow())
-    latest: dict[str, list[Row]] = {}
+    latest: dict[str, tuple[list[Row], bytes | None]] = {}
     for commit, content in zip(
         commits, git.contents([f"{one['hash']}:{project / _RESULTS}" for one in commits]), strict=True
     ):
@@ -47,8 +48,11 @@ def read_history(ref: str) -> History:
         except (ValueError, csv.Error) as error:
             history.warnings.append(f"Skipped {commit['hash'][:7]}, whose {_RESULTS} cannot be read: {error}.")
             continue
-        if changed := {name: rows for name, rows in workloads.items() if rows != latest.get(name)}:
-            latest |= changed
+        # Results stay as they were while the times do not move, but the diff may still find something in a recording.
+        recordings = _recordings(commit["hash"], project)
+        states = {name: (rows, recordings.get(name)) for name, rows in workloads.items()}
+        if changed := {name: workloads[name] for name, state in states.items() if state != latest.get(name)}:
+            latest |= states
             history.commits.append({"number": len(history.commits) + 1, **commit})
             history.results += _with_recordings(commit["hash"], project, changed)
     if not history.results:
@@ -57,12 +61,12 @@ def read_history(ref: str) -> History:
 
 
 def _commits(ref: str, tip: str) -> tuple[PurePosixPath, list[Row]]:
-    """The nearest project's folder, and the commits that touched its results, oldest first."""
+    """The nearest project's folder, and the commits that touched its results or recordings, oldest first."""
     near = git.nearest({path.parents[1] for path in git.files_in(tip) if path.match(_RESULTS)})
     # A project that has deleted its results still has their history.
     for project in [*git.folders_upward(), *(near if len(near) == 1 else ())]:
-        path = str((git.top_of(Path()) or Path()) / project / _RESULTS)
-        listed = git.output("rev-list", "--first-parent", "--reverse", "--format=%cI %s", tip, "--", path)
+        paths = [str((git.top_of(Path()) or Path()) / project / name) for name in (_RESULTS, "recordings")]
+        listed = git.output("rev-list", "--first-parent", "--reverse", "--format=%cI %s", tip, "--", *paths)
         lines = listed.decode(errors="replace").split("\n")
         commits = [
             {"hash": header.split()[1], "date": about.partition(" ")[0], "subject": about.partition(" ")[2]}
@@ -73,6 +77,13 @@ def _commits(ref: str, tip: str) -> tuple[PurePosixPath, list[Row]]:
     raise GaplineError(
         f"No commit of {ref} has {_RESULTS}. Run this in the project's folder, after committing reports/."
     )
+
+
+def _recordings(commit: str, project: PurePosixPath) -> dict[str, bytes]:
+    """The hash of each workload's folder."""
+    listed = git.output("ls-tree", "-z", "--full-tree", commit, "--", f"{project / 'recordings'}/")
+    entries = (entry.partition(b"\t") for entry in listed.split(b"\0")[:-1])
+    return {PurePosixPath(os.fsdecode(path)).name: about for about, _, path in entries}
 
 
 def _time(text: str) -> int | None:

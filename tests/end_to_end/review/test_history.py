@@ -96,7 +96,8 @@ def test_the_page_lists_just_the_commits_that_the_diff_fails(capsys, tmp_path, m
         (100, "GPU A", lambda manifest: None),
         (150, "GPU A", slowed(1.5, "cupy_add", n="1024")),  # within a host's drift, however tight its own interval
         (400, "GPU B", lambda manifest: manifest["machine"].update(gpu="GPU B")),
-        (130, "GPU A", slowed(1.3, "vector_loads")),
+        (150, "GPU A", slowed(1.1, "vector_loads")),
+        (150, "GPU A", slowed(1.3, "vector_loads")),  # which the results do not show
     ]
     for us, gpu, edit in versions:
         write_results(us, gpu)
@@ -104,9 +105,9 @@ def test_the_page_lists_just_the_commits_that_the_diff_fails(capsys, tmp_path, m
         commits.append(made.commit("<b>@you</b>")[:10])
     run_gapline(capsys, "history")
     page = (OUT / "history.md").read_text()
-    assert re.findall(r"`gapline diff (\w+) (\w+)`", page) == [(commits[1], commits[3])]
+    assert re.findall(r"`gapline diff (\w+) (\w+)`", page) == [(commits[3], commits[4]), (commits[1], commits[3])]
     assert [run_gapline(capsys, "diff", commits[1], commits[at]).code for at in (0, 3)] == [0, 1]
-    assert "The largest regression is 30%, in `vec_add` `vector_loads" in page and "`<b>@you</b>`" in page
+    assert "The largest regression is 18%, in `vec_add` `vector_loads" in page and "`<b>@you</b>`" in page
 
 
 def test_with_no_recordings_to_compare_it_claims_nothing(capsys, repository):
