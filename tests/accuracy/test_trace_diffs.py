@@ -233,6 +233,14 @@ def test_a_trace_that_lost_its_gpu_data_does_not_pass(capsys, order):
     assert "killed.sqlite.xz has no GPU data" in done.err
 
 
+@pytest.mark.parametrize(
+    ("trace", "sql", "said"), [("killed", "", "cut off"), ("multi", f"DELETE FROM {RUNTIME}", "no CUDA calls")]
+)
+def test_two_traces_that_both_lack_what_is_compared_do_not_pass(capsys, tmp_path, trace, sql, said):
+    done = run_gapline(capsys, "diff", *[edited(tmp_path, "both", sql, trace)] * 2)
+    assert done.code == 2 and said in done.err
+
+
 def test_a_command_that_lost_its_gpu_data_gets_a_note_and_no_time(tmp_path):
     paired, base = Paired("app", one_process=True), gapline.read(loop(tmp_path / "a", ranged=False))
     pair_kinds(paired, *(Traced(each, min_share=0.03) for each in (base, recorded("killed"))), may_be_cut=False)

@@ -56,6 +56,9 @@ def compare_traces(names: tuple[str, str], traced: tuple[Traced, Traced], min_ch
             f"{lacking} has no GPU data, so it cannot be compared with {other}, which has. "
             "Record it again with `-t cuda,nvtx`, and let the program exit normally."
         )
+    for name, trace in zip(names, (before, after), strict=True):
+        if why := _why_unfit(trace):
+            raise GaplineError(f"{name} cannot be compared: {why}.")
     paired = pair_traces(*traced)
     if not paired.pairs and not paired.unpaired:
         raise GaplineError(f"Neither {base} nor {head} holds GPU work or an NVTX range to compare.")
@@ -67,6 +70,15 @@ def compare_traces(names: tuple[str, str], traced: tuple[Traced, Traced], min_ch
     result = judged(base, head, [paired], min_change)
     code = _code_of(result, after, root)
     return with_causes(result, lambda _: code)
+
+
+def _why_unfit(trace: Trace) -> str:
+    checks = set(trace.health["check"])
+    if {"no_gpu_data", "unclosed_ranges"} <= checks and (trace.meta["name"] == "driver_version").any():
+        return "it was cut off before any GPU work was written. Record it again, and let the program exit normally"
+    if trace.calls.empty and not trace.kernels.empty:
+        return "it has kernels, but no CUDA calls to tell its steps by. Record the host's side too"
+    return ""
 
 
 def _code_of(result: Diff, trace: Trace, root: Path) -> CodeChanges:
@@ -107,18 +119,10 @@ def judged(
         min_change,
         list(dict.fromkeys(gpu for paired in workloads for gpu in paired.gpus if gpu)),
         [comparison for paired in workloads for comparison in verdicts.judge(paired, standard)],
-        [entry for paired in workloads for entry in (*paired.unpaired, *_lost(paired))],
+        [entry for paired in workloads for entry in paired.unpaired],
         list(dict.fromkeys(note for paired in workloads for note in paired.notes)),
         unchanged or [],
     )
-
-
-def _lost(paired: Paired) -> list[Unpaired]:
-    """Work that is missing from the head's trace would pass for work that was saved."""
-    heads = (pair.head.activity for pair in paired.pairs if paired.has_note("incomplete"))
-    is_lost = any(head and head.step.time.distrust == "lost" for head in heads)
-    reason = "the profiler lost the kernels of many of its launches. Record it again"
-    return [Unpaired(paired.workload, "" if paired.workload else "the capture", "failed", reason)] * is_lost
 
 
 def _workloads(old: Side, new: Side) -> Iterator[tuple[str, Recording | None, Recording | None]]:

@@ -21,7 +21,7 @@ from gapline.steps.profiles import Givens, profiles_of
 from gapline.steps.table import are_marked
 from gapline.store.kernels import Kernel
 from gapline.trace import notes
-from gapline.trace.arrays import NONE, codes, groups
+from gapline.trace.arrays import NONE, among, codes, groups
 from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
 
@@ -29,7 +29,8 @@ _LOSSES = ("dropped_events", "launches_without_kernels", "copies_without_work", 
 _MEASURED = re.compile("bytes|retries|dynamo")  # what a run notes beside its settings
 _NESTED = 4  # an inner loop runs at least this often in a step of the outer one
 _SAME_FACTOR = 0.25  # a capture that is cut in mid-step catches some kernels once more than others
-_SAME_LENGTH = 0.02
+_SAME_LENGTH = 0.02  # closer than this, scaling would only cost the counts their certainty
+_MUCH_LOST = 0.05  # of the launches. A capture's edges cut off a few
 
 
 class Traced:
@@ -91,10 +92,18 @@ def note_losses(paired: Paired, base: Trace, head: Trace) -> None:
     lost = [", ".join(sorted(set(trace.health["check"]) & losses)) for trace in (base, head)]
     if any(lost):
         paired.notes.append(Note(paired.workload, "incomplete", "", *lost))
+    if _share_lost(head) > _share_lost(base) + _MUCH_LOST:  # which would pass for work that was saved
+        reason = "the profiler lost the kernels of many of its launches. Record it again"
+        paired.unpaired.append(Unpaired(paired.workload, "" if paired.workload else "the capture", "failed", reason))
 
 
-def pair_traces(old: Traced, new: Traced, workload: str = "") -> Paired:
-    paired = Paired(workload, one_process=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
+def _share_lost(trace: Trace) -> float:
+    lost = trace.health["count"][trace.health["check"] == "launches_without_kernels"].sum()
+    return float(lost / max(among(trace.calls["kind"], "launch", "graph_launch").sum(), 1))
+
+
+def pair_traces(old: Traced, new: Traced) -> Paired:
+    paired = Paired("", one_process=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
     paired.note_difference("gpu", *paired.gpus)
     was, now = (dict(side.trace.meta.to_numpy().tolist()) for side in (old, new))
     profilers = (meta.get("profiler", "nsys") for meta in (was, now))

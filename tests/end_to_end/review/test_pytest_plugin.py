@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from support.command import run_gapline
 from support.exports import TRACES
 
 import gapline.pytest_plugin.session  # noqa: F401 (pytester forgets what is first imported inside it)
@@ -11,7 +12,7 @@ from gapline.capture import driver, in_process
 
 pytest_plugins = ["pytester"]
 
-SLOW, QUICK = TRACES / "steps/vae_distributions.sqlite.xz", TRACES / "steps/jax_host_batches-fixed.sqlite.xz"
+SLOW, QUICK = (TRACES / f"steps/resnet_logging{suffix}.sqlite.xz" for suffix in ("", "-fixed"))
 TEST = "def test_step(gapline):\n    assert gapline(lambda x, y: x + y, 1, y=2) == 3\n"
 
 
@@ -35,6 +36,66 @@ def test_with_no_gpu_it_skips_and_says_why(run):
     done = run(None)
     done.assert_outcomes(passed=1, skipped=1)
     done.stdout.fnmatch_lines(["*needs an NVIDIA GPU*"])
+
+
+def test_a_step_over_its_limit_fails_with_the_finding_and_its_line(run):
+    limits = "gapline.assert_at_most(waits=0, copies=0, allocations=0, launches=400)"
+    run(QUICK, then=limits).assert_outcomes(passed=2)
+    done = run(SLOW, then=limits)
+    done.assert_outcomes(passed=1, failed=1)
+    said = ["*Waits in a step: 2, where the limit is 0.", "*2 at resnet_logging.py:18*", "*A readback in a loop, at*"]
+    done.stdout.fnmatch_lines(said)
+
+
+def test_a_saved_run_fails_a_slower_one_and_is_a_trace(capsys, run, pytester):
+    run(QUICK, "--gapline-save=main").assert_outcomes(passed=2)
+    done = run(SLOW, "--gapline-compare", "--gapline-autosave")
+    done.assert_outcomes(passed=1, failed=1)
+    done.stdout.fnmatch_lines(["*1 regression*", "*A readback in a loop, at*resnet_logging.py:18*"])
+    run(QUICK, "--gapline-compare=2").stdout.fnmatch_lines(["*test_step*faster"])
+    before, after = sorted(pytester.path.glob(".gapline/*/*"))
+    assert run_gapline(capsys, "diff", before, after).code == 1
+
+
+def test_a_comparison_with_none_of_the_tests_does_not_pass(run, pytester):
+    (pytester.path / ".gapline/0001_empty").mkdir(parents=True)
+    done = run(QUICK, "--gapline-compare=empty")
+    assert done.ret == pytest.ExitCode.TESTS_FAILED
+    done.stdout.fnmatch_lines(["Nothing was compared*"])
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--gapline-compare"], "has no saved run"),
+        (["--gapline-save=../up"], "cannot be saved as"),
+        (["--gapline-save=a", "-n2"], "add -n0"),
+        (["--gapline-save=a", "--gapline-min-change=5"], "such as 5%"),
+    ],
+)
+def test_a_mistaken_option_stops_before_any_test(run, options, said):
+    done = run(QUICK, *options)
+    assert done.ret == pytest.ExitCode.USAGE_ERROR and said in done.stderr.str()
+
+
+@pytest.mark.parametrize(("option", "passed"), [("skip", 1), ("only", 1), ("disable", 2)])
+def test_pytest_benchmarks_switches(run, option, passed):
+    limit = f"gapline.assert_at_most(waits={2 * (option == 'only')})"
+    run(SLOW, f"--gapline-{option}", then=limit).assert_outcomes(passed=passed, skipped=2 - passed)
+
+
+@pytest.mark.parametrize(
+    ("trace", "then", "said"),
+    [
+        (QUICK, "gapline.assert_at_most(wiats=0)", "There is no count 'wiats'"),
+        (QUICK, "gapline(print)", "one function a test"),
+        (TRACES / "killed.sqlite.xz", "", "gave the GPU no work"),
+    ],
+)
+def test_nothing_passes_unmeasured(run, trace, then, said):
+    done = run(trace, then=then)
+    done.assert_outcomes(passed=1, failed=1)
+    assert said in done.stdout.str()
 
 
 def test_other_test_runs_load_next_to_nothing(pytester):
