@@ -26,7 +26,7 @@ def project(tmp_path):
 def test_a_gpu_with_no_nsys_is_an_error_and_no_replay(project):
     done = snakemake(project, env={"GAPLINE_NSYS": "/nowhere/nsys"})
     assert done.returncode == 2
-    assert "GAPLINE_NSYS names /nowhere/nsys, which is not a program. --install-nsys" in done.stdout
+    assert "GAPLINE_NSYS names /nowhere/nsys, which is not a program. Run gapline doctor --install-nsys" in done.stdout
     assert not (project / "reports").exists()
 
 
