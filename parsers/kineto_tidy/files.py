@@ -27,6 +27,8 @@ _NOT_OWN = sys.stdlib_module_names | {*_LIBRARIES.split(), "ipykernel_launcher",
 _INSTALLED = re.compile(r"(?:.*/)?(?:(?:site|dist)-packages|lib/python[\d.]+t?)/(.*)|.*/(torch/.*)")
 # What has no source that the user wrote, such as <frozen runpy> and the code that compilers generate.
 _GENERATED = re.compile(r"^<(?!ipython-input)|torchinductor|torch_compile_cache|\.triton/")
+# Of a file outside sys.path. Reports are shared, so only its name and its folder are kept, unless that is a home.
+_ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?(?:/home/[^/]+|/Users/[^/]+)?/(?:.*?/)??((?:[^/]+/)?[^/]+)")
 # Kineto leaves a backslash bare, so JSON makes a tab of the one in jobs\train.py.
 _BARE_BACKSLASHES = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
@@ -38,4 +40,10 @@ def describe(path: str, scripts: set[str]) -> tuple[str, bool]:
     if top not in _NOT_OWN and (installed := _INSTALLED.fullmatch(path)):
         return installed[1] or installed[2], False
     shadows = path in scripts and "/" not in path and top in sys.stdlib_module_names  # such as profile.py
-    return path, (shadows or top not in _NOT_OWN) and not _GENERATED.search(path)
+    return _shareable(path), (shadows or top not in _NOT_OWN) and not _GENERATED.search(path)
+
+
+def _shareable(path: str) -> str:
+    if path.startswith("<"):  # generated code may go on to say where it came from
+        return path.partition(" from ")[0]
+    return absolute[1] if (absolute := _ABSOLUTE.fullmatch(path)) else path
