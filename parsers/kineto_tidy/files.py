@@ -23,12 +23,14 @@ _LIBRARIES = """
     transformer_engine transformers triton trl typeguard typer typing_extensions ultralytics unsloth urllib3 uvicorn
     vllm wandb webdataset wrapt xformers yaml zmq
 """
-_NOT_OWN = sys.stdlib_module_names | {*_LIBRARIES.split(), "ipykernel_launcher", "gapline"}
-_INSTALLED = re.compile(r"(?:.*/)?(?:(?:site|dist)-packages|lib/python[\d.]+t?)/(.*)|.*/(torch/.*)")
+_PACKAGES = sys.stdlib_module_names | {*_LIBRARIES.split(), "gapline"}
+# Any other file at the top is the user's, though a package has its name, as `evaluate.py`.
+_MODULES = sys.stdlib_module_names | {"decorator", "ipykernel_launcher", "six", "typing_extensions"}
+_INSTALLED = re.compile(
+    r"(?:.*/)?(?:(?:site|dist)-packages|lib/python[\d.]+t?)/(.*)|.*/(torch/.*|(?:vllm|sglang)/\w+/.*)"
+)
 # What has no source that the user wrote, such as <frozen runpy> and the code that compilers generate.
 _GENERATED = re.compile(r"^<(?!ipython-input)|torchinductor|torch_compile_cache|\.triton/")
-# Of a file outside sys.path. Reports are shared, so only its name and its folder are kept, unless that is a home.
-_ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?(?:/home/[^/]+|/Users/[^/]+)?/(?:.*?/)??((?:[^/]+/)?[^/]+)")
 # Kineto leaves a backslash bare, so JSON makes a tab of the one in jobs\train.py.
 _BARE_BACKSLASHES = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
@@ -37,13 +39,8 @@ def describe(path: str, scripts: set[str]) -> tuple[str, bool]:
     """The file's name, and whether it is the user's own. `scripts` are the files that were run as programs."""
     path = path.translate(_BARE_BACKSLASHES).replace("\\", "/").removeprefix("./")
     top = path.partition("/")[0].removesuffix(".py")
-    if top not in _NOT_OWN and (installed := _INSTALLED.fullmatch(path)):
+    is_known = top in (_PACKAGES if "/" in path else _MODULES)
+    if not is_known and (installed := _INSTALLED.fullmatch(path)):
         return installed[1] or installed[2], False
     shadows = path in scripts and "/" not in path and top in sys.stdlib_module_names  # such as profile.py
-    return _shareable(path), (shadows or top not in _NOT_OWN) and not _GENERATED.search(path)
-
-
-def _shareable(path: str) -> str:
-    if path.startswith("<"):  # generated code may go on to say where it came from
-        return path.partition(" from ")[0]
-    return absolute[1] if (absolute := _ABSOLUTE.fullmatch(path)) else path
+    return path, (shadows or not is_known) and not _GENERATED.search(path)

@@ -17,6 +17,7 @@ from nsys_tidy.database import Database, quoted
 from nsys_tidy.files import staged
 from nsys_tidy.schema import Source
 from nsys_tidy.source import open_trace
+from trace_tables.privacy import without_paths
 
 FORMAT_VERSION = 1
 
@@ -54,17 +55,23 @@ def _copy(database: Database, clean: sqlite3.Connection) -> None:
         if not database.count(source) or not (columns := database.columns(source)):
             continue
         rows = f"FROM {source.table} WHERE {_NVTX_ROWS if source is schema.NVTX else 'true'}"
-        _write(clean, source, columns, database.query(f"SELECT {quoted(columns)} {rows}"))
+        found = database.query(f"SELECT {quoted(columns)} {rows}")
+        _write(clean, source, columns, map(_without_paths, found) if source is schema.NVTX else found)
         for column in set(columns) & set(schema.STRING_IDS):
             ids = [key for (key,) in database.query(f"SELECT DISTINCT {column} {rows}") if isinstance(key, int)]
             for key, text in database.strings(ids).items():
                 strings.setdefault(key, facts.overhead_name(text) if source in schema.OVERHEADS else text)
-    _write(clean, schema.STRINGS, schema.STRINGS.columns, sorted(strings.items()))
+    _write(clean, schema.STRINGS, schema.STRINGS.columns, map(_without_paths, sorted(strings.items())))
     for source in _DESCRIPTIONS:
         _write_records(clean, source, database.records(source))
     for source in (*schema.EXPORTERS, schema.SYSTEM):
         _write_records(clean, source, facts.settings(database, source))
     _write_records(clean, schema.DIAGNOSTICS, facts.diagnostics(database))
+
+
+def _without_paths(row: Sequence[Any]) -> list[Any]:
+    """The program's own names may hold some."""
+    return [without_paths(value) if isinstance(value, str) else value for value in row]
 
 
 def _write_records(clean: sqlite3.Connection, source: Source, records: list[dict[str, Any]]) -> None:

@@ -4,12 +4,25 @@ from collections import Counter
 
 import numpy as np
 
-from trace_tables import api, collectives, gaps, health, ids, limits, probe_marks, ranks, schema, streams, unclosed
+from trace_tables import (
+    api,
+    collectives,
+    gaps,
+    health,
+    ids,
+    limits,
+    privacy,
+    probe_marks,
+    ranks,
+    schema,
+    streams,
+    unclosed,
+)
 from trace_tables import calls as api_calls
 from trace_tables.arrays import NONE
 from trace_tables.columns import NO_TIME, Labels, Table, Tables, compact, compact_all, keep, length, sort
 from trace_tables.events import Events, Fault
-from trace_tables.places import Places
+from trace_tables.places import LINES_DOMAIN, Places
 from trace_tables.progress import Progress, silent
 
 _ACTIVE = (*schema.GPU_WORK, "calls")
@@ -26,6 +39,7 @@ def assemble(events: Events, progress: Progress = silent) -> Tables:
 def set_out(events: Events, invalid: int = 0) -> Places:
     """Puts in order all but the calls and their work. `invalid` counts the rows that were left out before."""
     probe_marks.restore(events)
+    privacy.strip_context(events, LINES_DOMAIN)
     events.span = _check_times(events, invalid)
     unclosed.sort_and_repair(events.ranges)
     sort(events.marks, "start", "thread", "domain", "name")
@@ -38,6 +52,7 @@ def set_out(events: Events, invalid: int = 0) -> Places:
 def activity(events: Events, places: Places, progress: Progress = silent) -> Tables:
     """The calls and their work, and the tables that follow from those."""
     calls, work = events.calls, [getattr(events, name) for name in schema.GPU_WORK]
+    privacy.strip(events.kernels, "name", "full_name")
     _tie(events, work, places)
     progress("Finding gaps", None)
     whole, windows = gaps.find(work)

@@ -29,6 +29,7 @@ CAUSES = (
     "unified_memory",
     "unknown",
 )
+NO_THREAD = 0  # of a stall that torch.profiler reports as its own, which holds up any thread
 _CODE = {cause: np.int8(code) for code, cause in enumerate(CAUSES)}
 _CAUSE_OF_KIND = {
     **dict.fromkeys(("launch", "graph_launch", "copy", "memset"), "launch"),
@@ -38,6 +39,8 @@ _CAUSE_OF_KIND = {
 }
 # An operation that starts this soon after its launch was not held up by an event.
 _LAUNCH_LATENCY_NS = 20_000
+# One that starts this long after it was behind something, such as work that the trace lacks.
+_QUEUED_NS = 1_000_000
 # Gaps are split this many at a time, which keeps the temporary columns small and in cache.
 _CHUNK = 1 << 15
 
@@ -87,7 +90,8 @@ def _chunks(gaps: Table, calls: Table, overhead: Table, places: Places) -> Itera
     launched = np.flatnonzero(gaps["call"] != NONE)
     for key, rows in by_key(calls["thread"][gaps["call"][launched]]):
         thread = _LaunchingThread(key, calls, causes, calls_of[key], places)
-        thread.add_overhead(overhead, overhead_of.get(key, np.empty(0, int)))
+        stalls = (overhead_of.get(each, np.empty(0, int)) for each in (key, key >> 32 << 32 | NO_THREAD))
+        thread.add_overhead(overhead, np.concatenate(list(stalls)))
         for _, on_device in by_key(gaps["device"][launched[rows]]):
             for first in range(0, len(on_device), _CHUNK):
                 yield thread, launched[rows[on_device[first : first + _CHUNK]]]
@@ -175,6 +179,8 @@ class _LaunchingThread:
 
 
 def _after_launch(gaps: Table, returned: Array) -> Array:
-    was_queued, came_late = returned == gaps["start"], gaps["end"] - returned > _LAUNCH_LATENCY_NS
+    after_the_launch = gaps["end"] - returned
+    was_queued = (returned == gaps["start"]) | (after_the_launch > _QUEUED_NS)
+    came_late = after_the_launch > _LAUNCH_LATENCY_NS
     held_by_an_event = gaps["held"] & (was_queued | came_late)
     return np.select([held_by_an_event, was_queued], [_CODE["dependency"], _CODE["queued"]], _CODE["launch"])

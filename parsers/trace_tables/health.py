@@ -11,6 +11,7 @@ from trace_tables.arrays import NEVER, NONE, Array, by_key, latest
 from trace_tables.columns import Labels, Table, concatenate, keep, length
 from trace_tables.errors import TraceError
 from trace_tables.events import Events, Fault
+from trace_tables.privacy import without_paths
 
 # check: severity, message. A warning means that figures may be wrong or incomplete.
 CHECKS = {
@@ -112,7 +113,7 @@ def table(faults: Iterable[Fault], *earlier: Table) -> Table:
         "severity": Labels.of(CHECKS[fault.check][0] for fault in faults),
         "pid": np.array([fault.pid for fault in faults], np.int32),
         "count": np.array([fault.amount for fault in faults], np.int64),
-        "message": Labels.of(map(_message, faults)),
+        "message": Labels.of(without_paths(_message(fault)) for fault in faults),
     }
     rows = concatenate([rows, *earlier])
     keep(rows, np.lexsort((rows["pid"], rows["check"].each(lambda check: [*CHECKS, check].index(check), int))))

@@ -5,7 +5,7 @@ from itertools import count, groupby
 
 import numpy as np
 
-from trace_tables import health, limits, matching, schema
+from trace_tables import health, limits, matching, meetings, schema
 from trace_tables.arrays import NONE, Array, distinct, pick
 from trace_tables.columns import Labels, Table, Tables, concatenate, keep, length, select
 from trace_tables.errors import TraceError
@@ -28,6 +28,8 @@ def join(parts: list[Tables], faults: Sequence[Fault] = ()) -> Tables:
         is_tied = not unaligned
         _renumber(parts)
     tables = concatenate_parts(parts) if len(parts) > 1 else parts[0]
+    if "call" not in tables["collectives"]:  # a trace in parts has its kernels elsewhere
+        meetings.add_to_collectives(tables)
     tables["collectives"] |= matching.match(launched(tables))
     keep(tables["health"], ~tables["health"]["check"].among(*_OF_THE_WHOLE_JOB))
     return with_faults(tables, [*faults, *_of_different_runs(tables, apart_ns, is_tied), *_faults(tables)])

@@ -85,7 +85,7 @@ def save(trace: Trace, folder: StrPath, format: str = "parquet") -> None:
 def load(folder: StrPath) -> Trace:
     """The tables that were saved in `folder` as Parquet."""
     trace = Trace(**{name: _frame(table) for name, table in table_files.read_parquet(Path(folder))})
-    return trace if "loop" in trace.steps else replace(trace, steps=frame_of(find_steps(trace.plain())))
+    return trace if "done_ns" in trace.steps else replace(trace, steps=frame_of(find_steps(trace.plain())))
 
 
 def _arrow(frame: pd.DataFrame) -> pa.Table:

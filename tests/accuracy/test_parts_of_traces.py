@@ -40,9 +40,10 @@ def test_a_part_with_no_gpu_work_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("step_ms", "fits"), [(1, False), (16.5, True), (5000, False)])
-def test_a_time_of_a_step_that_does_not_fit_gets_a_warning_and_no_saving(capsys, tmp_path, step_ms, fits):
+def test_a_time_of_a_step_that_does_not_fit_gets_a_warning_and_is_not_used(capsys, tmp_path, step_ms, fits):
     said = printed(capsys, tmp_path, "field/vit_upload", "--step-ms", step_ms)
-    assert ("does not fit the trace" not in said, "saves about" in said) == (fits, fits)
+    assert ("does not fit the trace" not in said, "It is not used" not in said) == (fits, fits)
+    assert "saves about 8." in said or "saves about 9." in said
 
 
 def test_a_given_time_of_a_step_takes_the_place_of_the_timed_one():

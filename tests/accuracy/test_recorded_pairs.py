@@ -157,7 +157,9 @@ def test_both_lines_are_named_in_a_whole_run_with_its_start_up():
     assert list(as_written["pattern"]) == ["pageable_copy", "readback_in_loop"]
     assert list(as_written["location"]) == ["train.py:12", "train.py:16"]
     others = found[found["outermost"] != "epoch_as_written"]  # the fixed epoch keeps the GPU busy
-    assert others[["pattern", "location"]].to_numpy().tolist() == [["layout_conversion", "train.py:13"]]
+    assert set(others[["pattern", "location"]].itertuples(index=False, name=None)) == {
+        ("layout_conversion", "train.py:13")
+    }
 
 
 def test_a_readback_that_slow_launches_hide_is_still_named():
@@ -229,7 +231,7 @@ def test_the_smallest_share_and_the_bandwidth_can_be_set():
 def test_other_peoples_traces(corpus, name, expected):
     trace = gapline.read(corpus / f"public/{name}.sqlite.xz")
     diagnosis = gapline.diagnose(trace)
-    assert list(diagnosis.findings["pattern"]) == expected
+    assert list(diagnosis.findings.query("kind != 'prefill'")["pattern"]) == expected  # the Jetson's one cold pass
     assert not any(loop.time.distrust for loop in diagnosis.kinds)
     if name == "2026-two-gpus-nccl":  # it begins in the middle of a wait
         waiting = trace.collectives.groupby("rank")["waiting_ns"].sum().max()

@@ -8,6 +8,7 @@ import pytest
 from support.exports import TRACES, recorded
 
 import gapline
+from gapline.analysis.diagnosis import row_of
 
 TRUTH = pd.read_csv(TRACES / "field/truth.csv", dtype={"lines": str}, index_col="program")
 SLOW = TRUTH.dropna(subset="pattern").index
@@ -16,10 +17,9 @@ NEVER_MARKED = {"lstm_unrolled"}  # its loop was too hot before the capture bega
 
 @cache
 def findings(name, timed=True):
-    found = gapline.diagnose(
-        recorded(f"field/{name}"), step_ns=TRUTH["step_ms"][name] * 1e6 if timed else None
-    ).findings
-    return found.sort_values("step_saving_ns", ascending=False)
+    """In the report's order."""
+    diagnosis = gapline.diagnose(recorded(f"field/{name}"), step_ns=TRUTH["step_ms"][name] * 1e6 if timed else None)
+    return pd.DataFrame(map(row_of, diagnosis.found))
 
 
 def of_the_cause(name, timed=True):

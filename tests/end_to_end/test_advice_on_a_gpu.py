@@ -70,8 +70,8 @@ def code_of(name):
 
 
 def is_run(span, library):
-    """`f()` stands for any call of f, and `...` for any arguments."""
-    wanted = re.escape(span).replace(r"\(\)", r"\(.*\)").replace(r"\.\.\.", ".*")
+    """`f()` stands for any call of f, and `...` or a field for any arguments."""
+    wanted = re.escape(re.sub(r"{\w+}", "...", span)).replace(r"\(\)", r"\(.*\)").replace(r"\.\.\.", ".*")
     edges = r"(?<!\w)" * span[0].isalpha(), r"(?!\w)" * span[-1].isalnum()
     return span in SETTINGS.values() or any(re.search(wanted.join(edges), code_of(name)) for name in FILES[library])
 

@@ -43,6 +43,10 @@ class Machine:
     def line(self, location):
         self._mark(location, "lines", 1)
 
+    def frames(self, *stack):
+        """Outermost first, each as FILE:LINE:FUNCTION, with `@` before a library's."""
+        self._mark("\n".join(stack), "frames", 3)
+
     def note(self, text):
         self._mark(text, "gapline", 2)
 
@@ -73,7 +77,7 @@ class Machine:
         self.queues[stream].append(self.free[stream])
         return start, self.free[stream]
 
-    def launch(self, us, stream=LEGACY, fills=False, late_us=0, lost=False, name="k"):
+    def launch(self, us, stream=LEGACY, fills=False, late_us=0, lost=False, name="k", blocks=1):
         queue = self.queues[stream]
         returned = max(self.now, queue[-1024] if len(queue) >= 1024 else 0) + 5 * US
         start, end = self._schedule(stream, returned + late_us * US, us * US, "cores" if fills else None)
@@ -82,14 +86,13 @@ class Machine:
             self.export.kernel(
                 start, end, correlation, name, pid=self.pid, stream=stream, device=self.device_of[stream]
             )
-            self.export.rows[KERNEL][-1]["gridX"] = 10_000 if fills else 1
+            self.export.rows[KERNEL][-1]["gridX"] = 10_000 if fills else blocks
 
-    def all_reduce(self, us, stream=LEGACY):
+    def all_reduce(self, us, stream=LEGACY, name="ncclDevKernel_AllReduce_Sum_f32_RING_LL"):
         """For a rank of `run_job`, as `yield from machine.all_reduce(...)`."""
         start, _ = self._schedule(stream, self.now + 5 * US, 0, None)
         correlation = self._call("cudaLaunchKernel", self.now + 5 * US)
         self.free[stream] = end = (yield start) + us * US
-        name = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
         self.export.kernel(start, end, correlation, name, pid=self.pid, stream=stream, device=self.device_of[stream])
 
     def copy(self, size, up, stream=LEGACY, pinned=True):

@@ -6,41 +6,50 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.steps.table import STEADY
-from gapline.trace.arrays import NEVER, NONE, among, groups, pick, union
+from gapline.steps.kernels import own_durations
+from gapline.steps.profile import StepProfile
+from gapline.trace.arrays import NEVER, NONE, Array, among, covered, groups, pick, union
 from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
 from gapline.trace.ranks import work_of
 from trace_tables.schema import GPU_WORK
 
-_SLIGHT = 0.02
 
+def focused(diagnosis: Diagnosis, step: StepProfile | None = None) -> tuple[Trace, int]:
+    """The trace with only the work that the steady steps of one kind launched, the gaps during them, and their number.
 
-def focused(diagnosis: Diagnosis) -> tuple[Trace, int]:
-    """The trace with only the work and gaps of its longest loop's steady steps, and their number. With no such loop,
-    those of the part that was diagnosed, and 0. A collective's `duration_ns` loses its wait for other ranks."""
-    trace, steps, pid = diagnosis.trace, diagnosis.steps, None
-    if diagnosis.kinds and (step := diagnosis.kinds[0]).is_a_loop:
-        steps, pid = steps[(steps["loop"] == step.loop) & (steps["kind"] == STEADY)], step.pid
-        starts, ends = steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
-    else:
-        starts, ends = np.array(diagnosis.span)[:, None] + [[0], [1]]
+    By default that is the longest kind. If it is no loop, they are those of the part that was diagnosed, and 0.
+    A kernel's `duration_ns` loses its wait for other ranks, or for the kernel ahead of it.
+    """
+    trace, step, steps = diagnosis.trace, step or next(iter(diagnosis.kinds), None), diagnosis.steps.iloc[:0]
+    on_host = on_gpu = np.array(diagnosis.span[:1]), np.array(diagnosis.span[1:]) + 1
+    if step and step.is_a_loop:
+        steps = step.instances[step.instances["pid"] == step.pid]
+        on_host = steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy()
+        on_gpu = (steps["done_ns"] - steps["step_ns"]).to_numpy(), steps["done_ns"].to_numpy()
 
-    def within(table: pd.DataFrame) -> pd.DataFrame:
-        call = table["call"].to_numpy()
-        time = np.where(call == NONE, table["start_ns"], pick(trace.calls["start_ns"].to_numpy(), call))
-        kept = time < pick(ends, np.searchsorted(starts, time, "right") - 1, NEVER)
-        kept &= (pid is None) | np.isin(table["pid"].to_numpy(), [pid or NONE, NONE])
+    def is_theirs(table: pd.DataFrame) -> Array:
+        return np.isin(table["pid"].to_numpy(), [*steps["pid"][:1], NONE]) | steps.empty
+
+    def launched(table: pd.DataFrame) -> pd.DataFrame:
+        call, started = table["call"].to_numpy(), table["start_ns"].to_numpy()
+        called = pick(trace.calls["start_ns"].to_numpy(), call)
+        kept = np.where(call == NONE, _within(on_gpu, started), _within(on_host, called)) & is_theirs(table)
         return table if kept.all() else table[kept]
 
-    tables = {name: within(trace[name]) for name in (*GPU_WORK, "gaps")}
-    kernels = tables["kernels"]
+    kernels = launched(trace.kernels.assign(duration_ns=own_durations(trace.kernels)))
     if len(shared := trace.collectives[trace.collectives["kernel"].isin(kernels.index)]):
         waiting = shared.set_index("kernel")["waiting_ns"].clip(lower=0).reindex(kernels.index, fill_value=0)
-        tables["kernels"] = kernels.assign(duration_ns=kernels["duration_ns"] - waiting)
-    own = steps if pid is not None else steps.iloc[:0]
-    return replace(trace, **tables, collectives=shared, steps=own), len(own)
+        kernels = kernels.assign(duration_ns=(kernels["duration_ns"] - waiting).clip(lower=0))
+    during = covered(on_gpu, trace.gaps["start_ns"].to_numpy(), trace.gaps["end_ns"].to_numpy()) * is_theirs(trace.gaps)
+    tables = {name: launched(trace[name]) for name in GPU_WORK if name != "kernels"}
+    gaps = trace.gaps.assign(duration_ns=during)[during > 0]
+    return replace(trace, **tables, kernels=kernels, gaps=gaps, collectives=shared, steps=steps), len(steps)
+
+
+def _within(intervals: tuple[Array, Array], times: Array) -> Array:
+    return times < pick(intervals[1], np.searchsorted(intervals[0], times, "right") - 1, NEVER)
 
 
 def busy_ns(trace: Trace, since: str = "busy_from_ns") -> int:
@@ -59,7 +68,7 @@ def idle_by_cause(trace: Trace) -> pd.Series:
     if len(trace.steps):  # a gap lies between two pieces of work, of any process
         shared = (trace.streams.groupby("device")["pid"].nunique() > 1).any()
         rest = trace.steps["step_ns"].sum() - busy_ns(trace) - totals.sum()
-        totals["other_process" if shared else "edges"] = rest * (rest > _SLIGHT * trace.steps["step_ns"].sum())
+        totals["other_process" if shared else "edges"] = rest
     return totals[totals > 0].sort_values(ascending=False, kind="stable")
 
 

@@ -68,7 +68,8 @@ def _rates(step: StepProfile) -> pd.DataFrame:
         ceiling = getattr(step.rates, arithmetic_type(kernel) if flops else "bytes_per_s", 0)
         rows.append((name, count * flops, count * size, ns, count * (flops or size) / (ceiling or math.nan)))
     known = pd.DataFrame([row for row in rows if row[1] or row[2]], columns=["name", "flops", "bytes", "ns", "least_s"])
-    totals = known.groupby("name").sum(skipna=False).astype(float)
+    known = known.set_index("name").astype(float)
+    totals = known.groupby("name").sum().mask(known.isna().groupby("name").any())  # unknown for one, so for all
     rates = totals[["flops", "bytes", "least_s"]].div(totals["ns"].clip(lower=1) / 1e9, axis="index")
     return rates.where(rates > 0).set_axis(_RATES, axis="columns")
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
+from gapline.analysis.observed import Observation, late_rank_in, periodic_work_in
 from gapline.analysis.pricing import Pricing
 from gapline.base.errors import GaplineError
 from gapline.steps.profile import StepProfile
@@ -20,13 +21,11 @@ from gapline.store.kernels import Kernel
 from gapline.trace.arrays import NONE, covered, groups, pick, union
 from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
-from gapline.trace.ranks import stragglers, time_by_rank, work_of
+from gapline.trace.ranks import time_by_rank, work_of
 from gapline.trace.rates import Rates
 from gapline.trace.source_lines import SourceLines
 
-_LONGEST_TRACE_DAYS = 10
-_MUCH_WAITING = 0.05
-_RECORD_CALLS = "Record the job with its CUDA calls and all its kernels, to see what this rank does meanwhile."
+_LONGEST_TRACE_DAYS = 10  # far beyond any recording, and far within what 64 bits of nanoseconds can add up
 _FINDING_COLUMNS = {
     **dict.fromkeys(("pattern", "range", "location"), "str"),
     "count": "int64",
@@ -37,7 +36,8 @@ _FINDING_COLUMNS = {
     "step_saving_ns": "Int64",
     "rank": "int64",
     "fix": "str",
-    **dict.fromkeys(("step_low_ns", "step_high_ns"), "Int64"),
+    **dict.fromkeys(("step_low_ns", "step_high_ns", "step_cost_ns"), "Int64"),
+    "kind": "str",
     "trusted": "bool",
     **dict.fromkeys(("outermost", "form", "call"), "str"),
 }
@@ -51,7 +51,7 @@ _RANGE_COLUMNS = {
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`findings` and `ranges` are DataFrames, which docs/savings.md describes. The rest serves the report."""
+    """`findings` and `ranges` are DataFrames: see docs/reference/findings.md. The rest serves the report."""
 
     trace: Trace
     span: tuple[int, int]  # the part of it that was diagnosed
@@ -59,7 +59,8 @@ class Diagnosis:
     paths: RangePaths
     pricing: dict[StepProfile, Pricing]  # from the kind of step that takes most time
     found: list[Finding]  # by their saving with no profiler
-    only: Collection[str] | None = None  # the outermost ranges that were asked for
+    givens: Givens
+    min_share: float
 
     @cached_property
     def kinds(self) -> list[StepProfile]:
@@ -71,7 +72,7 @@ class Diagnosis:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        table = _frame([*map(row_of, self.found), *self.without_calls], _FINDING_COLUMNS)
+        table = _frame([*map(row_of, self.found), *map(observed_row, self.observed)], _FINDING_COLUMNS)
         return table.sort_values("saving_ns", ascending=False, kind="stable", ignore_index=True)
 
     @cached_property
@@ -83,23 +84,18 @@ class Diagnosis:
         return time_by_rank(self.trace, work[work["start_ns"].between(*self.span)])
 
     @cached_property
-    def without_calls(self) -> list[dict[str, Any]]:
-        """Rows of `findings` for a trace with no calls to simulate. Its collectives can still show a late rank."""
-        ranks, wall = self.ranks, self.span[1] - self.span[0]
-        if self.kinds or ranks is None or ranks.empty or ranks["held_ns"].max() < _MUCH_WAITING * wall:
-            return []
-        blank = {name: "" if kind == "str" else None for name, kind in _FINDING_COLUMNS.items()}
-        known = {"pattern": "late_rank", "wall_ns": wall, "step_ns": wall, "trusted": False, "fix": _RECORD_CALLS}
-        counts = ranks.groupby("rank")["last"].sum()
-        return [blank | known | {"rank": rank, "count": int(counts[rank])} for rank in stragglers(ranks)[:1]]
+    def observed(self) -> list[Observation]:
+        """Findings that follow those in `found`."""
+        late = [] if self.kinds else late_rank_in(self.ranks, self.span[1] - self.span[0])
+        return [*late, *periodic_work_in(self.trace, self.min_share)]
 
     @cached_property
     def ranges(self) -> pd.DataFrame:
         paths, work, rows = self.paths, work_of(self.trace), []
         used = np.unique(pick(paths.roots, work["range_id"].unique(), NONE))
         used, pid = used[used != NONE], self.trace.ranges["pid"].to_numpy()
-        if self.only is not None:
-            used = used[[paths.text(path) in self.only for path in paths.of_range[used]]]
+        if self.givens.only is not None:
+            used = used[[paths.text(path) in self.givens.only for path in paths.of_range[used]]]
         for roots in groups(used, pid):
             own = work[work["pid"] == pid[roots[0]]]
             busy = union(own["busy_from_ns"].to_numpy(), own["end_ns"].to_numpy())
@@ -171,23 +167,31 @@ def diagnose(
     if is_a_part and not pricing:
         _refuse_part_without_work(trace, span)
     found = one_for_each_cause(finding for each in pricing.values() for finding in findings_of(each))
-    return Diagnosis(trace, span, steps, paths, pricing, found, only)
+    return Diagnosis(trace, span, steps, paths, pricing, found, givens, min_share)
 
 
 def row_of(finding: Finding) -> dict[str, Any]:
+    same = ("pattern", "range", "location", "count", "rank", "outermost", "call", "form")
     savings = ("saving_ns", "alone_ns", "step_saving_ns", "step_low_ns", "step_high_ns")
+    promised = finding.trusted and finding.is_promised
     return {
-        **{
-            name: getattr(finding, name)
-            for name in ("pattern", "range", "location", "count", "rank", "trusted", "outermost", "call")
-        },
-        **{name: round(getattr(finding, name)) if finding.trusted else None for name in savings},
+        **{name: getattr(finding, name) for name in same},
+        **{name: round(getattr(finding, name)) if promised else None for name in savings},
+        "step_cost_ns": round(finding.step_saving_ns) if finding.trusted and not promised else None,
+        "trusted": promised,
         "wall_ns": finding.step.wall_ns,
         "other_locations": "; ".join(finding.other_locations),
         "step_ns": round(finding.step.step_ns),
         "fix": str(finding.advice),
-        "form": finding.form,
+        "kind": finding.step.name,
     }
+
+
+def observed_row(seen: Observation) -> dict[str, Any]:
+    blank = {name: "" if kind == "str" else None for name, kind in _FINDING_COLUMNS.items()}
+    same = ("pattern", "count", "wall_ns", "step_ns", "step_cost_ns", "rank")
+    places = {"location": "".join(seen.lines[:1]), "other_locations": "; ".join(seen.lines[1:])}
+    return blank | {name: getattr(seen, name) for name in same} | places | {"trusted": False, "fix": str(seen.advice)}
 
 
 def _frame(rows: list[dict[str, Any]], columns: dict[str, str]) -> pd.DataFrame:

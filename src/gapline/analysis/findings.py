@@ -67,6 +67,24 @@ class Finding:
         return self.match.form
 
     @property
+    def title(self) -> str:
+        return self.fix.pattern.titles.get(self.form, self.fix.pattern.title)
+
+    @property
+    def is_promised(self) -> bool:
+        """Else no fix is known, and its savings are only what the cause costs."""
+        return self.fix.is_promised
+
+    @property
+    def builds_on_others(self) -> bool:
+        """Its saving is what the other fixes leave."""
+        return self.step_alone_ns > 1.1 * self.step_saving_ns
+
+    @property
+    def upper_bound(self) -> bool:
+        return self.fix.pattern.is_an_upper_bound(self.match)
+
+    @property
     def step(self) -> StepProfile:
         return self.pricing.step
 
@@ -76,14 +94,14 @@ class Finding:
 
 
 def findings_of(pricing: Pricing) -> Iterator[Finding]:
-    if not pricing.chosen.every:
+    if not (fixes := [*pricing.chosen.every, *pricing.chosen.costs]):
         return
     step = pricing.step
     profiled, *likely = (
         credit(prices, pricing.chosen) for prices in (pricing.profiled, pricing.prices, *pricing.bounds)
     )
     to_step, to_total = step.step_ns / max(pricing.prices.step_ns(), 1), step.time.scale * step.count
-    for fix in pricing.chosen.every:
+    for fix in fixes:
         pattern, match, savings = fix.pattern, fix.match, [to_step * credits[fix] for credits in likely]
         blame, margin = pattern.blame(match, step), _margin(step, savings[0])
         main, others = pattern.lines_inside(match) or _lines(step, blame)
@@ -103,7 +121,7 @@ def findings_of(pricing: Pricing) -> Iterator[Finding]:
             call=step.trace.calls["name"].cat.categories[int(np.bincount(names).argmax())],
             what=pattern.describe(match, step),
             advice=pattern.advise(match, step),
-            assumes=pattern.assumption(match, step),
+            assumes=pattern.assumption(match, step) if fix.is_promised else Text(),
             count=round(step.per_step(match.calls) * step.count),
             saving_ns=round(to_total * profiled[fix]),
             alone_ns=round(to_total * pricing.profiled.saved(fix)),
@@ -149,15 +167,26 @@ def _stack(step: StepProfile, line: str, blame: Blame) -> tuple[Frame, ...]:
 
 
 def one_for_each_cause(found: Iterable[Finding]) -> list[Finding]:
-    """The largest first. A line is one cause in whatever loops it runs, but each range of a benchmark has its own.
+    """The largest first. A line is one cause in whatever loops it runs, but each named kind of step has its own.
     Processes run side by side, so a cause that several share saves what it saves in the worst of them."""
     causes, unplaced = defaultdict(list), Counter[object]()
+    placed = set()
     for finding in sorted(found, key=lambda finding: (not finding.trusted, -finding.total_ns)):
-        step, cause = finding.step, (finding.pattern, finding.location or (finding.range, finding.call))
+        step = finding.step
+        if finding.location and finding.fix.pattern.least_share and (step, finding.location) in placed:
+            continue  # a larger finding says more of that line
+        placed.add((step, finding.location))
+        cause = (finding.title, finding.is_promised, step.name, finding.location or (finding.range, finding.call))
         unplaced[step.pid, cause] += not finding.location
-        causes[cause, unplaced[step.pid, cause], finding.outermost * step.is_a_range].append(finding)
+        causes[cause, unplaced[step.pid, cause]].append(finding)
     joined = (reduce(_with, same) for same in causes.values())
-    return sorted(joined, key=lambda finding: (not finding.trusted, -finding.total_ns))
+    return sorted(joined, key=_place)
+
+
+def _place(finding: Finding) -> tuple[bool, float]:
+    """A fix that builds on others comes first only if it is clearly the larger."""
+    doubt = 2 * _MODEL_ERROR_OF_SAVING * finding.builds_on_others
+    return not finding.trusted, -finding.total_ns * (1 - doubt)
 
 
 def _with(first: Finding, other: Finding) -> Finding:

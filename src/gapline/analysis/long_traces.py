@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from gapline.analysis.diagnosis import span_of
-from gapline.steps.table import STEADY, with_steps
+from gapline.steps.outliers import STEADY
+from gapline.steps.table import with_steps
 from gapline.store import traces
 from gapline.tables import each_part
 from gapline.trace import notes

@@ -1,6 +1,7 @@
 """Finds the patterns in one kind of step, and prices their fixes."""
 
 from collections.abc import Collection, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -17,10 +18,11 @@ class Pricing:
 
     def __init__(self, step: StepProfile, min_share: float) -> None:
         self.step, time = step, step.time
-        self.prices, *self.bounds = (Prices(step, time.graph_without(share)) for share in time.overhead)
-        self.profiled = Prices(step, time.simulation.recorded)
+        busy = step.busy_ns / max(step.step_ns, 1)
+        self.prices, *self.bounds = (Prices(step, time.graph_without(share), busy) for share in time.overhead)
+        self.profiled = Prices(step, time.simulation.recorded, min(step.recorded_busy_ns / max(step.recorded_ns, 1), 1))
         fixes = list(_fixes(step))
-        self.chosen = choose(self.prices, self.bounds, fixes, step, min_share) if fixes else Chosen([], [], [], [])
+        self.chosen = choose(self.prices, self.bounds, fixes, step, min_share) if fixes else Chosen([], [], [], [], [])
 
     def saved_by(self, fixes: Collection[Fix]) -> float:
         """Of a step with no profiler, by all of them together."""
@@ -38,7 +40,8 @@ class Pricing:
 def _fixes(step: StepProfile) -> Iterator[Fix]:
     ends_its_step = np.roll(changes(step.instance), -1)
     closes_a_run = ends_its_step & (step.calls.kind == CallKind.WAIT) & step.is_a_range
-    unclaimed = Unclaimed(~closes_a_run, np.ones(len(step.calls)))
+    reserved = reduce(np.logical_or, (pattern.reserves(step) for pattern in patterns().values()), closes_a_run)
+    unclaimed = Unclaimed(~reserved, np.ones(len(step.calls)))
     for pattern in patterns().values():
         matches = list(pattern.find(step, unclaimed))
         yield from (Fix(pattern, match) for match in matches)

@@ -27,13 +27,18 @@ class Fix:
     pattern: Pattern
     match: Match
 
+    @property
+    def is_promised(self) -> bool:
+        """Else no fix is known, and its saving is only what the cause costs."""
+        return self.match.form not in self.pattern.promises_nothing
+
 
 class Prices:
-    """The time of a step with any fixes made."""
+    """The simulated time of a step with any fixes made. `busy_share` is that of the step with none."""
 
-    def __init__(self, step: StepProfile, graph: Graph) -> None:
-        self._step, self._graph = step, graph
-        self._known: dict[frozenset[Fix], float] = {}
+    def __init__(self, step: StepProfile, graph: Graph, busy_share: float) -> None:
+        self._step, self._graph, self._busy_share = step, graph, busy_share
+        self._known: dict[frozenset[Fix], tuple[float, int]] = {}
 
     def fixed(self, fixes: Collection[Fix]) -> Graph:
         graph = self._graph.copy()
@@ -43,9 +48,16 @@ class Prices:
         return graph
 
     def step_ns(self, fixes: Collection[Fix] = ()) -> float:
-        if (key := frozenset(fixes)) not in self._known:
-            self._known[key] = self._step.time.simulation.step_ns(self.fixed(key))
-        return self._known[key]
+        """Whatever the simulation says, a step takes at least as long as the work that the fixes leave the GPU."""
+        (unfixed_ns, unfixed_busy), (fixed_ns, busy) = self._simulated(frozenset()), self._simulated(frozenset(fixes))
+        return max(fixed_ns, unfixed_ns * self._busy_share * min(busy / max(unfixed_busy, 1), 1))
+
+    def _simulated(self, fixes: frozenset[Fix]) -> tuple[float, int]:
+        if fixes not in self._known:
+            graph = self.fixed(fixes)
+            schedule = graph.simulate()
+            self._known[fixes] = self._step.time.simulation.step_ns_of(schedule), graph.busy_ns(schedule)
+        return self._known[fixes]
 
     def share_saved(self, fixes: Collection[Fix]) -> float:
         return max(1 - self.step_ns(fixes) / max(self.step_ns(), 1), 0)
@@ -60,6 +72,7 @@ class Chosen(NamedTuple):
     hidden: list[Fix]  # only with the others
     starving: list[Fix]
     busy: list[Fix]
+    costs: list[Fix]  # which promise nothing, and so are no part of `every`
 
     @property
     def every(self) -> list[Fix]:
@@ -73,6 +86,7 @@ def choose(
     host's speed, so one counts if it does with any of them."""
     least = max(min_share * prices.step_ns(), 1)
     fixes = _affordable(fixes, step)
+    costs, fixes = ([fix for fix in fixes if fix.is_promised == promised] for promised in (False, True))
     blocking, starving, busy = ([fix for fix in fixes if fix.pattern.family == family] for family in Family)
 
     def needed(fix: Fix, among: Collection[Fix]) -> bool:
@@ -90,7 +104,14 @@ def choose(
     plain = [fix for fix in kept if prices.saved(fix) >= least]
     idle = prices.step_ns() - prices.step_ns(kept + late)
     busy = [fix for fix in busy if prices.saved(fix) >= max(least, idle * (idle > _MUCH_IDLE * prices.step_ns()))]
-    return Chosen(plain, [fix for fix in kept if fix not in plain], late, busy)
+    costs = [fix for fix in costs if _still_costs(prices, fix, kept + late, max(min_share, fix.pattern.least_share))]
+    return Chosen(plain, [fix for fix in kept if fix not in plain], late, busy, costs)
+
+
+def _still_costs(prices: Prices, fix: Fix, made: Collection[Fix], share: float) -> bool:
+    """A cost that goes with the fixes is no cause of its own."""
+    least = max(share * prices.step_ns(), 1)
+    return prices.saved(fix) >= least and prices.saved(fix, made) >= least / 2
 
 
 def _worth_making(prices: Prices, fix: Fix, among: Collection[Fix], min_share: float) -> bool:
@@ -101,7 +122,7 @@ def _worth_making(prices: Prices, fix: Fix, among: Collection[Fix], min_share: f
 
 def credit(prices: Prices, chosen: Chosen) -> dict[Fix, float]:
     blocking = chosen.plain + chosen.hidden
-    saving = {fix: prices.saved(fix) for fix in chosen.every}
+    saving = {fix: prices.saved(fix) for fix in (*chosen.every, *chosen.costs)}
     added = {fix: prices.saved(fix, blocking) for fix in chosen.hidden}
     if added:
         shared = prices.step_ns() - prices.step_ns(blocking) - sum(saving[fix] for fix in chosen.plain)

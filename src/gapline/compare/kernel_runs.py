@@ -75,7 +75,7 @@ def busy_in_each(step: StepProfile, others: dict[str, pd.DataFrame], sampled: Sa
     def with_others(of_kernels: Array, column: str) -> Array:
         return np.concatenate([of_kernels, *(rows[column].to_numpy() for rows in others.values())])
 
-    call, ns = with_others(kernels.call, "by"), with_others(kernels.ns, "duration_ns")
+    call, ns = with_others(kernels.call, "by"), with_others(kernels.column("duration_ns"), "duration_ns")
     start, end, stream = (with_others(kernels.column(name), name) for name in ("start_ns", "end_ns", "stream"))
 
     def covered_ns(*keys: Array) -> int:
@@ -86,14 +86,14 @@ def busy_in_each(step: StepProfile, others: dict[str, pd.DataFrame], sampled: Sa
 
 
 def kernel_runs(step: StepProfile, others: dict[str, pd.DataFrame], sampled: SampledSteps) -> dict[str, KernelRuns]:
-    kernels, found = step.kernels, {}
+    kernels, ns, found = step.kernels, step.kernels.column("duration_ns"), {}
     names, shapes = kernels.column("name"), {part: kernels.column(part) for parts in _LAUNCH.values() for part in parts}
     collectives = set(step.trace.kernels["full_name"].iloc[step.trace.collectives["kernel"].to_numpy()])
     keys, key = np.unique([_ABI_TAG.sub("", name) for name in kernels.full_names], return_inverse=True)
     key, in_time = key[kernels.name], np.argsort(kernels.column("start_ns"), kind="stable")
     for own in groups(in_time[sampled.kept[kernels.call[in_time]]], key):
         full_name, launch = kernels.full_names[kernels.name[own[0]]], _shared_by_all(shapes, own, step)
-        runs = _runs(names[own[0]], kernels.call[own], kernels.ns[own], sampled)
+        runs = _runs(names[own[0]], kernels.call[own], ns[own], sampled)
         found[str(keys[key[own[0]]])] = replace(
             runs, full_name=full_name, launch=launch, collective=full_name in collectives
         )

@@ -11,6 +11,20 @@ from importlib import import_module
 
 
 @dataclass(frozen=True)
+class Server:
+    """An inference server: how a trace shows it and what it has turned on, and its options as sentences of advice."""
+
+    frames: str
+    ranges: str
+    scheduling_ahead: str  # frames
+    balancing_experts: str
+    to_schedule_ahead: str
+    to_use_graphs: str
+    to_use_larger_graphs: str
+    to_balance_experts: str
+
+
+@dataclass(frozen=True)
 class Library:
     """How a trace shows a library. Each pattern is a regular expression, and frames are matched as `file:function`."""
 
@@ -21,7 +35,7 @@ class Library:
     compiling: str = ""  # frames that make code or a plan for it
     loading: str = ""  # frames that fetch data
     logging: str = ""
-    serving: str = ""  # frames of an inference server's engine
+    server: Server | None = None
 
 
 @cache

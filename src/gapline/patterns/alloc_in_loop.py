@@ -12,24 +12,18 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.patterns.shared.copies import remove
+from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, remove
 from gapline.patterns.shared.libraries import library_of
-from gapline.patterns.shared.pattern import Advice, Match, Pattern, Switch, Unclaimed
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 
-_LAUNCHES_IN_AN_ALLOCATION = 2  # passing one on costs a library as much CPU time as this many launches
 _REFILLING_NS = 50_000  # a pool that has the memory answers in a few microseconds
 _SETTING_UP_NS, _SETTING_UP = 10_000_000, 20  # a call this slow, and this many times the others, sets something up
-_STEADY_ALLOCATIONS = 8
-KEEP_CACHE = Switch(
-    "no `empty_cache()`",
-    "Remove `torch.cuda.empty_cache()` from the loop.",
-    "ignore(torch._C, '_cuda_emptyCache', '_accelerator_emptyCache')",
-)
+_STEADY_ALLOCATIONS = 8  # a pool that grows seldom keeps a beat for this long
 
 
 class AllocInLoop(Pattern):
@@ -45,42 +39,41 @@ class AllocInLoop(Pattern):
             "pool",
         ),
         Advice(
-            "Let CuPy's memory pool serve these arrays (no `set_allocator(None)`, `runtime.malloc` or "
-            "`free_all_blocks()` in the loop), or allocate once and pass `out=`.",
+            "Let CuPy's memory pool serve these arrays: no `set_allocator(None)`, `runtime.malloc` or "
+            "`free_all_blocks()` in the loop.",
             library="cupy",
         ),
         Advice("Call `cuda.device_array()` once, before the loop, and reuse the array.", library="numba"),
         Advice(
-            "Let the caching allocator keep its blocks: no `torch.cuda.empty_cache()` in the loop. If memory is "
-            "nearly full, try `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+            "PyTorch ran out of memory, and emptied its cache to go on. Set "
+            "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, with which it wastes less.",
             library="torch",
-            switch=KEEP_CACHE,
+            when=lambda step, _: bool(step.setting("torch", "allocation_retries")),
         ),
         Advice(
-            "Allocate once and reuse the buffer. Or use `cudaMallocAsync` and `cudaFreeAsync`, and raise the pool's "
-            "`cudaMemPoolAttrReleaseThreshold`, without which it gives its memory back at every wait."
+            "Let the caching allocator keep its blocks: no `torch.cuda.empty_cache()` in the loop. With no such call, "
+            "memory is nearly full.",
+            library="torch",
         ),
+        Advice("Allocate once, before the loop, and reuse the buffer."),
     )
     assumes: ClassVar = {"": "the buffers can be reused, and nothing relies on the wait inside a free"}
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         calls, alloc = step.calls, step.calls.kind == CallKind.ALLOC
-        memory, pooled, pinned = (
-            unclaimed.calls & calls.are(CallKind.ALLOC, CallKind.FREE),
-            calls.named("Async"),
-            calls.named("Host"),
-        )
+        memory = unclaimed.calls & calls.are(CallKind.ALLOC, CallKind.FREE)
+        pooled, pinned = calls.named("Async"), calls.named("Host")
         refills = pooled & alloc & (step.graph.cost > _REFILLING_NS)
         for form, flags in (("", ~pinned & ~pooled), ("pinned", pinned), ("pool", refills)):
             rows = np.flatnonzero(memory & flags)
             if _is_a_cycle(step, rows, alloc):
-                saved = np.zeros(len(calls))
-                saved[rows] = _LAUNCHES_IN_AN_ALLOCATION * step.graph.typical.overhead_ns
-                yield Match(rows[alloc[rows]], form, rows[~alloc[rows]], step.cpu_share(saved))
+                passing_on_ns = LAUNCHES_IN_A_CALL * step.graph.typical.overhead_ns * calls.flags(rows)
+                yield Match(rows[alloc[rows]], form, rows[~alloc[rows]], step.cpu_share(passing_on_ns))
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         cost = graph.cost[match.every]
-        remove(graph, match.every[cost < _SETTING_UP * np.quantile(cost, 0.75, method="lower") + _SETTING_UP_NS])
+        sets_up = cost >= _SETTING_UP * np.quantile(cost, 0.75, method="lower") + _SETTING_UP_NS
+        remove(graph, match.every[~sets_up])
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
         """PyTorch keeps its memory unless it is told to give it back, so there the frees cause the allocations."""
@@ -100,7 +93,8 @@ def _is_a_cycle(step: StepProfile, rows: Array, alloc: Array) -> bool:
     allocs = rows[alloc[rows]]
     if not step.repeats(allocs, step.calls.enqueues_work):
         return False
-    if np.count_nonzero(np.diff(alloc[rows].astype(int)) > 0) >= step.fewest_repeats - 1 > 0:
+    allocations_after_a_free = np.count_nonzero(np.diff(alloc[rows].astype(int)) > 0)
+    if allocations_after_a_free >= step.fewest_repeats - 1 > 0:
         return True
     beats = np.diff(np.cumsum(step.calls.enqueues_work)[allocs])
     return bool(len(beats) >= _STEADY_ALLOCATIONS and np.mean(beats == np.median(beats)) > 0.8)

@@ -8,15 +8,13 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.busy import BLAS_REACHES, SHORTEST_KERNEL_NS, BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 from gapline.trace.kernel_classes import OTHER
 from gapline.trace.kernel_names import element_type
 
-_SHORTEST_NS = 3000
-_REACHED = 0.75  # of the float32 ceiling, by cuBLAS
 _ACCURACY = " Float32 is right to about seven digits, against sixteen."
 
 
@@ -42,8 +40,10 @@ class DoublePrecision(BusyPattern):
         if not (rates and rates.slow_at_float64):
             return kernels.ns
         wide = (kernels.each(element_type) == "float64") & ~kernels.are(OTHER)
-        kept = np.select([kernels.named("dgemm|f64f64|d884gemm"), wide], [rates.fp64 / (_REACHED * rates.fp32), 0.5], 1)
-        return (kernels.ns * kept).clip(_SHORTEST_NS).clip(max=kernels.ns)
+        kept = np.select(
+            [kernels.named("dgemm|f64f64|d884gemm"), wide], [rates.fp64 / (BLAS_REACHES * rates.fp32), 0.5], 1
+        )
+        return (kernels.ns * kept).clip(SHORTEST_KERNEL_NS).clip(max=kernels.ns)
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         assert step.rates

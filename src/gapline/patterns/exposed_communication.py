@@ -13,6 +13,7 @@ import numpy as np
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.patterns.shared.servers import server_of
 from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
@@ -30,11 +31,14 @@ class ExposedCommunication(Pattern):
     title = "Communication that no computation hides"
     priority = 76
     across_ranks = upper_bound = True
+    promises_nothing = frozenset({"server"})
     advice = (
         Advice(
+            "Each layer needs this result at once. Fewer ranks for one model, or a faster link, shorten it.", "server"
+        ),
+        Advice(
             "If this is `DistributedDataParallel`, lower its `bucket_cap_mb`, so that the first gradients go while the "
-            "backward pass still runs. Or send less: halve it with `bf16_compress_hook`, or accumulate gradients under "
-            "`no_sync()`.",
+            "backward pass still runs.",
             library="torch",
             when=_in_backward,
         ),
@@ -54,7 +58,7 @@ class ExposedCommunication(Pattern):
         shares = step.graph.dependencies.shares
         rows = np.flatnonzero((shares != NONE) & np.isin(shares, shares[exposed > 0]))
         if step.repeats(rows, step.calls.enqueues_work):
-            yield Match(rows)
+            yield Match(rows, "server" if server_of(step) else "")
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         exposed, hidden = _exposed(step)

@@ -10,31 +10,20 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.busy import BLAS_REACHES, BusyPattern
 from gapline.patterns.shared.libraries import library_of
-from gapline.patterns.shared.pattern import Advice, Match, Switch
+from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, codes, pick
 from gapline.trace.kernel_classes import CONVOLUTION, PRODUCT
 from gapline.trace.kernel_names import arithmetic_type
 
-_REACHED = 0.75  # of the float32 ceiling, by cuBLAS
 _MOST_SPEED_UP, _MOST_IF_UNALIGNED = 6.5, 2.4  # beyond this the tensor cores wait for their operands
-_SHORTEST_NS = 8000
+_SHORTEST_NS = 8000  # a product on the tensor cores takes this long to fill and drain its pipeline
 _MOST_SPLITS = 4  # of one product, along the grid's third axis
 _TF32 = (
     " TF32 rounds each factor to 10 bits of mantissa and still adds in float32, so a product is right to about three "
     "digits. Training seldom notices that, but a solver may."
-)
-_BFLOAT16 = " Autocast to bfloat16, which keeps 7 bits, is faster still."
-TF32 = Switch(
-    "TF32",
-    'Call `torch.set_float32_matmul_precision("high")` once, and remove what sets it back.',
-    """
-torch.set_float32_matmul_precision("high")
-ignore(torch._C, "_set_float32_matmul_precision", "_set_cublas_allow_tf32", "_set_fp32_precision_setter")
-""",
-    "a matrix product is right to about three digits",
 )
 
 
@@ -81,9 +70,8 @@ class FullPrecision(BusyPattern):
             when=_has_no_tf32,
         ),
         Advice(
-            'Call `torch.set_float32_matmul_precision("high")` once.' + _TF32 + _BFLOAT16,
+            'Call `torch.set_float32_matmul_precision("high")` once.' + _TF32,
             library="torch",
-            switch=TF32,
         ),
         Advice("Set `CUPY_TF32=1` in the environment." + _TF32, library="cupy"),
         Advice('Ask for the precision `"tensorfloat32"`, not `"highest"` or `"float32"`.' + _TF32, library="jax"),
@@ -101,7 +89,7 @@ class FullPrecision(BusyPattern):
         if not (slow.any() and rates and rates.fp16) or _is_in_use(step):
             return kernels.ns
         most = np.where(_is_unaligned(step), _MOST_IF_UNALIGNED, _MOST_SPEED_UP)
-        speed_up = np.minimum((rates.tf32 or rates.fp16) / (_REACHED * rates.fp32), most)
+        speed_up = np.minimum((rates.tf32 or rates.fp16) / (BLAS_REACHES * rates.fp32), most)
         if library_of(step, kernels.call[slow]) == "cupy":  # whose switch leaves out batches of products
             slow &= kernels.column("grid_z") <= _MOST_SPLITS
         writing = 4 * kernels.blocks * kernels.each(_tile) / rates.bytes_per_s * 1e9

@@ -5,41 +5,47 @@ for x in sequence:                      with torch.cuda.graph(graph):
                                         graph.replay()
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.patterns.shared.copies import LOADING_LAUNCH_NS
+from gapline.libraries import frames_for, torch, transformers
+from gapline.patterns.shared import servers
+from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, LONGEST_DISPATCH_NS, SMALL_BYTES
 from gapline.patterns.shared.libraries import library_of
 from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Unclaimed
 from gapline.patterns.shared.pauses import own_work
-from gapline.simulate.calls import CallKind, last_before
+from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
 from gapline.simulate.graph import Graph
+from gapline.steps.marked import MIXED, PREFILL
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NEVER, changes, pick
+from gapline.trace.arrays import NONE, Array, changes, groups, pick
+from gapline.trace.kernel_classes import OPTIMISER
 
-_SHORTEST_GRAPH = 8
-_IDLE_SHARE = 0.05  # of a run of launches, which must find the GPU idle
-_LAUNCHES_IN_A_GRAPH_LAUNCH = 2
+_FEWEST_IN_A_GRAPH = 8  # launches. Fewer save less than the graph's own launch and the copying of its inputs
+_LEAST_ONTO_AN_IDLE_GPU = 0.05  # of a run of launches
+_MOST_GRAPHS = 4  # that anyone would part a step into, where a library's code lies between them
+_IN_A_GRAPH_ANYWAY = (CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
 # The kernels of cuSPARSE, cuBLAS, cuSOLVER and cuRAND.
 _CUPY_CANNOT_CAPTURE = r"cusparse|csrmv|csrmm|coomv|cublas|gemm|gemv|nvjet|getrf|potrf|geqr|curand|gen_sequenced"
-_OVERWRITES = "Each run of a graph overwrites the last one's outputs, so `clone()` any that you keep."
-_SAME_MEMORY = "A graph always uses the same memory, so copy new inputs into the old ones"
+
+_OVERWRITES = "Each replay overwrites the last one's outputs, so `clone()` any that you keep."
+_SAME_MEMORY = "A graph always uses the same memory and the same numbers, so copy new inputs into the old arrays"
+_CAPTURE = (
+    "with `torch.cuda.graph`, after running it three times. Then `copy_` each batch into the captured inputs, and call "
+    "`replay()`. {outside}Python numbers and branches are frozen at capture"
+)
 
 
-def _calls_a_library(step: StepProfile, match: Match) -> bool:
-    return bool(step.calls.kernel_named(_CUPY_CANNOT_CAPTURE)[match.calls].any())
+def _trains(step: StepProfile, match: Match) -> bool:
+    return bool(step.kernels.are(OPTIMISER).any() or step.kernels.named("[Bb]ackward").any())
 
 
-def _has_a_graph(step: StepProfile, match: Match) -> bool:
+def _has_a_graph(step: StepProfile, match: Match | None = None) -> bool:
     return bool((step.calls.kind == CallKind.GRAPH).any())
-
-
-def _is_compiled_with_no_graph(step: StepProfile, match: Match) -> bool:
-    return bool(step.calls.kernel_named("^triton_(?:poi|red|per|tem)_").any()) and not _has_a_graph(step, match)
 
 
 class LaunchBound(Pattern):
@@ -49,96 +55,185 @@ class LaunchBound(Pattern):
     gate_count = "launches"
     family = Family.STARVING
     has_one_caller = False
+    promises_nothing = frozenset({"varies", "steered", "uncapturable", "server_has_graphs"})
     advice = (
+        Advice(
+            "No one CUDA graph can serve these steps, as their calls or shapes differ. Larger batches help.", "varies"
+        ),
+        Advice(
+            "No CUDA graph can hold this step, as a library reads values back between its launches. Larger batches "
+            "help.",
+            "steered",
+        ),
+        Advice(
+            "`generate` compiles no graph for a model that bitsandbytes has quantised, or that is partly on the CPU or "
+            "the disk. Larger batches help.",
+            "uncapturable",
+        ),
+        Advice(
+            "These launches are outside the server's graphs. Larger batches spread their cost.", "server_has_graphs"
+        ),
+        Advice("Run these passes as CUDA graphs, one for each batch size. {to_capture}", "server"),
         Advice(
             'Pass `cache_implementation="static"` to `generate`. It then compiles each step into a CUDA graph, '
             "which makes the first call slow.",
-            frames=r"transformers/generation/",
-            when=lambda step, match: not _has_a_graph(step, match),
+            "generate",
         ),
         Advice(
-            'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as CUDA graphs. '
+            f'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as graphs. {_OVERWRITES}',
+            "compiled",
+        ),
+        Advice(
+            "Move these launches into the CUDA graph that the step has already.", library="torch", when=_has_a_graph
+        ),
+        Advice(
+            f"Capture the step, from the forward pass to `optimizer.step()`, {_CAPTURE}, so make a learning rate that "
+            "changes a tensor on the GPU. Adam needs `capturable=True`, and SGD with such a rate `fused=True`. "
             f"{_OVERWRITES}",
             library="torch",
-            when=_is_compiled_with_no_graph,
+            when=_trains,
         ),
         Advice(
-            "Some of this step runs as a CUDA graph already. Move these launches into it, or use a larger batch.",
-            library="torch",
-            when=_has_a_graph,
+            f"Capture the step {_CAPTURE}, so make any number that changes a tensor. {_OVERWRITES}", library="torch"
         ),
         Advice(
-            'Use a larger batch, or `torch.compile(mode="reduce-overhead")`. Or capture the step with '
-            f"`torch.cuda.graph`, and `copy_` new inputs into the captured ones. {_OVERWRITES}",
-            library="torch",
+            "Put the whole step in one function under `jax.jit`, with any loop in it as `jax.lax.scan`.", library="jax"
         ),
         Advice(
-            "Put the whole step in one function under `jax.jit`, and a loop of such steps in `jax.lax.scan`.",
-            library="jax",
+            "Join the element-wise operations with `cupy.fuse`. CuPy cannot capture this loop in a graph, as it calls "
+            "cuBLAS, cuSPARSE, cuSOLVER or cuRAND.",
+            "fusable",
         ),
         Advice(
-            "Join element-wise operations with `cupy.fuse`, or work on larger arrays. CuPy cannot capture this loop in "
-            "a graph, as it calls cuBLAS, cuSPARSE, cuSOLVER or cuRAND.",
-            library="cupy",
-            when=_calls_a_library,
-        ),
-        Advice(
-            "Join the launches with `cupy.fuse`, or work on larger arrays. Or make a graph: inside `with "
-            "cp.cuda.Stream(non_blocking=True) as stream:`, as the default stream cannot be captured, put them between "
-            "`stream.begin_capture()` and `graph = stream.end_capture()`. Run them with `graph.launch()`, outside that "
-            f"block. {_SAME_MEMORY}, and keep that stream for the capture alone.",
+            "Make a graph: inside `with cp.cuda.Stream(non_blocking=True) as stream:`, as the default stream cannot be "
+            "captured, put the launches between `stream.begin_capture()` and `graph = stream.end_capture()`. Run them "
+            f"with `graph.launch()`, outside that block. {_SAME_MEMORY}, and keep that stream for the capture alone.",
             library="cupy",
         ),
-        Advice("Move the loop into the kernel, or give each launch more work.", library="numba"),
+        Advice(
+            "Move the loop into the kernel, if its threads need nothing of each other's from turn to turn.",
+            library="numba",
+        ),
         Advice(
             "On a stream of your own, as the default stream cannot be captured, put the launches between "
-            "`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. "
-            f"{_SAME_MEMORY}. Or give each kernel more work."
+            f"`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. {_SAME_MEMORY}."
         ),
     )
-    assumes: ClassVar = {"": "the same launches repeat, so that one graph serves"}
+    assumes: ClassVar = {
+        "": "later steps make the same launches as the traced ones",
+        "fusable": "the operations between two of those calls become one kernel",
+    }
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
-        """Its extras are the first launch of each run, which becomes one graph."""
-        calls, graph = step.calls, step.graph
-        # XLA makes a graph of each compiled function by itself, so there a graph is one more launch.
-        graphs = calls.kind == CallKind.GRAPH
-        captured = graphs & (graphs.any() and library_of(step, np.flatnonzero(graphs)) != "jax")
-        launches = calls.enqueues_work & ~graph.blocks & ~calls.pageable & ~captured
-        launches &= (graph.cost < LOADING_LAUNCH_NS) & (
-            unclaimed.calls | ~calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD)
-        )
-        breaks = ~(
-            launches | calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
-        )
-        breaks |= (own_work(step, unclaimed.cpu) > 0) | ((1 - unclaimed.cpu) * graph.cpu > step.longest_overhead_ns)
-        if launches.sum() >= _SHORTEST_GRAPH * (step.instance[-1] - step.instance[0] + 1):
-            breaks |= changes(step.instance)
-        run = np.cumsum(breaks)
-        idle = pick(step.schedule.done, last_before(calls.enqueues_work, calls.stream), NEVER) <= step.schedule.returned
-        length, starved = (np.bincount(run, flags) for flags in (launches, launches & idle))
-        rows = np.flatnonzero(launches & ((length >= _SHORTEST_GRAPH) & (starved >= _IDLE_SHARE * length))[run])
-        if len(rows) >= 2 * _SHORTEST_GRAPH:
-            firsts, cpu = rows[changes(run[rows])], np.zeros(len(calls))
-            cpu[np.setdiff1d(rows, firsts)] = 1
-            yield Match(rows, "", firsts, cpu)
+        """The extras are the first launch of each run, which becomes one graph or one kernel."""
+        capturable = _capturable(step, unclaimed)
+        run = _uninterrupted_runs(step, capturable, unclaimed)
+        launches = _in_starved_runs(step, capturable, run)
+        if launches.sum() < 2 * _FEWEST_IN_A_GRAPH:
+            return
+        form = _form(step, launches, run)
+        if form == "compiled":
+            launches = launches & _between_compiled_kernels(step, run)
+        elif form == "fusable":
+            in_a_library = step.calls.kernel_named(_CUPY_CANNOT_CAPTURE)
+            launches, run = launches & ~in_a_library, run + np.cumsum(in_a_library)
+        if len(rows := np.flatnonzero(launches)):
+            firsts = rows[changes(run[rows])]
+            dispatch = step.cpu_share(np.minimum(step.cpu_ns, LONGEST_DISPATCH_NS))
+            yield Match(rows, form, firsts, dispatch * (launches & ~step.calls.flags(firsts)))
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         rows, firsts, typical = match.calls, match.extras, graph.typical
         graph.cost[rows], graph.queues[rows], graph.latency[rows] = 0, False, typical.latency_ns
         graph.gap[rows] = np.minimum(graph.gap[rows], typical.graph_gap_ns)
-        graph.cost[firsts] = _LAUNCHES_IN_A_GRAPH_LAUNCH * typical.launch_ns
+        graph.cost[firsts] = LAUNCHES_IN_A_CALL * typical.launch_ns
         graph.latency[firsts] += graph.cost[firsts]
+
+    def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
+        """A pinning thread calls CUDA while the capture runs, which its default mode forbids."""
+        calls = step.calls
+        among_them = calls.last_with(calls.flags(match.calls)) != NONE
+        is_parted = step.per_step(match.extras) > 1.5 and (step.graph.blocks & among_them).any()
+        pins = ((calls.kind == CallKind.UPLOAD) & ~calls.pageable).any()
+        outside = "A capture can hold no wait, so first move the readbacks and uploads out of it. " * bool(is_parted)
+        outside += 'Beside a loader that pins memory, pass `capture_error_mode="thread_local"`. ' * bool(pins)
+        return {"outside": say(outside), **servers.options(step)}
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         host, gpu = (values[match.calls].mean() for values in (self.blame(match, step).total, step.graph.duration))
-        launches = step.how_often(match.calls, "launch", "launches")
         return say(
             "The host makes {} and takes {} for each, which runs for {} on the GPU.",
-            launches,
+            step.how_often(match.calls, "launch", "launches"),
             duration(host),
             duration(gpu),
         )
+
+
+def _capturable(step: StepProfile, unclaimed: Unclaimed) -> Array:
+    """XLA makes a graph of each compiled function by itself, so there a graph is one more launch."""
+    calls, graph = step.calls, step.graph
+    graphs = calls.kind == CallKind.GRAPH
+    is_captured = graphs & (graphs.any() and library_of(step, np.flatnonzero(graphs)) != "jax")
+    has_another_fix = ~unclaimed.calls & calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD)
+    holds_the_host = graph.blocks | calls.pageable | (graph.cost >= LONGEST_DISPATCH_NS)
+    return calls.enqueues_work & ~(holds_the_host | is_captured | has_another_fix)
+
+
+def _uninterrupted_runs(step: StepProfile, capturable: Array, unclaimed: Unclaimed) -> Array:
+    """A number for each call, which is the same for launches that one graph could hold."""
+    interrupts = ~(capturable | step.calls.are(*_IN_A_GRAPH_ANYWAY))
+    claimed_ns = (1 - unclaimed.cpu) * step.cpu_ns
+    interrupts |= (own_work(step, unclaimed.cpu) > 0) | (claimed_ns > step.longest_overhead_ns)
+    if capturable.sum() >= _FEWEST_IN_A_GRAPH * len(step.sample.pid):  # else a graph must hold several steps
+        interrupts |= changes(step.instance)
+    return np.cumsum(interrupts)
+
+
+def _in_starved_runs(step: StepProfile, capturable: Array, run: Array) -> Array:
+    """A launch is late only if nothing is queued ahead of its work, in the trace or outside it."""
+    graph, schedule = step.graph, step.schedule
+    waited_ns = schedule.done - graph.duration - schedule.returned
+    onto_an_idle_gpu = waited_ns <= np.minimum(graph.latency - graph.cost + graph.gap, AROUND_A_CALL_NS)
+    length, starved = np.bincount(run, capturable), np.bincount(run, capturable & onto_an_idle_gpu)
+    return capturable & ((length >= _FEWEST_IN_A_GRAPH) & (starved >= _LEAST_ONTO_AN_IDLE_GPU * length))[run]
+
+
+def _form(step: StepProfile, launches: Array, run: Array) -> str:
+    calls, library = step.calls, library_of(step, np.flatnonzero(launches))
+    if servers.server_of(step):  # which pads its batches to the sizes of its graphs
+        return "server_has_graphs" if _has_a_graph(step) else "varies" if step.name in (PREFILL, MIXED) else "server"
+    if step.origins.inside(transformers.GENERATING)[0][launches].mean() > 0.5 and not _has_a_graph(step):
+        offloads = ((calls.kind == CallKind.UPLOAD) & (calls.bytes >= SMALL_BYTES)).any()
+        return "uncapturable" if offloads or calls.kernel_named(transformers.BITSANDBYTES_KERNELS).any() else "generate"
+    if library == "cupy" and calls.kernel_named(_CUPY_CANNOT_CAPTURE)[launches].any():
+        return "fusable"
+    if library != "numba" and not step.is_uniform:
+        return "varies"
+    if _is_steered_by_a_library(step, launches, run):
+        return "steered"
+    is_compiled = calls.kernel_named(torch.INDUCTOR_KERNELS)[launches].any()
+    return "compiled" if is_compiled and not _has_a_graph(step) else ""
+
+
+def _is_steered_by_a_library(step: StepProfile, launches: Array, run: Array) -> bool:
+    """As an adaptive solver is, whose readbacks are in code that the user cannot change."""
+    rows = np.flatnonzero(launches)
+    if step.per_step(rows[changes(run[rows])]) <= _MOST_GRAPHS:
+        return False
+    places = step.places
+    in_another_library = places.innermost_file(r".") & ~places.innermost_file(frames_for("dispatching"))
+    readbacks = np.flatnonzero(step.calls.kind == CallKind.DOWNLOAD)
+    steering = readbacks[pick(in_another_library, step.origins.frame[readbacks], False)]
+    return step.per_step(steering) >= _MOST_GRAPHS
+
+
+def _between_compiled_kernels(step: StepProfile, run: Array) -> Array:
+    """Compiled code also calls cuBLAS and cuDNN. The optimiser and the loop's own code are no part of it."""
+    inside = np.zeros(len(step.calls), bool)
+    compiled = np.flatnonzero(step.calls.kernel_named(torch.INDUCTOR_KERNELS))
+    for rows in groups(compiled, run, np.cumsum(changes(step.calls.thread))):
+        inside[rows[0] : rows[-1] + 1] = True
+    return inside
 
 
 PATTERN = LaunchBound()

@@ -4,17 +4,15 @@ model(images)        →        model.to(memory_format=torch.channels_last)
                               model(images.to(memory_format=torch.channels_last))
 """
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 
 from gapline.base.prose import Text, say, sentences
 from gapline.patterns.shared.busy import BusyPattern
-from gapline.patterns.shared.pattern import Advice, Match, Switch
+from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, among
-from gapline.trace.kernel_classes import CONVOLUTION
 from gapline.trace.kernel_names import element_type
 
 _TRANSPOSES = r"nchwToNhwc|nhwcToNchw"
@@ -29,41 +27,19 @@ _KEPT = {
     r"bn_\w+_singleread": 1.3,
     r"GroupNorm|RowwiseMoments|ComputeInternalGradients": 3,  # PyTorch copies the images back to run these
 }
+_NO_VIEWS = (
+    "`.view()` then raises on their weights and outputs, as `parameters_to_vector` does, so use `.reshape()` there."
+)
 _BLOCK_A_CHANNEL = r"batch_norm_(?:collect_statistics|backward)_kernel|bn_(?:fw_tr|bw)_1C11_kernel"
-CHANNELS_LAST = Switch(
-    "`channels_last`",
-    "Convert the model and its images with `.to(memory_format=torch.channels_last)`.",
-    """
-def converting(method):
-    def converted(layer, *arguments, **named):
-        result = method(layer, *arguments, **named)
-        if layer.weight.dim() in (4, 5):
-            layout = torch.channels_last if layer.weight.dim() == 4 else torch.channels_last_3d
-            layer.weight.data = layer.weight.data.to(memory_format=layout)
-        return result
-    return converted
 
-convolution = torch.nn.modules.conv._ConvNd
-convolution.__init__, convolution._apply = map(converting, (convolution.__init__, convolution._apply))
-""",
-    "other kernels add up in another order",
-)
-TUNED = Switch(
-    "`cudnn.benchmark`",
-    "Set `torch.backends.cudnn.benchmark = True`. Each new shape of input is then tuned once.",
-    """
-torch.backends.cudnn.benchmark = True
-ignore(vars(type(torch.backends.cudnn))["benchmark"], "setter")
-""",
-    "cuDNN may choose other algorithms in each run",
-)
-_WORTH_TUNING = 0.05  # of the step, in convolutions
+
+def _has(step: StepProfile, *operators: str) -> bool:
+    return bool(among(step.trace.operators["name"], *operators).any())
 
 
 def _has_another_format(step: StepProfile) -> bool:
     """A convolution in one dimension has no such layout."""
-    names = step.trace.operators["name"]
-    return bool(among(names, "aten::conv1d").any() and not among(names, "aten::conv2d", "aten::conv3d").any())
+    return _has(step, "aten::conv1d") and not _has(step, "aten::conv2d", "aten::conv3d")
 
 
 class LayoutConversion(BusyPattern):
@@ -72,14 +48,19 @@ class LayoutConversion(BusyPattern):
     priority = 120
     advice = (
         Advice(
-            "Call `.to(memory_format=torch.channels_last)` on the model, and on each batch of images. For volumes it "
-            "is `channels_last_3d`.",
+            "Call `torch.nn.utils.convert_conv3d_weight_memory_format(model, torch.channels_last_3d)`, and "
+            f"`.to(memory_format=torch.channels_last_3d)` on each batch of volumes. {_NO_VIEWS}",
             library="torch",
-            switch=CHANNELS_LAST,
+            when=lambda step, _: _has(step, "aten::conv3d") and not _has(step, "aten::conv2d"),
+        ),
+        Advice(
+            "Call `torch.nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)`, and "
+            f"`.to(memory_format=torch.channels_last)` on each batch of images. {_NO_VIEWS}",
+            library="torch",
         ),
         Advice("Keep the images and the filters with their channels last (NHWC)."),
     )
-    assumes: ClassVar = {"": "no layer needs the old layout, as `.view()` may"}
+    assumes: ClassVar = {"": "no layer needs the old layout"}
 
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         """Batch normalisation often gains more than the transposes cost. With channels first it has one block for each
@@ -91,12 +72,6 @@ class LayoutConversion(BusyPattern):
         kept = np.select([kernels.named(names) for names in _KEPT], list(_KEPT.values()), 1.0)
         used = (kernels.fill(step.device) * np.where(kernels.each(element_type) == "float32", 2, 1)).clip(max=1)
         return kernels.ns * np.where(kernels.named(_BLOCK_A_CHANNEL), used, kept)
-
-    def worth_trying(self, step: StepProfile) -> Iterator[Switch]:
-        if step.setting("torch", "cudnn_benchmark") is False:
-            kernels, steps_ns = step.kernels, np.ptp(np.append(step.schedule.begin, step.schedule.done.max()))
-            if kernels.ns[kernels.are(CONVOLUTION)].sum() >= _WORTH_TUNING * steps_ns:
-                yield TUNED
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         transposes = step.kernels.named(_TRANSPOSES)

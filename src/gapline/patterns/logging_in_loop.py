@@ -1,6 +1,6 @@
 """A logging library is called so often that its own work, and the copies that it makes, take much of each step.
 
-self.log_dict(norms)     →      if (self.global_step + 1) % 50 == 0:
+self.log_dict(norms)     →      if batch_idx % 50 == 0:
                                     self.log_dict(norms)
 """
 
@@ -11,16 +11,15 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
+from gapline.libraries import frames_for, lightning
 from gapline.patterns.shared.copies import remove
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
+from gapline.trace.arrays import changes
 
-_LIGHTNING = (
-    r"lightning\w*/(?:pytorch/)?(?:core/module\.py:(?:\w+\.)?log(?:_dict)?$|trainer/connectors/logger_connector/)"
-)
-_LOGGERS = rf"{_LIGHTNING}|^(?:torch/utils/tensorboard|tensorboardX|wandb|mlflow|neptune|comet_ml|aim)/"
+_LOGGERS = rf"{frames_for('logging')}|^(?:tensorboardX|wandb|mlflow|neptune|comet_ml|aim)/"
 
 
 class LoggingInLoop(Pattern):
@@ -29,10 +28,10 @@ class LoggingInLoop(Pattern):
     priority = 10
     advice = (
         Advice(
-            "Log less often, or fewer values: put the call under `if (self.global_step + 1) % "
-            "self.trainer.log_every_n_steps == 0:`, the steps that Lightning writes. It handles each value in each "
-            "call of `log` or `log_dict`, written or not. An epoch's mean is then of those steps alone.",
-            frames=_LIGHTNING,
+            "Put the call under `if batch_idx % 50 == 0:`, which holds at least once in every epoch. Lightning handles "
+            "each value in each call of `log` or `log_dict`, though it writes only the latest, every 50 steps. Leave "
+            "out of that any value that a callback or scheduler monitors, or whose mean over the epoch you need.",
+            frames=lightning.LOGGING,
         ),
         Advice("Log less often, such as every 50th step, and keep the values on the GPU until then."),
     )
@@ -41,7 +40,7 @@ class LoggingInLoop(Pattern):
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         inside, cpu = step.origins.inside(_LOGGERS)
         rows = np.flatnonzero((inside & unclaimed.calls) | (cpu > 0))
-        if step.repeats(rows, np.append(True, np.diff(step.instance) != 0)):
+        if step.repeats(rows, changes(step.instance)):
             yield Match(rows, "", cpu=cpu)
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:

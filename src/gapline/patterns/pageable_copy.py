@@ -5,51 +5,37 @@ One such copy is no finding: pinning its memory would cost about as much as it s
     batch.to("cuda")     →      pinned_batch.to("cuda", non_blocking=True)
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration, number
+from gapline.libraries import lightning, torch
+from gapline.libraries.jax.copying import waiting_share
 from gapline.patterns.shared import copies
-from gapline.patterns.shared.pattern import Advice, Match, Pattern, Switch, Unclaimed
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import distinct, pick
 
-_SHORTEST_COPY_NS = 1000
+_SHORTEST_COPY_NS = 1000  # what even an empty one takes
 _BEFORE_WRITING = "Wait for the copy before you write to that memory again."
 _BEFORE_READING = "before you read it."
 _SAME_STREAM = ", where the stream is the one that the kernels run on."
+_CAPTURING = 'Its thread can spoil the capture of a graph, unless that has `capture_error_mode="thread_local"`.'
 _BANDWIDTHS = {
     "given": "as given",
     "trace": "as this trace's own pinned copies do",
     "assumed": "a guess from the GPU's generation, which `--pinned-gbps` sets",
 }
-PINNED_BATCHES = Switch(
-    "`pin_memory=True`",
-    "Make the `DataLoader` with `pin_memory=True`, and upload its batches with `non_blocking=True`.",
-    """
-force(torch.utils.data.DataLoader, "__init__", pin_memory=True)
-
-def without_waiting(move):
-    def moved(tensor, *arguments, **named):
-        # In a forked worker CUDA does not count as initialized, and must not be asked.
-        if tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned() and bool not in map(type, arguments):
-            named["non_blocking"] = True
-        return move(tensor, *arguments, **named)
-    return moved
-
-torch.Tensor.to, torch.Tensor.cuda = map(without_waiting, (torch.Tensor.to, torch.Tensor.cuda))
-""",
-)
 
 
 def _has_a_loader(step: StepProfile, match: Match) -> bool:
-    return bool(step.origins.inside(r"torch/utils/data/dataloader\.py:")[1].any())
+    return bool(step.origins.inside(torch.DATA_LOADER)[1].any())
 
 
 class PageableCopy(Pattern):
@@ -60,9 +46,8 @@ class PageableCopy(Pattern):
     advice = (
         Advice(
             "Lightning moves each batch to the GPU. Make the `DataLoader` with `pin_memory=True`, and it no longer "
-            "waits.",
-            frames=r"lightning\w*/.*:(?:\w+\.)?move_data_to_device$",
-            switch=PINNED_BATCHES,
+            "waits. {capturing}",
+            frames=lightning.MOVING_A_BATCH,
         ),
         Advice(
             "JAX copies a NumPy argument to the GPU on every call, by way of a buffer of its own. Call "
@@ -77,8 +62,8 @@ class PageableCopy(Pattern):
         Advice("Make these small arrays once, before the loop, or pass plain numbers in their place.", "small", "cupy"),
         Advice("Call `cuda.to_device()` on these small arrays once, or pass plain numbers instead.", "small", "numba"),
         Advice(
-            "`torch.tensor(..., device=...)` and `.to(device)` wait for the stream, however small the data. "
-            "Make the tensor once, use `torch.full` or a plain number, or upload with `non_blocking=True`.",
+            "`torch.tensor(..., device=...)` and `.to(device)` wait for the stream, however small the data. Upload "
+            "with `.to(device, non_blocking=True)`, which is safe from memory that is not pinned.",
             "small",
             "torch",
         ),
@@ -122,14 +107,13 @@ class PageableCopy(Pattern):
             library="numba",
         ),
         Advice(
-            "Make the `DataLoader` with `pin_memory=True`, and upload with `non_blocking=True`.",
+            "Make the `DataLoader` with `pin_memory=True`, and upload with `non_blocking=True`. {capturing}",
             library="torch",
             when=_has_a_loader,
-            switch=PINNED_BATCHES,
         ),
         Advice(
-            "Pin the host tensor, with `host = host.pin_memory()` once or a `DataLoader`'s `pin_memory=True`, and "
-            f"upload with `non_blocking=True`. {_BEFORE_WRITING}",
+            "Keep the data in pinned memory, with `host = host.pin_memory()` once or from a `DataLoader` with "
+            f"`pin_memory=True`, and upload with `non_blocking=True`. {_BEFORE_WRITING}",
             library="torch",
         ),
         Advice(
@@ -137,13 +121,13 @@ class PageableCopy(Pattern):
         ),
     )
     assumes: ClassVar = {
-        "": "pinned memory moves {} GB/s ({}), and the host need not wait for a copy",
+        "": "pinned memory moves {rate} GB/s ({source}), and the host need not wait for a copy",
         "staged": "the data need not be copied on the host before each upload",
-        "small": "these values need not be made and uploaded each time",
+        "small": "the host then spends no time on these values",
     }
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
-        calls, staging = step.calls, copies.staging(step)
+        calls, staging = step.calls, copies.staging_ns(step)
         large, down = calls.bytes >= copies.SMALL_BYTES, calls.kind == CallKind.DOWNLOAD
         # Copies in a row are a loop too, once there are more of one size than a program has arrays.
         in_a_row = large & (calls.bytes == pick(calls.bytes, calls.previous, 0))
@@ -154,13 +138,11 @@ class PageableCopy(Pattern):
                 if large[rows].any():
                     yield Match(rows, "download" if down[rows[0]] else "", waits)
                 else:
-                    yield Match(rows, "small", waits, copies.library_time(step, distinct(rows, waits)))
+                    yield Match(rows, "small", waits, copies.library_share(step, distinct(rows, waits)))
         for rows in step.sites(unclaimed.calls & (staging > 0)):
             if step.repeats(rows, progress):
-                own = np.isin(np.arange(len(calls)), rows)
-                yield Match(
-                    rows, "staged", cpu=np.maximum(step.cpu_share(staging * own), copies.waiting_time(step, rows))
-                )
+                share = np.maximum(step.cpu_share(staging * calls.flags(rows)), waiting_share(step, rows))
+                yield Match(rows, "staged", cpu=share)
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         calls, rows = step.calls, match.calls[step.calls.pageable[match.calls]]
@@ -187,10 +169,10 @@ class PageableCopy(Pattern):
             duration(spent),
         )
 
-    def assumption(self, match: Match, step: StepProfile) -> Text:
+    def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
         rate = step.pinned.download if match.form == "download" else step.pinned.upload
-        assumed = self.assumes.get(match.form, self.assumes[""])
-        return say(f"The saving assumes that {assumed}.", number(rate / 1e9), say(_BANDWIDTHS[step.pinned.source]))
+        capturing = _CAPTURING * bool((step.calls.kind == CallKind.GRAPH).any())
+        return {"rate": number(rate / 1e9), "source": say(_BANDWIDTHS[step.pinned.source]), "capturing": say(capturing)}
 
 
 PATTERN = PageableCopy()

@@ -5,21 +5,26 @@ The read is often hidden: in an `if`, a `print`, a boolean mask, or a library's 
     total += loss.item()     →      total += loss.detach()
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration
-from gapline.patterns.shared import copies
-from gapline.patterns.shared.pattern import Advice, Match, Pattern, Switch, Unclaimed
-from gapline.simulate.calls import CallKind
+from gapline.libraries import torch, transformers
+from gapline.libraries.jax.copying import waiting_share
+from gapline.patterns.shared import copies, servers
+from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
+from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
 from gapline.simulate.graph import Graph
+from gapline.steps.marked import PASSES
 from gapline.steps.origins import Blame
 from gapline.steps.processes import SCALAR_BYTES
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, distinct, pick
+from gapline.trace.kernel_classes import ATTENTION
 
 # The kernels with which CuPy and PyTorch count a mask, and those that then use the count.
 _COUNTS_A_MASK = (
@@ -27,24 +32,23 @@ _COUNTS_A_MASK = (
 )
 _USES_A_COUNT = r"getitem_mask|scatter_\w+_mask|cupy_nonzero|DeviceCompactInit|DeviceSelect"
 _USES_POSITIONS = r"getitem_mask|scatter_\w+_mask|index_elementwise_kernel|indexing_backward_kernel"
-_MOST_CALLS_FOR_POSITIONS = 32
-_DISTRIBUTIONS = r"torch/distributions/distribution\.py:(?:Distribution\.)?(?:__init__|_validate_sample)$"
-_METRICS = r"torchmetrics/.*:\w*_validation$"
-_COMPILED = r"torch/_dynamo/eval_frame\.py:(?:_TorchDynamoContext|OptimizedModule|compile_wrapper)"
-_MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their result. Keep the shape fixed: "
-_TO_SUM = "to sum (for a mean, divide by `mask.sum()`)"
+_MOST_CALLS_FOR_POSITIONS = 32  # between a count and its use. The backward pass sorts them in about 20
+_SAMPLES = r"(?i:argmax|sampl(?:e|ing)|multinomial|top_?[kp])"
+_HAS_AN_EX_VARIANT = r"aten::(?:linalg_)?(?:solve|inv|inverse|cholesky|lu_factor|ldl_factor)$"
+_CHECKING_A_METRIC = r"torchmetrics/.*:\w*_validation$"
+_MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their result."
+_ROWS = "For a mean, divide by the sum of that mask, at the data's full shape."
 _LATER = "and read it after the loop, or only every so many steps."
-UNCHECKED_DISTRIBUTIONS = Switch(
-    "`validate_args=False` in `torch.distributions`",
-    "Make each distribution with `validate_args=False`.",
-    "force(torch.distributions.Distribution, '__init__', validate_args=False)",
-)
-UNCHECKED_METRICS = Switch(
-    "`validate_args=False` in torchmetrics",
-    "Make each metric with `validate_args=False`.",
-    "torchmetrics.Metric.validate_args = property(lambda metric: False, lambda metric, given: None)",
-    module="torchmetrics",
-)
+
+
+def _assigns(step: StepProfile, match: Match) -> bool:
+    operators = step.origins.operators_of(step.calls.flags(match.calls))
+    by_kernel = pick(
+        step.calls.kernel_named(r"scatter_\w+_mask"),
+        step.calls.next_with(step.calls.kernel_named(_USES_A_COUNT)),
+        False,
+    )
+    return any("index_put" in name for name in operators) or bool(by_kernel[match.calls].mean() > 0.5)
 
 
 class ReadbackInLoop(Pattern):
@@ -52,46 +56,58 @@ class ReadbackInLoop(Pattern):
     title = "A readback in a loop"
     priority = 30
     gate_count = "downloads"
+    promises_nothing = frozenset({"checked", "generate", "server_is_ahead"})
     advice = (
         Advice(
-            "`torch.distributions` checks its arguments on the host. Pass `validate_args=False`, or call "
+            "`torch.distributions` checks its arguments on the host. Call "
             "`torch.distributions.Distribution.set_default_validate_args(False)` once.",
-            frames=_DISTRIBUTIONS,
-            switch=UNCHECKED_DISTRIBUTIONS,
+            frames=torch.CHECKING_A_DISTRIBUTION,
         ),
         Advice(
             "torchmetrics checks its inputs on the host. Make the metric with `validate_args=False`.",
-            frames=_METRICS,
-            switch=UNCHECKED_METRICS,
+            frames=_CHECKING_A_METRIC,
         ),
         Advice(
             "`torch.linalg` reads its error flag back. Call the variant that ends in `_ex`, such as "
             "`torch.linalg.solve_ex`, `inv_ex` or `cholesky_ex`, and look at its `info` later.",
-            operator="_linalg_check_errors",
+            "checked_later",
+        ),
+        Advice(
+            "`torch.linalg` reads its error flag back, and this function has no variant that does not. One call on a "
+            "batch of matrices waits only once.",
+            "checked",
         ),
         Advice(
             "`generate` asks after each token whether it is done, which no setting turns off. A larger batch spreads "
             "that wait over more tokens.",
-            frames=r"transformers/generation/",
-            when=lambda step, match: not step.origins.inside(r"/modeling_\w+\.py:")[0][match.calls].any(),
+            "generate",
         ),
+        Advice(servers.SCHEDULE_AHEAD, "sampled"),
+        Advice("The server schedules ahead already, and no option of its own removes this wait.", "server_is_ahead"),
+        Advice(f"{_MASK} Assign with `cp.copyto(x, value, where=mask)`.", "mask", "cupy", when=_assigns),
         Advice(
-            f"{_MASK}`cp.where(mask, x, 0)` {_TO_SUM}, `cp.copyto(x, value, where=mask)` to assign.", "mask", "cupy"
+            f"{_MASK} Keep the shape fixed with `cp.where(mask, x, 0)`, where a mask of rows is "
+            f"`cp.broadcast_to(rows[:, None], x.shape)`. {_ROWS}",
+            "mask",
+            "cupy",
         ),
+        Advice(f"{_MASK} Assign with `x.masked_fill_(mask, value)`.", "mask", "torch", when=_assigns),
         Advice(
-            f"{_MASK}`torch.where(mask, x, 0)` {_TO_SUM}, `x.masked_fill_(mask, value)` to assign.", "mask", "torch"
+            f"{_MASK} Keep the shape fixed with `torch.where(mask, x, 0)`, where a mask of rows is "
+            "`rows[:, None].expand_as(x)`. Do that to the inputs as well as the result, or a NaN that is masked out "
+            f"still gets into the gradient. {_ROWS}",
+            "mask",
+            "torch",
         ),
         Advice("Keep the shape fixed, so that the host need not learn how many elements were selected.", "mask"),
         Advice(
             "An `if` or `.item()` on a tensor breaks the compiled graph here, and waits for the GPU. Compute both "
-            "sides "
-            "and choose with `torch.where`, or drop the test. `torch.compile(fullgraph=True)` then proves that no "
-            "break is left.",
+            "sides and choose with `torch.where`. Both must be finite for every input, or a NaN on the side not chosen "
+            "gets into the gradient. `torch.compile(fullgraph=True)` then proves that no break is left.",
             "graph_break",
         ),
         Advice(
-            "The loop reads an array one element at a time. Copy all of it once, as with `.tolist()`, or do the loop's "
-            "work on the GPU in one call, as with `.sum()`.",
+            "The loop reads an array one element at a time. Copy all of it once, as with `.tolist()`.",
             "elements",
         ),
         Advice(
@@ -124,38 +140,43 @@ class ReadbackInLoop(Pattern):
         "mask": "the code can do without the count, and its other kernels take as long as now",
         "elements": "one copy serves, and the loop still goes through the elements on the host",
         "graph_break": "the two sides of the break become one graph, whose kernels take as long as now",
+        "sampled": "the next step can be planned before this one's tokens are known",
         "validation": "the arguments are valid, so that the checks can go",
     }
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         calls = step.calls
-        small, scalars = calls.bytes < copies.SMALL_BYTES, calls.bytes <= SCALAR_BYTES
+        small = calls.bytes < copies.SMALL_BYTES
         reads = unclaimed.calls & copies.blocking_downloads(step) & (small | ~calls.pageable)
-        if not step.calls.computes.any() and step.repeats(rows := np.flatnonzero(reads & scalars), reads):
+        if not reads.any():
+            return
+        elements = np.flatnonzero(reads & (calls.bytes <= SCALAR_BYTES))
+        if not calls.computes.any() and step.repeats(elements, reads):
             # Each element takes a library two calls, one to index and one to copy, and the first stays.
-            waits = self._waits(step, rows, unclaimed)
-            yield Match(rows, "elements", waits, np.isin(np.arange(len(calls)), [*rows, *waits]) / 2)
-        for frames in (_DISTRIBUTIONS, _METRICS):
+            waits = self._waits(step, elements, unclaimed)
+            yield Match(elements, "elements", waits, calls.flags(np.append(elements, waits)) / 2)
+        for frames in (torch.CHECKING_A_DISTRIBUTION, _CHECKING_A_METRIC):
             inside, cpu = step.origins.inside(frames)
             if step.repeats(rows := np.flatnonzero(reads & inside)):
                 yield Match(rows, "validation", np.flatnonzero(unclaimed.calls & inside & ~reads), cpu)
                 reads = reads & ~inside
-        counting, using = calls.kernel_named(_COUNTS_A_MASK), calls.kernel_named(_USES_A_COUNT)
-        masks = reads & small & pick(using, calls.next_with(step.calls.computes & (using | ~counting)), False)
+        masks = reads & small & _lead_to_a_selection(step)
         for rows in _with_their_backward(step, masks):
             extras = distinct(self._waits(step, rows, unclaimed), _counting(step, rows, unclaimed))
-            yield Match(rows, "mask", extras, copies.library_time(step, distinct(rows, extras)))
+            yield Match(rows, "mask", extras, copies.library_share(step, distinct(rows, extras)))
         for rows in filter(step.repeats, step.sites(reads & ~masks)):
-            waits = self._waits(step, rows, unclaimed)
-            if step.origins.inside(_COMPILED)[0][rows].mean() > 0.5:
-                yield Match(rows, "graph_break", waits, _around_a_break(step, rows))
-            else:  # the CPU time around the readback stays, as the value must now be kept on the GPU
-                yield Match(rows, "", waits, copies.waiting_time(step, rows))
+            # Elsewhere the CPU time around the readback stays, as the value must now be kept on the GPU.
+            form = _form(step, rows)
+            cpu = _around_a_break(step, rows) if form == "graph_break" else waiting_share(step, rows)
+            yield Match(rows, form, self._waits(step, rows, unclaimed), cpu)
+
+    def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
+        return servers.options(step)
 
     def _waits(self, step: StepProfile, rows: Array, unclaimed: Unclaimed) -> Array:
         """Those that end the copies, and those just before them, which are there for their sake."""
         calls = step.calls
-        before = calls.previous[rows[step.graph.cpu[rows] < copies.SAME_CALL_NS]]
+        before = calls.previous[rows[step.graph.cpu[rows] < AROUND_A_CALL_NS]]
         spare = (
             unclaimed.calls
             & (calls.kind == CallKind.WAIT)
@@ -182,6 +203,39 @@ class ReadbackInLoop(Pattern):
         )
 
 
+def _form(step: StepProfile, readbacks: Array) -> str:
+    def mostly_inside(frames: str) -> bool:
+        return bool(step.origins.inside(frames)[0][readbacks].mean() > 0.5)
+
+    operators = step.origins.operators_of(step.calls.flags(readbacks))
+    if servers.server_of(step):
+        return "server_is_ahead" if servers.schedules_ahead(step) else "sampled"
+    if any("_linalg_check_errors" in name or name.startswith("aten::linalg_") for name in operators):
+        return "checked_later" if any(re.match(_HAS_AN_EX_VARIANT, name) for name in operators) else "checked"
+    if mostly_inside(transformers.GENERATING) and not mostly_inside(transformers.MODEL):
+        return "generate"
+    if mostly_inside(torch.COMPILED_CODE):
+        return "graph_break"
+    return "sampled" if _are_of_sampled_tokens(step, readbacks) else ""
+
+
+def _are_of_sampled_tokens(step: StepProfile, readbacks: Array) -> bool:
+    """They follow the sampler of a model with attention, whose next input comes from the host."""
+    calls = step.calls
+    follow_a_sampler = (
+        pick(calls.kernel_named(_SAMPLES), calls.last_with(calls.computes), False)[readbacks].mean() > 0.5
+    )
+    attends = step.kernels.are(ATTENTION).any() or step.name in PASSES
+    return bool(follow_a_sampler and attends and (calls.kind == CallKind.UPLOAD).any())
+
+
+def _lead_to_a_selection(step: StepProfile) -> Array:
+    """Whether the next kernel, but for those that count, uses a mask's count."""
+    calls = step.calls
+    counting, using = calls.kernel_named(_COUNTS_A_MASK), calls.kernel_named(_USES_A_COUNT)
+    return pick(using, calls.next_with(calls.computes & (using | ~counting)), False)
+
+
 def _with_their_backward(step: StepProfile, masks: Array) -> list[Array]:
     """The backward pass counts each mask again, on a thread that has no lines."""
     sites = list(filter(step.repeats, step.sites(masks & ~step.origins.borrowed)))
@@ -199,14 +253,12 @@ def _around_a_break(step: StepProfile, readbacks: Array) -> Array:
 def _counting(step: StepProfile, readbacks: Array, unclaimed: Unclaimed) -> Array:
     """The calls on both sides of each readback that only count the mask, or turn it into positions."""
     calls, counting = step.calls, step.calls.kernel_named(_COUNTS_A_MASK)
-    since, using = (
-        calls.last_with(step.calls.computes & ~counting),
-        calls.next_with(calls.kernel_named(_USES_POSITIONS)),
-    )
-    last_read = calls.last_with(np.isin(np.arange(len(calls)), readbacks))
-    leads_to_use = (last_read != NONE) & (using == using[last_read]) & (using != NONE)
-    leads_to_use &= (using - last_read < _MOST_CALLS_FOR_POSITIONS) & ~calls.kernel_named(_USES_POSITIONS)
-    return np.flatnonzero(((counting & np.isin(since, since[readbacks])) | leads_to_use) & unclaimed.calls)
+    uses_positions, other_kernel = calls.kernel_named(_USES_POSITIONS), calls.last_with(calls.computes & ~counting)
+    counts_for_one = counting & np.isin(other_kernel, other_kernel[readbacks])
+    readback, use = calls.last_with(calls.flags(readbacks)), calls.next_with(uses_positions)
+    on_the_way = (readback != NONE) & (use != NONE) & (use == use[readback]) & ~uses_positions
+    makes_positions = on_the_way & (use - readback < _MOST_CALLS_FOR_POSITIONS)
+    return np.flatnonzero((counts_for_one | makes_positions) & unclaimed.calls)
 
 
 PATTERN = ReadbackInLoop()

@@ -14,10 +14,10 @@ from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration
 from gapline.patterns.shared import copies
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
-from gapline.simulate.calls import CallKind
+from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
 from gapline.simulate.graph import Graph
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import Array, distinct, groups
+from gapline.trace.arrays import Array, changes, distinct, groups
 
 _SMALLEST_BYTES = 256  # a flag that is read and reset is a readback
 
@@ -53,9 +53,9 @@ class RoundTrip(Pattern):
         if trips := [rows for rows in sizes if _go_back_and_forth(step, rows, download[rows])]:
             rows = distinct(*trips)
             downs = rows[download[rows]]
-            returns = downs[np.append(True, np.diff(np.cumsum(step.calls.computes)[downs]) > 0)]
+            returns = downs[changes(calls.launches_before[downs])]  # one for each trip, of however many arrays
             every = distinct(rows, copies.own_waits(step, rows, unclaimed.calls), _buffers(step, rows, unclaimed))
-            yield Match(returns, "", np.setdiff1d(every, returns), copies.library_time(step, every))
+            yield Match(returns, "", np.setdiff1d(every, returns), copies.library_share(step, every))
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         copies.remove(graph, match.every)
@@ -68,12 +68,13 @@ class RoundTrip(Pattern):
 
 def _go_back_and_forth(step: StepProfile, rows: Array, down: Array) -> bool:
     ups, downs = rows[~down], rows[down]
-    if np.count_nonzero(np.diff(down)) < 2 * step.fewest_repeats - 1 or not step.repeats(downs):
+    turns = np.count_nonzero(np.diff(down))
+    if turns < 2 * step.fewest_repeats - 1 or not step.repeats(downs):
         return False
     # New inputs show as more going up than coming down: far more, or with time in between for the host to make them.
-    staging = copies.staging(step)
+    staging = copies.staging_ns(step)
     making = (step.graph.cpu - staging)[downs[0] : ups[-1] + 1].sum()
-    made = making > (step.calls.end - step.calls.start + staging)[ups].sum() + len(downs) * copies.SAME_CALL_NS
+    made = making > (step.calls.end - step.calls.start + staging)[ups].sum() + len(downs) * AROUND_A_CALL_NS
     return len(ups) <= (1.5 if made else 4) * len(downs)
 
 

@@ -3,6 +3,7 @@
 relax<<<8, 256>>>(x, n)        →        relax<<<(n + 255) / 256, 256>>>(x, n)
 """
 
+import re
 from typing import ClassVar
 
 import numpy as np
@@ -10,16 +11,21 @@ import numpy as np
 from gapline.base.prose import Text, code, say
 from gapline.base.text import shorten
 from gapline.base.units import plural
-from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.busy import SHORTEST_KERNEL_NS, BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
-from gapline.trace.kernel_classes import OTHER
-from gapline.trace.kernel_names import short_name
+from gapline.trace.kernel_classes import is_a_librarys
+from gapline.trace.kernel_names import function_of, short_name
+from gapline.trace.rates import WARP
 
-_LONG_NS, _SHORTEST_NS = 50_000, 5000
-_WARP = 32  # a kernel of one warp or less is serial on purpose
-_WAITING = r"(?i:spin|sleep|wait|delay|barrier)"
+_LONG_NS = 50_000  # a shorter kernel would gain too little to be sure of
+_WAITING = re.compile(r"(?:(?:busy|device|gpu|grid|spin|sleep|wait|delay|barrier|kernel)_?)+", re.IGNORECASE)
+
+
+def _is_chosen_for_it(full_name: str) -> bool:
+    """A library chooses its own grids, and a kernel whose whole name says that it waits gains nothing by a larger."""
+    return is_a_librarys(full_name) or bool(_WAITING.fullmatch(function_of(full_name)))
 
 
 class SmallGrid(BusyPattern):
@@ -36,13 +42,14 @@ class SmallGrid(BusyPattern):
     assumes: ClassVar = {"": "the work divides among any number of threads"}
 
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
-        """A library chooses its own grids, so only other kernels count."""
         kernels = step.kernels
-        small = (kernels.blocks <= step.device["sm_count"] / 2) & (kernels.blocks * kernels.threads > _WARP)
-        small &= (kernels.ns >= _LONG_NS) & kernels.are(OTHER) & ~kernels.named(_WAITING)
+        small = (kernels.blocks <= step.device["sm_count"] / 2) & (
+            kernels.blocks * kernels.threads > WARP
+        )  # one is serial on purpose
+        small &= (kernels.ns >= _LONG_NS) & ~kernels.each(_is_chosen_for_it) & ~step.calls.communicates[kernels.call]
         start, end = kernels.column("start_ns"), kernels.column("end_ns")
         beside = np.searchsorted(np.sort(start), end) - np.searchsorted(np.sort(end), start, "right") - 1
-        filled = (kernels.ns * kernels.fill(step.device)).clip(_SHORTEST_NS)
+        filled = (kernels.ns * kernels.fill(step.device)).clip(SHORTEST_KERNEL_NS)
         return np.where(small & (beside == 0), filled, kernels.ns)
 
     def describe(self, match: Match, step: StepProfile) -> Text:

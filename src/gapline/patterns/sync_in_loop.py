@@ -7,14 +7,16 @@ Nothing is queued while it waits, so the GPU then idles for as long as the host 
         synchronize()               synchronize()
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
 
 from gapline.base.prose import Text, code, listing, say
 from gapline.base.units import duration
-from gapline.patterns.shared.copies import remove
+from gapline.libraries import jax
+from gapline.patterns.shared import servers
+from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, remove
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
@@ -22,8 +24,7 @@ from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, pick
 
-_LAUNCHES_IN_A_WAIT = 2  # passing a wait on costs a library as much CPU time as this many launches
-_WAITING_LINE, _WAITING_FRAME = r"^[^#]*\bblock_until_ready\(", r"jax/_src/.*block_until_ready$"
+_WAITING_LINE = r"^[^#]*\bblock_until_ready\("
 _WAITING_IN_A_LINE_THAT_LAUNCHES = 0.5  # as in `step(x).block_until_ready()`, where nothing parts the two
 _REUSE = "Wait for the copy before you use its host buffer again."
 
@@ -33,7 +34,10 @@ class SyncInLoop(Pattern):
     title = "A wait in a loop"
     priority = 60
     gate_count = "waits"
+    promises_nothing = frozenset({"server_is_ahead"})
     advice = (
+        Advice(servers.SCHEDULE_AHEAD, "server"),
+        Advice("The server schedules ahead already, and no option of its own removes this wait.", "server_is_ahead"),
         Advice("Call `block_until_ready` once, after the loop.", form="asleep"),
         Advice(
             "The memory is pinned already, so give the copy the kernels' stream: "
@@ -78,10 +82,10 @@ class SyncInLoop(Pattern):
         for_a_copy = held | _follows_its_lines_copy(step)
         for rows in step.sites(firsts):
             if step.repeats(rows, calls.enqueues_work):
-                extras, saved = np.flatnonzero(np.isin(leader, rows)), np.zeros(len(calls))
-                saved[np.append(rows[waits[rows]], extras)] = _LAUNCHES_IN_A_WAIT * step.graph.typical.overhead_ns
-                form = "copy" if for_a_copy[rows].mean() > 0.5 else ""
-                yield Match(rows, form, extras, step.cpu_share(saved))
+                extras = np.flatnonzero(np.isin(leader, rows))
+                passed_on = waits & calls.flags(np.append(rows, extras))
+                share = step.cpu_share(passed_on * LAUNCHES_IN_A_CALL * step.graph.typical.overhead_ns)
+                yield Match(rows, "copy" if for_a_copy[rows].mean() > 0.5 else _in_a_server(step), extras, share)
         yield from _asleep(step, unclaimed)
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
@@ -89,6 +93,9 @@ class SyncInLoop(Pattern):
             copies = step.calls.enqueues_work[match.every]
             graph.unblock(match.every[copies])
             remove(graph, match.every[~copies])
+
+    def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
+        return servers.options(step)
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
         within, before, _ = super().blame(match, step)
@@ -106,19 +113,25 @@ class SyncInLoop(Pattern):
         )
 
 
+def _in_a_server(step: StepProfile) -> str:
+    return ("server_is_ahead" if servers.schedules_ahead(step) else "server") if servers.server_of(step) else ""
+
+
 def _asleep(step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
     """JAX waits with no CUDA call: its thread sleeps until a host function wakes it. The match has the call after each
     such sleep, and claims the time until the GPU was done, and the waiting line's share of the rest."""
     calls, origins, places = step.calls, step.origins, step.places
     on_line = pick(places.saying(_WAITING_LINE), origins.cpu_line, False)
-    inside = pick(places.inside(_WAITING_FRAME), origins.cpu_frame, False)
+    inside = pick(places.inside(jax.WAITING), origins.cpu_frame, False)
     launches_too = np.isin(origins.cpu_line, origins.line[calls.enqueues_work])
     waiting = np.maximum(inside, on_line * np.where(launches_too, _WAITING_IN_A_LINE_THAT_LAUNCHES, 1))
+    if not waiting.any():  # neither the source nor the frames are at hand
+        waiting = step.sleeps[:, None] & ~launches_too
     rows = np.flatnonzero(waiting.any(axis=1) & (step.graph.cpu > step.longest_overhead_ns) & unclaimed.calls)
     if step.repeats(rows, calls.enqueues_work):
         done = pick(step.schedule.done, calls.last_with(calls.enqueues_work), 0)
-        busy, share = step.cpu_share(done - (step.schedule.begin - step.graph.cpu)), np.zeros(len(calls))
-        share[rows] = (busy + (1 - busy) * waiting.mean(axis=1))[rows]
+        until_done = step.cpu_share(done - (step.schedule.begin - step.graph.cpu))
+        share = (until_done + (1 - until_done) * waiting.mean(axis=1)) * calls.flags(rows)
         yield Match(rows, "asleep", cpu=np.minimum(share, unclaimed.cpu), moments=waiting > 0)
 
 

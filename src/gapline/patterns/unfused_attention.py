@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
+from gapline.libraries import transformers
 from gapline.patterns.shared.busy import BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
@@ -23,7 +24,7 @@ _SLIGHT_NS, _SLIGHT_SHARE = 10_000, 0.1
 _MOST_UNEVEN = 3  # its products all do the same arithmetic
 _USUAL_DEPTH = 96  # of a head, which a kernel's name does not tell
 _FUSED_REACHES, _PRODUCTS_REACH = 0.65, 0.83  # of their ceilings
-_DROPOUT = 0.3
+_DROPOUT = 0.3  # of the products' time, which drawing its mask adds to the fused kernel
 _IN_FLOAT32 = {"fp32": 1.25, "tf32": 2.5}  # the fused kernel makes three TF32 products of each, to keep the precision
 
 
@@ -68,9 +69,11 @@ class UnfusedAttention(BusyPattern):
             "`torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)`, which says what is in the way.",
             operator="scaled_dot_product",
         ),
+        Advice('Load the model with `attn_implementation="sdpa"`.', frames=transformers.MODEL),
+        Advice("Pass `need_weights=False` to `nn.MultiheadAttention`.", frames=r":multi_head_attention_forward$"),
         Advice(
-            "Call `torch.nn.functional.scaled_dot_product_attention`. Load a Transformers model with "
-            '`attn_implementation="sdpa"`, and pass `need_weights=False` to `nn.MultiheadAttention`.'
+            "Call `torch.nn.functional.scaled_dot_product_attention`. In its mask True means attend, the reverse of "
+            "`masked_fill`, and it applies `dropout_p` in evaluation too, so pass 0 there."
         ),
     )
     assumes: ClassVar = {"": "nothing else reads the attention weights"}

@@ -12,16 +12,15 @@ import numpy as np
 import pandas as pd
 
 from gapline.base.prose import Text, say
-from gapline.patterns.shared.busy import BusyPattern
+from gapline.patterns.shared.busy import SHORTEST_KERNEL_NS, BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, pick
 from gapline.trace.kernel_classes import ELEMENTWISE, REDUCTION, class_of
 from gapline.trace.kernel_names import element_type
 
-_SHORTEST_CHAIN = 3
-_SHORTEST_PASS_NS = 5000  # a quicker kernel is bound by its launch
-_LONGEST_PERIOD, _REPEATED = 200, 0.9
+_SHORTEST_CHAIN = 3  # two passes are often an operation and its cast
+_LONGEST_PERIOD, _REPEATED = 200, 0.9  # the kernels of one expression, and the share that must come back after so many
 _LIBRARY_PASSES = r"^(?:void )?at::native::|^cupy_\w+__"
 _XLA_PASSES = r"^wrapped_|^loop_\w+_fusion"
 _FUNCTIONS = r"exp|log|sin|cos|tan|erf|pow|sqrt"
@@ -53,7 +52,7 @@ def _chains(step: StepProfile, free: Array) -> Iterator[Array]:
     program = pick(step.trace.ranges["parent"].to_numpy(), kernels.column("range_id"), NONE)
     alone = ~pd.Index(program).duplicated(keep=False)
     passes = kernels.are(ELEMENTWISE) & (kernels.named(_LIBRARY_PASSES) | (kernels.named(_XLA_PASSES) & alone))
-    long = passes & (kernels.ns >= _SHORTEST_PASS_NS)
+    long = passes & (kernels.ns >= SHORTEST_KERNEL_NS)
     for run in kernels.runs((passes | kernels.named(_FUSED_ALONG)) & free) if long.any() else ():
         if long[run].sum() >= _SHORTEST_CHAIN:
             period = _period(kernels.name[run])

@@ -3,48 +3,70 @@
 AdamW(model.parameters())        →        AdamW(model.parameters(), fused=True)
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gapline.base.prose import Text, say
+from gapline.libraries import lightning
 from gapline.patterns.shared.busy import BusyPattern
-from gapline.patterns.shared.pattern import Advice, Match, Switch
+from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 
 _KEPT = 0.38  # it moves 7 arrays in place of 18 to 20
 _PASSES = r"multi_tensor_apply_kernel<(?!.*(?:Fused|LpNorm|ScalarTensor|Copy|_amp_))"  # clipping and scaling stay
-FUSED = Switch(
-    "`fused=True`",
-    "Make the optimiser with `fused=True`.",
-    """
-for optimizer in (torch.optim.Adam, torch.optim.AdamW):
-    force(optimizer, "__init__", fused=True, foreach=None)
-""",
-    "the update is rounded differently",
+_CLIPS, _IN_16_BITS = r"LpNorm|[cC]lamp", r"BFloat16|Half|bf16|f16"
+_FUSE = (
+    "Pass `fused=True` to `torch.optim.Adam` or `AdamW`, in place of any `foreach=`. No parameter may be complex, and "
+    "loading an older checkpoint turns it off again."
 )
 
 
-def _may_be_plain_adam(step: StepProfile) -> bool:
+def _optimisers(step: StepProfile) -> list[dict[str, Any]]:
+    noted = step.setting("torch", "optimizers")
+    return [each for each in noted if isinstance(each, dict)] if isinstance(noted, list) else []
+
+
+def _may_be_adam(step: StepProfile) -> bool:
     """NAdam and RAdam have the same kernels, and no fused version."""
-    known = step.setting("torch", "optimizers")
-    if not (isinstance(known, list) and known):
-        return True
-    return any(
-        isinstance(each, dict) and each.get("name") in ("Adam", "AdamW") and not each.get("fused") for each in known
-    )
+    return not _optimisers(step) or any(each.get("name") in ("Adam", "AdamW") for each in _optimisers(step))
+
+
+def _was_made_fused(step: StepProfile, match: Match) -> bool:
+    return bool(_optimisers(step)) and all(each.get("fused") for each in _optimisers(step))
+
+
+def _may_refuse(step: StepProfile) -> bool:
+    """Lightning raises for a fused optimiser that has mixed precision and clipping."""
+    return bool(step.kernels.named(_CLIPS).any() and step.kernels.named(_IN_16_BITS).any())
+
+
+def _cannot_be_fused(step: StepProfile) -> bool:
+    in_lightning = step.places.named(lightning.FRAMES).any()
+    return bool((in_lightning and _may_refuse(step)) or step.kernels.named("c10::complex").any())
 
 
 class UnfusedOptimizer(BusyPattern):
     name = "unfused_optimizer"
     title = "An optimiser that is not fused"
     priority = 130
-    advice = (Advice("Pass `fused=True` to `torch.optim.Adam` or `AdamW`.", switch=FUSED),)
+    advice = (
+        Advice(
+            "The optimiser was made with `fused=True`, but `load_state_dict` put back a checkpoint's setting. Before "
+            'you load that, call `group.update(fused=True, foreach=None)` on each of its `["param_groups"]`.',
+            when=_was_made_fused,
+        ),
+        Advice(
+            f"{_FUSE} Lightning refuses that beside mixed precision and `gradient_clip_val`.",
+            when=lambda step, _: _may_refuse(step) and not len(step.trace.frames),
+        ),
+        Advice(_FUSE),
+    )
     assumes: ClassVar = {"": "the optimiser is one of those two"}
 
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         kernels, ns = step.kernels, step.kernels.ns.copy()
         averages, roots = kernels.named("LerpFunctor"), kernels.named("Sqrt<")
-        for run in kernels.runs(kernels.named(_PASSES)) if _may_be_plain_adam(step) else ():
+        for run in kernels.runs(kernels.named(_PASSES)) if _may_be_adam(step) and not _cannot_be_fused(step) else ():
             if averages[run].any() and roots[run].any():
                 ns[run] *= _KEPT
         return ns

@@ -20,6 +20,8 @@ COLUMNS = (
     "fix",
     "step_low_ns",
     "step_high_ns",
+    "step_cost_ns",
+    "kind",
 )
 
 

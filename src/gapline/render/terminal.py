@@ -31,7 +31,7 @@ def summary(report: Report) -> str:
 
 def _finding(number: int, finding: FindingRecord, whole: str, fix: str) -> Iterator[str]:
     where = f" in {shorten(finding.range)}" if finding.range else ""
-    saving = f"saves {finding.amount}{whole and f' {whole}'} ({finding.likely})" if finding.amount else "no figure"
+    saving = (finding.outcome(whole) or "no figure") + f" ({finding.likely})" * bool(finding.amount)
     yield f"{number}. {finding.title}{where}: {saving}"
     for line in finding.lines[:_MOST_LINES]:
         yield f"   {line.location}  {shorten(line.text, 100)}".rstrip()

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 
 from gapline.analysis import findings as analysis
-from gapline.analysis.diagnosis import Diagnosis, row_of
+from gapline.analysis.diagnosis import Diagnosis, observed_row, row_of
+from gapline.analysis.observed import Observation
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration
 from gapline.patterns import patterns
-from gapline.patterns.shared.ranks import who_waits
 from gapline.report.blocks import Figure
 from gapline.report.model import FindingRecord, Quote
 from gapline.report.timeline.figure import lane_chart
@@ -36,7 +35,7 @@ _PICTURED = 3
 _MOST_FRAMES = 3
 _FROM_ITS_ROW = (
     *("pattern", "range", "location", "rank", "count", "wall_ns", "saving_ns", "alone_ns"),
-    *("step_ns", "step_saving_ns", "step_low_ns", "step_high_ns"),
+    *("step_ns", "step_saving_ns", "step_low_ns", "step_high_ns", "step_cost_ns", "kind"),
 )
 _PLUMBING = re.compile("wrap|decorate|_call_impl|<")
 
@@ -52,23 +51,22 @@ def findings_of(
         chart = lane_chart(timeline, [("As traced", start, end)], pid)
         figure = Figure(f"finding-{index + 1}", "A typical part of the loop, on the host and on the GPU", chart)
         found[index] = replace(found[index], figure=figure)
-    return (*found, *(_without_calls(diagnosis, row) for row in diagnosis.without_calls))
+    return (*found, *(_observed(seen, line_text) for seen in diagnosis.observed))
 
 
-def _without_calls(diagnosis: Diagnosis, row: dict[str, Any]) -> FindingRecord:
-    assert diagnosis.ranks is not None
-    pattern = patterns()[row["pattern"]]
+def _observed(seen: Observation, line_text: LineText) -> FindingRecord:
+    row, has_a_cost = observed_row(seen), seen.step_cost_ns is not None
     return FindingRecord(
         **{name: row[name] for name in _FROM_ITS_ROW},
-        title=f"{pattern.title} (rank {row['rank']})",
-        lines=(),
+        title=seen.title + f" (rank {seen.rank})" * (seen.rank != NONE),
+        lines=tuple(Quote(line, line_text(line).strip()) for line in seen.lines),
         inside=(),
-        unit="",
-        upper_bound=True,
-        family=pattern.family.value,
-        what=who_waits(diagnosis.ranks, ""),
-        saving=say("**No saving is given**, because the trace has no calls to simulate."),
-        fix=say(row["fix"]),
+        unit="step" * has_a_cost,
+        upper_bound=not has_a_cost,
+        family=patterns()[seen.pattern].family.value,
+        what=seen.what,
+        saving=Text() if has_a_cost else say("**No saving is given**, because the trace has no calls to simulate."),
+        fix=seen.advice,
         assumes=Text(),
     )
 
@@ -78,13 +76,13 @@ def as_record(finding: analysis.Finding, line_text: LineText) -> FindingRecord:
     inexact = finding.location in step.places.inexact
     record = FindingRecord(
         **{name: row[name] for name in _FROM_ITS_ROW},
-        title=pattern.title + f" (rank {finding.rank})" * (finding.rank != NONE and len(step.pids) > 1),
+        title=finding.title + f" (rank {finding.rank})" * (finding.rank != NONE and len(step.pids) > 1),
         lines=tuple(
             Quote(line, line_text(line).strip()) for line in (finding.location, *finding.other_locations) if line
         ),
         inside=_inside(finding),
         unit=step.unit,
-        upper_bound=pattern.upper_bound,
+        upper_bound=finding.upper_bound,
         family=pattern.family.value,
         what=sentences(
             finding.what,
@@ -126,9 +124,11 @@ def _saving(record: FindingRecord, finding: analysis.Finding) -> Text:
     if not finding.trusted:
         return say("**No saving is given**, because {}.", say(WHY_NO_SAVING[step.time.distrust]))
     whole = f"a {duration(step.step_ns)} {record.unit}" if record.unit else duration(step.step_ns)
+    if record.step_cost_ns is not None:
+        return say("**It costs {}** of {}. No saving is promised.", duration(record.step_cost_ns), whole)
     said = say("**The fix saves {}** of {} (likely {})", record.amount, whole, record.likely)
     if finding.step_alone_ns < 0.9 * finding.step_saving_ns:
         return say("{}, but only with the other fixes: alone it saves {}.", said, duration(finding.step_alone_ns))
-    if finding.step_alone_ns > 1.1 * finding.step_saving_ns:
+    if finding.builds_on_others:
         return say("{}, beyond what the other fixes save.", said)
     return say("{}.", said)

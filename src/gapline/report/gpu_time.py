@@ -6,15 +6,15 @@ from gapline.analysis.by_operator import WHOLE_GRAPHS, time_by_class, time_by_op
 from gapline.analysis.kernels import verdicts_in
 from gapline.base.prose import Text, listing, say, sentences
 from gapline.base.units import byte_size, number, percent
-from gapline.report.blocks import Page, column, page, table
+from gapline.libraries import libraries
+from gapline.report.blocks import Page, column, page, parts, table
 from gapline.report.kernels import what_bounds
+from gapline.report.layout import MOST_ROWS
 from gapline.report.names import name
 from gapline.steps.profile import StepProfile
 from gapline.trace.kernel_classes import ATTENTION, CONVOLUTION, OTHER, PRODUCT
 
-_MOST_OPERATORS, _MOST_CLASSES_NAMED = 12, 3
-_SLIGHT_SHARE, _NAMED_SHARE = 0.005, 0.1
-_LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "cupy": "CuPy"}
+_MOST_CLASSES_NAMED, _NAMED_SHARE = 3, 0.1
 
 
 def what_the_gpu_does(step: StepProfile) -> Text | str:
@@ -48,26 +48,27 @@ def what_the_gpu_does(step: StepProfile) -> Text | str:
 def gpu_time(step: StepProfile) -> Page:
     classes, operators = time_by_class(step), time_by_operator(step)
     total = max(classes["ns"].sum(), 1)
-    top = operators[operators["ns"] >= _SLIGHT_SHARE * total].head(_MOST_OPERATORS)
+    top = operators.head(MOST_ROWS)
     return page(
         len(classes) > 1
         and table(
             column("Class", classes.index),
-            column("Kernels", classes["count"].round(), "count"),
-            column("A step", classes["ns"], "time"),
-            column("Share", classes["ns"] / total, "share"),
+            parts("Kernels", classes["count"].round(), "count"),
+            parts("A step", classes["ns"], "time"),
+            parts("Share", classes["ns"] / total, "share"),
         ),
-        table(
+        not top.empty
+        and table(
             column("Operator", map(name, top.index)),
-            column("A step", top["ns"], "time"),
-            column("Share", top["ns"] / total, "share"),
+            parts("A step", top["ns"], "time", total),
+            parts("Share", top["ns"] / total, "share", 1),
             column("TFLOP/s", top["flops_per_s"] / 1e12, "number"),
             column("GB/s", top["bytes_per_s"] / 1e9, "number"),
             column("Share of ceiling", top["share"], "share"),
             top_of=len(operators),
         ),
         bool(top["share"].notna().any()) and _ceilings(step),
-        sentences(*(_memory(step, library) for library in _LIBRARIES)),
+        sentences(*(_memory(step, library) for library in libraries())),
     )
 
 
@@ -94,7 +95,7 @@ def _memory(step: StepProfile, library: str) -> Text | str:
     held = held if isinstance(held := step.setting(library, "held_bytes"), dict) else {}
     weights, state = size(held.get("parameters")), size(held.get("optimizer_state"))
     return sentences(
-        f"{_LIBRARIES[library]}'s GPU memory {peak} {byte_size(max(reserved, used))}{card}.",
+        f"{libraries()[library].title}'s GPU memory {peak} {byte_size(max(reserved, used))}{card}.",
         f"The parameters hold {byte_size(weights)} and the optimiser's state {byte_size(state)}, which leaves "
         f"{byte_size(used - weights - state)} for gradients, activations, data and any frozen weights."
         if 0 < weights <= used - state

@@ -1,23 +1,28 @@
 """A trace's conclusion, in a few sentences."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gapline.analysis import breakdown
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.findings import Finding
+from gapline.analysis.observed import Observation
 from gapline.base.prose import Text, join, listing, say, sentences
 from gapline.base.units import duration, percent
-from gapline.patterns.shared.copies import LOADING_LAUNCH_NS
+from gapline.patterns.shared.copies import LONGEST_DISPATCH_NS
 from gapline.report.findings import WHY_NO_SAVING
 from gapline.report.gpu_time import what_the_gpu_does
-from gapline.report.model import FindingRecord, Step
-from gapline.report.names import CAUSES, in_a_sentence, place, range_name
+from gapline.report.kinds import a_step_of, how_time_is_shared, main_kind
+from gapline.report.model import FindingRecord
+from gapline.report.names import CAUSES, in_a_sentence, place
+from gapline.report.outside import only_a_capture
 from gapline.report.ranks import communication, next_for_a_job, unseen_ranks
-from gapline.report.steps import PHASES
 from gapline.steps.origins import Blame
+from gapline.steps.outliers import NOTICEABLY_LONG, on_a_beat, usual_of
 from gapline.steps.profile import StepProfile
+from gapline.steps.sequence import FEWEST_ITERATIONS
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
@@ -26,9 +31,8 @@ _HINTS = {
     "unified_memory": "Move managed memory ahead of its use with `cudaMemPrefetchAsync`.",
     "load": "Warm the program up before the part that you record.",
 }
-_MUCH_IDLE, _ALL_BUSY = 0.2, 0.999
-_NOTICEABLE = 1.02
-_LONG_PHASE_NS = 500_000_000
+_MUCH_IDLE = 0.2  # of a step, from which the headline speaks of the idle time and not of the kernels
+_ALL_BUSY, _NOTICEABLE = 0.999, 1.02  # what three digits of a step's time can show
 
 
 def idle_share(trace: Trace) -> float:
@@ -36,93 +40,96 @@ def idle_share(trace: Trace) -> float:
     return float(idle / max(idle + breakdown.busy_ns(trace, "start_ns"), 1))
 
 
-def main_kind(diagnosis: Diagnosis) -> StepProfile | None:
-    """The longest, or in a benchmark that of the largest finding."""
-    if diagnosis.found and diagnosis.found[0].step.is_a_range:
-        return diagnosis.found[0].step
-    return next(iter(diagnosis.kinds), None)
-
-
-def main_step(diagnosis: Diagnosis) -> Step | None:
-    if not (step := main_kind(diagnosis)):
-        return None
-    priced = any(each.step is step and each.trusted for each in diagnosis.found)
-    return Step(
-        step.unit,
-        step.count,
-        round(step.step_ns),
-        round(step.busy_ns),
-        round(step.step_ns - diagnosis.pricing[step].saved_together) if priced else None,
-        round(step.recorded_ns),
-        step.time.source,
-        step.rank if len(step.pids) > 1 else NONE,
-    )
-
-
 def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[FindingRecord], *, partial: bool = False) -> Text:
     """`focus` has the steady steps alone. A `partial` diagnosis covers the ranges alone."""
     if not (step := main_kind(diagnosis)):
         if findings:
             return sentences(say("**{}**", findings[0].what), findings[0].saving)
-        return say("**The GPU was idle for {}, and there were no calls to diagnose.**", percent(idle_share(focus)))
-    pace, estimate = _pace(diagnosis, step), ""
-    if step.timing is None and step.recorded_ns > _NOTICEABLE * step.step_ns:
-        estimate = f"That is an estimate, from {duration(step.recorded_ns)} under the profiler."
-    if step.is_a_loop and step.count == 1:
-        estimate = f"{estimate} The trace has only one such step, so a one-off cost passes for a steady one.".strip()
-    if findings:
-        return sentences(pace, estimate, _best(diagnosis, step, findings), unseen_ranks(step))
+        no_calls = "**The GPU was idle for {}, and there were no calls to diagnose.**"
+        return only_a_capture(diagnosis.trace) or say(no_calls, percent(idle_share(focus)))
+    pace = sentences(_pace(step), *_about_the_step(diagnosis, step), how_time_is_shared(diagnosis, step))
+    periodic = [told_briefly(seen) for seen in diagnosis.observed]
+    if diagnosis.found:
+        return sentences(pace, *_best(diagnosis, step, findings), *periodic, unseen_ranks(step))
+    if periodic:
+        return sentences(pace, *periodic)
     if partial:
-        return sentences(pace, estimate, "There is no finding inside the NVTX ranges.")
+        return sentences(pace, "There is no finding inside the NVTX ranges.")
     if step.time.distrust:
         why = say(WHY_NO_SAVING[step.time.distrust])
         return sentences(pace, say("No pattern was found, but one may have been missed: {}.", why))
-    return sentences(pace, estimate, "No pattern is worth fixing.", next_for_a_job(step) or _next(focus, step))
+    return sentences(pace, "No known pattern would save enough to list.", next_for_a_job(step) or _next(focus, step))
 
 
-def _pace(diagnosis: Diagnosis, step: StepProfile) -> Text:
-    subject = say("A {}", step.unit) if step.unit else say("There is no loop. The GPU's work")
+def told_briefly(seen: Observation) -> Text:
+    return say("{}: {}", join([seen.title, place("".join(seen.lines[:1]), "")], ", "), seen.what)
+
+
+def _pace(step: StepProfile) -> Text:
+    subject = a_step_of(step, "A") if step.unit else say("There is no loop. The GPU's work")
     if not step.unit and (paused := (step.sample.start[1:] - step.sample.end[:-1])[: step.sample.size - 1].sum()):
         subject = say("There is no loop. Apart from {} of one-off pauses, the GPU's work", duration(paused))
-    if step.is_a_range:
-        subject = say("{} of {}", subject, range_name(diagnosis.paths.text(step.path)))
-    elif 2 * step.wall_ns < sum(each.wall_ns for each in diagnosis.kinds if each.pid == step.pid):
-        subject = say("{} of the longest loop", subject)
     if shares := communication(step):
         return say("**{} takes {}.** {}", subject, duration(step.step_ns), shares)
     if step.busy_ns > _ALL_BUSY * step.step_ns:
         return say("**{} takes {}, and the GPU is busy throughout.**", subject, duration(step.step_ns))
-    idle = duration(step.step_ns - step.busy_ns)
-    return say("**{} takes {}, and the GPU is idle for {} of that.**", subject, duration(step.step_ns), idle)
+    said = "**{} takes {}, and the GPU is idle for {} of that.**"
+    return say(said, subject, duration(step.step_ns), duration(step.idle_ns))
 
 
-def _best(diagnosis: Diagnosis, step: StepProfile, findings: Sequence[FindingRecord]) -> Text:
-    best, first = findings[0], diagnosis.found[0]
-    cause = join([in_a_sentence(best.title), place(best.location, best.range)], ", ")
+def _about_the_step(diagnosis: Diagnosis, step: StepProfile) -> Iterator[str]:
+    if step.timing is None and step.recorded_ns > _NOTICEABLE * step.step_ns:
+        yield f"That is an estimate, from {duration(step.recorded_ns)} under the profiler."
+    if not step.is_a_loop:
+        return
+    if step.count == 1:
+        yield "The trace holds only one pass of this kind, so a one-off cost looks like a steady one."
+    if every := step.beat[0]:
+        took = step.of_instances("step_ns")
+        yield (
+            f"That is the mean: under the profiler most steps take {duration(usual_of(took))}, and one in {every:,} "
+            f"takes {duration(took[on_a_beat(took, NOTICEABLY_LONG)[0]].mean())}."
+        )
+    own = diagnosis.steps[diagnosis.steps["loop"] == step.loop]
+    runs = np.diff(np.flatnonzero(np.r_[True, own["start_ns"].to_numpy()[1:] > own["end_ns"].to_numpy()[:-1], True]))
+    if not (step.name or step.attributed) and len(runs) > 1 and np.median(runs) >= FEWEST_ITERATIONS:
+        yield f"It is one turn of an inner loop, which runs about {np.median(runs):,.0f} times in a row."
+
+
+def _best(diagnosis: Diagnosis, step: StepProfile, findings: Sequence[FindingRecord]) -> Iterator[Text]:
+    """The largest finding, and if that promises nothing, the largest that does."""
+    causes = [join([in_a_sentence(each.title), place(each.location, each.range)], ", ") for each in findings]
+    first = diagnosis.found[0]
     if not first.trusted:
-        return say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", cause)
-    if first.step is not step:
-        return say("**Fix 1 saves {} a step in another loop:** {}.", best.amount, cause)
-    left = step.step_ns - min(first.step_alone_ns, first.step_saving_ns)
-    own = step.step_ns - diagnosis.pricing[step].saved_together
-    numbers = [str(number) for number, each in enumerate(diagnosis.found, 1) if each.step is step]
-    every = "Both fixes" if len(numbers) == 2 else f"All {len(numbers)} fixes"
-    every = every if len(numbers) == len(diagnosis.found) else f"Fixes {listing(numbers)}"
-    at_best = "at best " * any(each.upper_bound for each in findings)
-    if first.step_alone_ns < 0.9 * first.step_saving_ns:
-        return say("**{} together make it {}{}.** The largest is {}.", every, at_best, duration(own), cause)
-    together = f"{every} make it {at_best}{duration(own)}." * (len(numbers) > 1)
+        yield say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", causes[0])
+        return
+    if not first.is_promised:
+        yield say(
+            "**The largest cost is {} of {}:** {}.", duration(first.step_saving_ns), a_step_of(first.step), causes[0]
+        )
+    fixes = {number: each for number, each in enumerate(diagnosis.found, 1) if each.trusted and each.is_promised}
+    for number, best in list(fixes.items())[:1]:
+        if best.step is step:
+            yield _of_its_fixes(fixes, number, causes[number - 1])
+        else:
+            where = a_step_of(best.step) if best.step.name else "a step in another loop"
+            yield say("**Fix {} saves {} of {}:** {}.", number, findings[number - 1].amount, where, causes[number - 1])
+
+
+def _of_its_fixes(fixes: dict[int, Finding], number: int, cause: Text) -> Text:
+    best = fixes[number]
+    own = {str(number): each for number, each in fixes.items() if each.step is best.step}
+    every = "Both fixes" if len(own) == 2 else f"All {len(own)} fixes"
+    every = every if len(own) == max(fixes) else f"Fixes {listing(own)}"
+    at_best = "at best " * any(each.upper_bound for each in own.values())
+    together = duration(best.step.step_ns - best.pricing.saved_together)
+    if best.step_alone_ns < 0.9 * best.step_saving_ns:
+        return say("**{} together make it {}{}.** The largest is {}.", every, at_best, together, cause)
+    alone = duration(best.step.step_ns - min(best.step_alone_ns, best.step_saving_ns))
     return sentences(
-        say("**Fix 1 makes it {}{}:** {}.", "at best " * best.upper_bound, duration(left), cause), together
+        say("**Fix {} makes it {}{}:** {}.", number, "at best " * best.upper_bound, alone, cause),
+        f"{every} make it {at_best}{together}." * (len(own) > 1),
     )
-
-
-def outside_the_steps(phases: dict[str, int]) -> str:
-    """Where the steps are not most of the run."""
-    total, (phase, most) = sum(phases.values()), max(phases.items(), key=lambda each: each[1])
-    if phase in ("steady", "work") or phases.get("attributed") or most < _LONG_PHASE_NS:
-        return ""
-    return f"The run took {duration(total)}. Its longest part, at {duration(most)}: {in_a_sentence(PHASES[phase])}."
 
 
 def _next(trace: Trace, step: StepProfile) -> Text | str:
@@ -145,7 +152,7 @@ def _largest_cause(trace: Trace, step: StepProfile) -> Text:
     cause = causes.index[0]
     hint = _host_hint(trace, step) if cause == "host" else say(_HINTS.get(cause, ""))
     longest = trace.gaps["duration_ns"][trace.gaps["cause"] == cause].max()
-    if cause in ("alloc", "launch") and longest > max(causes.iloc[0] / 2, LOADING_LAUNCH_NS):
+    if cause in ("alloc", "launch") and longest > max(causes.iloc[0] / 2, LONGEST_DISPATCH_NS):
         hint = say("Most of that is one call, as when a library starts or loads a kernel. {}", _HINTS["load"])
     return sentences(
         f"The largest cause of idle time is {CAUSES[cause]}, with {percent(causes.iloc[0] / causes.sum())}.", hint

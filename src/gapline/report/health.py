@@ -1,12 +1,11 @@
 """What a trace or its diagnosis lacks, in a few messages however many processes it has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.base.units import duration, plural
-from gapline.steps.table import ATTRIBUTED
-from gapline.steps.true_time import TOLERANCE
+from gapline.steps.outliers import ATTRIBUTED
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
 from gapline.trace.notes import ALL_SLOWED, notes
@@ -44,13 +43,15 @@ def doubts(diagnosis: Diagnosis) -> Iterator[str]:
             f"The part that --from and --to name cuts into a loop, but holds no whole traced step.{slowed} It is read "
             "as one piece with no loop, and says little of a step. Widen it, or leave those options out."
         )
-    for step in (step for step in diagnosis.kinds if step.timing and step.timing.source == "given"):
-        busy = step.recorded_busy_ns
-        if step.time.distrust == "timed" or step.step_ns < (1 - TOLERANCE) * busy:
+    given, kinds = diagnosis.givens.step_ns, diagnosis.kinds
+    if kinds and given and not isinstance(given, Mapping):
+        step = next((step for step in kinds if step.time.source == "given"), None)
+        if step is None or step.time.distrust == "timed":
+            used, step = step is not None, step or kinds[0]
             yield (
-                f"--step-ms gives {duration(step.step_ns)}, which does not fit the trace. There a "
-                f"{step.unit or 'run'} takes {duration(step.recorded_ns)}, and the GPU is busy for "
-                f"{duration(busy)} of that. The figures below rest on it, so check it, or leave it out."
+                f"--step-ms gives {duration(given)}, which does not fit the trace. There a {step.unit or 'run'} takes "
+                f"{duration(step.recorded_ns)}, and the GPU is busy for {duration(step.recorded_busy_ns)} of that. "
+                + ("The figures below rest on it, so check it." if used else "It is not used.")
             )
 
 

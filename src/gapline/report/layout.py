@@ -34,7 +34,7 @@ def findings_at_their_lines(report: Report, sources: Mapping[str, str]) -> Page:
     notes: dict[str, dict[int, list[Text]]] = {file: {} for file in sources}
     elsewhere = []
     for number, finding in enumerate(report.findings[:UNFOLDED], 1):
-        saves = finding.amount and f": saves {finding.amount} {report.whole_of(finding)}".rstrip()
+        saves = (outcome := finding.outcome(report.whole_of(finding))) and f": {outcome}"
         note = say("**{}. {}{}.** {}", number, finding.title, saves, finding.fix)
         places = [line.location.rpartition(":") for line in finding.lines]
         lines = [(file, int(line)) for file, _, line in places if file in sources]
@@ -73,9 +73,15 @@ def _explanation(finding: FindingRecord, same_fix_as: int = 0) -> Page:
         bullets(join([name(line.location), name(line.text, 120)], ": ") for line in finding.lines),
         bool(finding.inside) and say("Inside {}.", join((name(each, 120) for each in finding.inside), " → ")),
         sentences(finding.what, finding.saving),
-        say("**Fix.** {}", fix),
+        say("**Fix.** {}" if finding.step_cost_ns is None else "{}", fix),
         finding.figure,
     )
+
+
+def _saving(finding: FindingRecord) -> int | str:
+    if finding.step_saving_ns is None:
+        return "no figure" if finding.step_cost_ns is None else "not promised"
+    return finding.step_saving_ns
 
 
 def overview(findings: Sequence[FindingRecord], *more: Column) -> Table | None:
@@ -85,10 +91,15 @@ def overview(findings: Sequence[FindingRecord], *more: Column) -> Table | None:
         column("Finding", (each.title for each in top)),
         column("Range", (range_name(each.range) for each in top)),
         column("Line", (name(each.location) for each in top)),
-        column("Saving", ("no figure" if each.step_saving_ns is None else each.step_saving_ns for each in top), "time"),
+        column("Saving", map(_saving, top), "time"),
+        column("Cost", (each.step_cost_ns for each in top), "time"),
         column("Likely", (each.step_saving_ns and (each.step_low_ns, each.step_high_ns) for each in top), "time"),
         column("Of", (each.step_ns if len({one.step_ns for one in top}) > 1 else None for each in top), "time"),
-        column("Share", (each.step_saving_ns and each.step_saving_ns / max(each.step_ns, 1) for each in top), "share"),
+        column(
+            "Share",
+            (ns and ns / max(each.step_ns, 1) for each in top for ns in [each.step_saving_ns or each.step_cost_ns]),
+            "share",
+        ),
         *more,
         top_of=len(findings),
     )

@@ -10,7 +10,7 @@ from gapline.report.layout import MOST_ROWS
 from gapline.report.model import Report
 from gapline.report.names import name
 from gapline.report.trace_tables import time_table
-from gapline.steps.table import STEADY
+from gapline.steps.outliers import STEADY
 
 _WORK = {"memcpys": "Copies, {}", "memsets": "Memsets", "graphs": "Whole graphs"}
 

@@ -37,12 +37,20 @@ class FindingRecord(Record, frozen=True, tag="Finding"):
     fix: Text
     assumes: Text
     figure: Figure | None = None
+    step_cost_ns: int | None = None  # in place of a saving, where no fix is known
+    kind: str = ""  # of step, if that has a name
 
     @property
     def amount(self) -> str:
         if self.step_saving_ns is None:
             return ""
         return f"{'up to' if self.upper_bound else 'about'} {duration(self.step_saving_ns)}"
+
+    def outcome(self, whole: str) -> str:
+        """As in "saves about 3 ms a step", given what that is a part of."""
+        if self.step_cost_ns is not None:
+            return f"costs {duration(self.step_cost_ns)} {whole}".rstrip()
+        return self.amount and f"saves {self.amount} {whole}".rstrip()
 
     @property
     def likely(self) -> str:
@@ -52,7 +60,7 @@ class FindingRecord(Record, frozen=True, tag="Finding"):
 
 
 class Step(Record, frozen=True):
-    """The mean step of the loop that the headline is about, with no profiler."""
+    """The mean step of one kind, with no profiler."""
 
     unit: str
     count: int
@@ -62,6 +70,7 @@ class Step(Record, frozen=True):
     traced_ns: int
     timing: str  # timed, given or estimated
     rank: int  # in a job, the one that waits least, whose step this is; else -1
+    name: str = ""
 
 
 class Report(Record, frozen=True):
@@ -71,12 +80,14 @@ class Report(Record, frozen=True):
     findings: tuple[FindingRecord, ...]  # the largest saving first
     sections: Page
     in_brief: tuple[str, ...] = ()  # lines that stand for the sections where there is no room for those
-    step: Step | None = None
+    step: Step | None = None  # the kind that the headline is about
     gpu_ns: dict[str, float] = field(default_factory=dict)  # as traced: `busy`, and each cause of idle time
     gpu_steps: int = 0  # those are means over so many steps, or totals if 0
+    kinds: tuple[Step, ...] = ()  # from the one that takes most time
 
     def whole_of(self, finding: FindingRecord) -> str:
         """What its saving is a part of. That is named where it is not what the headline is about."""
-        if self.step and finding.unit and finding.step_ns != self.step.step_ns:
-            return f"of a {duration(finding.step_ns)} {finding.unit}{' in another loop' * (finding.unit == 'step')}"
+        if self.step and finding.unit and finding.step_ns != self.step.step_ns and finding.pattern != "periodic_work":
+            whose = f" of {finding.kind}" if finding.kind else " in another loop"
+            return f"of a {duration(finding.step_ns)} {finding.unit}{whose}"
         return finding.unit and f"a {finding.unit}"

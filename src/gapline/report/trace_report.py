@@ -11,24 +11,26 @@ from gapline.base.prose import Text, listing, plain, say, sentences
 from gapline.base.text import shorten
 from gapline.base.units import duration, plural
 from gapline.report import trace_tables as tables
-from gapline.report.blocks import bullets, heading, page
+from gapline.report.blocks import Page, bullets, folded, heading, page
 from gapline.report.findings import LineText, findings_of
 from gapline.report.gpu_time import gpu_time
-from gapline.report.headline import headline, main_step, outside_the_steps
+from gapline.report.headline import headline, told_briefly
 from gapline.report.health import doubts, health_messages
 from gapline.report.kernels import kernels_section, what_bounds
-from gapline.report.model import Report
-from gapline.report.ranks import ranks_section, whose_tables
-from gapline.report.steps import lines_table, loops_table, method, phases_table
+from gapline.report.kinds import a_step_of, kinds_table, loops_beside, main_kind, name_of, step_record
+from gapline.report.model import FindingRecord, Report
+from gapline.report.outside import later_stalls, only_a_capture, outside_the_steps, phases_table
+from gapline.report.ranks import ranks_section, stages_section, whose_tables
+from gapline.report.steps import method, owners
 from gapline.report.sweeps import sweeps_in_trace
 from gapline.report.timeline.figure import whole_run
 from gapline.report.timeline.model import Timeline
 from gapline.report.timeline.recorded import timeline_of
+from gapline.steps.profile import StepProfile
 from gapline.store.counters import Launch
 from gapline.trace.model import Trace
-from gapline.trace.paths import RangePaths
 
-_RANGES_IN_BRIEF = 8
+_RANGES_IN_BRIEF, _KINDS_IN_FULL = 8, 3
 
 
 def trace_report(
@@ -41,54 +43,68 @@ def trace_report(
     timeline: Timeline | None = None,
 ) -> Report:
     """`left_out` has warnings of what the diagnosis does not cover. `timeline` is its own, where that is at hand."""
-    trace, paths = diagnosis.trace, diagnosis.paths
-    warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out, *dict.fromkeys(doubts(diagnosis))]))
+    trace, step = diagnosis.trace, next(iter(diagnosis.kinds), None)
+    warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out, *doubts(diagnosis)]))
     if trace.devices.empty:
-        return _without_gpu_data(trace, paths, name, warnings)
+        return _without_gpu_data(diagnosis, name, warnings, findings_of(diagnosis, line_text))
     timeline = timeline or timeline_of(diagnosis)
-    findings, parts = findings_of(diagnosis, line_text, timeline), phases(diagnosis)
-    focus, steps = breakdown.focused(diagnosis)
+    findings = findings_of(diagnosis, line_text, timeline)
+    (focus, steps), parts_of_the_run = breakdown.focused(diagnosis), phases(diagnosis)
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
-    by_line = bool(steps) and lines_table(diagnosis.kinds[0], line_text)
-    swept, sweep_sections = sweeps_in_trace(trace)
-    verdicts = verdicts_in(diagnosis.kinds[0], counted) if diagnosis.kinds else []
+    (swept, sweep_sections), (bubbles, stages) = sweeps_in_trace(trace), stages_section(diagnosis)
+    verdicts = verdicts_in(step, counted) if step else []
+    looped = step if steps else None
+    other_kinds = loops_beside(diagnosis, looped)[1:_KINDS_IN_FULL] if looped else []
     sections = page(
         ranks_section(diagnosis),
-        heading(2, "Where a step's time goes" if steps else "Where the time went"),
-        bool(steps) and whose_tables(diagnosis.kinds[0]),
-        by_line or tables.places_table(focus, paths, steps),
+        stages,
+        (kinds := kinds_table(diagnosis)) and [heading(2, "Kinds of step"), kinds],
+        heading(2, say("Where {}'s time goes", a_step_of(looped)) if looped else "Where the time went"),
+        whose_tables(looped) if looped else None,
+        (owners(looped, line_text) if looped else None) or tables.places_table(focus, diagnosis.paths, steps),
         tables.time_table(busy, causes, steps),
         heading(2, "Kernels and copies"),
-        bool(steps) and gpu_time(diagnosis.kinds[0]),
+        gpu_time(looped) if looped else None,
         tables.kernels_table(focus, steps),
-        tables.copies_table(focus, paths, steps),
+        tables.copies_table(focus, diagnosis.paths, steps),
         kernels_section(verdicts, line_text),
+        [_another_kind(diagnosis, each, line_text) for each in other_kinds],
         heading(2, "The sample" if is_sample else "The whole run"),
         whole_run(timeline, "timeline", "sample" if is_sample else "trace"),
         "A bar that is not of full height shows what share of that moment it covers. "
         "A thin lane is one kernel's or one line's part of the lane above it.",
-        not is_sample and phases_table(parts),
-        loops_table(diagnosis),
+        not is_sample and phases_table(parts_of_the_run),
         tables.ranges_table(diagnosis.ranges),
         sweep_sections,
         heading(2, "About this report"),
         bullets([_recorded_on(trace), *_method(diagnosis), *health_messages(trace, "note")]),
     )
-    conclusion = headline(diagnosis, focus, findings, partial=bool(left_out))
+    conclusion, main = headline(diagnosis, focus, findings, partial=bool(left_out)), main_kind(diagnosis)
+    outside = [] if is_sample else outside_the_steps(diagnosis, parts_of_the_run)
     return Report(
         name,
-        sentences(conclusion, "" if is_sample else outside_the_steps(parts), swept),
+        sentences(conclusion, bubbles, *outside, swept),
         warnings,
         findings,
         sections,
         in_brief=tuple(str(what_bounds(each)) for each in verdicts[not findings :] if each.own or each.counted),
-        step=main_step(diagnosis),
+        step=step_record(diagnosis, main) if main else None,
         gpu_ns={str(part): ns / max(steps, 1) for part, ns in {"busy": busy, **causes.to_dict()}.items()},
         gpu_steps=steps,
+        kinds=tuple(step_record(diagnosis, each) for each in diagnosis.kinds),
     )
 
 
-def _without_gpu_data(trace: Trace, paths: RangePaths, name: str, warnings: tuple[Text, ...]) -> Report:
+def _another_kind(diagnosis: Diagnosis, step: StepProfile, line_text: LineText) -> Page:
+    title = a_step_of(step) if step.name else f"a step of {name_of(diagnosis, step)}"
+    kernels = tables.kernels_table(*breakdown.focused(diagnosis, step))
+    return page(heading(2, say("Where {}'s time goes", title)), owners(step, line_text), folded("Kernels", kernels))
+
+
+def _without_gpu_data(
+    diagnosis: Diagnosis, name: str, warnings: tuple[Text, ...], findings: tuple[FindingRecord, ...]
+) -> Report:
+    trace, paths = diagnosis.trace, diagnosis.paths
     ranges = tables.host_ranges_table(trace, paths)
     how = "record it with `-t cuda,nvtx`, let it exit normally, and run `gapline doctor`"
     if "torch.profiler" in trace.meta["value"].tolist():
@@ -102,8 +118,12 @@ def _without_gpu_data(trace: Trace, paths: RangePaths, name: str, warnings: tupl
     )
     longest = breakdown.time_by_range(trace, paths).nlargest(_RANGES_IN_BRIEF, "duration_ns").itertuples()
     brief = [f"{shorten(paths.text(path))}: {duration(ns)} in {plural(runs, 'instance')}" for path, runs, ns in longest]
-    said = "**This trace has no GPU data:** no kernel, copy, memset or graph was recorded, so there are no findings."
-    return Report(name, say(said), warnings, (), sections, tuple(brief))
+    said = say(
+        "**This trace has no GPU data:** no kernel, copy, memset or graph was recorded{}.",
+        "" if findings else ", so there are no findings",
+    )
+    said = only_a_capture(trace) or sentences(said, *map(told_briefly, diagnosis.observed), *later_stalls(trace))
+    return Report(name, said, warnings, findings, sections, tuple(brief))
 
 
 def _recorded_on(trace: Trace) -> Text:

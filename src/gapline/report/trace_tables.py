@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from gapline.analysis import breakdown
-from gapline.report.blocks import Column, Table, column, table
+from gapline.report.blocks import Column, Table, column, parts, table
 from gapline.report.layout import MOST_ROWS
 from gapline.report.names import CAUSES, name, range_name
 from gapline.trace.model import Trace
@@ -19,15 +19,16 @@ def time_table(busy: int, causes: pd.Series, steps: int) -> Table | None:
     window = max(busy + int(causes.sum()), 1)
     slight = causes[causes < _SLIGHT_SHARE * window]
     named = causes.drop(slight.index) if len(slight) > 1 else causes
-    parts = {"Busy": busy} | {f"Idle: {CAUSES[str(cause)]}": ns for cause, ns in named.items()}
+    times = {"Busy": busy} | {f"Idle: {CAUSES[str(cause)]}": ns for cause, ns in named.items()}
     if len(slight) > 1:
-        parts[f"Idle: {len(slight)} smaller causes"] = int(slight.sum())
-    shares = [ns / window for ns in parts.values()]
-    return table(column("GPU", parts), _time(parts.values(), steps), column("Share", shares, "share"))
+        times[f"Idle: {len(slight)} smaller causes"] = int(slight.sum())
+    shares = [ns / window for ns in times.values()]
+    return table(column("GPU", times), _time(times.values(), steps), parts("Share", shares, "share"))
 
 
-def _time(totals: Iterable[float], steps: int) -> Column:
-    return column("A traced step" if steps else "Time", (ns / max(steps, 1) for ns in totals), "time")
+def _time(totals: Iterable[float], steps: int, whole: float | None = None) -> Column:
+    each = max(steps, 1)
+    return parts("A traced step" if steps else "Time", (ns / each for ns in totals), "time", whole and whole / each)
 
 
 def _count(heading: str, totals: pd.Series, steps: int) -> Column:
@@ -44,7 +45,7 @@ def places_table(trace: Trace, paths: RangePaths, steps: int) -> Table | None:
         column("Idle because of", (CAUSES[cause] for cause in places["cause"])),
         column("Range", map(range_name, places["range"])),
         column("Line", map(name, places["location"])),
-        _time(places["sum"], steps),
+        _time(places["sum"], steps, trace.gaps["duration_ns"].sum()),
         column("Longest", places["max"], "time"),
     )
 
@@ -64,13 +65,14 @@ def ranges_table(ranges: pd.DataFrame) -> Table | None:
 
 def kernels_table(trace: Trace, steps: int) -> Table | None:
     kernels = breakdown.kernel_totals(trace)
-    top = kernels.head(MOST_ROWS)
+    if (top := kernels.head(MOST_ROWS)).empty:
+        return None
     return table(
         column("Kernel", (name(kernel, 64) for kernel in top["kernel"])),
         column("Class", top["class"]),
         _count("Runs", top["count"], steps),
-        _time(top["ns"], steps),
-        column("Share", top["ns"] / max(kernels["ns"].sum(), 1), "share"),
+        _time(top["ns"], steps, kernels["ns"].sum()),
+        parts("Share", top["ns"] / max(kernels["ns"].sum(), 1), "share", 1),
         column("Mean", top["ns"] / top["count"], "duration"),
         top_of=len(kernels),
     )
@@ -84,7 +86,7 @@ def copies_table(trace: Trace, paths: RangePaths, steps: int) -> Table | None:
         column("Range", map(range_name, top["range"])),
         _count("Count", top["count"], steps),
         column("Size", top["bytes"] / max(steps, 1), "bytes"),
-        _time(top["ns"], steps),
+        _time(top["ns"], steps, copies["ns"].sum()),
         column("GB/s", top["bytes"] / top["ns"].clip(lower=1), "number"),
         top_of=len(copies),
     )

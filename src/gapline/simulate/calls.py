@@ -3,18 +3,20 @@
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gapline.trace.arrays import NEVER, NONE, Array, among, by_key, changes, codes, groups, latest, matches, pick
+from gapline.trace.arrays import NEVER, NONE, Array, among, changes, codes, groups, latest, matches, pick
 from gapline.trace.model import Trace
 
 SKEW_NS = 20_000  # the GPU's clock and the host's agree to about this
+AROUND_A_CALL_NS = 150_000  # the most CPU time that a library takes to pass one call on. More is other work
 
 _SHORTEST_OTHER_CALL_NS = 20_000  # a quicker call of no known kind counts as CPU time
 _PREPARING_A_GRAPH = r"GraphExec\w*(?:SetParams|Update)"  # and so does this, which is part of the graph's launch
-_FEWEST_POLLS = 3
+_FEWEST_POLLS = 3  # a library also asks once or twice, as to free a buffer
 
 
 class CallKind(IntEnum):
@@ -113,6 +115,10 @@ class Calls:
         return self.are(CallKind.KERNEL, CallKind.GRAPH)
 
     @cached_property
+    def on_a_launching_thread(self) -> Array:
+        return np.isin(self.thread, self.thread[self.computes])
+
+    @cached_property
     def launches_before(self) -> Array:
         """Calls that have the same number lie between the same two launches, or are the second of those."""
         return np.cumsum(self.computes) - self.computes
@@ -121,6 +127,18 @@ class Calls:
     def kernel(self) -> Array:
         """The code of each kernel's full name."""
         return self.of_kernel(codes(self.trace.kernels["full_name"]), NONE)
+
+    @cached_property
+    def identity(self) -> Array:
+        """Equal for calls of the same function that launch the same kernel, or copy the same way."""
+        return self.kernel.astype(np.int64) << 24 | self.column("name").astype(np.int64) << 4 | self.kind
+
+    def nth_in(self, step: Array) -> Array:
+        """How many calls with the identity of each its step has made before it."""
+        order = np.lexsort((self.identity, step))
+        nth = np.empty(len(self), np.int64)
+        nth[order] = np.arange(len(self)) - latest(changes(self.identity[order], step[order]))
+        return nth
 
     @cached_property
     def bytes(self) -> Array:
@@ -164,39 +182,61 @@ def first_after(flags: Array, key: Array) -> Array:
     return np.where(found == NONE, NONE, len(key) - 1 - found)
 
 
+class _Work(NamedTuple):
+    """What each call queued. One that queued many activities, as a graph launch does, has one that spans them."""
+
+    kind: Array
+    activity: Array
+    stream: Array  # CUDA's own number
+    start: Array
+    end: Array
+
+
 def calls_of(trace: Trace, rows: Array) -> Calls:
     """Those among some sorted rows of trace.calls that matter. A thread that gives the GPU no work is left out."""
     table = trace.calls.iloc[rows]
-    start, end, nested = table["start_ns"].to_numpy(), table["end_ns"].to_numpy().copy(), table["nested"].to_numpy()
-    thread = pd.factorize(table["pid"].to_numpy(np.int64) << 32 | table["tid"].to_numpy(np.uint32))[0]
-    outer = np.where(nested, last_before(~nested, thread), np.arange(len(rows)))
-    kind, activity, stream, gpu_start, gpu_end = _activities(trace, rows, outer)
-    works = gpu_end != NEVER
-    for each in list(CallKind)[CallKind.WAIT :]:
-        kind[among(table["kind"], each.name.lower()) & ~works] = each
-    graphs = among(table["kind"], "graph_launch") & works
-    activity[graphs & (kind != CallKind.KERNEL)], kind[graphs] = NONE, CallKind.GRAPH
-    polls = _fold_polling(table, thread, kind, end, np.sort(gpu_end[works]))
-    long = (end - start >= _SHORTEST_OTHER_CALL_NS) & ~matches(table["name"], _PREPARING_A_GRAPH)
-    matters = ~nested & ~polls & ((kind != CallKind.OTHER) | long)
-    backlog = _backlog(trace, table["pid"].to_numpy(), np.where(works, stream, NONE), end)
-    known = pd.MultiIndex.from_frame(trace.streams[["pid", "stream"]])
-    stream = known.get_indexer(pd.MultiIndex.from_arrays([table["pid"].to_numpy(), stream]))
-    calls = Calls(trace, rows, start, end, kind, thread, stream, activity, gpu_start, gpu_end, backlog)
-    return calls.take(np.flatnonzero(matters & np.isin(thread, thread[works])))
+    pid, start, end = table["pid"].to_numpy(), table["start_ns"].to_numpy(), table["end_ns"].to_numpy().copy()
+    thread, nested = pd.factorize(_scoped(pid, table["tid"].to_numpy()))[0], table["nested"].to_numpy()
+    work = _work_of(trace, rows, outer=np.where(nested, last_before(~nested, thread), np.arange(len(rows))))
+    enqueues = work.end != NEVER
+    kind, activity = _kinds(table, work, enqueues)
+    folded = _fold_polling(table, thread, kind, end, np.sort(work.end[enqueues]))
+    is_long = (end - start >= _SHORTEST_OTHER_CALL_NS) & ~matches(table["name"], _PREPARING_A_GRAPH)
+    matters = ~nested & ~folded & ((kind != CallKind.OTHER) | is_long) & np.isin(thread, thread[enqueues])
+    stream = _scoped(pid, work.stream)
+    backlog = _backlog(trace, stream, enqueues, end)
+    known = pd.Index(_scoped(trace.streams["pid"].to_numpy(), trace.streams["stream"].to_numpy()))
+    gpu_start = _after_the_work_ahead(work, stream, kind == CallKind.KERNEL)
+    calls = Calls(
+        trace,
+        rows,
+        start,
+        end,
+        kind,
+        thread,
+        known.get_indexer(pd.Index(stream)),
+        activity,
+        gpu_start,
+        work.end,
+        backlog,
+    )
+    return calls.take(np.flatnonzero(matters))
 
 
-def _activities(trace: Trace, rows: Array, outer: Array) -> tuple[Array, ...]:
-    """A call that queued many activities, as a graph launch does, is taken to have queued one that spans them."""
+def _scoped(pid: Array, number: Array) -> Array:
+    """A thread's or a stream's number is unique only in its process."""
+    return pid.astype(np.int64) << 32 | number.astype(np.uint32)
+
+
+def _work_of(trace: Trace, rows: Array, outer: Array) -> _Work:
+    """The work of a nested call goes to the `outer` one."""
     kind, activity = np.zeros(len(rows), np.int8), np.full(len(rows), NONE)
     stream = trace.calls["stream"].to_numpy()[rows]
     start, end = np.full(len(rows), -NEVER), np.full(len(rows), NEVER)
-    chosen = np.zeros(len(trace.calls) + 1, bool)
+    chosen = np.zeros(len(trace.calls) + 1, bool)  # the last stands for no call
     chosen[rows[outer != NONE]] = True
-    direction = trace.memcpys["direction"]
-    copies = np.select(
-        [among(direction, "HtoD"), among(direction, "DtoH")], [CallKind.UPLOAD, CallKind.DOWNLOAD], CallKind.DEVICE_COPY
-    )
+    up, down = (among(trace.memcpys["direction"], way) for way in ("HtoD", "DtoH"))
+    copies = np.select([up, down], [CallKind.UPLOAD, CallKind.DOWNLOAD], CallKind.DEVICE_COPY)
     tables = (trace.memsets, trace.memcpys, trace.kernels, trace.graphs)
     for table, kinds in zip(tables, (CallKind.MEMSET, copies, CallKind.KERNEL, CallKind.GRAPH), strict=True):
         own = np.flatnonzero(chosen[table["call"].to_numpy()])[::-1]  # so that a call's first activity stays
@@ -205,10 +245,26 @@ def _activities(trace: Trace, rows: Array, outer: Array) -> tuple[Array, ...]:
         np.maximum.at(end, call, table["end_ns"].to_numpy()[own])
         kind[call], activity[call] = np.broadcast_to(np.asarray(kinds), len(table))[own], own
         stream[call] = table["stream"].to_numpy()[own]
-    return kind, np.where(kind == CallKind.GRAPH, NONE, activity), stream, start, end
+    return _Work(kind, activity, stream, start, end)
 
 
-def _backlog(trace: Trace, pid: Array, stream: Array, returned: Array) -> Array:
+def _kinds(table: pd.DataFrame, work: _Work, enqueues: Array) -> tuple[Array, Array]:
+    """And the activities, of which a graph keeps only its first kernel."""
+    kind = work.kind.copy()
+    for each in list(CallKind)[CallKind.WAIT :]:
+        kind[among(table["kind"], each.name.lower()) & ~enqueues] = each
+    kind[among(table["kind"], "graph_launch") & enqueues] = CallKind.GRAPH
+    return kind, np.where((kind == CallKind.GRAPH) & (work.kind != CallKind.KERNEL), NONE, work.activity)
+
+
+def _after_the_work_ahead(work: _Work, stream: Array, kernels: Array) -> Array:
+    """With programmatic dependent launch, a kernel begins before the one ahead of it in its stream ends, and waits for
+    that inside. Its own time is what follows."""
+    ahead_ends = pick(work.end, last_before(work.end != NEVER, stream), NEVER)
+    return np.where(kernels & (ahead_ends <= work.end), np.maximum(work.start, ahead_ends), work.start)
+
+
+def _backlog(trace: Trace, stream: Array, enqueues: Array, returned: Array) -> Array:
     """Steps from the middle of a run find the launch queue full of work from before them."""
     done, used = np.full(len(trace.calls) + 1, NEVER), np.full(len(trace.calls) + 1, NONE)
     for table in (trace.memsets, trace.memcpys, trace.kernels, trace.graphs):
@@ -216,12 +272,19 @@ def _backlog(trace: Trace, pid: Array, stream: Array, returned: Array) -> Array:
         used[table["call"].to_numpy()] = table["stream"].to_numpy()
     called = trace.calls["start_ns"].to_numpy()
     held = np.flatnonzero((done[:-1] >= returned.min(initial=-NEVER)) & (called <= returned.max(initial=NEVER)))
-    queued = dict(by_key(trace.calls["pid"].to_numpy(np.int64)[held] << 32 | used[held]))
-    backlog, working = np.zeros(len(pid), np.int64), np.flatnonzero(stream != NONE)
-    for key, own in by_key(pid[working].astype(np.int64) << 32 | stream[working]):
-        rows, at = held[queued.get(key, held[:0])], returned[working[own]]
-        backlog[working[own]] = np.searchsorted(called[rows], at, "right") - np.searchsorted(np.sort(done[rows]), at)
+    held_on = _scoped(trace.calls["pid"].to_numpy()[held], used[held])
+    asked = stream[enqueues], returned[enqueues]
+    backlog = np.zeros(len(stream), np.int64)
+    backlog[enqueues] = _count_until(held_on, called[held], *asked) - _count_until(held_on, done[held] + 1, *asked)
     return backlog
+
+
+def _count_until(keys: Array, times: Array, asked_keys: Array, asked_times: Array) -> Array:
+    """For each that is asked, the rows with a lower key, or with the same and no later time."""
+    order = np.lexsort((np.append(times, asked_times), np.append(keys, asked_keys)))
+    counts = np.empty(len(order), np.int64)
+    counts[order] = np.cumsum(order < len(keys))
+    return counts[len(keys) :]
 
 
 def _fold_polling(table: pd.DataFrame, thread: Array, kind: Array, end: Array, gpu_ends: Array) -> Array:

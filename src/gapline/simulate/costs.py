@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapline.simulate.calls import SKEW_NS, CallKind, Calls, last_before
+from gapline.simulate.calls import AROUND_A_CALL_NS, SKEW_NS, CallKind, Calls, last_before
 from gapline.simulate.contention import engine_order, observed_order
 from gapline.simulate.edges import Edges, earliest, joined
 from gapline.simulate.events import with_streams
@@ -13,55 +13,87 @@ from gapline.simulate.threads import woken_by
 from gapline.trace.arrays import NEVER, NONE, Array, groups, pick, typical
 
 _USUAL = Typical(launch_ns=5000, latency_ns=2000, gap_ns=1500, overhead_ns=0)  # where a trace shows none
-_USUAL_QUEUE_DEPTH, _SHALLOWEST_QUEUE = 1024, 200
+_USUAL_QUEUE_DEPTH, _SHALLOWEST_QUEUE = (
+    1024,
+    200,
+)  # launches. The driver's own, and the least at which one was seen full
 _UNSTAGED_BYTES = 64 * 1024  # an upload of this size or less may return at once
 _LONGEST_DELAY_NS = 100_000  # a longer one has a cause that the model lacks, and is left out
-_LAUNCHES_IN_OVERHEAD, _OVERHEAD_NS = 10, (50_000, 150_000)
+# An eager framework takes up to this many times as long as the launch itself, and within these bounds.
+_LAUNCHES_IN_OVERHEAD, _OVERHEAD_NS = 10, (50_000, AROUND_A_CALL_NS)
 
 
 def graph_of(calls: Calls, skipped: Array) -> Graph:
     """`skipped` is the time before each call that was left out, as between two steps that do not follow each other."""
-    calls = with_streams(calls)
-    waker, spliced = woken_by(calls), calls.start - skipped
-    before = np.where(waker == NONE, calls.previous, waker)
-    cpu = spliced - pick(calls.end - skipped, before, 0)
+    recording = _Recording(with_streams(calls), skipped)
+    calls, enqueues = recording.calls, recording.calls.enqueues_work
+    shares, all_arrived = meetings(calls)
+    return Graph(
+        calls,
+        Dependencies(recording.order, recording.waker, recording.queue, shares, recording.time_slice),
+        recording.usual,
+        cpu=recording.cpu,
+        cost=np.where(recording.blocks, recording.time_to_return(), recording.cost),
+        latency=recording.latency() * enqueues,
+        gap=recording.gap() * enqueues,
+        duration=np.where(enqueues, calls.gpu_end - all_arrived, 0),
+        blocks=recording.blocks,
+        queues=enqueues.copy(),
+    ).ordered()
 
-    order = stream_order(calls)
-    blocks = _blocks(calls, _ready(calls, order))
-    called = np.where(blocks, calls.start, calls.end)
-    for contention in (engine_order, observed_order):
-        order = joined(order, contention(calls, np.maximum(_ready(calls, order), called)))
-    ready = _ready(calls, order)
 
-    cost, launch_ns, queue = _launch_costs(calls, blocks)
-    # Work that follows skipped time may have queued behind work that was left out with it.
-    after_skip = pick(skipped, last_before(calls.enqueues_work, calls.stream), NONE) != skipped
-    queued, has_cause = calls.enqueues_work & (ready > called), explained(calls)
-    time_slice = time_slices(calls, np.maximum(ready, called))
-    delay = np.where(calls.enqueues_work, calls.gpu_start - np.maximum(ready, called) - time_slice, 0)
-    plain = calls.enqueues_work & ~blocks & ~after_skip & ~has_cause
-    launches = calls.are(CallKind.KERNEL, CallKind.GRAPH) & (cpu < longest_overhead_ns(launch_ns))
-    usual = Typical(
-        launch_ns,
-        typical(delay[plain & ~queued], _USUAL.latency_ns),
-        typical(delay[plain & queued], _USUAL.gap_ns),
-        typical(cpu[launches], _USUAL.overhead_ns),
-    )
-    limit = np.where(after_skip, max(usual.latency_ns, 0), _LONGEST_DELAY_NS)
-    delay = np.where(has_cause, delay, np.minimum(delay, limit))
-    lead = np.where(blocks, 0, cost)
-    usual_lead = np.minimum(np.where(blocks, launch_ns, cost) + usual.latency_ns, calls.gpu_start - calls.start)
-    latency = np.where(queued, usual_lead, lead + delay) * calls.enqueues_work
-    gap = np.where(queued, delay, np.minimum(usual.gap_ns, (calls.gpu_start - ready).clip(min=0))) * calls.enqueues_work
+class _Recording:
+    """What each call followed, and how long after that it went on.
 
-    done = np.where(calls.enqueues_work, calls.gpu_end, np.maximum(ready, calls.start))
-    returning = np.maximum(calls.end - done, -SKEW_NS - calls.enqueues_work * (calls.gpu_end - calls.gpu_start))
-    returning = np.where(has_cause, returning, np.minimum(returning, _LONGEST_DELAY_NS))
-    shares, met = meetings(calls)
-    duration = np.where(calls.enqueues_work, calls.gpu_end - met, 0)
-    needs = Dependencies(order, waker, queue, shares, time_slice)
-    costs = (cpu, np.where(blocks, returning, cost), latency, gap, duration, blocks, calls.enqueues_work.copy())
-    return Graph(calls, needs, usual, *costs).ordered()
+    Work shows its latency only if it found the GPU free, and its gap only if it queued. It gets the usual other one.
+    """
+
+    def __init__(self, calls: Calls, skipped: Array) -> None:
+        self.calls, self.waker = calls, woken_by(calls)
+        followed = np.where(self.waker == NONE, calls.previous, self.waker)
+        self.cpu = calls.start - skipped - pick(calls.end - skipped, followed, 0)
+
+        self.order = stream_order(calls)
+        self.blocks = _blocks(calls, _ready(calls, self.order))
+        launched = np.where(self.blocks, calls.start, calls.end)
+        for contention in (engine_order, observed_order):
+            self.order = joined(self.order, contention(calls, np.maximum(_ready(calls, self.order), launched)))
+        self._ready = _ready(calls, self.order)
+        self._queued, could_start = calls.enqueues_work & (self._ready > launched), np.maximum(self._ready, launched)
+
+        self.cost, launch_ns, self.queue = _launch_costs(calls, self.blocks)
+        self.time_slice, self._explained = time_slices(calls, could_start), explained(calls)
+        delay = np.where(calls.enqueues_work, calls.gpu_start - could_start - self.time_slice, 0)
+        # Work that follows skipped time may have queued behind work that was left out with it.
+        after_skip = pick(skipped, last_before(calls.enqueues_work, calls.stream), NONE) != skipped
+        self.usual = self._usual(launch_ns, delay, calls.enqueues_work & ~self.blocks & ~after_skip & ~self._explained)
+        longest = np.where(after_skip, max(self.usual.latency_ns, 0), _LONGEST_DELAY_NS)
+        self._delay = np.where(self._explained, delay, np.minimum(delay, longest))
+
+    def _usual(self, launch_ns: int, delay: Array, plain: Array) -> Typical:
+        launches = self.calls.computes & (self.cpu < longest_overhead_ns(launch_ns))
+        return Typical(
+            launch_ns,
+            latency_ns=typical(delay[plain & ~self._queued], _USUAL.latency_ns),
+            gap_ns=typical(delay[plain & self._queued], _USUAL.gap_ns),
+            overhead_ns=typical(self.cpu[launches], _USUAL.overhead_ns),
+        )
+
+    def latency(self) -> Array:
+        usual = np.where(self.blocks, self.usual.launch_ns, self.cost) + self.usual.latency_ns
+        at_most = self.calls.gpu_start - self.calls.start
+        return np.where(self._queued, np.minimum(usual, at_most), self.cost * ~self.blocks + self._delay)
+
+    def gap(self) -> Array:
+        at_most = (self.calls.gpu_start - self._ready).clip(min=0)
+        return np.where(self._queued, self._delay, np.minimum(self.usual.gap_ns, at_most))
+
+    def time_to_return(self) -> Array:
+        """Of a call that blocks, from when the GPU was done. An upload may return while its last part still moves."""
+        calls = self.calls
+        done = np.where(calls.enqueues_work, calls.gpu_end, np.maximum(self._ready, calls.start))
+        returning = np.maximum(calls.end - done, -SKEW_NS - calls.enqueues_work * (calls.gpu_end - calls.gpu_start))
+        return np.where(self._explained, returning, np.minimum(returning, _LONGEST_DELAY_NS))
 
 
 def longest_overhead_ns(launch_ns: int) -> int:
@@ -129,7 +161,9 @@ def _launch_costs(calls: Calls, blocks: Array) -> tuple[Array, int, Array]:
         cost[crowded] = np.minimum(cost[crowded], launch_ns)
     else:
         depth = max(depth, _USUAL_QUEUE_DEPTH)
+    working = np.flatnonzero(calls.enqueues_work)
+    working = working[np.argsort(calls.stream[working], kind="stable")]
+    ahead, behind = working[: max(len(working) - depth, 0)], working[depth:]
     queue = np.full(len(calls), NONE)
-    for own in groups(np.flatnonzero(calls.enqueues_work), calls.stream):
-        queue[own[depth:]] = own[: max(len(own) - depth, 0)]
+    queue[behind] = np.where(calls.stream[ahead] == calls.stream[behind], ahead, NONE)
     return cost, launch_ns, queue

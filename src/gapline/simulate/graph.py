@@ -12,7 +12,7 @@ import numpy as np
 
 from gapline.simulate.calls import Calls
 from gapline.simulate.edges import Edges, earliest, edges, in_order, joined
-from gapline.trace.arrays import NEVER, NONE, Array
+from gapline.trace.arrays import NEVER, NONE, Array, union
 
 _BEGIN, _DONE, _RETURN = range(3)
 _COSTS = ("cpu", "cost", "latency", "gap", "duration", "blocks", "queues")
@@ -75,6 +75,12 @@ class Graph:
         start[_BEGIN : 3 * len(self.calls) : 3] = self.cpu.clip(min=0)
         times = earliest(self._edges().take(self.order), start)[: 3 * len(self.calls)]
         return Schedule(times[_BEGIN::3], times[_DONE::3], times[_RETURN::3])
+
+    def busy_ns(self, schedule: Schedule) -> int:
+        """In all, of the first process."""
+        working = self.calls.enqueues_work & (self.calls.process == 0)
+        starts, ends = union((schedule.done - self.duration)[working], schedule.done[working])
+        return int((ends - starts).sum())
 
     @property
     def _nodes(self) -> int:

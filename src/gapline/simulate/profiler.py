@@ -10,20 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.simulate.calls import CallKind
+from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
 from gapline.simulate.graph import Graph, Typical
-from gapline.trace.arrays import Array, covered, groups, union
+from gapline.trace.arrays import Array, covered, groups, numbered, union
 from gapline.trace.model import Trace
 from gapline.trace.notes import Timing
+from trace_tables.gaps import NO_THREAD
 
 # Of the host's time in and around calls: the usual share that is the profiler's, and the least and most that is likely.
 USUAL_SHARE, LIKELY_SHARES = 0.25, (0.1, 0.45)
 
 _POSSIBLE_SHARES = (0.0, 0.95)
-_AROUND_A_CALL_NS = 150_000  # more CPU time than this is the program's own, which tracing CUDA does not slow
 _AROUND_A_KERNEL_NS = 600  # what timing each activity costs the GPU
 _DRIFT = 0.05  # of a step: the host's speed moves by this much between the timed steps and the traced ones
-_HALVINGS = 7
+_HALVINGS = 7  # which find the share to a hundredth
+# Calls take this many times the least that each takes in so many steps, on a host that nothing disturbs.
+_STEADY_HOST, _STEPS_COMPARED = 1.17, 8
+_DISTURBED_THROUGHOUT = 1.5  # an exponent: on a busy host, even the quickest of those was held up
+_MOST_ESTIMATED = 0.8
 # What torch.profiler takes to record an operator, and to enter or leave a frame: benchmarks/torch_profiler.py.
 _AN_OPERATOR_NS, _ITS_SHAPES_NS, _A_FRAME_NS = 900, 600, 700
 _MOST_RECORDING = 0.75  # of the CPU time between two calls
@@ -35,10 +39,22 @@ class Overhead(NamedTuple):
     high: float
 
 
-def estimate(step_ns: Callable[[float], float], timing: Timing | None) -> Overhead:
+def usual_share(graph: Graph, step: Array) -> float:
+    """It is larger on a busy host, where the profiler's own threads compete with the program for cores. That shows in
+    how much the time of the same call varies from step to step."""
+    calls = graph.calls
+    same = numbered(calls.identity, calls.nth_in(step), step // _STEPS_COMPARED)
+    ns = graph.cpu.clip(0, AROUND_A_CALL_NS) + (graph.cost * ~graph.blocks).clip(0, AROUND_A_CALL_NS)
+    least = np.full(same.max() + 1, np.inf)
+    np.minimum.at(least, same, ns)
+    compared = np.bincount(same)[same] == _STEPS_COMPARED
+    unsteadiness = ns[compared].sum() / max(least[same[compared]].sum(), 1)
+    left = (1 - USUAL_SHARE) / max(unsteadiness / _STEADY_HOST, 1) ** _DISTURBED_THROUGHOUT
+    return float(min(1 - left, _MOST_ESTIMATED))
+
+
+def estimate(step_ns: Callable[[float], float], timing: Timing) -> Overhead:
     """Of the shares with which the simulated step matches the timed one, the nearest to the usual."""
-    if timing is None:
-        return Overhead(USUAL_SHARE, *LIKELY_SHARES)
 
     def giving(target: float, shares: tuple[float, float]) -> float:
         low, high = shares
@@ -58,6 +74,11 @@ def estimate(step_ns: Callable[[float], float], timing: Timing | None) -> Overhe
     return Overhead(share, low, high)
 
 
+def guess(share: float) -> Overhead:
+    """With no timed step. What unsettled the host may slow the program with no profiler too."""
+    return Overhead(share, LIKELY_SHARES[0], max(LIKELY_SHARES[1], share + _DRIFT))
+
+
 def without_flushes(graph: Graph) -> Graph:
     """Without the time that the profiler itself reported, or spent on the events that it recorded between calls."""
     edited, calls = graph.copy(), graph.calls
@@ -69,7 +90,8 @@ def without_flushes(graph: Graph) -> Graph:
 
 
 def records_operators(trace: Trace) -> bool:
-    return bool(len(trace.operators)) and "torch.profiler" in trace.meta["value"].tolist()
+    in_process = {"torch.profiler", "jax.profiler"}.intersection(trace.meta["value"])
+    return bool(in_process and (len(trace.operators) or len(trace.stacks)))
 
 
 def _recording(graph: Graph) -> Array:
@@ -92,7 +114,7 @@ def without_share(graph: Graph, share: float) -> Graph:
     near, far = share, max(share - LIKELY_SHARES[1], 0) / (1 - LIKELY_SHARES[1])
 
     def part(times: Array) -> Array:
-        around = times.clip(0, _AROUND_A_CALL_NS)
+        around = times.clip(0, AROUND_A_CALL_NS)
         return (near * around + far * (times.clip(min=0) - around)).astype(np.int64)
 
     edited, every = graph.copy(), np.arange(len(graph.calls))
@@ -110,7 +132,7 @@ def reported(graph: Graph, kind: str, starts: Array, ends: Array) -> Array:
     table = calls.trace.overhead
     table = table[(table["kind"] == kind) & (table["end_ns"] > starts.min()) & (table["start_ns"] < ends.max())]
     pid, tid = calls.column("pid"), calls.column("tid")
-    for own in groups(np.flatnonzero(np.isin(tid, table["tid"])), calls.thread):
-        spans = table[(table["pid"] == pid[own[0]]) & (table["tid"] == tid[own[0]])]
+    for own in groups(np.arange(len(calls)), calls.thread) if len(table) else ():
+        spans = table[(table["pid"] == pid[own[0]]) & table["tid"].isin([tid[own[0]], NO_THREAD])]
         found[own] = covered(union(spans["start_ns"].to_numpy(), spans["end_ns"].to_numpy()), starts[own], ends[own])
     return found.clip(min=0)

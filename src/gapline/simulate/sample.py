@@ -21,6 +21,7 @@ class Sample:
     end: Array
     weight: Array  # how many of the program's steps each stands for
     overlap: bool  # whether they are a loop's, which run into each other, or each starts on an idle GPU
+    took: Array | None = None  # of a loop's, from when the work before each was done to when its own was
 
     @cached_property
     def pids(self) -> Array:
@@ -77,20 +78,14 @@ class Simulation:
 
     @cached_property
     def recorded_ns(self) -> float:
-        """The same measure of the recording. Where time was skipped, a step counts from its own start."""
-        calls, sample = self.recorded.calls, self.sample
-        finish = sample.start.copy()
-        np.maximum.at(finish, self.instance, np.maximum(calls.end, calls.gpu_end))
-        took = []
-        for own in self._processes:
-            ends, follows = np.maximum.accumulate(finish[own]), sample.start[own[1:]] == sample.end[own[:-1]]
-            if sample.overlap and follows.any():
-                took.append(np.average(np.diff(ends)[follows], weights=sample.weight[own[1:]][follows]))
-            else:
-                took.append(
-                    np.average(np.maximum(ends, sample.end[own]) - sample.start[own], weights=sample.weight[own])
-                )
-        return float(max(took))
+        """The same measure of the recording."""
+        calls, sample, took = self.recorded.calls, self.sample, self.sample.took
+        if took is None or not sample.overlap:
+            finish = sample.end.copy()
+            np.maximum.at(finish, self.instance, np.maximum(calls.end, calls.gpu_end))
+            took = finish - sample.start
+        counted = (own[1:] if sample.overlap and len(own) > 1 else own for own in self._processes)
+        return float(max(np.average(took[own], weights=sample.weight[own]) for own in counted))
 
     @cached_property
     def _processes(self) -> list[Array]:
@@ -103,4 +98,6 @@ class Simulation:
         last = self.instance == own[-1]
         ended = np.maximum(calls.end, calls.gpu_end)[last].max(initial=sample.start[own[-1]])
         finish[-1] += max(sample.end[own[-1]] - ended, 0)
+        if sample.overlap and sample.took is not None:  # its time behind the work of the step before is that one's
+            finish -= max(max(sample.end[own[-1]], ended) - sample.start[own[-1]] - sample.took[own[-1]], 0)
         return float(np.average(np.diff(finish, prepend=0), weights=sample.weight[own]))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gapline.steps.repeats import Repeat
+from gapline.steps.sequence import Repeat
 from gapline.trace.arrays import NONE, Array, by_key, covered, pick, union
 from trace_tables.columns import Table
 

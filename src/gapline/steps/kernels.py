@@ -7,11 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline.simulate.calls import CallKind, Calls
-from gapline.trace.arrays import NONE, Array, changes, codes, pick
+from gapline.simulate.calls import CallKind, Calls, last_before
+from gapline.trace.arrays import NEVER, NONE, Array, changes, codes, pick
 from gapline.trace.kernel_classes import class_of
+from gapline.trace.rates import WARP
 
-_WARP, _USUAL_WARPS = 32, 64
+_USUAL_WARPS = 64  # that a multiprocessor holds
+
+
+def own_durations(kernels: pd.DataFrame) -> Array:
+    """Less the time for which each waited for the one ahead in its stream, as with programmatic dependent launch."""
+    start, end, pid, stream = (kernels[name].to_numpy() for name in ("start_ns", "end_ns", "pid", "stream"))
+    ahead_ends = pick(
+        end, last_before(np.ones(len(end), bool), pid.astype(np.int64) << 32 | stream.astype(np.uint32)), NEVER
+    )
+    return end - np.where(ahead_ends <= end, np.maximum(start, ahead_ends), start)
 
 
 class Kernels:
@@ -29,7 +39,7 @@ class Kernels:
         self.name, used = pd.factorize(codes(table["full_name"])[self._row])
         self.full_names = table["full_name"].cat.categories[used]
         waiting = calls.trace.collectives.set_index("kernel")["waiting_ns"].clip(lower=0)
-        self.ns = self.column("duration_ns") - waiting.reindex(self._row, fill_value=0).to_numpy(float)
+        self.ns = own_durations(table)[self._row] - waiting.reindex(self._row, fill_value=0).to_numpy(float)
 
     def __len__(self) -> int:
         return len(self.call)
@@ -59,7 +69,7 @@ class Kernels:
     def fill(self, device: Mapping[Any, Any]) -> Array:
         """Each kernel's threads, as a share of those that the card can hold at once. 1 where that is not known."""
         warps = device["max_warps_per_sm"] if device["max_warps_per_sm"] > 0 else _USUAL_WARPS
-        share = self.blocks * self.threads / (device["sm_count"] * warps * _WARP)
+        share = self.blocks * self.threads / (device["sm_count"] * warps * WARP)
         return np.where(share > 0, share.clip(max=1), 1)
 
     def _size(self, part: str) -> Array:

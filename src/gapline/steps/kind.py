@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.simulate.sample import Sample
-from gapline.steps.repeats import FEWEST_ITERATIONS
+from gapline.steps.sequence import FEWEST_ITERATIONS
 from gapline.trace.arrays import NONE, Array
 
 
@@ -18,7 +18,7 @@ class StepKind:
 
     name: str  # empty where nothing tells what it is for
     unit: str  # step, run, or empty for a program with no loop
-    instances: pd.DataFrame  # of all its ranks: pid, start_ns, end_ns, step_ns and busy_ns, as in the table of steps
+    instances: pd.DataFrame  # of all its ranks: pid, start_ns, end_ns, done_ns, step_ns and busy_ns, as in `steps`
     count: int  # of steps on one rank. A benchmark's run may hold many
     sample: Sample  # the instances that are simulated
     attributed: Sample | None  # other steps, which were slowed to record who made each call
@@ -75,6 +75,8 @@ class StepKind:
         return FEWEST_ITERATIONS * (self.sample.size if self.unit else 1)
 
 
-def instances_of(pid: Array | int, start: Array, end: Array, step_ns: Array, busy_ns: Array) -> pd.DataFrame:
-    columns = {"pid": pid, "start_ns": start, "end_ns": end, "step_ns": step_ns, "busy_ns": busy_ns}
+def instances_of(
+    pid: Array | int, start: Array, end: Array, done: Array, step_ns: Array, busy_ns: Array
+) -> pd.DataFrame:
+    columns = {"pid": pid, "start_ns": start, "end_ns": end, "done_ns": done, "step_ns": step_ns, "busy_ns": busy_ns}
     return pd.DataFrame({name: np.broadcast_to(values, start.shape).ravel() for name, values in columns.items()})

@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gapline.simulate.calls import Calls
+from gapline.simulate.calls import AROUND_A_CALL_NS, Calls
 from gapline.simulate.sample import Sample
 from gapline.simulate.threads import woken_by
-from gapline.trace.arrays import NONE, Array, changes, codes, heaviest, latest, pick
+from gapline.trace.arrays import NONE, Array, changes, codes, heaviest, latest, numbered, pick
 from gapline.trace.places import CodePlaces
 
-_MOMENTS = (np.arange(9) + 0.5) / 9  # at which the CPU time before a call is sampled
+_MOMENTS = (np.arange(9) + 0.5) / 9  # at which the CPU time before a call is sampled, as shares back from the call
+_FINE_MOMENTS = (np.arange(200) + 0.5) / 200
+_WAITING = r"^(?:queue|threading|selectors|multiprocessing/(?:queues|connection))\.py:"
+_LONG_STAY_NS = 50_000  # no line of Python takes this long, even while its frames are recorded
 
 
 class Blame(NamedTuple):
@@ -76,57 +79,117 @@ class Origins:
 
 
 def _heaviest(at_call: Array, at_moments: Array, blame: Blame) -> list[tuple[int, float]]:
-    each_moment = np.broadcast_to(blame.before[:, None] * blame.moments / len(_MOMENTS), at_moments.shape)
+    counted = np.broadcast_to(blame.moments, at_moments.shape)
+    each_moment = blame.before[:, None] * counted / counted.sum(axis=1, keepdims=True).clip(min=1)
     values, weights = np.append(at_call, at_moments), np.append(blame.within, each_moment)
     return heaviest(values[weights > 0], weights[weights > 0]) if (weights > 0).any() else []
 
 
-def origins_of(places: CodePlaces, *parts: tuple[Calls, Sample]) -> Origins:
-    """Of the first part's calls. Any other only lends them its own."""
-    seen = pd.concat([_identities(*part) for part in parts], ignore_index=True)
-    line, borrowed, frame, operator, cpu, cpu_line, last_line, cpu_frame, detail = (
-        np.concatenate(column) for column in zip(*(_as_recorded(places, *part) for part in parts), strict=True)
-    )
-    for position in (["does", "nth"], ["does", "after"], ["does"]):
-        unknown = (line == NONE) & (frame == NONE)
-        if unknown.all() or not (unknown.any() or (cpu_line == NONE).any()):
-            break
-        same = seen.groupby(position, sort=False).ngroup().to_numpy()
-        model = _best(same, np.where(unknown, -1, detail))
-        if "nth" not in position:  # the same kernel may be launched from several lines
-            model[np.isin(same, same[~unknown & (line != line[model])])] = NONE
+@dataclass(eq=False)
+class _Seen:
+    """Columns of `Origins` as they were recorded, which may have holes."""
+
+    line: Array
+    borrowed: Array
+    frame: Array
+    operator: Array
+    cpu: Array
+    cpu_line: Array
+    cpu_frame: Array
+    cpu_last_line: Array  # where a hot loop went unmarked, the line before
+    detail: Array  # how finely the CPU time was marked
+
+    @property
+    def unknown(self) -> Array:
+        return (self.line == NONE) & (self.frame == NONE)
+
+    def fill_from_peers(self, peers: Array, *, on_one_line: bool) -> None:
+        """Each call takes what it lacks from the best known of those with its number."""
+        unknown = self.unknown
+        model = _best(peers, np.where(unknown, -1, self.detail))
+        if on_one_line:  # the same kernel may be launched from several
+            model[np.isin(peers, peers[~unknown & (self.line != self.line[model])])] = NONE
         rows = np.flatnonzero(unknown & (model != NONE))
-        for column in (line, borrowed, frame, operator, cpu_frame):
+        for column in (self.line, self.borrowed, self.frame, self.operator, self.cpu_frame):
             column[rows] = column[model[rows]]
-        cpu_line = np.where((cpu_line == NONE) & (model != NONE)[:, None], last_line[model], cpu_line)
-    own = slice(len(parts[0][0]))
-    same = seen[own].groupby(["does", "nth"], sort=False).ngroup().to_numpy()
-    columns = (line, borrowed, frame, operator, cpu, cpu_line, cpu_frame)
-    of_own = [column[own] for column in columns]
-    return Origins(places, parts[0][0].trace.operators, *[*of_own, same])
+        lacking = (self.cpu_line == NONE) & (model != NONE)[:, None]
+        self.cpu_line = np.where(lacking, self.cpu_last_line[model], self.cpu_line)
 
 
-def _identities(calls: Calls, steps: Sample) -> pd.DataFrame:
-    """What each call does, what the one before it did, and how often its step has done that so far."""
-    does = calls.kernel.astype(np.int64) << 24 | calls.column("name").astype(np.int64) << 4 | calls.kind
-    table = pd.DataFrame({"does": does, "after": pick(does, calls.previous, 0), "step": steps.of(calls)})
-    return table.assign(nth=table.groupby(["step", "does"]).cumcount())
+def origins_of(places: CodePlaces, *parts: tuple[Calls, Sample]) -> Origins:
+    """Of the first part's calls. A second, of attributed steps, only lends them its own."""
+    calls = parts[0][0]
+    identities = [
+        (each.identity, each.nth_in(sample.of(each)), pick(each.identity, each.previous, 0)) for each, sample in parts
+    ]
+    does, nth, after = map(np.concatenate, zip(*identities, strict=True))
+    same, cpu = numbered(does, nth), [_cpu_before(*part) for part in parts]
+    moments = [np.broadcast_to(_MOMENTS, (len(each), len(_MOMENTS))) for each in cpu]
+    if len(parts) > 1:
+        traced_ns = pd.Series(cpu[0]).groupby(same[: len(calls)]).mean().reindex(same[len(calls) :]).to_numpy()
+        moments[1] = _as_if_not_slowed(places, parts[1][0], cpu[1], traced_ns)
+    recorded = [vars(_as_recorded(places, part[0], *rest)) for part, *rest in zip(parts, cpu, moments, strict=True)]
+    seen = _Seen(**{name: np.concatenate([each[name] for each in recorded]) for name in recorded[0]})
+    for keys in ((same,), (does, after), (does,)):
+        if seen.unknown.all() or not (seen.unknown.any() or (seen.cpu_line == NONE).any()):
+            break
+        seen.fill_from_peers(numbered(*keys), on_one_line=keys[0] is not same)
+    kept = ("line", "borrowed", "frame", "operator", "cpu", "cpu_line", "cpu_frame")
+    columns = {name: getattr(seen, name)[: len(calls)] for name in kept}
+    return Origins(places, calls.trace.operators, same=same[: len(calls)], **columns)
 
 
-def _as_recorded(places: CodePlaces, calls: Calls, steps: Sample) -> tuple[Array, ...]:
-    waker, unbroken = woken_by(calls), steps.start[latest(steps.start != np.roll(steps.end, 1))]
-    since = np.maximum(pick(calls.end, np.where(waker == NONE, calls.previous, waker), 0), unbroken[steps.of(calls)])
-    cpu = (calls.start - since).clip(min=0)
-    times = calls.start[:, None] - (cpu[:, None] * np.array([1, *_MOMENTS, 0])).astype(np.int64)
+def _as_if_not_slowed(places: CodePlaces, calls: Calls, cpu: Array, traced_ns: Array) -> Array:
+    """Moments of the attributed steps' pauses that are spread as the time of the same pauses in the traced steps is.
+
+    Recording the frames slows Python, by as much as it does between two launches. It shortens a wait for a worker,
+    and leaves native code, which shows as a long stay in one frame, as it was. So those have the rest of a pause.
+    """
+    moments = np.tile(_MOMENTS, (len(calls), 1))
+    brief, pauses = traced_ns <= AROUND_A_CALL_NS, np.flatnonzero(traced_ns > AROUND_A_CALL_NS)
+    slowed = max(cpu[brief].sum() / max(traced_ns[brief].sum(), 1), 1)
+    times = calls.start[pauses, None] - (cpu[pauses, None] * _FINE_MOMENTS).astype(np.int64)
+    at = places.at(calls.column("pid")[pauses], calls.column("tid")[pauses], times)
+    waits = pick(places.inside(_WAITING), at.frame, False)
+    stays = np.where(waits.any(axis=1, keepdims=True), waits, at.stays_ns > _LONG_STAY_NS)
+    each_ns, long = cpu[pauses, None] / len(_FINE_MOMENTS), stays.sum(axis=1, keepdims=True)
+    rest_ns = traced_ns[pauses, None] - each_ns / slowed * (len(_FINE_MOMENTS) - long)
+    so_far = np.cumsum(
+        np.where(stays, np.maximum(rest_ns / long.clip(min=1), each_ns / slowed), each_ns / slowed), axis=1
+    )
+    passed = (so_far[:, None, :] < _MOMENTS[:, None] * so_far[:, None, -1:]).sum(axis=2)
+    moments[pauses] = _FINE_MOMENTS[passed]
+    return moments
+
+
+def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -> _Seen:
+    shares_back = np.column_stack([np.ones(len(cpu)), moments, np.zeros(len(cpu))])
+    times = calls.start[:, None] - (cpu[:, None] * shares_back).astype(np.int64)
     at = places.at(calls.column("pid"), calls.column("tid"), times)
     operators, operator = calls.trace.operators, calls.column("operator")
-    forward = pick(operators["frame"].to_numpy(), pick(operators["forward"].to_numpy(), operator, NONE), NONE)
-    forward_line = pick(places.line_of_frame, forward, NONE)
-    backward = forward_line != NONE
-    line, frame = np.where(backward, forward_line, at.line[:, -1]), np.where(backward, forward, at.frame[:, -1])
-    detail = (at.changes[:, -1] - at.changes[:, 0] + 1.0) * cpu
-    samples = (column[:, 1:-1] for column in (at.line, at.last_line, at.frame))
-    return line, at.borrowed[:, -1] & ~backward, frame, operator, cpu, *samples, detail
+    forward_operator = pick(operators["forward"].to_numpy(), operator, NONE)
+    forward_frame = pick(operators["frame"].to_numpy(), forward_operator, NONE)
+    forward_line = pick(places.line_of_frame, forward_frame, NONE)
+    is_backward, during = forward_line != NONE, np.s_[:, 1:-1]
+    return _Seen(
+        line=np.where(is_backward, forward_line, at.line[:, -1]),
+        borrowed=at.borrowed[:, -1] & ~is_backward,
+        frame=np.where(is_backward, forward_frame, at.frame[:, -1]),
+        operator=operator,
+        cpu=cpu,
+        cpu_line=at.line[during],
+        cpu_frame=at.frame[during],
+        cpu_last_line=at.last_line[during],
+        detail=(at.changes[:, -1] - at.changes[:, 0] + 1.0) * cpu,
+    )
+
+
+def _cpu_before(calls: Calls, sample: Sample) -> Array:
+    """Since the call that each followed, or since the sample last left steps out."""
+    waker = woken_by(calls)
+    followed = pick(calls.end, np.where(waker == NONE, calls.previous, waker), 0)
+    unbroken_since = sample.start[latest(sample.start != np.roll(sample.end, 1))]
+    return (calls.start - np.maximum(followed, unbroken_since[sample.of(calls)])).clip(min=0)
 
 
 def _best(group: Array, score: Array) -> Array:

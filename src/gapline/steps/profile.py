@@ -13,14 +13,16 @@ from gapline.simulate.calls import Calls
 from gapline.simulate.costs import longest_overhead_ns
 from gapline.simulate.graph import Graph, Schedule
 from gapline.simulate.sample import calls_in
-from gapline.steps.by_line import time_by_line
+from gapline.steps.by_line import Accounts
 from gapline.steps.kernels import Kernels
 from gapline.steps.kind import StepKind
 from gapline.steps.origins import Origins, origins_of
+from gapline.steps.outliers import NOTICEABLY_LONG, on_a_beat
+from gapline.steps.sleeps import sleeps_in
 from gapline.steps.true_time import TrueTime
 from gapline.store.kernels import Kernel
 from gapline.trace import notes
-from gapline.trace.arrays import NONE, Array, changes, groups, heaviest
+from gapline.trace.arrays import NONE, Array, changes, groups, heaviest, numbered
 from gapline.trace.bandwidth import Bandwidth
 from gapline.trace.model import Trace
 from gapline.trace.notes import Timing
@@ -70,8 +72,26 @@ class StepProfile(StepKind):
 
     @cached_property
     def time_by_line(self) -> pd.DataFrame:
-        """See `by_line.time_by_line`."""
-        return time_by_line(self.graph, self.schedule, self.origins, self.weight, self.idle_ns)
+        """With a `location`, and the columns of `Accounts.by_owner`."""
+        table = self._accounts.by_owner(self.origins.line, self.origins.cpu_line, self.places.lines)
+        return table.rename(columns={"owner": "location"})
+
+    @cached_property
+    def time_by_range(self) -> pd.DataFrame:
+        """The same with a `range`, for a trace that has no lines."""
+        used, numbers = np.unique(np.concatenate([[NONE], self.call_path, self.cpu_path]), return_inverse=True)
+        of_call, of_cpu = np.split(numbers[1:] - 1, 2)
+        table = self._accounts.by_owner(of_call, of_cpu[:, None], [self.paths.text(path) for path in used[1:]])
+        return table.rename(columns={"owner": "range"})
+
+    @property
+    def _accounts(self) -> Accounts:
+        first = int(self.sample.overlap and self.sample.size > 1)  # which only fills the queue
+        weights = self.sample.weight[: self.sample.size]
+        weight = self.weight * (self.instance >= first) * weights.sum() / weights[first:].sum()
+        steps_an_instance = self.count / weights.sum()
+        to_true_time = self.time.scale * steps_an_instance * self.step_ns / max(self.time.simulated_ns, 1)
+        return Accounts(self.graph, self.schedule, weight, self.step_ns, self.busy_ns, to_true_time)
 
     @property
     def graph(self) -> Graph:
@@ -136,16 +156,34 @@ class StepProfile(StepKind):
 
     @cached_property
     def variants(self) -> int:
-        """How many different sequences of work the steps have, by their kernels, grids and the sizes of their copies.
-        It is 1 if all make the same calls with the same shapes. A graph serves one variant."""
+        """How many different sets of work the steps have, by their kernels, grids and the sizes of their copies. It
+        is 1 if all make the same calls with the same shapes. A graph serves one variant."""
+        return self._variants_of(self.calls.enqueues_work)
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all steps launch the same, but for those that do more every so often."""
+        return not self.is_a_loop or self._variants_of(self.calls.computes & ~self.beat[1]) <= 1
+
+    def _variants_of(self, flags: Array) -> int:
         calls, kernels = self.calls, self.trace.kernels
-        sizes = [
-            calls.of_kernel(kernels[f"{part}_{axis}"].to_numpy(), 0) for part in ("grid", "block") for axis in "xyz"
-        ]
-        work = np.column_stack([calls.kind, calls.kernel, calls.bytes, *sizes])
-        chosen = np.flatnonzero(calls.enqueues_work & (calls.process == 0))
-        # Threads that run side by side take turns differently in each step.
-        return len({np.sort(work[rows], axis=0).tobytes() for rows in groups(chosen, self.instance)})
+        sizes = (kernels[f"{part}_{axis}"].to_numpy() for part in ("grid", "block") for axis in "xyz")
+        work = numbered(calls.identity, calls.bytes, *(calls.of_kernel(size, 0) for size in sizes))
+        steps = groups(np.flatnonzero(flags & (calls.process == 0)), self.instance)
+        return len({np.sort(work[rows]).tobytes() for rows in steps})  # threads take turns differently in each step
+
+    @cached_property
+    def beat(self) -> tuple[int, Array]:
+        """If every so many steps one takes much longer: how many, and which calls are in such a step. Else 0."""
+        rows, every = on_a_beat(self.of_instances("step_ns"), NOTICEABLY_LONG) if self.is_a_loop else (NONE, 0)
+        own = slice(self.sample.size)
+        is_long = np.isin(self.sample.start[own], self.of_instances("start_ns")[rows]) & bool(every)
+        return every, is_long[self.instance % self.sample.size]
+
+    @cached_property
+    def sleeps(self) -> Array:
+        """The calls before which the host slept until the GPU was done, which JAX does with no CUDA call."""
+        return sleeps_in(self.graph, self.origins, self.longest_overhead_ns, self.sample.size)
 
     # Who made them
 

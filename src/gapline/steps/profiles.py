@@ -1,5 +1,6 @@
 """Makes the profiles of a trace, one for each kind of step."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
@@ -8,6 +9,8 @@ import pandas as pd
 from gapline.simulate.sample import calls_in
 from gapline.steps.kind import StepKind
 from gapline.steps.kinds import kinds_of
+from gapline.steps.loops import fits
+from gapline.steps.outliers import STEADY
 from gapline.steps.profile import StepProfile
 from gapline.steps.table import find_steps
 from gapline.store.kernels import Kernel
@@ -38,22 +41,30 @@ class Givens:
 def steps_in(trace: Trace, givens: Givens) -> pd.DataFrame:
     """The table of steps, found anew where the user's word bears on it."""
     step_ns = None if isinstance(givens.step_ns, Mapping) else givens.step_ns
-    if step_ns or givens.is_a_part or "loop" not in trace.steps:
-        return frame_of(find_steps(trace.plain(), step_ns, givens.span))
-    return trace.steps
+    if not (step_ns or givens.is_a_part) and "done_ns" in trace.steps:
+        return trace.steps
+    steps = frame_of(find_steps(trace.plain(), step_ns, givens.span))
+    if step_ns and not _any_fits(step_ns, steps):  # a marked step may hold several of the user's
+        unmarked = frame_of(find_steps(trace.plain(), step_ns, givens.span, marks=False))
+        return unmarked if _any_fits(step_ns, unmarked) else steps
+    return steps
+
+
+def _any_fits(step_ns: float, steps: pd.DataFrame) -> bool:
+    means = steps[steps["kind"] == STEADY].groupby("loop")[["busy_ns", "step_ns"]].mean()
+    return bool(fits(step_ns, means["busy_ns"], means["step_ns"]).any())
 
 
 def profiles_of(trace: Trace, steps: pd.DataFrame, paths: RangePaths, givens: Givens) -> list[StepProfile]:
     """From the kind that takes most time."""
     kinds = sorted(kinds_of(trace, steps, paths, givens.isolate, givens.span), key=lambda kind: -kind.wall_ns)
     kinds = [kind for kind in kinds if givens.only is None or kind.name in givens.only]
-    longest = {pid: kind for kind in reversed(kinds) for pid in kind.pids}
     places, pinned = CodePlaces(trace, givens.source), pinned_bandwidth(trace, givens.pinned_bytes_per_s)
     return [
         StepProfile(
             **{each.name: getattr(kind, each.name) for each in fields(kind)},
             calls=calls,
-            timing=_timing(trace, kind, givens, is_longest=kind is longest[kind.pid]),
+            timing=_timing(trace, kind, kinds, givens),
             paths=paths,
             places=places,
             pinned=pinned,
@@ -65,12 +76,14 @@ def profiles_of(trace: Trace, steps: pd.DataFrame, paths: RangePaths, givens: Gi
     ]
 
 
-def _timing(trace: Trace, kind: StepKind, givens: Givens, *, is_longest: bool) -> Timing | None:
+def _timing(trace: Trace, kind: StepKind, kinds: list[StepKind], givens: Givens) -> Timing | None:
     if isinstance(givens.step_ns, Mapping):
         run_ns = givens.step_ns.get(kind.name)
         return Timing(run_ns * kind.sample.weight.sum() / kind.count, 0, "timed") if run_ns else None
-    if not is_longest:
-        return None
-    if givens.step_ns:
-        return Timing(givens.step_ns, 0, "given")
-    return notes.timing(trace.marks, kind.pid) if kind.unit == "step" else None
+    of_process = [each for each in kinds if kind.pid in each.pids]
+    if given := givens.step_ns:
+        fitting = [each for each in of_process if fits(given, each.recorded_busy_ns, each.recorded_ns)]
+        if fitting:
+            nearest = min(fitting, key=lambda each: abs(math.log(each.recorded_ns / given)))
+            return Timing(given, 0, "given") if kind is nearest else None
+    return notes.timing(trace.marks, kind.pid) if kind is of_process[0] and kind.unit == "step" else None

@@ -1,89 +1,71 @@
-"""The table of steps: each iteration of each process's loops, and whether it is a steady one.
+"""The table of steps: each iteration of each process's loops, its kind, and whether it is a steady one.
 
 It works on plain columns, so that writing the tables needs no pandas.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from gapline.steps import outliers, sorting
 from gapline.steps.job_loops import in_step
-from gapline.steps.processes import ALWAYS, Process, Processes
-from gapline.steps.repeats import FEWEST_ITERATIONS, CallSequence, Repeat, find_loops
-from gapline.trace.arrays import NEVER, NONE, Array, changes, groups, pick, typical
-from gapline.trace.notes import ATTRIBUTED_STEP, DOMAIN, END_OF_STEPS, TRACED_STEP
+from gapline.steps.line_loops import loop_of_lines
+from gapline.steps.loops import find_loops, fits
+from gapline.steps.marked import Turns, marked_turns, plain_turns
+from gapline.steps.outliers import ATTRIBUTED, CAPTURE, EMPTY, LABELS, STALL, STEADY, WARM_UP
+from gapline.steps.processes import ALWAYS, UNSEEN_WORK_NS, Does, Process, Processes
+from gapline.steps.sequence import CallSequence, Repeat
+from gapline.trace.arrays import NEVER, NONE, Array, groups, pick, typical
 from trace_tables import job
-from trace_tables.columns import Labels, Table, Tables
+from trace_tables.columns import Labels, Table, Tables, select
 
-COLUMNS = ("start_ns", "end_ns", "duration_ns", "pid", "rank", "loop", "kind", "calls", "step_ns", "busy_ns")
-KINDS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY = "steady", "warm_up", "stall", "attributed", "empty"
+_TYPES = dict.fromkeys(("start_ns", "end_ns", "calls", "step_ns", "busy_ns", "done_ns"), np.int64)
+_TYPES |= {"pid": np.int32, "rank": np.int32, "kind": np.int8}  # type: ignore[dict-item]
+COLUMNS = (
+    *("start_ns", "end_ns", "duration_ns", "pid", "rank", "loop", "kind", "calls", "step_ns", "busy_ns"),
+    *("done_ns", "name"),
+)
 
-_PROFILER_STEP = "ProfilerStep#"
-_MOST_PHASES = 8  # more names of ranges around one loop are those of its items, such as requests or files
-_WARMING_UP = 1.3  # times the median step
-_STALLED = 2.0  # times the longest step that recurs
-_RARE_SHARE = 0.002  # of the steps: a longer step that comes less often than this, or under three times, does not recur
-
-
-class _Iterations(NamedTuple):
-    start: Array
-    end: Array
-    attributed: Array
-
-    def within(self, span: tuple[int, int]) -> "_Iterations":
-        """Attributed steps are kept wherever they are, since the others have their lines from them."""
-        kept = self.attributed | ((self.start >= span[0]) & (self.end <= span[1]))
-        return _Iterations(self.start[kept], self.end[kept], self.attributed[kept])
+_NO_REQUESTS_NS = 20_000_000  # no scheduler takes this long between two passes
 
 
 def with_steps(tables: Tables) -> Tables:
     return tables | {"steps": find_steps(tables)}
 
 
-def find_steps(tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS) -> Table:
-    """Loops are numbered over all processes, from the one that takes most time."""
+def find_steps(
+    tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS, *, marks: bool = True
+) -> Table:
+    """Loops are numbered over all processes, from the one that takes most time. Each kind of step is a loop."""
     processes = Processes()
     processes.add(tables)
-    return steps_of(processes, tables, step_ns, span)
+    return steps_of(processes, tables, step_ns, span, marks=marks)
 
 
 def steps_of(
-    every: Processes, tables: Mapping[str, Table], step_ns: float | None = None, span: tuple[int, int] = ALWAYS
+    every: Processes,
+    tables: Mapping[str, Table],
+    step_ns: float | None = None,
+    span: tuple[int, int] = ALWAYS,
+    *,
+    marks: bool = True,
 ) -> Table:
     """`tables` has the marks, the ranges and the collectives. Loops are sought in all calls, whatever the span: in a
     short one, a model's layers would pass for steps."""
     processes = every.calling
-    marked = {pid: _marked(tables, pid) for pid in processes}
-    found = {pid: find_loops(_sequence(process), step_ns) for pid, process in processes.items() if not marked[pid]}
+    marked = {pid: turns for pid in processes if marks and (turns := marked_turns(tables, pid))}
+    found = {pid: _loops_of(processes[pid], pid, tables, step_ns) for pid in processes if pid not in marked}
     found |= dict(in_step(job.launched(tables), {pid: processes[pid]["call"] for pid in found}, found))
-    loops = []
+    kinds = []
     for pid, process in processes.items():
-        iterations = marked[pid] or list(_detected(process, found[pid]))
-        rank, start, finish = process["rank"][0], process["start_ns"], process["done"]
-        np.maximum.accumulate(finish, out=finish)
-        for loop in (each.within(span) for each in iterations):
-            first, last = (np.searchsorted(start, times) for times in (loop.start, loop.end))
-            if (last > first)[~loop.attributed].any():
-                until = np.maximum(pick(finish, last - 1, NEVER), loop.end)
-                since = np.maximum(pick(finish, first - 1, NEVER), loop.start)
-                loops.append(
-                    {
-                        "start_ns": loop.start,
-                        "end_ns": loop.end,
-                        "pid": np.full(len(first), pid, np.int32),
-                        "rank": np.full(len(first), rank, np.int32),
-                        "kind": _kinds(until - since, loop.attributed, last == first),
-                        "calls": last - first,
-                        "step_ns": until - since,
-                        "busy_ns": process.busy_ns(since, until),
-                    }
-                )
-    return _table(loops)
+        timeline = _ProcessSteps(process, pid, span)
+        kinds += timeline.kinds([marked[pid]] if pid in marked else list(map(timeline.turns_of, found[pid])), step_ns)
+    return _table(kinds)
 
 
 def are_marked(tables: Mapping[str, Table], pids: Array | None = None) -> bool:
-    return any(_marked(tables, pid) for pid in (np.unique(tables["calls"]["pid"]) if pids is None else pids))
+    return any(marked_turns(tables, pid) for pid in (np.unique(tables["calls"]["pid"]) if pids is None else pids))
 
 
 def step_of_calls(calls: Any, steps: Any) -> Array:
@@ -96,67 +78,121 @@ def step_of_calls(calls: Any, steps: Any) -> Array:
     return found
 
 
-def _table(loops: list[Table]) -> Table:
-    loops.sort(key=lambda loop: -loop["step_ns"][loop["kind"] == KINDS.index(STEADY)].sum())
-    types = dict.fromkeys(("start_ns", "end_ns", "calls", "step_ns", "busy_ns"), np.int64)
-    table: Table = {
-        name: np.concatenate([np.empty(0, kind), *(loop[name] for loop in loops)])
-        for name, kind in (types | {"pid": np.int32, "rank": np.int32, "kind": np.int8}).items()
-    }
-    table["loop"] = np.repeat(np.arange(len(loops), dtype=np.int32), [len(loop["pid"]) for loop in loops])
-    order = np.argsort(table["start_ns"], kind="stable")
-    table |= {"kind": Labels(table["kind"], KINDS), "duration_ns": table["end_ns"] - table["start_ns"]}
-    return {name: table[name][order] for name in COLUMNS}
+def _loops_of(process: Process, pid: int, tables: Mapping[str, Table], step_ns: float | None) -> list[Repeat]:
+    calls = CallSequence(process)
+    return find_loops(calls, loop_of_lines(tables["marks"], pid, calls), step_ns)
 
 
-def _sequence(process: Process) -> CallSequence:
-    hands_over = process["hands_over"] | changes(process["tid"])
-    return CallSequence(process["token"].canonical().codes, process["start_ns"], process["computes"], hands_over)
+class _ProcessSteps:
+    def __init__(self, process: Process, pid: int, span: tuple[int, int]) -> None:
+        self._process, self._pid, self._span, self._calls = process, pid, span, CallSequence(process)
+        self._returned, self._done = process["end_ns"], process["done"]
+        np.minimum(self._returned[:-1], self._calls.time[1:], out=self._returned[:-1])
+        np.maximum.accumulate(self._done, out=self._done)  # when each call and all before it were, with their work
 
-
-def _marked(tables: Mapping[str, Table], pid: int) -> list[_Iterations]:
-    """The steps that `gapline run --steps` or torch.profiler marked."""
-    marks, ranges = tables["marks"], tables["ranges"]
-    own = marks["domain"].among(DOMAIN) & marks["name"].among(TRACED_STEP, ATTRIBUTED_STEP, END_OF_STEPS)
-    own = np.flatnonzero(own & (marks["pid"] == pid))
-    begins, times = np.flatnonzero(~marks["name"][own[:-1]].among(END_OF_STEPS)), marks["time_ns"][own]
-    attributed = marks["name"][own[begins]].among(ATTRIBUTED_STEP)
-    start, end = times[begins], times[begins + 1]
-    if attributed.all():
-        own = ranges["name"].each(lambda name: name.startswith(_PROFILER_STEP)) & (ranges["pid"] == pid)
-        start = ranges["start_ns"][own]
-        end, attributed = np.append(start[1:], ranges["end_ns"][own][-1:]), np.zeros(len(start), bool)
-    return [] if attributed.all() else [_Iterations(start, end, attributed)]
-
-
-def _detected(process: Process, loops: list[Repeat]) -> Iterator[_Iterations]:
-    """A step begins as the last call before it returns, so it holds the CPU time that leads up to its first."""
-    time, returned, outermost = process["start_ns"], process["end_ns"], process["outermost"]
-    np.minimum(returned[:-1], time[1:], out=returned[:-1])
-    for loop in loops:
-        start, called = pick(returned, loop.starts - 1, NEVER), time[loop.starts]
+    def turns_of(self, loop: Repeat) -> Turns:
+        """A step begins as the last call before it returns, so it holds the CPU time that leads up to its first."""
+        start, called = pick(self._returned, loop.starts - 1, NEVER), self._calls.time[loop.starts]
         opens = loop.starts != np.roll(loop.ends, 1)
         start[opens] = np.maximum(start[opens], called[opens] - typical((called - start)[~opens], 0))
-        for own in _by_range(outermost[(loop.starts + loop.ends) // 2].canonical().codes):
-            yield _Iterations(start[own], returned[loop.ends[own] - 1], np.zeros(len(own), bool))
+        return plain_turns(start, self._returned[loop.ends - 1])
+
+    def kinds(self, loops: list[Turns], step_ns: float | None) -> list[Table]:
+        kinds = [kind for turns in loops for kind in self._sorted(self._trimmed(turns), step_ns)]
+        if len(unnamed := [kind for kind in kinds if not kind["name"][0]]) > 1:
+            names = sorting.names_of([Repeat(kind["first"], kind["last"]) for kind in unnamed], self._calls)
+            for kind, name in zip(unnamed, names, strict=True):
+                kind["name"][:] = name
+        return kinds
+
+    def _trimmed(self, turns: Turns) -> Turns:
+        """Attributed steps are kept wherever they are, since the others have their lines from them."""
+        start, end = turns.start.copy(), turns.end.copy()
+        if turns.source in ("server", "profiler"):
+            start[0] = self._after_unseen_work(start[0], end[0])
+        if turns.source == "server":
+            end = self._less_waits_for_requests(start, end)
+        within = (start >= self._span[0]) & (end <= self._span[1])
+        return turns._replace(start=start, end=end).take(turns.attributed | within)
+
+    def _after_unseen_work(self, start: int, end: int) -> int:
+        """The first step may begin by waiting for the one before, which the recording holds only in part, or not."""
+        rows = np.arange(*np.searchsorted(self._calls.time, [start, end]))
+        earlier_ns = np.cumsum(self._calls.gpu_ns[rows])
+        waited = (self._returned[rows] - self._calls.time[rows]) * self._calls.do(Does.BLOCKS, rows)
+        unseen = (waited > UNSEEN_WORK_NS) & (earlier_ns < waited / 10) & (earlier_ns < earlier_ns[-1:] / 10)
+        return int(self._returned[rows[unseen]].max(initial=start))
+
+    def _less_waits_for_requests(self, start: Array, end: Array) -> Array:
+        """A server samples after its range of a pass, so the last step goes on as far as the others do."""
+        time = self._calls.time
+        first, last = np.searchsorted(time, start), np.searchsorted(time, end)
+        most = int((last - first)[:-1].max(initial=2 * (last - first)[-1]))
+        last[-1] = max(last[-1], min(first[-1] + most, len(time)))
+        end[-1] = max(end[-1], self._returned[last[-1] - 1])
+        done = np.maximum(pick(self._done, last - 1, NEVER), start)
+        has_none = end - done > np.maximum(done - start, _NO_REQUESTS_NS)
+        return np.where(has_none, np.maximum(pick(self._returned, last - 1, NEVER), start) + 1, end)
+
+    def _sorted(self, turns: Turns, step_ns: float | None) -> Iterator[Table]:
+        steps = self._measured(turns)
+        if not steps["calls"][~turns.attributed].any():
+            return
+        mean = steps["busy_ns"].mean(), steps["step_ns"].mean()
+        is_timed_as_one = turns.source == "gapline" or (step_ns and fits(step_ns, *mean))
+        if turns.source != "server" and not is_timed_as_one:
+            steps["name"] = sorting.kinds_among(Repeat(steps["first"], steps["last"]), steps["busy_ns"], self._calls)
+        set_aside = self._set_aside(steps, turns)
+        for name in dict.fromkeys(steps["name"]):
+            own = steps["name"] == name
+            yield select(steps, own) | {"kind": _labels(steps["step_ns"][own], set_aside[own])}
+
+    def _measured(self, turns: Turns) -> Table:
+        """A step's time runs from when the work of all steps before it was done to when its own is."""
+        first, last = (np.searchsorted(self._calls.time, times) for times in (turns.start, turns.end))
+        until = np.maximum(pick(self._done, last - 1, NEVER), turns.end)
+        since = np.maximum(pick(self._done, first - 1, NEVER), turns.start)
+        since = np.maximum(since, np.minimum(self._process.earlier_work_ends, until - 1))
+        return {
+            "start_ns": turns.start,
+            "end_ns": turns.end,
+            "pid": np.full(len(first), self._pid, np.int32),
+            "rank": np.full(len(first), self._process.calls[0]["rank"][0], np.int32),
+            "calls": last - first,
+            "step_ns": until - since,
+            "busy_ns": self._process.busy_ns(since, until),
+            "done_ns": until,
+            "name": turns.name,
+            "first": first,
+            "last": last,
+        }
+
+    def _set_aside(self, steps: Table, turns: Turns) -> Array:
+        """The label of each step that is not steady, whatever its time."""
+        # torch.profiler begins one more step as it stops, in which nothing happens.
+        empty = np.logical_and.accumulate(steps["calls"][::-1] == 0)[::-1] & ~turns.attributed.any()
+        captures = self._process.captured_launches(turns.start, turns.end) > steps["calls"]
+        for row in np.flatnonzero(captures).tolist():  # a loop that captures a graph and runs it has that as its step
+            captures[row] = not self._calls.do(Does.RUNS_A_GRAPH, slice(steps["first"][row], steps["last"][row])).any()
+        labels = [LABELS.index(label) for label in (ATTRIBUTED, CAPTURE, EMPTY)]
+        return np.select([turns.attributed, captures, empty], labels, LABELS.index(STEADY)).astype(np.int8)
 
 
-def _by_range(name: Array) -> Iterator[Array]:
-    """The same calls under two outermost ranges, as in training and evaluation, are two loops."""
-    run = np.cumsum(changes(name)) - 1
-    name = np.where(np.bincount(run)[run] >= FEWEST_ITERATIONS, name, NONE)
-    name = name * (len(np.unique(name)) <= _MOST_PHASES)
-    return (own for own in groups(np.arange(len(name)), name) if len(own) >= min(FEWEST_ITERATIONS, len(name)))
+def _labels(took: Array, labels: Array) -> Array:
+    own = np.flatnonzero(labels == LABELS.index(STEADY))
+    if len(own):
+        labels[own[outliers.stalled(took[own])]] = LABELS.index(STALL)
+        labels[own[outliers.warming_up(took[own])]] = LABELS.index(WARM_UP)
+    return labels
 
 
-def _kinds(took: Array, attributed: Array, idle: Array) -> Array:
-    """torch.profiler begins one more step as it stops, in which nothing happens."""
-    empty = np.logical_and.accumulate(idle[::-1])[::-1] & ~attributed.any()
-    kind = np.select([attributed, empty], [KINDS.index(ATTRIBUTED), KINDS.index(EMPTY)]).astype(np.int8)
-    own = np.flatnonzero(kind == KINDS.index(STEADY))
-    ordered = np.sort(took[own])
-    usual = ordered[(len(own) - 1) // 2]
-    recurring = max(usual, ordered[-min(max(FEWEST_ITERATIONS, int(_RARE_SHARE * len(own))), len(own))])
-    kind[own[took[own] > _STALLED * recurring]] = KINDS.index(STALL)
-    kind[own[: np.argmax(took[own] <= _WARMING_UP * usual)]] = KINDS.index(WARM_UP)
-    return kind
+def _table(kinds: list[Table]) -> Table:
+    kinds.sort(key=lambda kind: -kind["step_ns"][kind["kind"] == LABELS.index(STEADY)].sum())
+    table: Table = {
+        name: np.concatenate([np.empty(0, dtype), *(kind[name] for kind in kinds)]) for name, dtype in _TYPES.items()
+    }
+    table["loop"] = np.repeat(np.arange(len(kinds), dtype=np.int32), [len(kind["pid"]) for kind in kinds])
+    table["name"] = Labels(table["loop"], [kind["name"][0] for kind in kinds]).canonical()
+    table |= {"kind": Labels(table["kind"], LABELS), "duration_ns": table["end_ns"] - table["start_ns"]}
+    order = np.argsort(table["start_ns"], kind="stable")
+    return {name: table[name][order] for name in COLUMNS}

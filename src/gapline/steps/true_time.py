@@ -27,7 +27,10 @@ class TrueTime:
         flushed = profiler.without_flushes(self.simulation.recorded)
         self.graph_without = cache(lambda share: profiler.without_share(flushed, share))
         self._step_without = cache(lambda share: self.scale * self.simulation.step_ns(self.graph_without(share)))
-        self.overhead = profiler.estimate(self._step_without, timing)
+        if timing:
+            self.overhead = profiler.estimate(self._step_without, timing)
+        else:
+            self.overhead = profiler.guess(profiler.usual_share(flushed, self.simulation.instance))
 
     @property
     def source(self) -> str:

@@ -39,10 +39,19 @@ __all__ = [
     "heaviest",
     "latest",
     "matches",
+    "numbered",
     "pick",
     "typical",
     "union",
 ]
+
+
+def numbered(*keys: Array) -> Array:
+    """A number from 0 for each row, which is equal for rows that agree in every key."""
+    order = np.lexsort(keys)
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(changes(*(key[order] for key in keys))) - 1
+    return numbers
 
 
 def codes(column: pd.Series) -> Array:

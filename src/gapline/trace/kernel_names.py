@@ -50,6 +50,11 @@ def signature(full_name: str) -> str:
     return re.sub(r"^std::enable_if<.*?>::type |::(?:\[lambda[^]]*\]|\{lambda[^}]*\}|operator ?)| ?\bconst\b", "", text)
 
 
+def function_of(full_name: str) -> str:
+    """With no namespace or template arguments."""
+    return signature(full_name).partition("<")[0].rpartition("::")[2].strip()
+
+
 def _without(innermost: str, text: str) -> str:
     removed = 1
     while removed:

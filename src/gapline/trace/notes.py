@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,23 @@ class Timing:
     step_ns: float
     noise: float  # the share by which that may be off
     source: str  # timed or given
+
+
+@dataclass(frozen=True)
+class RareWork:
+    """What one step had beyond the others, while the loop was watched after the capture."""
+
+    lines: tuple[str, ...]  # of the user's, from the innermost
+    ns: float
+    count: int
+    every: int  # so many steps, or 0 if it came once
+    step_ns: float  # of the others
+    wall_ns: float  # of all that were watched
+
+    @property
+    def share(self) -> float:
+        """Of the run."""
+        return self.ns / (self.ns + self.every * self.step_ns if self.every else self.wall_ns)
 
 
 def notes(marks: pd.DataFrame) -> pd.DataFrame:
@@ -46,10 +64,34 @@ def timed_blocks(marks: pd.DataFrame, pid: int) -> list[float]:
 
 
 def timing(marks: pd.DataFrame, pid: int) -> Timing | None:
+    """The mean step of the middle block, so that one which something else disturbed does not count."""
     if not (blocks := timed_blocks(marks, pid)):
         return None
     middle = median(blocks)
     return Timing(middle, median(abs(ns - middle) for ns in blocks) / middle, "timed")
+
+
+def rare_work(marks: pd.DataFrame) -> list[RareWork]:
+    """Of the first process that has any, the largest first."""
+    for pid in notes(marks)["pid"].unique().tolist():
+        with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+            note = _fields(marks, pid, "rare work ")
+            step_ns = float(note["step_ns"])
+            wall_ns = note["steps"] * step_ns + sum(each["ns"] * each["count"] for each in note["work"])
+            found = [
+                RareWork(
+                    _own_lines(each), float(each["ns"]), int(each["count"]), int(each["every"] or 0), step_ns, wall_ns
+                )
+                for each in note["work"]
+            ]
+            if found and all(0 < each.share <= 1 and 0 < each.ns <= wall_ns < math.inf for each in found):
+                return sorted(found, key=lambda each: -each.share)
+    return []
+
+
+def _own_lines(work: dict[str, Any]) -> tuple[str, ...]:
+    callers = (frame.rpartition(":")[0] for frame in reversed(work["frames"]) if not frame.startswith("@"))
+    return tuple(dict.fromkeys(filter(None, [str(work["line"] or ""), *callers])))
 
 
 def _fields(marks: pd.DataFrame, pid: int, prefix: str) -> dict[str, Any]:

@@ -19,10 +19,19 @@ class Whereabouts(NamedTuple):
     last_line: Array  # the same, or the line before where a hot loop went unmarked
     frame: Array  # a row of trace.frames
     changes: Array  # how often the thread had moved by then
-    borrowed: Array
+    stays_ns: Array  # in that frame
+    borrowed: Array  # the thread has no lines, so these are the main one's
 
 
-class _Timeline:
+class _Sighting(NamedTuple):
+    value: Array
+    last_known: Array
+    changes: Array
+    stays_ns: Array
+    borrowed: bool
+
+
+class _OverTime:
     """A value that each thread keeps from one time to its next."""
 
     def __init__(self, table: pd.DataFrame, values: Array) -> None:
@@ -34,21 +43,26 @@ class _Timeline:
         ranked = sorted(self._threads, key=lambda key: (key[0] == key[1], len(self._threads[key][0])))
         self._main = {key[0]: key for key in ranked}
 
-    def at(self, pid: int, tid: int, times: Array) -> tuple[Array, Array, Array, bool]:
-        """The value, the last that was known, and the number of changes. A thread that has none, such as the one for
-        PyTorch's backward pass, works for the main one, and borrows its values."""
-        borrowed = (pid, tid) not in self._threads
+    def at(self, pid: int, tid: int, times: Array) -> _Sighting:
+        """A thread that has none, such as the one for PyTorch's backward pass, works for the main one."""
         if pid not in self._main:
-            return np.full(len(times), NONE), np.full(len(times), NONE), np.zeros(len(times), int), False
+            nothing = np.full(len(times), NONE)
+            return _Sighting(nothing, nothing, nothing + 1, nothing + 1, False)
+        borrowed = (pid, tid) not in self._threads
         changes, values, known = self._threads[self._main[pid] if borrowed else (pid, tid)]
         last = np.searchsorted(changes, times, "right") - 1
-        return pick(values, last, NONE), pick(values, pick(known, last, NONE), NONE), last, borrowed
+        stays_ns = changes[(last + 1).clip(max=len(changes) - 1)] - changes[last.clip(min=0)]
+        return _Sighting(
+            pick(values, last, NONE), pick(values, pick(known, last, NONE), NONE), last, stays_ns, borrowed
+        )
 
 
 class CodePlaces:
     def __init__(self, trace: Trace, source: SourceLines | None = None) -> None:
         self._frames = frames = trace.frames
         self._source = source
+        self._named: dict[str, Array] = {}  # every kind of step asks the same
+        self._inside: dict[str, Array] = {}
         self._parent = frames["parent"].to_numpy()
         marks = trace.marks[among(trace.marks["domain"], LINES_DOMAIN)]
         marked = marks["name"].cat.remove_unused_categories()
@@ -64,34 +78,43 @@ class CodePlaces:
         self.line_of_frame = self._inherited(of_frame)
         self.inexact = {self.lines[line] for line in of_frame[own[~frames["exact"].to_numpy()[own]]]}
         stack = trace.stacks["frame"].to_numpy()
-        self._stacks = _Timeline(trace.stacks, stack)
+        self._stacks = _OverTime(trace.stacks, stack)
         self._marks = (
-            _Timeline(marks, np.where(among(marked, NO_LINE, ""), NONE, numbers[codes(marked)]))
+            _OverTime(marks, np.where(among(marked, NO_LINE, ""), NONE, numbers[codes(marked)]))
             if len(marks)
-            else _Timeline(trace.stacks, pick(self.line_of_frame, stack, NONE))
+            else _OverTime(trace.stacks, pick(self.line_of_frame, stack, NONE))
         )
 
     def at(self, pid: Array, tid: Array, times: Array) -> Whereabouts:
         """`times` has a row of times for each thread given."""
-        found = Whereabouts._make([*np.full((4, *times.shape), NONE), np.zeros(times.shape, bool)])
+        found = Whereabouts._make([*np.full((5, *times.shape), NONE), np.zeros(times.shape, bool)])
         for own in groups(np.arange(len(pid)), pid, tid):
-            thread, asked = (int(pid[own[0]]), int(tid[own[0]])), times[own].ravel()
-            line, last, changes, found.borrowed[own] = self._marks.at(*thread, asked)
-            for column, values in zip(found, (line, last, self._stacks.at(*thread, asked)[0], changes), strict=False):
+            asked = int(pid[own[0]]), int(tid[own[0]]), times[own].ravel()
+            line, frame = self._marks.at(*asked), self._stacks.at(*asked)
+            found.borrowed[own] = line.borrowed
+            columns = (line.value, line.last_known, frame.value, line.changes, frame.stays_ns)
+            for column, values in zip(found, columns, strict=False):
                 column[own] = values.reshape(len(own), -1)
         return found
 
     def inside(self, pattern: str) -> Array:
         """For each frame, whether it or a caller is a library's whose `file:function` has the pattern."""
-        return self._inherited(np.where(self.named(pattern), 1, NONE)) == 1
+        if pattern not in self._inside:
+            named = self.named(pattern)
+            self._inside[pattern] = self._inherited(np.where(named, 1, NONE)) == 1 if named.any() else named
+        return self._inside[pattern]
 
     def named(self, pattern: str) -> Array:
         """The same, for each frame itself."""
-        numbers, names = self._names
-        return (
-            np.array([bool(re.search(pattern, name)) for name in names], bool)[numbers]
-            & ~self._frames["own"].to_numpy()
-        )
+        if pattern not in self._named:
+            numbers, names = self._names
+            fits = np.array([bool(re.search(pattern, name)) for name in names], bool)
+            self._named[pattern] = fits[numbers] & ~self._frames["own"].to_numpy()
+        return self._named[pattern]
+
+    def innermost_file(self, pattern: str) -> Array:
+        """The same, for the innermost frame that has a file, as a built-in function has none."""
+        return self._inherited(np.where(among(self._frames["file"], ""), NONE, self.named(pattern))) == 1
 
     def saying(self, pattern: str) -> Array:
         """For each line, whether its text is at hand and has the pattern."""
@@ -99,17 +122,19 @@ class CodePlaces:
 
     def stack(self, frame: int) -> list[Frame]:
         """A frame and its callers, outermost first."""
-        rows: list[int] = []
-        while frame != NONE and len(rows) < len(self._parent):
-            rows.append(frame)
+        found: list[Frame] = []
+        while frame != NONE and len(found) < len(self._parent):
+            found.append(self._every_frame[frame])
             frame = self._parent[frame]
-        return [Frame(*row) for row in self._frames.iloc[rows[::-1]][list(Frame._fields)].itertuples(index=False)]
+        return found[::-1]
+
+    @cached_property
+    def _every_frame(self) -> list[Frame]:
+        return list(map(Frame, *(self._frames[name].tolist() for name in Frame._fields)))
 
     @cached_property
     def _names(self) -> tuple[Array, list[str]]:
-        names = [
-            f"{file}:{function}" for file, function in zip(self._frames["file"], self._frames["function"], strict=True)
-        ]
+        names = [f"{frame.file}:{frame.function}" for frame in self._every_frame]
         numbers, distinct = pd.factorize(np.array(names, object))
         return numbers, list(distinct)
 

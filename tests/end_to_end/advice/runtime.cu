@@ -1,6 +1,7 @@
 // The advice for the CUDA runtime. Each function checks a fix, and what the advice says of the unfixed code.
 #include <cassert>
 #include <cstdint>
+#include <cub/cub.cuh>
 
 #define OK(call) assert((call) == cudaSuccess)
 
@@ -20,6 +21,18 @@ int value() {
     OK(cudaDeviceSynchronize());
     OK(cudaMemcpy(&found, device, sizeof found, cudaMemcpyDeviceToHost));
     return found;
+}
+
+void reduced_on_the_gpu() {
+    int *largest;
+    size_t bytes = 0;
+    OK(cudaMallocManaged(&largest, sizeof *largest));
+    OK(cub::DeviceReduce::Max(nullptr, bytes, device, largest, 1));
+    void *scratch;
+    OK(cudaMalloc(&scratch, bytes));
+    OK(cub::DeviceReduce::Max(scratch, bytes, device, largest, 1));
+    int expected = value();
+    assert(*largest == expected);
 }
 
 void pinned_copies_and_two_streams() {
@@ -77,6 +90,7 @@ int main() {
     add<<<1, 1>>>(device, 0);  // loading a kernel may wait
     OK(cudaDeviceSynchronize());
     pinned_copies_and_two_streams();
+    reduced_on_the_gpu();
     release_threshold();
     graph();
 }

@@ -98,6 +98,18 @@ def masks():
     assert_array_equal(x.get(), expected.get())
 
 
+def mask_of_rows():
+    x = cp.asarray(DATA[:999].reshape(-1, 3))
+    rows = x[:, 0] > 0.5
+    mask = cp.broadcast_to(rows[:, None], x.shape)
+    assert_allclose(float(cp.where(mask, x, 0).sum() / mask.sum()), float(x[rows].mean()), rtol=1e-5)
+
+
+def reduced_on_the_gpu():
+    x = cp.asarray(DATA)
+    assert float(x.max()) == x.get().max()
+
+
 def unique_waits():
     x = cp.asarray(DATA[:999])
     assert waits(lambda: cp.unique(x))

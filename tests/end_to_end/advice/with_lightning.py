@@ -16,9 +16,9 @@ class _Model(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01)
 
-    def training_step(self, batch):
+    def training_step(self, batch, batch_idx):
         loss = (self.weight * batch).mean()
-        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+        if batch_idx % 50 == 0:
             self._report(loss)
         if not self.seldom:
             self._report(loss)
@@ -29,16 +29,21 @@ class _Model(lightning.LightningModule):
         self.log_dict({"weight": self.weight})
 
 
-def _fit(seldom):
+def _fit(seldom, batches, epochs):
     logger = CSVLogger(".")
-    trainer = lightning.Trainer(accelerator="cuda", devices=1, max_epochs=1, logger=logger, log_every_n_steps=5)
-    trainer.fit(_Model(seldom), DataLoader(torch.arange(20.0)))
-    return list(csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines()))
+    trainer = lightning.Trainer(devices=1, max_epochs=epochs, logger=logger, enable_checkpointing=False)
+    trainer.fit(_Model(seldom), DataLoader(torch.arange(float(batches))))
+    assert "loss" in trainer.callback_metrics
+    return [
+        (row["step"], bool(row["loss"]))
+        for row in csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines())
+    ]
 
 
-def the_same_log_from_fewer_calls():
-    expected = _fit(seldom=False)
-    assert len(expected) == 4 and _fit(seldom=True) == expected
+def the_same_rows_from_fewer_calls():
+    for batches, epochs in ((120, 1), (30, 4)):
+        expected = _fit(False, batches, epochs)
+        assert len(expected) == 2 and _fit(True, batches, epochs) == expected
 
 
 def pinned_batches():

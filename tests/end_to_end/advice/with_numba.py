@@ -1,5 +1,6 @@
 import cupy as cp
 import numpy as np
+import pytest
 from numba import cuda
 from numpy.testing import assert_array_equal
 from waiting import waits
@@ -45,3 +46,9 @@ def no_interface_sync():
     x = cp.asarray(DATA)
     assert not waits(lambda: _add[GRID](cuda.as_cuda_array(x), 1, x))
     assert_array_equal(x.get(), DATA + 2)
+
+
+def reduced_on_the_gpu():
+    cupy, x = pytest.importorskip("cupy"), cuda.to_device(np.arange(9.0))
+    assert float(cupy.asarray(x).max()) == x.copy_to_host().max()
+    assert cupy.asarray(x).data.ptr == x.__cuda_array_interface__["data"][0]

@@ -1,6 +1,8 @@
+import copy
 import gc
 import logging
 import subprocess
+import time
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -45,6 +47,45 @@ def graph():
         graph.replay()
         kept.append(y.clone())
     assert_close(kept, expected)
+
+
+def _trains_as_a_graph(make_optimizer):
+    """With a learning rate that changes, and beside a loader that pins."""
+
+    def losses(captured):
+        torch.manual_seed(0)
+        model, lr = torch.nn.Linear(64, 1).cuda(), torch.tensor(0.01, device=device)
+        optimizer = make_optimizer(model.parameters(), lr)
+        schedule, inputs, kept = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), torch.empty(8, 64).cuda(), []
+
+        def step():
+            optimizer.zero_grad()
+            (loss := model(inputs).square().mean()).backward()
+            optimizer.step()
+            return loss.detach()
+
+        for number, batch in enumerate(DataLoader(DATA[:5120].view(-1, 64), 8, num_workers=1, pin_memory=True)):
+            inputs.copy_(batch)
+            if captured and number == 3:
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+                    loss = step()
+            if captured and number >= 3:
+                graph.replay()
+            else:
+                loss = step()
+            kept.append(loss.clone())
+            schedule.step()
+        return kept
+
+    assert_close(losses(captured=True), losses(captured=False))
+
+
+def graph_with_adam():
+    _trains_as_a_graph(lambda parameters, lr: torch.optim.Adam(parameters, lr, capturable=True))
+
+
+def graph_with_sgd():
+    _trains_as_a_graph(lambda parameters, lr: torch.optim.SGD(parameters, lr, fused=True))
 
 
 def no_graph_break():
@@ -112,9 +153,26 @@ def pinned_copies():
 
 def loader():
     plain = [batch.cuda() for batch in DataLoader(DATA[:64], 4)]
-    batches = list(DataLoader(DATA[:64], 4, num_workers=8, persistent_workers=True, pin_memory=True))
+    batches = list(DataLoader(DATA[:64], 4, num_workers=8, pin_memory=True))
     assert all(batch.is_pinned() for batch in batches)
     assert_close([batch.cuda(non_blocking=True) for batch in batches], plain)
+
+
+def generator_in_each_worker():
+    class Noise:
+        generator = torch.Generator().manual_seed(0)
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return torch.rand((), generator=self.generator)
+
+    def seed(_):
+        get_worker_info().dataset.generator.manual_seed(get_worker_info().seed)
+
+    assert len(set(map(float, DataLoader(Noise(), num_workers=2)))) == 2
+    assert len(set(map(float, DataLoader(Noise(), num_workers=2, worker_init_fn=seed)))) == 4
 
 
 def iterable_dataset():
@@ -174,6 +232,75 @@ def masks():
     assert_close(x, expected)
 
 
+def mask_of_rows_with_missing_labels():
+    x, weight = DATA[:12].view(4, 3).to(device).clone(), torch.ones((), device=device, requires_grad=True)
+    rows = torch.tensor([True, False, True, True], device=device)
+    x[1] = torch.nan
+    mask = rows[:, None].expand_as(x)
+    losses = (
+        (x[rows] * weight).square().mean(),
+        torch.where(mask, (torch.where(mask, x, 0) * weight).square(), 0).sum() / mask.sum(),
+    )
+    assert_close(*losses)
+    assert_close(*(torch.autograd.grad(loss, weight) for loss in losses))
+
+
+def reduced_on_the_gpu():
+    x = DATA.to(device)
+    assert x.max().item() == x.cpu().numpy().max()
+
+
+def _seconds_for_new_shapes(run, sizes):
+    run(sizes[0])
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    results = [run(size) for size in sizes[1:]]
+    torch.cuda.synchronize()
+    return time.perf_counter() - began, results
+
+
+def attention_for_any_length():
+    def attend(length):
+        x = DATA[: 4 * 64 * length].view(1, 4, length, 64).cuda().bfloat16()
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    with torch.nn.attention.sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        slow, expected = _seconds_for_new_shapes(attend, range(20, 26))
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    quick, results = _seconds_for_new_shapes(attend, range(20, 26))
+    assert quick < slow / 2
+    assert_close(results, expected, atol=2e-2, rtol=2e-2)
+
+
+def no_search_for_each_shape():
+    model = torch.nn.Conv2d(16, 16, 3).cuda()
+    torch.backends.cudnn.benchmark = True
+    slow, _ = _seconds_for_new_shapes(lambda size: model(torch.ones(8, 16, 32, size, device=device)), range(40, 46))
+    torch.backends.cudnn.benchmark = False
+    quick, _ = _seconds_for_new_shapes(lambda size: model(torch.ones(8, 16, 32, size, device=device)), range(50, 56))
+    assert quick < slow / 2
+
+
+def attention_with_a_mask():
+    x, hidden = DATA[:512].view(1, 2, 8, 32).to(device), torch.ones(8, 8, dtype=torch.bool, device=device).triu(1)
+    expected = (x @ x.mT / 32**0.5).masked_fill(hidden, -torch.inf).softmax(-1) @ x
+    assert_close(torch.nn.functional.scaled_dot_product_attention(x, x, x, ~hidden, dropout_p=0), expected)
+
+
+def fused_after_a_checkpoint():
+    weights = [torch.ones(4, device=device, requires_grad=True) for _ in range(2)]
+    plain, fused = torch.optim.Adam(weights[:1], foreach=True), torch.optim.Adam(weights[1:], fused=True)
+    weights[0].grad, weights[1].grad = torch.ones(2, 4, device=device)
+    plain.step()
+    state, weights[1].data = copy.deepcopy(plain.state_dict()), weights[0].detach().clone()
+    for group in state["param_groups"]:
+        group.update(fused=True, foreach=None)
+    fused.load_state_dict(state)
+    plain.step(), fused.step()
+    assert fused.param_groups[0]["fused"]
+    assert_close(*weights)
+
+
 def readbacks():
     value, total = DATA.cuda().requires_grad_().mean(), torch.zeros((), device=device)
     assert _waits(lambda: value.item()) and _waits(lambda: float(value)) and _waits(lambda: 1 if value else 0)
@@ -221,10 +348,18 @@ def graph_breaks_are_logged():
     assert any("Graph break" in record.getMessage() for record in log.buffer)
 
 
-def volumes_with_channels_last():
-    model, x = torch.nn.Conv3d(8, 8, 3).cuda(), DATA.view(4, 8, 32, 32, 32).cuda()
-    expected, layout = model(x), torch.channels_last_3d
-    assert_close(model.to(memory_format=layout)(x.to(memory_format=layout)), expected, atol=1e-2, rtol=1e-2)
+def images_and_volumes_with_channels_last():
+    model = torch.nn.ModuleList([torch.nn.Conv2d(8, 8, 3), torch.nn.Conv3d(8, 8, 3)]).to(device)
+    inputs = DATA[:8192].view(4, 8, 16, 16).to(device), DATA[:16384].view(4, 8, 8, 8, 8).to(device)
+    expected = [layer(x) for layer, x in zip(model, inputs, strict=True)]
+    torch.nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
+    torch.nn.utils.convert_conv3d_weight_memory_format(model, torch.channels_last_3d)
+    results = [
+        model[0](inputs[0].to(memory_format=torch.channels_last)),
+        model[1](inputs[1].to(memory_format=torch.channels_last_3d)),
+    ]
+    assert_close(results, expected, atol=1e-2, rtol=1e-2)
+    assert results[0].is_contiguous(memory_format=torch.channels_last)
 
 
 def narrower_types():

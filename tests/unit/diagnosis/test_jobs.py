@@ -1,7 +1,9 @@
 """Findings across ranks, against what the same made-up job takes with the fix made."""
 
 import pytest
+from support.kineto import Kineto
 from support.machine import run_job
+from support.reports import cells, report_on
 
 import gapline
 
@@ -170,3 +172,50 @@ def test_every_rank_has_the_same_sample_of_steps(tmp_path):
     sampled = loop.calls.of_collective("collective")[loop.calls.communicates].reshape(4, -1)
     assert sampled.shape[1] < 700
     assert (sampled == sampled[0]).all()
+
+
+def experts(names, slow):
+    def program(machine, rank):
+        for _ in range(STEPS):
+            for kernel in ("norm", "attend", "project"):
+                machine.launch(400 * slow(rank, kernel), name=kernel)
+            yield from machine.all_reduce(60, name=names[0])
+            machine.launch(500 * slow(rank, "expert"), name="expert")
+            yield from machine.all_reduce(60, name=names[1])
+
+    machines = run_job(program, 4)
+    [machine.note(f"rank {rank} of 4") for rank, machine in enumerate(machines)]
+    return machines
+
+
+@pytest.mark.parametrize(
+    ("names", "slow", "why"),
+    [
+        (
+            ("deep_ep::ll::dispatch", "deep_ep::ll::combine"),
+            lambda kernel: 4 if kernel == "expert" else 1,
+            "its experts",
+        ),
+        (("scatter_tokens", "collect_tokens"), lambda kernel: 4 if kernel == "expert" else 1, "more work"),
+        (("exchange", "exchange"), lambda kernel: 1.5, "its card is slower"),
+    ],
+)
+def test_collectives_are_known_by_name_or_behaviour_and_a_late_rank_by_its_reason(tmp_path, names, slow, why):
+    machines = experts(names, lambda rank, kernel: slow(kernel) if rank == 2 else 1)
+    first = diagnosed(machines, tmp_path).found[0]
+    assert (first.pattern, first.rank) == ("late_rank", 2) and why in str(first.what)
+    assert first.alone_ns == saved(machines, experts(names, lambda rank, kernel: 1))
+
+
+def test_a_pipelines_bubbles_are_shown_by_stage(tmp_path):
+    for rank, us in enumerate((300, 900)):
+        trace = Kineto(rank, 2, pid=rank + 1)
+        for at in range(0, 10_000, 1000):
+            trace.launch(at, at + 5, at + 5 + us, "layer")
+            trace.launch(
+                at + 2, at + 5 + us, at + 1000, "ncclDevKernel_SendRecv", **{"Collective name": ("send", "recv")[rank]}
+            )
+        trace.write(tmp_path / f"rank{rank}.json")
+    report = report_on(gapline.read(tmp_path))
+    assert cells(report.sections, "Bubble") == pytest.approx((0.7, 0.1), abs=0.01)
+    assert "on rank 1, which has most work" in str(report.headline)

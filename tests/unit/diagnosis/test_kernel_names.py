@@ -1,9 +1,14 @@
 """Kernels' readable names and classes, for names as nsys and torch.profiler spell them."""
 
-import pytest
+import dataclasses
 
+import pytest
+from support.machine import run
+
+import gapline
 from gapline.trace.kernel_classes import class_of
 from gapline.trace.kernel_names import readable_names
+from gapline.trace.rates import rates_of
 
 AT, ARRAY = "at::native::", "std::array<char *, (unsigned long)2>"
 LAMBDAS = "::[lambda() (instance 2)]::operator ()() const::[lambda(float) (instance 1)]"
@@ -87,3 +92,46 @@ def test_different_kernels_never_share_a_name(full_names):
 def test_a_type_is_shown_where_it_tells_two_kernels_apart():
     full_names = ["void relax<float>(T1 *)", "void relax<double>(T1 *)", "void smooth<float>(T1 *)"]
     assert readable_names(full_names) == ["relax<float32>", "relax<float64>", "smooth"]
+
+
+@pytest.mark.parametrize("name", ["convect", "adams_bashforth", "whirlpool_step", "scanline", "resort_cells"])
+def test_part_of_a_word_tells_no_class(name):
+    assert class_of(f"{name}(float*)") == "other"
+
+
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("wall_reduce", True),
+        ("update_spins", True),
+        ("log_barrier_step", True),
+        ("spin_kernel", False),
+        ("cub::DeviceScanKernel", False),
+    ],
+)
+def test_only_a_librarys_grid_or_a_waiting_one_may_be_small(tmp_path, name, found):
+    machine = run(lambda machine: [machine.launch(900, name=name, blocks=40) for _ in range(9)])
+    trace = machine.export.read(tmp_path)
+    trace = dataclasses.replace(
+        trace,
+        devices=trace.devices.assign(sm_count=132),
+        kernels=trace.kernels.assign(block_x=256, block_y=1, block_z=1, grid_y=1, grid_z=1),
+    )
+    assert ("small_grid" in set(gapline.diagnose(trace).findings["pattern"])) == found
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "size", "peaks"),
+    [
+        ("NVIDIA A10G", (8, 6), 80, {"tf32": 35e12, "fp16": 70e12, "bytes_per_s": 0.6e12}),
+        ("NVIDIA L40", (8, 9), 142, {"tf32": 90.5e12}),
+        ("NVIDIA L40S", (8, 9), 142, {"tf32": 183e12}),
+        ("NVIDIA H20", (9, 0), 78, {"fp64": 1e12, "fp16": 148e12, "bytes_per_s": 4e12}),
+        ("NVIDIA H200", (9, 0), 132, {"bytes_per_s": 4.8e12}),
+        ("NVIDIA H100 PCIe", (9, 0), 114, {"bytes_per_s": 2e12}),
+    ],
+)
+def test_a_cards_rates_follow_its_makers_sheet(name, capability, size, peaks):
+    device = {"name": name, "compute_major": capability[0], "compute_minor": capability[1], "sm_count": size}
+    rates = rates_of(device | {"warp_size": 32, "clock_hz": -1, "memory_bytes_per_s": -1}, {})._asdict()
+    assert {rate: rates[rate] / 0.9 for rate in peaks} == pytest.approx(peaks, rel=0.02)

@@ -335,7 +335,7 @@ def test_numbered_layers_are_not_folded_as_steps(tmp_path, names):
 
 
 def test_the_manual_lists_the_patterns_in_the_order_in_which_they_claim_calls():
-    section = (ROOT / "docs/savings.md").read_text().partition("\n## Patterns")[2].partition("\n## ")[0]
+    section = (ROOT / "docs/reference/findings.md").read_text().partition("\n## Patterns")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE) == list(patterns())
 
 

@@ -102,7 +102,7 @@ def interrupted(machine):
 def test_compilation_warm_up_and_a_stall_are_apart_from_the_steady_steps(tmp_path):
     diagnosis = gapline.diagnose(run(interrupted).export.read(tmp_path))
     assert diagnosis.steps["kind"].value_counts().to_dict() == {"steady": 28, "stall": 2}
-    parts = phases(diagnosis)
+    parts = {name: spent.ns for name, spent in phases(diagnosis).items()}
     assert (parts["loading"], parts["stall"]) == pytest.approx((1000 * MS, 351 * MS), rel=0.01)
     assert sum(parts.values()) == diagnosis.span[1] - diagnosis.span[0]
     assert diagnosis.findings["pattern"][0] == "readback_in_loop"

@@ -39,7 +39,7 @@ def test_a_call_has_its_stack_and_a_line_mark_outranks_it(path):
     trace = gapline.read(path)
     assert trace.calls.location.tolist() == ["", "main.py:5", "main.py:6", ""]
     assert stack_of(trace, trace.calls.frame[1]) == [
-        ("C:/main.py", 13, "<module>"),
+        ("main.py", 13, "<module>"),
         ("main.py", 5, "Net.forward"),
         ("torch/nn/linear.py", 9, "Linear.forward"),
     ]

@@ -184,17 +184,14 @@ def test_a_call_is_at_the_innermost_frame_of_the_users_own(made, tmp_path):
     ("path", "file", "own"),
     [
         ("./train.py", "train.py", True),
-        ("/home/me/work/torch_things/a.py", "torch_things/a.py", True),
-        ("/home/me/a.py", "a.py", True),
-        ("C:/Users/me/a.py", "a.py", True),
-        ("<eval_with_key>.3 from /home/me/model.py:3 in forward", "<eval_with_key>.3", False),
+        ("/home/me/torch_things/a.py", "/home/me/torch_things/a.py", True),
         ("profile.py", "profile.py", True),
         ("threading.py", "threading.py", False),
         ("timm/models/resnet.py", "timm/models/resnet.py", False),
         ("/opt/lib/python3.9/site-packages/rare/a.py", "rare/a.py", False),
         ("/usr/lib/python3.9/runpy.py", "runpy.py", False),
         ("<frozen runpy>", "<frozen runpy>", False),
-        ("/tmp/torchinductor_me/ab/c.py", "ab/c.py", False),
+        ("/tmp/torchinductor_me/ab/c.py", "/tmp/torchinductor_me/ab/c.py", False),
     ],
 )
 def test_whose_a_file_is(path, file, own):

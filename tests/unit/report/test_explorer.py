@@ -17,7 +17,7 @@ import gapline
 from gapline.base.units import duration
 from gapline.report.timeline.events import events, track
 from gapline.report.timeline.model import KIND, KINDS
-from gapline.steps import kinds
+from gapline.steps import sampling
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +61,8 @@ def test_the_timeline_has_all_calls_work_and_idle_time(diagnosis, explored):
 
 
 def test_steps_with_no_marks_get_their_lines_even_outside_the_simulated_sample(diagnosis, monkeypatch):
-    monkeypatch.setattr(kinds, "_SAMPLED_CALLS", 1)
-    monkeypatch.setattr(kinds, "_FEWEST_SAMPLED", 4)
+    monkeypatch.setattr(sampling, "SAMPLED_CALLS", 1)
+    monkeypatch.setattr(sampling, "FEWEST_SAMPLED", 4)
     sampled = gapline.diagnose(diagnosis.trace)
     assert len(sampled.kinds[0].sample.pid) < sampled.kinds[0].count
     explored = explored_from(sampled)

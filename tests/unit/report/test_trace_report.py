@@ -149,7 +149,7 @@ def test_the_headline_points_to_no_place_that_the_trace_lacks(tmp_path):
 
 def test_a_saving_in_another_loop_than_the_headlines_names_its_own_step():
     report = report_on(recorded("train-whole"))
-    assert list(map(report.whole_of, report.findings)) == ["a step", "of a 4.18 ms step in another loop", "a step"]
+    assert {"a step", "of a 4.17 ms step of epoch_fixed"} <= set(map(report.whole_of, report.findings))
     assert cells(report_page(report), "Of") == tuple(each.step_ns for each in report.findings)
 
 

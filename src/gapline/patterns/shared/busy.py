@@ -12,7 +12,10 @@ from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, distinct
 
-_BACKWARD_WEIGHT = 1e-3
+SHORTEST_KERNEL_NS = 5000  # a quicker one is bound by its launch
+BLAS_REACHES = 0.75  # of the float32 ceiling
+
+_BACKWARD_WEIGHT = 1e-3  # so that it counts only where nothing else does
 
 
 class BusyPattern(Pattern):

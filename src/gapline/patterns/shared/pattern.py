@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -38,6 +38,11 @@ class Match:
     cpu: Array | float = 0.0  # for each call of the loop, the share of the CPU time before it that the fix saves
     gpu: Array | float = 0.0  # and for each of its kernels, the share of its time
     moments: Array | bool = True  # those of the sampled moments of that CPU time that tell where the match is
+    claimed_cpu: Array | None = None  # where the cause has more of that CPU time than the fix saves
+
+    @property
+    def claims(self) -> Array | float:
+        return self.cpu if self.claimed_cpu is None else self.claimed_cpu
 
     @cached_property
     def every(self) -> Array:
@@ -60,11 +65,11 @@ class Unclaimed(NamedTuple):
     gpu: Array | float = 1.0  # and of each kernel's time
 
     def less(self, matches: Sequence[Match], *, calls: bool) -> Unclaimed:
-        unclaimed = self.calls.copy()
+        left = self.calls.copy()
         for match in matches if calls else ():
-            unclaimed[match.every] = False
-        cpu, gpu = sum(match.cpu for match in matches), sum(match.gpu for match in matches)
-        return Unclaimed(unclaimed, (self.cpu - cpu).clip(min=0), self.gpu * (1 - gpu))
+            left[match.every] = False
+        cpu, gpu = sum(match.claims for match in matches), sum(match.gpu for match in matches)
+        return Unclaimed(left, (self.cpu - cpu).clip(min=0), self.gpu * (1 - gpu))
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,8 @@ class Switch:
 
 @dataclass(frozen=True)
 class Advice:
-    """A fix in words, for the matches that meet all its conditions. Backticks mark code."""
+    """A fix in words, for the matches that meet all its conditions. Backticks mark code, and a name in braces is one of
+    the pattern's `fields`. It names one thing to do, which is what the pattern's `fix` simulates for that form."""
 
     fix: str
     form: str | None = None
@@ -94,6 +100,7 @@ class Advice:
 class Pattern(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
+    titles: ClassVar[Mapping[str, str]] = {}  # of forms that have their own
     priority: ClassVar[int]  # the lower claims calls first
     advice: ClassVar[Sequence[Advice]]  # the first that applies is given, so the last has no conditions
     assumes: ClassVar[Mapping[str, str]]  # by form, and "" for the rest: what must hold for the saving to come true
@@ -102,6 +109,8 @@ class Pattern(ABC):
     has_one_caller: ClassVar[bool] = True  # so that its frames and operator are worth showing
     merges: ClassVar[bool] = True  # its small matches may count as one finding
     upper_bound: ClassVar[bool] = False
+    promises_nothing: ClassVar[frozenset[str]] = frozenset()  # forms with no known fix, of which only the cost is given
+    least_share: ClassVar[float] = 0  # of a step, for a match of such a form to be a finding
     across_ranks: ClassVar[bool] = False  # it lies between the ranks of a job, and its words say which have it
 
     @abstractmethod
@@ -114,6 +123,16 @@ class Pattern(ABC):
     @abstractmethod
     def describe(self, match: Match, step: StepProfile) -> Text:
         """What happens in one step."""
+
+    def reserves(self, step: StepProfile) -> Array | bool:
+        """Flags for calls that look like an earlier pattern's, but are part of this one."""
+        return False
+
+    def is_an_upper_bound(self, match: Match) -> bool:
+        return self.upper_bound
+
+    def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
+        return {}
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
         """The time that tells where a match is: in each call of the loop, and before it."""
@@ -131,7 +150,8 @@ class Pattern(ABC):
         return int(ranks[0]) if len(ranks) == 1 else NONE
 
     def advise(self, match: Match, step: StepProfile) -> Text:
-        return say(self._advice(match, step).fix)
+        *spans, last = say(self._advice(match, step).fix, **self.fields(match, step)).spans
+        return Text((*spans, replace(last, text=last.text.rstrip())))  # its last field may be empty
 
     def switch(self, match: Match, step: StepProfile) -> Switch | None:
         switch = self._advice(match, step).switch
@@ -161,4 +181,5 @@ class Pattern(ABC):
         return next(filter(applies, self.advice))
 
     def assumption(self, match: Match, step: StepProfile) -> Text:
-        return say("The saving assumes that {}.", say(self.assumes.get(match.form, self.assumes[""])))
+        assumed = say(self.assumes.get(match.form, self.assumes[""]), **self.fields(match, step))
+        return say("The saving assumes that {}.", assumed)

@@ -121,7 +121,7 @@ def _card(
         ),
         element(
             "div.saving",
-            amount if finding.amount else element("small", "No saving is given"),
+            amount if finding.amount else element("small", finding.outcome(whole).capitalize() or "No saving is given"),
             element(
                 "div",
                 instance is not None and element("button.action", "Timeline", data_finding=instance),

@@ -11,7 +11,7 @@ from gapline.base.units import duration
 from gapline.report.explorer.model import Explorer, KindDetail, Sight, StepBar, TimedLine
 from gapline.report.explorer.windows import MOST_EVENTS, shortened
 from gapline.report.findings import LineText
-from gapline.report.headline import main_kind
+from gapline.report.kinds import main_kind
 from gapline.report.layout import MOST_EXPLAINED
 from gapline.report.names import range_name
 from gapline.report.timeline.events import taken

@@ -65,7 +65,7 @@ class _Builder:
         streams, diagnosis = self._trace.streams, self._diagnosis
         ranks = dict(zip(streams["pid"].tolist(), streams["rank"].tolist(), strict=True))
         late = [each.rank for each in diagnosis.found if each.fix.pattern.across_ranks and each.rank != NONE]
-        late = (late or [row["rank"] for row in diagnosis.without_calls])[:1]
+        late = (late or [seen.rank for seen in diagnosis.observed if seen.pattern == "late_rank"])[:1]
         main = [kind.pid for kind in diagnosis.kinds[:1]]
 
         def order(pid: int) -> tuple[int, ...]:

@@ -6,8 +6,8 @@ import pandas as pd
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.report.timeline.events import Strings, events, joined, split, taken
 from gapline.report.timeline.model import Events, Timeline
+from gapline.steps.outliers import STEADY
 from gapline.steps.profile import StepProfile
-from gapline.steps.table import STEADY
 from gapline.trace.arrays import NONE, Array, among, by_key, covered, union
 
 

@@ -1,0 +1,65 @@
+"""Takes absolute paths out of a trace's names, since they hold a user's name and what else the machine keeps where."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from trace_tables.columns import Labels, Table
+from trace_tables.events import Events
+
+# A model's layers are often named like paths, as `/encoder/layer.0/MatMul`. So a path begins as a machine's folders do,
+# or ends as a file's name does.
+_ROOTS = r"home|Users|root|mnt|media|tmp|var|opt|usr|srv|nfs|gpfs|lustre|p?scratch\w*|work\w*|data\w*|projects?"
+_PART = r"""[^\s/\\'"`:;,<>|()\[\]{}=]+"""
+_PATH = re.compile(
+    rf"(?:(?<=file://)|(?<![\w.~/)\]>*-]))(?:(?:[A-Za-z]:[/\\]+Users[/\\]+[^/\\\n]+(?=[/\\])|[A-Za-z]:(?=[/\\]\w)|\\(?=\\\w)|/(?:{_ROOTS})(?=/))"
+    rf"(?:[/\\]+{_PART})+|(?:/{_PART}){{2,}}\.[a-z]\w{{0,10}}\b(?!/))"
+)
+_HOME = re.compile(r".*/(?:home|Users)/[^/]+")
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:[/\\]|\\\\")
+_DEEP_ENOUGH = 3  # folders, as in /home/user/project
+
+
+def without_paths(text: str) -> str:
+    """Each absolute path in it becomes its last part."""
+    return _PATH.sub(lambda path: _last_part(path[0]), text) if "/" in text or "\\" in text else text
+
+
+def strip_context(events: Events, lines_domain: str) -> None:
+    marks, frames = events.marks, events.frames
+    is_a_line = marks["domain"].among(lines_domain)
+    located = {name.rpartition(":")[0] for name in marks["name"][is_a_line].canonical().names}
+    files = _shorter_files({*located, *frames["file"][frames["own"]].canonical().names})
+
+    def of_file(path: str) -> str:
+        return files.get(path) or (_last_part(path) if _ABSOLUTE.match(path) else without_paths(path))
+
+    def of_mark(text: str) -> str:
+        file, _, line = text.rpartition(":")
+        return f"{files[file]}:{line}" if file in files else without_paths(text)
+
+    frames["file"], marks["name"] = frames["file"].renamed(of_file), marks["name"].renamed(of_mark)
+    strip(frames, "function")
+    for table in (events.ranges, events.operators, events.overhead):
+        strip(table, "name", "domain")
+
+
+def strip(table: Table, *columns: str) -> None:
+    for name in columns:
+        if isinstance(column := table.get(name), Labels) and any("/" in text or "\\" in text for text in column.names):
+            table[name] = column.renamed(without_paths)
+
+
+def _shorter_files(files: Iterable[str]) -> dict[str, str]:
+    """The user's own, from the folder that they share if that is a project's, or else by their names alone."""
+    absolute = {file: re.sub(r"^[A-Za-z]:", "", file).replace("\\", "/") for file in files if _ABSOLUTE.match(file)}
+    shared = posixpath.commonpath([posixpath.dirname(path) for path in absolute.values()] or ["/"])
+    is_a_project = shared.count("/") >= _DEEP_ENOUGH or _HOME.fullmatch(shared)
+    return {
+        file: posixpath.relpath(path, shared) if is_a_project else _last_part(path) for file, path in absolute.items()
+    }
+
+
+def _last_part(path: str) -> str:
+    path = path.replace("\\", "/").rstrip("/")
+    return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]

@@ -1,0 +1,54 @@
+"""Which steps of one kind are steady, and which are not to be counted in its figures."""
+
+import numpy as np
+
+from gapline.steps.sequence import FEWEST_ITERATIONS
+from gapline.trace.arrays import Array
+
+LABELS = STEADY, WARM_UP, STALL, ATTRIBUTED, EMPTY, CAPTURE = (
+    "steady",
+    "warm_up",
+    "stall",
+    "attributed",
+    "empty",
+    "capture",
+)
+
+LONG = 2.0  # times the usual step: more than a busy host makes of it
+NOTICEABLY_LONG = 1.3  # and more than a quiet one does
+
+_RARE_SHARE = 0.002  # of the steps. Long ones that are rarer than this recur only if they keep a beat
+_ALIKE = 1.5  # the most by which the times of two steps with the same extra work differ
+_ON_THE_BEAT = 0.6  # of the distances between them
+
+
+def warming_up(took: Array) -> Array:
+    return np.arange(len(took)) < np.argmax(took <= NOTICEABLY_LONG * usual_of(took))
+
+
+def stalled(took: Array) -> Array:
+    """The long steps that do not recur. Those that do are part of the loop's pace, and count in its mean."""
+    often = max(FEWEST_ITERATIONS, int(_RARE_SHARE * len(took)))
+    recurring = max(usual_of(took), np.sort(took)[-min(often, len(took))])
+    stalls = took > LONG * recurring
+    stalls[on_a_beat(took)[0]] = False
+    return stalls
+
+
+def on_a_beat(took: Array, long: float = LONG) -> tuple[Array, int]:
+    """The most long steps that are alike and come every so many, and how many. With two, no third must be due."""
+    rows = np.flatnonzero(took > long * usual_of(took))
+    rows = rows[np.argsort(took[rows], kind="stable")]
+    alike = np.split(rows, np.flatnonzero(took[rows[1:]] > _ALIKE * took[rows[:-1]]) + 1)
+    for own in sorted(map(np.sort, alike), key=lambda own: -took[own].sum()):
+        if len(own) > 1:
+            beat = int(np.quantile(np.diff(own), 0.5, method="lower"))
+            steady = (np.abs(np.diff(own) - beat) <= 1).mean() > _ON_THE_BEAT
+            if beat > 1 and steady and (len(own) > 2 or max(own[0], len(took) - 1 - own[-1]) <= beat):
+                return own, beat
+    return rows[:0], 0
+
+
+def usual_of(took: Array) -> float:
+    """Of two, the shorter."""
+    return float(np.quantile(took, 0.5, method="lower"))
