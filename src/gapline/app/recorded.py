@@ -66,28 +66,48 @@ def _add_notes(exported: Path, by_pid: Mapping[int, str]) -> None:
 
 @contextmanager
 def in_scratch(
-    version: Version, steps: int | None, work: Path, say: Callable[[str], None], *, lines: bool = True
+    version: Version,
+    steps: int | None,
+    work: Path,
+    say: Callable[[str], None],
+    *,
+    lines: bool = True,
+    observe: bool = False,
 ) -> Iterator[Probing]:
     """Records a run that the user did not ask for: by steps, and if it has none to find, whole."""
     with tempfile.TemporaryFile() as output:
         if steps:
             window = Window(stop=True, steps=steps, step_line=version.step_line)
-            with _recording(version, window, work, output, say, lines) as probed:
+            with _recording(version, window, work, output, say, lines, observe) as probed:
                 if nsys.captured(work / RAW):
                     nsys.require_report(work / RAW)
                     yield probed
                     return
                 say(f"{probed.why_not_captured(work / RAW)} The whole program is recorded instead.")
-        with _recording(version, _WHOLE_RUN, work, output, say, lines) as probed:
+        with _recording(version, _WHOLE_RUN, work, output, say, lines, False) as probed:
             nsys.require_report(work / RAW)
             yield probed
 
 
 @contextmanager
 def _recording(
-    version: Version, window: Window, work: Path, output: IO[bytes], say: Callable[[str], None], lines: bool
+    version: Version,
+    window: Window,
+    work: Path,
+    output: IO[bytes],
+    say: Callable[[str], None],
+    lines: bool,
+    observe: bool,
 ) -> Iterator[Probing]:
-    with probing(version.command, window, version.root, say, lines=lines, variables=version.variables) as probed:
+    with probing(
+        version.command,
+        window,
+        version.root,
+        say,
+        lines=lines,
+        variables=version.variables,
+        orders={"observe": observe},
+    ) as probed:
         with version.sandbox() as sandbox, unseen(output) as streams:
             ending = probed.capture(work / RAW, [], sandbox=sandbox, streams=streams)
         if ending.failed:

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gapline.analysis.diagnosis import diagnose
+from msgspec.structs import replace
+
+from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.analysis.long_traces import Whole, sampled
 from gapline.base import files
 from gapline.base.errors import GaplineError
@@ -15,6 +18,7 @@ from gapline.render.files import report_files
 from gapline.render.html import html_page
 from gapline.render.html.packed import packed
 from gapline.render.perfetto import chrome_trace
+from gapline.report.blocks import Page
 from gapline.report.explorer.build import explorer
 from gapline.report.health import left_out_by_isolating
 from gapline.report.long_trace import with_totals
@@ -50,7 +54,23 @@ def report_on(path: Path, out: Path, before_writing: Callable[[], None] = lambda
             settings.update(from_s=None, to_s=None)
         before_writing()
         show("Diagnosing", None)
-        return write_report(trace, out, whole, **settings)
+        return write_report(
+            trace, out, whole, opening=partial(_suggestions, settings.get("source", Path())), **settings
+        )
+
+
+def _suggestions(source: Path, diagnosis: Diagnosis) -> Page:
+    """Only from files that are still as the trace has them."""
+    lines = SourceLines(diagnosis.trace, source)
+    if not any(
+        finding.location.partition(":")[0].endswith(".py") and lines.indented(finding.location)
+        for finding in diagnosis.found
+    ):
+        return ()
+    from gapline.experiments.offers import untested
+    from gapline.report.fix import suggestions_section
+
+    return suggestions_section(untested(diagnosis, source))
 
 
 def write_report(
@@ -62,6 +82,7 @@ def write_report(
     source: Path = Path(),
     perfetto: bool = False,
     counted: Sequence[Launch] = (),
+    opening: Callable[[Diagnosis], Page] = lambda _: (),
     **settings: Any,
 ) -> Report:
     """Diagnoses a trace and writes the report into a folder, whose other files stay.
@@ -72,6 +93,7 @@ def write_report(
         source: The folder from which the paths in the trace's line marks start.
         perfetto: Also write every event, in Chrome's trace format.
         counted: Nsight Compute's counters of some of its kernels.
+        opening: Gives sections that go before the others.
         settings: Those of `diagnose`.
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
@@ -82,6 +104,7 @@ def write_report(
         data = beside.submit(packed, explored)
         report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole), timeline=timeline)
         report = with_totals(report, whole) if whole else report
+        report = replace(report, sections=(*opening(diagnosis), *report.sections))
         content: dict[str, str | bytes] = {**report_files(report)}
         content["report.html"] = html_page(report, explored, data.result())
     if perfetto:

@@ -2,54 +2,65 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from gapline.app.run import source_root
+from gapline.analysis.findings import Finding
+from gapline.app import run_folder
+from gapline.app.diagnosing import Diagnosed, RunsToAdd, diagnosed
+from gapline.app.recorded import ProgramFailed
+from gapline.app.report import write_report
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
+from gapline.base.prose import listing
 from gapline.capture.interleaving import Timings, time_programs
-from gapline.capture.launch import require_runnable
-from gapline.capture.probe.ranks import rank
 from gapline.capture.program import title
 from gapline.capture.turns import Version
-from gapline.capture.window import Window
+from gapline.edits.model import Edit, Grade, Refusal
+from gapline.edits.sources import Sources
+from gapline.experiments.laboratory import Laboratory
+from gapline.experiments.offers import lead_of
+from gapline.render.json import record_json
+from gapline.render.terminal import summary
 from gapline.render.trial import trial_summary
-from gapline.report.trial import FORMAT, Attempt, Saving, Trial
+from gapline.report.trial import FORMAT, Attempt, Saving, Trial, Untried
 
 RESULT = "try.json"
-_NOTICE = (
-    "the program will run several times, with copies of it side by side if they fit, and each is ended after a few "
-    "seconds of steps. What it writes as it starts, it writes each time. gapline edits none of your files."
-)
 _SHELL_WORDS = {"&&", "||", ";", "|", "<", ">", "cd"}
+_CHANGES = {
+    Grade.IDENTICAL: "",
+    Grade.ROUNDING: "in the last digits",
+    Grade.OTHER_RANDOM_NUMBERS: "other random numbers are drawn",
+    Grade.LOWER_PRECISION: "a product is right to about three digits",
+}
 
 
-class _Failed(Exception):
-    """The program itself, with no switch."""
-
-
-def trial(
-    command: Sequence[str], against: str | None, out: Path, window: Window, source: Path | None, runs: int, alone: bool
-) -> int:
+def trial(command: Sequence[str], against: str | None, out: Path, adding: RunsToAdd, runs: int, alone: bool) -> int:
     """Prints what was measured, writes it into `out`, and gives the exit code."""
-    if (own := rank()) and own.size > 1:
-        raise GaplineError("gapline try starts the whole job several times. Put it before the launcher, on one node.")
     commands = [command] if against is None else [_words(against), command]
-    for each in commands:
-        require_runnable(each)
-    programs = [Version(each, source or source_root(each), window.step_line) for each in commands]
-    files.write(probe := out / ".writable", "")  # before the runs, so that a bad folder costs none
-    probe.unlink()
-    try:
-        result = _against(programs, runs, alone)
-    except _Failed as failure:
-        tell(str(failure))
-        return 1
+    with adding.of("try", *commands) as programs, run_folder.claimed(out, tell) as work:
+        tell("the program will run several times, each in a scratch place of its own. It writes to none of your files.")
+        try:
+            if against is not None:
+                result = _against(programs, runs, alone)
+            else:
+                first = diagnosed(programs[0], Sources(programs[0].root), adding.steps, work)
+                trace, source = first.diagnosis.trace, programs[0].root
+                tell(
+                    summary(
+                        write_report(trace, work, first.whole, name=title(command), source=source, **first.settings)
+                    ).partition("\n")[0]
+                )
+                result = try_settings(programs[0], first, runs, alone)
+                run_folder.publish(work, out, "try", tell)
+        except ProgramFailed as failure:
+            tell(str(failure) if against else f"the program {failure}.")
+            return 1
+        files.write(out / RESULT, record_json(result))
     print(trial_summary(result))
-    files.write(out / RESULT, msgspec.json.encode(result, enc_hook=lambda number: number.item()).decode() + "\n")
     return 0
 
 
@@ -63,14 +74,6 @@ def _words(line: str) -> list[str]:
     return words if _SHELL_WORDS.isdisjoint(words) else ["sh", "-c", line]
 
 
-def _timed(programs: Sequence[Version], runs: int, alone: bool) -> list[Timings]:
-    timings = time_programs(programs, runs, tell, side_by_side=not alone)
-    for program, timing in zip(programs, timings, strict=True):
-        if timing.failure:
-            raise _Failed(f"{shlex.join(program.command)} {timing.failure}.")
-    return timings
-
-
 def _attempt(names: Sequence[str], base: Timings, changed: Timings) -> Attempt:
     if changed.failure:
         return Attempt(tuple(names), "failed", None, changed.failure, (), tuple(base.step_ns))
@@ -79,6 +82,79 @@ def _attempt(names: Sequence[str], base: Timings, changed: Timings) -> Attempt:
 
 
 def _against(programs: Sequence[Version], runs: int, alone: bool) -> Trial:
-    base, changed = _timed(programs, runs, alone)
-    old, new = (title(program.command) for program in programs)
-    return Trial(FORMAT, (base.line, changed.line), runs, (_attempt([f"`{new}` against `{old}`"], base, changed),))
+    base, changed = timings = time_programs(programs, runs, tell, side_by_side=not alone)
+    for program, timing in zip(programs, timings, strict=True):
+        if timing.failure:
+            raise ProgramFailed(f"{shlex.join(program.command)} {timing.failure}.")
+    old, new = (title(program.command) for program in programs)  # the rest of a command may hold a secret
+    return Trial(
+        FORMAT, (base.line, changed.line), runs, (_attempt([f"`{new}` against the old `{old}`"], base, changed),)
+    )
+
+
+def try_settings(program: Version, first: Diagnosed, runs: int, alone: bool) -> Trial:
+    unchanged, laboratory = first.evidence.sources, Laboratory(program, first.evidence, first.load_s, tell)
+    settings = [edit for edit in first.edits if edit.setting and _with(unchanged, [edit]).changed]
+    findings = {
+        edit: [each for each in first.diagnosis.found if lead_of(each, unchanged) in edit.answers] for edit in settings
+    }
+    answered = [finding for own in findings.values() for finding in own]
+    untried = tuple(_untried(finding) for finding in first.diagnosis.found if finding not in answered)
+    if not settings:
+        return Trial(FORMAT, (), 0, (), untried=untried)
+    tell(f"trying {listing(edit.setting for edit in settings)}.")
+
+    def measure(sets: list[list[Edit]]) -> list[Attempt]:
+        base, *changed = laboratory.time([_with(unchanged, each) for each in ([], *sets)], runs, side_by_side=not alone)
+        if base.failure:
+            raise ProgramFailed(base.failure)
+        attempts = (
+            _attempt([edit.setting for edit in each], base, timing) for each, timing in zip(sets, changed, strict=True)
+        )
+        return [_explained(attempt, each, findings) for attempt, each in zip(attempts, sets, strict=True)]
+
+    attempts = measure([[edit] for edit in settings] + [settings] * (len(settings) > 1))
+    # One that gains nothing alone stays in, as another bottleneck may have hidden its gain.
+    harmless = [
+        edit for edit, tried in zip(settings, attempts, strict=False) if tried.verdict not in ("failed", "slower")
+    ]
+    if len(harmless) < len(settings):
+        attempts[len(settings) :] = measure([harmless]) if len(harmless) > 1 else []
+    return Trial(FORMAT, (first.evidence.loop.removeprefix("@"),), runs, tuple(attempts), _best(attempts), untried)
+
+
+def _with(sources: Sources, edits: list[Edit]) -> Sources:
+    for edit in edits:
+        with suppress(Refusal):
+            sources = edit.apply(sources)
+    return sources
+
+
+def _untried(finding: Finding) -> Untried:
+    pattern = finding.fix.pattern
+    return Untried(
+        pattern.title, finding.location, finding.step_saving_ns if finding.trusted else None, pattern.upper_bound
+    )
+
+
+def _explained(attempt: Attempt, tried: list[Edit], answered: dict[Edit, list[Finding]]) -> Attempt:
+    """The prediction is for just these fixes, where the report's figures allow for all the others."""
+    findings, predicted = [finding for edit in tried for finding in answered[edit]], None
+    if findings and findings[0].trusted:
+        pricing = findings[0].pricing
+        predicted = pricing.saved_by([finding.fix for finding in findings if finding.pricing is pricing])
+    return msgspec.structs.replace(
+        attempt,
+        locations=tuple(dict.fromkeys(finding.location for finding in findings if finding.location)),
+        predicted_ns=predicted,
+        upper_bound=any(finding.fix.pattern.upper_bound for finding in findings),
+        edit=" ".join(f"{edit.title}, at {edit.line}." for edit in tried),
+        changes="; ".join(filter(None, dict.fromkeys(_CHANGES[edit.grade] for edit in tried))),
+    )
+
+
+def _best(attempts: list[Attempt]) -> int | None:
+    shares = {at: one.saving.ns / one.saving.base_ns for at, one in enumerate(attempts) if one.saving}
+    gains = [at for at in shares if attempts[at].verdict == "faster"]
+    # Each further edit must earn a hundredth of the step.
+    return max(gains, key=lambda at: shares[at] - 0.01 * len(attempts[at].names), default=None)

@@ -30,6 +30,14 @@ def write(path: Path, content: str | bytes) -> bool:
     return True
 
 
+def rewrite(path: Path, content: bytes) -> None:
+    """As `write` does, for a file of the user's, which keeps its permissions."""
+    mode = path.stat().st_mode if path.exists() else None
+    write(path, content)
+    if mode is not None:
+        path.chmod(mode)
+
+
 def text_hash(path: Path) -> str:
     """Line endings do not count, as git may change them."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]

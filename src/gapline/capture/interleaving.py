@@ -22,11 +22,27 @@ from gapline.capture.probe import channel
 from gapline.capture.steps import NO_PROBE
 from gapline.capture.turns import Version, timed_program
 
-TURNS, _FEWEST_TURNS = 9, 2
+TURNS, _FEWEST_TURNS = 7, 2
 PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
 _MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of one run of a program."""
+
+    memory: float  # its share of the GPU's, or of what the host has free if that is more
+    load_s: float
+
+    def at_once(self, wanted: int = 1) -> int:
+        """Under WSL2 a GPU that is too full gives no error, and only becomes slow."""
+        return max(min(int(_MOST_MEMORY / max(self.memory, 1e-3)), max(len(os.sched_getaffinity(0)), wanted)), 1)
+
+    @property
+    def patience_s(self) -> float:
+        return PATIENCE_S + 10 * self.load_s
 
 
 @dataclass
@@ -70,21 +86,26 @@ class _Run:
 
 
 def time_programs(
-    programs: Sequence[Version], runs: int, say: Callable[[str], None], *, side_by_side: bool = True
+    programs: Sequence[Version],
+    runs: int,
+    say: Callable[[str], None],
+    *,
+    side_by_side: bool = True,
+    size: Size | None = None,
 ) -> list[Timings]:
-    """Stops early if the first program fails, as the others are held against it."""
+    """Stops early if the first program fails, as the others are held against it. With no `size`, one run shows it."""
     timings = [Timings() for _ in programs]
     # Every other round is backwards, so that no program always comes first.
     left = [index for round in range(runs) for index in range(len(programs))[:: -1 if round % 2 else 1]]
-    width, patience_s = 0, math.inf
     while left and not timings[0].failure:
         with ExitStack() as stack:
             began, free = time.monotonic(), psutil.virtual_memory().available
             group = [_Run(programs[left[0]], stack)]
-            if not width:
-                _wait_for(group, patience_s, say)
-                patience_s = PATIENCE_S + 10 * (time.monotonic() - began)
-                width = _how_many_fit(group[0], free, len(programs)) if side_by_side else 1
+            if size is None:
+                _wait_for(group, math.inf, say)
+                size = _size_of(group[0], free, time.monotonic() - began)
+            fit, patience_s = size.at_once(len(programs)) if side_by_side else 1, size.patience_s
+            width = fit // len(programs) * len(programs) or fit  # whole rounds, if one fits
             group += [_Run(programs[index], stack) for index in left[1:width]]
             say(f"timing {len(group)} at once, with {len(left) - len(group)} to follow.")
             _wait_for(group, patience_s, say)
@@ -94,7 +115,7 @@ def time_programs(
             own = timings[index]
             if result.failure and not own.failure and len(group) > 1 and _works_alone(programs[index], patience_s, say):
                 say("the program does not work beside copies of itself, so they run one at a time.")
-                return time_programs(programs, runs, say, side_by_side=False)
+                return time_programs(programs, runs, say, side_by_side=False, size=size)
             if own.line not in ("", result.line) and not result.failure:
                 result.failure = f"was timed at {own.line} and then at {result.line}. Name its loop with --step-line"
             own.runs, own.line, own.failure = own.runs + result.runs, result.line, own.failure or result.failure
@@ -110,14 +131,11 @@ def _works_alone(program: Version, patience_s: float, say: Callable[[str], None]
         return not alone[0].failure
 
 
-def _how_many_fit(first: _Run, free_before: int, programs: int) -> int:
-    """Whole rounds, if one fits. Under WSL2 a GPU that is too full gives no error, and only becomes slow."""
+def _size_of(first: _Run, free_before: int, load_s: float) -> Size:
     asked = first.timed.waiting
     if not asked or asked.facts["ranks"] > 1:  # a stopped rank leaves the others' kernels spinning
-        return 1
-    share = max(asked.facts["memory"], 1 - psutil.virtual_memory().available / free_before, 1e-3)
-    fit = max(min(int(_MOST_MEMORY / share), max(len(os.sched_getaffinity(0)), programs)), 1)
-    return fit // programs * programs or fit
+        return Size(1, load_s)
+    return Size(max(asked.facts["memory"], 1 - psutil.virtual_memory().available / free_before), load_s)
 
 
 def _wait_for(group: list[_Run], patience_s: float, say: Callable[[str], None]) -> None:

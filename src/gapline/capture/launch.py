@@ -150,10 +150,10 @@ def launched(
 
 
 @contextmanager
-def unseen(output: IO[bytes]) -> Iterator[tuple[int, int, int]]:
+def unseen(output: IO[bytes], errors: IO[bytes] | None = None) -> Iterator[tuple[int, int, int]]:
     """The streams of a program that reads nothing, and whose output goes to a file."""
     with Path(os.devnull).open() as nothing:
-        yield nothing.fileno(), output.fileno(), output.fileno()
+        yield nothing.fileno(), output.fileno(), (errors or output).fileno()
 
 
 def complaint(log: Path) -> str:

@@ -18,6 +18,8 @@ from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 # None of these needs privileges. CPU sampling and context switches would.
 _TRACING = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", "--cuda-graph-trace=node")
+# XLA's ranges carry strings that nsys's importer often cannot find, and it then drops all the later events.
+_WITHOUT_XLAS_RANGES = "--nvtx-domain-exclude=TSL"
 # The default end of a range kills the program, and hides its exit code.
 PROFILER_API_RANGE = ("--capture-range=cudaProfilerApi", "--capture-range-end=stop")
 _LONG_NAMES = {
@@ -89,7 +91,9 @@ def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterat
     if "--output" in map(_flag_name, flags):
         raise GaplineError("gapline names the trace itself, so nsys cannot be given -o or --output.")
     output = str(report.absolute()).replace("%", "%%")  # nsys expands %p, %h and %q{NAME}
-    own = [*overridden((*_TRACING, "--force-overwrite=true"), flags), f"--output={output}"]
+    chooses_domains = any(flag.startswith("--nvtx-domain-") for flag in flags)
+    defaults = (*_TRACING, "--force-overwrite=true", *[_WITHOUT_XLAS_RANGES] * (not chooses_domains))
+    own = [*overridden(defaults, flags), f"--output={output}"]
     temporary = temporary or os.environ.get("TMPDIR")
     restored = [f"TMPDIR={temporary}"] if temporary else ["-u", "TMPDIR"]
     with short_folder() as scratch:

@@ -34,7 +34,9 @@ class Version:
             yield sandbox
 
     @contextmanager
-    def started(self, output: IO[bytes], **orders: Any) -> Iterator[tuple[Launched, Probing, Sandbox]]:
+    def started(
+        self, output: IO[bytes], errors: IO[bytes] | None = None, **orders: Any
+    ) -> Iterator[tuple[Launched, Probing, Sandbox]]:
         """With no profiler. `orders` are for the probe. All that it started or wrote is gone at the end."""
         with ExitStack() as stack:
             window, sandbox = Window(steps=1, step_line=self.step_line), stack.enter_context(self.sandbox())
@@ -42,7 +44,7 @@ class Version:
             probed = stack.enter_context(
                 probing(self.command, window, self.root, lambda _: None, variables=self.variables, orders=orders)
             )
-            streams = stack.enter_context(unseen(output))
+            streams = stack.enter_context(unseen(output, errors))
             program = launched(probed.command, probed.environment, streams, sandbox, own_folders=[probed.folder])
             yield stack.enter_context(program), probed, sandbox
 

@@ -10,7 +10,7 @@ import typer
 
 from gapline.base.errors import exit_on_error
 from gapline.base.termination import cleaning_up
-from gapline.cli import check, diff, doctor, history, init, report, run, tables, trial
+from gapline.cli import check, diff, doctor, fix, history, init, report, run, tables, trial
 from trace_tables.scratch import sweep
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -18,6 +18,7 @@ _LARGEST_REUSED_BYTES = 31 << 20
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)
+app.command(context_settings=run.SETTINGS)(fix.fix)
 app.command("try", context_settings=run.SETTINGS)(trial.trial)
 app.command()(doctor.doctor)
 app.command()(init.init)

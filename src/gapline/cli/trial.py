@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gapline.base.errors import GaplineError
-from gapline.cli.run import Source, StepLine, check_source
+from gapline.cli.run import Network, Source, StepLine, check_source
 
 _RUNS, _RUNS_AGAINST = 4, 8
 
@@ -27,14 +27,18 @@ def trial(
     steps: Annotated[int, typer.Option(metavar="N", help="The steps to trace for the diagnosis.")] = 10,
     step_line: StepLine = None,
     source: Source = None,
+    network: Network = False,
 ) -> None:
-    """Measure the fixes that can be switched on from outside, or your own fix against the old program."""
+    """Measure the fixes that are a library's settings, or your own fix against the old program."""
     from gapline.app import trial as library
+    from gapline.app.diagnosing import RunsToAdd
     from gapline.capture.window import Window
 
     check_source(source)
     if runs is not None and runs < 2:
         raise GaplineError("--runs must be 2 or more, as one run gives no interval.")
-    window = Window(stop=True, steps=steps, step_line=step_line)
+    Window(steps=steps, step_line=step_line)  # which checks them
     runs = runs or (_RUNS if against is None else _RUNS_AGAINST)
-    raise typer.Exit(library.trial(command, against, out, window, source, runs, one_at_a_time))
+    raise typer.Exit(
+        library.trial(command, against, out, RunsToAdd(source, step_line, steps, network), runs, one_at_a_time)
+    )

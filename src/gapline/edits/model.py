@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum, auto
 
+from gapline.edits.evidence import Lead
 from gapline.edits.sources import SourceLine, Sources
 
 
@@ -18,6 +19,19 @@ class Grade(StrEnum):
     @property
     def rank(self) -> int:
         return list(Grade).index(self)
+
+
+class Stage(IntEnum):
+    """The order in which edits are tried. Each kind tends to uncover the gain of the next."""
+
+    LOADING = auto()
+    COPIES = auto()
+    KERNELS = auto()
+    SETTINGS = auto()
+    LAUNCHES = auto()
+    WAITS = auto()
+    POLISH = auto()
+    COMPILING = auto()  # which takes so long that it is tried by itself
 
 
 class Refusal(Exception):
@@ -37,3 +51,6 @@ class Edit:
     grade: Grade
     apply: Callable[[Sources], Sources]
     note: str = ""  # what its owner should know before merging it
+    stage: Stage = Stage.KERNELS
+    setting: str = ""  # if it only changes a library's setting, which `gapline try` then tries: that one's name
+    answers: tuple[Lead, ...] = ()  # for a setting, the findings whose fix it is

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import io
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,8 @@ class Sources:
     changed: Mapping[str, bytes] = field(default_factory=dict)
     # As first read, so that all versions start from the same files even if the user edits them meanwhile.
     _originals: dict[str, bytes | None] = field(default_factory=dict, repr=False, compare=False)
+    # Variables that edits have left out of date, where nothing reads them: "x", or "x in the loop".
+    retired: frozenset[str] = frozenset()
 
     def original(self, path: str) -> bytes | None:
         if path not in self._originals:
@@ -50,7 +54,32 @@ class Sources:
     def with_file(self, path: str, content: str | bytes) -> Sources:
         data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
         changed = {name: new for name, new in {**self.changed, path: data}.items() if new != self.original(name)}
-        return Sources(self.root, changed, self._originals)
+        return replace(self, changed=changed)
+
+    def retiring(self, name: str) -> Sources:
+        return replace(self, retired=self.retired | {name})
+
+    def since(self, version: Sources) -> Sources:
+        """The same files, with an earlier version in the place of the unchanged program."""
+        for path in version.changed:
+            self.original(path)
+        return replace(self, _originals={**self._originals, **version.changed})
+
+    def with_changes_of(self, other: Sources) -> Sources:
+        result = replace(self, retired=other.retired)
+        for path in {*self.changed, *other.changed}:
+            result = result.with_file(path, other.read(path))
+        return result
+
+    @cached_property
+    def python_files(self) -> list[str]:
+        """All of the user's, whether they ran or not."""
+        found = []
+        for folder, inner, names in os.walk(self.root):
+            installed = "pyvenv.cfg" in names or "conda-meta" in inner
+            inner[:] = [] if installed else sorted(name for name in inner if not name.startswith("."))
+            found += [Path(folder, name).relative_to(self.root).as_posix() for name in names if name.endswith(".py")]
+        return found
 
     def unchanged(self) -> Sources:
         return Sources(self.root, {}, self._originals)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from gapline.report.model import Report
+from gapline.report.record import Record
 
 FORMAT = 1
 
@@ -14,6 +15,11 @@ FORMAT = 1
 def report_json(report: Report) -> str:
     data = msgspec.to_builtins(report, enc_hook=lambda number: number.item())  # a cell may be one of NumPy's
     return json.dumps({"format": FORMAT} | _plain(data), indent=1) + "\n"
+
+
+def record_json(record: Record) -> str:
+    """For try.json and fix.json."""
+    return msgspec.json.encode(record, enc_hook=lambda number: number.item()).decode() + "\n"
 
 
 def _plain(value: Any) -> Any:

@@ -1,13 +1,12 @@
-"""What `gapline try` measured. docs/try.md describes it as JSON."""
+"""What `gapline try` measured. docs/reference/fix.md describes it as JSON."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import geometric_mean
 
-from gapline.base.statistics import of_mean
+from gapline.base.verdict import Change, Verdict, compare
 from gapline.report.record import Record
 
 FORMAT = 1
-_SMALLEST_CHANGE, _SAME_WITHIN = 0.01, 0.03  # of the step
 
 
 class Saving(Record, frozen=True):
@@ -19,17 +18,17 @@ class Saving(Record, frozen=True):
     high_ns: float
 
     @staticmethod
+    def of(base_ns: float, change: Change) -> "Saving":
+        return Saving(base_ns, -base_ns * change.estimate, -base_ns * change.high, -base_ns * change.low)
+
+    @staticmethod
     def between(base_ns: Sequence[float], changed_ns: Sequence[float]) -> "Saving":
         """Each run is held against the one with which it took turns."""
-        share, margin = of_mean([1 - changed / each for each, changed in zip(base_ns, changed_ns, strict=True)])
-        base = fmean(base_ns)
-        return Saving(base, base * share, base * (share - margin), base * min(share + margin, 1))
+        return Saving.of(geometric_mean(base_ns), compare(base_ns, changed_ns, paired=True))
 
     @property
-    def verdict(self) -> str:
-        if abs(self.ns) >= _SMALLEST_CHANGE * self.base_ns and self.low_ns * self.high_ns > 0:
-            return "faster" if self.ns > 0 else "slower"
-        return "same" if max(-self.low_ns, self.high_ns) <= _SAME_WITHIN * self.base_ns else "inconclusive"
+    def verdict(self) -> Verdict:
+        return Change(*(-ns / self.base_ns for ns in (self.ns, self.high_ns, self.low_ns))).verdict()
 
 
 class Attempt(Record, frozen=True):

@@ -8,6 +8,7 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from . import channel, kernels, sandboxed, workers
 
@@ -28,6 +29,8 @@ class Orders:
     address: str = ""  # of the socket on which gapline answers
     meeting: str = ""  # a folder that all ranks of a job see
     watch: bool = False  # after the capture, for work that comes only every so many steps
+    observe: bool = False  # after the capture, what each of the user's lines does, which edits need to know
+    check: dict[str, Any] | None = None  # in place of all else, record results: the arguments of `CheckedRun`
     short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
     counting: str = ""  # in a run under Nsight Compute, a folder for the sources of its kernels
 
@@ -57,7 +60,11 @@ def start() -> None:
         sandboxed.allow_any_rename()
         if sandbox == "added":
             sandboxed.turn_trackers_off()
-    if orders.steps is not None:
+    if orders.check is not None:
+        from .checking import CheckedRun
+
+        CheckedRun(orders, **orders.check).start()
+    elif orders.steps is not None:
         from .steps import start
 
         start(orders)

@@ -16,19 +16,19 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import wraps
-from importlib.machinery import ModuleSpec
+from functools import partial, wraps
 from pathlib import Path
 from time import perf_counter, perf_counter_ns
 from types import FrameType, ModuleType
 from typing import Any
 
+from . import libraries
 from .dynamo import hide_probe
+from .imports import after_import
 from .sources import user_path
 
 FOLDER = "kernels"  # beside gapline's socket
 _HOOKS = {"cupy": "cupy", "numba.cuda.dispatcher": "numba", "triton.runtime.jit": "triton"}  # module: library
-_LIBRARIES = Path(__file__).resolve().parents[2] / "libraries"
 _OF_PYTHON = re.compile(r"-packages/|/lib/python3")  # a first sieve, as asking whose a file is takes the disk
 _MOST_LAUNCHES = 500  # that differ. A program whose shapes never repeat must not fill the memory
 _COMPILING_S = 1.5  # no more compiles begin after this long, as judging may add 2 s to a run
@@ -219,44 +219,19 @@ class Watcher:
         }
 
 
-class _AfterImport:
-    """For sys.meta_path: calls a function with a library's hook and module, once the program has imported that."""
+def _hook_each(then: Callable[[ModuleType, ModuleType], None]) -> None:
+    """Calls a function with each library's hook and module, once the program has imported that."""
 
-    def __init__(self, then: Callable[[ModuleType, ModuleType], None]) -> None:
-        self._then = then
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in _HOOKS:
-            return None
-        later = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and (loader := spec.loader):
-            execute = loader.exec_module
-
-            def execute_and_hook(module: ModuleType) -> None:
-                del loader.exec_module
-                execute(module)
-                self.hook(name)
-
-            loader.exec_module = execute_and_hook  # type: ignore[method-assign]
-        return spec
-
-    def hook(self, name: str) -> None:
+    def hook(library: str, module: ModuleType) -> None:
         with suppress(Exception):  # a release of the library that the hook does not know
-            self._then(load_hook(_HOOKS[name]), sys.modules[name])
+            then(load_hook(library), module)
 
-    def start(self) -> None:
-        sys.meta_path.insert(0, self)
-        for name in _HOOKS.keys() & sys.modules.keys():
-            self.hook(name)
+    for name, library in _HOOKS.items():
+        after_import(name, partial(hook, library))
 
 
 def load_hook(library: str) -> ModuleType:
-    """By its path, as the program's Python may not have gapline."""
-    path = _LIBRARIES / library / "kernels_hook.py"
-    hook = ModuleType(f"{__name__}_{library}")
-    exec(compile(path.read_text(), str(path), "exec"), vars(hook))
-    return hook
+    return libraries.load(library, "kernels_hook")
 
 
 def _set_method(owner: type, name: str, method: Any) -> None:
@@ -280,11 +255,11 @@ watcher: Watcher | None = None
 def start(root: Path, folder: Path) -> Watcher:
     global watcher
     watcher = own = Watcher(root, folder)
-    _AfterImport(lambda hook, module: hook.install(module, own)).start()
+    _hook_each(lambda hook, module: hook.install(module, own))
     atexit.register(own.write)
     return own
 
 
 def give_lines(folder: Path) -> None:
     """Has the libraries compile with lines. That changes their caches, so it is for a run in a scratch place."""
-    _AfterImport(lambda hook, module: hook.give_lines(module, folder)).start()
+    _hook_each(lambda hook, module: hook.give_lines(module, folder))

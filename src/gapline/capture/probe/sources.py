@@ -62,3 +62,6 @@ class Paths:
             path = user_path(filename, self._root) or f"@{library_path(filename, module_of(frame))}"
             self._known[filename] = " ".join(path.splitlines())
         return self._known[filename]
+
+    def of_own_file(self, filename: str) -> str | None:
+        return user_path(filename, self._root)

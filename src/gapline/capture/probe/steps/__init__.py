@@ -3,11 +3,13 @@
 from functools import partial
 
 from .. import Orders
-from . import scripts
+from . import observer, scripts
 from .follower import Follower
 
 
 def start(orders: Orders) -> None:
+    if orders.observe:
+        observer.start(orders)
     if orders.steps:
         Follower(orders, partial(scripts.record, orders), partial(scripts.record_a_while, orders)).start()
     else:

@@ -15,7 +15,7 @@ from time import perf_counter_ns, sleep
 from .. import Orders, kernels, nvtx
 from ..channel import ask
 from ..ranks import Rank, rank
-from . import gpu, hooks
+from . import gpu, hooks, observer
 from .follower import Place, Script, next_step
 from .frames import Frames
 from .meeting import Meeting
@@ -80,8 +80,8 @@ def record(orders: Orders, place: Place) -> Script[None]:
     except BaseException:
         _close(orders, done, close_capture, watch=False)
         raise
-    if _close(orders, done, close_capture, watch=orders.watch and not meeting):
-        watch = RareWork(place, timed, frames.user_code() if frames else [])
+    if _close(orders, done, close_capture, watch=(orders.watch or orders.observe) and not meeting):
+        watch = observer.current or RareWork(place, timed, frames.user_code() if frames else [])
         try:
             yield from watch.steps()
         finally:

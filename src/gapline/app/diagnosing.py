@@ -1,0 +1,93 @@
+"""What `try` and `fix` share: a diagnosis of a run in a scratch place, with the edits that it gives reason for."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gapline.analysis.diagnosis import Diagnosis, diagnose
+from gapline.analysis.long_traces import Whole
+from gapline.app import recorded
+from gapline.app.kernels import judge_own
+from gapline.app.run import source_root
+from gapline.base.errors import GaplineError
+from gapline.base.progress import tell
+from gapline.capture.launch import require_runnable
+from gapline.capture.probe.ranks import rank
+from gapline.capture.probe.steps import observer
+from gapline.capture.sandbox import Isolation, require_confinement
+from gapline.capture.turns import Version
+from gapline.edits.evidence import Evidence, Observed
+from gapline.edits.model import Edit
+from gapline.edits.sources import Sources
+from gapline.experiments.offers import evidence_of, offers
+from trace_tables.scratch import private_folder
+
+# Or each copy of a JAX program would take three quarters of the GPU's memory.
+_SHARING_A_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+@dataclass(frozen=True)
+class RunsToAdd:
+    source: Path | None
+    step_line: str | None
+    steps: int  # to trace
+    network: bool
+
+    @contextmanager
+    def of(self, verb: str, *commands: Sequence[str]) -> Iterator[list[Version]]:
+        """Refuses before anything has run. The runs share what they compile, so that only the first pays for it."""
+        if (own := rank()) and own.size > 1:
+            raise GaplineError(
+                f"gapline {verb} starts the whole job several times. Put it before the launcher, on one node."
+            )
+        for command in commands:
+            require_runnable(command)
+        require_confinement(Isolation(self.network))
+        variables = {name: value for name, value in _SHARING_A_GPU.items() if name not in os.environ}
+        with private_folder() as caches:
+            isolation = Isolation(self.network, caches)
+            yield [
+                Version(each, self.source or source_root(each), self.step_line, {}, variables, isolation)
+                for each in commands
+            ]
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    diagnosis: Diagnosis
+    whole: Whole | None
+    settings: dict[str, Any]  # with which `write_report` comes to the same
+    evidence: Evidence
+    edits: list[Edit]  # none, unless its steps were observed
+    load_s: float
+
+
+def diagnosed(program: Version, sources: Sources, steps: int, work: Path, *, quietly: bool = False) -> Diagnosed:
+    """Leaves the traces in `work`. `program` has the sources' changes."""
+    began, say = time.monotonic(), (lambda _: None) if quietly else tell
+    with recorded.in_scratch(program, steps, work, say, observe=True) as probed:
+        load_s = time.monotonic() - began
+        trace, whole = recorded.read(work, probed)
+        settings: dict[str, Any] = {"kernels": judge_own(trace, probed, work, say, sources.changed)}
+        seen = probed.folder / observer.FILE
+        observed = msgspec.json.decode(seen.read_bytes(), type=Observed) if seen.exists() else Observed()
+        loop = probed.steps.heard.get("timed", {}).get("line", "") if probed.steps else ""
+    diagnosis = diagnose(trace, source=program.root, **settings)
+    evidence = evidence_of(diagnosis, sources, _of_own_files(observed, sources), loop)
+    edits = offers(diagnosis, sources, evidence) if observed.steps else []
+    return Diagnosed(diagnosis, whole, settings, evidence, edits, load_s)
+
+
+def _of_own_files(observed: Observed, sources: Sources) -> Observed:
+    """Not of one that an edit has added."""
+
+    def own(facts: dict[str, Any]) -> dict[str, Any]:
+        return {line: each for line, each in facts.items() if sources.original(line.rpartition(":")[0]) is not None}
+
+    return msgspec.structs.replace(observed, lines=own(observed.lines), functions=own(observed.functions))

@@ -1,0 +1,162 @@
+"""Finds edits, and keeps those that it has run, checked and timed: the library behind gapline fix."""
+
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from gapline.app import run_folder
+from gapline.app.diagnosing import Diagnosed, RunsToAdd, diagnosed
+from gapline.app.recorded import ProgramFailed
+from gapline.app.report import write_report
+from gapline.base import files
+from gapline.base.errors import GaplineError
+from gapline.base.progress import tell
+from gapline.capture import nsys
+from gapline.capture.program import title
+from gapline.edits.model import Edit, Grade
+from gapline.edits.sources import Sources
+from gapline.experiments.laboratory import Laboratory
+from gapline.experiments.search import Search, UnchangedProgramFailed
+from gapline.render.json import record_json
+from gapline.render.terminal import plain_text, summary
+from gapline.report.fix import FORMAT, Dropped, Fixing, Kept, fix_section
+from gapline.report.trial import Saving
+from trace_tables.scratch import private_folder
+
+PATCH, RESULT = "fix.patch", "fix.json"
+_USUAL_BUDGET_S, _BUDGET_IN_DIAGNOSES = 170, 10  # the second is for a program that is slow to start
+_TOO_SHORT = "the program has no loop that runs for long enough to time an edit in"
+
+
+class _OutOfTime(BaseException):
+    pass
+
+
+def fix(
+    command: Sequence[str], out: Path, adding: RunsToAdd, allowed: Grade, budget_s: float | None, *, apply: bool
+) -> int:
+    """Writes the patch, its figures and the report into `out`, and gives the exit code."""
+    began = time.monotonic()
+    nsys.program()
+    with adding.of("fix", command) as (program,), run_folder.claimed(out, tell) as work:
+        sources = Sources(program.root)
+        tell("the program will run many times, each in a scratch place of its own. It writes to none of your files.")
+        try:
+            first = diagnosed(program, sources, adding.steps, work)
+        except ProgramFailed as failure:
+            tell(f"the program {failure}.")
+            return 1
+        laboratory = Laboratory(program, first.evidence, first.load_s, tell)
+        search = Search(laboratory, sources, allowed, tell)
+        budget_s = budget_s or max(_USUAL_BUDGET_S, _BUDGET_IN_DIAGNOSES * first.load_s)
+        stopped = _search(search, first, adding.steps, began + budget_s - time.monotonic())
+        patch = search.best.patch(_from_here(program.root))
+        result = _result(search, first, stopped)
+        section = fix_section(result, patch.decode(errors="replace"))
+        trace = first.diagnosis.trace
+        report = write_report(
+            trace,
+            work,
+            first.whole,
+            name=title(command),
+            source=program.root,
+            opening=lambda _: section,
+            **first.settings,
+        )
+        lost = stopped == "interrupted" and not patch
+        folder = run_folder.publish(work, out, "fix", tell, "interrupted" * lost)
+        if patch:
+            files.write(folder / PATCH, patch)
+        elif not lost:
+            (folder / PATCH).unlink(missing_ok=True)
+        if not (lost and (folder / RESULT).exists()):
+            files.write(folder / RESULT, record_json(result))
+    if not patch:
+        print(summary(report), end="\n\n", file=sys.stderr)
+    print(plain_text(fix_section(result, "")))
+    _hand_over(search.best, folder, apply=apply and stopped != "interrupted")
+    return 128 + signal.SIGINT if stopped == "interrupted" else 0
+
+
+def _search(search: Search, first: Diagnosed, steps: int, seconds: float) -> str:
+    """Gives why it stopped early, if it did."""
+
+    def diagnose_again(sources: Sources) -> list[Edit]:
+        tell("diagnosing the patched program, as one fix uncovers the next.")
+        with private_folder() as work:
+            return diagnosed(search.laboratory.version(sources), sources, steps, work, quietly=True).edits
+
+    try:
+        with _time_limit(seconds):
+            search.run(first.edits, diagnose_again)
+    except _OutOfTime:
+        return "the time was up. A larger --budget tries more"
+    except KeyboardInterrupt:
+        return "interrupted"
+    except (ProgramFailed, UnchangedProgramFailed) as failure:
+        return f"the program {failure}"
+    except GaplineError as error:  # what has been gained stands
+        return str(error).removesuffix(".")
+    return "" if first.evidence.observed.steps else _TOO_SHORT
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _OutOfTime
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, min(max(seconds, 1e-3), 1e8))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def _result(search: Search, first: Diagnosed, stopped: str) -> Fixing:
+    """The host's speed drifts between rounds, so each gain is carried over as a share of the step before it."""
+    kept, step_ns = [], search.gains[0].base_ns if search.gains else first.evidence.step_ns
+    base_ns = step_ns
+    for gain in search.gains:
+        saving, edit = Saving.of(step_ns, gain.change), gain.edit
+        payback = round(gain.warm_up_ns / saving.ns)
+        kept.append(
+            Kept(
+                edit.title,
+                str(edit.line),
+                saving,
+                gain.checked.grade,
+                gain.checked.compared,
+                round(gain.warm_up_ns),
+                payback,
+                edit.note,
+            )
+        )
+        step_ns -= saving.ns
+    untried = {(edit.title, edit.line): "the search stopped before it was decided" for edit in search.waiting}
+    dropped = tuple(Dropped(name, str(line), reason) for (name, line), reason in (untried | search.dropped).items())
+    return Fixing(FORMAT, first.evidence.loop.removeprefix("@"), base_ns, step_ns, tuple(kept), dropped, stopped)
+
+
+def _from_here(root: Path) -> str:
+    """Where the user's files lie outside this folder, the patch is for theirs."""
+    return root.resolve().relative_to(Path.cwd()).as_posix() if root.resolve().is_relative_to(Path.cwd()) else ""
+
+
+def _hand_over(best: Sources, folder: Path, *, apply: bool) -> None:
+    if not best.changed:
+        tell(f"wrote {folder / 'report.md'}. There is no patch.")
+    elif not apply:
+        elsewhere = "" if _from_here(best.root) else f" -d {best.root}"
+        tell(f"wrote {folder / 'report.md'}. To apply the patch: patch -p1{elsewhere} < {folder / PATCH}")
+    else:
+        now = Sources(best.root)
+        if moved := [path for path in best.changed if now.original(path) != best.original(path)]:
+            raise GaplineError(f"{moved[0]} has changed since gapline read it, so {folder / PATCH} was not applied.")
+        for path, content in sorted(best.changed.items(), key=lambda each: now.exists(each[0])):  # new files first
+            files.rewrite((best.root / path).resolve(), content)
+        tell(f"applied {folder / PATCH}. To undo it: patch -R -p1 < {folder / PATCH}")

@@ -1,0 +1,94 @@
+"""A program's results at one moment: every array and number that its variables lead to, by the way to it.
+
+An array is summed in blocks, where it lies, so that all of it counts and little is stored.
+"""
+
+import argparse
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+from . import libraries
+
+_BLOCKS = 128
+_MOST_ITEMS, _DEEPEST, _MOST_VALUES = 1000, 8, 20_000  # so that a dataset held as lists takes no time
+_LARGEST_ON_HOST = 1 << 26  # numbers. A larger array is a dataset, and would take seconds each time
+_FLOAT32 = 2.0**-23
+
+
+def values_in(variables: Mapping[str, Any], is_own: Callable[[type], bool]) -> Iterator[tuple[str, Any]]:
+    """Nearest first. Only the user's own objects are entered, and those that a library's part knows."""
+    waiting, seen = deque((name, value, 0) for name, value in variables.items()), {}
+    for _ in range(_MOST_VALUES):
+        if not waiting:
+            return
+        path, value, depth = waiting.popleft()
+        if (parts := _parts_of(value, is_own)) is None:
+            yield path, value
+        elif depth < _DEEPEST and id(value) not in seen:
+            seen[id(value)] = value
+            waiting += ((f"{path}.{name}", part, depth + 1) for name, part in islice(parts.items(), _MOST_ITEMS))
+
+
+def _parts_of(value: Any, is_own: Callable[[type], bool]) -> Mapping[Any, Any] | None:
+    with suppress(Exception):
+        if (parts := libraries.ask_each("parts_of", value)) is not None:
+            return parts
+        if isinstance(value, Mapping) and type(value).__module__ != "os":
+            return {key: value[key] for key in islice(value, _MOST_ITEMS) if type(key) in (str, int)}
+        if isinstance(value, (list, tuple, deque)):
+            return dict(enumerate(islice(value, _MOST_ITEMS)))
+        if isinstance(value, (argparse.Namespace, SimpleNamespace)) or is_own(type(value)):
+            return vars(value)
+    return None
+
+
+def summary_of(value: Any) -> dict[str, Any] | None:
+    """A number is summed as an array of one is, since an edit may keep it on the GPU."""
+    if type(value) in (bool, int, float):
+        precision = _FLOAT32 * (type(value) is float)  # it may have been read from one
+        return {"size": 1, "precision": precision, "sums": [float(value)], "norms": [abs(float(value))]}
+    with suppress(Exception):  # as for an array that has been freed, or that a compiler is tracing
+        if numbers := libraries.ask_each("numbers_of", value) or _on_host(value):
+            return _in_blocks(*numbers)
+    return None
+
+
+def _on_host(value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
+    numpy = sys.modules.get("numpy")
+    if not (numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufc"):
+        return None
+    return (numpy.asarray(value).reshape(-1), -1, numpy.asarray) if value.size <= _LARGEST_ON_HOST else None
+
+
+def _in_blocks(flat: Any, precision: float, like: Callable[[Any], Any]) -> dict[str, Any]:
+    """Each number has a weight by its place, so that a change of order shows. A negative precision is the type's."""
+    import numpy
+
+    size = flat.shape[0]
+    if precision < 0:
+        precision = float(numpy.finfo(flat.dtype).eps) if flat.dtype.kind in "fc" else 0.0
+        flat = flat.real + 0.7 * flat.imag if flat.dtype.kind == "c" else flat
+        flat = flat.astype("float32" if precision >= _FLOAT32 else "float64", copy=False)
+    length = -(-size // _BLOCKS) or 1
+    weights = like(numpy.cos(numpy.arange(length) ** 2 % 1009).astype("float32"))
+    whole = size // length * length
+    sums, squares = [], []
+    for blocks in (flat[:whole].reshape(-1, length), flat[whole:].reshape(1, -1))[: 1 + (whole < size)]:
+        sums += (blocks * weights[: blocks.shape[1]]).sum(1).tolist()
+        squares += (blocks * blocks).sum(1).tolist()
+    return {"size": size, "precision": precision, "sums": sums, "norms": [square**0.5 for square in squares]}
+
+
+def nudge(value: Any, share: float) -> None:
+    """Whole numbers stay, as they may be labels or a mask."""
+    numpy = sys.modules.get("numpy")
+    with suppress(Exception):
+        if numpy and type(value) is numpy.ndarray and value.dtype.kind == "f" and value.size <= _LARGEST_ON_HOST // 16:
+            value *= 1 + share * numpy.sin(value * 1e4) * (value != value.round())
+        else:
+            libraries.ask_each("nudge", value, share)

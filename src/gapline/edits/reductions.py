@@ -1,0 +1,160 @@
+"""Reduces an array on the GPU, where it was downloaded only to be reduced.
+
+host = grid.get()
+error = np.abs(host).max()    →    error = cp.abs(grid).max().item()
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import libcst as cst
+
+from gapline.edits.evidence import Evidence
+from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.spelling import Spelling
+from gapline.edits.syntax import below, method_call, only_part
+
+# Those that every library has, under NumPy's name and with its meaning.
+ELEMENTWISE = frozenset(
+    [
+        "abs",
+        "sqrt",
+        "square",
+        "exp",
+        "log",
+        "log1p",
+        "sin",
+        "cos",
+        "tanh",
+        "isnan",
+        "isfinite",
+        "where",
+        "minimum",
+        "maximum",
+    ]
+)
+_REDUCTIONS = frozenset(["max", "min", "sum", "mean", "any", "all", "argmax", "argmin", "count_nonzero", "linalg.norm"])
+_OF_THE_BUFFER = ("dtype", "shape", "size", "ndim", "nbytes")
+_ALIASES = {"cupy": "cp", "jax.numpy": "jnp"}
+
+
+class _Download(NamedTuple):
+    call: cst.Call
+    array: cst.BaseExpression
+    name: cst.Name | None  # that gets it, unless it is used at once
+
+
+def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
+    for line in evidence.lines_of(spelling.library):
+        editing = Editing(evidence, evidence.sources, line.path)
+        download = _download_at(spelling, editing, line.number)
+        if download and any(_reduction_of(editing, use) for use in _uses(editing, download)):
+            note = "It needs CuPy, which is installed." * (spelling.arrays.partition(".")[0] != spelling.library)
+            apply = partial(_reduce_on_gpu, spelling, evidence, line)
+            yield Edit("Reduce the array on the GPU", line, Grade.ROUNDING, apply, note, Stage.COPIES)
+
+
+def _download_at(spelling: Spelling, editing: Editing, line: int) -> _Download | None:
+    file = editing.file
+    for call in file.calls_at(line):
+        parent, method = file.parent(call), method_call(call)
+        if array := spelling.downloaded(file, call):
+            target = parent.targets[0].target if isinstance(parent, cst.Assign) else None
+            return _Download(call, array, target if isinstance(target, cst.Name) else None)
+        into_a_buffer = method and spelling.name_of(file, call) in spelling.downloads and isinstance(parent, cst.Expr)
+        if into_a_buffer and method and call.args and isinstance(buffer := call.args[0].value, cst.Name):
+            return _Download(call, method.receiver, buffer)
+    return None
+
+
+def _uses(editing: Editing, download: _Download) -> list[cst.CSTNode]:
+    """Of its contents. Before its loop, a buffer holds nothing that was downloaded."""
+    if not (name := download.name):
+        return [download.call]
+    file, loops = editing.file, editing.file.loops_around(download.call)
+    return [
+        each
+        for each in file.mentions(name)
+        if each is not name
+        and file.is_read_here(each)
+        and getattr(getattr(file.parent(each), "attr", None), "value", "") not in _OF_THE_BUFFER
+        and not (loops and file.function_of(each) is file.function_of(name) and file.line(each) < file.line(loops[-1]))
+    ]
+
+
+def _reduction_of(editing: Editing, node: cst.CSTNode) -> cst.Call | None:
+    """The call that makes one number of it, after nothing but element-wise work."""
+    file = editing.file
+    while True:
+        parent = file.parent(node)
+        call = file.parent(parent) if isinstance(parent, cst.Arg | cst.Attribute) else None
+        if isinstance(parent, cst.BinaryOperation | cst.UnaryOperation | cst.Comparison | cst.ComparisonTarget):
+            node = parent
+        elif not isinstance(call, cst.Call):
+            return None
+        elif isinstance(parent, cst.Attribute):
+            return call if parent.attr.value in _REDUCTIONS and not call.args else None
+        elif (function := file.dotted(call)) == "abs" or function.removeprefix("numpy.") in ELEMENTWISE:
+            node = call
+        else:
+            reduces = function.startswith("numpy.") and function.removeprefix("numpy.") in _REDUCTIONS
+            return call if reduces and len(call.args) == 1 else None
+
+
+def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
+    editing = Editing(evidence, sources, line.path)
+    file, download = editing.file, _download_at(spelling, editing, editing.now(line))
+    if not download:
+        raise Refusal("another edit has taken its download away")
+    foreign = spelling.arrays.partition(".")[0] != spelling.library
+    if foreign and evidence.observed.steps and spelling.arrays not in evidence.observed.installed:
+        raise Refusal("that takes CuPy, which is not installed")
+    module, statement = (
+        editing.module_name(spelling.arrays, _ALIASES.get(spelling.arrays, "")),
+        file.statement_of(download.call),
+    )
+    on_gpu, reductions = f"{module}.asarray({{}})" if foreign else "{0}", dict[cst.Call, None]()
+    for use in _uses(editing, download):
+        reduction = _reduction_of(editing, use)
+        if not reduction or (download.name and not _follows_at_once(spelling, editing, statement, use)):
+            raise Refusal(f"{file.where(use)} needs the array on the host")
+        reductions[reduction] = None
+        editing.replace(use, on_gpu, download.array)
+    for reduction in reductions:
+        _translate(spelling, editing, reduction, download, module, on_gpu)
+    editing.explain(next(iter(reductions)), "Reduced on the GPU, so that one number is downloaded and not the array.")
+    if not download.name:
+        return editing.done()
+    editing.remove(statement)
+    return editing.done().retiring(download.name.value)
+
+
+def _translate(
+    spelling: Spelling, editing: Editing, reduction: cst.Call, download: _Download, module: str, on_gpu: str
+) -> None:
+    file, own = editing.file, getattr(download.name, "value", "")
+    if any(editing.held(name).kind == "numpy" for name in file.variables_in(reduction) if name.value != own):
+        raise Refusal(f"{file.where(reduction)} also uses another array on the host")
+    for call in (call for call in below(reduction, cst.Call) if call is not download.call):
+        if array := spelling.downloaded(file, call):
+            editing.replace(call, on_gpu, array)
+        elif (function := file.dotted(call)).startswith("numpy."):
+            editing.replace(call.func, module + function.removeprefix("numpy"))
+    if not spelling.read_back(file, file.parent(file.parent(reduction))):
+        editing.replace(reduction, "{0}.item()")
+
+
+def _follows_at_once(spelling: Spelling, editing: Editing, download: cst.CSTNode, use: cst.CSTNode) -> bool:
+    """With only waits and other uses between, which cannot have changed the array on the GPU."""
+    file, block = editing.file, list(editing.file.parent(download).body)
+    own = next((at for at, each in enumerate(block) if file.is_in(use, each)), -1)
+    between = block[block.index(download) + 1 : own]
+    name = file.code(use)
+    return own > block.index(download) and all(
+        spelling.name_of(file, getattr(only_part(each), "value", each)) in spelling.waits
+        or any(variable.value == name for variable in file.variables_in(each))
+        for each in between
+    )

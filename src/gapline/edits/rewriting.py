@@ -1,0 +1,189 @@
+"""Changes to one Python file, gathered and then made at once. What they do not touch stays as it was."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.evidence import Evidence, FunctionFacts, Held, LineFacts
+from gapline.edits.model import Refusal
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.syntax import LOOPS, PythonFile, keyword, parsed
+
+_NEEDS_NO_BRACKETS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
+
+
+class Editing:
+    """A file as earlier edits have left it, with the evidence moved to its present lines."""
+
+    def __init__(self, evidence: Evidence, sources: Sources, path: str) -> None:
+        if not (path.endswith(".py") and sources.exists(path)):
+            raise Refusal(f"{path} is not a Python file that is at hand")
+        self.evidence, self.sources = evidence, sources
+        self.file: PythonFile = parsed(path, sources.read(path))
+        self._changes: dict[cst.CSTNode, list[Callable[[Any], Any]]] = defaultdict(list)
+        self._before: dict[cst.CSTNode, list[Any]] = defaultdict(list)
+        self._after: dict[cst.CSTNode, list[Any]] = defaultdict(list)
+        self._removed: set[cst.CSTNode] = set()
+        self._facts = {
+            sources.now(line).number: facts
+            for location, facts in evidence.observed.lines.items()
+            if (line := SourceLine.parse(location)).path == path
+        }
+
+    def now(self, line: SourceLine) -> int:
+        return self.sources.now(line).number
+
+    def facts(self, *nodes: cst.CSTNode) -> LineFacts:
+        """Of all their lines together. A compound statement's head counts too, but its body is not under it."""
+        found = [self._facts[line] for node in nodes for line in self.file.lines(node) if line in self._facts]
+        does = frozenset().union(*(each.does for each in found))
+        return LineFacts(max((each.visits for each in found), default=0), sum(each.launches for each in found), does)
+
+    def runs_in_every_step(self, node: cst.CSTNode) -> bool:
+        """With nothing observed, whether no condition stands between it and its loop."""
+        statement, steps = self.file.statement_of(node), self.evidence.observed.steps
+        if steps:
+            return self._facts.get(self.file.line(statement), LineFacts()).visits >= steps - 1
+        around = [each for each in self.file.around(statement) if isinstance(each, (cst.If, *LOOPS))]
+        return bool(around) and around[0] is self.step_loop
+
+    def function_facts(self, function: cst.FunctionDef | None) -> FunctionFacts:
+        line = self.file.first_line(function)
+        was = self.sources.originally(SourceLine(self.file.path, line)) if line else f"{self.file.path}:0"
+        return self.evidence.observed.functions.get(str(was), FunctionFacts())
+
+    def held(self, node: cst.CSTNode) -> Held:
+        """What a variable, or an attribute of one, was seen to hold."""
+        return self.function_facts(self.file.function_of(node)).variables.get(self.file.code(node), Held("", False))
+
+    @property
+    def step_loop(self) -> Any:
+        line = self.evidence.own_loop
+        loops = (
+            self.file.loops_around(self.file.statement_at(self.now(line)))
+            if line and line.path == self.file.path
+            else []
+        )
+        return loops[0] if loops else None
+
+    def change(self, node: cst.CSTNode, how: Callable[[Any], Any]) -> None:
+        """`how` gets the node with any changes inside it made."""
+        self._changes[node].append(how)
+
+    def replace(self, node: cst.CSTNode, template: str, inner: cst.CSTNode | None = None) -> None:
+        """By an expression, in which `{}` is the node, or an `inner` one as it was, and `{0}` is that in brackets."""
+
+        def replaced(changed: Any) -> cst.BaseExpression:
+            part = inner or changed.with_changes(lpar=(), rpar=())
+            code = self.file.code(part)
+            tight = code if isinstance(part, _NEEDS_NO_BRACKETS) or getattr(part, "lpar", None) else f"({code})"
+            return self.expression(
+                template.replace("{0}", tight) if "{0}" in template else template.replace("{}", code)
+            )
+
+        self.change(node, replaced)
+
+    def expression(self, code: str) -> Any:
+        """It may have been broken over lines inside a call's brackets."""
+        bracketed: Any = cst.parse_expression(f"({code})", self.file.module.config_for_parsing)
+        return bracketed if "\n" in code else bracketed.with_changes(lpar=bracketed.lpar[1:], rpar=bracketed.rpar[:-1])
+
+    def set_argument(self, call: cst.Call, name: str, code: str) -> None:
+        """`{}` in the code is the value that it had, or None."""
+
+        def with_argument(call: cst.Call) -> cst.Call:
+            if old := keyword(call, name):
+                value = self.expression(code.replace("{}", self.file.code(old.value)))
+                return call.with_changes(
+                    args=[each.with_changes(value=value) if each is old else each for each in call.args]
+                )
+            new = self.expression(f"f({name}={code})").args[0]
+            if not call.args:
+                return call.with_changes(args=[new])
+            *first, last = call.args
+            between = first[-1].comma if first else cst.MaybeSentinel.DEFAULT
+            if isinstance(last.comma, cst.Comma) and not first:
+                between = last.comma.with_changes(whitespace_after=call.whitespace_before_args)
+            new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+            last = last.with_changes(comma=between, whitespace_after_arg=cst.SimpleWhitespace(""))
+            return call.with_changes(args=[*first, last, new])
+
+        self.change(call, with_argument)
+
+    def statements(self, code: str) -> list[Any]:
+        """Its blocks take the file's own indentation and line ends."""
+        module = cst.parse_module(textwrap.dedent(code).rstrip() + "\n")
+        first, *rest = module.body
+        above = [line.with_changes(indent=bool(line.comment)) for line in (*module.header, *first.leading_lines)]
+        return [first.with_changes(leading_lines=above), *rest]
+
+    def insert_before(self, node: cst.CSTNode, code: str) -> None:
+        self._before[self.file.statement_of(node)] += self.statements(code)
+
+    def insert_after(self, node: cst.CSTNode, code: str) -> None:
+        self._after[self.file.statement_of(node)] += self.statements(code)
+
+    def insert_after_imports(self, code: str) -> None:
+        """After those at the top. With none there, before the first statement that is no docstring."""
+        body, imports = self.file.module.body, self.file.top_imports
+        if imports:
+            start = next(at for at, each in enumerate(body) if each is imports[0])
+            self.insert_after([each for at, each in enumerate(imports) if body[start + at] is each][-1], code)
+        else:
+            self.insert_before(body[bool(self.file.module.get_docstring())], code)
+
+    def module_name(self, module: str, usual: str = "") -> str:
+        """It is imported if need be."""
+        if name := self.file.name_for(module):
+            return name
+        name = self.file.free_name(usual or module, module) if usual else module
+        self.insert_after_imports(f"import {module}" + f" as {name}" * (name != module))
+        return name
+
+    def decorate(self, function: cst.FunctionDef, code: str) -> None:
+        decorator = cst.Decorator(cst.parse_expression(code))
+        self.change(function, lambda each: each.with_changes(decorators=[decorator]))
+
+    def remove(self, statement: cst.CSTNode) -> None:
+        self._removed.add(statement)
+
+    def explain(self, node: cst.CSTNode, comment: str) -> None:
+        """On a line of its own, above the node's statement."""
+        statement, line = self.file.statement_of(node), cst.EmptyLine(comment=cst.Comment(f"# {comment}"))
+        if isinstance(self.file.parent(statement), cst.If):  # an `elif`
+            return
+        self.change(statement, lambda each: each.with_changes(leading_lines=[*each.leading_lines, line]))
+
+    def done(self) -> Sources:
+        return self.sources.with_file(self.file.path, self.changed(self.file.module).bytes)
+
+    def changed(self, node: cst.CSTNode) -> Any:
+        return node.visit(_Changer(self))
+
+    def result_for(self, original: cst.CSTNode, updated: Any) -> Any:
+        for how in self._changes.get(original, ()):
+            updated = how(updated)
+        before, after = self._before.get(original, []), self._after.get(original, [])
+        if not (before or after or original in self._removed):
+            return updated
+        kept = [] if original in self._removed else [updated]
+        if kept and before:  # blank lines above it stay above, and its comments stay with it
+            blank = next((at for at, line in enumerate(updated.leading_lines) if line.comment), None)
+            above = list(updated.leading_lines[:blank])
+            before = [before[0].with_changes(leading_lines=[*above, *before[0].leading_lines]), *before[1:]]
+            kept = [updated.with_changes(leading_lines=updated.leading_lines[len(above) :])]
+        return cst.FlattenSentinel([*before, *kept, *after])
+
+
+class _Changer(cst.CSTTransformer):
+    def __init__(self, editing: Editing) -> None:
+        super().__init__()
+        self._editing = editing
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        return self._editing.result_for(original_node, updated_node)

@@ -1,0 +1,238 @@
+"""A Python file as a concrete syntax tree, and the questions that edits ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from itertools import count
+from typing import Any, NamedTuple, TypeVar, cast
+
+import libcst as cst
+from libcst import metadata
+
+from gapline.edits.model import Refusal
+
+Node = TypeVar("Node", bound=cst.CSTNode)
+LOOPS = (cst.For, cst.While)
+_STATEMENTS = (cst.SimpleStatementLine, cst.BaseCompoundStatement)
+
+
+class MethodCall(NamedTuple):
+    receiver: cst.BaseExpression
+    name: str
+
+
+def method_call(node: cst.CSTNode | None) -> MethodCall | None:
+    if isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute):
+        return MethodCall(node.func.value, node.func.attr.value)
+    return None
+
+
+def below(node: cst.CSTNode, kind: Callable[..., Node]) -> Iterator[Node]:
+    """In the order of the source, with the node itself."""
+    if isinstance(node, cast(type[Node], kind)):  # typed as a callable, so that it may be abstract
+        yield node
+    for child in node.children:
+        yield from below(child, kind)
+
+
+def root_name(node: cst.CSTNode) -> cst.Name | None:
+    """`log` of `log["loss"].values`."""
+    while isinstance(node, cst.Attribute | cst.Subscript):
+        node = node.value
+    return node if isinstance(node, cst.Name) else None
+
+
+def keyword(call: cst.Call, name: str) -> cst.Arg | None:
+    return next((each for each in call.args if each.keyword and each.keyword.value == name), None)
+
+
+def only_part(statement: cst.CSTNode) -> cst.BaseSmallStatement | None:
+    """Of a line that is one simple statement."""
+    return statement.body[0] if isinstance(statement, cst.SimpleStatementLine) and len(statement.body) == 1 else None
+
+
+@lru_cache(maxsize=64)
+def parsed(path: str, content: bytes) -> PythonFile:
+    try:
+        return PythonFile(path, cst.parse_module(content))
+    except (cst.ParserSyntaxError, SyntaxError, UnicodeError, RecursionError):
+        raise Refusal(f"{path} cannot be read as Python") from None
+
+
+class PythonFile:
+    def __init__(self, path: str, module: cst.Module) -> None:
+        self.path, self.module = path, module
+        self._wrapper = metadata.MetadataWrapper(module, unsafe_skip_copy=True)
+
+    def _of(self, provider: Any) -> Any:
+        return self._wrapper.resolve(provider)
+
+    def code(self, node: cst.CSTNode) -> str:
+        return self.module.code_for_node(node)
+
+    def lines(self, node: cst.CSTNode) -> range:
+        place = self._of(metadata.PositionProvider)[node]
+        return range(place.start.line, place.end.line + 1)
+
+    def line(self, node: cst.CSTNode) -> int:
+        return self.lines(node)[0]
+
+    def where(self, node: cst.CSTNode) -> str:
+        return f"{self.path}:{self.line(node)}"
+
+    def parent(self, node: cst.CSTNode) -> Any:
+        return self._of(metadata.ParentNodeProvider).get(node)
+
+    def around(self, node: cst.CSTNode) -> Iterator[Any]:
+        """Innermost first."""
+        while (node := self.parent(node)) is not None:
+            yield node
+
+    def is_in(self, node: cst.CSTNode, outer: cst.CSTNode) -> bool:
+        return node is outer or any(each is outer for each in self.around(node))
+
+    def statement_of(self, node: cst.CSTNode) -> Any:
+        return next(each for each in (node, *self.around(node)) if isinstance(each, _STATEMENTS))
+
+    def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
+        return next((each for each in self.around(node) if isinstance(each, cst.FunctionDef)), None)
+
+    def loops_around(self, node: cst.CSTNode) -> list[Any]:
+        """In its own function, innermost first, and with the node itself."""
+        function = self.function_of(node)
+        loops = (each for each in (node, *self.around(node)) if isinstance(each, LOOPS))
+        return [loop for loop in loops if self.function_of(loop) is function]
+
+    def statement_at(self, line: int) -> Any:
+        """The innermost."""
+        holding = [each for each in self._statements if line in self.lines(each)]
+        if not holding:
+            raise Refusal(f"{self.path} has no statement at line {line}, so it may have changed")
+        return holding[-1]
+
+    def head_of(self, statement: cst.CSTNode) -> list[cst.CSTNode]:
+        """Its parts, less any block below it."""
+        blocks = cst.BaseSuite | cst.Else | cst.If | cst.ExceptHandler | cst.Finally
+        return [part for part in statement.children if not isinstance(part, blocks)]
+
+    def calls_at(self, line: int) -> list[cst.Call]:
+        """Outer ones first."""
+        return [call for part in self.head_of(self.statement_at(line)) for call in below(part, cst.Call)]
+
+    def first_line(self, function: cst.FunctionDef | None) -> int:
+        """As Python counts it, from its first decorator."""
+        return self.line(function.decorators[0] if function.decorators else function) if function else 0
+
+    def function_at(self, line: int) -> cst.FunctionDef | None:
+        return next((each for each in below(self.module, cst.FunctionDef) if self.first_line(each) == line), None)
+
+    @cached_property
+    def _statements(self) -> list[cst.BaseStatement]:
+        return list(below(self.module, cst.BaseStatement))
+
+    def dotted(self, node: cst.CSTNode) -> str:
+        """What an imported or built-in name stands for: `numpy.abs` for `np.abs`, and `float` for `float`."""
+        node = node.func if isinstance(node, cst.Call) else node
+        if not (root := root_name(node)):
+            return ""
+        rest = self.code(node).removeprefix(root.value)
+        bindings = self._bindings(root)
+        if bindings and all(isinstance(each, metadata.BuiltinAssignment) for each in bindings):
+            return root.value + rest
+        return self._imports[root.value] + rest if root.value in self._imports else ""
+
+    @cached_property
+    def _imports(self) -> dict[str, str]:
+        names = {}
+        for statement in below(self.module, cst.Import):
+            for alias in statement.names:
+                top = alias.evaluated_name.partition(".")[0]
+                names[alias.evaluated_alias or top] = alias.evaluated_name if alias.asname else top
+        for source in below(self.module, cst.ImportFrom):
+            for alias in () if isinstance(source.names, cst.ImportStar) else source.names:
+                package = self.code(source.module) if source.module else ""
+                names[alias.evaluated_alias or alias.evaluated_name] = f"{package}.{alias.evaluated_name}"
+        return names
+
+    def name_for(self, module: str) -> str | None:
+        """What the whole file calls a module, if it imports it at the top level."""
+        top = {name.value for each in self.top_imports for name in below(each, cst.Name)}
+        return next((name for name, target in self._imports.items() if target == module and name in top), None)
+
+    @cached_property
+    def top_imports(self) -> list[cst.SimpleStatementLine]:
+        lines = (each for each in self.module.body if isinstance(each, cst.SimpleStatementLine))
+        return [each for each in lines if isinstance(each.body[0], cst.Import | cst.ImportFrom)]
+
+    def free_name(self, *wanted: str) -> str:
+        taken = {name.value for name in below(self.module, cst.Name) if self.is_variable(name)}
+        numbered = (f"{wanted[0]}_{number}" for number in count(2))
+        return next(name for names in (wanted, numbered) for name in names if name not in taken)
+
+    def is_variable(self, name: cst.Name) -> bool:
+        """And not an attribute, a keyword argument or a constant."""
+        parent = self.parent(name)
+        if isinstance(parent, cst.Attribute | cst.Arg):
+            return parent.value is name
+        return name.value not in ("True", "False", "None") and name in self._of(metadata.ScopeProvider)
+
+    def variables_in(self, *nodes: cst.CSTNode) -> list[cst.Name]:
+        return [name for node in nodes for name in below(node, cst.Name) if self.is_variable(name)]
+
+    def is_bound_here(self, name: cst.Name) -> bool:
+        context = self._of(metadata.ExpressionContextProvider).get(name)
+        imported = any(isinstance(each, cst.ImportAlias) for each in self.around(name))
+        return imported or context in (metadata.ExpressionContext.STORE, metadata.ExpressionContext.DEL)
+
+    def is_read_here(self, name: cst.Name) -> bool:
+        parent = self.parent(name)
+        if isinstance(parent, cst.AugAssign) and parent.target is name:
+            return True
+        return not (self.is_bound_here(name) or isinstance(parent, cst.NameItem))
+
+    def owner(self, name: cst.Name) -> cst.CSTNode | None:
+        """The function, comprehension or class that a variable belongs to, or None for a global."""
+        parent = self.parent(name)
+        if isinstance(parent, cst.FunctionDef | cst.ClassDef):
+            return self.function_of(parent)
+        return next((getattr(each.scope, "node", None) for each in self._bindings(name)), None)
+
+    def _bindings(self, name: cst.Name) -> Any:
+        scope = self._of(metadata.ScopeProvider).get(name)
+        return scope[name.value] if scope is not None else ()
+
+    def mentions(self, name: cst.Name) -> list[cst.Name]:
+        """Every place where the same variable is read or bound."""
+        owner = self.owner(name)
+        return [each for each in self._variables.get(name.value, []) if self.owner(each) is owner]
+
+    @cached_property
+    def _variables(self) -> dict[str, list[cst.Name]]:
+        found: dict[str, list[cst.Name]] = {}
+        for name in self.variables_in(self.module):
+            found.setdefault(name.value, []).append(name)
+        return found
+
+    def whole_path(self, name: cst.Name) -> Any:
+        """`log["loss"].append` for its `log`."""
+        node: cst.CSTNode = name
+        while isinstance(parent := self.parent(node), cst.Attribute | cst.Subscript) and parent.value is node:
+            node = parent
+        return node
+
+    def is_stored_to(self, node: cst.CSTNode) -> bool:
+        context = self._of(metadata.ExpressionContextProvider).get(node)
+        return context in (metadata.ExpressionContext.STORE, metadata.ExpressionContext.DEL)
+
+    def is_changed_here(self, name: cst.Name) -> bool:
+        """Whether what it holds is plainly changed in place. A function that is given it may change it too."""
+        path, parent = self.whole_path(name), self.parent(name)
+        if isinstance(self.parent(path), cst.AugAssign) and self.parent(path).target is path:
+            return True
+        if isinstance(parent, cst.Arg) and parent.keyword and parent.keyword.value == "out":
+            return True
+        in_place = isinstance(path, cst.Attribute) and (
+            path.attr.value.endswith("_") or path.attr.value in ("fill", "set", "sort", "append", "extend", "update")
+        )
+        return in_place or (path is not name and self.is_stored_to(path))

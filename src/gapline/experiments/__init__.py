@@ -1,0 +1,1 @@
+"""Runs changed programs in scratch places, compares their results, and times them."""

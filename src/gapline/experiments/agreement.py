@@ -1,0 +1,219 @@
+"""Whether a changed program's results are those of the unchanged one.
+
+The yardstick is the program itself. It is run twice as it is, and once with its first state nudged in the last digits.
+How far those runs drift apart is how far rounding may move each result.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gapline.experiments.printing import first_difference
+from gapline.experiments.results import Moment, Results
+
+_MARGIN = 8  # times the drift. Two draws of one noise seldom differ by more, and a real mistake by far more
+_BEYOND_DOUBT = 10  # times the tolerance. Less than that must show at two moments
+_MEANINGLESS = 0.25  # a result that rounding moves by this share says nothing
+_FIRST_REPLAY = 5  # the step from which a graph's results can be seen
+
+Summary = dict[str, Any]
+
+
+class Agreement(NamedTuple):
+    objection: str  # empty if they agree
+    identical: bool = False
+    compared: int = 0  # how many results the steps produce or change
+
+
+def distance(one: Summary, other: Summary) -> float:
+    """The largest difference of a block, as a share of a usual block's size."""
+    if one["size"] != other["size"] or (one["size"] > 1 and one["precision"] != other["precision"]):
+        return math.inf
+    first, second = (np.array([each["sums"], each["norms"]], float) for each in (one, other))
+    finite = np.isfinite(first) & np.isfinite(second)
+    if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
+        return math.inf
+    if not (apart := float(np.abs(first[finite] - second[finite]).max(initial=0))):
+        return 0
+    return apart / max(math.sqrt(np.mean(np.square(each[1][finite[1]]))) for each in (first, second))
+
+
+def _floor(precision: float) -> float:
+    """Half of the digits, or for a type that has few, its last two bits."""
+    return min(math.sqrt(precision), 4 * precision if precision > 1e-4 else 1)
+
+
+def _variable(path: str) -> tuple[str, str]:
+    scope, _, rest = path.partition(":")
+    return scope, rest.partition(".")[0]
+
+
+@dataclass
+class Reference:
+    first: Results
+    again: Results
+    nudged: Results
+
+    @cached_property
+    def moments(self) -> list[str]:
+        """Those that both plain runs reached. Its end counts only if that was a good one."""
+        ended = self.first.ended and self.again.ended
+        both = [name for name in self.first.moments if name in self.again.moments]
+        last = max((at for at, name in enumerate(both) if name.startswith("step")), default=-1)
+        return both if ended else both[: last + 1]
+
+    @property
+    def last_step(self) -> int | None:
+        """Where a candidate may stop, if the reference did not end."""
+        whole = self.first.ended and self.again.ended
+        return None if whole or not self.moments else self.first.moments[self.moments[-1]]["step"]
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        return not any(self._drift(self.again, name, path) for name in self.moments for path in self._tolerances[name])
+
+    def _drift(self, run: Results, moment: str, path: str) -> float:
+        if moment not in run.moments:
+            return 0
+        other = run.moments[moment]["values"].get(path)
+        return distance(self.first.moments[moment]["values"][path], other) if other else math.inf
+
+    @cached_property
+    def _tolerances(self) -> dict[str, dict[str, float]]:
+        """Of each result that says something. One number may drift little by chance, so it gets what arrays do."""
+        drifts = {
+            name: {path: max(self._drift(run, name, path) for run in (self.again, self.nudged)) for path in values}
+            for name in self.moments
+            for values in [self.first.moments[name]["values"]]
+        }
+        tolerances, worst = {}, Counter[str]()
+        for name, later in zip(self.moments, [*self.moments[1:], self.moments[-1]], strict=True):
+            values = self.first.moments[name]["values"]
+            of_arrays = [each for path, each in drifts[name].items() if values[path]["size"] > 1 and 0 < each < 1]
+            usual = float(np.median(of_arrays or [0]))
+            for path, drift in drifts[name].items():
+                worst[path] = max(worst[path], drift, drifts[later].get(path, 0) * (values[path]["size"] == 1))  # type: ignore[assignment]
+            own = {
+                path: max(
+                    _floor(summary["precision"]),
+                    _MARGIN * max(worst[path], usual if summary["precision"] or worst[path] else 0),
+                )
+                for path, summary in values.items()
+            }
+            tolerances[name] = {path: each for path, each in own.items() if each < _MEANINGLESS}
+        return tolerances
+
+    def agreement(self, candidate: Results, retired: frozenset[str]) -> Agreement:
+        if not self.moments:
+            how = self.first.failure or "ran no step"
+            return Agreement(f"its results cannot be compared, as the unchanged program {how} with its loops cut short")
+        if missing := next((name for name in self.moments if name not in candidate.moments), None):
+            return Agreement(
+                f"the program then {candidate.failure}"
+                if candidate.failure
+                else f"it then does not come to {_when(missing)}"
+            )
+        if self.last_step is None and not candidate.ended:
+            return Agreement(f"the program then {candidate.failure}")
+        excesses, identical, telling = Counter[str](), True, set[str]()
+        for name, path, apart, tolerance in self._differences(candidate, retired):
+            identical &= not apart
+            excesses[path] += apart > tolerance
+            if (
+                apart > _BEYOND_DOUBT * tolerance
+                or excesses[path] > 1
+                or (apart > tolerance and name == self.moments[-1])
+            ):
+                how = (
+                    f"by {apart:.2g} of its size, where rounding explains {tolerance:.1g}"
+                    if apart < math.inf
+                    else "in its shape or type"
+                )
+                return Agreement(f"its results differ: at {_when(name)}, {_shown(path)} differs {how}")
+            if self._tells(name, path, tolerance):
+                telling.add(path)
+        if not telling:
+            return Agreement(
+                "its results cannot be compared, as no result of the steps is the same from run to run, or none is kept"
+            )
+        objection = next(self._outputs(candidate, identical), "")
+        return Agreement(objection and f"its results differ: {objection}", identical, len(telling))
+
+    def _differences(self, candidate: Results, retired: frozenset[str]) -> Iterator[tuple[str, str, float, float]]:
+        """An edit may do away with a variable, but not with a part of one."""
+        for name in self.moments:
+            own, theirs = self.first.moments[name]["values"], candidate.moments[name]["values"]
+            present, in_loop = set(map(_variable, theirs)), name.startswith("step")
+            for path, tolerance in self._tolerances[name].items():
+                variable = _variable(path)
+                out_of_date = variable[1] in retired or (in_loop and f"{variable[1]} in the loop" in retired)
+                if (variable in present or name.startswith("save")) and not out_of_date:
+                    yield name, path, distance(own[path], theirs[path]) if path in theirs else math.inf, tolerance
+
+    def _tells(self, name: str, path: str, tolerance: float) -> bool:
+        """Whether the steps have made or changed it, by more than it is allowed to differ, and it is no mere count."""
+        start, now = (self.first.moments[each] for each in (self.moments[0], name))
+        late = now["step"] >= min(_FIRST_REPLAY, self.first.moments[self.moments[-1]]["step"])
+        summary, before = now["values"][path], start["values"].get(path)
+        is_count = summary["size"] == 1 and not summary["precision"]
+        return late and not is_count and (before is None or distance(before, summary) > 2 * tolerance)
+
+    def _outputs(self, candidate: Results, identical: bool) -> Iterator[str]:
+        runs, last = (self.first, self.again, self.nudged, candidate), self.moments[-1]
+        noise = _MARGIN * self._late_drift
+        texts = [run.printed if self.last_step is None else run.printed[: _offset(run, last)] for run in runs]
+        if difference := first_difference(texts, noise):
+            yield f"line {difference} of what it prints"
+        for name, content in self.first.files.items() if self.last_step is None else ():
+            if (
+                name in self.again.files
+                and name in self.nudged.files
+                and not re.search(r"\d{2}[-_:.]?\d{2}[-_:.]?\d{2}", name)
+            ):
+                if name not in candidate.files:
+                    yield f"it does not write {name}"
+                elif b"\0" not in content and (
+                    difference := first_difference([run.files[name] for run in runs], noise)
+                ):
+                    yield f"line {difference} of {name}"
+                elif (
+                    b"\0" in content
+                    and identical
+                    and content == self.again.files[name] != candidate.files[name]
+                    and not content.startswith((b"PK", b"\0", b"\x80"))
+                ):
+                    yield f"the content of {name}"
+
+    @cached_property
+    def _late_drift(self) -> float:
+        name = [each for each in self.moments if each.startswith("step")][-1]
+        values = self.first.moments[name]["values"]
+        drifts = [self._drift(self.nudged, name, path) for path in values if values[path]["size"] > 1]
+        return float(np.median([each for each in drifts if 0 < each < 1] or [0]))
+
+
+def _offset(run: Results, moment: str) -> int | None:
+    found: Moment = run.moments.get(moment, {})
+    return found.get("printed")
+
+
+def _when(moment: str) -> str:
+    return {"end": "its end"}.get(moment) or moment.replace("save", "its save number")
+
+
+def _shown(path: str) -> str:
+    """A key may be anything of the user's, so only the plain start of a path is shown."""
+    name = path.partition(":")[2] or path
+    return (
+        "what it saves"
+        if path.startswith("what")
+        else "a call's result"
+        if name.startswith("_result")
+        else f"`{name.partition('.')[0]}`"
+    )

@@ -1,0 +1,116 @@
+"""Holds changed sources against the unchanged program: their results, and their time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import psutil
+
+from gapline.capture import jobs
+from gapline.capture.interleaving import Size, Timings, time_programs
+from gapline.capture.probe.checking import STEPS_IN_A_ROUND
+from gapline.capture.turns import Version
+from gapline.edits.evidence import Evidence
+from gapline.edits.model import Grade
+from gapline.edits.sources import Sources
+from gapline.experiments.agreement import Reference
+from gapline.experiments.miniature import miniature
+from gapline.experiments.results import Check, Results, results_of
+
+# Of the first state: some units in the last place of a float32, or of a TF32.
+_NUDGE, _COARSE_NUDGE = 4e-6, 2e-3
+
+
+class Checked(NamedTuple):
+    objection: str  # empty if its results agree
+    grade: Grade  # how closely they do
+    compared: int
+    warm_up_ns: float  # what its start takes beyond the unchanged program's, if that is more than noise
+
+
+class _Conditions(NamedTuple):
+    pinned: bool
+    nudge: float
+
+
+@dataclass
+class Laboratory:
+    program: Version
+    evidence: Evidence  # of the unchanged program
+    load_s: float
+    say: Callable[[str], None]
+    planned_steps: float = float("inf")
+    _references: dict[_Conditions, Reference] = field(default_factory=dict)
+
+    @property
+    def size(self) -> Size:
+        observed = self.evidence.observed
+        on_host = observed.host_bytes / psutil.virtual_memory().available
+        return Size(1 if observed.ranks > 1 else max(observed.memory, on_host), self.load_s)
+
+    def version(self, sources: Sources) -> Version:
+        own = self.evidence.own_loop
+        return replace(
+            self.program, changed=sources.changed, step_line=str(sources.now(own)) if own else self.evidence.loop
+        )
+
+    def time(self, versions: Sequence[Sources], runs: int, *, side_by_side: bool = True) -> list[Timings]:
+        return time_programs(
+            list(map(self.version, versions)), runs, self.say, side_by_side=side_by_side, size=self.size
+        )
+
+    def check(self, versions: Sequence[tuple[Sources, Grade]]) -> list[Checked]:
+        """Each has the grade that its edits may reach. Randomness is pinned only where the results differ without."""
+        found = self._check(versions, pinned=False)
+        again = [at for at, (_, grade) in enumerate(versions) if _may_be_chance(found[at], grade)]
+        for at, checked in zip(again, self._check([versions[at] for at in again], pinned=True), strict=True):
+            found[at] = checked
+        return found
+
+    def _check(self, versions: Sequence[tuple[Sources, Grade]], *, pinned: bool) -> list[Checked]:
+        wanted = [
+            _Conditions(pinned, _COARSE_NUDGE if grade is Grade.LOWER_PRECISION else _NUDGE) for _, grade in versions
+        ]
+        new = [each for each in dict.fromkeys(wanted) if each not in self._references]
+        unchanged = miniature(self.evidence, self.evidence.sources)
+        checks = [Check(unchanged, nudge, pinned, is_reference=True) for each in new for nudge in (0, 0, each.nudge)]
+        for (sources, _), conditions in zip(versions, wanted, strict=True):
+            known = self._references.get(conditions)
+            # Beside a new reference it is not known how far that will get, so it may be cut off as well.
+            checks.append(
+                Check(miniature(self.evidence, sources), 0, pinned, not known, known.last_step if known else None)
+            )
+        with jobs.gpu_lock():  # or these runs would disturb another command's timing
+            results = results_of(self.program, checks, self.size)
+        for at, conditions in enumerate(new):
+            self._references[conditions] = Reference(*results[3 * at : 3 * at + 3])
+            self.planned_steps = results[3 * at].planned_steps(unchanged.loops)
+        return [
+            self._judged(conditions, own, sources)
+            for (sources, _), conditions, own in zip(versions, wanted, results[3 * len(new) :], strict=True)
+        ]
+
+    def _judged(self, conditions: _Conditions, results: Results, sources: Sources) -> Checked:
+        reference = self._references[conditions]
+        agreement = reference.agreement(results, sources.retired)
+        if agreement.identical and not conditions.pinned:
+            grade = Grade.IDENTICAL
+        elif conditions.nudge == _COARSE_NUDGE:
+            grade = Grade.LOWER_PRECISION
+        else:
+            grade = Grade.OTHER_RANDOM_NUMBERS if conditions.pinned else Grade.ROUNDING
+        usual = sorted(map(_start_up_ns, (reference.first, reference.again, reference.nudged)))
+        added_ns = _start_up_ns(results) - usual[1]
+        return Checked(
+            agreement.objection, grade, agreement.compared, added_ns * (added_ns > 2 * (usual[2] - usual[0]))
+        )
+
+
+def _may_be_chance(checked: Checked, grade: Grade) -> bool:
+    return checked.objection.startswith("its results differ") and grade.rank >= Grade.OTHER_RANDOM_NUMBERS.rank
+
+
+def _start_up_ns(results: Results) -> float:
+    """Until its first round is done. Before the loop it is CPU time, as many runs load at once."""
+    first_round = [moment for moment in results.steps if moment["step"] < STEPS_IN_A_ROUND]
+    return first_round[0]["cpu_ns"] + first_round[-1]["time_ns"] - first_round[0]["time_ns"] if first_round else 0

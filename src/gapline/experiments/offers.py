@@ -1,0 +1,70 @@
+"""The edits that a diagnosis gives reason to try."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.findings import Finding
+from gapline.edits.evidence import Evidence, Lead, Observed
+from gapline.edits.model import Edit, Refusal
+from gapline.edits.sources import SourceLine, Sources
+from gapline.libraries import libraries
+from gapline.patterns.shared import in_kernel
+from gapline.trace import notes
+
+
+def lead_of(finding: Finding, sources: Sources) -> Lead:
+    """With only those of its lines that are in Python files of the user's own, and not in one that an edit added."""
+    lines = [SourceLine.parse(each) for each in (finding.location, *finding.other_locations) if each]
+    own = tuple(line for line in lines if line.path.endswith(".py") and sources.original(line.path) is not None)
+    frames = "\n".join(f"{frame.file}:{frame.function}" for frame in finding.stack)
+    return Lead(finding.pattern, finding.library, own, frames, finding.step_saving_ns)
+
+
+def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop: str) -> Evidence:
+    """For `version`, the sources that were diagnosed. Its lines become those of the unchanged program."""
+    leads = [lead_of(finding, version) for finding in diagnosis.found]
+    step_ns = diagnosis.kinds[0].step_ns if diagnosis.kinds else 0
+    return Evidence(version.since(version).unchanged(), [lead for lead in leads if lead.lines], loop, step_ns, observed)
+
+
+def offers(diagnosis: Diagnosis, version: Sources, evidence: Evidence) -> list[Edit]:
+    """In the order in which to try them. Each applies to any later version, and names a line of the unchanged one."""
+    found = list(from_libraries(evidence))
+    found += [edit for finding in diagnosis.found for edit in in_kernel.edits(finding.fix.pattern, finding.match)]
+
+    def on_later_versions(apply: Callable[[Sources], Sources]) -> Callable[[Sources], Sources]:
+        return lambda sources: sources.with_changes_of(apply(sources.since(version)))
+
+    moved = (replace(edit, line=version.originally(edit.line), apply=on_later_versions(edit.apply)) for edit in found)
+    return sorted({(edit.title, edit.line): edit for edit in moved}.values(), key=lambda edit: edit.stage)
+
+
+def from_libraries(evidence: Evidence) -> Iterator[Edit]:
+    in_use = {lead.library for lead in evidence.leads} | set(evidence.observed.versions)
+    for name in sorted(in_use & libraries().keys()):
+        module = f"gapline.libraries.{name}.edits"
+        for editor in import_module(module).EDITORS if _has_edits(name, module) else ():
+            with suppress(Refusal):  # its file cannot be read, or has changed since
+                yield from editor(evidence)
+
+
+def _has_edits(library: str, module: str) -> bool:
+    return hasattr(import_module(f"gapline.libraries.{library}"), "__path__") and find_spec(module) is not None
+
+
+def untested(diagnosis: Diagnosis, root: Path) -> list[tuple[Edit, str]]:
+    """From a trace alone, each with its diff."""
+    sources, found = Sources(root), []
+    pid = int(diagnosis.kinds[0].calls.column("pid")[0]) if diagnosis.kinds and len(diagnosis.kinds[0].calls) else 0
+    evidence = evidence_of(diagnosis, sources, Observed(), notes.step_line(diagnosis.trace.marks, pid))
+    for edit in offers(diagnosis, sources, evidence):
+        with suppress(Refusal):
+            changed = edit.apply(sources)
+            own = {path: content for path, content in changed.changed.items() if sources.exists(path)}
+            found.append((edit, replace(changed, changed=own).patch().decode(errors="replace")))
+    return found

@@ -1,0 +1,135 @@
+"""Runs versions of a program in miniature, and gathers their results."""
+
+import json
+import math
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gapline.capture import jobs
+from gapline.capture.interleaving import Size
+from gapline.capture.launch import POLL_S
+from gapline.capture.probe import checking
+from gapline.capture.sandbox import Sandbox
+from gapline.capture.turns import Version
+from gapline.experiments.miniature import Miniature
+
+_SEEDS = {"PYTHONHASHSEED": "0", "CUPY_SEED": "0"}
+_LAST_STEP = checking.STEPS_IN_A_ROUND * checking.ROUNDS - 1
+_SILENCE_S = 20  # after a round, for evaluation and the program's end. Past that, only its steps are compared
+_LARGEST_FILE = 4 << 20
+
+Moment = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Check:
+    program: Miniature
+    nudge: float = 0
+    pinned: bool = False
+    is_reference: bool = False  # which may be cut off, where a candidate must get as far
+    last_step: int | None = None
+
+
+@dataclass
+class Results:
+    moments: dict[str, Moment] = field(default_factory=dict)  # in order
+    printed: bytes = b""
+    files: dict[str, bytes] = field(default_factory=dict)  # a large one has only its size
+    ended: bool = False  # by itself, and well
+    failure: str = ""
+
+    @property
+    def steps(self) -> list[Moment]:
+        return [moment for name, moment in self.moments.items() if name.startswith("step")]
+
+    def planned_steps(self, loops: int) -> float:
+        """Of the whole program, if each of its loops knows its length."""
+        lengths = self.steps[-1]["lengths"] if self.steps else {}
+        return math.prod(lengths.get(str(loop)) or math.inf for loop in range(loops)) if loops else math.inf
+
+
+class _Running:
+    def __init__(self, version: Version, check: Check, stack: ExitStack) -> None:
+        self._version, self._check = version, check
+        self._output, self._errors = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
+        last_step = check.last_step if check.program.can_end else _LAST_STEP
+        orders = {
+            "nudge": check.nudge,
+            "pinned": check.pinned,
+            "one_round": check.program.one_round,
+            "last_step": last_step,
+        }
+        changed = replace(version, changed=check.program.files, variables={**version.variables, **_SEEDS})
+        self._program, probed, self._sandbox = stack.enter_context(
+            changed.started(self._output, self._errors, check=orders)
+        )
+        self._file = probed.folder / checking.FILE
+        self._size, self._heard_at = 0, time.monotonic()
+
+    def is_over(self, patience_s: float) -> bool:
+        if (size := self._file.stat().st_size if self._file.exists() else 0) != self._size:
+            self._size, self._heard_at = size, time.monotonic()
+        silent_s = time.monotonic() - self._heard_at
+        if silent_s > _SILENCE_S and self._check.is_reference and b'"step 7"' in self._read():
+            return True
+        return self._program.wait(0) is not None or silent_s > patience_s
+
+    def _read(self) -> bytes:
+        return self._file.read_bytes() if self._file.exists() else b""
+
+    def results(self) -> Results:
+        status = self._program.wait(0)
+        self._program.kill()
+        moments = [json.loads(line) for line in self._read().splitlines(keepends=True) if line.endswith(b"\n")]
+        self._output.seek(0)
+        results = Results({each["moment"]: each for each in moments}, self._output.read(), ended=status == 0)
+        if results.ended:
+            results.files = _written(self._sandbox, set(self._check.program.files))
+        else:
+            results.failure = jobs.failure(
+                "hung" if status is None else jobs.ending(status), self._errors, self._version.command
+            )
+        return results
+
+
+def results_of(version: Version, checks: Sequence[Check], size: Size) -> list[Results]:
+    """As many run at once as fit, since nothing here is timed closely."""
+    found: dict[int, Results] = {}
+    waiting, running = list(enumerate(checks)), dict[int, tuple[_Running, ExitStack]]()
+    with ExitStack() as all_runs:
+        while waiting or running:
+            while waiting and len(running) < size.at_once():
+                number, check = waiting.pop(0)
+                stack = all_runs.enter_context(ExitStack())
+                running[number] = _Running(version, check, stack), stack
+            time.sleep(POLL_S)
+            for number, (run, stack) in list(running.items()):
+                if run.is_over(size.patience_s):
+                    found[number] = run.results()
+                    stack.close()
+                    del running[number]
+    return [found[number] for number in range(len(checks))]
+
+
+def _written(sandbox: Sandbox, edited: set[str]) -> dict[str, bytes]:
+    """In the user's folders, less caches."""
+    files = {}
+    for top in {sandbox.holding(sandbox.root), sandbox.holding(Path.cwd())}:
+        for folder, inner, names in os.walk(top):
+            inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
+            for path in (Path(folder, name) for name in names):
+                name, status = path.relative_to(top).as_posix(), path.lstat()
+                if (
+                    path.is_file()
+                    and not path.is_symlink()
+                    and status.st_mtime_ns >= sandbox.began_ns
+                    and name not in edited
+                ):
+                    files[name] = path.read_bytes() if status.st_size <= _LARGEST_FILE else b"\0%d" % status.st_size
+    return files

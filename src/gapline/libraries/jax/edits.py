@@ -1,0 +1,99 @@
+"""Edits of programs that use JAX."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import libcst as cst
+
+from gapline.edits import constants, readbacks, reductions, round_trips, waits
+from gapline.edits.evidence import Evidence
+from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.purity import require_pure
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.spelling import Spelling
+from gapline.edits.syntax import below
+
+SPELLING = Spelling(
+    "jax",
+    arrays="jax.numpy",
+    array_type="ndarray",
+    downloads=frozenset({"numpy.asarray", "numpy.array", "jax.device_get"}),
+    uploads=frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"}),
+    waits=frozenset({".block_until_ready", "jax.block_until_ready"}),
+)
+
+
+def _host_arguments(editing: Editing, line: int) -> list[cst.Name]:
+    calls = [call for call in editing.file.calls_at(line) if editing.held(call.func).kind == "jitted"]
+    names = [each.value for call in calls for each in call.args if isinstance(each.value, cst.Name)]
+    return [name for name in names if editing.held(name).kind == "numpy" and editing.held(name).same]
+
+
+def _uploads(evidence: Evidence) -> Iterator[Edit]:
+    for line in evidence.lines_of("jax"):
+        if _host_arguments(Editing(evidence, evidence.sources, line.path), line.number):
+            apply = partial(_upload_once, evidence, line)
+            yield Edit("Upload the array once, before the steps", line, Grade.IDENTICAL, apply, stage=Stage.COPIES)
+
+
+def _upload_once(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
+    editing = Editing(evidence, sources, line.path)
+    jax = editing.module_name("jax")
+    for name in _host_arguments(editing, editing.now(line)):
+        anchor, new = constants.before_the_steps(editing, name), editing.file.free_name(f"{name.value}_on_gpu")
+        constants.require_constant(editing, name, anchor, [name])
+        comment = "# Uploaded once. JAX would copy a NumPy array in every call."
+        editing.insert_before(anchor, f"{comment}\n{new} = {jax}.device_put({name.value})")
+        editing.replace(name, new)
+    return editing.done()
+
+
+def _compilations(evidence: Evidence) -> Iterator[Edit]:
+    """Of the outermost functions that the step calls on the way to a finding's lines."""
+    for lead in evidence.leads_of("jax", "launch_bound", "unfused_elementwise", "host_bound")[:1]:
+        refusals, found = [], []
+        for line in _functions_to(evidence, lead.lines[0]):
+            try:
+                _jit(evidence, line, evidence.sources)
+                found.append(line)
+            except Refusal:
+                refusals.append(line)
+        for line in (found or refusals)[:1]:
+            apply = partial(_jit, evidence, line)
+            yield Edit("Compile the function with `jax.jit`", line, Grade.ROUNDING, apply, stage=Stage.LAUNCHES)
+
+
+def _functions_to(evidence: Evidence, line: SourceLine) -> list[SourceLine]:
+    editing = Editing(evidence, evidence.sources, line.path)
+    function = editing.file.function_of(editing.file.statement_at(line.number))
+    callers = [SourceLine.parse(each) for each in editing.function_facts(function).callers]
+    called_there = [first for first, facts in evidence.functions() if str(line) in facts.callers]
+    found = []
+    for each in [*callers, line]:
+        other = Editing(evidence, evidence.sources, each.path)
+        own = other.file.function_of(other.file.statement_at(each.number))
+        if own and not (other.step_loop and other.file.is_in(other.step_loop, own)):
+            found.append(SourceLine(each.path, other.file.first_line(own)))
+    depth = {first: len(facts.callers) for first, facts in evidence.functions()}
+    return sorted(dict.fromkeys([*found, *called_there]), key=lambda first: depth.get(first, 0))
+
+
+def _jit(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
+    editing = Editing(evidence, sources, line.path)
+    file, function = editing.file, editing.file.function_at(editing.now(line))
+    if function is None or function.decorators or isinstance(file.parent(file.parent(function)), cst.ClassDef):
+        raise Refusal("only a plain function can take `jax.jit` as it stands")
+    require_pure(file, function)
+    if branch := next(below(function, cst.If), None) or next(below(function, cst.While), None):
+        raise Refusal(f"{file.where(branch)} may branch on a value that `jax.jit` would hide")
+    editing.decorate(function, f"{editing.module_name('jax')}.jit")
+    editing.explain(function, "Compiled as a whole, so that XLA can fuse its operations and launch them together.")
+    return editing.done()
+
+
+EDITORS = (
+    *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits, readbacks)),
+    _uploads,
+    _compilations,
+)

@@ -1,0 +1,100 @@
+"""Edits of programs that use Numba, outside their kernels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial, reduce
+
+import libcst as cst
+
+from gapline.edits import constants, reductions, round_trips, waits
+from gapline.edits.evidence import Evidence
+from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.spelling import Spelling
+from gapline.edits.syntax import PythonFile, below
+
+SPELLING = Spelling(
+    "numba",
+    arrays="cupy",
+    array_type="ndarray",
+    downloads=frozenset({".copy_to_host"}),
+    uploads=frozenset({"numba.cuda.to_device"}),
+    allocations=frozenset({"numba.cuda.device_array", "numba.cuda.device_array_like", "numba.cuda.pinned_array"}),
+    waits=frozenset({"numba.cuda.synchronize", ".synchronize"}),
+)
+
+
+def _launch_at(editing: Editing, line: int) -> cst.Call | None:
+    return next((call for call in editing.file.calls_at(line) if isinstance(call.func, cst.Subscript)), None)
+
+
+def _host_arguments(editing: Editing, launch: cst.Call | None) -> dict[int, cst.Name]:
+    given = {at: each.value for at, each in enumerate(launch.args if launch else ())}
+    return {at: name for at, name in given.items() if isinstance(name, cst.Name) and editing.held(name).kind == "numpy"}
+
+
+def _launches_on_host_arrays(evidence: Evidence) -> Iterator[Edit]:
+    """One edit for all launches, as they may share arrays."""
+    lines = []
+    for line in evidence.lines_of("numba"):
+        editing = Editing(evidence, evidence.sources, line.path)
+        lines += [line] if _host_arguments(editing, _launch_at(editing, line.number)) else []
+    if lines:
+        apply = partial(_keep_on_gpu, evidence, lines[0])
+        yield Edit("Keep the kernels' arrays on the GPU", lines[0], Grade.IDENTICAL, apply, stage=Stage.COPIES)
+
+
+def _keep_on_gpu(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
+    """An array that a kernel writes is copied back when the loop ends."""
+    editing = Editing(evidence, sources, line.path)
+    file, first = editing.file, _launch_at(editing, editing.now(line))
+    if first is None:
+        raise Refusal("another edit has changed that line")
+    anchor, refusals, copied_back = constants.before_the_steps(editing, first), [], []
+    comment = "# Numba would copy a host array in and back at every launch.\n"
+    cuda = editing.module_name("numba.cuda")
+    for name, places in (uses := _host_arrays_in(editing, anchor)).items():
+        written = any(_may_write(file, launch, at) for launch, at, _ in places)
+        try:
+            constants.require_constant(editing, places[0][2], anchor, [each for _, _, each in places])
+            if written and (isinstance(anchor, cst.FunctionDef) or any(below(anchor, cst.Return))):
+                raise Refusal(f"there is no one place at which {name} could be copied back")
+        except Refusal as refusal:
+            refusals.append(refusal)
+            continue
+        new = file.free_name(f"{name}_on_gpu")
+        editing.insert_before(anchor, f"{comment}{new} = {cuda}.to_device({name})")
+        for _, _, each in places:
+            editing.replace(each, new)
+        if written:
+            editing.insert_after(anchor, f"{new}.copy_to_host({name})")
+            copied_back.append(f"{name} in the loop")
+        comment = ""
+    if len(refusals) == len(uses):
+        raise refusals[0]
+    return reduce(Sources.retiring, copied_back, editing.done())
+
+
+def _host_arrays_in(editing: Editing, anchor: cst.CSTNode) -> dict[str, list[tuple[cst.Call, int, cst.Name]]]:
+    """Each with the launches that take it, and its place among their arguments."""
+    uses = defaultdict(list)
+    for launch in (call for call in below(anchor, cst.Call) if isinstance(call.func, cst.Subscript)):
+        for at, name in _host_arguments(editing, launch).items():
+            uses[name.value].append((launch, at, name))
+    return uses
+
+
+def _may_write(file: PythonFile, launch: cst.Call, position: int) -> bool:
+    name = file.code(cst.ensure_type(launch.func, cst.Subscript).value)
+    kernel = next((each for each in below(file.module, cst.FunctionDef) if each.name.value == name), None)
+    if kernel is None or position >= len(kernel.params.params):
+        return True
+    mentions = file.mentions(kernel.params.params[position].name)
+    return any(file.is_changed_here(each) or isinstance(file.parent(each), cst.Arg | cst.Assign) for each in mentions)
+
+
+EDITORS = (
+    *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits)),
+    _launches_on_host_arrays,
+)

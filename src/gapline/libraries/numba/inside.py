@@ -1,0 +1,19 @@
+"""Numba's part of the probe. `capture/probe/libraries.py` says what each function is for."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def _is_array(value: Any) -> bool:
+    return getattr(type(value), "__cuda_ndarray__", False) is True
+
+
+def kind_of(numba: Any, value: Any) -> str | None:
+    return "numba" if _is_array(value) else "kernel" if type(value).__name__.endswith("CUDADispatcher") else None
+
+
+def numbers_of(numba: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
+    if not _is_array(value) or value.dtype.kind not in "biufc":
+        return None
+    return value.copy_to_host().reshape(-1), -1, sys.modules["numpy"].asarray

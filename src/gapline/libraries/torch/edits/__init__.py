@@ -1,0 +1,15 @@
+"""Edits of programs that use PyTorch."""
+
+from functools import partial
+
+from gapline.edits import constants, readbacks, reductions, round_trips, waits
+from gapline.libraries.torch.edits import graph, loaders, masks, settings
+from gapline.libraries.torch.edits.spelling import SPELLING
+
+EDITORS = (
+    *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits, readbacks)),
+    *loaders.EDITORS,
+    masks.offers,
+    graph.offers,
+    *settings.EDITORS,
+)

@@ -1,0 +1,14 @@
+"""How PyTorch writes copies and waits."""
+
+from gapline.edits.spelling import Spelling
+
+SPELLING = Spelling(
+    "torch",
+    arrays="torch",
+    array_type="Tensor",
+    downloads=frozenset({".cpu"}),
+    uploads=frozenset({".cuda", ".to", "torch.tensor", "torch.as_tensor"}),
+    waits=frozenset({"torch.cuda.synchronize", "torch.accelerator.synchronize"}),
+    kept="{0}.detach().clone()",
+    summed="{0}.detach().double()",
+)

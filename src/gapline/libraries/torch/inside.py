@@ -1,0 +1,284 @@
+"""PyTorch's part of the probe. `capture/probe/libraries.py` says what each function is for."""
+
+import gc
+import random
+import sys
+import warnings
+import zlib
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+_MOST_LISTED = 8
+_OPTIMIZER_FLAGS = ("fused", "foreach", "capturable")
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_FIXED_BY_A_GRAPH = (bool, int, float, str, type(None))
+
+
+def settings(torch: Any) -> dict[str, Callable[[], Any]]:
+    return {name: partial(read, torch) for name, read in _SETTINGS.items()}
+
+
+def _live(kind: type) -> list[Any]:
+    objects = gc.get_objects()
+    kinds = {each for each in set(map(type, objects)) if kind in each.__mro__}
+    return [each for each in objects if type(each) in kinds][:_MOST_LISTED] if kinds else []
+
+
+def _data_loaders(torch: Any) -> list[dict[str, Any]]:
+    names = ("num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "batch_size")
+    # One that is being read is known by its iterator, which may have outlived it.
+    iterators = _live(torch.utils.data.dataloader._BaseDataLoaderIter)
+    active = [
+        {name: getattr(each, f"_{name}", None) for name in names[:-1]}
+        | {"batch_size": getattr(each._index_sampler, "batch_size", None)}
+        for each in iterators
+    ]
+    return active or [{name: getattr(each, name) for name in names} for each in _live(torch.utils.data.DataLoader)]
+
+
+def _optimizers(torch: Any) -> list[dict[str, Any]]:
+    facts = {  # a wrapper, such as Lightning's, shares the defaults of the optimizer inside it
+        id(each.defaults): {"name": type(each).__name__, **{name: each.defaults.get(name) for name in _OPTIMIZER_FLAGS}}
+        for each in sorted(_live(torch.optim.Optimizer), key=lambda each: -len(type(each).__mro__))
+    }
+    return list(facts.values())
+
+
+def _held_by_optimizers(torch: Any) -> dict[str, int]:
+    def size(values: Any) -> int:
+        return sum({id(each): each.nbytes for each in values if torch.is_tensor(each) and each.is_cuda}.values())
+
+    every = _live(torch.optim.Optimizer)
+    return {
+        "parameters": size(each for one in every for group in one.param_groups for each in group["params"]),
+        "optimizer_state": size(each for one in every for state in one.state.values() for each in state.values()),
+    }
+
+
+def _on_gpu(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda torch: read(torch) if torch.cuda.is_initialized() else None
+
+
+_SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "float32_matmul_precision": lambda torch: torch.get_float32_matmul_precision(),
+    "matmul_fp32_precision": lambda torch: torch.backends.cuda.matmul.fp32_precision,
+    "cudnn_allow_tf32": lambda torch: torch.backends.cudnn.allow_tf32,
+    "cudnn_benchmark": lambda torch: torch.backends.cudnn.benchmark,
+    "deterministic": lambda torch: torch.are_deterministic_algorithms_enabled(),
+    "anomaly_detection": lambda torch: torch.is_anomaly_enabled(),
+    "validate_args": lambda torch: torch.distributions.Distribution._validate_args,
+    "threads": lambda torch: torch.get_num_threads(),
+    "data_loaders": _data_loaders,
+    "optimizers": _optimizers,
+    "held_bytes": _held_by_optimizers,
+    "peak_allocated_bytes": _on_gpu(lambda torch: torch.cuda.max_memory_allocated()),
+    "peak_reserved_bytes": _on_gpu(lambda torch: torch.cuda.max_memory_reserved()),
+    "allocation_retries": _on_gpu(lambda torch: torch.cuda.memory_stats()["num_alloc_retries"]),
+}
+
+
+def _works_on(torch: Any, value: Any) -> bool:
+    """Whether it is a tensor on the device. With no GPU the CPU stands for one, so that edits can be tried there."""
+    return isinstance(value, torch.Tensor) and (value.is_cuda or not torch.cuda.is_available())
+
+
+def kind_of(torch: Any, value: Any) -> str | None:
+    if isinstance(value, torch.Tensor):
+        return "tensor" if _works_on(torch, value) else "pinned" if value.is_pinned() else "host tensor"
+    if isinstance(value, torch.nn.Module):
+        dimensions = {each.dim() for each in value.parameters()}
+        if hasattr(value, "_orig_mod") or value._compiled_call_impl:
+            return "compiled model"
+        return "2D model" if max(dimensions, default=0) == 4 else "model" if dimensions else None
+    return "loader" if isinstance(value, torch.utils.data.DataLoader) else None
+
+
+def parts_of(torch: Any, value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, torch.nn.Module):
+        weights = dict(value.named_parameters())
+        own = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+        gradients = {f"{name}.grad": each.grad for name, each in weights.items()}
+        return own | weights | gradients | dict(value.named_buffers())
+    if isinstance(value, torch.optim.Optimizer):
+        stepped = [each for group in value.param_groups for each in group["params"]]
+        states = {number: {"weight": each, **value.state.get(each, {})} for number, each in enumerate(stepped)}
+        return {"rates": [group.get("lr") for group in value.param_groups], **states}
+    if isinstance(value, dict) and "params" in value and "lr" in value:  # a group, whose flags an edit may set
+        return {"lr": value["lr"]}
+    return None
+
+
+def numbers_of(torch: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
+    if not isinstance(value, torch.Tensor):
+        return None
+    flat = (torch.view_as_real(value.detach()) if value.is_complex() else value.detach()).reshape(-1)
+    precision = torch.finfo(flat.dtype).eps if flat.is_floating_point() else 0.0
+    wide = flat.float() if precision > torch.finfo(torch.float64).eps else flat.double()
+    return wide, precision, lambda weights: torch.tensor(weights, device=flat.device)
+
+
+def nudge(torch: Any, value: Any, share: float) -> bool | None:
+    if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
+        return None
+    with torch.inference_mode(value.is_inference()):
+        data = value.data
+        data *= 1 + max(share, torch.finfo(data.dtype).eps) * (data.float() * 1e4).sin() * (data != data.round())
+    return True
+
+
+def repeat(torch: Any, run: Any) -> None:
+    torch.manual_seed(0)
+    run.watch_saving(torch, "save")
+    if run.pinned:
+        _turn_dropout_off(torch)
+        fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher
+        fetcher.fetch = _seeded_by_batch(torch, fetcher.fetch)
+
+
+def _turn_dropout_off(torch: Any) -> None:
+    functional, attend = torch.nn.functional, torch.nn.functional.scaled_dot_product_attention
+    for name in _DROPOUTS:
+        setattr(functional, name, lambda input, *_, **__: input)
+
+    def attend_to_all(
+        query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, *rest: Any, **named: Any
+    ) -> Any:
+        return attend(query, key, value, attn_mask, 0.0, *rest, **named)
+
+    functional.scaled_dot_product_attention = attend_to_all
+    _after(torch.nn.RNNBase, "__init__", lambda layers: setattr(layers, "dropout", 0.0))
+
+
+def _seeded_by_batch(torch: Any, fetch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """So that a batch is the same whichever process makes it. A generator of the dataset's own still tells."""
+
+    def seeded(fetcher: Any, indices: Any) -> Any:
+        numpy, generator = sys.modules["numpy"], torch.default_generator
+        before, seed = (
+            (random.getstate(), numpy.random.get_state(), generator.get_state()),
+            zlib.crc32(repr(indices).encode()),
+        )
+        random.seed(seed)
+        numpy.random.seed(seed)
+        generator.manual_seed(seed)
+        try:
+            return fetch(fetcher, indices)
+        finally:
+            random.setstate(before[0])
+            numpy.random.set_state(before[1])
+            generator.set_state(before[2])
+
+    return seeded
+
+
+def _after(owner: type, name: str, then: Callable[[Any], object]) -> None:
+    method = getattr(owner, name)
+
+    @wraps(method)
+    def followed(self: Any, *arguments: Any, **named: Any) -> Any:
+        result = method(self, *arguments, **named)
+        then(self)
+        return result
+
+    setattr(owner, name, followed)
+
+
+def observe(torch: Any, observer: Any) -> None:
+    made: list[tuple[str, Any]] = []
+    read: list[Any] = []  # the samplers of the loaders that gave a batch
+    for kind in (torch.utils.data.DataLoader, torch.optim.Optimizer):
+        _after(kind, "__init__", lambda each: made.append((observer.own_line(), each)))
+
+    def of(kind: type, describe: Callable[[Any], dict[str, Any]]) -> Callable[[], list[dict[str, Any]]]:
+        return lambda: [{"line": line, **describe(each)} for line, each in made if line and isinstance(each, kind)]
+
+    def begin() -> None:
+        iterators = torch.utils.data.dataloader._BaseDataLoaderIter
+        _after(iterators, "__next__", lambda each: read.append(each._index_sampler))
+        _watch_operations(torch, observer)
+
+    observer.when_observing.append(begin)
+    observer.when_done["loaders"] = of(torch.utils.data.DataLoader, partial(_loader, torch, observer, read))
+    observer.when_done["optimizers"] = of(torch.optim.Optimizer, _optimizer)
+    observer.when_done["cudnn_benchmark"] = lambda: torch.backends.cudnn.benchmark
+
+
+def _loader(torch: Any, observer: Any, read: list[Any], loader: Any) -> dict[str, Any]:
+    parts, iterable = [loader.dataset, loader.collate_fn], isinstance(loader.dataset, torch.utils.data.IterableDataset)
+    for part in parts:  # wrapped datasets and transforms, and what those hold
+        held = vars(part).values() if hasattr(part, "__dict__") and not isinstance(part, type | type(sys)) else ()
+        parts += list(part[:20] if type(part) in (list, tuple) else held)[: max(2000 - len(parts), 0)]
+    functions = [
+        *parts,
+        *(each for kind in set(map(type, parts)) for base in kind.__mro__ for each in vars(base).values()),
+    ]
+    return {
+        "workers": loader.num_workers,
+        "pinned": loader.pin_memory,
+        "persistent": loader.persistent_workers,
+        "iterable": iterable,
+        "batches": 0 if iterable else min(len(loader), 10**9),
+        "in_use": any(each is loader._index_sampler for each in read),
+        "own_generator": any(type(each).__name__ in ("Generator", "RandomState", "Random") for each in parts),
+        "functions": sorted(set(filter(None, map(observer.own_function, filter(callable, functions))))),
+    }
+
+
+def _optimizer(optimizer: Any) -> dict[str, Any]:
+    weights = [each for group in optimizer.param_groups for each in group["params"]]
+    can_fuse = "fused" in optimizer.defaults and all(each.is_cuda and each.is_floating_point() for each in weights)
+    unfused = can_fuse and not any(group.get("fused") for group in optimizer.param_groups)
+    return {"name": type(optimizer).__name__, "unfused": unfused and type(optimizer).__name__ != "Adagrad"}
+
+
+def _options_of(optimizer: Any) -> int:
+    """But for its learning rates, which a graph can read afresh."""
+    options = (group.items() for group in optimizer.param_groups)
+    return hash(repr([each for items in options for each in items if each[0] not in ("params", "lr")]))
+
+
+def _watch_operations(torch: Any, observer: Any) -> None:
+    from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves
+
+    stepping: list[Any] = []
+    register_optimizer_step_pre_hook(lambda optimizer, *_: stepping.append(optimizer))
+    register_optimizer_step_post_hook(lambda *_: stepping.clear())
+    if torch.cuda.is_initialized():
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("warn")
+
+    class Watching(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+            with warnings.catch_warnings(record=True, action="always") as warned:
+                result = operator(*arguments, **named or {})
+            given, made = tree_leaves((arguments, named)), tree_leaves(result)
+            tensors = [each for each in given + made if isinstance(each, torch.Tensor)]
+            on_device = any(_works_on(torch, each) for each in tensors)
+            if stepping and "capturable" in stepping[-1].defaults:  # its numbers can be moved to the GPU
+                observer.operation(on_device and not operator.is_view, {"optimizer"}, _options_of(stepping[-1]))
+                return result
+            waited = any("synchronizing" in str(each.message) for each in warned)
+            tracked = torch.is_grad_enabled() and "_like" not in operator.name()
+            does = {
+                "optimizer": bool(stepping),
+                "backward": torch._C._current_graph_task_id() >= 0,
+                "autograd": tracked and any(each.requires_grad for each in tensors),
+                "host": not operator.is_view
+                and any(each.dim() and each.numel() and not _works_on(torch, each) for each in tensors),
+                "waits": waited or (on_device and torch.Tag.data_dependent_output in operator.tags),
+                "download": on_device and any(torch.is_tensor(each) and not _works_on(torch, each) for each in made),
+                "convolution": "convolution" in operator.name(),
+                "cudnn attention": "cudnn_attention" in operator.name(),
+            }
+            fixed = (each.shape if isinstance(each, torch.Tensor) else each for each in given)
+            signature = hash(
+                (operator, *(each for each in fixed if isinstance(each, (*_FIXED_BY_A_GRAPH, torch.Size))))
+            )
+            launches = on_device and not (operator.is_view or "empty" in operator.name())
+            observer.operation(launches, {name for name, holds in does.items() if holds}, signature)
+            return result
+
+    Watching().__enter__()  # and never left, as the run ends with the observed steps

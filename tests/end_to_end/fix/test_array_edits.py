@@ -1,0 +1,137 @@
+"""Edits of CuPy, Numba and JAX programs. With no GPU, NumPy stands for CuPy and Numba's simulator for Numba."""
+
+import pytest
+from support.editing import Program
+
+from gapline.edits.evidence import FunctionFacts, Held
+from gapline.edits.model import Refusal
+
+CUPY = "import cupy as cp\nimport numpy as np\n"
+
+
+def edited(folder, source, title, library, **held):
+    """`held` has the kinds of the module's variables, as the probe would have seen them."""
+    variables = {name: Held(kind, True) for name, kind in held.items()}
+    program = Program(folder, source, library, observed=False)
+    return program.edited(title, functions={"main.py:0": FunctionFacts(variables=variables)}).text("main.py")
+
+
+@pytest.mark.parametrize(
+    ("title", "body", "written"),
+    [
+        (
+            "Keep the array",
+            "for stage in stages:  # step\n    data = cp.asnumpy(stage(cp.asarray(data)))  # round_trip\nplot(data)",
+            ["data = stage(cp.asarray(data))", "plot(cp.asnumpy(data))"],
+        ),
+        (
+            "Reduce the array",
+            "while error > 1:  # step\n    error = np.abs(new.get() - old.get()).max()  # pageable_copy",
+            ["error = cp.abs(new - old).max().item()"],
+        ),
+        (
+            "Fuse",
+            "def price(a, b):\n    root = 0.3 * cp.sqrt(b)  # unfused_elementwise\n    return a / root\n"
+            "while True:  # step\n    price(x, y)",
+            ["@cp.fuse()\ndef price(a, b):"],
+        ),
+        (
+            "Fuse",
+            "while True:  # step\n    u[1:-1] = 0.5 * (u[2:] + u[:-2]) + rate * u[2:]  # unfused_elementwise",
+            [
+                "def fused(x0, x1, rate):\n    return 0.5 * (x0 + x1) + rate * x0",
+                "u[1:-1] = fused(u[2:], u[:-2], rate)",
+            ],
+        ),
+        (
+            "Read the value",
+            "total = 0.0\nfor x in rows:  # step\n    total += float(x.sum())  # readback_in_loop\nprint(total)",
+            ["total += x.sum().astype(float)", "print(float(total))"],
+        ),
+    ],
+)
+def test_cupy(tmp_path, title, body, written):
+    text = edited(tmp_path, CUPY + body, title, "cupy")
+    assert [each for each in written if each not in text] == [], text
+
+
+def test_a_function_that_reads_a_changing_global_is_not_fused(tmp_path):
+    body = (
+        "def cool(a):\n    return cp.exp(-a / heat) * 2  # unfused_elementwise\n"
+        "for heat in range(9):  # step\n    cool(x)"
+    )
+    with pytest.raises(Refusal, match="reads heat"):
+        edited(tmp_path, CUPY + body, "Fuse", "cupy")
+
+
+NUMBA = """
+import numpy as np
+from numba import cuda
+@cuda.jit
+def add(rates, totals):
+    totals[cuda.grid(1)] += rates[cuda.grid(1)]
+rates, totals = np.arange(2.0), np.zeros(2)
+for _ in range(3):  # step
+    add[1, 2](rates, totals)  # pageable_copy
+{more}
+print(totals)
+"""
+
+
+def test_a_numba_kernels_host_arrays_are_copied_once_and_back_once(tmp_path):
+    text = edited(tmp_path, NUMBA.format(more=""), "Keep the kernels'", "numba", rates="numpy", totals="numpy")
+    assert "add[1, 2](rates_on_gpu, totals_on_gpu)  # pageable_copy\ntotals_on_gpu.copy_to_host(totals)" in text
+    assert "rates_on_gpu.copy_to_host" not in text
+    text = edited(
+        tmp_path, NUMBA.format(more="    print(totals)"), "Keep the kernels'", "numba", rates="numpy", totals="numpy"
+    )
+    assert "add[1, 2](rates_on_gpu, totals)" in text
+
+
+def test_a_numba_buffer_that_is_only_reduced_is_not_downloaded(tmp_path):
+    source = """
+    import numpy as np
+    from numba import cuda
+    host = np.zeros(4)
+    grid = cuda.to_device(host)
+    while error > 1:  # step
+        assert host.dtype == np.float64
+        grid.copy_to_host(host, stream)  # pageable_copy
+        stream.synchronize()
+        error = np.abs(host).max()
+    """
+    text = edited(tmp_path, source, "Reduce the array", "numba")
+    assert "import cupy as cp\n" in text and "copy_to_host" not in text
+    assert "error = cp.abs(cp.asarray(grid)).max().item()" in text
+
+
+JAX = """
+import jax, numpy
+import jax.numpy as jnp
+points, rate = numpy.arange(4.0), 0.5
+score = jax.jit(jnp.dot)
+def update(weights):
+    return weights - rate * jnp.tanh(weights)  # launch_bound
+weights = jnp.ones(4)
+for number in range(9):  # step
+    weights = update(weights)
+    print(round(float(score(points, weights)), 4))  # pageable_copy
+{more}
+"""
+
+
+@pytest.mark.parametrize(
+    ("title", "written"), [("Compile", "@jax.jit\ndef update"), ("Upload", "score(points_on_gpu, weights)")]
+)
+def test_jax(tmp_path, title, written):
+    pytest.importorskip("jax")
+    program = Program(tmp_path, JAX.format(more=""), "jax")
+    expected, sources = program.printed(), program.edited(title)
+    assert written in sources.text("main.py")
+    assert program.printed(sources) == expected
+
+
+def test_a_function_that_reads_a_changing_rate_is_not_jitted(tmp_path):
+    pytest.importorskip("jax")
+    with pytest.raises(Refusal, match="reads rate"):
+        Program(tmp_path, JAX.format(more="    if number == 500:\n        rate /= 2"), "jax").edited("Compile")

@@ -1,0 +1,142 @@
+"""gapline fix from end to end. With no GPU a trace has no findings, so the edits are given, and sleeps are the work."""
+
+import json
+import lzma
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from support.command import run_gapline
+
+from gapline.app import diagnosing
+from gapline.capture import interleaving
+from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.sources import SourceLine
+from gapline.experiments import search
+
+pytestmark = pytest.mark.nsys
+
+PROGRAM = """\
+import os, random, sys, time
+import numpy as np
+def step(weights, rate):
+    time.sleep(0.02)
+    return weights - rate * np.tanh(weights + np.random.rand(8))
+weights, rate = np.random.default_rng().random(8), 0.1
+for epoch in range(10_000):
+    began = time.time()
+    for _ in range(100):
+        weights = step(weights, rate)
+    rate /= 2
+    print(f"epoch {epoch} took {time.time() - began:.2f} s: {weights.sum():.5f}")
+open("result.txt", "w").write(f"{weights.max():.5f}")
+"""
+FASTER = ("time.sleep(0.02)", "time.sleep(0.002)")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(interleaving, "TURNS", 3)
+    Path("main.py").write_text(PROGRAM)
+
+
+def edit(title, old, new, grade=Grade.ROUNDING, **more):
+    def apply(sources):
+        if old not in sources.text("main.py"):
+            raise Refusal("its line has gone")
+        return sources.with_file("main.py", sources.text("main.py").replace(old, new))
+
+    return Edit(title, SourceLine("main.py", 4), grade, apply, **more)
+
+
+def offering(monkeypatch, *edits):
+    offers = iter([list(edits)])
+    monkeypatch.setattr(diagnosing, "offers", lambda *_: next(offers, []))
+
+
+def fix(capsys, *options, more=()):
+    done = run_gapline(capsys, "fix", "--step-line", "main.py:10", *options, "--", sys.executable, "main.py", *more)
+    return done, json.loads(Path("gapline-report/fix.json").read_text())
+
+
+def test_only_an_edit_that_is_right_and_faster_is_kept_and_nothing_shared_holds_a_secret(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("TOKEN", "canary-in-the-environment")
+    offering(
+        monkeypatch,
+        edit("Crash", "time.sleep(0.02)", "raise KeyError(os.environ['TOKEN'] + sys.argv[-1] + os.getcwd())"),
+        edit("Sleep less", *FASTER, note="A note."),
+        edit("Forget the schedule", "rate /= 2", "pass"),
+        edit("Halve the digits", "rate *", "rate  *", Grade.LOWER_PRECISION),
+    )
+    done, result = fix(capsys, more=["--key", "canary-on-the-command-line"])
+    assert done.code == 0, done.err
+    (kept,), dropped = result["kept"], {each["title"]: each["reason"] for each in result["dropped"]}
+    assert (result["format"], kept["title"], kept["grade"], result["stopped"]) == (1, "Sleep less", "identical", "")
+    assert result["base_step_ns"] > 20e6 > 2 * result["step_ns"] > 4e6
+    assert dropped["Crash"].startswith("the program then exited with status 1 (KeyError")
+    assert dropped["Forget the schedule"].startswith("its results differ: at step 9")
+    assert "--allow lower-precision" in dropped["Halve the digits"]
+    assert "Sleep less, at `main.py:4`" in done.out and "A note." in done.out
+    assert "+    time.sleep(0.002)" in Path("gapline-report/report.md").read_text()
+
+    assert (sorted(os.listdir()), Path("main.py").read_text()) == (["gapline-report", "main.py"], PROGRAM)  # noqa: PTH208
+    for path in set(Path("gapline-report").iterdir()) - {Path("gapline-report/trace.nsys-rep")}:
+        content = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        assert b"canary" not in content and bytes(tmp_path) not in content, path
+    subprocess.run(["git", "apply", "gapline-report/fix.patch"], check=True)
+    assert Path("main.py").read_text() == PROGRAM.replace(*FASTER)
+
+
+def test_ctrl_c_keeps_the_best_so_far_and_applies_nothing(capsys, monkeypatch):
+    def interrupt(sources):
+        raise KeyboardInterrupt
+
+    later = Edit("Later", SourceLine("main.py", 5), Grade.IDENTICAL, interrupt)
+    offering(monkeypatch, edit("Sleep less", *FASTER), later)
+    monkeypatch.setattr(search, "_MOST_RUNGS", 1)
+    done, result = fix(capsys, "--apply")
+    assert (done.code, len(result["kept"]), result["stopped"], result["dropped"][0]["title"]) == (
+        130,
+        1,
+        "interrupted",
+        "Later",
+    )
+    assert Path("gapline-report/fix.patch").exists() and Path("main.py").read_text() == PROGRAM
+
+
+def test_with_nothing_gained_in_its_budget_there_is_no_patch(capsys, monkeypatch):
+    Path("gapline-report").mkdir()
+    Path("gapline-report/fix.patch").write_text("an earlier one")
+    offering(monkeypatch, edit("Sleep less", *FASTER))
+    done, result = fix(capsys, "--budget", "0.1", "--apply")
+    assert (done.code, result["kept"], "--budget" in result["stopped"]) == (0, [], True)
+    assert not Path("gapline-report/fix.patch").exists() and Path("main.py").read_text() == PROGRAM
+
+
+def test_a_program_that_fails_leaves_the_last_results(capsys):
+    Path("gapline-report").mkdir()
+    Path("gapline-report/fix.json").write_text("[]")
+    Path("main.py").write_text("import absent")
+    done, result = fix(capsys)
+    assert (done.code, result) == (1, [])
+    assert "ModuleNotFoundError" in done.err
+
+
+def test_try_times_each_setting_and_then_the_harmless_ones_together(capsys, monkeypatch):
+    source = "import time\nwhile True:\n    time.sleep(0.021)\n    time.sleep(0.022)\n    pass\n"
+    Path("main.py").write_text(textwrap.dedent(source))
+    settings = {"a": ("0.021", "0.001"), "b": ("0.022", "0.001"), "crash": ("pass", "1 / 0")}
+    offering(
+        monkeypatch, *(edit(name, *change, setting=name, stage=Stage.SETTINGS) for name, change in settings.items())
+    )
+    done = run_gapline(capsys, "try", "--runs", 3, "--step-line", "main.py:3", "--", sys.executable, "main.py")
+    result = json.loads(Path("gapline-report/try.json").read_text())
+    assert [each["names"] for each in result["attempts"]] == [["a"], ["b"], ["crash"], ["a", "b"]], done.err
+    assert (result["best"], result["attempts"][2]["verdict"]) == (3, "failed")
+    assert Path("gapline-report/report.md").exists()

@@ -1,0 +1,162 @@
+"""The edit that makes a step one CUDA graph: each trap is handled, over whole epochs, or refused."""
+
+import re
+import textwrap
+
+import pytest
+from support.editing import Program
+
+from gapline.edits.model import Refusal
+
+pytest.importorskip("torch")
+
+TITLE = "Run the step as one CUDA graph"
+TRAINING = """
+import random, torch
+from torch import nn
+from torch.optim import lr_scheduler
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.manual_seed(0), random.seed(0)
+SCALE = 1.0
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Dropout(0.2), nn.Linear(16, 1))
+        self.temperature, self.calls = 1.0, 0
+    def forward(self, x):
+        {forward}
+        return self.layers(x) / self.temperature * SCALE
+model = Model().to(device)
+optimizer = {optimizer}
+batches, kept = list(torch.randn(100, 4, device=device).split(8)), []
+{before}
+for epoch in range(4):
+    for number, x in enumerate(batches):  # step
+{step}
+    {after_epoch}
+print([float(each.sum()) for each in (*kept, *model.parameters())])
+"""
+STEP = """
+optimizer.zero_grad()
+output = model(x)  # launch_bound
+loss = (output - x[:, :1]).square().mean()
+loss.backward()
+optimizer.step()
+"""
+USUAL = {"forward": "", "before": "", "after_epoch": "", "optimizer": "torch.optim.Adam(model.parameters(), 0.01)"}
+
+
+def training(folder, step=STEP, **parts):
+    return Program(folder, TRAINING.format(step=textwrap.indent(step.strip(), " " * 8), **USUAL | parts))
+
+
+def numbers(printed):
+    return [float(each) for each in re.findall(r"-?\d+\.?\d*(?:e-?\d+)?", printed)]
+
+
+HANDLED = {
+    "a last batch of another size": {},
+    "a rate that changes with the epoch": {
+        "optimizer": "torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)",
+        "before": "schedule = lr_scheduler.StepLR(optimizer, 2, 0.1)",
+        "after_epoch": "schedule.step()",
+    },
+    "a rate that changes in every step": {
+        "before": "schedule = lr_scheduler.ExponentialLR(optimizer, 0.9)",
+        "step": STEP + "schedule.step()",
+    },
+    "a momentum that changes in every step": {
+        "before": "schedule = lr_scheduler.OneCycleLR(optimizer, 0.1, 60)",
+        "step": STEP + "schedule.step()",
+    },
+    "a temperature that changes later": {"after_epoch": "model.temperature += epoch == 1"},
+    "a global that changes later": {"after_epoch": "SCALE += epoch == 1"},
+    "train and eval in turn": {"after_epoch": "model.train(epoch % 2 == 1)"},
+    "a layer that is frozen later": {"after_epoch": "model.layers[0].requires_grad_(epoch < 1)"},
+    "a checkpoint that is loaded later": {
+        "after_epoch": "optimizer.load_state_dict(__import__('copy').deepcopy(optimizer.state_dict()))"
+    },
+    "an output that is kept": {"step": STEP + "kept.append(output.detach())"},
+    "an early stop": {"step": STEP + "if epoch == 2 and loss.item() > 0:\n    break"},
+    "a readback in the middle": {
+        "step": STEP.replace("loss.backward()", "value = loss.item()\nloss.backward()") + "print(value)"
+    },
+    "a log in the middle": {"step": STEP.replace("loss.backward()", "print(number, loss.item())\nloss.backward()")},
+    "a state that is carried": {
+        "before": "state = torch.zeros(1, device=device)",
+        "step": STEP.replace("loss = (", "state = state.detach() / 2 + output.mean()\nloss = (state + "),
+    },
+    "a result in an attribute": {
+        "before": "class Log: pass",
+        "step": STEP.replace("loss", "Log.loss") + "print(Log.loss.item())",
+    },
+    "gradient accumulation": {
+        "step": "loss = model(x).square().mean()  # launch_bound\nloss.backward()\n"
+        "if number % 3 == 2:\n    optimizer.step()\n    optimizer.zero_grad()"
+    },
+    "a wait that begins later": {
+        "forward": "self.temperature > 1 and float(x.sum())",
+        "after_epoch": "model.temperature += epoch == 1",
+    },
+    "a count that begins later": {
+        "forward": "x = x + self.count() if self.temperature > 1 else x",
+        "before": "def count(self):\n    self.calls += 1\n    return self.calls / 50\nModel.count = count",
+        "after_epoch": "model.temperature += epoch == 1",
+    },
+    "a coin that is thrown later": {
+        "forward": "x = -x if self.temperature > 1 and coin() else x",
+        "before": "def coin():\n    return random.random() < 0.3",
+        "after_epoch": "model.temperature += epoch == 1",
+    },
+}
+
+
+@pytest.mark.parametrize("parts", HANDLED.values(), ids=HANDLED)
+def test_whole_epochs_give_the_same_results(tmp_path, parts):
+    program = training(tmp_path, **parts)
+    expected = numbers(program.printed())
+    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert program.replays >= 15 or __import__("torch").cuda.is_available()
+
+
+@pytest.mark.parametrize(
+    ("parts", "reason"),
+    [
+        ({"forward": "x = x * float(x.sum() > 0)"}, "main.py:13 waits for the GPU"),
+        ({"forward": "x = x + random.random()"}, "main.py:13 does other work"),
+        ({"step": STEP.replace("loss.backward()", "if loss.item() < 2:\n    loss.backward()")}, "waits for the GPU"),
+        ({"forward": "print('forward')"}, "main.py:13 has an effect"),
+        ({"step": STEP.replace("model(x)", "model(x * number)")}, "from step to step"),
+    ],
+)
+def test_a_step_that_no_graph_can_hold_is_refused_at_its_line(tmp_path, parts, reason):
+    with pytest.raises(Refusal, match=reason):
+        training(tmp_path, **parts).edited(TITLE)
+
+
+def test_the_patch_keeps_the_layout_and_a_variable_that_other_options_leave_unbound(tmp_path):
+    source = """
+    import torch
+    def train(model, optimizer, recurrent):
+    \tif recurrent:
+    \t\thidden = torch.ones(4, device=model.weight.device)
+    \tfor _ in range(30):  # step
+    \t\tx = torch.ones(4) * _
+    \t\tx = x.to(model.weight.device)
+
+    \t\t# forward
+    \t\toutput = model(x)  # launch_bound
+    \t\tif recurrent:
+    \t\t\thidden = output = output * hidden.detach()
+    \t\toutput.sum().backward()
+    \t\toptimizer.step()
+    model = torch.nn.Linear(4, 4, device="cuda" if torch.cuda.is_available() else "cpu")
+    train(model, torch.optim.SGD(model.parameters(), 1e-9), True)
+    train(model, torch.optim.SGD(model.parameters(), 1e-9), False)
+    """
+    program = Program(tmp_path, source)
+    edited = program.edited(TITLE)
+    assert "\t\t@cuda_graph\n\t\tdef step(x, hidden):\n\t\t\t# forward\n\t\t\toutput = model(x)  #" in edited.text(
+        "main.py"
+    )
+    assert program.printed(edited) == ""
