@@ -32,8 +32,9 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(interleaving, "TURNS", 3)
     Path("main.py").write_text(LOOP)
     Path("library.py").write_text("delays = {}")
+    before = set(psutil.Process().children(recursive=True))
     yield
-    assert not psutil.Process().children(recursive=True)
+    assert set(psutil.Process().children(recursive=True)) <= before
 
 
 def program(script="main.py", line=LINE):

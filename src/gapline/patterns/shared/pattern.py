@@ -73,17 +73,6 @@ class Unclaimed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Switch:
-    """A library's own setting, which `gapline try` can turn on from outside."""
-
-    name: str
-    edit: str  # what makes it permanent
-    code: str  # runs in the program, with the module and the functions of capture/probe/switches.py
-    changes: str = ""  # how it changes the results, if it does
-    module: str = "torch"
-
-
-@dataclass(frozen=True)
 class Advice:
     """A fix in words, for the matches that meet all its conditions. Backticks mark code, and a name in braces is one of
     the pattern's `fields`. It names one thing to do, which is what the pattern's `fix` simulates for that form."""
@@ -94,7 +83,6 @@ class Advice:
     frames: str | None = None  # a pattern of `file:function`, for a library's frames that hold most of the match
     operator: str | None = None  # a pattern of the name of its operator, or of one around that
     when: Callable[[StepProfile, Match], bool] | None = None
-    switch: Switch | Callable[[StepProfile], Switch | None] | None = None
 
 
 class Pattern(ABC):
@@ -152,14 +140,6 @@ class Pattern(ABC):
     def advise(self, match: Match, step: StepProfile) -> Text:
         *spans, last = say(self._advice(match, step).fix, **self.fields(match, step)).spans
         return Text((*spans, replace(last, text=last.text.rstrip())))  # its last field may be empty
-
-    def switch(self, match: Match, step: StepProfile) -> Switch | None:
-        switch = self._advice(match, step).switch
-        return switch(step) if callable(switch) else switch
-
-    def worth_trying(self, step: StepProfile) -> Iterable[Switch]:
-        """Switches whose gain no trace can show, so that they need no match."""
-        return ()
 
     def caused_by_settings(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
         """For `gapline diff`: the share of a finding that a change in the libraries' settings accounts for."""

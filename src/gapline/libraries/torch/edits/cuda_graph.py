@@ -271,7 +271,7 @@ def closure(function: Any) -> Iterator[Any]:
 @functools.cache
 def names_in(code: types.CodeType) -> frozenset[str]:
     """A global's is marked by a dot after it, and a called method's by brackets. `getattr` may be given any string."""
-    names = set()
+    names: set[str] = set()
     for each in dis.get_instructions(code):
         if isinstance(each.argval, types.CodeType):
             names |= names_in(each.argval)
