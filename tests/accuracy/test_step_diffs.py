@@ -242,3 +242,48 @@ def test_a_capture_that_lost_its_kernels_is_no_gain(capsys, tmp_path):
     lossy = unpacked("steps/vae_distributions", tmp_path, f"DELETE FROM {KERNEL} WHERE rowid % 3 = 0")
     done = run_gapline(capsys, "diff", TRACES / "steps/vae_distributions.sqlite.xz", lossy)
     assert done.code == 1 and "the profiler lost the kernels" in done.out
+
+
+def jax_like(path, waits, host_us=50):
+    """Its wait is a sleep on a line of its own, with no CUDA call."""
+    machine = Machine()
+    for _ in range(10):
+        machine.note("traced step")
+        for _ in range(8):
+            machine.line("model.py:5")
+            machine.host(host_us)
+            machine.launch(200)
+            machine.host_function(1)
+            machine.line("model.py:6")
+            machine.now = max(machine.now, *machine.free.values()) if waits else machine.now
+            machine.host(5)
+    machine.note("end of steps")
+    machine.sync()
+    return machine.export.write(path)
+
+
+def test_a_new_wait_with_no_cuda_call_is_caught_with_no_source(capsys, tmp_path):
+    base, head = jax_like(tmp_path / "a", False), jax_like(tmp_path / "b", True)
+    (cause,) = diff_json(capsys, base, head)["causes"]
+    found = cause["reasons"][0]
+    assert (cause["effect"], found["name"], found["location"]) == ("regression", "sync_in_loop", "model.py:6")
+    assert diff_json(capsys, jax_like(tmp_path / "c", True, host_us=90), head)["passed"]
+
+
+def server(path, decodes, decode_us=100, prefill_us=900):
+    machine = Machine()
+    for _ in range(8):
+        for kind in ("prefill", *["decode"] * decodes):
+            with machine.range(f"step[{'DECODE' if kind == 'decode' else 'EXTEND'} bs={decodes}]"):  # as SGLang
+                for layer in ("attention", "mlp", "norm", "sample"):
+                    machine.host(10)
+                    machine.launch(decode_us if kind == "decode" else prefill_us, name=f"{kind}_{layer}")
+                machine.copy(4, up=False, pinned=False)
+    return machine.export.write(path)
+
+
+def test_kinds_of_step_are_compared_kind_by_kind_whatever_their_mix(capsys, tmp_path):
+    base = server(tmp_path / "a", decodes=5)
+    for head, decode in ((server(tmp_path / "b", 12), "same"), (server(tmp_path / "c", 12, decode_us=120), "slower")):
+        found = {one["name"]: (one["by_step"], one["verdict"]) for one in diff_json(capsys, base, head)["comparisons"]}
+        assert found == {"prefill": (True, "same"), "decode": (True, decode)}

@@ -16,7 +16,7 @@ from gapline.compare.sampled import Amount, SampledSteps
 from gapline.simulate.calls import CallKind, Calls
 from gapline.steps.profile import StepProfile
 from gapline.store.kernels import Kernel
-from gapline.trace.arrays import NONE, Array, among, groups, heaviest
+from gapline.trace.arrays import NONE, Array, among, groups, heaviest, pick
 
 COUNTS = ("launches", "waits", "allocations", "uploads", "downloads", "pageable_copies", "bytes")
 
@@ -121,6 +121,8 @@ def activity_of(step: StepProfile, min_share: float) -> Activity:
     others, transfers = other_work(step), transfers_of(calls)
     kernels, busy = kernel_runs(step, others, sampled), busy_in_each(step, others, sampled)
     counts = {name: sampled.amount(slice(None), each) for name, each in amounts_by_call(step.calls).items()}
+    if calls.are(CallKind.HOST_FUNCTION).any():
+        counts["waits"] = _with_sleeps(counts["waits"], step, sampled)
     functions = step.trace.calls["name"].cat.categories
     for own in groups(np.arange(len(calls)), function := calls.column("name")):
         counts[functions[function[own[0]]]] = sampled.amount(own)
@@ -142,6 +144,14 @@ def activity_of(step: StepProfile, min_share: float) -> Activity:
         kernels=kernels,
         steps=steps,
     )
+
+
+def _with_sleeps(waits: Amount, step: StepProfile, sampled: SampledSteps) -> Amount:
+    """JAX waits with no CUDA call. Such a wait leaves no sign where the GPU is done first, as on a slow host."""
+    calls = step.calls
+    is_done = pick(calls.gpu_end, calls.last_with(calls.enqueues_work), 0) < calls.start
+    sleeps, after_idling = (sampled.amount(slice(None), flags) for flags in (step.sleeps, calls.computes & is_done))
+    return Amount(waits.mean + sleeps.mean, waits.doubt + sleeps.doubt + max(after_idling.mean - sleeps.mean, 0))
 
 
 def _usual(step: StepProfile, values: Array, weights: Array | None = None) -> float:

@@ -1,5 +1,6 @@
 """What a test gets as `gapline`."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -73,7 +74,10 @@ class GaplineFixture:
     @cached_property
     def counts(self) -> dict[str, int]:
         """The most that any traced step has of each."""
-        return most_in_a_step(self.trace, _PARTS)
+        counts, step = most_in_a_step(self.trace, _PARTS), self._diagnosis.kinds[0]
+        # JAX waits with no CUDA call, so its waits are known only as a finding.
+        asleep = (one for one in self._every_finding if one.form == "asleep")
+        return counts | {"waits": counts["waits"] + sum(math.ceil(one.count / step.count) for one in asleep)}
 
     @property
     def step_ns(self) -> float:
@@ -88,6 +92,11 @@ class GaplineFixture:
     def _diagnosis(self) -> Diagnosis:
         return diagnose(self.trace, source=self._root)
 
+    @cached_property
+    def _every_finding(self) -> list[Finding]:
+        """However little it costs."""
+        return diagnose(self.trace, source=self._root, min_share=0).found
+
     def _explained(self, limits: dict[str, float]) -> Page:
         step, source = self._diagnosis.kinds[0], SourceLines(self.trace, self._root)
         lines, said, blamed = activity_of(step, 0).lines, [], set[str]()
@@ -99,13 +108,12 @@ class GaplineFixture:
             noun = name.replace("_", " ").capitalize()
             said.append([f"{noun} in a step: {self.counts[name]:,}, where the limit is {limit:,}.", places])
         counted = {part for name in limits for part in _PARTS[name]}
-        findings = diagnose(self.trace, source=self._root, min_share=0).found
 
         def is_behind(finding: Finding) -> bool:
             pattern = finding.fix.pattern
             return pattern.gate_count in counted or (pattern.family == Family.BLOCKING and finding.location in blamed)
 
-        return page(said, map(_in_words, filter(is_behind, findings)))
+        return page(said, map(_in_words, filter(is_behind, self._every_finding)))
 
 
 def _in_words(finding: Finding) -> Text:
