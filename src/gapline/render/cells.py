@@ -20,7 +20,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "error": lambda error: f"{error:.0e}" if error else "0",
 }
 
-ROUNDING = 0.0005  # of a whole: a smaller rest is below its three digits
+_ROUNDING = 0.0005  # of a whole: a smaller rest is below its three digits
 
 
 def added_up(table: Table, most_rows: int | None = None) -> tuple[Table, int]:
@@ -28,7 +28,7 @@ def added_up(table: Table, most_rows: int | None = None) -> tuple[Table, int]:
     shown = [each.cells[:most_rows] for each in table.columns]
     count, wholes = len(shown[0]), [each.whole for each in table.columns]
     rests = [None if whole is None else whole - sum_of(cells) for whole, cells in zip(wholes, shown, strict=True)]
-    has_rest = any(whole and rest and rest > ROUNDING * whole for whole, rest in zip(wholes, rests, strict=True))
+    has_rest = any(whole and rest and rest > _ROUNDING * whole for whole, rest in zip(wholes, rests, strict=True))
     closing: list[tuple[Text | str, list[float | None]]] = []
     if has_rest:
         closing.append(("The rest", [rest and max(rest, 0) for rest in rests]))

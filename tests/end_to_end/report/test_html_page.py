@@ -107,7 +107,7 @@ def test_the_first_screen_has_the_step_and_each_finding_with_its_line_fix_and_sa
     assert quoted == set(re.findall(r"statement_\d+", page.value("one('main').textContent"))) and len(quoted) < 12
     packed = zlib.decompress(base64.b64decode(page.value("one('#data').textContent")))
     assert b"masked_loss.py:14" in packed and b"statement" not in packed
-    assert "backward pass's time is on the forward line" in page.text("main")
+    assert "backward pass's GPU work is on the forward line" in page.text("main")
 
 
 def test_the_mouse_hovers_selects_pans_and_zooms(opened, written):
@@ -230,6 +230,10 @@ def test_tables_sort_and_filter_by_uncut_names_and_add_up_what_is_left(opened):
     assert len(max(names, key=len)) > 64
     page.find("#kernels input").send_keys(ending.upper())
     assert page.text("#kernels .search").strip() == f"{sum(ending in name for name in names)} of {len(names)} rows"
+    page.find("#kernels input").send_keys(Keys.BACKSPACE * len(ending), "gemm")
+    column = next(number for number, heading in enumerate(headings, 1) if "step" in heading)
+    *parts, left, whole = (float(text.replace(",", "")) for text in page.texts(f"#kernels td:nth-child({column})"))
+    assert len(parts) > 1 and sum(parts) == pytest.approx(left, rel=0.01) and left < whole
 
 
 def test_a_phone_has_a_chart_of_steps_and_rows_of_one_line(opened, written, tmp_path):

@@ -154,8 +154,8 @@ def test_with_all_fixes_no_call_blocks_and_the_gpu_is_hardly_idle(diagnosis, exp
 def test_the_source_has_the_steps_gpu_time_on_lines_that_ran(diagnosis, explored):
     lines = explored.kinds[0].lines
     assert {14, 18, 20, 21} <= {line.number for line in lines} <= {*range(11, 22)}
-    assert sum(line.gpu_ns for line in lines) == pytest.approx(diagnosis.kinds[0].busy_ns, rel=0.01)
-    assert max(lines, key=lambda line: line.gpu_ns).text == "code of masked_loss.py:14"
+    assert sum(line.spent.gpu_ns for line in lines) == pytest.approx(diagnosis.kinds[0].busy_ns, rel=0.01)
+    assert max(lines, key=lambda line: line.spent.gpu_ns).text == "code of masked_loss.py:14"
 
 
 def test_a_long_trace_keeps_whole_steps_and_sums_up_the_rest(tmp_path):

@@ -49,6 +49,7 @@ def html_page(report: Report, explorer: Explorer, data: str = "") -> str:
             (block(warning(each)) for each in report.warnings),
             map(block, opening),
             summary.step_bars(report),
+            summary.kind_bars(report),
             summary.findings(report, explorer),
             element("noscript", "The timeline needs JavaScript."),
             sections.timeline(explorer),

@@ -1,15 +1,16 @@
 """The sections that only the interactive page has: the timeline, what if, and the source."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
+from operator import sub
 from statistics import median
 
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration, plural
-from gapline.render.cells import ROUNDING
 from gapline.render.html.elements import Content, Html, element
 from gapline.report.explorer.model import Explorer, KindDetail, StepBar, TimedLine
 
+_SPENT = {"Host": "launch", "GPU busy": "kernel", "GPU idle": "idle"}  # the fields of TimeSpent, with their colours
 _TALLEST_STEP = 2.5  # times the median
 _UNFOLDED_CHARTS, _MOST_CHARTS = 2, 6  # the first fit on one screen with the timeline
 
@@ -76,10 +77,12 @@ def what_if(explorer: Explorer) -> Content:
 
 def source(explorer: Explorer) -> Content:
     kinds = [kind for kind in explorer.kinds if kind.lines]
-    backward = "The backward pass's time is on the forward line whose gradients it computes, and not on `backward()`."
+    backward = (
+        "The backward pass's GPU work is on the forward line whose gradients it computes, and not on `backward()`."
+    )
     missing = "The files were not at hand: `gapline report --source` names their folder."
     said = (
-        "The GPU work that each line queued in a step, and the GPU's idle time while the host was on it.",
+        "The host's time on each line in a step, the GPU work that it queued, and the GPU's idle time meanwhile.",
         say(backward * any(kind.backward_is_on_forward_lines for kind in kinds)),
         "Click a line to pick it out in the timeline.",
         say(missing * all(not line.text for kind in kinds for line in kind.lines)),
@@ -89,43 +92,34 @@ def source(explorer: Explorer) -> Content:
 
 def _by_kind(kinds: Sequence[KindDetail], body: Callable[[KindDetail], Html]) -> Iterator[Html]:
     for kind in kinds:
-        title = element("summary", kind.title)
+        title = element("summary", kind.title, f": {duration(kind.spent.host_ns)}")
         yield element("details", title, body(kind), open=kind is kinds[0]) if kind.title else body(kind)
 
 
 def _listing(kind: KindDetail) -> Html:
-    longest = max(max(line.gpu_ns, line.idle_ns, 1) for line in kind.lines)
+    longest = max(max(*line.spent, 1) for line in kind.lines)
 
-    def times(gpu_ns: float, idle_ns: float, *, with_bars: bool = True) -> Iterator[Html]:
-        for ns, colour in ((gpu_ns, "kernel"), (idle_ns, "idle")):
+    def times(spent: Iterable[float], *, with_bars: bool = True) -> Iterator[Html]:
+        for ns, colour in zip(spent, _SPENT.values(), strict=True):
             bar = with_bars and f"--share:{ns / longest:.1%};--bar:var(--{colour})"
             yield element("td.number", duration(ns) if ns >= 1 else "", style=bar)
 
     def rows(file: str, lines: list[TimedLine]) -> Iterator[Html]:
-        headings = (element("th.number", words) for words in ("GPU busy", "GPU idle"))
+        headings = (element("th.number", words) for words in _SPENT)
         yield element("tr", headings, element("th", element("code", file), colspan=2))
         for before, line in zip([lines[0], *lines], lines, strict=False):
             yield element(
                 "tr.apart" if line.number > before.number + 1 else "tr",
-                times(line.gpu_ns, line.idle_ns),
+                times(line.spent),
                 element("td.line", bool(line.number) and element("button", str(line.number))),
                 element("td", element("code", line.text.expandtabs(4))),
                 data_line=f"{file}:{line.number}" if line.number else None,
             )
 
-    def closing(words: Text | str, gpu_ns: float, idle_ns: float) -> Html:
-        return element("tr.apart", times(gpu_ns, idle_ns, with_bars=False), element("td", words, colspan=2))
+    def closing(words: Text | str, spent: Iterable[float]) -> Html:
+        return element("tr.apart", times(spent, with_bars=False), element("td", words, colspan=2))
 
-    gpu_ns, idle_ns = sum(line.gpu_ns for line in kind.lines), sum(line.idle_ns for line in kind.lines)
-    overlap = gpu_ns - kind.busy_ns
-    return element(
-        "div.source",
-        element(
-            "table",
-            (rows(file, list(lines)) for file, lines in groupby(kind.lines, lambda line: line.file)),
-            closing("The rest: other lines, and time on no line", -overlap, kind.idle_ns - idle_ns),
-            overlap > ROUNDING * kind.busy_ns and closing("Less work that ran side by side", overlap, 0),
-            closing(say("**Total**"), kind.busy_ns, kind.idle_ns),
-        ),
-        tabindex=0,
-    )
+    listed = map(sum, zip(*(line.spent for line in kind.lines), strict=True))
+    files = (rows(file, list(lines)) for file, lines in groupby(kind.lines, lambda line: line.file))
+    ends = closing("The rest", map(sub, kind.spent, listed)), closing(say("**Total**"), kind.spent)
+    return element("div.source", element("table", files, ends), tabindex=0)

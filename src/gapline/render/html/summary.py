@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gapline.base.prose import Text, join, sentences
+from gapline.base.text import shorten
 from gapline.base.units import duration, percent, plural
 from gapline.render.html.blocks import block
 from gapline.render.html.elements import Content, Html, element
@@ -14,6 +15,7 @@ from gapline.report.names import name, place
 from gapline.report.timeline.model import KINDS
 
 _SLIGHT_SHARE, _COVERED = 0.005, 0.98
+_MOST_KINDS = 3  # beside the main one, so that the first finding is still on the first screen
 
 
 def step_bars(report: Report) -> Content:
@@ -27,9 +29,10 @@ def step_bars(report: Report) -> Content:
         parts["idle-edges"], total = parts.get("idle-edges", 0) + traced - total, traced
     causes = [(kind, ns / total, f"{_words(kind)} {percent(ns / total)}") for kind, ns in parts.items()]
     longest = max(step.step_ns if step else 1, traced, 1)
+    upper_bound = any(each.upper_bound and each.amount for each in report.findings)
     return element(
         "div.bars",
-        _without_profiler(step, longest, any(each.upper_bound for each in report.findings)) if step else None,
+        _without_profiler(step, longest, upper_bound, len(report.kinds) > 1) if step else None,
         _bar("Under the profiler", f"Mean of {plural(report.gpu_steps, 'step')}", traced, longest, causes)
         if traced
         else _bar("As traced", "On a scale of its own" * bool(step), total, total, causes),
@@ -44,17 +47,36 @@ def step_bars(report: Report) -> Content:
     )
 
 
-def _without_profiler(step: Step, longest: int, upper_bound: bool) -> Iterator[Html]:
-    parts = {"kernel": step.busy_ns, "idle": step.step_ns - step.busy_ns}
-    pieces = [(kind, ns / max(step.step_ns, 1), f"{_words(kind)} {duration(ns)}") for kind, ns in parts.items()]
+def _without_profiler(step: Step, longest: int, upper_bound: bool, is_named: bool) -> Iterator[Html]:
     title = f"A {step.unit}" if step.unit else "The GPU's work"
-    yield _bar(
-        title + f" of rank {step.rank}" * (step.rank >= 0), f"No profiler, {step.timing}", step.step_ns, longest, pieces
-    )
+    title += f" of {shorten(step.name, 40)}" * is_named + f" of rank {step.rank}" * (step.rank >= 0 and not is_named)
+    yield _bar(title, f"No profiler, {step.timing}", step.step_ns, longest, _busy_and_idle(step))
     if step.fixed_ns is not None:
         yield _bar(
             "With all fixes", "Simulated" + ", at best" * upper_bound, step.fixed_ns, longest, [("fixed", 1, "")]
         )
+
+
+def _busy_and_idle(step: Step) -> list[tuple[str, float, str]]:
+    parts = {"kernel": step.busy_ns, "idle": step.step_ns - step.busy_ns}
+    return [(kind, ns / max(step.step_ns, 1), f"{_words(kind)} {duration(ns)}") for kind, ns in parts.items()]
+
+
+def kind_bars(report: Report) -> Content:
+    """The other kinds of step."""
+    others = [kind for kind in report.kinds if kind != report.step and kind.unit][:_MOST_KINDS]
+    longest = max((kind.step_ns for kind in others), default=0)
+    bars = (
+        _bar(
+            f"A {kind.unit} of {shorten(kind.name, 40)}",
+            plural(kind.count, kind.unit) + (f", {duration(kind.fixed_ns)} with fixes" if kind.fixed_ns else ""),
+            kind.step_ns,
+            longest,
+            _busy_and_idle(kind),
+        )
+        for kind in others
+    )
+    return bool(longest) and element("div.bars", bars, element("div.legend", "On another scale than the bars above"))
 
 
 def _bar(title: str, note: str, ns: float, full_ns: float, pieces: Sequence[tuple[str, float, str]]) -> Html:
@@ -103,11 +125,6 @@ def _card(
         for line in finding.lines
     )
     inside = finding.inside and element("p.note", "Inside ", join((name(each, 120) for each in finding.inside), " → "))
-    amount = (
-        element("small", "Saves"),
-        element("b", finding.amount),
-        element("small", f"{whole and f'{whole}, '}likely {finding.likely}"),
-    )
     return element(
         "article.finding",
         element("span.rank", str(index + 1)),
@@ -116,12 +133,12 @@ def _card(
             element("h3", element("button", title, data_finding=instance)),
             quotes,
             inside,
-            element("p", element("strong", "Fix. "), fix),
+            element("p", finding.step_cost_ns is None and element("strong", "Fix. "), fix),
             element("p.note", sentences(finding.what, str(finding.saving), finding.assumes)),
         ),
         element(
             "div.saving",
-            amount if finding.amount else element("small", finding.outcome(whole).capitalize() or "No saving is given"),
+            _outcome(finding, whole),
             element(
                 "div",
                 instance is not None and element("button.action", "Timeline", data_finding=instance),
@@ -130,3 +147,12 @@ def _card(
         ),
         data_finding=instance,
     )
+
+
+def _outcome(finding: FindingRecord, whole: str) -> Content:
+    if finding.step_cost_ns is not None:
+        return element("small", "Costs"), element("b", duration(finding.step_cost_ns)), element("small", whole)
+    if not finding.amount:
+        return element("small", "No saving is given")
+    likely = f"{whole and f'{whole}, '}likely {finding.likely}"
+    return element("small", "Saves"), element("b", finding.amount), element("small", likely)

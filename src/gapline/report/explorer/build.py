@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.base.prose import Text, join, say
-from gapline.base.units import duration
-from gapline.report.explorer.model import Explorer, KindDetail, Sight, StepBar, TimedLine
+from gapline.base.prose import Text, join
+from gapline.report.explorer.model import Explorer, KindDetail, Sight, StepBar, TimedLine, TimeSpent
 from gapline.report.explorer.windows import MOST_EVENTS, shortened
 from gapline.report.findings import LineText
-from gapline.report.kinds import main_kind
+from gapline.report.kinds import main_kind, name_of
 from gapline.report.layout import MOST_EXPLAINED
 from gapline.report.names import range_name
 from gapline.report.timeline.events import taken
@@ -61,15 +60,14 @@ def _detailed(diagnosis: Diagnosis, main: StepProfile | None) -> list[StepProfil
 
 
 def _detail(diagnosis: Diagnosis, timeline: Timeline, kind: StepProfile, line_text: LineText) -> KindDetail:
-    explained = enumerate(diagnosis.found[:MOST_EXPLAINED])
-    priced = {number: finding for number, finding in explained if finding.step is kind and finding.trusted}
+    own = ((number, each) for number, each in enumerate(diagnosis.found[:MOST_EXPLAINED]) if each.step is kind)
+    priced = {number: each for number, each in own if each.trusted and each.is_promised}
     steps = steps_of(timeline, diagnosis.kinds.index(kind), kind)
     steps_a_bar = max(math.ceil(len(steps["start"]) / _MOST_BARS), 1)
     forward = pick(kind.trace.operators["forward"].to_numpy(), kind.origins.operator, NONE)
     return KindDetail(
         _title(diagnosis, kind),
-        kind.busy_ns,
-        kind.idle_ns,
+        TimeSpent(kind.step_ns, kind.busy_ns, kind.idle_ns),
         tuple(_bars(timeline, steps, steps_a_bar)) if kind.unit else (),
         steps_a_bar,
         what_if(timeline, diagnosis.pricing[kind], priced, taken(steps, steps["counts"])) if priced else (),
@@ -88,12 +86,10 @@ def _bars(timeline: Timeline, steps: Events, together: int) -> Iterator[StepBar]
 
 
 def _title(diagnosis: Diagnosis, kind: StepProfile) -> Text:
-    several = len({each.pids for each in diagnosis.kinds}) > 1
     if len(diagnosis.kinds) == 1:
         return Text()
-    what = range_name(kind.name) or f"Loop {diagnosis.kinds.index(kind) + 1}" * (not several)
-    whose = join([process_name(kind.pid, kind.rank) * several, what], ", ")
-    return say("{}: {}{}", whose, duration(kind.step_ns), kind.each)
+    several = len({each.pids for each in diagnosis.kinds}) > 1
+    return join([process_name(kind.pid, kind.rank) * several, range_name(name_of(diagnosis, kind))], ", ")
 
 
 def _lines(kind: StepProfile, line_text: LineText) -> list[TimedLine]:
@@ -101,11 +97,12 @@ def _lines(kind: StepProfile, line_text: LineText) -> list[TimedLine]:
     if not kind.places.lines:
         return []
     table = kind.time_by_line
-    table = table[(table["location"] != "") & (table["gpu_ns"] + table["idle_ns"] >= _SLIGHT_SHARE * kind.step_ns)]
+    matters = np.maximum(table["gpu_ns"] + table["idle_ns"], table["host_ns"]) >= _SLIGHT_SHARE * kind.step_ns
+    table = table[matters & (table["location"] != "")].head(_MOST_LINES)
     lines = []
-    for location, gpu_ns, idle_ns in table[["location", "gpu_ns", "idle_ns"]].head(_MOST_LINES).itertuples(index=False):
+    for location, *spent in table[["location", *TimeSpent._fields]].itertuples(index=False):
         file, _, number = location.rpartition(":")
         file, number = (file, number) if file and number.isdecimal() and len(number) < 10 else (location, 0)
-        lines.append(TimedLine(file, int(number), line_text(location), gpu_ns, idle_ns))
+        lines.append(TimedLine(file, int(number), line_text(location), TimeSpent(*spent)))
     files = list(dict.fromkeys(line.file for line in lines))
     return sorted(lines, key=lambda line: (files.index(line.file), line.number))

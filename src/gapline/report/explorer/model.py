@@ -1,5 +1,7 @@
 """The data behind the interactive page. Times are the timeline's."""
 
+from typing import NamedTuple
+
 from gapline.base.prose import Text
 from gapline.report.record import Record
 from gapline.report.timeline.model import Group, Interval, Timeline
@@ -20,20 +22,24 @@ class StepBar(Record, frozen=True):
     busy_ns: int
 
 
+class TimeSpent(NamedTuple):
+    host_ns: float
+    gpu_ns: float
+    idle_ns: float
+
+
 class TimedLine(Record, frozen=True):
     file: str
     number: int
     text: str  # with its indentation; empty where the file is not at hand
-    gpu_ns: float
-    idle_ns: float
+    spent: TimeSpent
 
 
 class KindDetail(Record, frozen=True):
     """All that the page shows of one kind of step."""
 
     title: Text  # empty if there is no other kind or process
-    busy_ns: float
-    idle_ns: float
+    spent: TimeSpent
     bars: tuple[StepBar, ...]
     steps_a_bar: int  # each bar is the longest of so many
     what_if: tuple[Group, ...]

@@ -99,7 +99,7 @@ class _Builder:
             start, end = times_of(finding)
             saved_cpu = np.where(start == calls.start, finding.step.origins.cpu * match.cpu, 0).astype(np.int64)
             start, end = start - saved_cpu - self._origin, end - self._origin
-            name, line = self._strings.numbers([f"{number + 1}. {finding.fix.pattern.title}", finding.location])
+            name, line = self._strings.numbers([f"{number + 1}. {finding.title}", finding.location])
             for pid, own in by_key(calls.column("pid")[match.every]):
                 times = union(start[match.every[own]], end[match.every[own]])
                 of_process[pid].append(events(*times, "finding", name, line=line, finding=number))

@@ -55,7 +55,7 @@ def what_if(timeline: Timeline, pricing: Pricing, findings: Mapping[int, Finding
     step = pricing.step
     versions = [_recorded(step), _simulated(pricing, "With no profiler", [])]
     for number, finding in findings.items():
-        title = f"With fix {number + 1}{' alone' * (len(findings) > 1)}: {in_a_sentence(finding.fix.pattern.title)}"
+        title = f"With fix {number + 1}{' alone' * (len(findings) > 1)}: {in_a_sentence(finding.title)}"
         versions.append(_simulated(pricing, title, [finding.fix])._replace(finding=number))
     if len(findings) > 1:
         versions.append(_simulated(pricing, "With all fixes", pricing.chosen.every))

@@ -29,6 +29,10 @@ export function keepHistory(viewers) {
 
 /** @param {Viewer[]} viewers The recording's is the first. @param {(jump: () => void) => void} navigate */
 export function leadToTheViewers([timeline, ...whatIf], navigate) {
+  // A line that ran only outside the trace leads nowhere.
+  const { strings } = timeline.scene.data.timeline;
+  const known = new Set([...strings, ...all("[data-excerpt-line]").map((row) => row.dataset.excerptLine)]);
+  for (const line of all("button[data-line]")) line.toggleAttribute("disabled", !known.has(line.dataset.line));
   /** @type {Record<string, (data: DOMStringMap) => void>} */
   const jumps = {
     "[data-finding]": ({ finding }) => showFinding(timeline, Number(finding)),

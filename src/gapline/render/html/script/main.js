@@ -7,6 +7,8 @@ import { keepHistory, leadToTheViewers } from "./links.js";
 import { enliven } from "./tables.js";
 import { Viewer } from "./viewer.js";
 
+const LONGEST_WHOLE_LINK = 18;
+
 /** @param {Viewer[]} viewers @param {(jump: () => void) => void} navigate */
 function addNavigation(viewers, navigate) {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -19,6 +21,8 @@ function addNavigation(viewers, navigate) {
   // These are buttons, since in a notebook's frame a link to a heading would lead to the notebook.
   const links = all(".headline, main > h2").map((target, index) => {
     const link = make("button", "", index ? target.textContent : "Summary");
+    link.title = link.textContent;
+    link.classList.toggle("long", link.title.length > LONGEST_WHOLE_LINK);
     target.tabIndex = -1;
     link.addEventListener("click", () => {
       navigate(() => target.scrollIntoView());
