@@ -33,7 +33,7 @@ def _time(totals: Iterable[float], steps: int, whole: float | None = None) -> Co
 
 def _count(heading: str, totals: pd.Series, steps: int) -> Column:
     each = totals / max(steps, 1)
-    return column(heading, each, "count" if (each % 1 == 0).all() else "number")
+    return parts(heading, each.head(MOST_ROWS), "count" if (each % 1 == 0).all() else "number", each.sum())
 
 
 def places_table(trace: Trace, paths: RangePaths, steps: int) -> Table | None:
@@ -70,7 +70,7 @@ def kernels_table(trace: Trace, steps: int) -> Table | None:
     return table(
         column("Kernel", (name(kernel, 64) for kernel in top["kernel"])),
         column("Class", top["class"]),
-        _count("Runs", top["count"], steps),
+        _count("Runs", kernels["count"], steps),
         _time(top["ns"], steps, kernels["ns"].sum()),
         parts("Share", top["ns"] / max(kernels["ns"].sum(), 1), "share", 1),
         column("Mean", top["ns"] / top["count"], "duration"),
@@ -84,8 +84,8 @@ def copies_table(trace: Trace, paths: RangePaths, steps: int) -> Table | None:
     return table(
         column("Copy", (f"{row.direction} {row.memory}".strip() for row in top.itertuples())),
         column("Range", map(range_name, top["range"])),
-        _count("Count", top["count"], steps),
-        column("Size", top["bytes"] / max(steps, 1), "bytes"),
+        _count("Count", copies["count"], steps),
+        parts("Size", top["bytes"] / max(steps, 1), "bytes", copies["bytes"].sum() / max(steps, 1)),
         _time(top["ns"], steps, copies["ns"].sum()),
         column("GB/s", top["bytes"] / top["ns"].clip(lower=1), "number"),
         top_of=len(copies),

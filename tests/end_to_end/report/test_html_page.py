@@ -23,7 +23,7 @@ pytestmark = pytest.mark.browser
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;<!--"
 STEPS, RANKS, RUNS_AHEAD = "masked-steps.sqlite.xz", "late-rank", "field/gpt_float32.sqlite.xz"
-CUT_SHORT = "field/resnet_logging.sqlite.xz"
+CUT_SHORT, KINDS = "field/resnet_logging.sqlite.xz", "causes/serve.sqlite.xz"
 
 # Clicks each element in turn, and gives the selection if its outline can then be seen: no other ink is on a canvas.
 CLICK_EACH = """
@@ -89,6 +89,23 @@ def longest_shown(page, table):
     start, end = page.shown()
     row = table[(table["start_ns"] > start) & (table["end_ns"] < end)].nlargest(1, "duration_ns").iloc[0]
     return row, (row["start_ns"] + row["end_ns"]) / 2
+
+
+def holds_together(page):
+    page.run("all('details').forEach((each) => (each.open = true)); one('#recording').focus()")
+    page.press("0")
+    page.click("nav button", "Light or dark")
+    assert page.shown()[0] <= 0 and page.value("getComputedStyle(document.body).colorScheme") == "dark"
+    blank = "(each) => !each.getContext('2d').getImageData(0, 0, each.width, each.height).data.some(Boolean)"
+    assert not page.value(f"all('canvas').some({blank})")
+    assert page.value("document.documentElement.scrollWidth <= innerWidth")
+    page.run("all('.finding p').forEach((advice) => advice.remove())")  # which may speak of NaN
+    assert not re.search(r"\b(nan|NaN|undefined|null|Infinity)\b", page.text("body"))
+
+
+def nanoseconds(text):
+    number, unit = (text or "0 ns").split()
+    return float(number) * {"ns": 1, "µs": 1e3, "ms": 1e6}[unit]
 
 
 def selected_at(page):
@@ -177,13 +194,25 @@ def test_whatever_is_clicked_ends_up_on_screen(opened, written, name):
     assert [said.split(".")[0] for said in findings] == [str(number + 1) for number in range(len(report.findings))]
     lines = page.value("all('.source [data-line]').map((each) => each.dataset.line).slice(0, 3)")
     assert all(map(str.__contains__, page.run(CLICK_EACH, ".source tr[data-line]:nth-child(-n+4)"), lines))
-    titles = page.value("all('.plot button:nth-child(4n)').map((each) => each.title.split(':')[0])")
-    steps = page.run(CLICK_EACH, ".plot button:nth-child(4n)")
+    titles = page.value("all('.plot button:nth-child(5n)').map((each) => each.title.split(':')[0])")
+    steps = page.run(CLICK_EACH, ".plot button:nth-child(5n)")
     assert [said.split("\n")[0] for said in steps] == titles
     assert any("not drawn" in said for said in steps) == (name == CUT_SHORT)
     assert not all("not drawn" in said for said in steps) or not steps
     if name == RANKS:
         assert page.texts("#recording summary")[0].startswith("Rank 1")  # the late one
+    assert ("keeps typical steps" in page.text("main")) == (name == CUT_SHORT)
+    holds_together(page)
+
+
+def test_each_kind_of_step_has_its_time_its_chart_and_lines_that_add_up(opened, written):
+    page, (decode, prefill) = opened(KINDS), written(KINDS)[1].kinds
+    assert f"A step of prefill {duration(prefill.step_ns)}" == " ".join(page.texts(".bars + .bars :is(strong, b)"))
+    assert page.texts(".steps strong") == ["decode", "prefill"]
+    assert "(prefill)" in page.run(CLICK_EACH, ".steps + .steps button:last-child")[0]
+    for column, whole in enumerate((decode.step_ns, decode.busy_ns, decode.step_ns - decode.busy_ns), 1):
+        *parts, total = map(nanoseconds, page.texts(f"details[open] .source td:nth-child({column})"))
+        assert [sum(parts), total] == pytest.approx([whole, whole], rel=0.01)
 
 
 def test_a_steps_bar_shows_its_work_where_the_host_runs_ahead(opened, written):
@@ -223,7 +252,7 @@ def test_tables_sort_and_filter_by_uncut_names_and_add_up_what_is_left(opened):
     for falls in (True, False):
         page.click("#kernels th button", "Mean")
         means = page.texts(f"#kernels tbody td:nth-child({headings.index('Mean') + 1})")
-        times = [float(text.split()[0]) * {"ns": 1, "µs": 1e3, "ms": 1e6}[text[-2:]] for text in means]
+        times = list(map(nanoseconds, means))
         assert times == sorted(times, reverse=falls) and max(times) > 10 * min(times)
     names = page.value("all('#kernels tbody code').map((each) => each.title || each.innerText)")
     ending = max(names, key=len)[-12:].split()[-1]
@@ -236,12 +265,14 @@ def test_tables_sort_and_filter_by_uncut_names_and_add_up_what_is_left(opened):
     assert len(parts) > 1 and sum(parts) == pytest.approx(left, rel=0.01) and left < whole
 
 
-def test_a_phone_has_a_chart_of_steps_and_rows_of_one_line(opened, written, tmp_path):
+def test_a_phone_has_a_chart_of_steps_and_rows_of_one_line(opened, tmp_path):
     """A window cannot be so narrow, so the page is in a notebook's frame, which must work too."""
-    fragment = html_fragment((), written("lines.sqlite.xz")[2].read_text())
+    write_report(run(lambda machine: [waiting(machine, "k" * 60) for _ in range(7)]).export.read(tmp_path), tmp_path)
+    fragment = html_fragment((), (tmp_path / "report.html").read_text())
     (tmp_path / "phone.html").write_text(f"<meta charset=utf-8><div style='width:375px'>{fragment}</div>")
     page = opened(tmp_path / "phone.html", frame=True)
     assert page.value("document.documentElement.scrollWidth <= innerWidth && innerWidth < 380")
+    assert page.value("all('.plot button').length") > 100
     assert page.value("[...one('.plot').children].every((bar) => bar.getBoundingClientRect().width > 1)")
     assert page.value("all('.table td > code:only-child').every((name) => name.offsetHeight < 24)")
     assert "off screen" not in page.run(CLICK_EACH, "main > .finding h3 button")
@@ -260,17 +291,5 @@ def test_names_full_of_markup_stay_text(opened, tmp_path):
     assert MARKUP in page.browser.title and page.value("[all('img').length, all('script').length]") == [0, 2]
 
 
-@pytest.mark.parametrize("name", ["killed.sqlite.xz", "sweep.sqlite.xz", RANKS, CUT_SHORT])
-def test_the_page_holds_together_on_any_trace(opened, written, name):
-    """With no GPU work, with no lines or findings, with ranks, and with parts left out."""
-    page = opened(name)
-    page.run("all('details').forEach((each) => (each.open = true)); one('#recording').focus()")
-    page.press("0")
-    page.click("nav button", "Light or dark")
-    assert page.shown()[0] <= 0 and page.value("getComputedStyle(document.body).colorScheme") == "dark"
-    blank = "(each) => !each.getContext('2d').getImageData(0, 0, each.width, each.height).data.some(Boolean)"
-    assert not page.value(f"all('canvas').some({blank})")
-    assert page.value("document.documentElement.scrollWidth <= innerWidth")
-    assert not re.search(r"\b(nan|NaN|undefined|null|Infinity)\b", page.text("body"))
-    assert len(page.texts(".finding")) == len(written(name)[1].findings)
-    assert ("keeps typical steps" in page.text("main")) == (name == CUT_SHORT)
+def test_a_trace_with_no_gpu_work_has_a_page(opened):
+    holds_together(opened("killed.sqlite.xz"))
