@@ -63,7 +63,7 @@ def fix(
             first.whole,
             name=title(command),
             source=program.root,
-            opening=lambda _: section,
+            patch=section,
             **first.settings,
         )
         lost = stopped == "interrupted" and not patch

@@ -55,7 +55,7 @@ def report_on(path: Path, out: Path, before_writing: Callable[[], None] = lambda
         before_writing()
         show("Diagnosing", None)
         return write_report(
-            trace, out, whole, opening=partial(_suggestions, settings.get("source", Path())), **settings
+            trace, out, whole, suggest=partial(_suggestions, settings.get("source", Path())), **settings
         )
 
 
@@ -82,7 +82,8 @@ def write_report(
     source: Path = Path(),
     perfetto: bool = False,
     counted: Sequence[Launch] = (),
-    opening: Callable[[Diagnosis], Page] = lambda _: (),
+    patch: Page = (),
+    suggest: Callable[[Diagnosis], Page] = lambda _: (),
     **settings: Any,
 ) -> Report:
     """Diagnoses a trace and writes the report into a folder, whose other files stay.
@@ -93,7 +94,8 @@ def write_report(
         source: The folder from which the paths in the trace's line marks start.
         perfetto: Also write every event, in Chrome's trace format.
         counted: Nsight Compute's counters of some of its kernels.
-        opening: Gives sections that go before the others.
+        patch: The section on a patch that was measured.
+        suggest: Gives the section on edits that were not.
         settings: Those of `diagnose`.
     """
     left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
@@ -104,7 +106,7 @@ def write_report(
         data = beside.submit(packed, explored)
         report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole), timeline=timeline)
         report = with_totals(report, whole) if whole else report
-        report = replace(report, sections=(*opening(diagnosis), *report.sections))
+        report = replace(report, patch=patch, suggestions=suggest(diagnosis))
         content: dict[str, str | bytes] = {**report_files(report)}
         content["report.html"] = html_page(report, explored, data.result())
     if perfetto:

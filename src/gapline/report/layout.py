@@ -14,12 +14,19 @@ MOST_EXPLAINED, UNFOLDED = 20, 5
 def report_page(report: Report) -> Page:
     return page(
         heading(1, join(["GPU report", code(report.name)], ": ")),
+        with_the_patch(report),
         report.headline,
         map(warning, report.warnings),
         bool(report.findings) and heading(2, "Findings"),
         findings_section(report.findings, MOST_EXPLAINED),
+        report.suggestions,
         report.sections,
     )
+
+
+def with_the_patch(report: Report) -> Page:
+    """What goes before the headline, which is then about the program as it was."""
+    return report.patch and page(report.patch, heading(2, "Without the patch"))
 
 
 def findings_in_brief(report: Report) -> Page:

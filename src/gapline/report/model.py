@@ -84,6 +84,8 @@ class Report(Record, frozen=True):
     gpu_ns: dict[str, float] = field(default_factory=dict)  # as traced: `busy`, and each cause of idle time
     gpu_steps: int = 0  # those are means over so many steps, or totals if 0
     kinds: tuple[Step, ...] = ()  # from the one that takes most time
+    patch: Page = ()  # what `gapline fix` measured. It is the answer, so it comes before all else
+    suggestions: Page = ()  # edits that were not run, which follow the findings
 
     def whole_of(self, finding: FindingRecord) -> str:
         """What its saving is a part of. That is named where it is not what the headline is about."""

@@ -6,6 +6,7 @@ import zlib
 from functools import cache
 
 import pytest
+from msgspec.structs import replace
 from selenium.webdriver import Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from support.browser import PROGRAMS, Page, started
@@ -17,6 +18,8 @@ import gapline
 from gapline.app.report import write_report
 from gapline.base.units import duration
 from gapline.render.html import html_fragment, html_page
+from gapline.report.blocks import excerpt, heading, unified_diff
+from gapline.report.model import Quote
 from gapline.report.trace_report import trace_report
 
 pytestmark = pytest.mark.browser
@@ -276,6 +279,22 @@ def test_a_phone_has_a_chart_of_steps_and_rows_of_one_line(opened, tmp_path):
     assert page.value("[...one('.plot').children].every((bar) => bar.getBoundingClientRect().width > 1)")
     assert page.value("all('.table td > code:only-child').every((name) => name.offsetHeight < 24)")
     assert "off screen" not in page.run(CLICK_EACH, "main > .finding h3 button")
+
+
+def test_a_patch_comes_first_and_a_line_inside_a_kernel_leads_to_its_listing(opened, written, tmp_path):
+    trace, report, _ = written(RUNS_AHEAD)
+    listing = excerpt("k.cu", "a;\nb;", {2: ["Slow."]})
+    first = replace(report.findings[0], lines=(Quote("k.cu:2", "b;"), Quote("elsewhere.py:1", "")))
+    patch = (heading(2, "The patch"), unified_diff("@@ -1 +1 @@\n-a\n+b"))
+    report = replace(report, patch=patch, findings=(first,), sections=(*report.sections, listing))
+    (tmp_path / "report.html").write_text(html_page(report, explored_from(gapline.diagnose(trace))))
+    page = opened(tmp_path / "report.html")
+    assert page.value("one('.diff .added').getBoundingClientRect().top < one('.headline').getBoundingClientRect().top")
+    assert page.value("all('.quote button').map((line) => line.disabled)") == [False, True]
+    page.click(".quote button")
+    assert page.value(
+        "document.activeElement.matches('.noted') && one('.noted').getBoundingClientRect().top < innerHeight"
+    )
 
 
 def test_names_full_of_markup_stay_text(opened, tmp_path):

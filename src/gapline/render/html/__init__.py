@@ -16,6 +16,7 @@ from gapline.render.html.packed import packed
 from gapline.render.svg.palette import LANE_COLOURS
 from gapline.report.blocks import Heading, Page, warning
 from gapline.report.explorer.model import Explorer
+from gapline.report.layout import with_the_patch
 from gapline.report.model import Report
 
 _HERE = Path(__file__).parent
@@ -45,12 +46,14 @@ def html_page(report: Report, explorer: Explorer, data: str = "") -> str:
         element("header", element("h1", join(["GPU report", code(report.name)])), element("nav")),
         element(
             "main",
+            map(block, with_the_patch(report)),
             element("p.headline", report.headline),
             (block(warning(each)) for each in report.warnings),
             map(block, opening),
             summary.step_bars(report),
             summary.kind_bars(report),
             summary.findings(report, explorer),
+            map(block, report.suggestions),
             element("noscript", "The timeline needs JavaScript."),
             sections.timeline(explorer),
             sections.what_if(explorer),

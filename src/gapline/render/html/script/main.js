@@ -19,8 +19,8 @@ function addNavigation(viewers, navigate) {
   prefersDark.addEventListener("change", () => setDark(prefersDark.matches));
   setDark(prefersDark.matches);
   // These are buttons, since in a notebook's frame a link to a heading would lead to the notebook.
-  const links = all(".headline, main > h2").map((target, index) => {
-    const link = make("button", "", index ? target.textContent : "Summary");
+  const links = all(".headline:first-child, main > h2").map((target) => {
+    const link = make("button", "", target.matches("h2") ? target.textContent : "Summary");
     link.title = link.textContent;
     link.classList.toggle("long", link.title.length > LONGEST_WHOLE_LINK);
     target.tabIndex = -1;
