@@ -25,8 +25,8 @@ def report_page(report: Report) -> Page:
 
 
 def with_the_patch(report: Report) -> Page:
-    """What goes before the headline, which is then about the program as it was."""
-    return report.patch and page(report.patch, heading(2, "Without the patch"))
+    """What goes before the headline, which is then about the unchanged program."""
+    return report.patch and page(report.patch, heading(2, "The unchanged program"))
 
 
 def findings_in_brief(report: Report) -> Page:
