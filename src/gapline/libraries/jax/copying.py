@@ -6,6 +6,8 @@ from gapline.simulate.calls import CallKind, Calls
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, pick
 
+_AWAITING_A_COPY = r"jax/_src/array\.py:_value$"
+
 
 def called_back(calls: Calls) -> Array:
     events = calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT)
@@ -21,4 +23,5 @@ def waiting_share(step: StepProfile, copies: Array) -> Array:
     around_a_copy = np.isin(calls.launches_before, calls.launches_before[copies])
     on_its_line = np.isin(origins.cpu_line, origins.line[copies]).mean(axis=1)
     launched_there = np.isin(origins.line, origins.line[copies]) & calls.on_a_launching_thread
-    return on_its_line * (around_a_copy & ~launched_there)
+    # JAX's own profiler gives a whole function one line, launches and all, but has the frame that waits.
+    return np.maximum(on_its_line * ~launched_there, origins.inside(_AWAITING_A_COPY)[1]) * around_a_copy
