@@ -30,7 +30,7 @@ offline: Any = importlib.import_module("offline")
 cases: Any = importlib.import_module("cases")
 
 KINDS = ("cuda", "numba", "triton")
-TUNED = ("copy_32", "add_4x4", "add_2x128", "transpose_directly", "product_in_memory_mended", "escape_times")
+TUNED = ("copy_32", "add_2x128", "product_in_memory_mended", "escape_times")
 _scratch = TemporaryDirectory()
 
 

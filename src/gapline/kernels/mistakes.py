@@ -69,7 +69,8 @@ def mistakes_in(kernel: Kernel, card: Card, ns: float) -> list[Mistake]:
             found.append(Mistake(pattern, kernel, mend.form, lines, ns, after_ns, mend.accesses))
             now, ns = mend.mended, after_ns
     reshaped = list(_block_shape(kernel, now, card, whole_ns))
-    if reshaped and kernel.sweep and [each.form for each in found] == ["pressure"]:  # more warps share the tile
+    # More warps share a tile, and a block that is turned round does what swapped indices would. The sweep timed both.
+    if reshaped and kernel.sweep and [each.form for each in found] in (["pressure"], ["swapped"]):
         return [dataclasses.replace(found[0], after_ns=reshaped[0].after_ns, shape=reshaped[0].shape)]
     return found or reshaped
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 from gapline.base.prose import Text, say
 from gapline.base.units import byte_size
 from gapline.edits.model import Edit
+from gapline.kernels.editing.reshape import reshape
 from gapline.kernels.editing.swap import swap_indices
 from gapline.kernels.mistakes import Mistake, fewest_passes
 from gapline.patterns.shared.in_kernel import InKernelPattern, array_name, written_in
@@ -80,6 +81,7 @@ class UncoalescedAccess(InKernelPattern):
     def edits_for(self, mistake: Mistake) -> Iterator[Edit]:
         if mistake.form == "swapped":
             yield from swap_indices(mistake)
+            yield from reshape(mistake)  # for a kernel that cannot be swapped
 
 
 PATTERN = UncoalescedAccess()

@@ -18,6 +18,7 @@ _FUNCTIONS = (
     "a?(?:sin|cos|tan)h?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|r?sqrt|cbrt|hypot|erfc?|fabs|floor|ceil|fmod"
     "|fmin|fmax"
 )
+_DECLARED = r"\b(?:double|float64)\b"
 _WHY = "One float64 would make float64 of all that it meets, which the GPU is slower at."
 
 
@@ -28,16 +29,16 @@ def narrow_to_float32(mistake: Mistake) -> Iterator[Edit]:
         yield from edit(
             "Write the kernel's constants in float32", where, Grade.ROUNDING, partial(change, declared=False)
         )
-    yield from edit(
-        "Declare the kernel's variables in float32", where, Grade.LOWER_PRECISION, partial(change, declared=True)
-    )
+    if any(re.search(_DECLARED, line.text) for line in mistake.kernel.lines):
+        title = "Declare the kernel's variables in float32"
+        yield from edit(title, where, Grade.LOWER_PRECISION, partial(change, declared=True))
 
 
 def _narrow(draft: Draft, mistake: Mistake, *, declared: bool) -> None:
     kernel = mistake.kernel
     found = [body_at(draft, kernel, each) for each in (kernel.defined, *mistake.locations) if each]
     bodies = list({(body.file.path, body.start): body for body in found}.values())
-    spelt = [(body, word) for body in bodies for word in body.find(r"\b(?:double|float64)\b")]
+    spelt = [(body, word) for body in bodies for word in body.find(_DECLARED)]
     if declared and not spelt:
         raise Refusal("it declares nothing as float64")
     for body, word in spelt if declared else ():

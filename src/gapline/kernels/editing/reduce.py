@@ -44,6 +44,8 @@ def _atomics(draft: Draft, mistake: Mistake) -> tuple[Body, dict[Statement, Atom
 def _in_the_warp(draft: Draft, mistake: Mistake) -> None:
     """Where it stands. A warp that is not all there, or not at one address, takes the old way."""
     body, atomics, reductions = _atomics(draft, mistake)
+    if body.find(r"\b(?:whole_warp|own_bins)\b"):
+        raise Refusal("another edit has combined them")
     for statement, atomic in atomics.items():
         if _has_several_indices(atomic):
             raise Refusal("its atomic has several indices")

@@ -1,7 +1,7 @@
 """Gives a launch the shape that a sweep found, or the usual one."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from gapline.base.labels import config_label
@@ -27,7 +27,19 @@ def reshape(mistake: Mistake) -> Iterator[Edit]:
             f"Launch with {config_label(shape.tuning)}",
             Grade.ROUNDING if in_another_order else Grade.IDENTICAL,
         )
-        yield from edit(title, kernel.launched[0], grade, partial(change, kernel=kernel, shape=shape))
+        yield from edit(title, kernel.launched[0], grade, partial(_reshape, change=change, kernel=kernel, shape=shape))
+
+
+def _reshape(
+    draft: Draft, change: Callable[[Draft, Kernel, TriedShape], None], kernel: Kernel, shape: TriedShape
+) -> None:
+    """A shape is known to be right only for the code that was judged."""
+    for line in (line for line in kernel.lines if line.location):
+        file, number = draft.at(line.location)
+        start = file.start_of_line(number)
+        if line.text.isascii() and file.text[start : file.end_of_line(start)].strip() != line.text:
+            raise Refusal("the kernel has changed since its shapes were tried")
+    change(draft, kernel, shape)
 
 
 def _set_block(draft: Draft, kernel: Kernel, shape: TriedShape) -> None:
