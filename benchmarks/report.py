@@ -29,7 +29,7 @@ def beside_nsys(big: Path, runs: int) -> bool:
     ours, stats, analyze = medians(commands, runs)
     print(f"gapline report {ours}\nnsys stats     {stats}\nnsys analyze   {analyze}")
     ratio, in_cpu = (stats.wall + analyze.wall) / ours.wall, (stats.cpu + analyze.cpu) / ours.cpu
-    return verdict(f"{ratio:.1f} times as fast ({in_cpu:.1f} in CPU), target 5", ratio >= 5)
+    return verdict(f"{ratio:.1f} times as fast ({in_cpu:.1f} in CPU), target 6", ratio >= 6)
 
 
 def tenfold(big: Path, runs: int) -> bool:

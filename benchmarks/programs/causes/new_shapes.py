@@ -37,10 +37,10 @@ def with_triton():
 
 
 def with_numba():
-    import numpy as np
+    global cuda
     from numba import cuda
 
-    x = cuda.to_device(np.zeros(2**20, np.float32))
+    x = cuda.device_array(2**20, "float32")
 
     def step(size):
         @cuda.jit
