@@ -54,7 +54,8 @@ def write(parts: list[Part], out: Path) -> None:
     names = max(part.ranges.stop for part in parts)
     strings = ["cudaLaunchKernel", "cudaDeviceSynchronize", "kernel", *map(word, range(names))]
     calls: list[tuple[int, ...]] = []
-    kernels, ranges = [], []
+    kernels: list[tuple[int, ...]] = []
+    ranges = []
     for number, part in enumerate(parts):
         thread, begin = PROCESS + 1 + part.thread, number * (LAUNCHES + 1) * SLOT_NS
         end = begin + (LAUNCHES + 1) * SLOT_NS - 1

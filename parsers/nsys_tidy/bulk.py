@@ -15,7 +15,7 @@ from nsys_tidy.database import Database, damaged
 from nsys_tidy.schema import Source
 from trace_tables.arrays import NONE, Array, factorize
 from trace_tables.columns import NO_TIME, Labels, Table, concatenate, length
-from trace_tables.progress import Progress
+from trace_tables.progress import READING_EVENTS, Progress
 
 _BLOCK_ROWS = 1 << 15  # enough to pay for a connection, and few enough to share out evenly
 _TIMES = ("start", "end")
@@ -60,7 +60,7 @@ class Loader:
         expected = self._done + self.database.count(source)
         for block in blocks:
             self._done += length(block)
-            self._progress("Reading events", min(1, self._done / self._total))
+            self._progress(READING_EVENTS, min(1, self._done / self._total))
             yield block
         if self._done != expected:
             raise damaged(self.database.name, f"{source.table} cannot be read to its end")

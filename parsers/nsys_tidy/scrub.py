@@ -35,8 +35,11 @@ _DESCRIPTIONS = (
 _NVTX_ROWS = f"eventType IN {(*schema.NVTX_MARKS, *schema.NVTX_RANGES, schema.NVTX_DOMAIN)}"
 
 
-def scrub(sqlite_in: str | os.PathLike[str], out_path: str | os.PathLike[str]) -> None:
-    """Writes a .sqlite.xz with no variable, host name, user name, path or process list that nsys gathered."""
+def scrub(sqlite_in: str | os.PathLike[str], out_path: str | os.PathLike[str], *, quickly: bool = False) -> None:
+    """Writes a .sqlite.xz with no variable, host name, user name, path or process list that nsys gathered.
+
+    `quickly` takes a fifth of the time, for a file that is a fifth larger.
+    """
     with open_trace(sqlite_in) as database, staged(Path(out_path), Path(sqlite_in)) as draft:
         plain = draft.with_name("plain")
         with closing(sqlite3.connect(plain)) as clean:
@@ -44,7 +47,7 @@ def scrub(sqlite_in: str | os.PathLike[str], out_path: str | os.PathLike[str]) -
             _copy(database, clean)
             clean.commit()
         # The highest presets take minutes on a large trace, and save little.
-        preset = 6 if plain.stat().st_size < 8 << 20 else 1
+        preset = 0 if quickly else 6 if plain.stat().st_size < 8 << 20 else 1
         with plain.open("rb") as source, lzma.open(draft, "wb", preset=preset) as packed:
             shutil.copyfileobj(source, packed)
 

@@ -19,7 +19,7 @@ def nothing(count: int) -> Array:
 
 def pick(values: Array, rows: Array, default: Any = NONE) -> Array:
     """values[rows], with the default where the row is NONE."""
-    return np.where(rows >= 0, values[rows], default) if len(values) else np.full(np.shape(rows), default)
+    return np.where(rows >= 0, values.take(rows, 0), default) if len(values) else np.full(np.shape(rows), default)
 
 
 def latest(flags: Array) -> Array:

@@ -8,3 +8,6 @@ Progress = Callable[[str, float | None], None]
 
 def silent(stage: str, share: float | None) -> None:
     """Shows nothing."""
+
+
+READING_EVENTS = "Reading events"

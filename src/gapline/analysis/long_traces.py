@@ -1,11 +1,11 @@
 """A trace that is too long to hold: exact totals of all of it, and one part to diagnose."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from gapline.analysis.diagnosis import span_of
 from gapline.steps.outliers import STEADY
 from gapline.steps.table import with_steps
 from gapline.store import traces
@@ -17,6 +17,9 @@ from trace_tables import schema
 from trace_tables.columns import Tables, keep
 from trace_tables.parts import IN_PARTS, Parts
 from trace_tables.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SUMMED_BY = {"kernels": "full_name", "memcpys": "direction", "memsets": "device", "graphs": "device", "gaps": "cause"}
 
@@ -40,6 +43,10 @@ def sampled(
     with traces.open_long(path, progress) as source:
         if not isinstance(source, Parts):
             return Trace.of(with_steps(source)), None
+        import pandas as pd
+
+        from gapline.analysis.diagnosis import span_of
+
         sums = []
         for tables in each_part(source, progress):
             sums += [_summed(tables, name) for name in _SUMMED_BY if name in tables]

@@ -3,7 +3,9 @@
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -45,9 +47,11 @@ def read(work: Path, probed: Probing, *, undisturbed: bool = True) -> tuple["Tra
     with private_folder(work) as scratch:
         exported = scratch / "trace.sqlite"
         try:
-            export(work / RAW, exported)
+            with ThreadPoolExecutor(1) as beside:  # the report's libraries load while nsys works
+                beside.submit(import_module, "gapline.app.report")
+                export(work / RAW, exported)
             _add_notes(exported, probed.steps.notes if probed.steps else {})
-            scrub(exported, work / TRACE)
+            scrub(exported, work / TRACE, quickly=True)
             with on_terminal() as show:
                 trace, whole = sampled(exported, show)
         except (TraceError, GaplineError) as error:

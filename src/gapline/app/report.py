@@ -1,19 +1,16 @@
-"""Reports on a trace: the library behind gapline report, and gapline run's last step."""
+"""Diagnoses a trace and writes its report, for every command that makes one."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from gapline.analysis.diagnosis import Diagnosis, diagnose
-from gapline.analysis.long_traces import Whole, sampled
+from gapline.analysis.long_traces import Whole
 from gapline.base import files
 from gapline.base.errors import GaplineError
-from gapline.base.progress import on_terminal
 from gapline.render.files import report_files
 from gapline.render.html import html_page
 from gapline.render.html.packed import packed
@@ -25,41 +22,14 @@ from gapline.report.long_trace import with_totals
 from gapline.report.model import Report
 from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
-from gapline.steps.table import with_steps
-from gapline.store import traces
 from gapline.store.counters import Launch
-from gapline.store.recording import MANIFEST, TRACE
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
 _NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "kernel-[0-9].svg", "timeline.json.gz")
 
 
-def trace_and_folder(given: str) -> tuple[str | Path, Path]:
-    """The trace that a user means, and where its report goes unless they say: a run's folder is both."""
-    if not os.path.isfile(inside := Path(given, TRACE)):  # noqa: PTH113
-        return given, Path("gapline-report")
-    # A recording is committed, and holds nothing else.
-    return inside, Path("gapline-report" if inside.with_name(MANIFEST).exists() else given)
-
-
-def report_on(path: Path, out: Path, before_writing: Callable[[], None] = lambda: None, **settings: Any) -> Report:
-    """Reads a trace and writes its report. The settings are those of `write_report`."""
-    with on_terminal() as show:
-        if settings.get("isolate"):  # every experiment counts
-            trace, whole = Trace.of(with_steps(traces.read(path, show))), None
-        else:
-            trace, whole = sampled(path, show, settings.get("from_s"), settings.get("to_s"))
-        if whole:
-            settings.update(from_s=None, to_s=None)
-        before_writing()
-        show("Diagnosing", None)
-        return write_report(
-            trace, out, whole, suggest=partial(_suggestions, settings.get("source", Path())), **settings
-        )
-
-
-def _suggestions(source: Path, diagnosis: Diagnosis) -> Page:
+def suggestions(source: Path, diagnosis: Diagnosis) -> Page:
     """Only from files that are still as the trace has them."""
     lines = SourceLines(diagnosis.trace, source)
     if not any(

@@ -36,9 +36,8 @@ def report(
 ) -> None:
     """Say where the GPU was idle, which line caused it, and what each fix would save."""
     from gapline.app import run_folder
-    from gapline.app.report import report_on, trace_and_folder
+    from gapline.app.saved_trace import report_on, trace_and_folder
     from gapline.base.progress import tell
-    from gapline.render.terminal import summary
     from gapline.store import counters, kernels
     from gapline.store.recording import TRACE
 
@@ -56,5 +55,8 @@ def report(
     if not Path(trace).resolve().is_relative_to(out.resolve()) and os.path.isfile(out / TRACE):  # noqa: PTH113
         settings["before_writing"] = lambda: run_folder.make_room(out, "report", tell)
     settings["kernels"] = kernels.load(Path(trace))
-    print(summary(report_on(Path(path), out, name=name, source=source, perfetto=perfetto, **settings)))
+    written = report_on(Path(path), out, name=name, source=source, perfetto=perfetto, **settings)
+    from gapline.render.terminal import summary
+
+    print(summary(written))
     print(terminal(f"Wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline."))

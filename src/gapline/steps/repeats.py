@@ -5,7 +5,7 @@ loop's period, and the calls between them need only be alike, so an iteration ma
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,16 +93,20 @@ class _Follower:
             return None
         usual = unbroken[np.argsort(np.diff(at)[unbroken], kind="stable")[(len(unbroken) - 1) // 2]]
         self._learn(self._tokens[at[usual] : at[usual + 1]])
-        edges = np.flatnonzero(np.diff(self._are_alike(at[:-1], at[1:]), prepend=False, append=False)).tolist()
-        rows: list[Array] = []  # the bounds of iterations that follow each other
-        for first, last in zip(edges[::2], edges[1::2], strict=True):
-            earliest = rows[-1][-1] if rows else 0
-            bounds = self._bounds(at[first : last + 1], earliest)
-            if bounds[0] >= earliest and self._is_a_loop(bounds):
-                rows.append(bounds)
-        if not rows:
-            return None
-        return Repeat(np.concatenate([row[:-1] for row in rows]), np.concatenate([row[1:] for row in rows]))
+        edges = np.flatnonzero(np.diff(self._are_alike(at[:-1], at[1:]), prepend=False, append=False))
+        firsts, lasts = edges[::2], edges[1::2]  # of each row of occurrences that follow each other
+        shifts = self._ends_after(at[lasts - 1], at[lasts])
+        starts: list[int] = []
+        ends, places = [0], at.tolist()
+        for first, last, shift in zip(firsts.tolist(), lasts.tolist(), shifts.tolist(), strict=True):
+            bounds = [place + shift for place in places[first : last + 1]]
+            opening = max(bounds[0] - self._period, ends[-1])
+            if self._are_alike(opening, bounds[0]):
+                bounds.insert(0, opening)
+            if bounds[0] >= ends[-1] and self._is_a_loop(bounds):
+                starts += bounds[:-1]
+                ends += bounds[1:]
+        return Repeat(np.array(starts), np.array(ends[1:])) if starts else None
 
     def _occurrences(self, anchor: Array) -> Array:
         at = np.flatnonzero(((self._tokens == anchor[0]) & self._free)[: len(self._tokens) - len(anchor) + 1])
@@ -114,23 +118,23 @@ class _Follower:
         familiar = np.isin(np.arange(int(self._tokens.max()) + 1), usual)
         self._period, self._familiar_before = len(usual), _running_count(familiar[self._tokens])
 
-    def _are_alike(self, starts: Array, ends: Array) -> Array:
-        starts, ends = starts.clip(0, len(self._tokens)), ends.clip(0, len(self._tokens))
+    def _are_alike(self, starts: Any, ends: Any) -> Any:
         calls, familiar = ends - starts, self._familiar_before[ends] - self._familiar_before[starts]
         as_long = (calls >= _LENGTHS[0] * self._period) & (calls <= _LENGTHS[1] * self._period)
         unbroken = self._taken_before[starts] == self._taken_before[ends]
         return as_long & unbroken & (familiar > _FAMILIAR_SHARE * calls)
 
-    def _bounds(self, occurrences: Array, earliest: int) -> Array:
-        """The last iteration shows best where in the cycle one ends, as the first also sets things up."""
-        before, last = occurrences[-2:]
-        tail = self._tokens[last : 2 * last - before]
-        goes_on = (tail == self._tokens[before : before + len(tail)]) & self._free[last : last + len(tail)]
-        bounds = occurrences + int(np.append(goes_on, False).argmin())
-        opening = np.maximum(bounds[:1] - self._period, earliest)
-        return np.append(opening, bounds) if self._are_alike(opening, bounds[:1])[0] else bounds
+    def _ends_after(self, before: Array, last: Array) -> Array:
+        """By how many calls an iteration outlasts its anchor, given the last two occurrences in each row. The last
+        iteration shows that best, as the first also sets things up."""
+        lengths = last - before
+        offsets = np.arange(lengths.max(initial=0) + 1)
+        later, earlier = (start[:, None] + offsets for start in (last, before))
+        is_free = self._free.take(later, mode="clip") & (later < len(self._free)) & (offsets < lengths[:, None])
+        goes_on = self._tokens.take(later, mode="clip") == self._tokens.take(earlier, mode="clip")
+        return (goes_on & is_free).argmin(axis=1)
 
-    def _is_a_loop(self, bounds: Array) -> bool:
+    def _is_a_loop(self, bounds: list[int]) -> bool:
         if len(bounds) != 3:
             return len(bounds) > FEWEST_ITERATIONS
         first, second = self._tokens[bounds[0] : bounds[1]], self._tokens[bounds[1] : bounds[2]]

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gapline.base.errors import GaplineError
 from gapline.base.text import spreadsheet
@@ -102,6 +101,8 @@ def _write_each(parts: Iterable[dict[str, pa.Table]], folder: Path, format: str)
 
 @contextmanager
 def _parquet_file(path: Path, fields: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    import pyarrow.parquet as pq  # which a report can do without
+
     with (
         path.open("wb") as file,
         pq.ParquetWriter(
@@ -184,6 +185,8 @@ def _plain(column: pa.ChunkedArray) -> Any:
 
 def read_parquet(folder: Path) -> Iterator[tuple[str, pa.Table]]:
     """The tables one by one, less those that were added to the format after these were saved."""
+    import pyarrow.parquet as pq
+
     for name in TABLES:
         path, columns = folder / f"{name}.parquet", schema.ALWAYS_STORED.get(name, [])
         if not columns and not path.exists():
