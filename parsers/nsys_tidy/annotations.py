@@ -10,8 +10,8 @@ from trace_tables.columns import Labels, Piecewise, Table, keep, select, sort
 from trace_tables.events import Events
 
 _OWN_DOMAIN = "gapline"
-_ATTRIBUTED = "attributed step"
-_STEP_MARKS = (_ATTRIBUTED, "traced step", "end of steps")
+_ATTRIBUTED, _END = "attributed step", "end of steps"
+_STEP_MARKS = (_ATTRIBUTED, "traced step", _END)
 _RANK = re.compile(r"rank (\d{1,7}) of (\d{1,7})")
 _OPERATOR = re.compile(
     r"(?P<name>.*?)(?=, seq = \d|, op_id = \d)(?:, seq = (?P<sequence>\d{1,18}))?(?:, op_id = \d+)?"
@@ -31,7 +31,7 @@ def decode(events: Events) -> None:
 
 
 def _add_operators(events: Events, step_marks: Table) -> None:
-    """In attributed steps the operators are gapline's doing, so they are taken out of the program's own ranges."""
+    """In attributed steps, and the one that leads to them, the operators are gapline's doing and no ranges."""
     ranges = events.ranges
     matches = [" = " in name and _OPERATOR.fullmatch(name) for name in ranges["name"].names]
     chosen = np.array(list(map(bool, matches)), bool)[ranges["name"].codes] & ranges["domain"].among("")
@@ -52,7 +52,7 @@ def _attributed(ranges: Table, marks: Table) -> Array:
     inside = np.zeros(len(ranges["start"]), bool)
     marks_of = dict(by_key(ids.pid(marks["thread"])))
     for pid, rows in by_key(ids.pid(ranges["thread"])):
-        if (own := marks_of.get(pid)) is not None:
+        if (own := marks_of.get(pid)) is not None and marks["name"][own].among(_ATTRIBUTED).any():
             last = Piecewise(marks["start"][own], own).at(ranges["start"][rows])
-            inside[rows] = pick(marks["name"].among(_ATTRIBUTED), last, False)
+            inside[rows] = pick(marks["name"].among(_ATTRIBUTED, _END), last, False)
     return inside

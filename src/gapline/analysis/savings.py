@@ -89,8 +89,11 @@ def choose(
     costs, fixes = ([fix for fix in fixes if fix.is_promised == promised] for promised in (False, True))
     blocking, starving, busy = ([fix for fix in fixes if fix.pattern.family == family] for family in Family)
 
+    # A wait costs its own time, and what the GPU could have done meanwhile. Only the second turns on the host's speed.
+    hosts = (prices, *bounds) if step.busy_ns > min_share * step.step_ns else (prices,)
+
     def needed(fix: Fix, among: Collection[Fix]) -> bool:
-        return any(_worth_making(host, fix, among, min_share) for host in (prices, *bounds))
+        return any(_worth_making(host, fix, among, min_share) for host in hosts)
 
     kept = [fix for fix in blocking if needed(fix, blocking)]
     offered = kept + _together([fix for fix in blocking if fix not in kept])

@@ -23,7 +23,7 @@ USUAL_SHARE, LIKELY_SHARES = 0.25, (0.1, 0.45)
 _POSSIBLE_SHARES = (0.0, 0.95)
 _AROUND_A_KERNEL_NS = 600  # what timing each activity costs the GPU
 _DRIFT = 0.05  # of a step: the host's speed moves by this much between the timed steps and the traced ones
-_HALVINGS = 7  # which find the share to a hundredth
+_MOST_GUESSES, _NEAR_ENOUGH = 7, 0.002  # of the share, and how near they must bring the step
 # Calls take this many times the least that each takes in so many steps, on a host that nothing disturbs.
 _STEADY_HOST, _STEPS_COMPARED = 1.17, 8
 _DISTURBED_THROUGHOUT = 1.5  # an exponent: on a busy host, even the quickest of those was held up
@@ -60,9 +60,13 @@ def estimate(step_ns: Callable[[float], float], timing: Timing) -> Overhead:
         low, high = shares
         if step_ns(high) > target or step_ns(low) <= target:  # as when the GPU sets the pace
             return high if step_ns(high) > target else low
-        for _ in range(_HALVINGS):
-            low, high = (middle, high) if step_ns(middle := (low + high) / 2) > target else (low, middle)
-        return (low + high) / 2
+        for _ in range(_MOST_GUESSES):  # the step is nearly linear in the share
+            above, below = step_ns(low) - target, target - step_ns(high)
+            share = low + (high - low) * float(np.clip(above / (above + below), 0.1, 0.9))
+            if abs(step_ns(share) - target) < _NEAR_ENOUGH * target:
+                break
+            low, high = (share, high) if step_ns(share) > target else (low, share)
+        return share
 
     drift = max(timing.noise, _DRIFT) * timing.step_ns
     share, off = USUAL_SHARE, step_ns(USUAL_SHARE) - timing.step_ns

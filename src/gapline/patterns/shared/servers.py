@@ -1,7 +1,5 @@
 """Whether a step is an inference server's, and which of the server's options would help it."""
 
-import re
-
 from gapline.base.prose import Text, say
 from gapline.libraries import Server, libraries
 from gapline.simulate.calls import CallKind
@@ -19,7 +17,7 @@ def server_of(step: StepProfile) -> Server | None:
     servers = [library.server for library in libraries().values() if library.server]
     ranges = step.trace.ranges["name"].cat.categories
     by_frames = (server for server in servers if step.places.named(server.frames).any())
-    by_ranges = (server for server in servers if any(re.search(server.ranges, name) for name in ranges))
+    by_ranges = (server for server in servers if ranges.str.contains(server.ranges).any())
     return next(by_frames, None) or next(by_ranges, None)
 
 
