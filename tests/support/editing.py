@@ -37,7 +37,7 @@ class Program:
         if self.observed:
             in_a_fork(observe, self.folder, loop.number)
             observed = msgspec.json.decode((self.folder / observer.FILE).read_bytes(), type=Observed)
-        leads = [Lead(pattern, self.library, tuple(lines), self.frames, 1e6) for pattern, lines in marked.items()]
+        leads = [Lead(pattern, "", self.library, tuple(lines), self.frames, 1e6) for pattern, lines in marked.items()]
         return Evidence(Sources(self.folder), leads, str(loop), 1e9, msgspec.structs.replace(observed, **overruled))
 
     def edited(self, title, **overruled):

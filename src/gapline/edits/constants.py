@@ -11,7 +11,7 @@ from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import below, method_call, only_part
+from gapline.edits.syntax import below, method_name, only_part
 
 _PATTERNS = ("pageable_copy", "alloc_in_loop", "round_trip")
 # Calls that give the same for the same arguments.
@@ -39,7 +39,7 @@ def _may_be_constant(editing: Editing, call: cst.Call) -> bool:
     """At first sight, which spares its owner a refusal for each batch that is uploaded."""
     file, loops = editing.file, editing.file.loops_around(call)
     inner = [each for each in below(call, cst.Call) if each is not call]
-    pure = all(file.dotted(each) in _PURE or getattr(method_call(each), "name", "") in _PURE_METHODS for each in inner)
+    pure = all(file.dotted(each) in _PURE or method_name(each) in _PURE_METHODS for each in inner)
     bindings = [each for name in file.variables_in(call) for each in file.mentions(name) if file.is_bound_here(each)]
     scope = loops[-1 if editing.step_loop not in loops else 0] if loops else file.function_of(call)
     return pure and not any(scope and file.is_in(each, scope) for each in bindings)
@@ -59,7 +59,7 @@ def _make_once(spelling: Spelling, evidence: Evidence, line: SourceLine, sources
         target = statement.targets[0].target if isinstance(statement, cst.Assign) and statement.value is call else None
         _require_reusable(editing, call, target, allocates=allocates)
         first = next((name.value for name in file.variables_in(call) if not file.dotted(name)), "constant")
-        name = file.free_name(
+        name = editing.new_name(
             f"{first}_on_gpu" if not allocates else f"{file.code(target) if target else 'spare'}_buffer"
         )
         editing.insert_before(anchor, f"# Made once, as it is the same in every step.\n{name} = {file.code(call)}")
@@ -118,7 +118,7 @@ def _require_reusable(editing: Editing, call: cst.Call, target: cst.CSTNode | No
         raise Refusal(f"any code may change or keep {file.code(target)}")
     for mention in file.mentions(target):
         parent = file.parent(mention)
-        appended = getattr(method_call(file.parent(parent)), "name", "") in ("append", "put")
+        appended = method_name(file.parent(parent)) in ("append", "put")
         kept = appended or isinstance(parent, cst.Assign | cst.Return | cst.Yield | cst.Element | cst.DictElement)
         if file.is_read_here(mention) and (kept or (not allocates and file.is_changed_here(mention))):
             raise Refusal(f"{file.where(mention)} changes or keeps {target.value}")

@@ -74,6 +74,7 @@ class Lead:
     """A finding, as far as an edit needs it."""
 
     pattern: str
+    form: str  # which kind of it
     library: str
     lines: tuple[SourceLine, ...]  # its main one first
     frames: str  # the library's under that line, as `file:function`, one a line

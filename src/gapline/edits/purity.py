@@ -5,9 +5,9 @@ import re
 import libcst as cst
 
 from gapline.edits.model import Refusal
-from gapline.edits.syntax import PythonFile, below, method_call
+from gapline.edits.syntax import PythonFile, below, method_name
 
-SIDE_EFFECTS = re.compile(r"print$|open$|input$|next$|(time|datetime|random|numpy\.random|logging|wandb|mlflow|os)\.")
+_SIDE_EFFECTS = re.compile(r"print$|open$|input$|next$|(time|datetime|random|numpy\.random|logging|wandb|mlflow|os)\.")
 
 
 def require_pure(file: PythonFile, function: cst.FunctionDef, seen: frozenset[cst.CSTNode] = frozenset()) -> None:
@@ -15,7 +15,7 @@ def require_pure(file: PythonFile, function: cst.FunctionDef, seen: frozenset[cs
     for node in below(function.body, cst.CSTNode):
         changes = isinstance(node, cst.Name) and file.is_variable(node) and file.is_changed_here(node)
         outlives = changes and isinstance(node, cst.Name) and not _is_own_scratch(file, node, function)
-        calls = isinstance(node, cst.Call) and (SIDE_EFFECTS.match(file.dotted(node)) or _logs(node))
+        calls = isinstance(node, cst.Call) and has_an_effect(file, node)
         if outlives or calls or isinstance(node, cst.Global | cst.Nonlocal | cst.Yield):
             raise Refusal(f"{file.where(node)} has an effect that would happen only once")
     for name in file.variables_in(function.body):
@@ -31,8 +31,10 @@ def require_pure(file: PythonFile, function: cst.FunctionDef, seen: frozenset[cs
             require_pure(file, called, seen | {function})
 
 
-def _logs(call: cst.Call) -> bool:
-    return getattr(method_call(call), "name", "") in ("write", "log", "info", "add_scalar")
+def has_an_effect(file: PythonFile, call: cst.Call) -> bool:
+    """Outside the arrays. `logger.log(x)` stands as a statement, and `x.log()` does not."""
+    logs = method_name(call) in ("write", "log", "info", "add_scalar") and isinstance(file.parent(call), cst.Expr)
+    return logs or bool(_SIDE_EFFECTS.match(file.dotted(call)))
 
 
 def _is_own_scratch(file: PythonFile, name: cst.Name, function: cst.FunctionDef) -> bool:

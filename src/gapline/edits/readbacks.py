@@ -251,7 +251,8 @@ def _keep_collection(
     if needed := next((each for each in wrapped if editing.runs_in_every_step(each)), None):
         raise Refusal(f"the host needs the values in every step, at {file.where(needed)}")
     if helper:
-        array_type = f"{editing.module_name(spelling.arrays)}.{spelling.array_type}"
+        module, _, name_of_type = spelling.array_type.partition(".")
+        array_type = f"{editing.module_name(module)}.{name_of_type}"
         editing.insert_after_imports(_READ_BACK.replace("NAME", helper).replace("TYPE", array_type))
     return []
 
@@ -261,7 +262,7 @@ def _only_looks(editing: Editing, mention: cst.Name) -> bool:
     parent = editing.file.parent(editing.file.whole_path(mention))
     if isinstance(parent, cst.Arg):
         function = editing.file.dotted(editing.file.parent(parent))
-        return bool(re.fullmatch(r"[a-z]+|(numpy|statistics|json|matplotlib|torch\.(save|tensor)).*", function))
+        return bool(re.fullmatch(r"[a-z]+|(jax|numpy|statistics|json|matplotlib|torch\.(save|tensor)).*", function))
     return isinstance(parent, cst.For | cst.CompFor | cst.FormattedStringExpression | cst.BinaryOperation | cst.If)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import libcst as cst
@@ -28,7 +29,9 @@ class Editing:
         self._changes: dict[cst.CSTNode, list[Callable[[Any], Any]]] = defaultdict(list)
         self._before: dict[cst.CSTNode, list[Any]] = defaultdict(list)
         self._after: dict[cst.CSTNode, list[Any]] = defaultdict(list)
+        self._named: set[str] = set()
         self._removed: set[cst.CSTNode] = set()
+        self._inserted: set[cst.CSTNode] = set()
         self._facts = {
             sources.now(line).number: facts
             for location, facts in evidence.observed.lines.items()
@@ -44,11 +47,14 @@ class Editing:
         does = frozenset().union(*(each.does for each in found))
         return LineFacts(max((each.visits for each in found), default=0), sum(each.launches for each in found), does)
 
+    def visits(self, line: int) -> int:
+        return self._facts.get(line, LineFacts()).visits
+
     def runs_in_every_step(self, node: cst.CSTNode) -> bool:
         """With nothing observed, whether no condition stands between it and its loop."""
         statement, steps = self.file.statement_of(node), self.evidence.observed.steps
         if steps:
-            return self._facts.get(self.file.line(statement), LineFacts()).visits >= steps - 1
+            return self.visits(self.file.line(statement)) >= steps - 1
         around = [each for each in self.file.around(statement) if isinstance(each, (cst.If, *LOOPS))]
         return bool(around) and around[0] is self.step_loop
 
@@ -122,6 +128,10 @@ class Editing:
         above = [line.with_changes(indent=bool(line.comment)) for line in (*module.header, *first.leading_lines)]
         return [first.with_changes(leading_lines=above), *rest]
 
+    def put_in_place_of(self, statement: cst.CSTNode, new: cst.CSTNode) -> None:
+        self._inserted.add(new)
+        self.change(statement, lambda _: new)
+
     def insert_before(self, node: cst.CSTNode, code: str) -> None:
         self._before[self.file.statement_of(node)] += self.statements(code)
 
@@ -136,6 +146,11 @@ class Editing:
             self.insert_after([each for at, each in enumerate(imports) if body[start + at] is each][-1], code)
         else:
             self.insert_before(body[bool(self.file.module.get_docstring())], code)
+
+    def new_name(self, *wanted: str) -> str:
+        """The first that neither the file nor this edit has."""
+        self._named.add(name := self.file.free_name(*wanted, but_not=self._named))
+        return name
 
     def module_name(self, module: str, usual: str = "") -> str:
         """It is imported if need be."""
@@ -168,6 +183,8 @@ class Editing:
     def result_for(self, original: cst.CSTNode, updated: Any) -> Any:
         for how in self._changes.get(original, ()):
             updated = how(updated)
+        if isinstance(updated, cst.Module | cst.IndentedBlock):
+            return self._spaced(updated)
         before, after = self._before.get(original, []), self._after.get(original, [])
         if not (before or after or original in self._removed):
             return updated
@@ -177,7 +194,21 @@ class Editing:
             above = list(updated.leading_lines[:blank])
             before = [before[0].with_changes(leading_lines=[*above, *before[0].leading_lines]), *before[1:]]
             kept = [updated.with_changes(leading_lines=updated.leading_lines[len(above) :])]
+        self._inserted.update(before, after)
         return cst.FlattenSentinel([*before, *kept, *after])
+
+    def _spaced(self, block: Any) -> Any:
+        """With blank lines between a definition and its neighbour, where one of the two is new."""
+        wanted, body = 2 if isinstance(block, cst.Module) else 1, list(block.body[:1])
+        for pair in pairwise(block.body):
+            below, is_new = pair[1], not self._inserted.isdisjoint(pair)
+            if is_new and any(isinstance(each, cst.FunctionDef | cst.ClassDef) for each in pair):
+                missing = wanted - sum(not line.comment for line in below.leading_lines)
+                below = below.with_changes(
+                    leading_lines=[*[cst.EmptyLine(indent=False)] * missing, *below.leading_lines]
+                )
+            body.append(below)
+        return block.with_changes(body=body)
 
 
 class _Changer(cst.CSTTransformer):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, NamedTuple, TypeVar, cast
@@ -26,6 +26,10 @@ def method_call(node: cst.CSTNode | None) -> MethodCall | None:
     if isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute):
         return MethodCall(node.func.value, node.func.attr.value)
     return None
+
+
+def method_name(node: cst.CSTNode | None) -> str:
+    return method.name if (method := method_call(node)) else ""
 
 
 def below(node: cst.CSTNode, kind: Callable[..., Node]) -> Iterator[Node]:
@@ -165,8 +169,8 @@ class PythonFile:
         lines = (each for each in self.module.body if isinstance(each, cst.SimpleStatementLine))
         return [each for each in lines if isinstance(each.body[0], cst.Import | cst.ImportFrom)]
 
-    def free_name(self, *wanted: str) -> str:
-        taken = {name.value for name in below(self.module, cst.Name) if self.is_variable(name)}
+    def free_name(self, *wanted: str, but_not: Iterable[str] = ()) -> str:
+        taken = {name.value for name in below(self.module, cst.Name) if self.is_variable(name)}.union(but_not)
         numbered = (f"{wanted[0]}_{number}" for number in count(2))
         return next(name for names in (wanted, numbered) for name in names if name not in taken)
 

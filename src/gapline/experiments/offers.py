@@ -22,7 +22,7 @@ def lead_of(finding: Finding, sources: Sources) -> Lead:
     lines = [SourceLine.parse(each) for each in (finding.location, *finding.other_locations) if each]
     own = tuple(line for line in lines if line.path.endswith(".py") and sources.original(line.path) is not None)
     frames = "\n".join(f"{frame.file}:{frame.function}" for frame in finding.stack)
-    return Lead(finding.pattern, finding.library, own, frames, finding.step_saving_ns)
+    return Lead(finding.pattern, finding.form, finding.library, own, frames, finding.step_saving_ns)
 
 
 def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop: str) -> Evidence:

@@ -48,7 +48,7 @@ class CheckedRun:
         self._turns: Counter[int] = Counter()
         self._lengths: dict[int, int] = {}
         self._returned: dict[str, dict[str, Any]] = {}
-        self._own_types: dict[type, bool] = {}
+        self._own_modules: dict[str, bool] = {}
         self._own_ns = 0
 
     def start(self) -> None:
@@ -153,11 +153,12 @@ class CheckedRun:
             file.write(json.dumps(facts) + "\n")
         self._own_ns += time.perf_counter_ns() - began_ns
 
-    def _is_own(self, kind: type) -> bool:
-        if kind not in self._own_types:
-            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-            self._own_types[kind] = bool(file and self._paths.of_own_file(file))
-        return self._own_types[kind]
+    def _is_own(self, kind: Any) -> bool:
+        """Of a class or a function."""
+        if (module := kind.__module__) not in self._own_modules:
+            file = getattr(sys.modules.get(module), "__file__", None)
+            self._own_modules[module] = bool(file and self._paths.of_own_file(file))
+        return self._own_modules[module]
 
     def _racing(self, clock: Callable[[], Any]) -> Callable[[], Any]:
         """Only for the user's code, as libraries have time limits."""

@@ -8,8 +8,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from inspect import unwrap
 from itertools import islice
-from types import SimpleNamespace
+from types import CellType, FunctionType, SimpleNamespace
 from typing import Any
 
 from . import libraries
@@ -20,7 +21,7 @@ _LARGEST_ON_HOST = 1 << 26  # numbers. A larger array is a dataset, and would ta
 _FLOAT32 = 2.0**-23
 
 
-def values_in(variables: Mapping[str, Any], is_own: Callable[[type], bool]) -> Iterator[tuple[str, Any]]:
+def values_in(variables: Mapping[str, Any], is_own: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
     """Nearest first. Only the user's own objects are entered, and those that a library's part knows."""
     waiting, seen = deque((name, value, 0) for name, value in variables.items()), {}
     for _ in range(_MOST_VALUES):
@@ -34,7 +35,7 @@ def values_in(variables: Mapping[str, Any], is_own: Callable[[type], bool]) -> I
             waiting += ((f"{path}.{name}", part, depth + 1) for name, part in islice(parts.items(), _MOST_ITEMS))
 
 
-def _parts_of(value: Any, is_own: Callable[[type], bool]) -> Mapping[Any, Any] | None:
+def _parts_of(value: Any, is_own: Callable[[Any], bool]) -> Mapping[Any, Any] | None:
     with suppress(Exception):
         if (parts := libraries.ask_each("parts_of", value)) is not None:
             return parts
@@ -42,9 +43,18 @@ def _parts_of(value: Any, is_own: Callable[[type], bool]) -> Mapping[Any, Any] |
             return {key: value[key] for key in islice(value, _MOST_ITEMS) if type(key) in (str, int)}
         if isinstance(value, (list, tuple, deque)):
             return dict(enumerate(islice(value, _MOST_ITEMS)))
+        if type(value) is FunctionType and type(function := unwrap(value)) is FunctionType:
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            return {name: cell.cell_contents for name, cell in cells if is_own(function) and _is_filled(cell)}
         if isinstance(value, (argparse.Namespace, SimpleNamespace)) or is_own(type(value)):
             return vars(value)
     return None
+
+
+def _is_filled(cell: CellType) -> bool:
+    with suppress(ValueError):
+        return cell.cell_contents is not cell
+    return False
 
 
 def summary_of(value: Any) -> dict[str, Any] | None:

@@ -17,7 +17,7 @@ from gapline.edits.syntax import PythonFile, only_part
 SPELLING = Spelling(
     "cupy",
     arrays="cupy",
-    array_type="ndarray",
+    array_type="cupy.ndarray",
     downloads=frozenset({".get", "cupy.asnumpy"}),
     uploads=frozenset({"cupy.asarray", "cupy.array"}),
     allocations=frozenset({"cupyx.empty_pinned"}),

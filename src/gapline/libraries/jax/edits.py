@@ -17,7 +17,7 @@ from gapline.edits.syntax import below
 SPELLING = Spelling(
     "jax",
     arrays="jax.numpy",
-    array_type="ndarray",
+    array_type="jax.Array",
     downloads=frozenset({"numpy.asarray", "numpy.array", "jax.device_get"}),
     uploads=frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"}),
     waits=frozenset({".block_until_ready", "jax.block_until_ready"}),
@@ -41,7 +41,7 @@ def _upload_once(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
     editing = Editing(evidence, sources, line.path)
     jax = editing.module_name("jax")
     for name in _host_arguments(editing, editing.now(line)):
-        anchor, new = constants.before_the_steps(editing, name), editing.file.free_name(f"{name.value}_on_gpu")
+        anchor, new = constants.before_the_steps(editing, name), editing.new_name(f"{name.value}_on_gpu")
         constants.require_constant(editing, name, anchor, [name])
         comment = "# Uploaded once. JAX would copy a NumPy array in every call."
         editing.insert_before(anchor, f"{comment}\n{new} = {jax}.device_put({name.value})")

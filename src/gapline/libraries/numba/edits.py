@@ -17,7 +17,7 @@ from gapline.edits.syntax import PythonFile, below
 SPELLING = Spelling(
     "numba",
     arrays="cupy",
-    array_type="ndarray",
+    array_type="cupy.ndarray",
     downloads=frozenset({".copy_to_host"}),
     uploads=frozenset({"numba.cuda.to_device"}),
     allocations=frozenset({"numba.cuda.device_array", "numba.cuda.device_array_like", "numba.cuda.pinned_array"}),
@@ -63,7 +63,7 @@ def _keep_on_gpu(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
         except Refusal as refusal:
             refusals.append(refusal)
             continue
-        new = file.free_name(f"{name}_on_gpu")
+        new = editing.new_name(f"{name}_on_gpu")
         editing.insert_before(anchor, f"{comment}{new} = {cuda}.to_device({name})")
         for _, _, each in places:
             editing.replace(each, new)

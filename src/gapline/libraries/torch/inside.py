@@ -3,7 +3,6 @@
 import gc
 import random
 import sys
-import warnings
 import zlib
 from collections.abc import Callable
 from functools import partial, wraps
@@ -12,7 +11,8 @@ from typing import Any
 _MOST_LISTED = 8
 _OPTIMIZER_FLAGS = ("fused", "foreach", "capturable")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
-_FIXED_BY_A_GRAPH = (bool, int, float, str, type(None))
+_RAISE_AT_A_WAIT = 2
+_FIXED_BY_A_GRAPH = (tuple, bool, int, float, str, type(None))
 
 
 def settings(torch: Any) -> dict[str, Callable[[], Any]]:
@@ -246,39 +246,50 @@ def _watch_operations(torch: Any, observer: Any) -> None:
     stepping: list[Any] = []
     register_optimizer_step_pre_hook(lambda optimizer, *_: stepping.append(optimizer))
     register_optimizer_step_post_hook(lambda *_: stepping.clear())
-    if torch.cuda.is_initialized():
-        with warnings.catch_warnings(action="ignore"):
-            torch.cuda.set_sync_debug_mode("warn")
 
     class Watching(TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
-            with warnings.catch_warnings(record=True, action="always") as warned:
-                result = operator(*arguments, **named or {})
+            result, waited = _with_its_wait(torch, partial(operator, *arguments, **named or {}))
             given, made = tree_leaves((arguments, named)), tree_leaves(result)
-            tensors = [each for each in given + made if isinstance(each, torch.Tensor)]
-            on_device = any(_works_on(torch, each) for each in tensors)
-            if stepping and "capturable" in stepping[-1].defaults:  # its numbers can be moved to the GPU
-                observer.operation(on_device and not operator.is_view, {"optimizer"}, _options_of(stepping[-1]))
-                return result
-            waited = any("synchronizing" in str(each.message) for each in warned)
-            tracked = torch.is_grad_enabled() and "_like" not in operator.name()
-            does = {
-                "optimizer": bool(stepping),
-                "backward": torch._C._current_graph_task_id() >= 0,
-                "autograd": tracked and any(each.requires_grad for each in tensors),
-                "host": not operator.is_view
-                and any(each.dim() and each.numel() and not _works_on(torch, each) for each in tensors),
-                "waits": waited or (on_device and torch.Tag.data_dependent_output in operator.tags),
-                "download": on_device and any(torch.is_tensor(each) and not _works_on(torch, each) for each in made),
-                "convolution": "convolution" in operator.name(),
-                "cudnn attention": "cudnn_attention" in operator.name(),
-            }
-            fixed = (each.shape if isinstance(each, torch.Tensor) else each for each in given)
-            signature = hash(
-                (operator, *(each for each in fixed if isinstance(each, (*_FIXED_BY_A_GRAPH, torch.Size))))
-            )
+            on_device = any(_works_on(torch, each) for each in given + made)
             launches = on_device and not (operator.is_view or "empty" in operator.name())
-            observer.operation(launches, {name for name, holds in does.items() if holds}, signature)
+            if stepping and "capturable" in stepping[-1].defaults:  # its numbers can be moved to the GPU
+                observer.operation(launches, {"optimizer"}, _options_of(stepping[-1]))
+            else:
+                does = _what_it_does(torch, operator, given, made) | {"optimizer": bool(stepping)}
+                does["waits"] |= waited
+                fixed = (tuple(each.shape) if torch.is_tensor(each) else each for each in given)
+                signature = hash((operator, *(each for each in fixed if isinstance(each, _FIXED_BY_A_GRAPH))))
+                observer.operation(launches, {name for name, holds in does.items() if holds}, signature)
             return result
 
     Watching().__enter__()  # and never left, as the run ends with the observed steps
+
+
+def _with_its_wait(torch: Any, operate: Callable[[], Any]) -> tuple[Any, bool]:
+    """Its result, and whether it waits for the GPU. PyTorch's warning of that would come only as its caller returns."""
+    if torch.cuda.is_initialized():
+        torch._C._cuda_set_sync_debug_mode(_RAISE_AT_A_WAIT)
+        try:
+            return operate(), False
+        except RuntimeError as error:
+            if "synchronizing" not in str(error):
+                raise
+        finally:
+            torch._C._cuda_set_sync_debug_mode(0)
+    return operate(), torch.cuda.is_initialized()
+
+
+def _what_it_does(torch: Any, operator: Any, given: list[Any], made: list[Any]) -> dict[str, bool]:
+    name, tensors = operator.name(), [each for each in given + made if torch.is_tensor(each)]
+    on_host = [each for each in tensors if not _works_on(torch, each)]
+    on_device = len(on_host) < len(tensors)
+    return {
+        "backward": torch._C._current_graph_task_id() >= 0,
+        "autograd": torch.is_grad_enabled() and "_like" not in name and any(each.requires_grad for each in tensors),
+        "host": not operator.is_view and any(each.dim() and each.numel() for each in on_host),
+        "waits": on_device and torch.Tag.data_dependent_output in operator.tags,
+        "download": on_device and any(each is result for each in on_host for result in made),
+        "convolution": "convolution" in name,
+        "cudnn attention": "cudnn_attention" in name,
+    }

@@ -15,7 +15,7 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
-from gapline.edits.flow import bound_before, flow_of
+from gapline.edits.flow import Flow, bound_before, flow_of
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import Sources
@@ -26,96 +26,114 @@ _HELPER = Path(__file__).with_name("cuda_graph.py")
 _MOST_MEMORY = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
 _OLDEST_TORCH = (2, 4)
 _COMMENT = "# One CUDA graph launches all this at once. Python took longer to launch it than the GPU to run it."
+_NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
 
 
 def offers(evidence: Evidence) -> Iterator[Edit]:
     lines = evidence.lines_of("torch", "launch_bound", "unfused_optimizer")
-    has_one = any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths)
-    if lines and not has_one:
-        note = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
-        line = evidence.own_loop or lines[0]
-        yield Edit(
-            "Run the step as one CUDA graph", line, Grade.ROUNDING, partial(_graph, evidence), note, Stage.LAUNCHES
-        )
+    if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
+        line, apply = evidence.own_loop or lines[0], partial(_graph, evidence)
+        yield Edit("Run the step as one CUDA graph", line, Grade.ROUNDING, apply, _NOTE, Stage.LAUNCHES)
 
 
 def _graph(evidence: Evidence, sources: Sources) -> Sources:
-    version = tuple(int(part) for part in evidence.observed.versions.get("torch", "99.0").split(".")[:2])
-    if version < _OLDEST_TORCH:
-        raise Refusal("that needs PyTorch 2.4 or later")
-    if evidence.observed.ranks > 1:
-        raise Refusal("all ranks of a job would have to record at once")
-    if evidence.observed.memory > _MOST_MEMORY:
-        raise Refusal("the GPU has too little memory left for a graph's own")
+    _require_a_fit_program(evidence)
     region = best_region(evidence, sources)
-    file, first = region.editing.file, region.statements[0]
-    sources, count = _with_host_work_after(region)
-    editing = Editing(evidence, sources, file.path)
-    start = editing.file.statement_at(file.line(first))
-    while editing.file.line(start) != file.line(first) or type(start) is not type(first):
-        start = editing.file.statement_of(editing.file.parent(start))
-    block = list(editing.file.parent(start).body)
-    return _with_helper(_in_a_function(editing, block[block.index(start) :][:count]), file.path)
+    path, line = region.editing.file.path, region.editing.file.line(region.statements[0])
+    helper = str(PurePosixPath(path).with_name(_HELPER.name))
+    if sources.exists(helper) and sources.read(helper) != _HELPER.read_bytes():
+        raise Refusal(f"there is a {helper} already")
+    count = _move_host_work_below(region)
+    editing = Editing(evidence, region.editing.done(), path)
+    first = editing.file.statement_at(line)
+    block = list(editing.file.parent(first).body)
+    return _in_a_function(editing, block[block.index(first) :][:count]).with_file(helper, _HELPER.read_bytes())
 
 
-def _with_host_work_after(region: Region) -> tuple[Sources, int]:
-    """Readbacks and attributes' new values move below the region. Also gives how many statements it then has."""
-    editing, file, last = region.editing, region.editing.file, region.statements[-1]
-    count, names = len(region.statements), set[str]()
+def _require_a_fit_program(evidence: Evidence) -> None:
+    observed = evidence.observed
+    if "torch" in observed.versions and tuple(map(int, observed.versions["torch"].split(".")[:2])) < _OLDEST_TORCH:
+        raise Refusal("that needs PyTorch 2.4 or later")
+    if observed.ranks > 1:
+        raise Refusal("all ranks of a job would have to record at once")
+    if observed.memory > _MOST_MEMORY:
+        raise Refusal("the GPU has too little memory left for a graph's own")
 
-    def fresh(wanted: str) -> str:
-        names.add(
-            name := file.free_name(
-                *(each for each in (wanted, *(f"{wanted}_{n}" for n in range(2, 99))) if each not in names)
-            )
-        )
-        return name
 
+def _move_host_work_below(region: Region) -> int:
+    """Gives how many statements the region then has."""
+    editing, count = region.editing, len(region.statements)
     for statement in region.put_after:
-        part, arrays = only_part(statement), read_back_in(editing, statement)
-        target = part.targets[0].target if isinstance(part, cst.Assign) else None
-        moved, code = Editing(editing.evidence, editing.sources, file.path), []
-        for array in arrays:
-            own = (
-                isinstance(target, cst.Name)
-                and len(arrays) == 1
-                and file.parent(file.parent(array)) is getattr(part, "value", None)
-            )
-            name = (
-                file.code(target)
-                if own and target
-                else fresh(f"{array.value if isinstance(array, cst.Name) else 'value'}_now")
-            )
-            code.append(f"{name} = {file.code(array)}{'.clone()' * (not isinstance(array, cst.Call))}")
-            moved.replace(array, name)
-        editing.change(statement, partial(_with_body, editing.statements("; ".join(code))[0].body))
-        editing.insert_after(last, file.code(moved.changed(statement).with_changes(leading_lines=())))
-    stored = [
-        node
-        for each in region.statements
-        if isinstance(only_part(each), cst.Assign) and each not in region.put_after
-        for node in below(each, cst.Attribute)
-        if file.is_stored_to(node) and node.attr.value not in ("data", "grad")
-    ]
-    for path, first in {file.code(node): node for node in reversed(stored)}.items():
-        name = fresh(first.attr.value)
-        for node in (
-            node for each in region.statements if each not in region.put_after for node in below(each, cst.Attribute)
-        ):
-            if file.code(node) == path:
-                if file.line(node) <= file.line(first) and not file.is_stored_to(node):
-                    raise Refusal(f"{file.where(node)} carries {path} from one step to the next")
-                editing.replace(node, name)
-        editing.insert_after(last, f"{path} = {name}")
-    return editing.done(), count
+        moved = Editing(editing.evidence, editing.sources, editing.file.path)
+        taken = [_taken_now(editing, moved, statement, array) for array in read_back_in(editing, statement)]
+        if taken:
+            editing.change(statement, partial(_with_body, editing.statements("; ".join(taken))[0].body))
+            moved.change(statement, lambda each: each.with_changes(leading_lines=()))
+        else:
+            editing.remove(statement)
+            count -= 1
+        editing.insert_after(region.statements[-1], editing.file.code(moved.changed(statement)))
+    _set_attributes_below(region)
+    return count
 
 
 def _with_body(body: Any, statement: Any) -> Any:
     return statement.with_changes(body=body)
 
 
+def _taken_now(editing: Editing, moved: Editing, statement: Any, array: cst.BaseExpression) -> str:
+    """The assignment that keeps a tensor's present value, for a readback that is `moved` below."""
+    file, part = editing.file, only_part(statement)
+    target = part.targets[0].target if isinstance(part, cst.Assign) else None
+    if isinstance(target, cst.Name) and file.parent(file.parent(array)) is getattr(part, "value", None):
+        name = target.value
+    else:
+        name = editing.new_name(f"{array.value if isinstance(array, cst.Name) else 'value'}_now")
+    moved.replace(array, name)
+    return f"{name} = {file.code(array)}" + ".clone()" * (not isinstance(array, cst.Call))
+
+
+def _set_attributes_below(region: Region) -> None:
+    """`self.loss = ...` becomes a variable, and the attribute is set once the graph has run."""
+    editing, file = region.editing, region.editing.file
+    own = [each for each in region.statements if each not in region.put_after]
+    attributes = [node for statement in own for node in below(statement, cst.Attribute)]
+    stored: dict[str, cst.Attribute] = {}
+    for node in attributes:
+        assigned = isinstance(only_part(file.statement_of(node)), cst.Assign) and file.is_stored_to(node)
+        if assigned and node.attr.value not in ("data", "grad"):
+            stored.setdefault(file.code(node), node)
+    for path, first in stored.items():
+        name = editing.new_name(first.attr.value)
+        for node in (node for node in attributes if file.code(node) == path):
+            if file.line(node) <= file.line(first) and not file.is_stored_to(node):
+                raise Refusal(f"{file.where(node)} carries {path} from one step to the next")
+            editing.replace(node, name)
+        editing.insert_after(region.statements[-1], f"{path} = {name}")
+
+
 def _in_a_function(editing: Editing, statements: list[Any]) -> Sources:
-    file, flow = editing.file, flow_of(editing.file, statements)
+    file, first, flow = editing.file, statements[0], flow_of(editing.file, statements)
+    given, results = _signature(editing, statements, flow)
+    _bind_first(editing, first, [flow.needed.get(name) or flow.bound[name] for name in given])
+    name, arguments, returned = editing.new_name("step", "graphed_step"), ", ".join(given), ", ".join(results)
+    (definition,) = editing.statements(f"{_COMMENT}\n@cuda_graph\ndef {name}({arguments}):\n    pass")
+    blank = next((at for at, line in enumerate(first.leading_lines) if line.comment), len(first.leading_lines))
+    body = [first.with_changes(leading_lines=first.leading_lines[blank:]), *statements[1:]]
+    body += editing.statements(f"return {returned}") if results else []
+    above = [*first.leading_lines[:blank], *definition.leading_lines]
+    editing.put_in_place_of(first, definition.with_changes(leading_lines=above, body=cst.IndentedBlock(body)))
+    for statement in statements[1:]:
+        editing.remove(statement)
+    editing.insert_after(first, f"\n{f'{returned} = ' * bool(results)}{name}({arguments})")
+    in_a_package = bool(editing.function_facts(file.function_of(first)).package)
+    editing.insert_after_imports(f"from {'.' * in_a_package}{_HELPER.stem} import cuda_graph")
+    return reduce(Sources.retiring, flow.bound.keys() - results, editing.done())
+
+
+def _signature(editing: Editing, statements: list[Any], flow: Flow) -> tuple[list[str], list[str]]:
+    """The variables that go in, and those that come out. If none must, the last does, so that it can be compared."""
+    file = editing.file
     results = [
         name for name, node in flow.bound.items() if name in flow.needed or _is_read_outside(editing, node, statements)
     ]
@@ -123,73 +141,34 @@ def _in_a_function(editing: Editing, statements: list[Any]) -> Sources:
     given += [name for name in results if name not in flow.always_bound and name not in given]
     changed = {name.value for name in file.variables_in(*statements) if file.is_changed_here(name)}
     results += [name for name in given if name in changed and name not in results]
-    results = results or [name for name in flow.bound if name in flow.always_bound][-1:]
-    if unbound := [
-        name
-        for name in given
-        if name not in bound_before(file, statements[0])
-        and _is_local(editing, statements[0], flow.needed.get(name) or flow.bound[name])
-    ]:
-        _bind_first(editing, statements[0], unbound)
-    name, arguments = file.free_name("step", "train_step", "graphed_step"), ", ".join(given)
-    call = f"{', '.join(results)} = " * bool(results) + f"{name}({arguments})"
-    (definition,) = editing.statements(f"{_COMMENT}\n@cuda_graph\ndef {name}({arguments}):\n    pass")
-    blank = next(
-        (at for at, line in enumerate(statements[0].leading_lines) if line.comment), len(statements[0].leading_lines)
-    )
-    body = [statements[0].with_changes(leading_lines=statements[0].leading_lines[blank:]), *statements[1:]]
-    body += editing.statements(f"return {', '.join(results)}") if results else []
-    definition = definition.with_changes(
-        leading_lines=[*statements[0].leading_lines[:blank], *definition.leading_lines], body=cst.IndentedBlock(body)
-    )
-    editing.change(statements[0], lambda _: definition)
-    for statement in statements[1:]:
-        editing.remove(statement)
-    editing.insert_after(statements[0], f"\n{call}")
-    package = editing.function_facts(file.function_of(statements[0])).package
-    editing.insert_after_imports(f"from {'.' * bool(package)}{_HELPER.stem} import cuda_graph")
-    return reduce(Sources.retiring, flow.bound.keys() - results, editing.done())
+    return given, results or [name for name in flow.bound if name in flow.always_bound][-1:]
 
 
 def _is_read_outside(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
-    """A loop that binds the name itself reads its own."""
+    """Another loop that binds the name itself reads its own."""
     file = editing.file
-    for mention in file.mentions(name):
-        own_loops = [
-            loop
-            for loop in file.loops_around(mention)
-            if isinstance(loop, cst.For) and not file.is_in(statements[0], loop)
-        ]
-        rebound = any(each.value == name.value for loop in own_loops for each in file.variables_in(loop.target))
-        if file.is_read_here(mention) and not rebound and not any(file.is_in(mention, each) for each in statements):
+    for mention in filter(file.is_read_here, file.mentions(name)):
+        loops = [loop for loop in file.loops_around(mention) if not file.is_in(statements[0], loop)]
+        targets = file.variables_in(*(loop.target for loop in loops if isinstance(loop, cst.For)))
+        inside = any(file.is_in(mention, statement) for statement in statements)
+        if not inside and name.value not in {target.value for target in targets}:
             return True
     return False
 
 
 def _is_new_in_each_step(editing: Editing, name: cst.Name) -> bool:
     """Such a tensor is copied into the graph. All else is read where it lies."""
-    file, held = editing.file, editing.held(name)
+    file, held, loop = editing.file, editing.held(name), editing.step_loop
     if held.kind:
         return not held.same
-    loops = file.loops_around(name)
-    scope = editing.step_loop if editing.step_loop in loops else None
-    return any(file.is_bound_here(each) and scope and file.is_in(each, scope) for each in file.mentions(name))
+    return bool(loop) and any(file.is_bound_here(each) and file.is_in(each, loop) for each in file.mentions(name))
 
 
-def _is_local(editing: Editing, statement: Any, name: cst.Name) -> bool:
-    return editing.file.owner(name) is editing.file.function_of(statement)
-
-
-def _bind_first(editing: Editing, statement: Any, names: list[str]) -> None:
-    """Under other options a branch may not bind them, and an argument must have a value."""
+def _bind_first(editing: Editing, statement: Any, arguments: list[cst.Name]) -> None:
+    """Under other options a branch may leave a variable unbound, and an argument must have a value."""
     file, function = editing.file, editing.file.function_of(statement)
-    body = function.body.body if function else file.module.body
-    first = next(each for each in body if any(name.value in names for name in file.variables_in(each)))
-    editing.insert_before(first, f"{' = '.join(names)} = None")
-
-
-def _with_helper(sources: Sources, path: str) -> Sources:
-    helper = str(PurePosixPath(path).with_name(_HELPER.name))
-    if sources.exists(helper) and sources.read(helper) != _HELPER.read_bytes():
-        raise Refusal(f"there is a {helper} already")
-    return sources.with_file(helper, _HELPER.read_bytes())
+    bound = bound_before(file, statement)
+    if names := [each.value for each in arguments if each.value not in bound and file.owner(each) is function]:
+        body = function.body.body if function else file.module.body
+        first = next(each for each in body if any(name.value in names for name in file.variables_in(each)))
+        editing.insert_before(first, f"{' = '.join(names)} = None")

@@ -5,12 +5,12 @@ from functools import partial
 
 import libcst as cst
 
-from gapline.edits.evidence import Evidence, LoaderFacts
+from gapline.edits.evidence import Evidence, Lead, LoaderFacts
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.readbacks import calls_of, files_that_name
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import below, keyword, method_call
+from gapline.edits.syntax import below, keyword, method_call, method_name
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _MOST_WORKERS, _CORES_LEFT = 12, 2  # one for the program, and one for the thread that pins memory
@@ -20,7 +20,7 @@ _USUAL_WORKERS = 4  # where the machine is not known
 
 
 def _workers(evidence: Evidence) -> Iterator[Edit]:
-    leads = [lead for lead in evidence.leads if "torch/utils/data/" in lead.frames]
+    leads = _slow_loading(evidence)
     for loader in _in_use(evidence) if leads else ():
         cores = evidence.observed.cores
         if (wanted := min(cores - _CORES_LEFT, _MOST_WORKERS) if cores else _USUAL_WORKERS) > loader.workers:
@@ -33,6 +33,10 @@ def _workers(evidence: Evidence) -> Iterator[Edit]:
                 setting="`num_workers`",
                 answers=tuple(leads),
             )
+
+
+def _slow_loading(evidence: Evidence) -> list[Lead]:
+    return [lead for lead in evidence.leads if lead.form in ("loader", "workers") or "torch/utils/data/" in lead.frames]
 
 
 def _in_use(evidence: Evidence) -> list[LoaderFacts]:
@@ -168,7 +172,7 @@ def _may_run_in(places: list[tuple[str, range]], editing: Editing, node: cst.CST
 def _uploads(evidence: Evidence) -> Iterator[Edit]:
     leads = [
         *evidence.leads_of("torch", "pageable_copy", "sync_in_loop"),
-        *(each for each in evidence.leads if "torch/utils/data/" in each.frames),
+        *_slow_loading(evidence),
     ]
     known = [line for lead in leads for line in lead.lines]
     for loader in _in_use(evidence)[:1] if leads else ():
@@ -203,7 +207,7 @@ def _upload_with_no_wait(evidence: Evidence, loader: LoaderFacts, lines: list[So
         file = Editing(evidence, sources, path).file
         for call in below(file.module, cst.Call):
             pins = keyword(call, "pin_memory") and not file.code(call.func).endswith("Loader")
-            if pins or getattr(method_call(call), "name", "") == "pin_memory":
+            if pins or method_name(call) == "pin_memory":
                 raise Refusal(
                     f"{file.where(call)} pins a buffer, which could be filled again while its copy is in flight"
                 )

@@ -9,7 +9,7 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import method_call
+from gapline.edits.syntax import method_call, method_name
 
 
 def offers(evidence: Evidence) -> Iterator[Edit]:
@@ -47,7 +47,7 @@ def _with_where(evidence: Evidence, line: SourceLine, sources: Sources) -> Sourc
         # Indexing lines a mask up with the first dimensions, and broadcasting with the last.
         spread = f"{rows}[(...,) + (None,) * ({name}.dim() - {rows}.dim())]"
         total = f"{editing.module_name('torch')}.where({spread}, {name}, 0).sum()"
-        is_mean = getattr(method_call(call), "name", "") == "mean"
+        is_mean = method_name(call) == "mean"
         editing.replace(call, f"({total} / {spread}.expand_as({name}).sum())" if is_mean else total)
         editing.explain(call, "Indexing by a mask would wait for the GPU, to learn how many rows it picks.")
     return editing.done()

@@ -1,5 +1,6 @@
 """Edits that only tell PyTorch to do the same work in another way."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -10,7 +11,7 @@ from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.readbacks import files_that_name
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import below, keyword, method_call
+from gapline.edits.syntax import below, keyword, method_name
 
 _WORTH_COMPILING = 0.1  # of the step, since compiling takes longer than all other trials together
 _TURNS_TF32_OFF = {"torch.set_float32_matmul_precision": '"high"', "torch.backends.cuda.matmul.allow_tf32": "True"}
@@ -59,27 +60,17 @@ def _allow_tf32(evidence: Evidence, line: SourceLine, sources: Sources) -> Sourc
 
 
 def _benchmarking(evidence: Evidence) -> Iterator[Edit]:
-    """No trace shows its gain. Where shapes vary, each new one would be searched for."""
-    lines = evidence.lines_that("convolution")
-    keeps_order = any(
-        b"deterministic" in evidence.sources.read(path) or b"cudnn.benchmark" in evidence.sources.read(path)
-        for path in evidence.paths
+    """No trace shows its gain. That takes a GPU that sets the pace, and shapes that are not searched for anew."""
+    lines, texts = evidence.lines_that("convolution"), map(evidence.sources.text, evidence.paths)
+    chosen = evidence.observed.cudnn_benchmark or any(
+        re.search(r"deterministic|cudnn\.benchmark", each) for each in texts
     )
-    if lines and not (
-        evidence.observed.cudnn_benchmark or keeps_order or set(lines) & set(evidence.lines_that("varies"))
-    ):
+    starved = sum(lead.saving_ns for lead in evidence.leads_of("torch", "launch_bound", "host_bound"))
+    if lines and not (chosen or starved > evidence.step_ns / 4 or set(lines) & set(evidence.lines_that("varies"))):
         comment = "cuDNN times its algorithms once for each shape, and keeps the quickest."
         apply = partial(_set, evidence, lines[0], "backends.cudnn.benchmark = True", comment)
-        note = "The last digits then differ from run to run."
-        yield Edit(
-            "Let cuDNN choose its algorithms by timing them",
-            lines[0],
-            Grade.ROUNDING,
-            apply,
-            note,
-            Stage.POLISH,
-            "`cudnn.benchmark`",
-        )
+        title, note = "Let cuDNN time its algorithms", "The last digits then differ from run to run."
+        yield Edit(title, lines[0], Grade.ROUNDING, apply, note, Stage.POLISH, "`cudnn.benchmark`")
 
 
 def _attention(evidence: Evidence) -> Iterator[Edit]:
@@ -217,9 +208,7 @@ def _compiling(evidence: Evidence) -> Iterator[Edit]:
         line = SourceLine.parse(evidence.observed.outer[-1])
         apply = partial(_static_cache, evidence, line)
         yield Edit("Generate with a static cache", line, Grade.ROUNDING, apply, stage=Stage.COMPILING)
-    elif evidence.observed.steps and not set(evidence.lines_that("autograd")) & set(
-        evidence.lines_that("varies")
-    ) - set(evidence.lines_that("host")):
+    elif evidence.observed.steps and not any(lead.form in ("varies", "steered") for lead in leads):
         comment = "# Compiled in place, so that its checkpoints keep their names.\n"
         apply = partial(
             _on_models, evidence, ("model", "2D model"), lambda _, models: comment + models.format(call=".compile()")
@@ -229,11 +218,7 @@ def _compiling(evidence: Evidence) -> Iterator[Edit]:
 
 def _static_cache(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
     editing = Editing(evidence, sources, line.path)
-    calls = [
-        call
-        for call in editing.file.calls_at(editing.now(line))
-        if getattr(method_call(call), "name", "") == "generate"
-    ]
+    calls = [call for call in editing.file.calls_at(editing.now(line)) if method_name(call) == "generate"]
     if not calls:
         raise Refusal(f"{line} does not call generate itself")
     editing.set_argument(calls[0], "cache_implementation", '"static"')

@@ -5,7 +5,7 @@ from gapline.edits.spelling import Spelling
 SPELLING = Spelling(
     "torch",
     arrays="torch",
-    array_type="Tensor",
+    array_type="torch.Tensor",
     downloads=frozenset({".cpu"}),
     uploads=frozenset({".cuda", ".to", "torch.tensor", "torch.as_tensor"}),
     waits=frozenset({"torch.cuda.synchronize", "torch.accelerator.synchronize"}),

@@ -1,0 +1,114 @@
+"""What keeps a statement out of a CUDA graph."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.purity import has_an_effect
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine
+from gapline.edits.syntax import below, method_name, only_part
+from gapline.libraries.torch.edits.spelling import SPELLING
+
+_OBSERVED = {
+    "host": "works on the host's memory",
+    "waits": "waits for the GPU",
+    "varies": "does other work, or has other shapes or numbers, from step to step",
+}
+_LEAVES_OR_DEFINES = (
+    *(cst.Return, cst.Break, cst.Continue, cst.Yield, cst.Await, cst.Raise, cst.Try, cst.Del, cst.Assert),
+    *(cst.Global, cst.Nonlocal, cst.FunctionDef, cst.ClassDef, cst.Import, cst.ImportFrom),
+)
+_KEEPS_OR_WAITS = ("append", "extend", "put", "synchronize", "record")
+_SAME_IN_EVERY_STEP = ("zero_grad", "unscale_", "train", "eval", "requires_grad_")
+
+
+def obstacle(editing: Editing, statement: Any, earlier: list[Any]) -> str:
+    """In words, or nothing. `earlier` are the statements before it that would be in the same graph."""
+    found = (
+        *_observed(editing, statement),
+        *_in_its_syntax(editing, statement),
+        *_effects_of_its_callees(editing, statement),
+        *_changing_numbers(editing, statement, earlier),
+    )
+    return found[0] if found else ""
+
+
+def _observed(editing: Editing, statement: Any) -> Iterator[str]:
+    file, facts, part = editing.file, editing.facts(statement), only_part(statement)
+    if not editing.evidence.observed.steps:
+        if any(SPELLING.read_back(file, call) or SPELLING.is_upload(file, call) for call in below(statement, cst.Call)):
+            yield f"{file.where(statement)} copies between the host and the GPU"
+        return
+    yield from (
+        f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in facts.does
+    )
+    binds_nothing = isinstance(part, cst.Expr | cst.AugAssign)
+    if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in _SAME_IN_EVERY_STEP:
+        yield f"{file.where(statement)} only changes something on the host"
+
+
+def _cause(editing: Editing, statement: Any, what: str) -> str:
+    """The innermost of the user's lines that does it, which is the one that its owner would change."""
+    doing, own = editing.evidence.lines_that(what), _original_lines(editing, statement)
+    found = [line for line in doing if str(line) in own][:1]
+    for other, function in _callees(editing, statement):
+        lines = other.file.lines(function)
+        found += [line for line in doing if line.path == other.file.path and other.now(line) in lines][:1]
+    return str(found[-1]) if found else editing.file.where(statement)
+
+
+def _original_lines(editing: Editing, statement: Any) -> set[str]:
+    path = editing.file.path
+    return {str(editing.sources.originally(SourceLine(path, line))) for line in editing.file.lines(statement)}
+
+
+def _callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+    """The user's functions that it was seen to lead to, outermost first."""
+    own = _original_lines(editing, statement)
+    for first, facts in sorted(editing.evidence.functions(), key=lambda each: len(each[1].callers)):
+        if own.intersection(facts.callers):
+            other = Editing(editing.evidence, editing.sources, first.path)
+            if function := other.file.function_at(other.now(first)):
+                yield other, function
+
+
+def _in_its_syntax(editing: Editing, statement: Any) -> Iterator[str]:
+    file = editing.file
+    for node in below(statement, cst.CSTNode):
+        if isinstance(node, _LEAVES_OR_DEFINES):
+            yield f"{file.where(node)} cannot be moved into a function"
+        elif isinstance(node, cst.Call):
+            if has_an_effect(file, node) or method_name(node) in _KEEPS_OR_WAITS:
+                yield f"{file.where(node)} has an effect that a graph would not repeat"
+        elif isinstance(node, cst.Attribute) and file.is_stored_to(node) and not _may_store(editing, node, statement):
+            yield f"{file.where(node)} sets an attribute, which a graph would not repeat"
+
+
+def _may_store(editing: Editing, attribute: cst.Attribute, statement: Any) -> bool:
+    """A tensor that changes in place stays the same object, and a plain assignment can move below the graph."""
+    in_place = isinstance(editing.file.parent(attribute), cst.AugAssign)
+    can_move = isinstance(only_part(statement), cst.Assign)
+    return attribute.attr.value in ("data", "grad") or bool(
+        (in_place or can_move) and editing.facts(attribute).launches
+    )
+
+
+def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
+    """On the lines that ran. What they change in Python's objects, cuda_graph.py notices by itself."""
+    for other, function in _callees(editing, statement):
+        for call in (call for call in below(function, cst.Call) if other.facts(call).visits):
+            tells = has_an_effect(other.file, call) and other.file.dotted(call) != "next"
+            if tells or method_name(call) == "synchronize":
+                yield f"{other.file.where(call)} has an effect that a graph would not repeat"
+
+
+def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any]) -> Iterator[str]:
+    file = editing.file
+    own = {name.value for name in file.variables_in(*earlier, statement) if file.is_bound_here(name)}
+    for node in below(statement, cst.BaseExpression):
+        if isinstance(node, cst.Name | cst.Attribute) and file.code(node) not in own:
+            held = editing.held(node)
+            if held.kind in ("int", "float") and not held.same:
+                yield f"{file.where(node)} reads {file.code(node)}, a number that changes from step to step"
