@@ -13,7 +13,7 @@ class Spelling:
 
     library: str
     arrays: str  # the module whose functions are NumPy's, on the GPU
-    array_type: str  # in that module
+    array_type: str  # with its package
     downloads: frozenset[str]
     uploads: frozenset[str]
     allocations: frozenset[str] = frozenset()

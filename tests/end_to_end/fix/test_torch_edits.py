@@ -110,7 +110,7 @@ step = build()
 for row in rows:  # step
     print(step(row).item())
 """,
-        ["    weights_on_gpu = weights.to(device)\n    def step"],
+        ["    weights_on_gpu = weights.to(device)\n\n    def step"],
     ),
     "a reduction": (
         "Reduce the array",
@@ -169,7 +169,7 @@ def step(row):
 for row in rows:  # step
     print(f"{step(row).sum():.3f}")
 """,
-        ["model.to(memory_format=torch.channels_last)\ndef step"],
+        ["model.to(memory_format=torch.channels_last)\n\n\ndef step"],
     ),
     "TF32": (
         "Let matrix",
