@@ -60,6 +60,7 @@ def count(orders: Orders, place: Place) -> Script[None]:
 def record(orders: Orders, place: Place) -> Script[None]:
     """Timing comes first, as a program stays slow after a capture."""
     yield from next_step()
+    gpu.wait_unless_capturing()  # it may now wait for another command's timing, which its queued work would disturb
     ask(orders.address, "found", line=place.line)
     compiled = compilations()
     timed = yield from _time_and_inspect()
