@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -18,6 +19,9 @@ from gapline.capture import driver, nsys
 from gapline.capture.probe import nvtx
 
 _SESSION = "NSYS_PROFILING_SESSION_ID"
+_NSYS_LAG_S = (
+    0.5  # where CUDA is in use, `nsys start` can return before the process records, and the first steps are lost
+)
 UNDER_NSYS = (sys.executable, "-m", "gapline.capture.nsys_session")  # the words that go before a command
 
 
@@ -56,6 +60,7 @@ class NsysSession(Recorder):
         self._report = folder.absolute() / "trace.nsys-rep"
         output = str(self._report).replace("%", "%%")
         self._order("start", "--sample=none", "--cpuctxsw=none", "--force-overwrite=true", f"--output={output}")
+        time.sleep(_NSYS_LAG_S)
 
     def stop(self) -> Path:
         self._order("stop")

@@ -21,7 +21,11 @@ class _Part(NamedTuple):
     @property
     def cost_ns(self) -> float:
         one = self.comparison
-        return sum(reason.cost_ns for reason in self.reasons) or (one.head_ns - one.base_ns) * bool(one.change)
+        # A finding's cost holds that of the copies that it makes.
+        cost = sum(each.cost_ns for each in filter(_names_a_cause, self.reasons)) or sum(
+            each.cost_ns for each in self.reasons
+        )
+        return min(max(cost, -one.base_ns), one.head_ns) or (one.head_ns - one.base_ns) * bool(one.change)
 
 
 @dataclass
@@ -116,12 +120,14 @@ def _by_cause(one: Comparison, code: CodeChanges) -> Iterator[tuple[Hashable, Pa
         is_reshaped = "block" in reason.details.get("launch", ())  # which is the launch's doing, and not the code's
         location = reason.inside if reason.inside and not is_reshaped else reason.location
         passage = code.passage_for(location * _is_at_head(reason), kernel)
-        key: Hashable = passage or (one.workload, reason.location or reason.name)
-        if reason.kind != "finding" and not (passage and passage.before is not None):
+        key: Hashable = passage or (one.workload, location or reason.name)
+        if reason.kind != "finding" and not reason.inside and not (passage and passage.before is not None):
             # With no edit to tell them apart, all changes in the GPU's work are one. A kernel is one wherever it runs.
             on_the_gpu = key = on_the_gpu or ((one.workload, kernel) if kernel else key)
         found.setdefault(key, (passage, []))[1].append(reason)
     told = [reason for _, reasons in found.values() for reason in reasons]
-    rest = [reason for reason in one.reasons if reason not in told]
-    for at, (each, (passage, reasons)) in enumerate(found.items()):
-        yield each, passage, reasons + rest * (at == 0)
+    for reason in (reason for reason in one.reasons if found and reason not in told):
+        groups = [reasons for _, reasons in found.values()]
+        in_its_kernel = (reasons for reasons in groups if reason.location and reason.location == reasons[0].inside)
+        next(in_its_kernel, groups[0]).append(reason)
+    return ((key, passage, reasons) for key, (passage, reasons) in found.items())

@@ -109,7 +109,7 @@ def test_the_example_in_the_guide_is_the_real_comment(reviewed):
     )
 
     def without_predictions(text):
-        return re.sub(r"(costs|adds) [\d.]+ \w+( \(\d+%\))?|- Fix: .*\n", "", text)
+        return re.sub(r"adds [\d.]+ \w+ \(\d+%\)|- Fix: .*\n", "", text)
 
     assert reviewed.code == 1 and without_predictions(said).startswith(without_predictions(example))
 

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+import tarfile
 
 import pytest
 from support.command import run_gapline
+from support.diffs import RUNS, diff_json
 from support.exports import TRACES
 
 import gapline.pytest_plugin.session  # noqa: F401 (pytester forgets what is first imported inside it)
@@ -12,8 +14,30 @@ from gapline.capture import driver, in_process
 
 pytest_plugins = ["pytester"]
 
-SLOW, QUICK = (TRACES / f"steps/resnet_logging{suffix}.sqlite.xz" for suffix in ("", "-fixed"))
 TEST = "def test_step(gapline):\n    assert gapline(lambda x, y: x + y, 1, y=2) == 3\n"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """What the plug-in saved on an H200 that other programs shared: for each library a quick run and a slow one."""
+    folder = tmp_path_factory.mktemp("saved")
+    with tarfile.open(RUNS / "pytest-runs-v1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def recordings_of(saved, library):
+    return sorted(saved.glob(f"{library}/*/*"))
+
+
+@pytest.fixture
+def quick(saved):
+    return recordings_of(saved, "numba")[0]
+
+
+@pytest.fixture
+def slow(saved):
+    return recordings_of(saved, "numba")[1]
 
 
 @pytest.fixture
@@ -38,28 +62,48 @@ def test_with_no_gpu_it_skips_and_says_why(run):
     done.stdout.fnmatch_lines(["*needs an NVIDIA GPU*"])
 
 
-def test_a_step_over_its_limit_fails_with_the_finding_and_its_line(run):
-    limits = "gapline.assert_at_most(waits=0, copies=0, allocations=0, launches=400)"
-    run(QUICK, then=limits).assert_outcomes(passed=2)
-    done = run(SLOW, then=limits)
+@pytest.mark.parametrize(
+    ("library", "said"),
+    [
+        ("torch", ["*Waits in a step: 1, where the limit is 0.", "*1 at test_torch.py:16*", "*A readback in a loop*"]),
+        ("cupy", ["*Copies in a step: 4,*", "*4 at test_cupy.py:15*", "*A readback in a loop, at test_cupy.py:15*"]),
+        ("numba", ["*Allocations in a step: 1,*", "*A round trip through the host, at test_numba.py:21*"]),
+        ("jax", ["*Waits in a step: *", "*A wait in a loop, at test_jax.py:17*"]),
+    ],
+)
+def test_a_step_over_its_limit_fails_with_the_finding_and_its_line(run, saved, library, said):
+    quick, slow = recordings_of(saved, library)
+    limits = "gapline.assert_at_most(waits=0, copies=0, allocations=0, launches=22)"
+    run(quick, then=limits).assert_outcomes(passed=2)
+    done = run(slow, then=limits)
     done.assert_outcomes(passed=1, failed=1)
-    said = ["*Waits in a step: 2, where the limit is 0.", "*2 at resnet_logging.py:18*", "*A readback in a loop, at*"]
     done.stdout.fnmatch_lines(said)
 
 
-def test_a_saved_run_fails_a_slower_one_and_is_a_trace(capsys, run, pytester):
-    run(QUICK, "--gapline-save=main").assert_outcomes(passed=2)
-    done = run(SLOW, "--gapline-compare", "--gapline-autosave")
+def test_a_wait_in_one_step_of_seven_counts(run, saved):
+    run(saved / "rare_wait", then="assert gapline.counts['waits'] == 1").assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize("library", ["cupy", "numba", "jax"])
+def test_a_cause_never_costs_more_than_its_step(capsys, saved, library):
+    result = diff_json(capsys, *recordings_of(saved, library))
+    (cause,) = result["causes"]
+    assert cause["effect"] == "regression" and 0 < cause["cost_ns"] <= result["comparisons"][0]["head_ns"]
+
+
+def test_a_saved_run_fails_a_slower_one_and_is_a_trace(capsys, run, pytester, quick, slow):
+    run(quick, "--gapline-save=main").assert_outcomes(passed=2)
+    done = run(slow, "--gapline-compare", "--gapline-autosave")
     done.assert_outcomes(passed=1, failed=1)
-    done.stdout.fnmatch_lines(["*1 regression*", "*A readback in a loop, at*resnet_logging.py:18*"])
-    run(QUICK, "--gapline-compare=2").stdout.fnmatch_lines(["*test_step*faster"])
+    done.stdout.fnmatch_lines(["*1 regression*", "*A round trip through the host, at*test_numba.py:21*"])
+    run(quick, "--gapline-compare=2").stdout.fnmatch_lines(["*test_step*faster"])
     before, after = sorted(pytester.path.glob(".gapline/*/*"))
     assert run_gapline(capsys, "diff", before, after).code == 1
 
 
-def test_a_comparison_with_none_of_the_tests_does_not_pass(run, pytester):
+def test_a_comparison_with_none_of_the_tests_does_not_pass(run, pytester, quick):
     (pytester.path / ".gapline/0001_empty").mkdir(parents=True)
-    done = run(QUICK, "--gapline-compare=empty")
+    done = run(quick, "--gapline-compare=empty")
     assert done.ret == pytest.ExitCode.TESTS_FAILED
     done.stdout.fnmatch_lines(["Nothing was compared*"])
 
@@ -73,27 +117,27 @@ def test_a_comparison_with_none_of_the_tests_does_not_pass(run, pytester):
         (["--gapline-save=a", "--gapline-min-change=5"], "such as 5%"),
     ],
 )
-def test_a_mistaken_option_stops_before_any_test(run, options, said):
-    done = run(QUICK, *options)
+def test_a_mistaken_option_stops_before_any_test(run, quick, options, said):
+    done = run(quick, *options)
     assert done.ret == pytest.ExitCode.USAGE_ERROR and said in done.stderr.str()
 
 
 @pytest.mark.parametrize(("option", "passed"), [("skip", 1), ("only", 1), ("disable", 2)])
-def test_pytest_benchmarks_switches(run, option, passed):
+def test_pytest_benchmarks_switches(run, slow, option, passed):
     limit = f"gapline.assert_at_most(waits={2 * (option == 'only')})"
-    run(SLOW, f"--gapline-{option}", then=limit).assert_outcomes(passed=passed, skipped=2 - passed)
+    run(slow, f"--gapline-{option}", then=limit).assert_outcomes(passed=passed, skipped=2 - passed)
 
 
 @pytest.mark.parametrize(
     ("trace", "then", "said"),
     [
-        (QUICK, "gapline.assert_at_most(wiats=0)", "There is no count 'wiats'"),
-        (QUICK, "gapline(print)", "one function a test"),
+        (None, "gapline.assert_at_most(wiats=0)", "There is no count 'wiats'"),
+        (None, "gapline(print)", "one function a test"),
         (TRACES / "killed.sqlite.xz", "", "gave the GPU no work"),
     ],
 )
-def test_nothing_passes_unmeasured(run, trace, then, said):
-    done = run(trace, then=then)
+def test_nothing_passes_unmeasured(run, quick, trace, then, said):
+    done = run(trace or quick, then=then)
     done.assert_outcomes(passed=1, failed=1)
     assert said in done.stdout.str()
 

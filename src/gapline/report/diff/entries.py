@@ -29,8 +29,9 @@ class Entry(NamedTuple):
 def entry_of(diff: Diff, cause: Cause) -> Entry:
     one, main = diff.comparisons[cause.comparisons[0]], next(iter(cause.reasons), None)
     at = f"{cause.passage.path}:{cause.passage.line}" if cause.passage else main.inside or main.location if main else ""
-    fixes = [main.details["fix"]] if main and "fix" in main.details and cause.effect == "regression" else []
-    details = [*words.sentences(one, cause.reasons, _MOST_REASONS), *(say("Fix: {}", fix) for fix in fixes)]
+    fixes = [reason.details["fix"] for reason in cause.reasons if "fix" in reason.details and reason.head > reason.base]
+    details = words.sentences(one, cause.reasons, _MOST_REASONS, priced=main if _has_a_figure(cause) else None)
+    details += [say("Fix: {}", fix) for fix in fixes[:1] if cause.effect == "regression"]
     rule = "time" if main is None else main.name if main.kind == "finding" else main.kind
     return Entry(rule, _title(cause, main), say("at {}", name(at, 200)) if at else Text(), _cost(one, cause), details)
 
@@ -46,6 +47,12 @@ def _title(cause: Cause, main: Reason | None) -> Text:
     return plain(_TITLES[kind][cause.cost_ns < 0])
 
 
+def _has_a_figure(cause: Cause) -> bool:
+    """A finding that the simulation could not price weighs as much as the time moved, which is no figure of its own."""
+    signs = [reason for reason in cause.reasons if reason.cost_ns]
+    return bool(signs) and all(any(reason.details.get("saving_ns", [True])) for reason in signs[:1])
+
+
 def _cost(one: Comparison, cause: Cause) -> Text:
     unit = "a step" if one.by_step else "a call" if one.workload and not one.profiled else "a run"
     whole, times = (
@@ -53,8 +60,9 @@ def _cost(one: Comparison, cause: Cause) -> Text:
         f"{duration(one.base_ns)} → {duration(one.head_ns)}",
     )
     moved = f"{times}, {signed(one.change.estimate)}" if one.change else ""
-    if not any(reason.cost_ns for reason in cause.reasons):
-        return say("The measured time of {} is {}.", whole, moved) if moved else say("In {}:", whole)
+    if not _has_a_figure(cause):
+        is_telling = moved and not words.noise_hides(one)
+        return say("The measured time of {} is {}.", whole, moved) if is_telling else say("In {}:", whole)
     amount = duration(abs(cause.cost_ns)), percent(abs(cause.cost_ns) / one.base_ns)
     cost = say("**It adds {} ({}) to {}.**" if cause.cost_ns > 0 else "**It saves {} ({}) of {}.**", *amount, whole)
     if words.noise_hides(one):

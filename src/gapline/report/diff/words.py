@@ -1,5 +1,6 @@
 """A comparison's reasons and notes as sentences."""
 
+from itertools import pairwise
 from typing import Any
 
 from gapline.base.labels import case_label
@@ -75,16 +76,20 @@ def _kernel(reason: Reason) -> Text:
     verdict += ", which does not decide the whole" * bool(direction and not reason.cost_ns)
     times = f"{duration(reason.base)} → {duration(reason.head)} a launch, {estimate} ({low} to {high})"
     said = say("The kernel {}{} {}: {}.{}", name(reason.name), _at(reason), verdict, times, launch)
-    return join([said, *map(_in_code, reason.details.get("code", ())[:_MOST_AMOUNTS])])
+    changes = reason.details.get("code", ())[:_MOST_AMOUNTS]
+    repeats = [False, *(now["location"] == was["location"] for was, now in pairwise(changes))]
+    return join([said, *map(_in_code, changes, repeats)])
 
 
-def _in_code(change: dict[str, Any]) -> Text:
-    line = change["location"] and join(
-        [say(", most at {}", name(change["location"])), name(change["source"], 120)], ": "
-    )
-    return say(
-        "{}: {} → {} a launch{}.", _AMOUNTS[change["amount"]], _count(change["base"]), _count(change["head"]), line
-    )
+def _in_code(change: dict[str, Any], on_the_same_line: bool) -> Text:
+    amounts = " → ".join(_millions(change[side]) for side in ("base", "head"))
+    line = join([say(", most at {}", name(change["location"])), name(change["source"], 120)], ": ")
+    is_placed = change["location"] and not on_the_same_line
+    return say("{}: {} a launch{}.", _AMOUNTS[change["amount"]], amounts, line if is_placed else "")
+
+
+def _millions(count: float) -> str:
+    return f"{number(count / 1e6)} million" if count >= 1e6 else _count(count)
 
 
 def _work(reason: Reason) -> Text:
@@ -104,9 +109,9 @@ def _state(reason: Reason, recounted: set[str]) -> str:
     return "New" if reason.head else "Gone"
 
 
-def _finding(reason: Reason, recounted: set[str], by_step: bool) -> Text:
+def _finding(reason: Reason, recounted: set[str], by_step: bool, with_cost: bool) -> Text:
     details, title = reason.details, in_a_sentence(patterns()[reason.name].title)
-    before, after = details["saving_ns"]
+    before, after = details["saving_ns"] if with_cost else (None, None)
     inner = say(" in {}", name(details["range"])) if " > " in details["range"] else ""
     said = say("{}: {} (`{}`){}{}.", _state(reason, recounted), title, reason.name, inner, _at(reason))
     each = " a step" * by_step
@@ -136,7 +141,8 @@ def _counts(reasons: list[Reason], by_step: bool) -> Text:
     return say("Counts{}: {}.", " a step" * by_step, join(map(one, reasons), ", "))
 
 
-def sentences(comparison: Comparison, reasons: list[Reason], most: int) -> list[Text | str]:
+def sentences(comparison: Comparison, reasons: list[Reason], most: int, priced: Reason | None) -> list[Text | str]:
+    """The cost of the reason that is `priced` has been given already."""
     said: list[Text | str] = []
     counts = [reason for reason in reasons if reason.kind == "count"]
     recounted = {reason.name for reason in comparison.reasons if reason.kind == "count"}
@@ -149,7 +155,7 @@ def sentences(comparison: Comparison, reasons: list[Reason], most: int) -> list[
             case "work":
                 said.append(_work(reason))
             case "finding":
-                said.append(_finding(reason, recounted, comparison.by_step))
+                said.append(_finding(reason, recounted, comparison.by_step, reason is not priced))
             case "best":
                 said.append(_best(reason))
             case "transfers":
