@@ -22,7 +22,7 @@ def read(name):
     return gapline.read(FOLDER / name)
 
 
-@pytest.mark.parametrize("name", ["upload.xplane.pb.xz", "readback.xplane.pb.xz", "looped.trace.json.gz"])
+@pytest.mark.parametrize("name", ["upload.xplane.pb.xz", "readback-unmarked.xplane.pb.xz", "looped.trace.json.gz"])
 def test_the_work_and_its_steps_are_those_that_nsys_saw(name):
     ours, nsys = read(name), read(f"{name.partition('.')[0]}.sqlite.xz")
     assert sorted(ours.kernels.name) == sorted(nsys.kernels.name)
