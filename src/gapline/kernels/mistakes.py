@@ -18,9 +18,8 @@ from gapline.kernels.bounds import Card, atomic_ticks, credible, expected_ns, is
 from gapline.kernels.ptx.threads import WARP
 from gapline.store.kernels import Access, Kernel, TriedShape
 
-_CLEAR_SAVING = 0.2  # of the kernel's time. The model of a card is no finer than this
+_CLEAR_SAVING = 0.2  # of the kernel's time. The model of a card is no finer, and a best shape varies as much by card
 _CLEAR_SAVING_OF_A_GUESS = 0.6  # where data decides how many threads reach an atomic
-_MEASURED_SAVING = 0.1  # a sweep needs no such margin, but few would change a shape for less
 _SMALLEST_SAVING_NS = 5000  # less is lost in the start and the end of a launch
 # Where a launch takes longer than expected, a mend saves that much more too. This much may count towards a finding,
 # and this much towards its figure.
@@ -72,7 +71,8 @@ def mistakes_in(kernel: Kernel, card: Card, ns: float) -> list[Mistake]:
     # More warps share a tile, and a block that is turned round does what swapped indices would. The sweep timed both.
     if reshaped and kernel.sweep and [each.form for each in found] in (["pressure"], ["swapped"]):
         return [dataclasses.replace(found[0], after_ns=reshaped[0].after_ns, shape=reshaped[0].shape)]
-    return found or reshaped
+    gains_more = kernel.sweep and reshaped and reshaped[0].after_ns <= (1 - _CLEAR_SAVING) * ns
+    return [*reshaped, *found] if gains_more or not found else found
 
 
 def _after_ns(before: Kernel, after: Kernel, card: Card, ns: float, clear: float) -> float | None:
@@ -250,7 +250,7 @@ def _block_shape(kernel: Kernel, mended: Kernel, card: Card, ns: float) -> Itera
         own, best = kernel.sweep[0], best_of(kernel.sweep)
         after_ns = ns * median(best.samples_ns) / median(own.samples_ns)
         faster = compare(own.samples_ns, best.samples_ns).verdict() == Verdict.FASTER
-        if faster and after_ns <= (1 - _MEASURED_SAVING) * ns:
+        if faster and after_ns <= (1 - _CLEAR_SAVING) * ns:
             yield Mistake("block_shape", kernel, "measured", where, ns, after_ns, shape=best)
         return
     shape = shapes.usual_shape(kernel)

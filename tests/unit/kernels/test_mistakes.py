@@ -69,6 +69,22 @@ def test_one_double_matters_only_on_a_card_that_is_slow_at_them():
     assert [each.pattern for each in mistakes_in(kernel, consumer, 220e3)] == ["accidental_double"]
 
 
+@pytest.mark.parametrize(
+    ("name", "share", "expected"),
+    [
+        ("copy_32", 0.9, []),
+        ("copy_32", 0.5, ["block_shape"]),
+        ("logistic", 0.5, ["accidental_double"]),
+        ("logistic", 0.05, ["block_shape", "accidental_double"]),
+    ],
+)
+def test_a_sweep_decides_whether_the_shape_is_a_mistake(name, share, expected):
+    kernel, ns = case_of("cuda", name)[2], offline.NS["cuda", name]
+    tried = zip((shapes.own_shape(kernel), shapes.usual_shape(kernel)), (ns, share * ns), strict=True)
+    sweep = tuple(replace(shape, samples_ns=(time, time + 1, time + 2)) for shape, time in tried)
+    assert [each.pattern for each in mistakes_in(replace(kernel, sweep=sweep), offline.H200, ns)] == expected
+
+
 def test_a_shape_that_does_not_divide_the_grid_needs_a_bounds_check():
     guarded = replace(case_of("cuda", "copy_32")[2], grid=(1001, 1, 1))
     assert shapes.other_blocks(guarded)[0].grid == (126, 1, 1)
