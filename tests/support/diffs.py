@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from gapline.base import files
-from gapline.compare import recordings
+from gapline.compare import diff, recordings
 from gapline.store import kernels, recording
 from support.command import run_gapline
 from support.exports import KERNEL
@@ -19,18 +19,32 @@ RUNS = Path(__file__).parents[1] / "recordings"
 NEW_WAIT = "        out += 2 * x\n        cp.cuda.Device().synchronize()\n"
 
 
-def _remembering(measure):
-    """Most tests change only a recording's times, and measuring its trace takes a second."""
-    seen = {}
+def _remember(module, name, key_of, most):
+    """Many tests compare the same traces, or change only a recording's times, and measuring a trace takes a second."""
+    make, seen = getattr(module, name), {}
 
-    def remembered(stored, min_change):
-        key = stored.manifest["trace_sha256"], min_change, kernels.encode(kernels.load(stored.folder))
-        return seen.get(key) or seen.setdefault(key, measure(stored, min_change))
+    def remembered(*arguments):
+        key = key_of(*arguments)
+        seen[key] = seen.pop(key, None) or (make(*arguments), arguments)  # the arguments keep their ids
+        if len(seen) > most:
+            del seen[next(iter(seen))]
+        return seen[key][0]
 
-    return remembered
+    setattr(module, name, remembered)
 
 
-recordings.traced_harness_run = _remembering(recordings.traced_harness_run)
+def _content(path):
+    return hash(path.read_bytes()) if path.is_file() else object()
+
+
+def _stored_trace(stored, min_change):
+    return stored.manifest["trace_sha256"], min_change, kernels.encode(kernels.load(stored.folder))
+
+
+_remember(diff, "read", _content, 6)
+_remember(diff, "Traced", lambda trace, share, own: (id(trace), share, kernels.encode(own)), 6)
+_remember(recordings, "traced_harness_run", _stored_trace, 24)
+_remember(recordings, "_HarnessRun", lambda stored, share: (repr(stored.manifest), _stored_trace(stored, share)), 24)
 
 
 def planted_source():
