@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gapline.kernels.names import identity
+from gapline.kernels.names import named_like
 from gapline.store.counters import Launch
 from gapline.trace.arrays import matches
 from gapline.trace.kernel_names import telling_words
@@ -37,11 +37,8 @@ def wanted(trace: Trace) -> Wanted:
 def counted_like(full_name: str, shape: tuple[int, ...], launches: Sequence[Launch]) -> Launch | None:
     """Of the same instance of the same kernel, with the same grid and block."""
     alike = [each for each in launches if each.grid + each.block == shape]
-    for exactly in (True, False):
-        same = [each for each in alike if identity(each.full_name, exactly) == identity(full_name, exactly)]
-        if len({each.full_name for each in same}) == 1:
-            return same[-1]
-    return None
+    same = named_like(full_name, alike, lambda each: each.full_name)
+    return same[-1] if len({each.full_name for each in same}) == 1 else None
 
 
 def bound_by(launch: Launch) -> str:

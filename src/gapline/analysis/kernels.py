@@ -85,7 +85,7 @@ def verdict_on(
     shape, ns, card = shape_of(row), float(row["duration_ns"]), card_of(device, rates)
     from_code: dict[str, Any] = {}
     if own and own.lines and card and ns > 0:
-        moved = bytes_to_move(own)
+        moved = math.nan if own.unknown else bytes_to_move(own)
         from_code = {"bytes_to_move": moved, "bandwidth_share": moved / ns / card.bytes_per_ns}
         from_code |= {"bound": bound_of(own, card, ns), "mistakes": mistakes_in(own, card, ns)}
     resources = int(row["registers"]), int(row["shared_bytes"]), row["occupancy"]

@@ -14,7 +14,7 @@ from gapline.edits.sources import Sources
 from gapline.kernels.bounds import card_of
 from gapline.kernels.judge import judge
 from gapline.kernels.launch import Binary, NotedLaunch, binary_of, noted_in
-from gapline.kernels.names import identity
+from gapline.kernels.names import named_like
 from gapline.kernels.sweep import run as sweep
 from gapline.store.kernels import Kernel
 from gapline.trace.kernel_names import short_name
@@ -81,11 +81,9 @@ def _longest(kernels: pd.DataFrame) -> Iterator[dict[Any, Any]]:
 def launches_like(row: dict[Any, Any], launches: Sequence[NotedLaunch]) -> list[NotedLaunch]:
     """Of a row of the trace's kernels. Those of a steady step count before those of the program's start."""
     shape = tuple(row[axis] for axis in SHAPE)
-    same = [
-        each
-        for each in launches
-        if each.grid + each.block == shape and identity(each.entry) == identity(row["full_name"])
-    ]
+    same = named_like(
+        row["full_name"], [each for each in launches if each.grid + each.block == shape], lambda each: each.entry
+    )
     return sorted([each for each in same if each.inspected_ns] or same, key=lambda each: -each.inspected_ns)
 
 

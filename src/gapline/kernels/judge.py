@@ -58,11 +58,18 @@ def judge(known: Kernel, launch: NotedLaunch, binary: Binary, sources: Sources) 
         lines=tuple(lines_of(machine, location, locator, machine_code)),
         accesses=tuple(accesses_of(machine, location)),
         guessed=bool(machine.guessed),
+        unknown="gapline does not follow its textures or bulk copies" * any(map(_is_unfollowed, code.instructions)),
         guarded_axes="".join(axis for axis in lengths if _is_guarded(launch, code, axis, lengths[axis])),
         has_float64_data=any(launch.arrays[at].dtype in ("float64", "complex128") for at in used if at is not None),
         has_tensor_work=any(each.op in TENSOR_OPS for each in code.instructions),
         knows_its_warp=knows_its_warp(code),
         register_cap=_register_cap(launch, code, locator, defined),
+    )
+
+
+def _is_unfollowed(instruction: Instruction) -> bool:
+    return instruction.op in ("tex", "tld4", "suld", "sust") or (
+        instruction.op == "cp" and "bulk" in instruction.modifiers
     )
 
 

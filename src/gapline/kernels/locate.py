@@ -20,6 +20,7 @@ from gapline.kernels.ptx.code import Place
 CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 
 _MOST_FOLDERS, _LARGEST_FILE = 2000, 1 << 20  # a project's folder may also hold a data set
+_LEAST_LIKENESS = 0.25  # of the shorter text. In a template, most lines may have something filled in
 _FEWEST_CHARACTERS = 6  # that a run of equal lines must have to tell anything, as `y=x*2` and a brace do not
 
 
@@ -65,28 +66,12 @@ class Locator:
 
     @cached_property
     def _source_map(self) -> dict[int, str]:
-        """The source may have been pasted together, indented or filled in, so runs of lines are matched, the longest
-        last. A line that differs is placed by those around it."""
+        """The source may have been pasted together, indented or filled in, so the likest passage wins."""
         compiled = [_bare(line) for line in self._launch.source.split("\n")]
         telling = {line for line in compiled if len(line) >= _FEWEST_CHARACTERS}
-        runs = []
-        for passage in (passage for passage in self._passages() if telling.intersection(passage.texts)):
-            changes = SequenceMatcher(None, compiled, passage.texts, autojunk=False).get_opcodes()
-            equal = sum(
-                len(line) for kind, start, end, _, _ in changes if kind == "equal" for line in compiled[start:end]
-            )
-            for kind, start, end, own_start, own_end in changes:
-                numbers = passage.numbers[own_start:own_end]
-                if kind == "replace" and end - start != len(numbers):  # at either end of the passage
-                    start, numbers = (
-                        (end - len(numbers), numbers) if own_start == 0 else (start, numbers[: end - start])
-                    )
-                places = {
-                    line + 1: f"{passage.path}:{number}"
-                    for line, number in zip(range(start, end), numbers, strict=False)
-                }
-                runs.append((kind == "equal", equal, places))
-        return {line: place for *_, places in sorted(runs, key=lambda run: run[:2]) for line, place in places.items()}
+        passages = (passage for passage in self._passages() if telling.intersection(passage.texts))
+        runs = sorted((run for passage in passages for run in _runs(compiled, passage)), key=lambda run: run[:2])
+        return {line: place for *_, places in runs for line, place in places.items()}
 
     def _passages(self) -> Iterator[_Passage]:
         for path in dict.fromkeys([*self._launch.files, *(path for path, _ in self._launch.callers)]):
@@ -97,6 +82,21 @@ class Locator:
             for name in sorted(name for name in names if name.endswith(CUDA_SUFFIXES)):
                 path = Path(folder, name).relative_to(self._root).as_posix()
                 yield _Passage(path, range(1, len(self.lines_of(path)) + 1), list(map(_bare, self.lines_of(path))))
+
+
+def _runs(compiled: list[str], passage: _Passage) -> Iterator[tuple[bool, int, dict[int, str]]]:
+    """The places of some compiled lines, with whether they are equal, and how much of the passage is. A line that
+    differs is placed by those around it. A passage that shares only a few common lines is another kernel."""
+    changes = SequenceMatcher(None, compiled, passage.texts, autojunk=False).get_opcodes()
+    equal = sum(len(line) for kind, start, end, _, _ in changes if kind == "equal" for line in compiled[start:end])
+    if equal < _LEAST_LIKENESS * min(len("".join(compiled)), len("".join(passage.texts))):
+        return
+    for kind, start, end, own_start, own_end in changes:
+        numbers = passage.numbers[own_start:own_end]
+        if kind == "replace" and end - start != len(numbers):  # at either end of the passage
+            start, numbers = (end - len(numbers), numbers) if own_start == 0 else (start, numbers[: end - start])
+        places = zip(range(start + 1, end + 1), numbers, strict=False)
+        yield kind == "equal", equal, {line: f"{passage.path}:{number}" for line, number in places}
 
 
 def _bare(line: str) -> str:

@@ -25,6 +25,7 @@ _SMALLEST_SAVING_NS = 5000  # less is lost in the start and the end of a launch
 # and this much towards its figure.
 _SURE_STRETCH, _LIKELY_STRETCH = 1.5, 2.5
 _WASTEFUL = 3  # times the passes that its bytes need. A row that is not aligned takes two
+_LOADS_OF_A_COPY = 4  # for each store, up to which a kernel is taken to move its elements, and not to combine them
 _FEWEST_COLLISIONS = 16  # updates of one address, from which summing them first pays
 _SHORTEST_IN_FLOAT32 = 0.4  # of a line's instructions in float64
 _ROOM_IN_SHARED_MEMORY = 48 << 10
@@ -137,14 +138,13 @@ def _uncoalesced_access(kernel: Kernel, card: Card) -> _Mend | None:
     """Where neighbours in x have neighbouring addresses, it is the block that is too narrow."""
     in_memory = (access for access in kernel.accesses if access.space == "global" and access.op != "atomic")
     faulty = [access for access in in_memory if _is_wasteful(access) and not _is_dense(access, 0)]
-    crosses = any(_is_dense(access, axis) for access in faulty for axis in (1, 2))
-    form = (
-        "strided"
-        if not crosses or kernel.language == "triton"
-        else "swapped"
-        if axis_to_swap(kernel, faulty)
-        else "transposing"
-    )
+    requests = Counter[str]()
+    for access in kernel.accesses:
+        requests[access.op] += round(access.requests)
+    form = "strided"
+    if kernel.language != "triton" and any(_is_dense(access, axis) for access in faulty for axis in (1, 2)):
+        copies = _LOADS_OF_A_COPY * requests["store"] >= requests["load"]
+        form = "swapped" if axis_to_swap(kernel, faulty) else "transposing" if copies else form
     return _changing(kernel, form, faulty, lambda access: access.passes, _coalesced)
 
 

@@ -2,7 +2,11 @@
 
 import ctypes
 import re
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from typing import TypeVar
+
+_Thing = TypeVar("_Thing")
 
 
 @cache
@@ -31,6 +35,14 @@ def identity(name: str, exactly: bool = True) -> tuple[str, ...]:
     function, parameters = _parted(text)
     words = _words(function)
     return words if "<" in function else (*words, *sorted(_words(parameters)))
+
+
+def named_like(name: str, things: Sequence[_Thing], name_of: Callable[[_Thing], str]) -> list[_Thing]:
+    """Those that are surely this kernel, or else those that are but for Numba's tag."""
+    for exactly in (True, False):
+        if found := [each for each in things if identity(name_of(each), exactly) == identity(name, exactly)]:
+            return found
+    return []
 
 
 def _parted(text: str) -> tuple[str, str]:

@@ -18,8 +18,8 @@ from gapline.patterns.shared.pattern import Advice
 _SWAP = "Let x, the axis along which a warp lies, be the index along which the array is contiguous: "
 _TILE = "One side of a transpose is always strided, so go through a tile of shared memory: "
 _STRIDED = (
-    "Give neighbouring threads neighbouring elements. Either store the array the other way round (by columns, or as "
-    "one array for each field), or let the threads step through it together: "
+    "Give neighbouring threads neighbouring elements. Store the array the other way round (by columns, or as one "
+    "array for each field), load it by rows into shared memory first, or let the threads step through it together: "
 )
 
 

@@ -81,7 +81,7 @@ def what_bounds(verdict: KernelVerdict) -> Text:
 def _why_unknown(own: Kernel | None) -> str:
     ask = "`gapline run --counters` can tell"
     if not own:
-        return f"it is not in your own Numba, CuPy or Triton code, or was launched before gapline could see it. {ask}"
+        return f"gapline does not have its code. {ask}"
     if own.unknown:
         return f"{own.unknown}. {ask}"
     if own.has_tensor_work:

@@ -24,7 +24,7 @@ KERNEL = "void k(float* a) {\n  int i = threadIdx.x + 32;\n  a[i] = a[i] * 2.f;\
         ({"a.py": "code = (\n" + "\n".join(repr(line + "\n") for line in KERNEL.splitlines()) + ")"}, "a.py:4"),
         ({"a.py": "", "src/k.cu": "\ufeff// A kernel\r\n" + KERNEL.replace("\n", "\r\n")}, "src/k.cu:4"),
         ({"a.py": f'old = """{KERNEL.replace("+ 32", "+ 16")}"""\nnew = """{KERNEL}"""'}, "a.py:7"),
-        ({"a.py": "x = 1"}, ""),
+        ({"a.py": "", "other.cu": "void another(double* b, int n) { b[n] = 0; }\n" * 9 + "a[i] = a[i] * 2.f;"}, ""),
     ],
     ids=["a string", "a template", "pieces", "a file", "beside a like one", "generated"],
 )
@@ -33,7 +33,9 @@ def test_a_line_of_cuda_is_found_where_the_user_wrote_it(tmp_path, files, expect
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(text.encode())
     shape = {"grid": (1, 1, 1), "block": (1, 1, 1), "parameters": [], "arrays": []}
-    launch = NotedLaunch(kind="cuda", entry="k", source=f"#include <x>\n{KERNEL}", files=["a.py"], **shape)
+    launch = NotedLaunch(
+        kind="cuda", entry="k", source=f"#include <cupy/carray.cuh>\n{KERNEL}", files=["a.py"], **shape
+    )
     assert Locator(Sources(tmp_path), launch).location([Place("/usr/x.h", 9), Place(SOURCE_NAME, 4)]) == expected
 
 
