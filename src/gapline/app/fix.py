@@ -14,12 +14,13 @@ from gapline.app.report import write_report
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
+from gapline.base.verdict import Change
 from gapline.capture import nsys
 from gapline.capture.program import title
 from gapline.edits.model import Edit, Grade
 from gapline.edits.sources import Sources
 from gapline.experiments.laboratory import Laboratory
-from gapline.experiments.search import Search, UnchangedProgramFailed
+from gapline.experiments.search import Gain, Measured, Search, UnchangedProgramFailed
 from gapline.render.json import record_json
 from gapline.render.terminal import plain_text, summary
 from gapline.report.fix import FORMAT, Dropped, Fixing, Kept, fix_section
@@ -118,28 +119,33 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
 
 def _result(search: Search, first: Diagnosed, stopped: str) -> Fixing:
-    """The host's speed drifts between rounds, so each gain is carried over as a share of the step before it."""
-    kept, step_ns = [], search.gains[0].base_ns if search.gains else first.evidence.step_ns
-    base_ns = step_ns
-    for gain in search.gains:
-        saving, edit = Saving.of(step_ns, gain.change), gain.edit
-        payback = round(gain.warm_up_ns / saving.ns)
-        kept.append(
-            Kept(
-                edit.title,
-                str(edit.line),
-                saving,
-                gain.checked.grade,
-                gain.checked.compared,
-                round(gain.warm_up_ns),
-                payback,
-                edit.note,
-            )
-        )
-        step_ns -= saving.ns
     untried = {(edit.title, edit.line): "the search stopped before it was decided" for edit in search.waiting}
     dropped = tuple(Dropped(name, str(line), reason) for (name, line), reason in (untried | search.dropped).items())
-    return Fixing(FORMAT, first.evidence.loop.removeprefix("@"), base_ns, step_ns, tuple(kept), dropped, stopped)
+    whole = search.gains[-1].whole if search.gains else Measured(first.evidence.step_ns, Change(0, 0, 0), True)
+    return Fixing(
+        format=FORMAT,
+        loop=first.evidence.loop.removeprefix("@"),
+        base_step_ns=whole.base_ns,
+        step_ns=whole.base_ns * (1 + whole.change.estimate),
+        steady=whole.is_steady,
+        kept=tuple(map(_kept, search.gains)),
+        dropped=dropped,
+        stopped=stopped,
+    )
+
+
+def _kept(gain: Gain) -> Kept:
+    saving = Saving.of(gain.own.base_ns, gain.own.change)
+    return Kept(
+        title=gain.edit.title,
+        location=str(gain.edit.line),
+        saving=saving,
+        grade=gain.checked.grade,
+        compared=gain.checked.compared,
+        warm_up_ns=round(gain.warm_up_ns),
+        payback_steps=round(gain.warm_up_ns / saving.ns),
+        note=gain.edit.note,
+    )
 
 
 def _from_here(root: Path) -> str:

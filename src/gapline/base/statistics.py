@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import fmean, median, stdev
+from statistics import median, stdev
 from typing import NamedTuple
 
 CONFIDENCE = 0.95
@@ -48,8 +48,3 @@ def across_processes(samples: Sequence[Sequence[float]]) -> Estimate:
     error = stdev(map(math.log, medians)) / math.sqrt(len(medians))
     factor = math.exp(t_quantile(CONFIDENCE, len(medians) - 1) * error)
     return Estimate(middle, middle / factor, middle * factor)
-
-
-def of_mean(values: Sequence[float]) -> tuple[float, float]:
-    """The mean of two or more independent values, and the half-width of its t interval."""
-    return fmean(values), t_quantile(CONFIDENCE, len(values) - 1) * stdev(values) / math.sqrt(len(values))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from select import select
-from statistics import fmean
+from statistics import fmean, median
 
 import psutil
 
@@ -26,6 +26,7 @@ TURNS, _FEWEST_TURNS = 7, 2
 PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
+_UNSTEADY = 2  # a run's slowest turn over its quickest
 _MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once
 
 
@@ -53,8 +54,18 @@ class Timings:
 
     @property
     def step_ns(self) -> list[float]:
-        """Of each run. Its first turns warm up, and use up the batches that were made while it loaded."""
-        return [fmean(turns[(len(turns) + 1) // 3 :]) for turns in self.runs]
+        """Of each run."""
+        return [fmean(_counted(turns)) for turns in self.runs]
+
+    @property
+    def is_steady(self) -> bool:
+        """What disturbs all runs at the same time leaves their means alike, and shows only between turns."""
+        return median(max(turns) / min(turns) for turns in map(_counted, self.runs)) < _UNSTEADY
+
+
+def _counted(turns: list[int]) -> list[int]:
+    """The first ones warm up, and use up the batches that were made while the program loaded."""
+    return turns[(len(turns) + 1) // 3 :]
 
 
 class _Run:

@@ -80,6 +80,7 @@ class Steps:
         had_turn, message = "found" in self.heard, self.receive()
         if message.subject == "found" and not had_turn:
             self.begin_turn()
+            self._began = time.monotonic()
         if message.subject == "pause" and hold and time.monotonic() < self._paused_until:
             self._paused.append(message)
             return

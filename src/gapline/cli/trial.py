@@ -14,7 +14,7 @@ _RUNS, _RUNS_AGAINST = 4, 8
 def trial(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
     against: Annotated[
-        str | None, typer.Option(metavar="'COMMAND'", help="Time the program against this one, in place of switches.")
+        str | None, typer.Option(metavar="'COMMAND'", help="Time the program against this one, in place of settings.")
     ] = None,
     runs: Annotated[
         int | None,

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gapline.capture.probe.results import IN_CLOSURE
 from gapline.experiments.printing import first_difference
 from gapline.experiments.results import Moment, Results
 
@@ -50,8 +51,9 @@ def _floor(precision: float) -> float:
 
 
 def _variable(path: str) -> tuple[str, str]:
-    scope, _, rest = path.partition(":")
-    return scope, rest.partition(".")[0]
+    """The way to the last variable in it, which may be one of a closure, and that variable's name."""
+    closure, mark, rest = path.rpartition(IN_CLOSURE) if IN_CLOSURE in path else path.partition(":")
+    return closure + mark, rest.partition(".")[0]
 
 
 @dataclass
@@ -162,7 +164,13 @@ class Reference:
         late = now["step"] >= min(_FIRST_REPLAY, self.first.moments[self.moments[-1]]["step"])
         summary, before = now["values"][path], start["values"].get(path)
         is_count = summary["size"] == 1 and not summary["precision"]
-        return late and not is_count and (before is None or distance(before, summary) > 2 * tolerance)
+        change = distance(before, summary) if before else math.inf
+        return late and not is_count and (change > 2 * tolerance if change else self._is_written_anew(name, path))
+
+    def _is_written_anew(self, name: str, path: str) -> bool:
+        """Steps that write what a warm-up has left there change it only in the nudged run."""
+        start, now = (self.nudged.moments.get(each, {}).get("values", {}).get(path) for each in (self.moments[0], name))
+        return bool(start and now and distance(start, now))
 
     def _outputs(self, candidate: Results, identical: bool) -> Iterator[str]:
         runs, last = (self.first, self.again, self.nudged, candidate), self.moments[-1]
@@ -209,7 +217,7 @@ def _when(moment: str) -> str:
 
 def _shown(path: str) -> str:
     """A key may be anything of the user's, so only the plain start of a path is shown."""
-    name = path.partition(":")[2] or path
+    name = path.rpartition(IN_CLOSURE)[2] if IN_CLOSURE in path else path.partition(":")[2] or path
     return (
         "what it saves"
         if path.startswith("what")

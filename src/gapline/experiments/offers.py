@@ -17,9 +17,11 @@ from gapline.patterns.shared import in_kernel
 from gapline.trace import notes
 
 
-def lead_of(finding: Finding, sources: Sources) -> Lead:
-    """With only those of its lines that are in Python files of the user's own, and not in one that an edit added."""
+def lead_of(finding: Finding, sources: Sources, loop: str = "") -> Lead:
+    """With its lines in the user's own Python files. For those in a file that an edit added, the loop's stands in."""
     lines = [SourceLine.parse(each) for each in (finding.location, *finding.other_locations) if each]
+    if lines and loop and all(line.path in sources.changed and not sources.original(line.path) for line in lines):
+        lines = [SourceLine.parse(loop)]
     own = tuple(line for line in lines if line.path.endswith(".py") and sources.original(line.path) is not None)
     frames = "\n".join(f"{frame.file}:{frame.function}" for frame in finding.stack)
     return Lead(finding.pattern, finding.form, finding.library, own, frames, finding.step_saving_ns)
@@ -27,7 +29,7 @@ def lead_of(finding: Finding, sources: Sources) -> Lead:
 
 def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop: str) -> Evidence:
     """For `version`, the sources that were diagnosed. Its lines become those of the unchanged program."""
-    leads = [lead_of(finding, version) for finding in diagnosis.found]
+    leads = [lead_of(finding, version, loop) for finding in diagnosis.found]
     step_ns = diagnosis.kinds[0].step_ns if diagnosis.kinds else 0
     return Evidence(version.since(version).unchanged(), [lead for lead in leads if lead.lines], loop, step_ns, observed)
 

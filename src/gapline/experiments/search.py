@@ -4,13 +4,15 @@ Each round is a ladder: the best version so far, then that with one edit, with t
 checked and timed together, so an edit's gain is the step between two rungs, with all that was kept before it in place.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 from gapline.base.units import duration, plural
 from gapline.base.verdict import Change, Verdict, compare
+from gapline.capture.interleaving import Timings
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.laboratory import Checked, Laboratory
@@ -18,7 +20,6 @@ from gapline.experiments.laboratory import Checked, Laboratory
 _MOST_RUNGS = 4  # with the best so far and three runs of each, they fit on 16 cores
 _RUNS = 3  # of each version. Fewer give no interval to speak of
 _WORTH_KEEPING = 0.03  # of the step. A smaller gain does not pay for its review
-_MOST_TRIES = 2  # one that gained nothing may have been hidden by another bottleneck
 
 
 class Rung(NamedTuple):
@@ -27,11 +28,24 @@ class Rung(NamedTuple):
     grade: Grade  # the furthest that its edits may move the results
 
 
+class Measured(NamedTuple):
+    """Of one version against another, with which it took turns."""
+
+    base_ns: float
+    change: Change
+    is_steady: bool
+
+    @staticmethod
+    def of(base: Timings, changed: Timings) -> "Measured":
+        change = compare(base.step_ns, changed.step_ns, paired=True)
+        return Measured(fmean(base.step_ns), change, base.is_steady and changed.is_steady)
+
+
 class Gain(NamedTuple):
     edit: Edit
     checked: Checked
-    base_ns: float  # of the step before it
-    change: Change
+    own: Measured  # against the version before it
+    whole: Measured  # against the unchanged program
     warm_up_ns: float  # what it adds, once
 
 
@@ -48,7 +62,8 @@ class Search:
     gains: list[Gain] = field(default_factory=list)
     dropped: dict[tuple[str, SourceLine], str] = field(default_factory=dict)  # with the reason
     waiting: list[Edit] = field(default_factory=list)
-    _tries: Counter[tuple[str, SourceLine]] = field(default_factory=Counter)
+    _settled: set[tuple[str, SourceLine]] = field(default_factory=set)
+    _no_gain: dict[tuple[str, SourceLine], int] = field(default_factory=dict)  # with how many had been kept by then
     _warm_up_ns: float = 0  # of the best so far
 
     def run(self, first: Sequence[Edit], diagnose_again: Callable[[Sources], Sequence[Edit]]) -> None:
@@ -62,16 +77,19 @@ class Search:
                 self._round(quick or self.waiting[:1])
 
     def _new(self, offered: Sequence[Edit]) -> list[Edit]:
+        """One that gained nothing may have been hidden by a bottleneck that has gone since."""
         for edit in offered:
             if edit.grade.rank > self.allowed.rank:
                 self._drop(edit, "it lowers the precision, which takes --allow lower-precision")
-        return [edit for edit in offered if self._tries[_key(edit)] < _MOST_TRIES]
+        done = self._settled | {key for key, kept in self._no_gain.items() if kept == len(self.gains)}
+        return [edit for edit in offered if _key(edit) not in done]
 
     def _drop(self, edit: Edit, reason: str, *, for_good: bool = True) -> None:
         if self.dropped.get(_key(edit)) != reason:
             self.say(f"dropped: {edit.title}, at {edit.line}, as {reason}.")
         self.dropped[_key(edit)] = reason
-        self._tries[_key(edit)] += _MOST_TRIES if for_good else 1
+        if for_good:
+            self._settled.add(_key(edit))
         self.waiting = [each for each in self.waiting if each is not edit]
 
     def _round(self, edits: Sequence[Edit]) -> None:
@@ -87,17 +105,12 @@ class Search:
             if wrong == 0 or wrong < len(ladder) - 1:  # the rungs above it must be built anew
                 return
             ladder.pop()
-        self._climb(ladder, checks, self._changes(ladder))
+        self._climb(ladder, checks, *self._time(ladder))
 
     def _ladder(self, edits: Sequence[Edit]) -> list[Rung]:
         """An edit that only another stands in the way of waits for the next round."""
-        ladder = [
-            Rung(
-                edits[0],
-                self.best,
-                max((gain.checked.grade for gain in self.gains), key=_rank, default=Grade.IDENTICAL),
-            )
-        ]
+        grade = max((gain.checked.grade for gain in self.gains), key=_rank, default=Grade.IDENTICAL)
+        ladder = [Rung(edits[0], self.best, grade)]
         for edit in edits:
             if len(ladder) > _MOST_RUNGS:
                 break
@@ -111,55 +124,41 @@ class Search:
                     self._drop(edit, str(refusal), for_good=False)
         return ladder[1:]
 
-    def _changes(self, ladder: list[Rung]) -> list[tuple[float, Change] | str]:
-        """Of each rung against the one below, with that one's step, or how it failed. Doubt gets more runs."""
-        versions = [self.best, *(rung.sources for rung in ladder)]
-        steps: list[list[float]] = [[] for _ in versions]
-        for _ in range(2):
-            timings = self.laboratory.time(versions, _RUNS)
-            if timings[0].failure:
-                raise UnchangedProgramFailed(timings[0].failure)
-            failed = next((at for at, timing in enumerate(timings) if timing.failure), len(versions))
-            for own, timing in zip(steps[:failed], timings, strict=False):
-                own += timing.step_ns
-            found = [
-                (sum(steps[at]) / len(steps[at]), compare(steps[at], steps[at + 1], paired=True))
-                for at in range(failed - 1)
-            ]
-            if failed < len(versions):
-                return [*found, timings[failed].failure]
-            if not any(
-                change.verdict() is Verdict.INCONCLUSIVE and change.estimate < -2 * _WORTH_KEEPING
-                for _, change in found
-            ):
-                break
-        return list(found)
+    def _time(self, ladder: list[Rung]) -> tuple[Timings, list[Timings]]:
+        """The unchanged program, and the best so far with the rungs above it. Doubt gets more runs."""
+        unchanged = [self.laboratory.evidence.sources] if self.gains else []
+        versions = [*unchanged, self.best, *(rung.sources for rung in ladder)]
+        timings = self.laboratory.time(versions, _RUNS)
+        if not any(each.failure for each in timings) and any(map(_is_in_doubt, pairwise(timings[len(unchanged) :]))):
+            more = self.laboratory.time(versions, _RUNS)
+            timings = [replace(new, runs=old.runs + new.runs) for old, new in zip(timings, more, strict=True)]
+        if failure := timings[0].failure or timings[len(unchanged)].failure:
+            raise UnchangedProgramFailed(failure)
+        return timings[0], timings[len(unchanged) :]
 
-    def _climb(self, ladder: list[Rung], checks: list[Checked], changes: list[tuple[float, Change] | str]) -> None:
+    def _climb(self, ladder: list[Rung], checks: list[Checked], unchanged: Timings, timings: list[Timings]) -> None:
         """Keeps the rungs that gain, up to the first that does not. Gains above that are timed again without it."""
         unbroken, below_ns = True, self._warm_up_ns
-        for rung, checked, measured in zip(ladder, checks, changes, strict=False):
-            if isinstance(measured, str):
-                self._drop(rung.edit, f"the program then {measured}")
+        for rung, checked, (below, timing) in zip(ladder, checks, pairwise(timings), strict=False):
+            if timing.failure:
+                self._drop(rung.edit, f"the program then {timing.failure}")
                 return
-            base_ns, change = measured
-            warm_up_ns = max(checked.warm_up_ns - below_ns, 0)
-            below_ns, gain = checked.warm_up_ns, Gain(rung.edit, checked, base_ns, change, warm_up_ns)
+            warm_up_ns, below_ns = max(checked.warm_up_ns - below_ns, 0), checked.warm_up_ns
+            gain = Gain(rung.edit, checked, Measured.of(below, timing), Measured.of(unchanged, timing), warm_up_ns)
             if reason := self._why_not(gain):
-                self._drop(rung.edit, reason, for_good=change.verdict() is Verdict.SLOWER and unbroken)
-                unbroken = False
+                self._drop(rung.edit, reason, for_good=gain.own.change.verdict() is Verdict.SLOWER and unbroken)
+                self._no_gain[_key(rung.edit)], unbroken = len(self.gains), False
             elif unbroken:
                 self._keep(rung, gain)
 
     def _why_not(self, gain: Gain) -> str:
-        verdict, planned = gain.change.verdict(_WORTH_KEEPING), self.laboratory.planned_steps
+        change, planned = gain.own.change, self.laboratory.planned_steps
+        verdict = change.verdict(_WORTH_KEEPING)
         if verdict is Verdict.SLOWER:
-            return f"a step is then {gain.change.estimate:.0%} slower"
+            return f"a step is then {change.estimate:.0%} slower"
         if verdict is not Verdict.FASTER:
-            return (
-                f"it gains nothing for sure: a step's time changes by {gain.change.low:+.0%} to {gain.change.high:+.0%}"
-            )
-        if gain.warm_up_ns > -gain.change.estimate * gain.base_ns * planned:
+            return f"it gains nothing for sure: a step's time changes by {change.low:+z.0%} to {change.high:+z.0%}"
+        if gain.warm_up_ns > -change.estimate * gain.own.base_ns * planned:
             steps = plural(int(planned), "step")
             return f"it adds {duration(gain.warm_up_ns)} to the start, which the program's {steps} do not pay back"
         return ""
@@ -168,10 +167,15 @@ class Search:
         self.best, self._warm_up_ns = rung.sources, gain.checked.warm_up_ns
         self.gains.append(gain)
         self.dropped.pop(_key(rung.edit), None)
-        self._tries[_key(rung.edit)] = _MOST_TRIES
+        self._settled.add(_key(rung.edit))
         self.waiting = [each for each in self.waiting if each is not rung.edit]
-        after = duration(gain.base_ns * (1 + gain.change.estimate))
-        self.say(f"kept: {rung.edit.title}, at {rung.edit.line}: {duration(gain.base_ns)} → {after} a step.")
+        before, after = gain.own.base_ns, gain.own.base_ns * (1 + gain.own.change.estimate)
+        self.say(f"kept: {rung.edit.title}, at {rung.edit.line}: {duration(before)} → {duration(after)} a step.")
+
+
+def _is_in_doubt(pair: tuple[Timings, Timings]) -> bool:
+    change = Measured.of(*pair).change
+    return change.verdict() is Verdict.INCONCLUSIVE and change.estimate < -2 * _WORTH_KEEPING
 
 
 def _key(edit: Edit) -> tuple[str, SourceLine]:

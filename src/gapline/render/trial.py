@@ -19,17 +19,17 @@ def _lines(trial: Trial) -> Iterator[str]:
         loops = listing(dict.fromkeys(trial.loops))
         yield f"One step of the loop at {loops}, over {trial.runs} runs of each, with intervals at {CONFIDENCE:.0%}."
     else:
-        yield "No finding has a switch. Make a fix yourself, and time it with gapline try --against."
+        yield "No finding is mended by a library's setting. gapline fix tries other edits, and --against times your own."
     for attempt in trial.attempts:
         yield from ("", *_attempt(attempt))
     if trial.untried:
-        yield from ("", "These have no switch, so their savings are only predicted:")
+        yield from ("", "No setting mends these, so their savings are only predicted. gapline fix may have an edit:")
     for finding in trial.untried:
         yield f"  {finding.title}{finding.location and f' at {finding.location}'}: {_predicted(finding)}"
     if trial.best is not None and (best := trial.attempts[trial.best]).saving:
         yield from ("", *wrapped(f"{listing(best.names)}, for {_steps(best.saving)}.", "Best: "))
     elif any(attempt.edit for attempt in trial.attempts):
-        yield from ("", "No switch made the step surely faster.")
+        yield from ("", "No setting made the step surely faster.")
 
 
 def _attempt(attempt: Attempt) -> Iterator[str]:

@@ -17,6 +17,10 @@ _RESULTS = {
     Grade.OTHER_RANDOM_NUMBERS: "It draws other random numbers. With those pinned, the results agree",
     Grade.LOWER_PRECISION: "The results agree to the lower precision",
 }
+_ROUGH = (
+    " It is a rough figure, as the same steps took twice as long at some times as at others. If something else was "
+    "using the machine, run this again without it."
+)
 _UNNOTICED_NS = 50e6
 
 
@@ -42,6 +46,7 @@ class Fixing(Record, frozen=True):
     loop: str
     base_step_ns: float
     step_ns: float
+    steady: bool
     kept: tuple[Kept, ...]
     dropped: tuple[Dropped, ...]
     stopped: str  # why the search ended early, or nothing
@@ -69,7 +74,7 @@ def _conclusion(fixing: Fixing) -> Text:
         return say("**{}.** Each finding keeps its advice.", tried)
     return say(
         "**With the patch a step takes {}, and not {}: {} times the speed.** That is measured with no profiler, in "
-        "the loop at {}.",
+        "the loop at {}." + _ROUGH * (not fixing.steady),
         duration(fixing.step_ns),
         duration(fixing.base_step_ns),
         number(fixing.base_step_ns / fixing.step_ns),
@@ -90,7 +95,7 @@ def _kept(kept: Kept) -> Text:
     start = f"It adds {duration(kept.warm_up_ns)} to the start, which is paid back after {steps}."
     return sentences(
         gain,
-        f"{_RESULTS[kept.grade]}, in {plural(kept.compared, 'value')}.",
+        f"{_RESULTS[kept.grade]}, in the {plural(kept.compared, 'value')} compared.",
         start * (kept.warm_up_ns > _UNNOTICED_NS),
         kept.note,
     )

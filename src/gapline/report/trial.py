@@ -32,7 +32,7 @@ class Saving(Record, frozen=True):
 
 
 class Attempt(Record, frozen=True):
-    """One switch, several together, or the user's own fix."""
+    """One edit, several together, or the user's own fix."""
 
     names: tuple[str, ...]
     verdict: str  # faster, slower, same, inconclusive or failed
@@ -48,7 +48,7 @@ class Attempt(Record, frozen=True):
 
 
 class Untried(Record, frozen=True):
-    """A finding that has no switch."""
+    """A finding that has no edit to try."""
 
     title: str
     location: str

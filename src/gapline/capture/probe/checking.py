@@ -89,10 +89,10 @@ class CheckedRun:
                 self._recorder = os.getpid()
         if self._recorder == os.getpid() and (self._step in _LOOKED_AT or self._step == self._last_step):
             variables = self._variables(stack_of(sys._getframe()))
-            self._note(f"step {self._step}", variables)
             if not self._step and self._nudge:
                 for value in {id(value): value for _, value in results.values_in(variables, self._is_own)}.values():
                     results.nudge(value, self._nudge)
+            self._note(f"step {self._step}", variables)
             if self._step == self._last_step:
                 os.kill(os.getpid(), signal.SIGKILL)
         self._step += 1

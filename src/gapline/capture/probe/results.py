@@ -15,6 +15,8 @@ from typing import Any
 
 from . import libraries
 
+IN_CLOSURE = "<closure>"  # in a path, before the name of a variable
+
 _BLOCKS = 128
 _MOST_ITEMS, _DEEPEST, _MOST_VALUES = 1000, 8, 20_000  # so that a dataset held as lists takes no time
 _LARGEST_ON_HOST = 1 << 26  # numbers. A larger array is a dataset, and would take seconds each time
@@ -45,7 +47,8 @@ def _parts_of(value: Any, is_own: Callable[[Any], bool]) -> Mapping[Any, Any] | 
             return dict(enumerate(islice(value, _MOST_ITEMS)))
         if type(value) is FunctionType and type(function := unwrap(value)) is FunctionType:
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            return {name: cell.cell_contents for name, cell in cells if is_own(function) and _is_filled(cell)}
+            own = {name: cell.cell_contents for name, cell in cells if is_own(function) and _is_filled(cell)}
+            return {IN_CLOSURE + name: each for name, each in own.items()}
         if isinstance(value, (argparse.Namespace, SimpleNamespace)) or is_own(type(value)):
             return vars(value)
     return None

@@ -1,0 +1,119 @@
+"""Whether a changed program's results count as the unchanged one's. The runs here are small functions."""
+
+import numpy as np
+import pytest
+
+from gapline.capture.probe import results
+from gapline.experiments.agreement import Reference
+from gapline.experiments.printing import first_difference
+from gapline.experiments.results import Results
+
+NUDGE = 4e-6
+
+
+def run(program, nudge=0):
+    """`program` gives its variables, and a step that changes them."""
+    variables, step = program()
+    found = Results(ended=True)
+    for number in range(8):
+        values = dict(results.values_in({f"main:{name}": each for name, each in variables.items()}, lambda _: True))
+        for value in values.values() if nudge and not number else ():
+            results.nudge(value, nudge)
+        summaries = {path: summary for path, each in values.items() if (summary := results.summary_of(each))}
+        found.moments[f"step {number}"] = {"step": number, "values": summaries}
+        step()
+    return found
+
+
+def agreement(unchanged, changed):
+    return Reference(run(unchanged), run(unchanged), run(unchanged, NUDGE)).agreement(run(changed), frozenset())
+
+
+def numbers():
+    return np.random.default_rng(0).random(1000, np.float32)
+
+
+def descent(update):
+    def program():
+        weights = numbers()
+        return {"weights": weights}, lambda: np.copyto(weights, update(weights))
+
+    return program
+
+
+PLAIN = descent(lambda w: w - np.float32(0.1) * w)
+
+
+@pytest.mark.parametrize(
+    ("update", "identical"), [(lambda w: w - np.float32(0.1) * w, True), (lambda w: w * np.float32(0.9), False)]
+)
+def test_rounding_is_no_objection(update, identical):
+    assert agreement(PLAIN, descent(update)) == ("", identical, 1)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [lambda w: w * np.float32(0.899), lambda w: w[::-1] * np.float32(0.9), lambda w: np.append(w[:-1] * 0.9, np.nan)],
+    ids=["another rate", "another order", "one number lost"],
+)
+def test_a_small_mistake_is_found(update):
+    assert "`weights` differs" in agreement(PLAIN, descent(update)).objection
+
+
+def test_steps_that_leave_no_result_cannot_be_compared():
+    def program():
+        return {"weights": numbers()}, lambda: None
+
+    assert agreement(program, program).objection.startswith("its results cannot be compared")
+
+
+def test_a_result_that_a_warm_up_has_already_written_is_compared():
+    def doubling(factor):
+        def program():
+            source = numbers()
+            out = source * factor
+            return {"source": source, "out": out}, lambda: np.multiply(source, factor, out=out)
+
+        return program
+
+    assert agreement(doubling(2), doubling(2)) == ("", True, 1)
+    assert "`out` differs" in agreement(doubling(2), doubling(2.01)).objection
+
+
+def test_a_closure_may_lose_a_variable_and_its_others_are_still_compared():
+    def unchanged():
+        weights, rate = numbers(), 0.9
+
+        def step():
+            weights[:] *= rate
+
+        return {"step": step}, step
+
+    def changed(literal):
+        def program():
+            weights = numbers()
+
+            def step():
+                weights[:] *= literal
+
+            return {"step": step}, step
+
+        return program
+
+    assert agreement(unchanged, changed(0.9)) == ("", True, 1)
+    assert "`weights` differs" in agreement(unchanged, changed(0.8)).objection
+
+
+@pytest.mark.parametrize(
+    ("candidate", "line"),
+    [
+        ("09:15:07 epoch 1 took 0.2 s\nloss 0.5001\n", None),
+        ("09:15:07 epoch 1 took 0.2 s\nloss 0.5100\n", 2),
+        ("09:15:07 epoch 2 took 0.2 s\nloss 0.5000\n", 1),
+        ("09:15:07 epoch 1 took 0.2 s\nloss tensor(0.5000)\n", 2),
+        ("09:15:07 epoch 1 took 0.2 s\n", 2),
+    ],
+)
+def test_printed_times_and_last_digits_may_differ_and_nothing_else(candidate, line):
+    unchanged = [f"09:15:0{at} epoch 1 took {took} s\nloss 0.5000\n" for at, took in enumerate((1.1, 1.2, 9.7))]
+    assert first_difference([text.encode() for text in (*unchanged, candidate)], 0) == line

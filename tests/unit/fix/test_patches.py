@@ -1,0 +1,36 @@
+"""A patch gives the edited bytes, whichever tool applies it."""
+
+import subprocess
+
+import pytest
+
+from gapline.edits.sources import SourceLine, Sources
+
+
+@pytest.mark.parametrize("tool", [["patch", "-p1", "--binary"], ["git", "apply"]], ids=["patch", "git"])
+@pytest.mark.parametrize(
+    ("name", "old"),
+    [
+        ("main.py", b"a = 1\nb = 2"),
+        ("my train.py", b"a = 1\nb = 2\n"),
+        ("modèle/main.py", b"# \xe9\x0c\nb = 2\n"),
+        ("main.py", b"a = 1\r\nb = 2\r\n"),
+    ],
+    ids=["no last newline", "a space", "Latin-1 and a form feed", "CRLF"],
+)
+def test_a_patch_applies(tmp_path, tool, name, old):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(old)
+    new = old.replace(b"b = 2", b"b = 3")
+    patch = Sources(tmp_path).with_file(name, new).with_file("added.py", "c = 4\n").patch()
+    subprocess.run(tool, input=patch, cwd=tmp_path, check=True)
+    assert ((tmp_path / name).read_bytes(), (tmp_path / "added.py").read_text()) == (new, "c = 4\n")
+
+
+def test_a_line_is_followed_into_a_function_and_back(tmp_path):
+    (tmp_path / "main.py").write_text("for x in data:\n    loss = model(x)\n    log(loss)\n")
+    edited = Sources(tmp_path).with_file(
+        "main.py", "for x in data:\n    def step():\n        loss = model(x)\n    step()\n    log(loss)\n"
+    )
+    assert [edited.now(SourceLine("main.py", number)).number for number in (1, 2, 3)] == [1, 3, 5]
+    assert edited.originally(SourceLine("main.py", 5)).number == 3

@@ -1,0 +1,76 @@
+"""Which edits the search keeps. A version's step and results are looked up, by the letters that edits have added."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from gapline.capture.interleaving import Timings
+from gapline.edits.model import Edit, Grade
+from gapline.edits.sources import SourceLine, Sources
+from gapline.experiments.laboratory import Checked
+from gapline.experiments.search import Search
+
+
+class Laboratory:
+    def __init__(self, sources, step_ms, wrong="", warm_up_s=0, planned_steps=1e9):
+        self.evidence, self.planned_steps = SimpleNamespace(sources=sources), planned_steps
+        self.step_ms, self.wrong, self.warm_up_s, self.timed = step_ms, wrong, warm_up_s, []
+
+    def check(self, versions):
+        objections = ["its results differ" * bool(set(self.wrong) & set(letters(each))) for each, _ in versions]
+        return [Checked(objection, Grade.IDENTICAL, 1, self.warm_up_s * 1e9) for objection in objections]
+
+    def time(self, versions, runs):
+        self.timed.append([letters(each) for each in versions])
+        steps = [self.step_ms[letters(each)] * 1e6 for each in versions]
+        return [Timings([[round(ns + 1000 * run * at)] * 7 for run in range(runs)]) for at, ns in enumerate(steps)]
+
+
+def letters(sources):
+    return "".join(sorted(sources.text("main.py")))
+
+
+def edit(letter):
+    def apply(sources):
+        return sources.with_file("main.py", sources.text("main.py") + letter)
+
+    return Edit(letter, SourceLine("main.py", 1), Grade.ROUNDING, apply)
+
+
+@pytest.fixture
+def search(tmp_path):
+    def search(first, later, step_ms, **facts):
+        (tmp_path / "main.py").touch()
+        sources = Sources(tmp_path)
+        done = Search(Laboratory(sources, step_ms, **facts), sources, Grade.ROUNDING, print)
+        done.run(list(map(edit, first)), lambda _: list(map(edit, later)))
+        return done
+
+    return search
+
+
+def test_an_edit_that_a_bottleneck_hid_is_tried_again_and_the_whole_gain_is_measured_directly(search):
+    done = search("ab", "a", {"": 10, "a": 10, "b": 5, "ab": 4})
+    assert [gain.edit.title for gain in done.gains] == ["b", "a"] and not done.dropped
+    assert done.laboratory.timed[-1] == ["", "b", "ab"]
+    assert done.gains[-1].whole.change.estimate == pytest.approx(-0.6, abs=0.001)
+
+
+def test_an_edit_that_gained_nothing_is_not_timed_again_on_the_same_program(search):
+    done = search("ab", "b", {"": 10, "a": 5, "ab": 5})
+    assert (letters(done.best), len(done.laboratory.timed)) == ("a", 1)
+
+
+def test_a_wrong_edit_is_never_timed_however_quick(search):
+    done = search("ab", "", {"": 10, "b": 8}, wrong="a")
+    assert (letters(done.best), list(done.dropped.values())) == ("b", ["its results differ"])
+
+
+@pytest.mark.parametrize(("planned_steps", "kept"), [(100, ""), (10_000, "a")])
+def test_a_start_up_must_be_paid_back(search, planned_steps, kept):
+    assert letters(search("a", "", {"": 10, "a": 5}, warm_up_s=20, planned_steps=planned_steps).best) == kept
+
+
+def test_a_disturbance_that_hits_all_runs_alike_makes_a_timing_unsteady():
+    assert not Timings([[9, 16, 15, 27, 21, 61, 23], [9, 14, 16, 32, 63, 55, 20]]).is_steady
+    assert Timings([[50, 16, 15, 14, 16, 15, 14], [40, 14, 16, 15, 15, 17, 15]]).is_steady
