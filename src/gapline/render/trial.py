@@ -19,7 +19,7 @@ def _lines(trial: Trial) -> Iterator[str]:
         loops = listing(dict.fromkeys(trial.loops))
         yield f"One step of the loop at {loops}, over {trial.runs} runs of each, with intervals at {CONFIDENCE:.0%}."
     else:
-        yield "No finding is mended by a library's setting. gapline fix tries other edits, and --against times your own."
+        yield "No setting mends any finding. gapline fix tries other edits, and --against times your own."
     for attempt in trial.attempts:
         yield from ("", *_attempt(attempt))
     if trial.untried:

@@ -344,7 +344,7 @@ def test_a_pattern_has_its_own_file_and_advice_for_any_match(name):
     pattern = patterns()[name]
     assert type(pattern).__module__ == f"gapline.patterns.{name}"
     last = pattern.advice[-1]
-    assert last == Advice(last.fix, switch=last.switch) and "" in pattern.assumes
+    assert last == Advice(last.fix) and "" in pattern.assumes
     assert pattern.gate_count in (None, *COUNTS)
 
 
