@@ -11,6 +11,9 @@ space := $() $()
 # cuda12 or cuda13, whichever the driver runs, and nothing with no GPU.
 cuda_extra := $(if $(PYTHON),$(shell PYTHONPATH=src "$(PYTHON)" -m gapline.capture.driver 2>/dev/null))
 installed = $(addprefix .venv/.has-,base $(cuda_extra) $(subst $(comma),$(space),$(EXTRAS)) $(1))
+# With no GPU too, as NVRTC and Numba's simulator check the kernels.
+for_tests := $(call installed,dev $(or $(cuda_extra),cuda13)) .venv/.can-test
+pip_install := .venv/bin/pip install --quiet --constraint constraints.txt
 
 .PHONY: reports test unit lint constraints
 .NOTPARALLEL:
@@ -18,13 +21,13 @@ installed = $(addprefix .venv/.has-,base $(cuda_extra) $(subst $(comma),$(space)
 reports: $(call installed)
 	.venv/bin/snakemake --cores 1 reports/all
 
-test: $(call installed,dev)
+test: $(for_tests)
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-unit: $(call installed,dev)
+unit: $(for_tests)
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 tests/unit
 
-lint: $(call installed,dev)
+lint: $(for_tests)
 	.venv/bin/ruff format --check .
 	.venv/bin/ruff check .
 	.venv/bin/mypy
@@ -38,7 +41,16 @@ lint: $(call installed,dev)
 	"$(PYTHON)" -m venv .venv
 
 .venv/.has-%: pyproject.toml constraints.txt | .venv/bin/pip
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter-out base,$*),[$*])'
+	$(pip_install) --editable '.$(if $(filter-out base,$*),[$*])'
+	touch $@
+
+# Any torch, Triton, JAX or nsys that is there will do. gapline looks for the last in its own environment too.
+.venv/.can-test: | .venv/.has-base
+	.venv/bin/python -c 'import torch' 2>/dev/null || $(pip_install) torch==2.13.0
+	.venv/bin/python -c 'import triton' 2>/dev/null || $(pip_install) triton==3.6.0
+	.venv/bin/python -c 'import jax' 2>/dev/null || $(pip_install) jax==0.10.2
+	.venv/bin/python -c 'from nsys_tidy.locate import locate; assert locate()' 2>/dev/null || { \
+		XDG_DATA_HOME="$$PWD/.venv" .venv/bin/gapline doctor --install-nsys; cd .venv && ln -s gapline/nsys/nsight-compute* .; }
 	touch $@
 
 # Needs uv. CUDA's own libraries are left out, as their versions must follow the driver.

@@ -20,7 +20,9 @@ _HELPERS = """
 def started(name):
     program, driver = map(shutil.which, PROGRAMS[name])
     if not (program and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{' and '.join(PROGRAMS[name])} must be on the PATH")
+        (pytest.fail if os.environ.get("GAPLINE_TEST_BROWSERS") else pytest.skip)(
+            f"{' and '.join(PROGRAMS[name])} must be on the PATH"
+        )
     if name == "firefox":
         options, service = webdriver.FirefoxOptions(), webdriver.FirefoxService(driver)
         flags = ["-headless"]

@@ -1,4 +1,4 @@
-"""What `gapline try` measured. docs/reference/fix.md describes it as JSON."""
+"""What `gapline try` measured. docs/reference/try.md describes it as JSON."""
 
 from collections.abc import Sequence
 from statistics import geometric_mean

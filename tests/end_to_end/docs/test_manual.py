@@ -39,8 +39,7 @@ def test_the_readmes_commands_work_in_a_fresh_copy_with_no_gpu(tmp_path):
         shutil.copy(ROOT / part, tmp_path)
     (tmp_path / ".venv").mkdir()
     (tmp_path / ".venv/bin").symlink_to(Path(sys.executable).parent)
-    for stamp in ("base", "dev"):
-        (tmp_path / f".venv/.has-{stamp}").touch()
+    (tmp_path / ".venv/.has-base").touch()
     shell("git init -q && git add recordings && git -c user.name=t -c user.email=t@example.com commit -qm t", tmp_path)
 
     script = "".join(blocks(README, "sh")).replace("make test", "make --dry-run test | grep pytest")
