@@ -78,7 +78,8 @@ def _attention(evidence: Evidence) -> Iterator[Edit]:
         comment = "cuDNN plans its attention anew for each length, and the other back ends do not."
         apply = partial(_set, evidence, lines[-1], "backends.cuda.enable_cudnn_sdp(False)", comment)
         title, setting = "Use another attention back end than cuDNN's", "`enable_cudnn_sdp(False)`"
-        yield Edit(title, lines[-1], Grade.OTHER_RANDOM_NUMBERS, apply, "", Stage.SETTINGS, setting)
+        note = "The gain is for steps with a new length. Those whose length has come before gain little or nothing."
+        yield Edit(title, lines[-1], Grade.OTHER_RANDOM_NUMBERS, apply, note, Stage.SETTINGS, setting)
 
 
 def _validation(evidence: Evidence) -> Iterator[Edit]:
