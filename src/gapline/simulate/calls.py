@@ -66,6 +66,11 @@ class Calls:
         flags[positions] = True
         return flags
 
+    def last_to_end(self, among: Array, times: Array) -> Array:
+        """For each time, the one of some calls whose work was the last to end by then, or NONE."""
+        by_end = among[np.argsort(self.gpu_end[among], kind="stable")]
+        return pick(by_end, np.searchsorted(self.gpu_end[by_end], times, "right") - 1, NONE)
+
     def column(self, name: str) -> Array:
         """A column of trace.calls. Text comes as category codes."""
         column = self.trace.calls[name]

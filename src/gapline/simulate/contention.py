@@ -8,7 +8,8 @@ from gapline.simulate.streams import context_of
 from gapline.trace.arrays import NEVER, NONE, Array, groups, pick
 
 _CORES, _UPLOADS, _DOWNLOADS = range(3)
-_USUAL_MULTIPROCESSORS = 100
+_USUAL_MULTIPROCESSORS = 100  # where the trace does not say
+_JUST_AFTER_NS = 3 * SKEW_NS
 _LARGE_COPY_BYTES = 1 << 20  # a copy of this size within the GPU takes all its bandwidth
 
 
@@ -26,32 +27,51 @@ def engine_order(calls: Calls, ready: Array) -> Edges:
 
 def observed_order(calls: Calls, ready: Array) -> Edges:
     """Work that started late, just as earlier work on another stream ended, is taken to have waited for that."""
-    context, parts = context_of(calls) >> 16, [edges(np.empty(0), np.empty(0))]
-    for own in groups(np.flatnonzero(calls.enqueues_work), context):
-        late = own[calls.gpu_start[own] - ready[own] > SKEW_NS]
-        by_end = own[np.argsort(calls.gpu_end[own], kind="stable")]
-        cause = pick(by_end, np.searchsorted(calls.gpu_end[by_end], calls.gpu_start[late], "right") - 1, NONE)
+    parts = [edges(np.empty(0), np.empty(0))]
+    for own in groups(np.flatnonzero(calls.enqueues_work), calls.of_stream("pid")):
+        late = own[_was_held_up(calls, ready)[own]]
+        cause = calls.last_to_end(own, calls.gpu_start[late])
         ended = pick(calls.gpu_end, cause, NEVER)
-        fits = (ended > ready[late]) & (calls.gpu_start[late] - ended < 3 * SKEW_NS)
-        parts.append(edges(cause[fits], late[fits]))
+        waited = (ended > ready[late]) & (calls.gpu_start[late] - ended < _JUST_AFTER_NS)
+        parts.append(edges(cause[waited], late[waited]))
     return joined(*parts)
 
 
+def _was_held_up(calls: Calls, ready: Array) -> Array:
+    return calls.gpu_start - ready > SKEW_NS
+
+
 def _engines(calls: Calls, ready: Array) -> Array:
-    kernels, devices = calls.trace.kernels, calls.trace.devices
-    device = np.searchsorted(devices["device"].to_numpy(), calls.of_stream("device")).clip(max=len(devices) - 1)
-    multiprocessors = np.where(devices["sm_count"] > 0, devices["sm_count"], _USUAL_MULTIPROCESSORS)[device]
-    blocks = np.prod([calls.of_kernel(kernels[f"grid_{axis}"].to_numpy(), 0) for axis in "xyz"], axis=0, dtype=float)
-    fills = (calls.kind == CallKind.KERNEL) & (blocks >= multiprocessors)
-    fills |= (calls.kind == CallKind.DEVICE_COPY) & (calls.bytes >= _LARGE_COPY_BYTES)
-    # A small kernel needs the cores too if it was held up, and got in only in the tail of a large one.
+    """A small kernel needs the cores too if it was held up, and got in only in the tail of a large one."""
+    large = _fills_the_gpu(calls)
+    squeezed_in = calls.are(CallKind.KERNEL, CallKind.MEMSET) & _was_held_up(calls, ready) & _start_during(calls, large)
+    needs_cores = (large | squeezed_in) & ~calls.communicates  # which spends most of its time waiting
+    downloads = np.where(_of_device(calls, "copy_engines") == 1, _UPLOADS, _DOWNLOADS)
+    wants = [needs_cores, calls.kind == CallKind.UPLOAD, calls.kind == CallKind.DOWNLOAD]
+    return np.select(wants, [_CORES, _UPLOADS, downloads], NONE)
+
+
+def _fills_the_gpu(calls: Calls) -> Array:
+    grid = [calls.of_kernel(calls.trace.kernels[f"grid_{axis}"].to_numpy(), 0) for axis in "xyz"]
+    known = _of_device(calls, "sm_count")
+    is_wide = np.prod(grid, axis=0, dtype=float) >= np.where(known > 0, known, _USUAL_MULTIPROCESSORS)
+    is_a_large_copy = (calls.kind == CallKind.DEVICE_COPY) & (calls.bytes >= _LARGE_COPY_BYTES)
+    return ((calls.kind == CallKind.KERNEL) & is_wide) | is_a_large_copy
+
+
+def _start_during(calls: Calls, flagged: Array) -> Array:
+    """Whether each call's work began while that of a flagged one ran."""
     during = np.zeros(len(calls), bool)
     for own in groups(np.flatnonzero(calls.enqueues_work), context_of(calls)):
-        large = own[fills[own]][np.argsort(calls.gpu_start[own[fills[own]]], kind="stable")]
-        running = np.searchsorted(calls.gpu_start[large], calls.gpu_start[own]) - 1
-        during[own] = pick(np.maximum.accumulate(calls.gpu_end[large]), running, NEVER) > calls.gpu_start[own]
-    fills |= during & calls.are(CallKind.KERNEL, CallKind.MEMSET) & (calls.gpu_start - ready > SKEW_NS)
-    fills &= ~calls.communicates  # which spends most of its time waiting
-    downloads = np.where(devices["copy_engines"].to_numpy()[device] == 1, _UPLOADS, _DOWNLOADS)
-    wants = [fills, calls.kind == CallKind.UPLOAD, calls.kind == CallKind.DOWNLOAD]
-    return np.select(wants, [_CORES, _UPLOADS, downloads], NONE)
+        others = own[flagged[own]]
+        others = others[np.argsort(calls.gpu_start[others], kind="stable")]
+        began_before = np.searchsorted(calls.gpu_start[others], calls.gpu_start[own]) - 1
+        busy_until = np.maximum.accumulate(calls.gpu_end[others])
+        during[own] = pick(busy_until, began_before, NEVER) > calls.gpu_start[own]
+    return during
+
+
+def _of_device(calls: Calls, column: str) -> Array:
+    devices = calls.trace.devices
+    row = np.searchsorted(devices["device"].to_numpy(), calls.of_stream("device")).clip(max=len(devices) - 1)
+    return devices[column].to_numpy()[row]

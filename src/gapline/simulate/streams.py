@@ -9,30 +9,37 @@ from gapline.trace.arrays import NONE, Array, among, pick
 
 
 def stream_order(calls: Calls) -> Edges:
-    every, known = np.arange(len(calls)), calls.stream != NONE
-    queued = known & (
-        calls.enqueues_work | calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION)
+    every, record = np.arange(len(calls)), recorded_by(calls)
+    orders = calls.are(CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION)
+    queued = (calls.stream != NONE) & (calls.enqueues_work | orders)
+    for_stream, for_device = _waits(calls, record)
+    return joined(
+        edges(np.where(queued | for_stream, last_before(queued, calls.stream), NONE), every),
+        edges(record, every),
+        _after_all(queued, for_device, context_of(calls), calls.stream),
+        _around_the_legacy_stream(calls, queued, for_stream),
     )
-    record, waits = recorded_by(calls), known & (calls.kind == CallKind.WAIT)
-    # An event that the trace does not name at all is taken for the end of a stream.
-    unnamed_event = calls.named("Event") & (record == NONE) & (calls.column("event") == NONE)
-    for_stream = waits & (calls.named("Stream") | unnamed_event)
-    for_device = (waits & ~calls.named("Stream|Event")) | (
-        known & (calls.kind == CallKind.FREE) & ~calls.named("Async")
-    )
-    context = context_of(calls)
 
-    kinds = calls.trace.streams["kind"]
+
+def _waits(calls: Calls, record: Array) -> tuple[Array, Array]:
+    """Those for a stream, and those for the device. An event that the trace does not name is a stream's end."""
+    known = calls.stream != NONE
+    waits = known & (calls.kind == CallKind.WAIT)
+    frees = known & (calls.kind == CallKind.FREE) & ~calls.named("Async")
+    unnamed_event = calls.named("Event") & (record == NONE) & (calls.column("event") == NONE)
+    return waits & (calls.named("Stream") | unnamed_event), (waits & ~calls.named("Stream|Event")) | frees
+
+
+def _around_the_legacy_stream(calls: Calls, queued: Array, for_stream: Array) -> Edges:
+    """It waits for every blocking stream, and each of those waits for it."""
+    kinds, context = calls.trace.streams["kind"], context_of(calls)
     legacy = pick(among(kinds, "legacy"), calls.stream, False)
     blocking = queued & pick(among(kinds, "blocking"), calls.stream, False)
     blocking &= ~_overlaps_legacy(calls, legacy & calls.enqueues_work, blocking & calls.enqueues_work, context)
     return joined(
-        edges(np.where(queued | for_stream, last_before(queued, calls.stream), NONE), every),
-        edges(record, every),
-        _after_all(queued, for_device, context, calls.stream),
         _after_all(blocking, legacy & queued, context, calls.stream),
         _after_all(blocking, legacy & for_stream, context, calls.stream),
-        edges(np.where(blocking, last_before(legacy & queued, context), NONE), every),
+        edges(np.where(blocking, last_before(legacy & queued, context), NONE), np.arange(len(calls))),
     )
 
 

@@ -10,18 +10,26 @@ from gapline.simulate.calls import Calls, last_before
 from gapline.trace.arrays import NONE, Array, groups, pick
 
 _CALLS_IN_A_SILENCE = 3  # other threads make this many calls while one waits for them
-_LONG_SILENCE_NS = 1_000_000
+_LONG_SILENCE_NS = 1_000_000  # or they pause for longer than any framework does between two calls
 
 
 def woken_by(calls: Calls) -> Array:
     """For each call, the call of another thread that it followed, or NONE."""
-    pid, every = calls.column("pid"), np.arange(len(calls))
-    position = np.empty(len(calls), np.int64)
-    for own in groups(every, pid):
-        position[own] = np.arange(len(own))
-    giver = last_before(np.ones(len(calls), bool), pid)
-    resumes = (calls.previous == NONE) | (position - position[calls.previous] > _CALLS_IN_A_SILENCE)
-    back = pick(calls.following, giver, NONE)
-    silent = (back == NONE) | (position[back] - position >= _CALLS_IN_A_SILENCE)
-    silent |= calls.start[back] - calls.end > _LONG_SILENCE_NS
-    return np.where(resumes & silent & (giver != NONE) & (calls.end[giver] <= calls.start), giver, NONE)
+    place = _place_in_its_process(calls)
+    resumes = (calls.previous == NONE) | (place - place[calls.previous] > _CALLS_IN_A_SILENCE)
+    waker = last_before(np.ones(len(calls), bool), calls.column("pid"))
+    has_returned = (waker != NONE) & (calls.end[waker] <= calls.start)
+    wakers_next = pick(calls.following, waker, NONE)
+    falls_silent = (
+        (wakers_next == NONE)
+        | (place[wakers_next] - place >= _CALLS_IN_A_SILENCE)
+        | (calls.start[wakers_next] - calls.end > _LONG_SILENCE_NS)
+    )
+    return np.where(resumes & has_returned & falls_silent, waker, NONE)
+
+
+def _place_in_its_process(calls: Calls) -> Array:
+    place = np.empty(len(calls), np.int64)
+    for own in groups(np.arange(len(calls)), calls.column("pid")):
+        place[own] = np.arange(len(own))
+    return place

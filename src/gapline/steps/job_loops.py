@@ -15,26 +15,33 @@ def in_step(
     collectives: Table, calls_of: dict[int, Array], found: dict[int, list[Repeat]]
 ) -> Iterator[tuple[int, list[Repeat]]]:
     """Each rank's loops anew: those of a rank with the usual number of calls, and any of its own outside them."""
-    matched = np.flatnonzero(collectives["transfer_ns"] != NONE)
-    call, pid = (collectives[name][matched] for name in ("call", "pid"))
-    launches: dict[int, Launches] = {}
-    for process, own in by_key(pid):
-        if process in found and len(own := own[np.isin(call[own], calls_of[process])]):
-            own = own[np.argsort(call[own], kind="stable")]
-            launches[process] = np.searchsorted(calls_of[process], call[own]), collectives["collective"][matched[own]]
+    launches = dict(_launches_by_process(collectives, calls_of))
     if len(launches) < 2:
         return
     usual = sorted(launches, key=lambda pid: len(calls_of[pid]))[(len(launches) - 1) // 2]
-    shared = [
-        loop
-        for loop in found[usual]
-        if np.diff(np.searchsorted(launches[usual][0], [loop.starts, loop.ends]), axis=0).any()
-    ]
+    shared = [loop for loop in found[usual] if _holds_any(loop, launches[usual][0])]
     for process, own_launches in launches.items():
         moved = (_moved(loop, launches[usual], own_launches, len(calls_of[process])) for loop in shared)
         if loops := [loop for loop in moved if len(loop.starts) > 1]:
-            taken = union(np.concatenate([a.starts for a in loops]), np.concatenate([a.ends for a in loops]))
-            yield process, loops + [own for own in found[process] if not covered(taken, own.starts, own.ends).any()]
+            yield process, [*loops, *_apart_from(loops, found[process])]
+
+
+def _launches_by_process(collectives: Table, calls_of: dict[int, Array]) -> Iterator[tuple[int, Launches]]:
+    matched = np.flatnonzero(collectives["transfer_ns"] != NONE)
+    call, pid, collective = (collectives[name][matched] for name in ("call", "pid", "collective"))
+    for process, own in by_key(pid):
+        if len(own := own[np.isin(call[own], calls_of.get(process, ()))]):
+            own = own[np.argsort(call[own], kind="stable")]
+            yield process, (np.searchsorted(calls_of[process], call[own]), collective[own])
+
+
+def _holds_any(loop: Repeat, calls: Array) -> bool:
+    return bool((np.searchsorted(calls, loop.ends) > np.searchsorted(calls, loop.starts)).any())
+
+
+def _apart_from(loops: list[Repeat], others: list[Repeat]) -> list[Repeat]:
+    taken = union(np.concatenate([loop.starts for loop in loops]), np.concatenate([loop.ends for loop in loops]))
+    return [other for other in others if not covered(taken, other.starts, other.ends).any()]
 
 
 def _moved(loop: Repeat, theirs: Launches, ours: Launches, calls: int) -> Repeat:

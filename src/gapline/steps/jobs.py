@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gapline.trace.arrays import NEVER, NONE, Array, by_key, distinct, latest, pick
+from gapline.trace.arrays import NEVER, NONE, Array, by_key, distinct, pick
 from gapline.trace.model import Trace
 from gapline.trace.ranks import time_by_rank, work_of
 
-_SIMULATED_RANKS, _CALLS_OF_A_STEP = (4, 8), 8000  # the fewest and most ranks, and their calls together
+_SIMULATED_RANKS = (4, 8)  # the fewest and the most
+_CALLS_OF_A_STEP = 8000  # of those ranks together, which take about a second to diagnose
 
 
 class Job:
@@ -28,30 +29,26 @@ class Job:
     def same_steps(self, steps: pd.DataFrame, loop: int) -> Array:
         """Positions in `steps`: a row for each process, and a column for each of the loop's steps that all have.
         Two steps are the same if they launch the same collective, or come equally long after two that do."""
-        start, end, pid, loops = (steps[name].to_numpy() for name in ("start_ns", "end_ns", "pid", "loop"))
+        pid, loops = steps["pid"].to_numpy(), steps["loop"].to_numpy()
         of_process, model = dict(by_key(pid)), np.flatnonzero(loops == loop)
-
-        def holding(own: Array, launches: Array) -> Array:
-            last = np.searchsorted(start[own], self._time[launches], "right") - 1
-            return np.where(self._time[launches] < pick(end[own], last), last, NONE)
-
-        step_of, found = np.full(self._collective.max() + 1, NONE), []
         launches = self._launches[pid[model[0]]]
-        step_of[self._collective[launches]] = holding(model, launches)
+        models_step = np.full(self._collective.max() + 1, NONE)  # of each collective
+        models_step[self._collective[launches]] = self._step_of(launches, steps.iloc[model])
+        found = []
         for process, launches in self._launches.items():
             own = of_process.get(process, model[:0])
-            theirs, ours = step_of[self._collective[launches]], holding(own, launches)
-            both = np.flatnonzero((theirs != NONE) & (ours != NONE))
-            known, first = np.unique(theirs[both], return_index=True)
-            if len(both) and 2 * abs(len(known) - len(distinct(ours[both]))) < len(known):  # else they are other loops
-                nearest = latest(np.isin(np.arange(len(model)), known)).clip(min=known[0])
-                partner = np.arange(len(model)) + (ours[both][first] - known)[np.searchsorted(known, nearest)]
-                onward = (np.diff(partner, prepend=NONE) > 0) & (partner >= 0) & (partner < len(own))
-                found.append(pick(own, np.where(onward, partner, NONE)))
+            theirs, ours = models_step[self._collective[launches]], self._step_of(launches, steps.iloc[own])
+            if (partners := _partners(theirs, ours, len(model), len(own))) is not None:
+                found.append(pick(own, partners))
         rows = np.array(found, np.int64).reshape(-1, len(model))
         rows = rows[:, (rows != NONE).all(axis=0)]
         self.loops.update(distinct(loops[rows].ravel()).tolist() if len(rows) > 1 else ())
         return rows
+
+    def _step_of(self, launches: Array, steps: pd.DataFrame) -> Array:
+        time = self._time[launches]
+        last = np.searchsorted(steps["start_ns"].to_numpy(), time, "right") - 1
+        return np.where(time < pick(steps["end_ns"].to_numpy(), last), last, NONE)
 
     def ranks(self, pids: Array, start: Array, end: Array, count: int) -> pd.DataFrame | None:
         """`time_by_rank` of one step, from the work queued in some intervals of each process. None if that has no
@@ -72,6 +69,20 @@ class Job:
     def _work(self) -> tuple[pd.DataFrame, dict[int, Array]]:
         work = work_of(self.trace)
         return work, dict(by_key(work["pid"].to_numpy()))
+
+
+def _partners(theirs: Array, ours: Array, their_steps: int, our_steps: int) -> Array | None:
+    """For each of their steps, ours that is the same, or NONE, given the step of each collective on both sides.
+    None if the two hold their collectives in such different numbers of steps that they are other loops."""
+    both = (theirs != NONE) & (ours != NONE)
+    tied, first = np.unique(theirs[both], return_index=True)
+    if 2 * abs(len(tied) - len(distinct(ours[both]))) >= len(tied):
+        return None
+    every, shifts = np.arange(their_steps), ours[both][first] - tied
+    last_tied = (np.searchsorted(tied, every, "right") - 1).clip(min=0)
+    partner = every + shifts[last_tied]
+    goes_onward = np.diff(partner, prepend=NONE) > 0
+    return np.where(goes_onward & (partner >= 0) & (partner < our_steps), partner, NONE)
 
 
 def simulated_ranks(ranks: pd.DataFrame | None, calls: float) -> Array:

@@ -24,7 +24,7 @@ _MODES = {"EXTEND": PREFILL, "SPLIT_PREFILL": PREFILL, "MIXED": MIXED}
 _MODES |= dict.fromkeys(("DECODE", "VERIFY", "TARGET_VERIFY"), DECODE)
 
 
-class Turns(NamedTuple):
+class LoopTurns(NamedTuple):
     """Those of one loop, as the host made them."""
 
     start: Array
@@ -33,21 +33,21 @@ class Turns(NamedTuple):
     name: Array  # of its kind, where that is marked
     source: str  # gapline, server or profiler; empty for a loop that was found
 
-    def take(self, rows: Array) -> "Turns":
-        return Turns(self.start[rows], self.end[rows], self.attributed[rows], self.name[rows], self.source)
+    def take(self, rows: Array) -> "LoopTurns":
+        return LoopTurns(self.start[rows], self.end[rows], self.attributed[rows], self.name[rows], self.source)
 
 
-def plain_turns(start: Array, end: Array, source: str = "") -> Turns:
-    return Turns(start, end, np.zeros(len(start), bool), np.full(len(start), "", object), source)
+def plain_turns(start: Array, end: Array, source: str = "") -> LoopTurns:
+    return LoopTurns(start, end, np.zeros(len(start), bool), np.full(len(start), "", object), source)
 
 
-def marked_turns(tables: Mapping[str, Table], pid: int) -> Turns | None:
+def marked_turns(tables: Mapping[str, Table], pid: int) -> LoopTurns | None:
     sources = ((_of_gapline, "marks"), (_of_a_server, "ranges"), (_of_the_profiler, "ranges"))
     found = (read(tables[table], pid) for read, table in sources)
     return next((turns for turns in found if not turns.attributed.all()), None)
 
 
-def _of_gapline(marks: Table, pid: int) -> Turns:
+def _of_gapline(marks: Table, pid: int) -> LoopTurns:
     own = marks["domain"].among(DOMAIN) & marks["name"].among(TRACED_STEP, ATTRIBUTED_STEP, END_OF_STEPS)
     own = np.flatnonzero(own & (marks["pid"] == pid))
     begins, times = np.flatnonzero(~marks["name"][own[:-1]].among(END_OF_STEPS)), marks["time_ns"][own]
@@ -55,12 +55,12 @@ def _of_gapline(marks: Table, pid: int) -> Turns:
     return plain_turns(times[begins], times[begins + 1], "gapline")._replace(attributed=attributed)
 
 
-def _of_the_profiler(ranges: Table, pid: int) -> Turns:
+def _of_the_profiler(ranges: Table, pid: int) -> LoopTurns:
     rows = np.flatnonzero(ranges["name"].each(lambda name: name.startswith(PROFILER_STEP)) & (ranges["pid"] == pid))
     return _one_after_another(ranges, rows, "profiler")
 
 
-def _of_a_server(ranges: Table, pid: int) -> Turns:
+def _of_a_server(ranges: Table, pid: int) -> LoopTurns:
     """A pass may have two such ranges. The outer holds more of its step, and the inner tells better what it is."""
     rows = np.flatnonzero(ranges["name"].each(lambda name: bool(_pass_of(name))) & (ranges["pid"] == pid))
     reached = np.append(NEVER, np.maximum.accumulate(ranges["end_ns"][rows]))[:-1]
@@ -69,7 +69,7 @@ def _of_a_server(ranges: Table, pid: int) -> Turns:
     return _one_after_another(ranges, rows[outer], "server")._replace(name=names)
 
 
-def _one_after_another(ranges: Table, rows: Array, source: str) -> Turns:
+def _one_after_another(ranges: Table, rows: Array, source: str) -> LoopTurns:
     start = ranges["start_ns"][rows]
     return plain_turns(start, np.append(start[1:], ranges["end_ns"][rows[-1:]]), source)
 

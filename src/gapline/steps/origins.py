@@ -86,7 +86,7 @@ def _heaviest(at_call: Array, at_moments: Array, blame: Blame) -> list[tuple[int
 
 
 @dataclass(eq=False)
-class _Seen:
+class _RecordedOrigins:
     """Columns of `Origins` as they were recorded, which may have holes."""
 
     line: Array
@@ -129,7 +129,7 @@ def origins_of(places: CodePlaces, *parts: tuple[Calls, Sample]) -> Origins:
         traced_ns = pd.Series(cpu[0]).groupby(same[: len(calls)]).mean().reindex(same[len(calls) :]).to_numpy()
         moments[1] = _as_if_not_slowed(places, parts[1][0], cpu[1], traced_ns)
     recorded = [vars(_as_recorded(places, part[0], *rest)) for part, *rest in zip(parts, cpu, moments, strict=True)]
-    seen = _Seen(**{name: np.concatenate([each[name] for each in recorded]) for name in recorded[0]})
+    seen = _RecordedOrigins(**{name: np.concatenate([each[name] for each in recorded]) for name in recorded[0]})
     for keys in ((same,), (does, after), (does,)):
         if seen.unknown.all() or not (seen.unknown.any() or (seen.cpu_line == NONE).any()):
             break
@@ -162,7 +162,7 @@ def _as_if_not_slowed(places: CodePlaces, calls: Calls, cpu: Array, traced_ns: A
     return moments
 
 
-def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -> _Seen:
+def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -> _RecordedOrigins:
     shares_back = np.column_stack([np.ones(len(cpu)), moments, np.zeros(len(cpu))])
     times = calls.start[:, None] - (cpu[:, None] * shares_back).astype(np.int64)
     at = places.at(calls.column("pid"), calls.column("tid"), times)
@@ -171,7 +171,7 @@ def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -
     forward_frame = pick(operators["frame"].to_numpy(), forward_operator, NONE)
     forward_line = pick(places.line_of_frame, forward_frame, NONE)
     is_backward, during = forward_line != NONE, np.s_[:, 1:-1]
-    return _Seen(
+    return _RecordedOrigins(
         line=np.where(is_backward, forward_line, at.line[:, -1]),
         borrowed=at.borrowed[:, -1] & ~is_backward,
         frame=np.where(is_backward, forward_frame, at.frame[:, -1]),

@@ -12,7 +12,7 @@ from gapline.steps import outliers, sorting
 from gapline.steps.job_loops import in_step
 from gapline.steps.line_loops import loop_of_lines
 from gapline.steps.loops import find_loops, fits
-from gapline.steps.marked import Turns, marked_turns, plain_turns
+from gapline.steps.marked import LoopTurns, marked_turns, plain_turns
 from gapline.steps.outliers import ATTRIBUTED, CAPTURE, EMPTY, LABELS, STALL, STEADY, WARM_UP
 from gapline.steps.processes import ALWAYS, UNSEEN_WORK_NS, Does, Process, Processes
 from gapline.steps.sequence import CallSequence, Repeat
@@ -90,14 +90,14 @@ class _ProcessSteps:
         np.minimum(self._returned[:-1], self._calls.time[1:], out=self._returned[:-1])
         np.maximum.accumulate(self._done, out=self._done)  # when each call and all before it were, with their work
 
-    def turns_of(self, loop: Repeat) -> Turns:
+    def turns_of(self, loop: Repeat) -> LoopTurns:
         """A step begins as the last call before it returns, so it holds the CPU time that leads up to its first."""
         start, called = pick(self._returned, loop.starts - 1, NEVER), self._calls.time[loop.starts]
         opens = loop.starts != np.roll(loop.ends, 1)
         start[opens] = np.maximum(start[opens], called[opens] - typical((called - start)[~opens], 0))
         return plain_turns(start, self._returned[loop.ends - 1])
 
-    def kinds(self, loops: list[Turns], step_ns: float | None) -> list[Table]:
+    def kinds(self, loops: list[LoopTurns], step_ns: float | None) -> list[Table]:
         kinds = [kind for turns in loops for kind in self._sorted(self._trimmed(turns), step_ns)]
         if len(unnamed := [kind for kind in kinds if not kind["name"][0]]) > 1:
             names = sorting.names_of([Repeat(kind["first"], kind["last"]) for kind in unnamed], self._calls)
@@ -105,7 +105,7 @@ class _ProcessSteps:
                 kind["name"][:] = name
         return kinds
 
-    def _trimmed(self, turns: Turns) -> Turns:
+    def _trimmed(self, turns: LoopTurns) -> LoopTurns:
         """Attributed steps are kept wherever they are, since the others have their lines from them."""
         start, end = turns.start.copy(), turns.end.copy()
         if turns.source in ("server", "profiler"):
@@ -134,7 +134,7 @@ class _ProcessSteps:
         has_none = end - done > np.maximum(done - start, _NO_REQUESTS_NS)
         return np.where(has_none, np.maximum(pick(self._returned, last - 1, NEVER), start) + 1, end)
 
-    def _sorted(self, turns: Turns, step_ns: float | None) -> Iterator[Table]:
+    def _sorted(self, turns: LoopTurns, step_ns: float | None) -> Iterator[Table]:
         steps = self._measured(turns)
         if not steps["calls"][~turns.attributed].any():
             return
@@ -147,7 +147,7 @@ class _ProcessSteps:
             own = steps["name"] == name
             yield select(steps, own) | {"kind": _labels(steps["step_ns"][own], set_aside[own])}
 
-    def _measured(self, turns: Turns) -> Table:
+    def _measured(self, turns: LoopTurns) -> Table:
         """A step's time runs from when the work of all steps before it was done to when its own is."""
         first, last = (np.searchsorted(self._calls.time, times) for times in (turns.start, turns.end))
         until = np.maximum(pick(self._done, last - 1, NEVER), turns.end)
@@ -167,7 +167,7 @@ class _ProcessSteps:
             "last": last,
         }
 
-    def _set_aside(self, steps: Table, turns: Turns) -> Array:
+    def _set_aside(self, steps: Table, turns: LoopTurns) -> Array:
         """The label of each step that is not steady, whatever its time."""
         # torch.profiler begins one more step as it stops, in which nothing happens.
         empty = np.logical_and.accumulate(steps["calls"][::-1] == 0)[::-1] & ~turns.attributed.any()

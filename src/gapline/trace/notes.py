@@ -27,7 +27,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class RareWork:
+class NotedWork:
     """What one step had beyond the others, while the loop was watched after the capture."""
 
     lines: tuple[str, ...]  # of the user's, from the innermost
@@ -71,7 +71,7 @@ def timing(marks: pd.DataFrame, pid: int) -> Timing | None:
     return Timing(middle, median(abs(ns - middle) for ns in blocks) / middle, "timed")
 
 
-def rare_work(marks: pd.DataFrame) -> list[RareWork]:
+def rare_work(marks: pd.DataFrame) -> list[NotedWork]:
     """Of the first process that has any, the largest first."""
     for pid in notes(marks)["pid"].unique().tolist():
         with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
@@ -79,7 +79,7 @@ def rare_work(marks: pd.DataFrame) -> list[RareWork]:
             step_ns = float(note["step_ns"])
             wall_ns = note["steps"] * step_ns + sum(each["ns"] * each["count"] for each in note["work"])
             found = [
-                RareWork(
+                NotedWork(
                     _own_lines(each), float(each["ns"]), int(each["count"]), int(each["every"] or 0), step_ns, wall_ns
                 )
                 for each in note["work"]

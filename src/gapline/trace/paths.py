@@ -15,8 +15,9 @@ SEPARATOR = " > "
 _NUMBER = re.compile(r"\d+")
 _TORCH_DETAIL = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = .*|(?<=^ProfilerStep#)\d+$", re.DOTALL)
 _STANDS_APART = re.compile(r"(?<![A-Za-z])#")
-_NEARLY_ALL = 0.8
-_FEW, _MANY = 3, 10
+_NEARLY_ALL, _MOST = 0.8, 0.6
+_FEW, _MANY = 3, 10  # numbered ranges. So few may be steps, and so many are no list of cases
+_AS_MANY_CALLS = 0.05  # by which the steps of one loop differ
 
 
 class RangePaths:
@@ -96,18 +97,24 @@ def _folded_names(trace: Trace) -> list[str]:
     for code, row in zip(used[np.argsort(rows)].tolist(), np.sort(rows).tolist(), strict=True):
         families[_NUMBER.sub("#", names[code])].append((code, row))
     threads = len(ranges[["pid", "tid"]].drop_duplicates())
-    calls = trace.calls["start_ns"].to_numpy()
-    start, end = ranges["start_ns"].to_numpy(), ranges["end_ns"].to_numpy()
     for family, members in families.items():
+        if len(members) < _FEW:
+            continue
+        own, rows = np.array(members).T
         # A few numbered ranges that each come back, or whose number is part of a word, are layers and not steps.
-        few_steps = _STANDS_APART.search(family) and max(runs[code] for code, _ in members) <= threads
-        if len(members) >= (_FEW if few_steps else _MANY) and _counts_up([names[code] for code, _ in members]):
-            rows = np.array([row for _, row in members])
-            sizes = np.searchsorted(calls, end[rows]) - np.searchsorted(calls, start[rows])
-            if np.mean(np.abs(sizes - np.median(sizes)) <= 0.05 * np.median(sizes)) > 0.6:
-                for code, _ in members:
-                    names[code] = family
+        may_be_few = _STANDS_APART.search(family) and runs[own].max() <= threads
+        are_enough = may_be_few or len(own) >= _MANY
+        if are_enough and _counts_up([names[code] for code in own]) and _make_as_many_calls(trace, rows):
+            for code in own:
+                names[code] = family
     return names
+
+
+def _make_as_many_calls(trace: Trace, ranges: Array) -> bool:
+    calls = trace.calls["start_ns"].to_numpy()
+    first, last = (np.searchsorted(calls, trace.ranges[edge].to_numpy()[ranges]) for edge in ("start_ns", "end_ns"))
+    usual = np.median(last - first)
+    return bool(np.mean(np.abs(last - first - usual) <= _AS_MANY_CALLS * usual) > _MOST)
 
 
 def _counts_up(names: list[str]) -> bool:
@@ -115,4 +122,4 @@ def _counts_up(names: list[str]) -> bool:
     numbers = [[int(digits[-18:]) for digits in _NUMBER.findall(name)] for name in names[:100]]
     rises = Counter(frozenset(b - a for a, b in zip(*pair, strict=False)) - {0} for pair in pairwise(numbers))
     rise, count = rises.most_common(1)[0]
-    return count > 0.6 * rises.total() and len(rise) == 1 and (rise == {1} or len(names) >= _MANY)
+    return count > _MOST * rises.total() and len(rise) == 1 and (rise == {1} or len(names) >= _MANY)
