@@ -74,7 +74,7 @@ def write(parts: list[Part], out: Path) -> None:
 
 
 def write_loops(loops: int, out: Path, turns: int = 20, kernels: int = 10, depth: int = 20) -> None:
-    """As torch.profiler records them. Each has its own kernels and functions, and ends each turn with a wait."""
+    """As torch.profiler records them. Each has its own range, kernels and functions, and a wait in each turn."""
     events: list[dict[str, object]] = []
 
     def add(category: str, name: str, start_us: int, us: int, **args: int) -> None:
@@ -83,6 +83,8 @@ def write_loops(loops: int, out: Path, turns: int = 20, kernels: int = 10, depth
 
     for slot in range(loops * turns * kernels):
         at, name = 100 * slot, f"{word(slot // (turns * kernels))}_{word(slot % kernels)}"
+        if slot % (turns * kernels) == 0:
+            add("user_annotation", name, at, 100 * turns * kernels)
         for level in range(depth):
             add("python_function", f"{name}.py({level + 1}): f{level}", at + level, 99 - 2 * level)
         add("cuda_runtime", "cudaLaunchKernel", at + 30, 5, correlation=2 * slot + 1)

@@ -59,16 +59,10 @@ class DownloadToReduce(Pattern):
             if (pause_ns * reduces.mean(axis=1)).sum() > max(_OF_THE_PAUSE * pause_ns.sum(), quickest_ns):
                 kept_ns = _KERNELS * copies.LAUNCHES_IN_A_CALL * step.graph.typical.launch_ns
                 waits = copies.own_waits(step, rows, unclaimed.calls)
-                own = (
-                    reduces | np.isin(step.origins.cpu_line, step.origins.line[rows[step.origins.line[rows] != NONE]])
-                ).mean(axis=1)
-                yield Match(
-                    rows,
-                    "",
-                    distinct(waits),
-                    step.cpu_share(pause_ns * own - kept_ns),
-                    claimed_cpu=own * until_next_work,
-                )
+                lines = step.origins.line[rows]
+                own = (reduces | np.isin(step.origins.cpu_line, lines[lines != NONE])).mean(axis=1)
+                claimed = np.where(own > 0.5, 1, own) * until_next_work  # the rest is the array's coming and going
+                yield Match(rows, "", distinct(waits), step.cpu_share(pause_ns * own - kept_ns), claimed_cpu=claimed)
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         """The copy becomes a pass over the array, whose result the host still waits for."""

@@ -62,6 +62,7 @@ class CodePlaces:
         self._frames = frames = trace.frames
         self._source = source
         self._named: dict[str, Array] = {}  # every kind of step asks the same
+        self._saying: dict[str, Array] = {}
         self._inside: dict[str, Array] = {}
         self._parent = frames["parent"].to_numpy()
         marks = trace.marks[among(trace.marks["domain"], LINES_DOMAIN)]
@@ -118,7 +119,10 @@ class CodePlaces:
 
     def saying(self, pattern: str) -> Array:
         """For each line, whether its text is at hand and has the pattern."""
-        return np.array([bool(self._source and re.search(pattern, self._source.text(at))) for at in self.lines], bool)
+        if pattern not in self._saying:
+            texts = (self._source.text(at) if self._source else "" for at in self.lines)
+            self._saying[pattern] = np.array([bool(text and re.search(pattern, text)) for text in texts], bool)
+        return self._saying[pattern]
 
     def stack(self, frame: int) -> list[Frame]:
         """A frame and its callers, outermost first."""

@@ -1,9 +1,9 @@
 """Which library made some calls, so that advice can be in its terms."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from gapline.libraries import library_of_kernel
 from gapline.steps.profile import StepProfile
@@ -28,9 +28,10 @@ def library_of(step: StepProfile, calls: Array) -> str:
     )
 
 
-def _commonest(kernels: Array, names: Iterable[str]) -> str:
+def _commonest(kernels: Array, names: pd.Index) -> str:
     launches = Counter[str]()
-    for name, count in zip(names, np.bincount(kernels).tolist(), strict=False):
-        if count and (library := library_of_kernel(name)):
-            launches[library] += count
+    counts = np.bincount(kernels)
+    for code in np.flatnonzero(counts).tolist():
+        if library := library_of_kernel(names[code]):
+            launches[library] += counts[code]
     return max(launches, key=launches.__getitem__, default="")
