@@ -1,4 +1,4 @@
-"""Recordings of benchmarks/programs/causes on an H100, and what must hold of the report on any trace."""
+"""Recordings of benchmarks/programs/causes, and what must hold of the report on any trace."""
 
 from functools import cache
 
@@ -21,12 +21,12 @@ def diagnosed(name):
         ("cudnn", 12, "cudnn.benchmark"),
         ("triton", 36, "tl.constexpr"),
         ("cupy", 60, "CuPy compiles"),
-        ("jax", 0, "jax.jit"),
+        ("jax", 68, "jax.jit"),
     ],
 )
 def test_compiling_again_for_each_shape(library, line, advice):
     (finding,) = diagnosed(f"causes/shapes-{library}").found
-    assert (finding.form, finding.location) == ("compiling", f"new_shapes.py:{line}" * bool(line))
+    assert (finding.form, finding.location) == ("compiling", f"new_shapes.py:{line}")
     assert advice in str(finding.advice) and finding.step_saving_ns > 0.9 * finding.step.step_ns
 
 

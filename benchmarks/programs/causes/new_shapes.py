@@ -45,8 +45,8 @@ def with_numba():
     def step(size):
         @cuda.jit
         def count(x):
-            if (at := cuda.grid(1)) < size:
-                x[at] += 1
+            at = cuda.grid(1)
+            x[at] += at < size
 
         count[4096, 256](x)  # cause
 

@@ -90,7 +90,7 @@ class FullPrecision(BusyPattern):
             return kernels.ns
         most = np.where(_is_unaligned(step), _MOST_IF_UNALIGNED, _MOST_SPEED_UP)
         speed_up = np.minimum((rates.tf32 or rates.fp16) / (BLAS_REACHES * rates.fp32), most)
-        if library_of(step, kernels.call[slow]) == "cupy":  # whose switch leaves out batches of products
+        if library_of(step, kernels.call[slow]) == "cupy":  # whose setting leaves out batches of products
             slow &= kernels.column("grid_z") <= _MOST_SPLITS
         writing = 4 * kernels.blocks * kernels.each(_tile) / rates.bytes_per_s * 1e9
         fixed = (writing + (kernels.ns - writing) / speed_up).clip(_SHORTEST_NS)
