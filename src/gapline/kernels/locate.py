@@ -16,8 +16,7 @@ from gapline.edits.sources import Sources
 from gapline.kernels.launch import NotedLaunch
 from gapline.kernels.nvrtc import SOURCE_NAME
 from gapline.kernels.ptx.code import Place
-
-CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
+from gapline.trace.source_lines import CUDA_SUFFIXES
 
 _MOST_FOLDERS, _LARGEST_FILE = 2000, 1 << 20  # a project's folder may also hold a data set
 _LEAST_LIKENESS = 0.25  # of the shorter text. In a template, most lines may have something filled in

@@ -26,6 +26,7 @@ _PARTS = {
     "starts": ("block starts", "the rate at which the GPU can start its many blocks"),
 }
 _NOTED_SHARE = 0.1  # of a kernel's instructions or passes, from which a line gets a note
+_PAST_THE_PEAK = 1.15  # of what a copy reaches. A kernel that only reads can come this close to the card's sheet
 _WASTEFUL = 1.9  # times the fewest passes
 
 
@@ -71,8 +72,8 @@ def what_bounds(verdict: KernelVerdict) -> Text:
     if not own or math.isnan(verdict.bandwidth_share):
         return bound
     about = "about " * own.guessed
-    share = f"{percent(verdict.bandwidth_share)} of what the card's memory can do"
-    if verdict.bandwidth_share > 1:
+    share = f"{percent(min(verdict.bandwidth_share, 1))} of what the card's memory can do"
+    if verdict.bandwidth_share > _PAST_THE_PEAK:
         share = "more than the card's memory can do, so some of that stays in the cache"
     moves = f"It must move {about}{byte_size(verdict.bytes_to_move)}, and in {duration(verdict.ns)} that is {share}."
     return sentences(bound, moves, _why_its_shape_stays(own) if verdict.bound and verdict.bound[0] == "starts" else "")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gapline.trace.model import Trace
 
+CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
+
 _LARGEST_SOURCE_BYTES = 5_000_000
 
 
@@ -52,7 +54,7 @@ class SourceLines:
             path = (self._root / name).resolve()
             # The name comes from a trace, which may be anyone's.
             if (
-                path.suffix != ".py"
+                path.suffix not in (".py", *CUDA_SUFFIXES)
                 or not path.is_relative_to(self._within)
                 or path.stat().st_size > _LARGEST_SOURCE_BYTES
             ):

@@ -258,12 +258,12 @@ IN_NUMBA = {
 }
 
 
-@pytest.mark.parametrize("name", IN_NUMBA)
-def test_a_numba_kernel_is_mended_and_agrees_in_the_simulator(name):
-    pattern, *kernel = IN_NUMBA[name]
-    path = kernel_in_numba(*kernel)
-    text, _, (after,) = mended(path, pattern)
-    assert not any(line.float64 for line in after.lines) or pattern != "accidental_double"
+def test_numba_kernels_are_mended_and_agree_in_the_simulator():
+    texts = []
+    for pattern, *kernel in IN_NUMBA.values():
+        text, _, (after,) = mended(path := kernel_in_numba(*kernel), pattern)
+        assert not any(line.float64 for line in after.lines) or pattern != "accidental_double"
+        texts += [path.read_text(), text]
     compare = """
         import sys, types, numpy as np
         def result(text):
@@ -275,10 +275,10 @@ def test_a_numba_kernel_is_mended_and_agrees_in_the_simulator(name):
             sys.modules["cases"] = types.SimpleNamespace(floats=floats, ints=None)
             exec(small, {})
             return made[1]
-        before, after = map(result, sys.argv[1:])
-        assert np.allclose(before, after, rtol=1e-4, atol=1e-5)
-        assert not np.allclose(before, np.random.default_rng(0).random(len(before), np.float32))"""
-    command = [sys.executable, "-c", textwrap.dedent(compare), path.read_text(), text]
+        for before, after in zip(map(result, sys.argv[1::2]), map(result, sys.argv[2::2])):
+            assert np.allclose(before, after, rtol=1e-4, atol=1e-5)
+            assert not np.allclose(before, np.random.default_rng(0).random(len(before), np.float32))"""
+    command = [sys.executable, "-c", textwrap.dedent(compare), *texts]
     subprocess.run(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
 
 

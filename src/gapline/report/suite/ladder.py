@@ -112,7 +112,9 @@ def _swept(sweep: Sweep) -> Text:
 def _inside_its_kernel(measured: Measured, case: Case) -> Iterator[Part]:
     if verdict := measured.verdict(case["label"]):
         yield bool(verdict.bound) and case["label"] not in measured.counted and what_bounds(verdict)
-        yield folded("Its source, with notes", source_with_notes(verdict, measured.line_text))
+        yield bool(verdict.mistakes) and folded(
+            "Its source, with notes", source_with_notes(verdict, measured.line_text)
+        )
 
 
 def _findings(measured: Measured, case: Case) -> Iterator[Part]:
