@@ -1,5 +1,6 @@
 """Puts what a program wrote in its sandbox where it would have gone, once it has ended by itself."""
 
+import filecmp
 import os
 import shutil
 import stat
@@ -60,6 +61,8 @@ def _replace(own: Path, place: Path, began_ns: int) -> None:
         if (old.st_size, old.st_mtime_ns, old.st_mode) == (new.st_size, new.st_mtime_ns, new.st_mode):
             return  # it was opened for writing, and not written
         if old.st_mtime_ns >= began_ns:
+            if place.is_file() and own.is_file() and filecmp.cmp(own, place, shallow=False):
+                return  # as when two programs fill one cache
             raise FileExistsError(place)
     staged = place.with_name(f".gapline-{os.getpid()}.staged")
     try:

@@ -26,6 +26,8 @@ from support.exports import TRACES, recorded
 from support.projects import problems, snakemake
 
 import gapline
+from gapline.render.json import record_json
+from gapline.report.fix import Fixing
 from gapline.store import counters
 
 RUNS = TRACES.parent / "recordings"
@@ -132,6 +134,11 @@ def test_a_trial_has_the_same_fields(releases, capsys, tmp_path, monkeypatch):
     )
     assert fields(then) - fields(now) == set()
     assert now["format"] == then["format"]
+
+
+def test_the_first_format_of_a_fix_loads_whole():
+    stored = Path(__file__).with_name("fix-1.json").read_bytes()
+    assert json.loads(record_json(msgspec.json.decode(stored, type=Fixing))) == json.loads(stored)
 
 
 def test_counters_load_whole(releases):

@@ -17,8 +17,8 @@ def run(program, nudge=0):
     found = Results(ended=True)
     for number in range(8):
         values = dict(results.values_in({f"main:{name}": each for name, each in variables.items()}, lambda _: True))
-        for value in values.values() if nudge and not number else ():
-            results.nudge(value, nudge)
+        if nudge and not number:
+            results.nudge_all(values.values(), nudge)
         summaries = {path: summary for path, each in values.items() if (summary := results.summary_of(each))}
         found.moments[f"step {number}"] = {"step": number, "values": summaries}
         step()
@@ -68,7 +68,7 @@ def test_steps_that_leave_no_result_cannot_be_compared():
 
 
 def test_a_result_that_a_warm_up_has_already_written_is_compared():
-    def doubling(factor):
+    def scaling(factor):
         def program():
             source = numbers()
             out = source * factor
@@ -76,8 +76,8 @@ def test_a_result_that_a_warm_up_has_already_written_is_compared():
 
         return program
 
-    assert agreement(doubling(2), doubling(2)) == ("", True, 1)
-    assert "`out` differs" in agreement(doubling(2), doubling(2.01)).objection
+    assert agreement(scaling(1), scaling(1)) == ("", True, 1)
+    assert "`out` differs" in agreement(scaling(1), scaling(1.01)).objection
 
 
 def test_a_closure_may_lose_a_variable_and_its_others_are_still_compared():

@@ -90,8 +90,7 @@ class CheckedRun:
         if self._recorder == os.getpid() and (self._step in _LOOKED_AT or self._step == self._last_step):
             variables = self._variables(stack_of(sys._getframe()))
             if not self._step and self._nudge:
-                for value in {id(value): value for _, value in results.values_in(variables, self._is_own)}.values():
-                    results.nudge(value, self._nudge)
+                results.nudge_all((value for _, value in results.values_in(variables, self._is_own)), self._nudge)
             self._note(f"step {self._step}", variables)
             if self._step == self._last_step:
                 os.kill(os.getpid(), signal.SIGKILL)

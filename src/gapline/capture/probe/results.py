@@ -6,7 +6,7 @@ An array is summed in blocks, where it lies, so that all of it counts and little
 import argparse
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from inspect import unwrap
 from itertools import islice
@@ -21,6 +21,7 @@ _BLOCKS = 128
 _MOST_ITEMS, _DEEPEST, _MOST_VALUES = 1000, 8, 20_000  # so that a dataset held as lists takes no time
 _LARGEST_ON_HOST = 1 << 26  # numbers. A larger array is a dataset, and would take seconds each time
 _FLOAT32 = 2.0**-23
+_GOLDEN = 0.618034  # whose multiples spread evenly
 
 
 def values_in(variables: Mapping[str, Any], is_own: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
@@ -97,7 +98,14 @@ def _in_blocks(flat: Any, precision: float, like: Callable[[Any], Any]) -> dict[
     return {"size": size, "precision": precision, "sums": sums, "norms": [square**0.5 for square in squares]}
 
 
-def nudge(value: Any, share: float) -> None:
+def nudge_all(values: Iterable[Any], share: float) -> None:
+    """Each by its own share, so that a copy of another does not stay one."""
+    distinct = {id(value): value for value in values}
+    for number, value in enumerate(distinct.values()):
+        _nudge(value, share * (0.75 + number * _GOLDEN % 1 / 2))
+
+
+def _nudge(value: Any, share: float) -> None:
     """Whole numbers stay, as they may be labels or a mask."""
     numpy = sys.modules.get("numpy")
     with suppress(Exception):
