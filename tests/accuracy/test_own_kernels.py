@@ -1,5 +1,7 @@
 """Two real runs on an H200, each with its program and its kernels.json in format 1."""
 
+import lzma
+import re
 import shutil
 
 import pytest
@@ -7,6 +9,8 @@ from support.command import run_gapline
 from support.exports import TRACES
 
 import gapline
+from gapline.analysis.counters import bound_by, counted_like, wanted
+from gapline.capture import ncu
 from gapline.edits.model import Refusal
 from gapline.edits.sources import Sources
 from gapline.patterns.shared.in_kernel import edits
@@ -33,6 +37,14 @@ def test_a_stencil_gets_its_line_its_saving_and_its_patch(capsys, tmp_path):
     page = reported(capsys, folder, tmp_path)
     assert "| `heat.py:10` |" in page and "a warp reads `old` in 32 cache lines" in page
     assert "The best of 45 is `1x256`" in page and (tmp_path / "kernel-1.svg").exists()
+
+
+def test_a_numba_kernel_gets_its_counters_though_lines_change_its_name():
+    trace = gapline.read(TRACES / "kernels/heat/trace.sqlite.xz")
+    (launch,) = ncu.read(lzma.decompress((TRACES / "kernels/heat/ncu-raw.csv.xz").read_bytes()).decode())
+    assert re.search(wanted(trace).names, launch.full_name)
+    assert counted_like(trace.kernels["full_name"].iloc[0], launch.grid + launch.block, [launch]) == launch
+    assert bound_by(launch) == "cache"
 
 
 def test_a_trap_gets_no_shape_and_no_all_clear(capsys, tmp_path):

@@ -73,13 +73,13 @@ def _locating(probed: Probing) -> ncu.Locate:
     from gapline.kernels.launch import noted_in
     from gapline.kernels.locate import Locator
     from gapline.kernels.names import identity
-    from gapline.kernels.ptx.code import Place
+    from gapline.kernels.ptx.code import CompiledLine
 
     noted = {identity(each.entry, False): each for each in noted_in(probed.folder / FOLDER)}
     locator = cache(lambda kernel: Locator(Sources(Path(probed.orders.root)), noted[kernel]))
 
     def locate(kernel: str, file: str, line: int) -> str:
-        return locator(key).location([Place(file, line)]) if (key := identity(kernel, False)) in noted else ""
+        return locator(key).location([CompiledLine(file, line)]) if (key := identity(kernel, False)) in noted else ""
 
     return locate
 

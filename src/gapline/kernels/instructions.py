@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gapline.kernels.locate import Locator
-from gapline.kernels.ptx.code import Instruction, Place
+from gapline.kernels.ptx.code import CompiledLine, Instruction
 from gapline.kernels.ptx.machine import Machine
 from gapline.store.kernels import KernelLine
 
@@ -44,7 +44,7 @@ def lines_of(
     machine: Machine,
     location: Callable[[Instruction], str],
     locator: Locator,
-    machine_code: Mapping[tuple[tuple[Place, ...], bool], int],
+    machine_code: Mapping[tuple[tuple[CompiledLine, ...], bool], int],
 ) -> list[KernelLine]:
     totals: dict[str, Any] = defaultdict(Counter)
     of_arrays = {site.instruction for site in machine.sites.values() if site.region.space == "local"}

@@ -15,7 +15,7 @@ from gapline.capture.probe.sources import user_path
 from gapline.edits.sources import Sources
 from gapline.kernels.launch import NotedLaunch
 from gapline.kernels.nvrtc import SOURCE_NAME
-from gapline.kernels.ptx.code import Place
+from gapline.kernels.ptx.code import CompiledLine
 from gapline.trace.source_lines import CUDA_SUFFIXES
 
 _MOST_FOLDERS, _LARGEST_FILE = 2000, 1 << 20  # a project's folder may also hold a data set
@@ -39,11 +39,11 @@ class Locator:
         self._lines: dict[str, list[str]] = {}
         self._paths: dict[str, str | None] = {}
 
-    def location(self, places: Sequence[Place]) -> str:
+    def location(self, places: Sequence[CompiledLine]) -> str:
         """The innermost of them that is the user's."""
         return next(filter(None, map(self._location, places)), "")
 
-    def _location(self, place: Place) -> str:
+    def _location(self, place: CompiledLine) -> str:
         if Path(place.file).name == SOURCE_NAME:
             return self._source_map.get(place.line, "")
         if place.file not in self._paths:

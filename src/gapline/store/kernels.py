@@ -117,14 +117,14 @@ def relocated(kernel: Kernel, move: Callable[[str], str]) -> Kernel:
     )
 
 
-class _File(msgspec.Struct):
+class _KernelsFile(msgspec.Struct):
     format: Literal[1]
     kernels: list[Kernel]
 
 
 def encode(kernels: list[Kernel]) -> bytes:
     """A line for each kernel, and for each of its lines, accesses and shapes, which keeps diffs readable."""
-    content = msgspec.json.encode(_File(1, kernels))
+    content = msgspec.json.encode(_KernelsFile(1, kernels))
     for start in (b'{"full_name":', b'{"location":', b'{"tuning":'):  # no string holds a bare quote
         content = content.replace(start, b"\n" + start)
     return content + b"\n"
@@ -132,7 +132,7 @@ def encode(kernels: list[Kernel]) -> bytes:
 
 def decode(content: bytes, where: object) -> list[Kernel]:
     try:
-        return msgspec.json.decode(content, type=_File).kernels
+        return msgspec.json.decode(content, type=_KernelsFile).kernels
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise GaplineError(f"{where} is damaged, or from a newer gapline: {error}. Delete it.") from None
 

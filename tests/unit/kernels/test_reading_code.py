@@ -8,7 +8,7 @@ from gapline.kernels.launch import NotedLaunch
 from gapline.kernels.locate import Locator
 from gapline.kernels.names import identity
 from gapline.kernels.nvrtc import SOURCE_NAME
-from gapline.kernels.ptx.code import Place
+from gapline.kernels.ptx.code import CompiledLine
 
 KERNEL = "void k(float* a) {\n  int i = threadIdx.x + 32;\n  a[i] = a[i] * 2.f;\n}"
 
@@ -36,7 +36,10 @@ def test_a_line_of_cuda_is_found_where_the_user_wrote_it(tmp_path, files, expect
     launch = NotedLaunch(
         kind="cuda", entry="k", source=f"#include <cupy/carray.cuh>\n{KERNEL}", files=["a.py"], **shape
     )
-    assert Locator(Sources(tmp_path), launch).location([Place("/usr/x.h", 9), Place(SOURCE_NAME, 4)]) == expected
+    assert (
+        Locator(Sources(tmp_path), launch).location([CompiledLine("/usr/x.h", 9), CompiledLine(SOURCE_NAME, 4)])
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from gapline.kernels.ptx.memory import Argument
 from gapline.kernels.sweep import worker
-from gapline.kernels.sweep.plan import SweepPlan, Version
+from gapline.kernels.sweep.plan import SweepPlan, SweptVersion
 from gapline.kernels.sweep.run import in_another_process
 from gapline.store.kernels import DIFFERS, TriedShape
 
@@ -73,7 +73,7 @@ def plan_for(folder, out, cleared=0, apart=1 << 20):
         [Argument("", start, start, 4 * N, "float32") for start in starts],
         {1: cleared},
         [start.to_bytes(8, "little") for start in starts],
-        [Version(shape, str(folder / "data"), "", 0) for shape in shapes],
+        [SweptVersion(shape, str(folder / "data"), "", 0) for shape in shapes],
         math.inf,
     )
 

@@ -26,7 +26,7 @@ _NO_RESULT |= {"stmatrix", "nanosleep", "setmaxnreg", "griddepcontrol", "sust"}
 _SPACES = ("global", "shared", "local", "const", "param")
 
 
-class Place(NamedTuple):
+class CompiledLine(NamedTuple):
     file: str  # as the compiler was told it
     line: int
 
@@ -51,7 +51,7 @@ class Instruction:
     operands: tuple[str, ...] = ()  # those that are read, but for addresses. A vector's are listed one by one
     addresses: tuple[tuple[str, int], ...] = ()  # each a register or a variable, and an offset
     guard: str = ""  # a predicate, with ! in front if it must be false
-    places: tuple[Place, ...] = ()  # its line, and then those from which that was inlined
+    places: tuple[CompiledLine, ...] = ()  # its line, and then those from which that was inlined
 
     @cached_property
     def types(self) -> list[str]:
@@ -78,7 +78,7 @@ class Code:
     files: list[str] = field(default_factory=list)
 
 
-class _Function(NamedTuple):
+class _PtxFunction(NamedTuple):
     returned: str
     parameters: str
     directives: str
@@ -92,7 +92,7 @@ def entries(ptx: str) -> list[str]:
 def read(ptx: str, entry: str) -> Code:
     # Only a function's own brace closes at the start of a line, once those of inline assembly are moved in.
     functions = {
-        name: _Function(returned, parameters, directives, body)
+        name: _PtxFunction(returned, parameters, directives, body)
         for returned, name, parameters, directives, body in _FUNCTION.findall(_indent_inner_braces(ptx))
     }
     if entry not in functions:
@@ -126,14 +126,14 @@ def _variables(text: str) -> dict[str, Variable]:
 
 
 class _Reader:
-    def __init__(self, functions: dict[str, _Function], files: dict[int, str]) -> None:
+    def __init__(self, functions: dict[str, _PtxFunction], files: dict[int, str]) -> None:
         self._functions, self._files = functions, files
         self._by_bare_name = {name.rpartition("/")[2]: name for name in files.values()}
-        self._inlined_from: dict[tuple[str, ...], tuple[Place, ...]] = {}
+        self._inlined_from: dict[tuple[str, ...], tuple[CompiledLine, ...]] = {}
         self._calls, self._size = count(1), 0
 
     def body(
-        self, function: _Function, given: dict[str, str], caller: tuple[Place, ...], depth: int
+        self, function: _PtxFunction, given: dict[str, str], caller: tuple[CompiledLine, ...], depth: int
     ) -> list[Instruction]:
         """`given` has the caller's name for each parameter. Each call has registers and labels of its own."""
         suffix, places, found = f"#{next(self._calls)}" if depth else "", caller, []
@@ -179,14 +179,14 @@ class _Reader:
         names = [*_variables(function.returned), *_variables(function.parameters)]
         return self.body(function, dict(zip(names, [*call.results, *arguments], strict=False)), call.places, depth + 1)
 
-    def _places(self, directive: str) -> tuple[Place, ...]:
+    def _places(self, directive: str) -> tuple[CompiledLine, ...]:
         """NVIDIA's compilers name the line that inlined this one. Triton lists them all, in a comment."""
         directive, _, comment = directive.partition("//")
         own, *outer = (tuple(found) for found in re.findall(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)", directive))
         if own[1] == "0":
             return ()
         callers = [
-            Place(self._by_bare_name.get(file.rpartition("/")[2], file), int(line))
+            CompiledLine(self._by_bare_name.get(file.rpartition("/")[2], file), int(line))
             for file, line in re.findall(r"@\[ (.*?):(\d+)", comment)
         ]
         if outer and not callers:
@@ -194,15 +194,15 @@ class _Reader:
         self._inlined_from[own] = (self._place(own), *callers)
         return self._inlined_from[own]
 
-    def _place(self, numbers: tuple[str, ...]) -> Place:
-        return Place(self._files.get(int(numbers[0]), ""), int(numbers[1]))
+    def _place(self, numbers: tuple[str, ...]) -> CompiledLine:
+        return CompiledLine(self._files.get(int(numbers[0]), ""), int(numbers[1]))
 
 
 def _is_of_a_call(parameter: str) -> bool:
     return bool(re.fullmatch(r"(?:param|retval)\d+(?:#\d+)?", parameter))
 
 
-def _instruction(text: str, rename: Callable[[str], str], places: tuple[Place, ...]) -> Instruction:
+def _instruction(text: str, rename: Callable[[str], str], places: tuple[CompiledLine, ...]) -> Instruction:
     guard, opcode, rest = re.fullmatch(r"(?:@(\S+)\s+)?([^\s{]+)(.*)", text.strip(), re.S).groups("")  # type: ignore[union-attr]
     op, *modifiers = (word.partition("::")[0] for word in opcode.split("."))
     words = _OPERAND.findall(rest)

@@ -14,7 +14,7 @@ from gapline.kernels.ptx.arithmetic import Words, as_words, operation, typed
 from gapline.kernels.ptx.code import Code, Instruction, bits_of
 from gapline.kernels.ptx.flow import BasicBlock, CodeLoop
 from gapline.kernels.ptx.loops import Turns
-from gapline.kernels.ptx.memory import Argument, Memory, Region
+from gapline.kernels.ptx.memory import Argument, Memory, MemoryRegion
 from gapline.kernels.ptx.threads import WARP, Mask, Threads, Value, literal
 
 MEMORY_OPS = {"ld": "load", "ldu": "load", "st": "store", "atom": "atomic", "red": "atomic"}
@@ -37,7 +37,7 @@ class Site:
 
     instruction: Instruction
     block: BasicBlock
-    region: Region
+    region: MemoryRegion
     op: str
     width: int  # bytes for each thread
     visits: list[Visit] = field(default_factory=list)
@@ -186,7 +186,7 @@ class Machine:
 
     def _visit(
         self, instruction: Instruction, which: int, block: BasicBlock, op: str, width: int, running: Mask, active: Mask
-    ) -> tuple[Words, Region]:
+    ) -> tuple[Words, MemoryRegion]:
         base, offset = instruction.addresses[which]
         words, made_up = self._value(base)
         addresses = np.broadcast_to(words + np.uint64(offset % (1 << 64)), active.shape)
@@ -194,7 +194,7 @@ class Machine:
             addresses = addresses & np.uint64(0xFFFFFFFF)
         if (site := self.sites.get((instruction, which))) is None:
             if not active.any():
-                return addresses, Region("")
+                return addresses, MemoryRegion("")
             region = self._memory.region(int(addresses[active.argmax()]))
             site = self.sites[instruction, which] = Site(instruction, block, region, op, width)
         if len(site.visits) < _VISITS_KEPT:

@@ -30,7 +30,7 @@ class Argument(msgspec.Struct, frozen=True):
     dtype: str
 
 
-class Region(NamedTuple):
+class MemoryRegion(NamedTuple):
     space: str
     name: str = ""  # of the argument or the variable
     array: int | None = None  # which of the launch's arrays
@@ -41,28 +41,30 @@ class Memory:
     def __init__(self, arrays: Sequence[Argument], variables: Mapping[str, Variable]) -> None:
         self._arrays, self._variables = arrays, variables
         self.addresses: dict[str, int] = {}
-        self._stored: dict[Region, Words] = {}
+        self._stored: dict[MemoryRegion, Words] = {}
         ends = dict(_STARTS)
         for name, variable in variables.items():
             self.addresses[name] = ends[variable.space]
             ends[variable.space] += _ROOM
 
-    def region(self, address: int) -> Region:
+    def region(self, address: int) -> MemoryRegion:
         for at, array in enumerate(self._arrays):
             if array.start <= address < array.start + array.bytes:
-                return Region("global", array.name, at, array.bytes)
+                return MemoryRegion("global", array.name, at, array.bytes)
         for name, start in self.addresses.items():
             if start <= address < start + _ROOM:
                 variable = self._variables[name]
-                return Region("const" if variable.space == "global" else variable.space, name, None, variable.size)
-        return Region(_SPACES.get(address >> 24, "global"))
+                return MemoryRegion(
+                    "const" if variable.space == "global" else variable.space, name, None, variable.size
+                )
+        return MemoryRegion(_SPACES.get(address >> 24, "global"))
 
-    def store(self, words: Words, region: Region) -> None:
+    def store(self, words: Words, region: MemoryRegion) -> None:
         """Shared and local memory have no type, so a load there gives one of the values that were last stored."""
         if region.space in ("shared", "local") and len(words):
             self._stored[region] = words
 
-    def load(self, addresses: Words, kind: str, region: Region) -> Words:
+    def load(self, addresses: Words, kind: str, region: MemoryRegion) -> Words:
         """The same for the same address."""
         mixed = addresses * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(40)

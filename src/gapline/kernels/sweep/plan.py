@@ -6,7 +6,7 @@ from gapline.kernels.ptx.memory import Argument
 from gapline.store.kernels import TriedShape
 
 
-class Version(msgspec.Struct):
+class SweptVersion(msgspec.Struct):
     shape: TriedShape
     cubin: str  # its path
     entry: str
@@ -19,7 +19,7 @@ class SweepPlan(msgspec.Struct):
     arrays: list[Argument]
     cleared: dict[int, int]  # the arrays that it writes, each with the byte that a first launch might find there
     parameters: list[bytes]
-    versions: list[Version]  # the user's own first, and then the likeliest
+    versions: list[SweptVersion]  # the user's own first, and then the likeliest
     seconds: float
 
 

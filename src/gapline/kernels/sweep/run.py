@@ -18,7 +18,7 @@ from gapline.kernels.bounds import Card, bytes_to_move
 from gapline.kernels.judge import named_arrays
 from gapline.kernels.launch import Binary, NotedLaunch, parameter_bytes
 from gapline.kernels.sweep import triton_versions
-from gapline.kernels.sweep.plan import SweepPlan, SweepResult, Version
+from gapline.kernels.sweep.plan import SweepPlan, SweepResult, SweptVersion
 from gapline.store.kernels import Kernel
 
 _SECONDS = 7  # with the start of its process, and the round that is under way, a sweep then takes under 10
@@ -50,7 +50,7 @@ def why_not(kernel: Kernel, launch: NotedLaunch, card: Card, ns: float) -> str:
 def swept(kernel: Kernel, launch: NotedLaunch, binary: Binary, ns: float) -> Kernel:
     began, folder = time.monotonic(), Path(mkdtemp(dir=launch.folder))
     (folder / "own.cubin").write_bytes(binary.cubin or launch.ptx.encode())
-    own = Version(shapes.own_shape(kernel), str(folder / "own.cubin"), launch.entry, launch.shared_bytes)
+    own = SweptVersion(shapes.own_shape(kernel), str(folder / "own.cubin"), launch.entry, launch.shared_bytes)
     if kernel.language == "triton":
         others = list(triton_versions.other_versions(kernel, launch, folder))
     else:

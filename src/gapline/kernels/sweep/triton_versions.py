@@ -13,7 +13,7 @@ from pathlib import Path
 from gapline.kernels import shapes
 from gapline.kernels.launch import NotedLaunch
 from gapline.kernels.ptx.threads import WARP
-from gapline.kernels.sweep.plan import Version
+from gapline.kernels.sweep.plan import SweptVersion
 from gapline.kernels.tiles import tiling
 from gapline.store.kernels import Kernel, TriedShape
 
@@ -38,7 +38,7 @@ def _tunings(kernel: Kernel) -> list[dict[str, str]]:
     return [tuning for _, tuning in sorted(found, key=lambda each: each[0])[:_MOST_VERSIONS]]
 
 
-def other_versions(kernel: Kernel, launch: NotedLaunch, folder: Path) -> Iterator[Version]:
+def other_versions(kernel: Kernel, launch: NotedLaunch, folder: Path) -> Iterator[SweptVersion]:
     """Those that compile in time, and whose code shows that they compute the same for each element."""
     tunings = [tuning for tuning in _tunings(kernel) if tuning != shapes.own_shape(kernel).tuning]
     (folder / "orders.json").write_text(
@@ -58,4 +58,4 @@ def other_versions(kernel: Kernel, launch: NotedLaunch, folder: Path) -> Iterato
             tiles = tiling(facts["ttir"])
             if tiles.meaning == own.meaning and (grid := shapes.grid_for(kernel, own.sizes, tiles.sizes)):
                 shape = TriedShape(tuning=tuning, grid=grid, block=(WARP * int(tuning["num_warps"]), 1, 1))
-                yield Version(shape, str(folder / f"{number}.cubin"), facts["entry"], facts["shared_bytes"])
+                yield SweptVersion(shape, str(folder / f"{number}.cubin"), facts["entry"], facts["shared_bytes"])

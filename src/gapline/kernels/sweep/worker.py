@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from gapline.kernels.sweep.arguments import Arguments
 from gapline.kernels.sweep.device import Device, DriverError
-from gapline.kernels.sweep.plan import SweepPlan, SweepResult, Version
+from gapline.kernels.sweep.plan import SweepPlan, SweepResult, SweptVersion
 from gapline.store.kernels import DIFFERS, TriedShape
 
 _ROUNDS, _FEWEST_ROUNDS = 12, 3  # from ten samples on, a stray one does not widen an interval
@@ -39,7 +39,7 @@ def sweep(plan: SweepPlan, device: Device) -> list[TriedShape]:
     began = time.monotonic()
     arguments, load = Arguments(device, plan), cache(lambda path, entry: device.load(Path(path).read_bytes(), entry))
 
-    def contender(version: Version) -> _Contender:
+    def contender(version: SweptVersion) -> _Contender:
         function, shape = load(version.cubin, version.entry), version.shape
         shared_bytes = device.attribute(function, "shared_bytes") + version.shared_bytes
         shape = replace(shape, registers=device.attribute(function, "registers"), shared_bytes=shared_bytes)
