@@ -54,8 +54,9 @@ lint: $(for_tests)
 	touch $@
 
 # Needs uv. CUDA's own libraries are left out, as their versions must follow the driver.
+# So is soupsieve, whose latest refuses Debian 12's Python 3.11.2.
 # CuPy is held at the version that made the recordings, and whose compiler options the tests borrow.
 constraints:
 	echo 'cupy-cuda12x<14.3 cupy-cuda13x<14.3 numba-cuda numpy<2.5' | tr ' ' '\n' | \
 		uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev --extra slurm pyproject.toml - | \
-		grep -v -E '^(cuda|nvidia)-' > constraints.txt
+		grep -v -E '^(cuda-|nvidia-|soupsieve)' > constraints.txt
