@@ -8,6 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import msgspec
 import pytest
 import typer
 from support.command import run_gapline
@@ -15,6 +16,8 @@ from support.projects import ROOT
 
 from gapline.base import files
 from gapline.cli import app
+from gapline.render.terminal import plain_text
+from gapline.report.fix import Fixing, fix_section
 
 README = (ROOT / "README.md").read_text()
 MANUAL = "\n".join(path.read_text() for path in ROOT.glob("docs/**/*.md"))
@@ -57,10 +60,11 @@ def test_the_readme_quotes_the_committed_report():
     assert [line for line in quoted if line not in report] == []
 
 
-def test_the_readme_shows_what_gapline_prints(capsys, tmp_path):
-    trace, source = ROOT / "tests/traces/held-out/torchaudio_features.sqlite.xz", ROOT / "benchmarks/programs/held_out"
-    (shown,) = blocks(README, "text")
-    assert run_gapline(capsys, "report", trace, "--source", source, "--out", tmp_path)[1].startswith(shown)
+def test_the_readme_shows_what_fix_prints_of_a_real_result_and_its_patch():
+    result = msgspec.json.decode((ROOT / "tests/end_to_end/compatibility/fix-1.json").read_bytes(), type=Fixing)
+    (shown,), (patch,) = blocks(README, "text"), blocks(README, "diff")
+    assert " ".join(plain_text(fix_section(result, "")).split()).endswith(" ".join(shown.split()))
+    assert (ROOT / "benchmarks/programs/energy/fix.patch").read_text().endswith(patch)
 
 
 def test_the_example_workload_runs(tmp_path):
