@@ -48,10 +48,10 @@ class Program:
             raise Refusal("it is not offered")
         return edits[0].apply(evidence.sources)
 
-    def printed(self, sources=None):
+    def printed(self, sources=None, **variables):
         for path, content in sources.changed.items() if sources else ():
             (self.folder / path).write_bytes(content)
-        return in_a_fork(run, self.folder)
+        return in_a_fork(run, self.folder, variables)
 
     @property
     def replays(self):

@@ -68,9 +68,10 @@ def observe(line):
     exec(module, {"__name__": "__main__"})
 
 
-def run():
+def run(variables):
     import torch
 
+    os.environ.update(variables)
     if Path("cuda_graph.py").exists() and not torch.cuda.is_available():
         import cuda_graph
 

@@ -8,15 +8,17 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.project import require_unchanging_parts
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import below, method_name, only_part
+from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
 _PATTERNS = ("pageable_copy", "alloc_in_loop", "round_trip")
 # Calls that give the same for the same arguments.
 _PURE = ("torch.tensor", "torch.from_numpy", "torch.as_tensor", "torch.Tensor", "numpy.array", "numpy.asarray", "len")
 _PURE_METHODS = ("to", "cuda", "type", "float", "half", "long", "astype")
+_OF_THE_SHAPE = ("shape", "dtype", "size")
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
@@ -41,7 +43,8 @@ def _may_be_constant(editing: Editing, call: cst.Call) -> bool:
     inner = [each for each in below(call, cst.Call) if each is not call]
     pure = all(file.dotted(each) in _PURE or method_name(each) in _PURE_METHODS for each in inner)
     bindings = [each for name in file.variables_in(call) for each in file.mentions(name) if file.is_bound_here(each)]
-    scope = loops[-1 if editing.step_loop not in loops else 0] if loops else file.function_of(call)
+    outermost = loops[-1] if loops else file.function_of(call)
+    scope = editing.step_loop if editing.step_loop in loops else outermost
     return pure and not any(scope and file.is_in(each, scope) for each in bindings)
 
 
@@ -74,7 +77,7 @@ def before_the_steps(editing: Editing, node: cst.CSTNode) -> Any:
         return editing.step_loop
     if loops := file.loops_around(node):
         return loops[-1]
-    if function is None or isinstance(file.parent(file.parent(function)), cst.ClassDef):
+    if function is None or file.is_method(function):
         raise Refusal("a method has no place for what is made once")
     return function
 
@@ -82,28 +85,39 @@ def before_the_steps(editing: Editing, node: cst.CSTNode) -> Any:
 def require_constant(editing: Editing, name: cst.Name, anchor: cst.CSTNode, but_in: list[cst.CSTNode]) -> None:
     """From the anchor on, nothing may bind the variable, change what it holds, or hand that to code that could."""
     file = editing.file
+    if file.is_conditional(name, anchor) or (isinstance(anchor, cst.FunctionDef) and file.may_be_none(name)):
+        raise Refusal(f"{file.where(name)} may run only under a condition, without which it could fail")
+    require_unchanging_parts(editing, name, anchor)
     if file.dotted(name):
         return
-    is_array = editing.held(name).kind not in ("int", "float", "") or not editing.evidence.observed.steps
-    if isinstance(file.parent(name), cst.Attribute) and isinstance(
-        file.parent(file.parent(name)), cst.Arg | cst.Attribute
-    ):
-        is_array |= editing.held(file.parent(name)).kind not in ("int", "float", "")
-    for mention in file.mentions(name):
+    is_array = _may_be_an_array(editing, name)
+    for mention in mentions_from(file, name, anchor):
         if any(file.is_in(mention, node) for node in but_in):
             continue
-        function = file.function_of(mention)
-        elsewhere = function is not None and not file.is_in(file.parent(anchor), function)
-        later = file.line(mention) >= file.line(anchor)
-        may_run = elsewhere or (later if isinstance(anchor, cst.FunctionDef) else file.is_in(mention, anchor))
-        parent = file.parent(mention)
-        handed_on = is_array and not (
-            isinstance(parent, cst.Attribute) and parent.attr.value in ("shape", "dtype", "size")
-        )
-        if isinstance(parent, cst.Param) and file.owner(mention) is not anchor:
-            continue
-        if may_run and (file.is_bound_here(mention) or file.is_changed_here(mention) or handed_on):
+        handed_on = is_array and getattr(getattr(file.parent(mention), "attr", None), "value", "") not in _OF_THE_SHAPE
+        if file.is_bound_here(mention) or file.is_changed_here(mention) or handed_on:
             raise Refusal(f"{file.where(mention)} may change {name.value}")
+    for alias in file.aliases(name) if is_array else ():
+        if change := next(filter(file.is_changed_here, mentions_from(file, alias, anchor)), None):
+            raise Refusal(f"{file.where(change)} may change {alias.value}, and with it {name.value}")
+
+
+def _may_be_an_array(editing: Editing, name: cst.Name) -> bool:
+    """Or an object, of which an array is taken."""
+    kinds = {editing.held(node).kind for node in (name, editing.file.parent(name))}
+    return bool(kinds - {"int", "float", ""}) or not editing.evidence.observed.steps
+
+
+def mentions_from(file: PythonFile, name: cst.Name, anchor: cst.CSTNode) -> Iterator[cst.Name]:
+    """Those that may run while the anchor's loop does, or after its function is defined."""
+    for mention in file.mentions(name):
+        if isinstance(file.parent(mention), cst.Param) and file.owner(mention) is not anchor:
+            continue
+        function = file.function_of(mention)
+        in_another_function = function is not None and not file.is_in(file.parent(anchor), function)
+        is_below = isinstance(anchor, cst.FunctionDef) and file.line(mention) >= file.line(anchor)
+        if in_another_function or is_below or file.is_in(mention, anchor):
+            yield mention
 
 
 def _require_reusable(editing: Editing, call: cst.Call, target: cst.CSTNode | None, *, allocates: bool) -> None:

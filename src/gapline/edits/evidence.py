@@ -43,6 +43,7 @@ class LoaderFacts(Struct, frozen=True):
     in_use: bool
     own_generator: bool
     functions: tuple[str, ...]  # of the user's dataset, transforms and collation
+    open_file: bool = False  # that the dataset reads from
 
 
 class OptimizerFacts(Struct, frozen=True):

@@ -31,33 +31,40 @@ def _follow(file: PythonFile, statements: Sequence[Any], bound: set[str], flow: 
         if isinstance(statement, cst.SimpleStatementLine):
             bound = _follow(file, statement.body, bound, flow)
             continue
-        names = [
-            name
-            for name in file.variables_in(*file.head_of(statement))
-            if not isinstance(file.owner(name), cst.BaseComp | cst.Lambda)
-        ]
-        for name in filter(file.is_read_here, names):
-            if name.value not in bound:
-                flow.needed.setdefault(name.value, name)
-        own = {name.value: flow.bound.setdefault(name.value, name) for name in names if file.is_bound_here(name)}
+        own = _note_names(file, statement, bound, flow)
         if isinstance(statement, cst.FunctionDef | cst.ClassDef):
             bound.add(statement.name.value)
         elif isinstance(statement, cst.BaseCompoundStatement):
-            inside = _follow(file, getattr(statement.body, "body", []), bound | own.keys(), flow)
-            other = getattr(statement, "orelse", None)
-            otherwise = _follow(
-                file, [other] if isinstance(other, cst.If) else other.body.body if other else [], bound, flow
-            )
-            bound = (
-                inside
-                if isinstance(statement, cst.With)
-                else inside & otherwise
-                if isinstance(statement, cst.If)
-                else bound
-            )
+            bound = _follow_blocks(file, statement, bound, own, flow)
         else:
-            bound |= own.keys()
+            bound |= own
     return bound
+
+
+def _note_names(file: PythonFile, statement: Any, bound: set[str], flow: Flow) -> set[str]:
+    """Those of its head. Gives the ones that it binds."""
+    own = set()
+    for name in file.variables_in(*file.head_of(statement)):
+        if isinstance(file.owner(name), cst.BaseComp | cst.Lambda):
+            continue
+        if file.is_read_here(name) and name.value not in bound:
+            flow.needed.setdefault(name.value, name)
+        if file.is_bound_here(name):
+            flow.bound.setdefault(name.value, name)
+            own.add(name.value)
+    return own
+
+
+def _follow_blocks(file: PythonFile, statement: Any, bound: set[str], own: set[str], flow: Flow) -> set[str]:
+    if isinstance(statement, cst.Match):  # whose cases are all in its head
+        return bound
+    after_body = _follow(file, statement.body.body, bound | own, flow)
+    other = getattr(statement, "orelse", None)
+    otherwise = [other] if isinstance(other, cst.If) else other.body.body if other else []
+    after_else = _follow(file, otherwise, bound, flow)
+    if isinstance(statement, cst.With):
+        return after_body
+    return after_body & after_else if isinstance(statement, cst.If) else bound
 
 
 def bound_before(file: PythonFile, statement: Any) -> set[str]:

@@ -7,19 +7,22 @@ print(total)           →     print(float(total))
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.project import Callee, files_that_name, module_of
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import below, method_call, only_part, root_name
+from gapline.edits.syntax import alternatives, below, method_call, method_name, only_part, root_name
 
 _PATTERNS = ("readback_in_loop", "logging_in_loop")
 _MOST_MOVES = 4  # of one value: out of a function, into a variable, and on into a sum
+_READ_TOGETHER = 1000  # items of a log. Each keeps 512 bytes of the GPU's memory, and each reading is one wait
+_LEFT = "Left on the GPU, so that the host need not wait for it in every step."
 _STRUCTURES = (
     cst.Tuple,
     cst.List,
@@ -44,14 +47,16 @@ def NAME(values):
 '''
 
 
+class _Read(NamedTuple):
+    call: cst.Call
+    array: cst.BaseExpression
+
+
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
     """One edit for all of a finding's lines, as any wait that is left costs what the others did."""
     for lead in evidence.leads_of(spelling.library, *_PATTERNS):
-        lines = [
-            line
-            for line in lead.lines
-            if _reads_in(spelling, Editing(evidence, evidence.sources, line.path), line.number)
-        ]
+        editings = {line: Editing(evidence, evidence.sources, line.path) for line in lead.lines}
+        lines = [line for line, editing in editings.items() if _reads_in(spelling, editing, line.number)]
         if lines:
             apply = partial(_put_off_all, spelling, evidence, lines)
             yield Edit(
@@ -71,15 +76,16 @@ def _put_off_all(spelling: Spelling, evidence: Evidence, lines: list[SourceLine]
     return sources
 
 
-def _reads_in(spelling: Spelling, editing: Editing, line: int) -> list[tuple[cst.Call, cst.BaseExpression]]:
-    """Each readback, with the array that it reads."""
-    found: list[tuple[cst.Call, cst.BaseExpression]] = []
+def _reads_in(spelling: Spelling, editing: Editing, line: int) -> list[_Read]:
+    found: list[_Read] = []
     for call in editing.file.calls_at(line):
         array = spelling.read_back(editing.file, call)
-        if array and not isinstance(array, cst.BaseNumber | cst.BaseString):
-            inside_another = any(editing.file.is_in(call, other) for other, _ in found)
-            plain_number = editing.held(array).kind in ("int", "float") and not _was_left(editing, array)
-            found += [] if inside_another or plain_number else [(call, array)]
+        if not array or isinstance(array, cst.BaseNumber | cst.BaseString):
+            continue
+        inside_another = any(editing.file.is_in(call, other.call) for other in found)
+        plain_number = editing.held(array).kind in ("int", "float") and not _was_left(editing, array)
+        if not (inside_another or plain_number):
+            found.append(_Read(call, array))
     return found
 
 
@@ -98,22 +104,36 @@ def _put_off(spelling: Spelling, evidence: Evidence, sources: Sources, line: Sou
     needed = Refusal(f"the host needs the value in every step, at {sources.originally(line)}")
     if not (reads and statement and moves):
         raise needed
-    value = getattr(statement, "value", None)
+    for read in reads:
+        _require_an_array(editing, read)
+    is_whole_value = getattr(statement, "value", None) is reads[0].call
     if name := _sum_in(editing, statement, reads):
         moved = _keep_sum(spelling, editing, name, reads)
     elif name := _collection_in(editing, statement, reads):
         moved = _keep_collection(spelling, editing, name, reads)
-    elif (
-        isinstance(statement, cst.Assign) and value is reads[0][0] and isinstance(statement.targets[0].target, cst.Name)
-    ):
-        moved = _keep_variable(spelling, editing, statement, reads[0])
-    elif isinstance(statement, cst.Return) and value is reads[0][0]:
+    elif is_whole_value and (name := _only_target(statement)):
+        moved = _keep_variable(spelling, editing, name, reads[0])
+    elif is_whole_value and isinstance(statement, cst.Return):
         return _keep_result(spelling, editing, reads[0], moves)
     else:
         raise needed
     if moves == _MOST_MOVES:
-        editing.explain(statement, "Left on the GPU, so that the host need not wait for it in every step.")
+        editing.explain(statement, _LEFT)
     return _onwards(spelling, editing, [node for node in moved if editing.runs_in_every_step(node)], moves)
+
+
+def _only_target(statement: cst.CSTNode) -> cst.Name | None:
+    targets = [each.target for each in statement.targets] if isinstance(statement, cst.Assign) else []
+    return targets[0] if len(targets) == 1 and isinstance(targets[0], cst.Name) else None
+
+
+def _require_an_array(editing: Editing, read: _Read) -> None:
+    """`float(x)` takes a number too, such as a part of the loss that an option leaves at 0."""
+    file = editing.file
+    if file.dotted(read.call) in ("float", "int"):
+        values = file.values_of(read.array) if isinstance(read.array, cst.Name) else alternatives(read.array)
+        if any(isinstance(value, cst.BaseNumber) for value in values):
+            raise Refusal(f"{file.code(read.array)} may be a plain number, at {file.where(read.call)}")
 
 
 def _onwards(spelling: Spelling, editing: Editing, nodes: list[cst.CSTNode], moves: int) -> Sources:
@@ -134,27 +154,19 @@ def _reached_through(editing: Editing, node: cst.CSTNode, top: cst.CSTNode, kind
     return True
 
 
-def _sum_in(
-    editing: Editing, statement: cst.CSTNode, reads: list[tuple[cst.Call, cst.BaseExpression]]
-) -> cst.Name | None:
-    if isinstance(statement, cst.AugAssign):
-        target = statement.target
-    elif isinstance(statement, cst.Assign) and len(statement.targets) == 1:
-        target = statement.targets[0].target
-        if editing.file.code(target) not in {name.value for name in editing.file.variables_in(statement.value)}:
-            return None
-    else:
+def _sum_in(editing: Editing, statement: Any, reads: list[_Read]) -> cst.Name | None:
+    """`total` of `total += x.item()`, or of `total = total * 0.9 + x.item()`."""
+    adds_in_place = isinstance(statement, cst.AugAssign)
+    target = statement.target if adds_in_place else _only_target(statement)
+    if not isinstance(target, cst.Name):
         return None
-    own = [name for name in editing.file.variables_in(statement.value) if name.value == editing.file.code(target)]
-    arithmetic = all(
-        _reached_through(editing, node, statement, (cst.BinaryOperation,)) for node in [*dict(reads), *own]
-    )
-    return target if arithmetic and isinstance(target, cst.Name) else None
+    own = [name for name in editing.file.variables_in(statement.value) if name.value == target.value]
+    terms = [*(read.call for read in reads), *own]
+    arithmetic = all(_reached_through(editing, term, statement, (cst.BinaryOperation,)) for term in terms)
+    return target if arithmetic and (adds_in_place or own) else None
 
 
-def _collection_in(
-    editing: Editing, statement: cst.CSTNode, reads: list[tuple[cst.Call, cst.BaseExpression]]
-) -> cst.Name | None:
+def _collection_in(editing: Editing, statement: cst.CSTNode, reads: list[_Read]) -> cst.Name | None:
     value = getattr(statement, "value", None)
     if isinstance(statement, cst.Expr) and (method := method_call(value)) and method.name in ("append", "extend"):
         top, holder = statement.value, method.receiver
@@ -170,91 +182,104 @@ def _collection_in(
     return name
 
 
-def _keep_sum(
-    spelling: Spelling, editing: Editing, name: cst.Name, reads: list[tuple[cst.Call, cst.BaseExpression]]
-) -> list[cst.CSTNode]:
+def _keep_sum(spelling: Spelling, editing: Editing, name: cst.Name, reads: list[_Read]) -> list[cst.CSTNode]:
     file, statement = editing.file, editing.file.statement_of(name)
     counts = any(below(statement, cst.Comparison)) or re.search(r"\.eq\(|\bint\(", file.code(statement))
     whole = editing.held(name).kind == "int" if editing.held(name).kind else bool(counts)
     for call, array in reads:
         editing.replace(call, "{0}" if whole else spelling.summed, array)
-    return _read_at_uses(editing, name, "int({})" if whole else "float({})", statement)
+    return _read_at_uses(spelling, editing, name, "int" if whole else "float")
 
 
-def _keep_variable(
-    spelling: Spelling, editing: Editing, statement: cst.Assign, read: tuple[cst.Call, cst.BaseExpression]
-) -> list[cst.CSTNode]:
-    name = cst.ensure_type(statement.targets[0].target, cst.Name)
-    editing.replace(read[0], spelling.kept, read[1])
-    return _read_at_uses(editing, name, _conversion(editing, read[0], name), statement)
+def _keep_variable(spelling: Spelling, editing: Editing, name: cst.Name, read: _Read) -> list[cst.CSTNode]:
+    editing.replace(read.call, spelling.kept, read.array)
+    whole = editing.file.dotted(read.call) == "int" or editing.held(name).kind == "int"
+    return _read_at_uses(spelling, editing, name, "int" if whole else "float")
 
 
-def _conversion(editing: Editing, call: cst.Call, name: cst.CSTNode | None = None) -> str:
-    whole = editing.file.dotted(call) == "int" or (name is not None and editing.held(name).kind == "int")
-    return "int({})" if whole else "float({})"
-
-
-def _read_at_uses(editing: Editing, name: cst.Name, conversion: str, but_in: cst.CSTNode) -> list[cst.CSTNode]:
-    file, wrapped = editing.file, list[cst.CSTNode]()
+def _read_at_uses(spelling: Spelling, editing: Editing, name: cst.Name, conversion: str) -> list[cst.CSTNode]:
+    """Gives the uses outside the name's own statement, which then read it back."""
+    file, statement, uses = editing.file, editing.file.statement_of(name), list[cst.CSTNode]()
     _require_private(editing, name)
-    for mention in file.mentions(name):
+    for mention in (each for each in file.mentions(name) if not file.is_in(each, statement)):
         parent = file.parent(mention)
-        if isinstance(parent, cst.Param):
-            raise Refusal(f"{name.value} comes from the function's caller")
-        if isinstance(parent, cst.Comparison) and isinstance(parent.comparisons[0].operator, cst.Is | cst.IsNot):
-            continue
-        if isinstance(parent, cst.AugAssign) and parent.target is mention and not file.is_in(mention, but_in):
+        if isinstance(parent, cst.AugAssign) and parent.target is mention:
             if not editing.runs_in_every_step(mention):  # from here on it is a number again
-                editing.insert_before(mention, f"{name.value} = {conversion.format(name.value)}")
-        elif file.is_read_here(mention) and not file.is_in(mention, but_in):
-            if not (isinstance(parent, cst.Arg) and file.dotted(file.parent(parent)) == conversion[:-4]):
-                editing.replace(mention, conversion)
-            wrapped.append(mention)
-    if any(
-        isinstance(getattr(file.parent(file.parent(each)), "value", None), cst.Name)
-        for each in file.mentions(name)
-        if file.is_bound_here(each)
-    ):
-        raise Refusal(f"{name.value} may also hold None, or another variable's value")
-    return wrapped
+                editing.insert_before(mention, f"{name.value} = {conversion}({name.value})")
+        elif file.is_bound_here(mention):
+            _require_a_number(spelling, editing, mention, statement)
+        elif file.is_read_here(mention):
+            if not (isinstance(parent, cst.Arg) and file.dotted(file.parent(parent)) == conversion):
+                editing.replace(mention, f"{conversion}({{}})")
+            uses.append(mention)
+    return uses
 
 
-def _keep_collection(
-    spelling: Spelling, editing: Editing, name: cst.Name, reads: list[tuple[cst.Call, cst.BaseExpression]]
-) -> list[cst.CSTNode]:
-    file, helper, wrapped = editing.file, "", list[cst.CSTNode]()
+def _require_a_number(spelling: Spelling, editing: Editing, binding: cst.Name, edited: cst.CSTNode) -> None:
+    """Each use converts the variable, whichever assignment gave it its value."""
+    file = editing.file
+    if isinstance(file.parent(binding), cst.Param):
+        raise Refusal(f"{binding.value} comes from the function's caller")
+    for value in alternatives(file.assigned_to(binding)):
+        is_arithmetic = isinstance(value, cst.BaseNumber | cst.UnaryOperation | cst.BinaryOperation)
+        names = {name.value for name in file.variables_in(value)} if value else set()
+        is_resumed = isinstance(value, cst.Subscript) and file.line(binding) < file.line(edited)
+        is_read_back = value is not None and spelling.read_back(file, value)
+        if not (is_read_back or is_resumed or (is_arithmetic and (not names or binding.value in names))):
+            raise Refusal(f"{binding.value} may also hold something other than a number, at {file.where(binding)}")
+
+
+def _keep_collection(spelling: Spelling, editing: Editing, name: cst.Name, reads: list[_Read]) -> list[cst.CSTNode]:
+    file, helper = editing.file, editing.file.free_name("read_back")
     _require_private(editing, name)
-    for call, array in reads:
-        editing.replace(call, spelling.kept, array)
-    loops = file.loops_around(name)
-    for mention in file.mentions(name):
-        path, parent = file.whole_path(mention), file.parent(mention)
-        binding = file.parent(parent)
-        if isinstance(parent, cst.Param) or (
-            file.is_bound_here(mention)
-            and not isinstance(getattr(binding, "value", None), cst.List | cst.Dict | cst.DictComp | cst.ListComp)
-        ):
-            raise Refusal(f"other code may hold {name.value} too, and expects numbers there")
-        stores = file.is_stored_to(path) or (
-            isinstance(path, cst.Attribute) and path.attr.value in ("append", "extend", "clear")
-        )
-        if stores or not file.is_read_here(mention) or (isinstance(parent, cst.Arg) and file.dotted(binding) == "len"):
-            continue
-        after_the_loop = (
-            bool(loops) and file.line(mention) > file.lines(loops[0])[-1] and not file.loops_around(mention)
-        )
-        if not (after_the_loop or _only_looks(editing, mention)):
-            raise Refusal(f"{name.value} is handed on at {file.where(mention)}, to code that expects numbers there")
-        helper = helper or file.free_name("read_back")
-        editing.replace(mention, f"{helper}({{}})")
-        wrapped.append(mention)
-    if needed := next((each for each in wrapped if editing.runs_in_every_step(each)), None):
-        raise Refusal(f"the host needs the values in every step, at {file.where(needed)}")
-    if helper:
+    for read in reads:
+        editing.replace(read.call, spelling.kept, read.array)
+    uses = [mention for mention in file.mentions(name) if _needs_numbers(editing, mention, name)]
+    for use in uses:
+        if editing.runs_in_every_step(use):
+            raise Refusal(f"the host needs the values in every step, at {file.where(use)}")
+        part: cst.CSTNode = use  # no more of it is read back than is looked at, as it may grow long
+        while isinstance(outer := file.parent(part), cst.Subscript) and outer.value is part:
+            part = outer
+        editing.replace(part, f"{helper}({{}})")
+    if _read_now_and_then(editing, name, helper) or uses:
         module, _, name_of_type = spelling.array_type.partition(".")
         array_type = f"{editing.module_name(module)}.{name_of_type}"
         editing.insert_after_imports(_READ_BACK.replace("NAME", helper).replace("TYPE", array_type))
     return []
+
+
+def _needs_numbers(editing: Editing, mention: cst.Name, filled: cst.Name) -> bool:
+    """Refuses where other code could get at the collection, and so at the arrays that are put into it later."""
+    file = editing.file
+    path, parent = file.whole_path(mention), file.parent(mention)
+    if file.is_bound_here(mention):
+        is_made_here = isinstance(file.assigned_to(mention), cst.List | cst.Dict | cst.DictComp | cst.ListComp)
+        if isinstance(parent, cst.Param) or not is_made_here:
+            raise Refusal(f"other code may hold {mention.value} too, and expects numbers there")
+    fills = file.is_stored_to(path) or method_name(file.parent(path)) in ("append", "extend", "clear")
+    counts = isinstance(parent, cst.Arg) and file.dotted(file.parent(parent)) == "len"
+    if fills or counts or not file.is_read_here(mention):
+        return False
+    loops = file.loops_around(filled)
+    after_the_loop = loops and file.line(mention) > file.lines(loops[0])[-1] and not file.loops_around(mention)
+    if not (after_the_loop or _only_looks(editing, mention)):
+        raise Refusal(f"{mention.value} is handed on at {file.where(mention)}, to code that expects numbers there")
+    return True
+
+
+def _read_now_and_then(editing: Editing, name: cst.Name, helper: str) -> bool:
+    """Or a long run would fill the GPU's memory. Tells whether the collection can grow, and so needs it."""
+    file, path = editing.file, editing.file.whole_path(name)
+    holder = file.code(path.value)
+    if isinstance(path, cst.Subscript) and not file.variables_in(*path.slice):
+        return False
+    latest = f"{holder}[-{_READ_TOGETHER}:]"
+    appends = method_name(file.parent(path)) == "append"
+    reading = f"{latest} = {helper}({latest})" if appends else f"{helper}({holder})"
+    test = f"if len({holder}) % {_READ_TOGETHER} == 0:  # or a long run would fill the GPU's memory"
+    editing.insert_after(name, f"{test}\n    {reading}")
+    return True
 
 
 def _only_looks(editing: Editing, mention: cst.Name) -> bool:
@@ -266,56 +291,27 @@ def _only_looks(editing: Editing, mention: cst.Name) -> bool:
     return isinstance(parent, cst.For | cst.CompFor | cst.FormattedStringExpression | cst.BinaryOperation | cst.If)
 
 
-def _keep_result(
-    spelling: Spelling, editing: Editing, read: tuple[cst.Call, cst.BaseExpression], moves: int
-) -> Sources:
-    function = editing.file.function_of(read[0])
+def _keep_result(spelling: Spelling, editing: Editing, read: _Read, moves: int) -> Sources:
+    function = editing.file.function_of(read.call)
     assert function
-    if len(list(below(function, cst.Return))) > 1:
+    if len(list(below(function, cst.Return))) > 1 or editing.file.is_conditional(read.call, function):
         raise Refusal(f"{function.name.value} returns in several places")
-    editing.replace(read[0], spelling.kept, read[1])
-    editing.explain(read[0], "Left on the GPU, so that the host need not wait for it in every step.")
-    conversion, sources = _conversion(editing, read[0]), editing.done()
-    for path in files_that_name(sources, function.name.value):
+    callee, conversion = Callee.of(editing, function), editing.file.dotted(read.call)
+    editing.replace(read.call, spelling.kept, read.array)
+    editing.explain(read.call, _LEFT)
+    sources = editing.done()
+    for path in files_that_name(sources, callee.name):
         caller = Editing(editing.evidence, sources, path)
-        used = [
-            call for call in calls_of(caller, function.name.value) if not isinstance(caller.file.parent(call), cst.Expr)
-        ]
-        for call in used:
-            caller.replace(call, conversion)
-        sources = _onwards(spelling, caller, [call for call in used if caller.runs_in_every_step(call)], moves)
+        calls = callee.calls_in(caller)
+        for call in calls:
+            caller.replace(call, f"{conversion}({{}})" if conversion else "{0}.item()")
+        sources = _onwards(spelling, caller, [call for call in calls if caller.runs_in_every_step(call)], moves)
     return sources
-
-
-def files_that_name(sources: Sources, name: str) -> list[str]:
-    word = re.compile(rf"\b{re.escape(name)}\b".encode())
-    return [path for path in sources.unchanged().python_files if word.search(sources.read(path))]
-
-
-def calls_of(editing: Editing, function: str) -> list[cst.Call]:
-    """In one file. Refuses if the name is used in any other way, as not all calls are then known."""
-    file, calls = editing.file, []
-    names = [name for name in below(file.module, cst.Name) if name.value == function]
-    defined = sum(isinstance(file.parent(name), cst.FunctionDef) for name in names)
-    for name in names:
-        parent = file.parent(name)
-        path = parent if isinstance(parent, cst.Attribute) and parent.attr is name else name
-        if (
-            isinstance(call := file.parent(path), cst.Call)
-            and call.func is path
-            and (path is name or function != "step")
-        ):
-            calls.append(call)
-        elif (
-            defined > 1 or not isinstance(parent, cst.FunctionDef | cst.ImportAlias) or getattr(parent, "asname", None)
-        ):
-            raise Refusal(f"not all the callers of {function} can be told, as at {file.where(name)}")
-    return calls
 
 
 def _require_private(editing: Editing, name: cst.Name) -> None:
     if editing.file.owner(name) is None:
-        module = editing.file.path.rpartition("/")[2].removesuffix(".py")
+        module = module_of(editing.file.path)
         importing = re.compile(rf"^\s*(from|import)\b.*\b{re.escape(module)}\b".encode(), re.MULTILINE)
         for path in set(files_that_name(editing.sources, name.value)) - {editing.file.path}:
             if importing.search(editing.sources.read(path)):

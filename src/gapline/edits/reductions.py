@@ -15,26 +15,12 @@ from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import below, method_call, only_part
+from gapline.edits.syntax import below, method_call, method_name, only_part
 
 # Those that every library has, under NumPy's name and with its meaning.
-ELEMENTWISE = frozenset(
-    [
-        "abs",
-        "sqrt",
-        "square",
-        "exp",
-        "log",
-        "log1p",
-        "sin",
-        "cos",
-        "tanh",
-        "isnan",
-        "isfinite",
-        "where",
-        "minimum",
-        "maximum",
-    ]
+ELEMENTWISE = (
+    *("abs", "sqrt", "square", "exp", "log", "log1p", "sin", "cos", "tanh"),
+    *("isnan", "isfinite", "where", "minimum", "maximum"),
 )
 _REDUCTIONS = frozenset(["max", "min", "sum", "mean", "any", "all", "argmax", "argmin", "count_nonzero", "linalg.norm"])
 _OF_THE_BUFFER = ("dtype", "shape", "size", "ndim", "nbytes")
@@ -45,6 +31,7 @@ class _Download(NamedTuple):
     call: cst.Call
     array: cst.BaseExpression
     name: cst.Name | None  # that gets it, unless it is used at once
+    into_a_buffer: bool = False  # which is there without the download
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
@@ -66,23 +53,26 @@ def _download_at(spelling: Spelling, editing: Editing, line: int) -> _Download |
             return _Download(call, array, target if isinstance(target, cst.Name) else None)
         into_a_buffer = method and spelling.name_of(file, call) in spelling.downloads and isinstance(parent, cst.Expr)
         if into_a_buffer and method and call.args and isinstance(buffer := call.args[0].value, cst.Name):
-            return _Download(call, method.receiver, buffer)
+            return _Download(call, method.receiver, buffer, into_a_buffer=True)
     return None
 
 
 def _uses(editing: Editing, download: _Download) -> list[cst.CSTNode]:
-    """Of its contents. Before its loop, a buffer holds nothing that was downloaded."""
     if not (name := download.name):
         return [download.call]
-    file, loops = editing.file, editing.file.loops_around(download.call)
-    return [
-        each
-        for each in file.mentions(name)
-        if each is not name
-        and file.is_read_here(each)
-        and getattr(getattr(file.parent(each), "attr", None), "value", "") not in _OF_THE_BUFFER
-        and not (loops and file.function_of(each) is file.function_of(name) and file.line(each) < file.line(loops[-1]))
-    ]
+    file = editing.file
+    uses = [each for each in file.mentions(name) if each is not name and file.is_read_here(each)]
+    return [each for each in uses if not (download.into_a_buffer and _needs_no_contents(editing, each, download))]
+
+
+def _needs_no_contents(editing: Editing, use: cst.Name, download: _Download) -> bool:
+    """Before its loop, a buffer holds nothing that was downloaded."""
+    file, parent, loops = editing.file, editing.file.parent(use), editing.file.loops_around(download.call)
+    if isinstance(parent, cst.Attribute) and parent.attr.value in _OF_THE_BUFFER:
+        return True
+    return (
+        bool(loops) and file.function_of(use) is file.function_of(loops[-1]) and file.line(use) < file.line(loops[-1])
+    )
 
 
 def _reduction_of(editing: Editing, node: cst.CSTNode) -> cst.Call | None:
@@ -112,15 +102,16 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
     foreign = spelling.arrays.partition(".")[0] != spelling.library
     if foreign and evidence.observed.steps and spelling.arrays not in evidence.observed.installed:
         raise Refusal("that takes CuPy, which is not installed")
-    module, statement = (
-        editing.module_name(spelling.arrays, _ALIASES.get(spelling.arrays, "")),
-        file.statement_of(download.call),
-    )
+    module, uses = editing.module_name(spelling.arrays, _ALIASES.get(spelling.arrays, "")), _uses(editing, download)
+    if len(uses) > 1 and any(method_name(call) != "detach" for call in below(download.array, cst.Call)):
+        raise Refusal("the array has no name on the GPU, so it would be computed anew for each use")
     on_gpu, reductions = f"{module}.asarray({{}})" if foreign else "{0}", dict[cst.Call, None]()
-    for use in _uses(editing, download):
+    for use in uses:
         reduction = _reduction_of(editing, use)
-        if not reduction or (download.name and not _follows_at_once(spelling, editing, statement, use)):
+        if not reduction or (download.name and not _follows_at_once(spelling, editing, download, use)):
             raise Refusal(f"{file.where(use)} needs the array on the host")
+        if evidence.observed.steps and not editing.facts(reduction).visits:
+            raise Refusal(f"{file.where(use)} did not run, and the GPU's functions do not take all that NumPy's do")
         reductions[reduction] = None
         editing.replace(use, on_gpu, download.array)
     for reduction in reductions:
@@ -128,7 +119,7 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
     editing.explain(next(iter(reductions)), "Reduced on the GPU, so that one number is downloaded and not the array.")
     if not download.name:
         return editing.done()
-    editing.remove(statement)
+    editing.remove(file.statement_of(download.call))
     return editing.done().retiring(download.name.value)
 
 
@@ -147,14 +138,18 @@ def _translate(
         editing.replace(reduction, "{0}.item()")
 
 
-def _follows_at_once(spelling: Spelling, editing: Editing, download: cst.CSTNode, use: cst.CSTNode) -> bool:
-    """With only waits and other uses between, which cannot have changed the array on the GPU."""
-    file, block = editing.file, list(editing.file.parent(download).body)
-    own = next((at for at, each in enumerate(block) if file.is_in(use, each)), -1)
-    between = block[block.index(download) + 1 : own]
-    name = file.code(use)
-    return own > block.index(download) and all(
+def _follows_at_once(spelling: Spelling, editing: Editing, download: _Download, use: cst.CSTNode) -> bool:
+    """With only waits and other uses between, none of which touches the array on the GPU."""
+    file, first = editing.file, editing.file.statement_of(download.call)
+    block = list(file.parent(first).body)
+    below_it = block[block.index(first) + 1 :]
+    own = next((at for at, each in enumerate(below_it) if file.is_in(use, each)), None)
+    if own is None:
+        return False
+    on_gpu = {name.value for name in file.variables_in(download.array)}
+    earlier = [name for name in file.variables_in(*below_it[: own + 1]) if file.line(name) < file.line(use)]
+    return not on_gpu.intersection(name.value for name in earlier) and all(
         spelling.name_of(file, getattr(only_part(each), "value", each)) in spelling.waits
-        or any(variable.value == name for variable in file.variables_in(each))
-        for each in between
+        or any(variable.value == file.code(use) for variable in file.variables_in(each))
+        for each in below_it[:own]
     )

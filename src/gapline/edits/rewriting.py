@@ -70,12 +70,9 @@ class Editing:
     @property
     def step_loop(self) -> Any:
         line = self.evidence.own_loop
-        loops = (
-            self.file.loops_around(self.file.statement_at(self.now(line)))
-            if line and line.path == self.file.path
-            else []
-        )
-        return loops[0] if loops else None
+        if not line or line.path != self.file.path:
+            return None
+        return next(iter(self.file.loops_around(self.file.statement_at(self.now(line)))), None)
 
     def change(self, node: cst.CSTNode, how: Callable[[Any], Any]) -> None:
         """`how` gets the node with any changes inside it made."""
@@ -139,13 +136,13 @@ class Editing:
         self._after[self.file.statement_of(node)] += self.statements(code)
 
     def insert_after_imports(self, code: str) -> None:
-        """After those at the top. With none there, before the first statement that is no docstring."""
-        body, imports = self.file.module.body, self.file.top_imports
-        if imports:
-            start = next(at for at, each in enumerate(body) if each is imports[0])
-            self.insert_after([each for at, each in enumerate(imports) if body[start + at] is each][-1], code)
+        """After those above the first definition or loop, as a setting between them may have to come first."""
+        file, body = self.file, self.file.module.body
+        rest = [each for each in body if isinstance(each, (cst.FunctionDef, cst.ClassDef, *LOOPS))]
+        if imports := [each for each in file.top_imports if not rest or file.line(each) < file.line(rest[0])]:
+            self.insert_after(imports[-1], code)
         else:
-            self.insert_before(body[bool(self.file.module.get_docstring())], code)
+            self.insert_before(body[bool(file.module.get_docstring())], code)
 
     def new_name(self, *wanted: str) -> str:
         """The first that neither the file nor this edit has."""

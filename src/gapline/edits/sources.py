@@ -73,7 +73,7 @@ class Sources:
 
     @cached_property
     def python_files(self) -> list[str]:
-        """All of the user's, whether they ran or not."""
+        """All of the user's, whether they ran or not. One that an edit has added is not among them."""
         found = []
         for folder, inner, names in os.walk(self.root):
             installed = "pyvenv.cfg" in names or "conda-meta" in inner

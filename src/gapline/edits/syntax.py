@@ -15,6 +15,13 @@ from gapline.edits.model import Refusal
 Node = TypeVar("Node", bound=cst.CSTNode)
 LOOPS = (cst.For, cst.While)
 _STATEMENTS = (cst.SimpleStatementLine, cst.BaseCompoundStatement)
+_CHANGING_METHODS = (
+    *("fill", "set", "sort", "resize", "put", "reverse"),
+    *("append", "extend", "insert", "update", "setdefault", "pop", "popleft", "remove", "discard", "clear"),
+)
+_CHANGE_THEIR_FIRST_ARGUMENT = ("shuffle", "copyto", "fill_diagonal", "setattr")
+_VIEWING_METHODS = ("view", "reshape", "ravel", "flatten", "squeeze", "unsqueeze", "detach", "numpy")
+_VIEWING_FUNCTIONS = ("torch.from_numpy", "torch.as_tensor", "numpy.asarray")
 
 
 class MethodCall(NamedTuple):
@@ -45,6 +52,11 @@ def root_name(node: cst.CSTNode) -> cst.Name | None:
     while isinstance(node, cst.Attribute | cst.Subscript):
         node = node.value
     return node if isinstance(node, cst.Name) else None
+
+
+def alternatives(value: cst.CSTNode | None) -> list[cst.CSTNode | None]:
+    """`a` and `b` of `a if test else b`."""
+    return [*alternatives(value.body), *alternatives(value.orelse)] if isinstance(value, cst.IfExp) else [value]
 
 
 def keyword(call: cst.Call, name: str) -> cst.Arg | None:
@@ -102,6 +114,17 @@ class PythonFile:
     def function_of(self, node: cst.CSTNode) -> cst.FunctionDef | None:
         return next((each for each in self.around(node) if isinstance(each, cst.FunctionDef)), None)
 
+    def is_method(self, function: cst.CSTNode) -> bool:
+        return isinstance(self.parent(self.parent(function)), cst.ClassDef)
+
+    def is_conditional(self, node: cst.CSTNode, top: cst.CSTNode) -> bool:
+        """Whether `top` can run without it, other than by a loop with no turns."""
+        for outer in self.around(node):
+            chooses = isinstance(outer, cst.If | cst.IfExp | cst.BooleanOperation | cst.MatchCase | cst.ExceptHandler)
+            if chooses or outer is top:
+                return chooses
+        return False
+
     def loops_around(self, node: cst.CSTNode) -> list[Any]:
         """In its own function, innermost first, and with the node itself."""
         function = self.function_of(node)
@@ -130,6 +153,18 @@ class PythonFile:
 
     def function_at(self, line: int) -> cst.FunctionDef | None:
         return next((each for each in below(self.module, cst.FunctionDef) if self.first_line(each) == line), None)
+
+    def functions_named(self, name: str) -> list[cst.FunctionDef]:
+        return [each for each in self._statements if isinstance(each, cst.FunctionDef) and each.name.value == name]
+
+    def functions_behind(self, *nodes: cst.CSTNode) -> list[cst.FunctionDef]:
+        """Those of this file that they name, and that those name in turn."""
+        found = list(nodes)
+        for node in found:
+            for name in dict.fromkeys(each.value for each in below(node, cst.Name)):
+                named = self.functions_named(name)
+                found += [each for each in named if each not in found and not self.is_in(nodes[0], each)]
+        return cast(list[cst.FunctionDef], found[len(nodes) :])
 
     @cached_property
     def _statements(self) -> list[cst.BaseStatement]:
@@ -218,25 +253,89 @@ class PythonFile:
             found.setdefault(name.value, []).append(name)
         return found
 
-    def whole_path(self, name: cst.Name) -> Any:
+    def assigned_to(self, target: cst.CSTNode) -> cst.CSTNode | None:
+        """The value that it gets, or a parameter's default. None where that is not written out, as in a `for`."""
+        parent = self.parent(target)
+        if isinstance(parent, cst.Element) and isinstance(values := self.assigned_to(self.parent(parent)), cst.Tuple):
+            pairs = zip(self.parent(parent).elements, values.elements, strict=False)
+            return next((value.value for each, value in pairs if each is parent), None)
+        if isinstance(parent, cst.AssignTarget):
+            return cast(cst.CSTNode, self.parent(parent).value)
+        return (
+            parent.default
+            if isinstance(parent, cst.Param)
+            else parent.value
+            if isinstance(parent, cst.AnnAssign)
+            else None
+        )
+
+    def values_of(self, path: cst.Name | cst.Attribute) -> list[cst.CSTNode | None]:
+        """All that this file may assign to a variable, or to an attribute that is spelled the same."""
+        same = self.mentions(path) if isinstance(path, cst.Name) else self._attributes.get(self.code(path), [])
+        return [value for each in same if self.is_stored_to(each) for value in alternatives(self.assigned_to(each))]
+
+    def may_be_none(self, path: cst.Name | cst.Attribute) -> bool:
+        return any(isinstance(value, cst.Name) and value.value == "None" for value in self.values_of(path))
+
+    @cached_property
+    def _attributes(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for attribute in below(self.module, cst.Attribute):
+            found.setdefault(self.code(attribute), []).append(attribute)
+        return found
+
+    def aliases(self, name: cst.Name) -> list[cst.Name]:
+        """The other variables that may share its memory, as `row` and `grid` do after `row = grid[0]`."""
+        pairs = [
+            (target, viewed)
+            for target in self.variables_in(self.module)
+            if self.is_stored_to(target) and (viewed := self._viewed_by(self.assigned_to(target)))
+        ]
+        found, known = [name], set(self.mentions(name))
+        while new := [other for pair in pairs if known.intersection(pair) for other in pair if other not in known]:
+            found += new
+            known.update(mention for each in new for mention in self.mentions(each))
+        return found[1:]
+
+    def _viewed_by(self, value: Any) -> cst.Name | None:
+        if isinstance(value, cst.Subscript):
+            return self._viewed_by(value.value)
+        if isinstance(value, cst.Call) and value.args and self.dotted(value) in _VIEWING_FUNCTIONS:
+            return self._viewed_by(value.args[0].value)
+        if (method := method_call(value)) and method.name in _VIEWING_METHODS:
+            return self._viewed_by(method.receiver)
+        return value if isinstance(value, cst.Name) and self.is_variable(value) and not self.dotted(value) else None
+
+    def with_its_owner(self, name: cst.Name) -> Any:
+        """`model.train` for its `train`."""
+        parent = self.parent(name)
+        return parent if isinstance(parent, cst.Attribute) and parent.attr is name else name
+
+    def whole_path(self, node: cst.CSTNode) -> Any:
         """`log["loss"].append` for its `log`."""
-        node: cst.CSTNode = name
         while isinstance(parent := self.parent(node), cst.Attribute | cst.Subscript) and parent.value is node:
             node = parent
         return node
+
+    def is_called(self, node: cst.CSTNode) -> bool:
+        return getattr(self.parent(node), "func", None) is node
 
     def is_stored_to(self, node: cst.CSTNode) -> bool:
         context = self._of(metadata.ExpressionContextProvider).get(node)
         return context in (metadata.ExpressionContext.STORE, metadata.ExpressionContext.DEL)
 
-    def is_changed_here(self, name: cst.Name) -> bool:
+    def is_changed_here(self, node: cst.CSTNode) -> bool:
         """Whether what it holds is plainly changed in place. A function that is given it may change it too."""
-        path, parent = self.whole_path(name), self.parent(name)
-        if isinstance(self.parent(path), cst.AugAssign) and self.parent(path).target is path:
+        path = self.whole_path(node)
+        user = self.parent(path)
+        if isinstance(user, cst.AugAssign) and user.target is path:
             return True
-        if isinstance(parent, cst.Arg) and parent.keyword and parent.keyword.value == "out":
-            return True
-        in_place = isinstance(path, cst.Attribute) and (
-            path.attr.value.endswith("_") or path.attr.value in ("fill", "set", "sort", "append", "extend", "update")
-        )
-        return in_place or (path is not name and self.is_stored_to(path))
+        if isinstance(user, cst.Arg):
+            call = self.parent(user)
+            changes_first = self.code(call.func).rpartition(".")[2] in _CHANGE_THEIR_FIRST_ARGUMENT
+            if keyword(call, "out") is user or (changes_first and call.args[0] is user):
+                return True
+        if path is node:
+            return False
+        method = path.attr.value if isinstance(path, cst.Attribute) and self.is_called(path) else ""
+        return method.endswith("_") or method in _CHANGING_METHODS or self.is_stored_to(path)

@@ -11,13 +11,14 @@ from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import below, only_part
+from gapline.edits.syntax import PythonFile, below, only_part
 
 # On one stream, and with copies that wait by themselves, the order of the work needs no wait.
 _NEEDS_ORDER = re.compile(
     r"Stream\(|\bstream\b|non_blocking|blocking\s*=\s*False|pinned|pin_memory\(|managed|mapped|distributed|dlpack"
+    r"|elapsed_time"
 )
-_CLOCKS = re.compile(r"(time|timeit|datetime)\.")
+_CLOCKS = re.compile(r"time\.(time|perf_counter|monotonic|process_time)|timeit\.|datetime\.")
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
@@ -28,16 +29,15 @@ def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
                 "Drop the wait", line, Grade.IDENTICAL, partial(_drop, spelling, evidence, line), stage=Stage.WAITS
             )
         elif name in ("torch.cuda.empty_cache", ".free_all_blocks"):
-            apply, note = partial(_drop, spelling, evidence, line), "Other programs then get less of the GPU's memory."
             yield Edit(
                 "Keep the cached memory",
                 line,
                 Grade.IDENTICAL,
-                apply,
-                note,
-                Stage.COPIES,
-                "No `empty_cache()`",
-                tuple(evidence.leads_of(spelling.library, "alloc_in_loop")),
+                partial(_drop, spelling, evidence, line),
+                note="Other programs then get less of the GPU's memory.",
+                stage=Stage.COPIES,
+                setting="No `empty_cache()`",
+                answers=tuple(evidence.leads_of(spelling.library, "alloc_in_loop")),
             )
 
 
@@ -53,7 +53,8 @@ def _drop(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sou
         raise Refusal("another edit has changed that line")
     call = next(below(statement, cst.Call))
     if name in spelling.waits:
-        _require_needless(editing, statement)
+        _require_one_stream(editing)
+        _keep_clocks_right(editing, statement)
     inner = [each for each in below(call, cst.Call) if each is not call]
     if inner and name.endswith("block_until_ready"):
         editing.replace(call, "{0}", call.args[0].value if call.args else inner[0])
@@ -64,15 +65,33 @@ def _drop(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sou
     return editing.done()
 
 
-def _require_needless(editing: Editing, wait: cst.CSTNode) -> None:
+def _require_one_stream(editing: Editing) -> None:
     for path in editing.evidence.paths:
         if sign := _NEEDS_ORDER.search((editing.sources.original(path) or b"").decode(errors="replace")):
             raise Refusal(f"{path} has `{sign[0]}`, so the wait may be what keeps its work in order")
+
+
+def _keep_clocks_right(editing: Editing, wait: cst.CSTNode) -> None:
+    """A time that is taken around the whole loop needs one wait after it. One inside a step needs this one."""
+    file, loop, clocks = editing.file, editing.step_loop, list(_clocks(editing))
+    can_move = loop in file.loops_around(wait) and not file.is_conditional(wait, loop)
+    can_move &= not _computes(file, wait)
+    for other, clock in clocks:
+        if not can_move or other.facts(clock).visits or other.file.is_in(clock, loop):
+            raise Refusal(f"{other.file.where(clock)} reads a clock, whose time would then leave out the GPU's work")
+    if clocks:
+        call = file.code(next(below(wait, cst.Call)))
+        editing.insert_after(loop, f"{call}  # once, for the time that is taken of the loop")
+
+
+def _computes(file: PythonFile, wait: cst.CSTNode) -> bool:
+    """As `step(x).block_until_ready()` does, and `cupy.cuda.Device().synchronize()` does not."""
+    return any(".cuda." not in file.dotted(call) for call in list(below(wait, cst.Call))[1:])
+
+
+def _clocks(editing: Editing) -> Iterator[tuple[Editing, cst.Call]]:
     for path in editing.evidence.paths:
         other = Editing(editing.evidence, editing.sources, path)
-        for call in below(other.file.module, cst.Call):
-            near = path == editing.file.path and any(
-                other.file.is_in(call, loop) for loop in other.file.loops_around(wait)[:1]
-            )
-            if _CLOCKS.match(other.file.dotted(call)) and (near or other.facts(call).visits):
-                raise Refusal(f"{other.file.where(call)} reads a clock, whose time would then leave out the GPU's work")
+        yield from (
+            (other, call) for call in below(other.file.module, cst.Call) if _CLOCKS.match(other.file.dotted(call))
+        )

@@ -25,6 +25,18 @@ def edited(folder, source, title, library, **held):
             ["data = stage(cp.asarray(data))", "plot(cp.asnumpy(data))"],
         ),
         (
+            "Keep the array",
+            "def run(data, on_gpu):\n    for stage in stages:  # step\n"
+            "        data = stage(data) if on_gpu else stage(cp.asarray(data)).get()  # round_trip",
+            ["data = stage(data) if on_gpu else stage(cp.asarray(data))  #"],
+        ),
+        (
+            "Fuse",
+            "def price(a, b):\n    return a / cp.sqrt(b) * 2  # unfused_elementwise\n"
+            "while True:  # step\n    price(x, y)\nprice(x, b=2)",
+            ["return fused(a, b)"],
+        ),
+        (
             "Reduce the array",
             "while error > 1:  # step\n    error = np.abs(new.get() - old.get()).max()  # pageable_copy",
             ["error = cp.abs(new - old).max().item()"],
@@ -88,6 +100,24 @@ def test_a_numba_kernels_host_arrays_are_copied_once_and_back_once(tmp_path):
     assert "add[1, 2](rates_on_gpu, totals)" in text
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "written"),
+    [
+        ("totals[cuda.grid(1)] +=", "row = totals[0]\n    row[0] +=", "totals_on_gpu.copy_to_host(totals)"),
+        ("{more}", "    if _ == 999:\n        print(first)", "add[1, 2](rates_on_gpu, totals)"),
+        (
+            "for _ in range(3):  # step\n    add[1, 2](rates, totals)  # pageable_copy\n",
+            "try:\n  while True:  # step\n    add[1, 2](rates, totals)  # pageable_copy\nexcept: pass",
+            "add[1, 2](rates_on_gpu, totals)",
+        ),
+    ],
+    ids=["written by its rows", "read late under another name", "read after Ctrl-C"],
+)
+def test_a_numba_kernels_results_reach_all_that_read_them(tmp_path, old, new, written):
+    source = NUMBA.replace(old, new).replace("zeros(2)\n", "zeros(2)\nfirst = totals[:1]\n").format(more="")
+    assert written in edited(tmp_path, source, "Keep the kernels'", "numba", rates="numpy", totals="numpy")
+
+
 def test_a_numba_buffer_that_is_only_reduced_is_not_downloaded(tmp_path):
     source = """
     import numpy as np
@@ -129,6 +159,26 @@ def test_jax(tmp_path, title, written):
     expected, sources = program.printed(), program.edited(title)
     assert written in sources.text("main.py")
     assert program.printed(sources) == expected
+
+
+@pytest.mark.parametrize(
+    ("rate", "change"),
+    [
+        ("schedule.rate", "schedule.cool()"),
+        ("schedule.current()", "schedule.cool()"),
+        ("options['rate']", "schedule.lower(options)"),
+        ("plan.current()", "plan.advance()"),
+    ],
+)
+def test_a_function_whose_rate_another_file_changes_is_not_jitted(tmp_path, rate, change):
+    (tmp_path / "schedule.py").write_text(
+        "rate = 0.5\ndef current():\n    return rate\ndef cool():\n    global rate\n    rate /= 2\n"
+        "def lower(given):\n    given['rate'] /= 2\n"
+        "class Plan:\n    def current(self):\n        return self.now\n    def advance(self):\n        self.now /= 2\n"
+    )
+    source = "import schedule\noptions, plan = {'rate': 1}, schedule.Plan()" + JAX.replace("- rate", f"- {rate}")
+    with pytest.raises(Refusal, match=r"may change"):
+        Program(tmp_path, source.replace("{more}", f"    {change}"), "jax", observed=False).edited("Compile")
 
 
 def test_a_function_that_reads_a_changing_rate_is_not_jitted(tmp_path):

@@ -12,7 +12,7 @@ from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import PythonFile, only_part
+from gapline.edits.syntax import PythonFile, below, only_part
 
 SPELLING = Spelling(
     "cupy",
@@ -31,9 +31,8 @@ _COMMENT = "One kernel for all these element-wise operations, and so one pass ov
 
 def _fusions(evidence: Evidence) -> Iterator[Edit]:
     for lead in evidence.leads_of("cupy", "unfused_elementwise", "launch_bound"):
-        lines = [
-            line for line in lead.lines if _fusible(Editing(evidence, evidence.sources, line.path).file, line.number)
-        ]
+        files = {line: Editing(evidence, evidence.sources, line.path).file for line in lead.lines}
+        lines = [line for line, file in files.items() if _fusible(file, line.number)]
         if lines:
             apply = partial(_fuse, evidence, lines)
             yield Edit("Fuse the element-wise operations", lines[0], Grade.ROUNDING, apply, stage=Stage.LAUNCHES)
@@ -66,10 +65,17 @@ def _fusible(file: PythonFile, line: int) -> cst.CSTNode | None:
         if all(isinstance(part, cst.Assign | cst.Return) and part.value for part in parts):
             found = [_operands(file, part.value) for part in parts]  # type: ignore[union-attr]
             plain = all(isinstance(each, cst.Name) for operands, _ in found for each in operands)
-            if plain and sum(count for _, count in found) >= _FEWEST_FUSED and not function.params.kwonly_params:
+            if plain and sum(count for _, count in found) >= _FEWEST_FUSED and _takes_only_places(file, function):
                 return function
     value = getattr(only_part(statement), "value", None)
     return value if value and _operands(file, value)[1] >= _FEWEST_FUSED else None
+
+
+def _takes_only_places(file: PythonFile, function: cst.FunctionDef) -> bool:
+    """A fused function takes no keyword, and is no method."""
+    calls = [call for call in below(file.module, cst.Call) if file.code(call.func) == function.name.value]
+    by_keyword = any(each.keyword or each.star == "**" for call in calls for each in call.args)
+    return not (by_keyword or function.params.kwonly_params or file.is_method(function))
 
 
 def _fuse(evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sources:
@@ -82,7 +88,7 @@ def _fuse(evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sour
             continue
         decorator = f"{editing.module_name('cupy')}.fuse()"
         if isinstance(node, cst.FunctionDef):
-            require_pure(file, node)
+            require_pure(editing, node)
             editing.decorate(node, decorator)
             editing.explain(node, _COMMENT)
         else:

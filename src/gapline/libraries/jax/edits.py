@@ -52,16 +52,19 @@ def _upload_once(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
 def _compilations(evidence: Evidence) -> Iterator[Edit]:
     """Of the outermost functions that the step calls on the way to a finding's lines."""
     for lead in evidence.leads_of("jax", "launch_bound", "unfused_elementwise", "host_bound")[:1]:
-        refusals, found = [], []
-        for line in _functions_to(evidence, lead.lines[0]):
-            try:
-                _jit(evidence, line, evidence.sources)
-                found.append(line)
-            except Refusal:
-                refusals.append(line)
-        for line in (found or refusals)[:1]:
+        functions = _functions_to(evidence, lead.lines[0])
+        possible = [line for line in functions if _can_jit(evidence, line)]
+        for line in (possible or functions)[:1]:  # if none is, its owner hears why
             apply = partial(_jit, evidence, line)
             yield Edit("Compile the function with `jax.jit`", line, Grade.ROUNDING, apply, stage=Stage.LAUNCHES)
+
+
+def _can_jit(evidence: Evidence, line: SourceLine) -> bool:
+    try:
+        _jit(evidence, line, evidence.sources)
+    except Refusal:
+        return False
+    return True
 
 
 def _functions_to(evidence: Evidence, line: SourceLine) -> list[SourceLine]:
@@ -82,9 +85,9 @@ def _functions_to(evidence: Evidence, line: SourceLine) -> list[SourceLine]:
 def _jit(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
     editing = Editing(evidence, sources, line.path)
     file, function = editing.file, editing.file.function_at(editing.now(line))
-    if function is None or function.decorators or isinstance(file.parent(file.parent(function)), cst.ClassDef):
+    if function is None or function.decorators or file.is_method(function):
         raise Refusal("only a plain function can take `jax.jit` as it stands")
-    require_pure(file, function)
+    require_pure(editing, function)
     if branch := next(below(function, cst.If), None) or next(below(function, cst.While), None):
         raise Refusal(f"{file.where(branch)} may branch on a value that `jax.jit` would hide")
     editing.decorate(function, f"{editing.module_name('jax')}.jit")

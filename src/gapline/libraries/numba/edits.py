@@ -58,8 +58,8 @@ def _keep_on_gpu(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
         written = any(_may_write(file, launch, at) for launch, at, _ in places)
         try:
             constants.require_constant(editing, places[0][2], anchor, [each for _, _, each in places])
-            if written and (isinstance(anchor, cst.FunctionDef) or any(below(anchor, cst.Return))):
-                raise Refusal(f"there is no one place at which {name} could be copied back")
+            if written:
+                _require_unread_until_its_end(file, places[0][2], anchor)
         except Refusal as refusal:
             refusals.append(refusal)
             continue
@@ -76,6 +76,17 @@ def _keep_on_gpu(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
     return reduce(Sources.retiring, copied_back, editing.done())
 
 
+def _require_unread_until_its_end(file: PythonFile, name: cst.Name, loop: cst.CSTNode) -> None:
+    """A handler, as for Ctrl-C, would find the array as it was before the loop."""
+    leaves = any(isinstance(node, cst.Return | cst.Yield) for node in below(loop, cst.CSTNode))
+    is_guarded = any(isinstance(node, cst.Try) for node in file.around(loop))
+    if isinstance(loop, cst.FunctionDef) or leaves or is_guarded or getattr(loop, "orelse", None):
+        raise Refusal(f"there is no one place at which {name.value} could be copied back")
+    for alias in file.aliases(name):
+        if mention := next(constants.mentions_from(file, alias, loop), None):
+            raise Refusal(f"{file.where(mention)} may read {name.value} as {alias.value}")
+
+
 def _host_arrays_in(editing: Editing, anchor: cst.CSTNode) -> dict[str, list[tuple[cst.Call, int, cst.Name]]]:
     """Each with the launches that take it, and its place among their arguments."""
     uses = defaultdict(list)
@@ -87,11 +98,21 @@ def _host_arrays_in(editing: Editing, anchor: cst.CSTNode) -> dict[str, list[tup
 
 def _may_write(file: PythonFile, launch: cst.Call, position: int) -> bool:
     name = file.code(cst.ensure_type(launch.func, cst.Subscript).value)
-    kernel = next((each for each in below(file.module, cst.FunctionDef) if each.name.value == name), None)
+    kernel = next(iter(file.functions_named(name)), None)
     if kernel is None or position >= len(kernel.params.params):
         return True
-    mentions = file.mentions(kernel.params.params[position].name)
-    return any(file.is_changed_here(each) or isinstance(file.parent(each), cst.Arg | cst.Assign) for each in mentions)
+    array = kernel.params.params[position].name
+    mentions = [mention for each in (array, *file.aliases(array)) for mention in file.mentions(each)]
+    return any(file.is_changed_here(each) or _is_handed_on(file, each) for each in mentions)
+
+
+def _is_handed_on(file: PythonFile, array: cst.Name) -> bool:
+    """It, or a row of it, to a function that may write there."""
+    user = file.parent(path := file.whole_path(array))
+    if not isinstance(user, cst.Arg) or isinstance(path, cst.Attribute):
+        return False
+    function = file.dotted(file.parent(user))
+    return not (function.isalpha() or function.startswith("math."))
 
 
 EDITORS = (

@@ -1,17 +1,21 @@
 """PyTorch's part of the probe. `capture/probe/libraries.py` says what each function is for."""
 
 import gc
+import io
 import random
 import sys
 import zlib
 from collections.abc import Callable
 from functools import partial, wraps
+from itertools import islice
 from typing import Any
 
 _MOST_LISTED = 8
 _OPTIMIZER_FLAGS = ("fused", "foreach", "capturable")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _RAISE_AT_A_WAIT = 2
+_MOST_PARTS, _MOST_ITEMS = 2000, 20  # of a dataset, and of each list in it, which may hold all its samples
+_OPEN_FILES = ("sqlite3.Connection", "h5py._hl.files.File", "h5py._hl.dataset.Dataset", "cv2.VideoCapture")
 _FIXED_BY_A_GRAPH = (tuple, bool, int, float, str, type(None))
 
 
@@ -155,10 +159,8 @@ def _seeded_by_batch(torch: Any, fetch: Callable[[Any, Any], Any]) -> Callable[[
 
     def seeded(fetcher: Any, indices: Any) -> Any:
         numpy, generator = sys.modules["numpy"], torch.default_generator
-        before, seed = (
-            (random.getstate(), numpy.random.get_state(), generator.get_state()),
-            zlib.crc32(repr(indices).encode()),
-        )
+        before = random.getstate(), numpy.random.get_state(), generator.get_state()
+        seed = zlib.crc32(repr(indices).encode())
         random.seed(seed)
         numpy.random.seed(seed)
         generator.manual_seed(seed)
@@ -205,10 +207,7 @@ def observe(torch: Any, observer: Any) -> None:
 
 
 def _loader(torch: Any, observer: Any, read: list[Any], loader: Any) -> dict[str, Any]:
-    parts, iterable = [loader.dataset, loader.collate_fn], isinstance(loader.dataset, torch.utils.data.IterableDataset)
-    for part in parts:  # wrapped datasets and transforms, and what those hold
-        held = vars(part).values() if hasattr(part, "__dict__") and not isinstance(part, type | type(sys)) else ()
-        parts += list(part[:20] if type(part) in (list, tuple) else held)[: max(2000 - len(parts), 0)]
+    parts, iterable = _all_parts(loader), isinstance(loader.dataset, torch.utils.data.IterableDataset)
     functions = [
         *parts,
         *(each for kind in set(map(type, parts)) for base in kind.__mro__ for each in vars(base).values()),
@@ -222,7 +221,26 @@ def _loader(torch: Any, observer: Any, read: list[Any], loader: Any) -> dict[str
         "in_use": any(each is loader._index_sampler for each in read),
         "own_generator": any(type(each).__name__ in ("Generator", "RandomState", "Random") for each in parts),
         "functions": sorted(set(filter(None, map(observer.own_function, filter(callable, functions))))),
+        "open_file": any(map(_is_an_open_file, parts)),
     }
+
+
+def _all_parts(loader: Any) -> list[Any]:
+    """Wrapped datasets and transforms, and what those hold."""
+    parts = [loader.dataset, loader.collate_fn]
+    for part in parts:
+        if type(part) in (list, tuple, dict):
+            parts += islice(part.values() if type(part) is dict else part, _MOST_ITEMS)
+        elif hasattr(part, "__dict__") and not isinstance(part, type | type(sys)):
+            parts += vars(part).values()
+        del parts[_MOST_PARTS:]
+    return parts
+
+
+def _is_an_open_file(part: Any) -> bool:
+    if isinstance(part, io.IOBase):
+        return not part.closed and part.readable() and not isinstance(part, io.BytesIO | io.StringIO)
+    return f"{type(part).__module__}.{type(part).__name__}" in _OPEN_FILES
 
 
 def _optimizer(optimizer: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Looks at a few steps closely, for what an edit must know: what each line does, and what its variables hold.
 
-That may disturb the program, so it is only for a run in a scratch place. `edits/facts.py` reads what it writes.
+That may disturb the program, so it is only for a run in a scratch place. `edits/evidence.py` reads what it writes.
 """
 
 import json
@@ -134,6 +134,8 @@ class Observer:
             if held and function in self._functions:
                 (_, first), (kind, last) = held[0], held[-1]
                 same = type(first) is type(last) and first == last if kind in ("int", "float") else first is last
+                if kind == "int" and "float" in dict(held):  # a sum that has just been set to 0 again
+                    kind = "float"
                 self._functions[function].setdefault("variables", {})[name] = {"kind": kind, "same": bool(same)}
         return {
             "steps": self._step,

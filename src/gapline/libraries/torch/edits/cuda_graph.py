@@ -78,12 +78,14 @@ class Graphs:
         del self.runs[key]
         if len(self.graphs) == MOST_GRAPHS and self.graphs.pop(next(iter(self.graphs))).replays < 100:
             self.runs_needed *= 2  # recording cost more than that graph saved
+        attributes = self.surroundings.attributes_now()
         try:
             graph = RecordedGraph(function, leaves, layout, self.surroundings.weights, self.optimizers)
             self.graphs[self.key(function, leaves)] = graph
             graph.surroundings = self.surroundings  # so that no other tensor can take the place of one that it uses
         except RuntimeError:  # as when it waits for the GPU
             self.runs_needed *= 4
+            self.surroundings.go_back_to(attributes)  # as the function stopped halfway, and now runs from its start
             with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
                 torch.zeros(1, device="cuda")  # only a recording that ends well frees the random generator again
 
@@ -159,6 +161,7 @@ class Surroundings:
             self.opaque: list[Any] = []
             self.views: list[Iterable[Any]] = []
             self.slots: list[tuple[Any, str]] = []
+            self.dicts: list[dict[Any, Any]] = []
             for item in items:
                 if isinstance(item, PLAIN):
                     self.fixed.append((type(item), item))
@@ -176,6 +179,7 @@ class Surroundings:
             self.tensors.append(item)
             return []
         if isinstance(item, (dict, list, tuple, set, collections.deque)):
+            self.dicts += [item] if isinstance(item, dict) else []
             self.views.append(item.values() if isinstance(item, dict) else item)
             return list(self.views[-1])
         if isinstance(item, Graphs):
@@ -248,6 +252,23 @@ class Surroundings:
         """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
         now, before = roots + self.read(), self.roots + self.values
         return len(now) == len(before) and all(map(operator.is_, now, before))
+
+    def attributes_now(self) -> Any:
+        slots = [space.get(name) for space, name in self.slots]
+        return [dict(each) for each in self.dicts], slots, [each.requires_grad for each in self.tensors]
+
+    def go_back_to(self, attributes: Any) -> None:
+        dicts, slots, trained = attributes
+        for each, before in zip(self.dicts, dicts, strict=True):
+            if each.keys() != before.keys() or not all(map(operator.is_, each.values(), before.values())):
+                each.clear()
+                each.update(before)
+        for (space, name), before in zip(self.slots, slots, strict=True):
+            if space.get(name) is not before and isinstance(space, dict):
+                space[name] = before
+        for tensor, before in zip(self.tensors, trained, strict=True):
+            if tensor.is_leaf and tensor.requires_grad != before:
+                tensor.requires_grad_(before)
 
     def now(self) -> Any:
         memory = tuple(map(torch.Tensor.data_ptr, self.tensors)), tuple(each.requires_grad for each in self.tensors)

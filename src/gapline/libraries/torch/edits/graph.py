@@ -20,10 +20,12 @@ from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import Sources
 from gapline.edits.syntax import below, only_part
+from gapline.libraries.torch.edits.obstacles import callees
 from gapline.libraries.torch.edits.regions import Region, best_region, read_back_in
 
 _HELPER = Path(__file__).with_name("cuda_graph.py")
 _MOST_MEMORY = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
+_IN_PLACE = ("data", "grad")  # attributes that the helper follows by itself
 _OLDEST_TORCH = (2, 4)
 _COMMENT = "# One CUDA graph launches all this at once. Python took longer to launch it than the GPU to run it."
 _NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
@@ -43,6 +45,7 @@ def _graph(evidence: Evidence, sources: Sources) -> Sources:
     helper = str(PurePosixPath(path).with_name(_HELPER.name))
     if sources.exists(helper) and sources.read(helper) != _HELPER.read_bytes():
         raise Refusal(f"there is a {helper} already")
+    _require_no_outside_reader(region)
     count = _move_host_work_below(region)
     editing = Editing(evidence, region.editing.done(), path)
     first = editing.file.statement_at(line)
@@ -58,6 +61,34 @@ def _require_a_fit_program(evidence: Evidence) -> None:
         raise Refusal("all ranks of a job would have to record at once")
     if observed.memory > _MOST_MEMORY:
         raise Refusal("the GPU has too little memory left for a graph's own")
+
+
+def _require_no_outside_reader(region: Region) -> None:
+    """What the statements assign is set only after them, too late for a function that they call."""
+    editing, file = region.editing, region.editing.file
+    statements = [each for each in region.statements if each not in region.put_after]
+    seen = [function for each in statements for other, function in callees(editing, each) if other.file is file]
+    targets = [name for each in statements for name in below(each, cst.Name) if _is_set_anew(editing, name)]
+    for function in [*file.functions_behind(*statements), *seen]:
+        for target in targets:
+            readers = file.mentions(target) if file.is_variable(target) else _attributes_named(function, target.value)
+            if any(file.is_in(each, function) and not file.is_stored_to(each) for each in readers):
+                raise Refusal(f"{function.name.value} reads {target.value}, which {file.where(target)} sets")
+
+
+def _is_set_anew(editing: Editing, name: cst.Name) -> bool:
+    file, path = editing.file, editing.file.with_its_owner(name)
+    if path is name:
+        return file.is_variable(name) and file.is_bound_here(name)
+    return (
+        isinstance(file.parent(path), cst.AssignTarget | cst.Element)
+        and file.is_stored_to(path)
+        and name.value not in _IN_PLACE
+    )
+
+
+def _attributes_named(node: cst.CSTNode, name: str) -> list[cst.Attribute]:
+    return [each for each in below(node, cst.Attribute) if each.attr.value == name]
 
 
 def _move_host_work_below(region: Region) -> int:
@@ -101,7 +132,7 @@ def _set_attributes_below(region: Region) -> None:
     stored: dict[str, cst.Attribute] = {}
     for node in attributes:
         assigned = isinstance(only_part(file.statement_of(node)), cst.Assign) and file.is_stored_to(node)
-        if assigned and node.attr.value not in ("data", "grad"):
+        if assigned and node.attr.value not in _IN_PLACE:
             stored.setdefault(file.code(node), node)
     for path, first in stored.items():
         name = editing.new_name(first.attr.value)
@@ -147,7 +178,9 @@ def _signature(editing: Editing, statements: list[Any], flow: Flow) -> tuple[lis
 def _is_read_outside(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
     """Another loop that binds the name itself reads its own."""
     file = editing.file
-    for mention in filter(file.is_read_here, file.mentions(name)):
+    for mention in file.mentions(name):
+        if not (file.is_read_here(mention) or isinstance(only_part(file.statement_of(mention)), cst.Del)):
+            continue
         loops = [loop for loop in file.loops_around(mention) if not file.is_in(statements[0], loop)]
         targets = file.variables_in(*(loop.target for loop in loops if isinstance(loop, cst.For)))
         inside = any(file.is_in(mention, statement) for statement in statements)

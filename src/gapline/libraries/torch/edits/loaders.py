@@ -7,15 +7,17 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence, Lead, LoaderFacts
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.readbacks import calls_of, files_that_name
+from gapline.edits.project import calls_of, changes_of, files_in_use, files_that_name
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import below, keyword, method_call, method_name
+from gapline.edits.syntax import PythonFile, below, keyword, method_call, method_name
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _MOST_WORKERS, _CORES_LEFT = 12, 2  # one for the program, and one for the thread that pins memory
 _SHORTEST_EPOCH_NS = 1e9  # workers start anew for each epoch, which takes up to a third of this
 _DEEPEST_CALLS = 4
+_MAKES_A_STREAM = r"class .*(IterableDataset|IterDataPipe)|\bstreaming\s*=|\bwebdataset\b"
+_FETCHING = ("__getitem__", "__getitems__", "__call__")
 _USUAL_WORKERS = 4  # where the machine is not known
 
 
@@ -51,19 +53,33 @@ def _in_use(evidence: Evidence) -> list[LoaderFacts]:
 
 
 def _set_workers(evidence: Evidence, loader: LoaderFacts, wanted: int, sources: Sources) -> Sources:
+    for each in {loader, *(other for other in evidence.observed.loaders if other.line == loader.line)}:
+        _require_fit_for_workers(evidence, each, sources)
+    if not loader.persistent and 0 < loader.batches * evidence.step_ns < _SHORTEST_EPOCH_NS:
+        raise Refusal("an epoch is so short that starting the workers for each would cost what they save")
+    editing, call = _constructor(evidence, loader, sources)
+    given = keyword(call, "num_workers")
+    workers = str(wanted) if given is None or isinstance(given.value, cst.Integer) else f"max({{}}, {wanted})"
+    if may_stream := files_in_use(evidence, _MAKES_A_STREAM):
+        dataset = keyword(call, "dataset") or next(iter(call.args), None)
+        in_a_dictionary = not given and any(each.star for each in call.args)
+        if not dataset or in_a_dictionary or any(below(dataset, cst.Call)):
+            raise Refusal(f"{may_stream[0]} has an iterable dataset, of which each worker would read the whole")
+        iterable = f"{editing.module_name('torch')}.utils.data.IterableDataset"
+        workers = f"{'{}' if given else 0} if isinstance({editing.file.code(dataset.value)}, {iterable}) else {workers}"
+    _set_option(editing, call, "num_workers", workers)
+    editing.explain(call, "With fewer workers, the GPU waits for its batches.")
+    return editing.done()
+
+
+def _require_fit_for_workers(evidence: Evidence, loader: LoaderFacts, sources: Sources) -> None:
     if loader.iterable:
         raise Refusal("each worker would read the whole of an IterableDataset, or its share in another order")
     if loader.own_generator:
         raise Refusal("the dataset has a random generator of its own, of which each worker would get the same copy")
-    if not loader.persistent and 0 < loader.batches * evidence.step_ns < _SHORTEST_EPOCH_NS:
-        raise Refusal("an epoch is so short that starting the workers for each would cost what they save")
+    if loader.open_file:
+        raise Refusal("the dataset holds an open file, in which the workers would move each other's place")
     _require_steady_dataset(evidence, loader, sources)
-    editing, call = _constructor(evidence, loader, sources)
-    given = keyword(call, "num_workers")
-    literal = given is None or isinstance(given.value, cst.Integer)
-    _set_option(editing, call, "num_workers", str(wanted) if literal else f"max({{}}, {wanted})")
-    editing.explain(call, "With fewer workers, the GPU waits for its batches.")
-    return editing.done()
 
 
 def _constructor(evidence: Evidence, loader: LoaderFacts, sources: Sources) -> tuple[Editing, cst.Call]:
@@ -79,10 +95,8 @@ def _set_option(editing: Editing, call: cst.Call, name: str, code: str) -> None:
     """Options that come in a dictionary may hold it already."""
     options = next((each for each in call.args if each.star == "**"), None)
     if options and not keyword(call, name):
-        merged = isinstance(options.value, cst.Dict)
-        others = (
-            editing.file.code(options.value)[1:-1].rstrip(", ") if merged else f"**{editing.file.code(options.value)}"
-        )
+        written = editing.file.code(options.value)
+        others = written[1:-1].rstrip(", ") if isinstance(options.value, cst.Dict) else f"**{written}"
         editing.change(options.value, lambda _: editing.expression(f'{{{others}, "{name}": {code}}}'))
     else:
         editing.set_argument(call, name, code)
@@ -96,41 +110,28 @@ def _require_steady_dataset(evidence: Evidence, loader: LoaderFacts, sources: So
         file, function = editing.file, editing.file.function_at(editing.now(first))
         if function is None or function.name.value == "__init__":
             continue
-        names = [name for name in file.variables_in(function.body) if name.value == "self" or file.owner(name) is None]
-        fetches = function.name.value in ("__getitem__", "__getitems__", "__call__") or editing.facts(function).visits
-        if (
-            fetches
-            and not loader.workers
-            and (
-                changed := next(
-                    (each for each in names if file.is_changed_here(each) or file.is_bound_here(each)), None
-                )
-            )
-        ):
-            raise Refusal(f"the dataset changes itself at {file.where(changed)}, which a worker would do to its copy")
+        if not loader.workers and (function.name.value in _FETCHING or editing.facts(function).visits):
+            _require_only_reading(file, function)
         read |= {each.attr.value for each in below(function, cst.Attribute) if file.code(each.value) == "self"}
-        read |= {name.value for name in names if name.value != "self" and not file.dotted(name)}
+        read |= {name.value for name in _lasting(file, function) if name.value != "self" and not file.dotted(name)}
     places = _while_workers_run(evidence, loader, sources)
     for name in sorted(read):
-        for path in files_that_name(sources, name):
-            editing = Editing(evidence, sources, path)
-            for change in _changes_of(editing, name):
+        for editing in (Editing(evidence, sources, path) for path in files_that_name(sources, name)):
+            for change in changes_of(editing.file, name):
                 if _may_run_in(places, editing, change):
-                    raise Refusal(
-                        f"{editing.file.where(change)} may change the dataset while workers read their copies"
-                    )
+                    where = editing.file.where(change)
+                    raise Refusal(f"{where} may change the dataset while workers read their copies")
 
 
-def _changes_of(editing: Editing, wanted: str) -> Iterator[cst.CSTNode]:
-    """Of an attribute or a global, other than where it is first set up."""
-    file = editing.file
-    for name in (each for each in below(file.module, cst.Name) if each.value == wanted):
-        function, parent = file.function_of(name), file.parent(name)
-        node = parent if isinstance(parent, cst.Attribute) and parent.attr is name else name
-        is_local = node is name and not (file.is_variable(name) and file.owner(name) is None)
-        sets_up = function.name.value in ("__init__", "__post_init__") if function else not file.loops_around(name)
-        if not (is_local or sets_up) and (file.is_stored_to(node) or file.is_changed_here(node)):  # type: ignore[arg-type]
-            yield node
+def _lasting(file: PythonFile, function: cst.FunctionDef) -> list[cst.Name]:
+    """The variables whose values outlast a call."""
+    return [name for name in file.variables_in(function.body) if name.value == "self" or file.owner(name) is None]
+
+
+def _require_only_reading(file: PythonFile, function: cst.FunctionDef) -> None:
+    for name in _lasting(file, function):
+        if not file.dotted(name) and (file.is_changed_here(name) or file.is_bound_here(name)):
+            raise Refusal(f"the dataset changes itself at {file.where(name)}, which a worker would do to its copy")
 
 
 def _while_workers_run(evidence: Evidence, loader: LoaderFacts, sources: Sources) -> list[tuple[str, range]]:
@@ -170,26 +171,20 @@ def _may_run_in(places: list[tuple[str, range]], editing: Editing, node: cst.CST
 
 
 def _uploads(evidence: Evidence) -> Iterator[Edit]:
-    leads = [
-        *evidence.leads_of("torch", "pageable_copy", "sync_in_loop"),
-        *_slow_loading(evidence),
-    ]
+    leads = [*evidence.leads_of("torch", "pageable_copy", "sync_in_loop"), *_slow_loading(evidence)]
     known = [line for lead in leads for line in lead.lines]
     for loader in _in_use(evidence)[:1] if leads else ():
         lines = evidence.lines_that("host") if evidence.observed.steps else known
         lines = [line for line in lines if _uploads_at(Editing(evidence, evidence.sources, line.path), line.number)]
         if lines:
-            title = "Upload batches from pinned memory, with no wait"
-            apply = partial(_upload_with_no_wait, evidence, loader, lines)
             yield Edit(
-                title,
+                "Upload batches from pinned memory, with no wait",
                 lines[0],
                 Grade.IDENTICAL,
-                apply,
-                "",
-                Stage.WAITS,
-                "`pin_memory=True`",
-                tuple(evidence.leads_of("torch", "pageable_copy")),
+                partial(_upload_with_no_wait, evidence, loader, lines),
+                stage=Stage.WAITS,
+                setting="`pin_memory=True`",
+                answers=tuple(evidence.leads_of("torch", "pageable_copy")),
             )
 
 

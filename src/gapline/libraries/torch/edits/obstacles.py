@@ -16,7 +16,7 @@ _OBSERVED = {
     "waits": "waits for the GPU",
     "varies": "does other work, or has other shapes or numbers, from step to step",
 }
-_LEAVES_OR_DEFINES = (
+LEAVES_OR_DEFINES = (
     *(cst.Return, cst.Break, cst.Continue, cst.Yield, cst.Await, cst.Raise, cst.Try, cst.Del, cst.Assert),
     *(cst.Global, cst.Nonlocal, cst.FunctionDef, cst.ClassDef, cst.Import, cst.ImportFrom),
 )
@@ -53,7 +53,7 @@ def _cause(editing: Editing, statement: Any, what: str) -> str:
     """The innermost of the user's lines that does it, which is the one that its owner would change."""
     doing, own = editing.evidence.lines_that(what), _original_lines(editing, statement)
     found = [line for line in doing if str(line) in own][:1]
-    for other, function in _callees(editing, statement):
+    for other, function in callees(editing, statement):
         lines = other.file.lines(function)
         found += [line for line in doing if line.path == other.file.path and other.now(line) in lines][:1]
     return str(found[-1]) if found else editing.file.where(statement)
@@ -64,7 +64,7 @@ def _original_lines(editing: Editing, statement: Any) -> set[str]:
     return {str(editing.sources.originally(SourceLine(path, line))) for line in editing.file.lines(statement)}
 
 
-def _callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+def callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """The user's functions that it was seen to lead to, outermost first."""
     own = _original_lines(editing, statement)
     for first, facts in sorted(editing.evidence.functions(), key=lambda each: len(each[1].callers)):
@@ -77,7 +77,7 @@ def _callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.Fu
 def _in_its_syntax(editing: Editing, statement: Any) -> Iterator[str]:
     file = editing.file
     for node in below(statement, cst.CSTNode):
-        if isinstance(node, _LEAVES_OR_DEFINES):
+        if isinstance(node, LEAVES_OR_DEFINES):
             yield f"{file.where(node)} cannot be moved into a function"
         elif isinstance(node, cst.Call):
             if has_an_effect(file, node) or method_name(node) in _KEEPS_OR_WAITS:
@@ -97,10 +97,14 @@ def _may_store(editing: Editing, attribute: cst.Attribute, statement: Any) -> bo
 
 def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
     """On the lines that ran. What they change in Python's objects, cuda_graph.py notices by itself."""
-    for other, function in _callees(editing, statement):
-        for call in (call for call in below(function, cst.Call) if other.facts(call).visits):
-            tells = has_an_effect(other.file, call) and other.file.dotted(call) != "next"
-            if tells or method_name(call) == "synchronize":
+    for other, function in callees(editing, statement):
+        for call in below(function, cst.Call):
+            if other.file.dotted(call) == "next":  # it cannot see a generator move, and a new one has not
+                has_effect = not isinstance(call.args[0].value, cst.Call | cst.GeneratorExp)
+            else:
+                tells = has_an_effect(other.file, call) or method_name(call) == "synchronize"
+                has_effect = tells and other.facts(call).visits > 0
+            if has_effect:
                 yield f"{other.file.where(call)} has an effect that a graph would not repeat"
 
 

@@ -1,5 +1,6 @@
 """Finds the run of statements that one CUDA graph can hold, and that launches the most."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,12 +10,16 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import Sources
-from gapline.edits.syntax import below, method_name, only_part
-from gapline.libraries.torch.edits.obstacles import obstacle
+from gapline.edits.syntax import LOOPS, below, method_name, only_part
+from gapline.libraries.torch.edits.obstacles import LEAVES_OR_DEFINES, obstacle
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _FEWEST_LAUNCHES, _LEAST_SHARE = 8, 0.3  # a graph's own launch and copies cost about as much as that many
 _ON_THE_GPU = ("tensor", "model", "2D model")
+_LOGGING_METHODS = re.compile(r"append|extend|update|write|log|info|debug|add_scalars?|set_postfix|set_description")
+_LOGGING_FUNCTIONS = re.compile(
+    r"print|len|float|int|round|sum|min|max|abs|str|dict|(math|time|logging|tqdm)\..*|numpy\.\w+|(wandb|mlflow)\.log.*"
+)
 
 
 class Region(NamedTuple):
@@ -77,22 +82,78 @@ def _launches(editing: Editing, statement: Any) -> int:
 
 
 def _can_wait(editing: Editing, statement: Any, later: list[Any]) -> bool:
-    """Whether it reads values back or fetches the next batch, and the work after it does without."""
-    file, does, arrays = editing.file, editing.facts(statement).does, read_back_in(editing, statement)
-    fetches = isinstance(only_part(statement), cst.Assign) and "host" in does and "autograd" not in does
-    if not (arrays or fetches) or "varies" in does or isinstance(only_part(statement), cst.Return):
+    """Whether it logs values or fetches the next batch, and the work after it does without."""
+    file, arrays = editing.file, read_back_in(editing, statement)
+    if not (_only_logs(editing, statement, arrays) or _fetches(editing, statement)):
         return False
     working = [at for at, each in enumerate(later) if _launches(editing, each) and not obstacle(editing, each, later)]
     passed = [each for each in later[: max(working, default=-1) + 1] if not read_back_in(editing, each)]
     used = {name.value for name in file.variables_in(*passed)}
-    bound = {name.value for name in file.variables_in(*passed) if file.is_bound_here(name)}
-    for name in file.variables_in(statement):
-        if any(file.is_in(name, array) for array in arrays):  # whose value is taken where it stands
-            continue
-        writes = file.is_bound_here(name) or file.is_changed_here(name)
-        if name.value in (used if writes else bound) or (not writes and editing.held(name).kind in _ON_THE_GPU):
+    written = {name.value for name in file.variables_in(*passed) if _is_written(editing, name)}
+    for name in _outside(editing, statement, arrays):
+        if name.value in (used if _is_written(editing, name) else written):
+            return False
+        is_on_gpu = editing.held(name).kind in _ON_THE_GPU and not _is_written(editing, name)
+        if is_on_gpu and not _is_a_result(editing, name, statement):
             return False
     return True
+
+
+def _is_written(editing: Editing, name: cst.Name) -> bool:
+    return editing.file.is_bound_here(name) or editing.file.is_changed_here(name)
+
+
+def _outside(editing: Editing, statement: Any, arrays: list[cst.BaseExpression]) -> list[cst.Name]:
+    """Its variables but for those of the arrays, whose values are taken where it stands."""
+    file = editing.file
+    return [name for name in file.variables_in(statement) if not any(file.is_in(name, array) for array in arrays)]
+
+
+def _fetches(editing: Editing, statement: Any) -> bool:
+    does = editing.facts(statement).does
+    return isinstance(only_part(statement), cst.Assign) and "host" in does and not does & {"autograd", "varies"}
+
+
+def _only_logs(editing: Editing, statement: Any, arrays: list[cst.BaseExpression]) -> bool:
+    """Any other code might look at the weights, or stop the program, and would then do so one update later."""
+    file, nodes = editing.file, list(below(statement, cst.CSTNode))
+    if any(isinstance(node, (*LEAVES_OR_DEFINES, *LOOPS)) for node in nodes) or _backward_passes(editing, statement):
+        return False
+    names = _outside(editing, statement, arrays)
+    if isinstance(statement, cst.If):  # which may not have run, so nothing but its text tells what it does
+        reads_back = any(SPELLING.read_back(file, node) for node in nodes)
+        return reads_back and all(_logs(editing, name) or _is_plain(editing, name, statement) for name in names)
+    called = [name for name in names if file.is_called(file.whole_path(name))]
+    return (
+        bool(arrays) and "varies" not in editing.facts(statement).does and all(_logs(editing, each) for each in called)
+    )
+
+
+def _logs(editing: Editing, name: cst.Name) -> bool:
+    file, path = editing.file, editing.file.whole_path(name)
+    if imported := file.dotted(path):
+        return bool(_LOGGING_FUNCTIONS.fullmatch(imported))
+    call = file.parent(path)
+    return file.is_called(path) and bool(call.args and _LOGGING_METHODS.fullmatch(method_name(call)))
+
+
+def _is_plain(editing: Editing, name: cst.Name, statement: Any) -> bool:
+    """A number, a length, or a result of this step."""
+    file, path = editing.file, editing.file.whole_path(name)
+    is_counted = isinstance(user := file.parent(path), cst.Arg) and file.dotted(file.parent(user)) == "len"
+    return is_counted or editing.held(path).kind in ("int", "float") or _is_a_result(editing, name, statement)
+
+
+def _is_a_result(editing: Editing, name: cst.Name, statement: Any) -> bool:
+    """A tensor that the statements above have computed, and so no weight under another name."""
+    file, block = editing.file, list(editing.file.parent(statement).body)
+    above = file.variables_in(*block[: block.index(statement)])
+    bindings = [each for each in above if each.value == name.value and file.is_bound_here(each)]
+    return (
+        editing.held(name).kind == "tensor"
+        and bool(bindings)
+        and all(editing.facts(each).launches for each in bindings)
+    )
 
 
 def read_back_in(editing: Editing, statement: Any) -> list[cst.BaseExpression]:
@@ -126,12 +187,17 @@ def _holds_its_backward_pass(region: Region) -> bool:
     if "autograd" not in does:
         return not does & {"backward", "optimizer"}  # an optimizer alone is better fused
     step = editing.step_loop if editing.step_loop in file.loops_around(first) else file.function_of(first)
-    for call in below(step or file.module, cst.Call):
-        is_a_pass = file.code(call.func).endswith((".backward", "autograd.grad"))
-        if is_a_pass and not any(file.is_in(call, each) for each in region.statements):
-            return False
-    if "backward" not in does:
-        return not editing.evidence.lines_that("backward")
+    passes = _backward_passes(editing, step or file.module)
+    if not all(any(file.is_in(call, each) for each in region.statements) for call in passes):
+        return False
+    if "backward" not in does:  # which may begin later
+        in_functions = _backward_passes(editing, *file.functions_behind(step or file.module))
+        return not (in_functions or editing.evidence.lines_that("backward"))
     block = list(file.parent(first).body)
     before = [each for each in block[: block.index(first)] if not read_back_in(editing, each)]
     return "autograd" not in editing.facts(*before).does
+
+
+def _backward_passes(editing: Editing, *nodes: cst.CSTNode) -> list[cst.Call]:
+    calls = [call for node in nodes for call in below(node, cst.Call)]
+    return [call for call in calls if editing.file.code(call.func).endswith((".backward", "autograd.grad"))]

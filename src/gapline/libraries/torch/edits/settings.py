@@ -1,19 +1,21 @@
 """Edits that only tell PyTorch to do the same work in another way."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.readbacks import files_that_name
+from gapline.edits.project import files_in_use, files_that_name
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import below, keyword, method_name
+from gapline.edits.syntax import PythonFile, below, keyword, method_call, method_name
 
 _WORTH_COMPILING = 0.1  # of the step, since compiling takes longer than all other trials together
+_LOADS_AN_OPTIMIZER = r"(?i)opt\w*\.load_state_dict\(|\.load_state_dict\(.*opt"
+_NEED_THE_USUAL_LAYOUT = r"parameters_to_vector|safetensors"
 _TURNS_TF32_OFF = {"torch.set_float32_matmul_precision": '"high"', "torch.backends.cuda.matmul.allow_tf32": "True"}
 
 
@@ -36,9 +38,9 @@ def _tf32(evidence: Evidence) -> Iterator[Edit]:
             Grade.LOWER_PRECISION,
             apply,
             note,
-            Stage.SETTINGS,
-            "TF32",
-            tuple(evidence.leads_of("torch", "full_precision")),
+            stage=Stage.SETTINGS,
+            setting="TF32",
+            answers=tuple(evidence.leads_of("torch", "full_precision")),
         )
 
 
@@ -54,9 +56,9 @@ def _allow_tf32(evidence: Evidence, line: SourceLine, sources: Sources) -> Sourc
                 editing.replace(assignment.value, value)
         sources = editing.done()
     comment = "Float32 products run on the tensor cores, in TF32."
-    return (
-        sources if sources != before else _set(evidence, line, 'set_float32_matmul_precision("high")', comment, sources)
-    )
+    if sources != before:
+        return sources
+    return _set(evidence, line, 'set_float32_matmul_precision("high")', comment, sources)
 
 
 def _benchmarking(evidence: Evidence) -> Iterator[Edit]:
@@ -130,21 +132,21 @@ def _fused_optimizers(evidence: Evidence) -> Iterator[Edit]:
             made[0],
             Grade.ROUNDING,
             apply,
-            "",
-            Stage.LAUNCHES,
-            "`fused=True`",
-            tuple(evidence.leads_of("torch", "unfused_optimizer")),
+            stage=Stage.LAUNCHES,
+            setting="`fused=True`",
+            answers=tuple(evidence.leads_of("torch", "unfused_optimizer")),
         )
 
 
 def _fuse_optimizers(evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sources:
     if clipping := files_that_name(sources, "gradient_clip_val"):
         raise Refusal(f"Lightning, in {clipping[0]}, cannot clip a fused optimizer's gradients in mixed precision")
+    if (resuming := files_in_use(evidence, _LOADS_AN_OPTIMIZER)) and files_in_use(evidence, "GradScaler"):
+        raise Refusal(f"{resuming[0]} loads checkpoints, and with a GradScaler a fused optimizer fails on an older one")
     for line in lines:
         editing = Editing(evidence, sources, line.path)
-        call = next(
-            (each for each in editing.file.calls_at(editing.now(line)) if ".optim." in editing.file.dotted(each)), None
-        )
+        calls = editing.file.calls_at(editing.now(line))
+        call = next((each for each in calls if ".optim." in editing.file.dotted(each)), None)
         if call is None or keyword(call, "foreach") or any(each.star == "**" for each in call.args):
             raise Refusal(f"the optimizer's options at {line} are chosen elsewhere")
         editing.set_argument(call, "fused", f"{editing.module_name('torch')}.cuda.is_available()")
@@ -153,50 +155,81 @@ def _fuse_optimizers(evidence: Evidence, lines: list[SourceLine], sources: Sourc
     return sources
 
 
-def _on_models(
-    evidence: Evidence, kinds: tuple[str, ...], code: Callable[[Editing, str], str], sources: Sources
-) -> Sources:
-    """Before the steps, on each model that the innermost function to hold one has."""
-    running = [SourceLine.parse(line) for line in reversed(evidence.observed.outer)]
-    called = [first for first, facts in evidence.functions() if facts.callers and not facts.in_library_call]
-    for line in [*running, *called]:
-        editing = Editing(evidence, sources, line.path)
-        file = editing.file
-        anchor = [file.statement_at(editing.now(line))] if line in running else [file.function_at(editing.now(line))]
-        anchor = file.loops_around(anchor[0])[-1:] or anchor if anchor[0] and line in running else anchor
-        if not anchor[0] or isinstance(file.parent(file.parent(anchor[0])), cst.ClassDef):
-            continue
-        paths = [each for each in below(anchor[0], cst.BaseExpression) if isinstance(each, cst.Name | cst.Attribute)]
-        models = {file.code(each): each for each in paths if editing.held(each).kind in kinds}
-        outer = [name for name in models if not any(name.startswith(f"{other}.") for other in models)]
-        bound_inside = {each.value for each in file.variables_in(anchor[0]) if file.is_bound_here(each)}
-        if names := [name for name in outer if name.partition(".")[0] not in bound_inside]:
-            editing.insert_before(anchor[0], code(editing, "\n".join(f"{name}{{call}}" for name in names)))
+def _on_models(evidence: Evidence, kinds: tuple[str, ...], comment: str, call: str, sources: Sources) -> Sources:
+    """Before the steps, on each model that the innermost function to hold one has. `{torch}` is the module."""
+    for editing, anchor in _places_before_the_steps(evidence, sources):
+        if models := _models_in(editing, anchor, kinds):
+            code = call.format(torch=editing.module_name("torch")) if "{torch}" in call else call
+            editing.insert_before(anchor, "\n".join([f"# {comment}", *(model + code for model in models)]))
             return editing.done()
     raise Refusal("no variable of the program's holds the model before its steps begin")
 
 
+def _places_before_the_steps(evidence: Evidence, sources: Sources) -> Iterator[tuple[Editing, cst.CSTNode]]:
+    """The outermost loop of each running function, and then the functions that a step calls."""
+    for line in map(SourceLine.parse, reversed(evidence.observed.outer)):
+        editing = Editing(evidence, sources, line.path)
+        statement = editing.file.statement_at(editing.now(line))
+        yield editing, [statement, *editing.file.loops_around(statement)][-1]
+    for first, facts in evidence.functions():
+        if facts.callers and not facts.in_library_call:
+            editing = Editing(evidence, sources, first.path)
+            function = editing.file.function_at(editing.now(first))
+            if function and not editing.file.is_method(function):
+                yield editing, function
+
+
+def _models_in(editing: Editing, anchor: cst.CSTNode, kinds: tuple[str, ...]) -> list[str]:
+    """Those that are there before it, whatever the program's options."""
+    file = editing.file
+    bound_inside = {each.value for each in file.variables_in(anchor) if file.is_bound_here(each)}
+    paths = [each for each in below(anchor, cst.BaseExpression) if isinstance(each, cst.Name | cst.Attribute)]
+    held = [each for each in paths if editing.held(each).kind in kinds and _is_surely_there(file, each, anchor)]
+    models = dict.fromkeys(map(file.code, held))
+    outermost = [name for name in models if not any(name.startswith(f"{other}.") for other in models)]
+    return [name for name in outermost if name.partition(".")[0] not in bound_inside]
+
+
+def _is_surely_there(file: PythonFile, model: cst.Name | cst.Attribute, anchor: cst.CSTNode) -> bool:
+    would_fail_on_none = file.is_called(file.whole_path(model))
+    return not file.is_conditional(model, anchor) and (would_fail_on_none or not file.may_be_none(model))
+
+
 def _layout(evidence: Evidence) -> Iterator[Edit]:
-    def code(editing: Editing, models: str) -> str:
-        call = f".to(memory_format={editing.module_name('torch')}.channels_last)"
-        return "# The layout that cuDNN computes in, so that it need not transpose.\n" + models.format(call=call)
-
-    def apply(sources: Sources) -> Sources:
-        if paths := files_that_name(sources, "parameters_to_vector"):
-            raise Refusal(f"{paths[0]} uses parameters_to_vector, which fails on converted weights")
-        return _on_models(evidence, ("2D model",), code, sources)
-
     for line in evidence.lines_of("torch", "layout_conversion")[:1]:
         yield Edit(
             "Keep images and weights in `channels_last`",
             line,
             Grade.ROUNDING,
-            apply,
-            "",
-            Stage.SETTINGS,
-            "`channels_last`",
-            tuple(evidence.leads_of("torch", "layout_conversion")),
+            partial(_channels_last, evidence),
+            note="Code that calls `view` on such a tensor needs `reshape`.",
+            stage=Stage.SETTINGS,
+            setting="`channels_last`",
+            answers=tuple(evidence.leads_of("torch", "layout_conversion")),
         )
+
+
+def _channels_last(evidence: Evidence, sources: Sources) -> Sources:
+    if paths := files_in_use(evidence, _NEED_THE_USUAL_LAYOUT):
+        raise Refusal(f"{paths[0]} flattens or saves weights in a way that fails on converted ones")
+    for path in evidence.paths:
+        editing = Editing(evidence, sources, path)
+        for call in below(editing.file.module, cst.Call):
+            if _may_view_a_converted_tensor(editing, call) and not editing.facts(call).visits:
+                raise Refusal(f"{editing.file.where(call)} takes a view, which may fail in that layout and did not run")
+    comment = "The layout that cuDNN computes in, so that it need not transpose."
+    return _on_models(evidence, ("2D model",), comment, ".to(memory_format={torch}.channels_last)", sources)
+
+
+def _may_view_a_converted_tensor(editing: Editing, call: cst.Call) -> bool:
+    """Of the weights, or of what passes through a model that the steps run."""
+    file, method = editing.file, method_call(call)
+    if not method or method.name != "view":
+        return False
+    loops = [each for each in file.around(call) if isinstance(each, cst.For | cst.BaseComp)]
+    gone_over = [file.code(loop.iter if isinstance(loop, cst.For) else loop) for loop in loops]
+    of_weights = re.search(r"parameters\(|state_dict\(|\.(weight|grad)\b", " ".join([file.code(call), *gone_over]))
+    return bool(of_weights) or editing.function_facts(file.function_of(call)).in_library_call
 
 
 def _compiling(evidence: Evidence) -> Iterator[Edit]:
@@ -210,10 +243,8 @@ def _compiling(evidence: Evidence) -> Iterator[Edit]:
         apply = partial(_static_cache, evidence, line)
         yield Edit("Generate with a static cache", line, Grade.ROUNDING, apply, stage=Stage.COMPILING)
     elif evidence.observed.steps and not any(lead.form in ("varies", "steered") for lead in leads):
-        comment = "# Compiled in place, so that its checkpoints keep their names.\n"
-        apply = partial(
-            _on_models, evidence, ("model", "2D model"), lambda _, models: comment + models.format(call=".compile()")
-        )
+        comment = "Compiled in place, so that its checkpoints keep their names."
+        apply = partial(_on_models, evidence, ("model", "2D model"), comment, ".compile()")
         yield Edit("Compile the model", lines[0], Grade.OTHER_RANDOM_NUMBERS, apply, stage=Stage.COMPILING)
 
 

@@ -1,0 +1,135 @@
+"""Questions that take more than one of the user's files. They go by names, and so err towards finding too much."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import libcst as cst
+
+from gapline.edits.evidence import Evidence
+from gapline.edits.model import Refusal
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import Sources
+from gapline.edits.syntax import PythonFile, below
+
+_IMPORT = re.compile(r"^\s*(?:from|import)\s(?:.*\([^)]*|.*)", re.MULTILINE)
+_SETS_UP = ("__init__", "__post_init__")
+_CALLED_AS_IT_IS = re.compile(r"@(staticmethod|classmethod|torch\.(no_grad|inference_mode|enable_grad))\b")
+
+
+def files_that_name(sources: Sources, name: str) -> list[str]:
+    word = re.compile(rf"\b{re.escape(name)}\b".encode())
+    return [path for path in sources.python_files if word.search(sources.read(path))]
+
+
+def module_of(path: str) -> str:
+    """The last part of the name by which a file is imported."""
+    file = PurePosixPath(path)
+    return file.parent.name if file.stem == "__init__" else file.stem
+
+
+def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
+    """Those of the step and those that they import, whether or not that code ran. `naming` is a pattern."""
+    sources, found = evidence.sources, list(evidence.paths)
+    for path in found:
+        imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(sources.text(path)))))
+        found += [each for each in sources.python_files if module_of(each) in imported and each not in found]
+    return [path for path in found if re.search(naming, sources.text(path))]
+
+
+def calls_of(editing: Editing, function: str) -> list[cst.Call]:
+    """Of anything by that name, in one file. Refuses if the name is used in another way, which may hide a call."""
+    file, calls = editing.file, []
+    for name in (each for each in below(file.module, cst.Name) if each.value == function):
+        path, parent = file.with_its_owner(name), file.parent(name)
+        is_imported = isinstance(parent, cst.ImportAlias) and not parent.asname
+        if file.is_called(path):
+            calls.append(file.parent(path))
+        elif not (is_imported or isinstance(parent, cst.FunctionDef)):
+            raise Refusal(f"not all the callers of {function} can be told, as at {file.where(name)}")
+    return calls
+
+
+class Callee(NamedTuple):
+    """A function whose result an edit changes, and so all of whose calls must be known."""
+
+    path: str
+    name: str
+    is_method: bool
+
+    @staticmethod
+    def of(editing: Editing, function: cst.FunctionDef) -> "Callee":
+        file, sources = editing.file, editing.sources
+        callee = Callee(file.path, function.name.value, file.is_method(function))
+        paths = files_that_name(sources, callee.name)
+        namesakes = re.findall(
+            rf"\bdef {callee.name}\b", "\n".join(map(sources.text, paths if callee.is_method else [file.path]))
+        )
+        wrapped = not all(_CALLED_AS_IT_IS.match(file.code(each).strip()) for each in function.decorators)
+        called_by_a_library = callee.name in ("forward", "__call__") or not any(
+            callee.calls_in(Editing(editing.evidence, sources, path)) for path in paths
+        )
+        if len(namesakes) > 1 or wrapped or called_by_a_library:
+            raise Refusal(f"not all the callers of {callee.name} can be told")
+        return callee
+
+    def calls_in(self, editing: Editing) -> list[cst.Call]:
+        """Those whose result is used."""
+        file = editing.file
+        if file.path != self.path and not self.is_method and file.functions_named(self.name):
+            return []
+        used = [call for call in calls_of(editing, self.name) if not isinstance(file.parent(call), cst.Expr)]
+        return [call for call in used if self._is_called_by(editing, call)]
+
+    def _is_called_by(self, editing: Editing, call: cst.Call) -> bool:
+        file, imported = editing.file, editing.file.dotted(call)
+        on_an_object = isinstance(call.func, cst.Attribute) and not imported
+        if self.is_method != on_an_object:
+            return False
+        if self.is_method:
+            is_sure = file.code(call.func) == f"self.{self.name}" or editing.facts(call).visits > 0
+        else:
+            is_sure = (
+                f".{imported}".endswith(f".{module_of(self.path)}.{self.name}") if imported else file.path == self.path
+            )
+        if not is_sure:
+            raise Refusal(f"not all the callers of {self.name} can be told, as at {file.where(call)}")
+        return True
+
+
+def changes_of(file: PythonFile, wanted: str) -> Iterator[cst.CSTNode]:
+    """Of an attribute, a key or a global by that name, other than where it is first set up."""
+    names = [each for each in below(file.module, cst.Name) if each.value == wanted]
+    attributes = [path for name in names if (path := file.with_its_owner(name)) is not name]
+    globals_ = [name for name in names if file.is_variable(name) and file.owner(name) is None]
+    items = [each for each in below(file.module, cst.Subscript) if _key_of(each) == wanted]
+    for node in (*attributes, *globals_, *items):
+        function = file.function_of(node)
+        sets_up = function.name.value in _SETS_UP if function else not file.loops_around(node)
+        if not sets_up and (file.is_stored_to(node) or file.is_changed_here(node)):
+            yield node
+
+
+def _key_of(item: cst.Subscript) -> object:
+    return getattr(getattr(item.slice[0].slice, "value", None), "evaluated_value", None)
+
+
+def require_unchanging_parts(editing: Editing, name: cst.Name, anchor: cst.CSTNode) -> None:
+    """From the anchor on, no code may change the `rate` of `args.rate` or `options["rate"]`, under any name."""
+    file, path = editing.file, editing.file.whole_path(name)
+    node: Any = path.value if file.is_called(path) and isinstance(path, cst.Attribute) else path
+    while node is not name:
+        part = node.attr.value if isinstance(node, cst.Attribute) else _key_of(node)
+        if isinstance(part, str):
+            _require_unchanging(editing, part, anchor)
+        node = node.value
+
+
+def _require_unchanging(editing: Editing, part: str, anchor: cst.CSTNode) -> None:
+    for path in files_in_use(editing.evidence, rf"\b{re.escape(part)}\b"):
+        file = Editing(editing.evidence, editing.sources, path).file
+        for change in changes_of(file, part):
+            beside_it = path == editing.file.path and file.function_of(change) is editing.file.function_of(anchor)
+            if not (beside_it and file.line(change) < file.line(anchor)):
+                raise Refusal(f"{file.where(change)} may change {part}")
