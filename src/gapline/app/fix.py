@@ -1,6 +1,9 @@
 """Finds edits, and keeps those that it has run, checked and timed: the library behind gapline fix."""
 
+import os
+import shlex
 import signal
+import stat
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,7 @@ from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
 from gapline.base.verdict import Change
-from gapline.capture import nsys
+from gapline.capture import nsys, signals
 from gapline.capture.program import title
 from gapline.edits.model import Edit, Grade
 from gapline.edits.sources import Sources
@@ -154,15 +157,33 @@ def _from_here(root: Path) -> str:
 
 
 def _hand_over(best: Sources, folder: Path, *, apply: bool) -> None:
+    elsewhere = "" if _from_here(best.root) else f" -d {shlex.quote(str(best.root))}"
+    options = f"-p1{elsewhere} < {shlex.quote(str(folder / PATCH))}"
     if not best.changed:
         tell(f"wrote {folder / 'report.md'}. There is no patch.")
     elif not apply:
-        elsewhere = "" if _from_here(best.root) else f" -d {best.root}"
-        tell(f"wrote {folder / 'report.md'}. To apply the patch: patch -p1{elsewhere} < {folder / PATCH}")
+        tell(f"wrote {folder / 'report.md'}. To apply the patch: patch {options}")
     else:
-        now = Sources(best.root)
-        if moved := [path for path in best.changed if now.original(path) != best.original(path)]:
-            raise GaplineError(f"{moved[0]} has changed since gapline read it, so {folder / PATCH} was not applied.")
-        for path, content in sorted(best.changed.items(), key=lambda each: now.exists(each[0])):  # new files first
-            files.rewrite((best.root / path).resolve(), content)
-        tell(f"applied {folder / PATCH}. To undo it: patch -R -p1 < {folder / PATCH}")
+        _apply(best, folder / PATCH)
+        tell(f"applied {folder / PATCH}. To undo it: patch -R {options}")
+
+
+def _apply(best: Sources, patch: Path) -> None:
+    """To all its files, or to none."""
+    now = Sources(best.root)
+    for path in best.changed:
+        if obstacle := _why_not_to_write(path, best, now):
+            raise GaplineError(f"{path} {obstacle}, so {patch} was not applied.")
+    with signals.put_off():
+        for path in sorted(best.changed, key=now.exists):  # new files first
+            files.rewrite((best.root / path).resolve(), best.changed[path])
+
+
+def _why_not_to_write(path: str, best: Sources, now: Sources) -> str:
+    file = (best.root / path).resolve()
+    if now.original(path) != best.original(path):
+        return "has changed since gapline read it"
+    if not file.is_relative_to(best.root.resolve()):
+        return "is a link to a file outside the project, which others may share"
+    is_read_only = file.exists() and not file.stat().st_mode & stat.S_IWUSR
+    return "is read-only" if is_read_only or not os.access(file.parent, os.W_OK) else ""

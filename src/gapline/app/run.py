@@ -17,7 +17,7 @@ from gapline.app.kernels import judge_own
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
-from gapline.capture import driver, held_writes, jobs, nsys, program, raw_files
+from gapline.capture import driver, held_writes, jobs, nsys, program, raw_files, signals
 from gapline.capture.launch import require_runnable
 from gapline.capture.probe.ranks import Rank, rank
 from gapline.capture.probing import FORKED, Probing, probing
@@ -61,6 +61,8 @@ def run(command: Sequence[str], out: Path, window: Window, source: Path, options
             stack.callback(shutil.rmtree, meeting, ignore_errors=True)
         # Ranks that separate runs of gapline start may need each other's files.
         sandbox = stack.enter_context(held_back(source)) if window.stop and not (own or options.in_place) else None
+        if sandbox:  # at the very end, so that a second run finds the files as the first did, and also after Ctrl-C
+            stack.callback(_put_in_place, sandbox, out)
         orders = {"watch": bool(sandbox) or not window.stop}  # in place, each further step may overwrite more
         probed = stack.enter_context(
             probing(command, window, source, tell, lines=options.lines, meeting=meeting, orders=orders)
@@ -70,11 +72,7 @@ def run(command: Sequence[str], out: Path, window: Window, source: Path, options
         ending = probed.capture(
             work / RAW, options.flags, sandbox=sandbox, say=tell, after_steps=lambda: result.report(probed, Ending())
         )
-        try:
-            result.report(probed, ending)
-        finally:  # only now, so that a second run has found the files as the first did
-            if sandbox and not ending.stopped:
-                _put_in_place(sandbox, out)
+        result.report(probed, ending)
         crash = jobs.ending(ending.status) if ending.failed and not ending.passed_signal else ""
         for folder in {work.parent, result.folder or work.parent}:
             run_failure.note(folder, crash)
@@ -109,8 +107,9 @@ def _claim(stack: ExitStack, out: Path, own: Rank | None, window: Window) -> Pat
     return stack.enter_context(run_folder.claimed(out / f"rank-{own.number}", tell))
 
 
+@signals.put_off()
 def _put_in_place(sandbox: Sandbox, out: Path) -> None:
-    if left := held_writes.put_in_place(sandbox):
+    if sandbox.ended_by_itself and (left := held_writes.put_in_place(sandbox)):
         raw_files.guard(kept := raw_files.unused(out, "kept"))
         for path in left:
             (kept / path.parent.relative_to(sandbox.files)).mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from gapline.capture import driver
 from gapline.capture.probe import Orders, dynamo, lines
 from gapline.capture.probe.sources import Paths
 from gapline.capture.probe.steps import gpu, scripts
-from gapline.capture.probe.steps.follower import Follower, Place, Script, next_step
+from gapline.capture.probe.steps.follower import FollowedLoop, Follower, Script, next_step
 from gapline.capture.probe.steps.settings import compilations
 from gapline.capture.probe.steps.timing import time_steps
 from gapline.capture.recorders import recorder
@@ -43,7 +43,7 @@ def record_calls(function: Callable[[], object], folder: Path, root: Path, steps
     The trace goes into `folder`, which should be private. Files under `root` are the user's.
     """
     capture = _Capture(folder, root, steps)
-    with capture.alone(), closing(capture.by_steps(Place("", Paths(root)))) as script:
+    with capture.alone(), closing(capture.by_steps(FollowedLoop("", Paths(root)))) as script:
         next(script)
         while not capture.recorded.gave_way and _goes_on(script):
             function()
@@ -123,7 +123,7 @@ class _Capture:
         if self._failure and not self.recorded.trace:
             raise self._failure
 
-    def by_steps(self, place: Place) -> Script[None]:
+    def by_steps(self, place: FollowedLoop) -> Script[None]:
         yield from next_step()
         while threading.current_thread() is not threading.main_thread():  # no other could stop the profiler
             yield
@@ -174,7 +174,7 @@ class _Capture:
             self._failure = error
 
     def _limit_the_opening(self) -> None:
-        began, activity, gpu_s = perf_counter(), gpu.Activity(), 0.0
+        began, activity, gpu_s = perf_counter(), gpu.GpuWatch(), 0.0
         while gpu_s < _OPENING_GPU_S and (looked := perf_counter()) - began < _OPENING_S:
             if self._closed.wait(_LOOK_S):
                 return

@@ -115,6 +115,8 @@ class _Session:
         ending.stopped &= ending.status == -signal.SIGKILL
         if self.sandbox and self.stop and self.steps and self.steps.closed_at and not self.steps.exiting:
             ending.stopped = not ending.passed_signal  # it ran on, and perhaps to its end, only to be watched
+        if self.sandbox:
+            self.sandbox.ended_by_itself = not ending.stopped
         # What stays in a sandbox would go on writing to where nobody looks.
         program.order(launcher.STOP_BETWEEN_WRITES if self.sandbox and ending.left_running else launcher.LEAVE)
         if self._stopper:

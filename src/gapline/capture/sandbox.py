@@ -49,6 +49,7 @@ class Sandbox:
     isolation: Isolation | None  # None for a run that the user asked for, which reaches all that it would alone
     layered: bool  # by an overlay. Otherwise it runs in a mirror of the user's folder, and other writes fail
     began_ns: int = field(default_factory=time.time_ns)
+    ended_by_itself: bool = False  # the program, and not because gapline stopped it
 
     @property
     def files(self) -> Path:

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -12,6 +12,18 @@ _OTHERS = (signal.SIGWINCH, signal.SIGUSR1, signal.SIGUSR2)
 def send(group: int, number: int) -> None:
     with suppress(ProcessLookupError):
         os.killpg(group, number)
+
+
+@contextmanager
+def put_off() -> Iterator[None]:
+    """Ctrl-C and its like take effect only after the block, which must not be left half done."""
+    came: list[int] = []
+    try:
+        with _handling(dict.fromkeys(_ENDING, lambda number, _: came.append(number))):
+            yield
+    finally:
+        if came:
+            signal.raise_signal(came[0])
 
 
 @contextmanager
@@ -26,7 +38,12 @@ def passed_on(group: int, before_ending: Callable[[int], None]) -> Iterator[None
         os.kill(os.getpid(), signal.SIGSTOP)
         send(group, signal.SIGCONT)
 
-    handlers = dict.fromkeys((*_ENDING, *_OTHERS), pass_on) | {signal.SIGTSTP: suspend}
+    with _handling(dict.fromkeys((*_ENDING, *_OTHERS), pass_on) | {signal.SIGTSTP: suspend}):
+        yield
+
+
+@contextmanager
+def _handling(handlers: Mapping[signal.Signals, Callable[[int, object], None]]) -> Iterator[None]:
     before = {
         number: signal.signal(number, handler)
         for number, handler in handlers.items()

@@ -6,8 +6,8 @@ How far those runs drift apart is how far rounding may move each result.
 
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ _MARGIN = 8  # times the drift. Two draws of one noise seldom differ by more, an
 _BEYOND_DOUBT = 10  # times the tolerance. Less than that must show at two moments
 _MEANINGLESS = 0.25  # a result that rounding moves by this share says nothing
 _FIRST_REPLAY = 5  # the step from which a graph's results can be seen
+_TIME_OF_DAY = re.compile(r"\d{2}[-_:.]?\d{2}[-_:.]?\d{2}")
+_MAY_DIFFER_IN_FORM = (b"PK", b"\x80", b"\0")  # an archive, a pickle, or a file of which only the size is kept
 
 Summary = dict[str, Any]
 
@@ -76,68 +78,46 @@ class Reference:
         whole = self.first.ended and self.again.ended
         return None if whole or not self.moments else self.first.moments[self.moments[-1]]["step"]
 
-    @cached_property
-    def is_repeatable(self) -> bool:
-        return not any(self._drift(self.again, name, path) for name in self.moments for path in self._tolerances[name])
-
     def _drift(self, run: Results, moment: str, path: str) -> float:
         if moment not in run.moments:
             return 0
         other = run.moments[moment]["values"].get(path)
         return distance(self.first.moments[moment]["values"][path], other) if other else math.inf
 
+    def _drifts(self, moment: str) -> dict[str, float]:
+        paths = self.first.moments[moment]["values"]
+        return {path: max(self._drift(run, moment, path) for run in (self.again, self.nudged)) for path in paths}
+
     @cached_property
     def _tolerances(self) -> dict[str, dict[str, float]]:
-        """Of each result that says something. One number may drift little by chance, so it gets what arrays do."""
-        drifts = {
-            name: {path: max(self._drift(run, name, path) for run in (self.again, self.nudged)) for path in values}
-            for name in self.moments
-            for values in [self.first.moments[name]["values"]]
-        }
-        tolerances, worst = {}, Counter[str]()
-        for name, later in zip(self.moments, [*self.moments[1:], self.moments[-1]], strict=True):
-            values = self.first.moments[name]["values"]
-            of_arrays = [each for path, each in drifts[name].items() if values[path]["size"] > 1 and 0 < each < 1]
-            usual = float(np.median(of_arrays or [0]))
-            for path, drift in drifts[name].items():
-                worst[path] = max(worst[path], drift, drifts[later].get(path, 0) * (values[path]["size"] == 1))  # type: ignore[assignment]
-            own = {
-                path: max(
-                    _floor(summary["precision"]),
-                    _MARGIN * max(worst[path], usual if summary["precision"] or worst[path] else 0),
-                )
-                for path, summary in values.items()
-            }
-            tolerances[name] = {path: each for path, each in own.items() if each < _MEANINGLESS}
+        """Of each result that says something, at each moment.
+
+        One number may drift little by chance. So it gets what arrays usually do, and its own drift at the next moment.
+        """
+        drifts = [self._drifts(moment) for moment in self.moments]
+        tolerances, worst_so_far = {}, defaultdict[str, float](float)
+        for moment, now, later in zip(self.moments, drifts, [*drifts[1:], drifts[-1]], strict=True):
+            values, tolerances[moment] = self.first.moments[moment]["values"], dict[str, float]()
+            usual = _usual(drift for path, drift in now.items() if values[path]["size"] > 1)
+            for path, summary in values.items():
+                ahead = later.get(path, 0) if summary["size"] == 1 else 0
+                worst = worst_so_far[path] = max(worst_so_far[path], now[path], ahead)
+                is_exact = not (summary["precision"] or worst)
+                tolerance = 0 if is_exact else max(_floor(summary["precision"]), _MARGIN * max(worst, usual))
+                if tolerance < _MEANINGLESS:
+                    tolerances[moment][path] = tolerance
         return tolerances
 
     def agreement(self, candidate: Results, retired: frozenset[str]) -> Agreement:
-        if not self.moments:
-            how = self.first.failure or "ran no step"
-            return Agreement(f"its results cannot be compared, as the unchanged program {how} with its loops cut short")
-        if missing := next((name for name in self.moments if name not in candidate.moments), None):
-            return Agreement(
-                f"the program then {candidate.failure}"
-                if candidate.failure
-                else f"it then does not come to {_when(missing)}"
-            )
-        if self.last_step is None and not candidate.ended:
-            return Agreement(f"the program then {candidate.failure}")
+        if objection := self._why_not_comparable(candidate):
+            return Agreement(objection)
         excesses, identical, telling = Counter[str](), True, set[str]()
         for name, path, apart, tolerance in self._differences(candidate, retired):
             identical &= not apart
-            excesses[path] += apart > tolerance
-            if (
-                apart > _BEYOND_DOUBT * tolerance
-                or excesses[path] > 1
-                or (apart > tolerance and name == self.moments[-1])
-            ):
-                how = (
-                    f"by {apart:.2g} of its size, where rounding explains {tolerance:.1g}"
-                    if apart < math.inf
-                    else "in its shape or type"
-                )
-                return Agreement(f"its results differ: at {_when(name)}, {_shown(path)} differs {how}")
+            if apart > tolerance:
+                excesses[path] += 1
+                if apart > _BEYOND_DOUBT * tolerance or excesses[path] > 1 or name == self.moments[-1]:
+                    return Agreement(_difference(name, path, apart, tolerance))
             if self._tells(name, path, tolerance):
                 telling.add(path)
         if not telling:
@@ -146,6 +126,16 @@ class Reference:
             )
         objection = next(self._outputs(candidate, identical), "")
         return Agreement(objection and f"its results differ: {objection}", identical, len(telling))
+
+    def _why_not_comparable(self, candidate: Results) -> str:
+        if not self.moments:
+            how = self.first.failure or "ran no step"
+            return f"its results cannot be compared, as the unchanged program {how} with its loops cut short"
+        missing = [name for name in self.moments if name not in candidate.moments]
+        if missing and not candidate.failure:
+            return f"it then does not come to {_when(missing[0])}"
+        should_have_ended = self.last_step is None and not candidate.ended
+        return f"the program then {candidate.failure}" if missing or should_have_ended else ""
 
     def _differences(self, candidate: Results, retired: frozenset[str]) -> Iterator[tuple[str, str, float, float]]:
         """An edit may do away with a variable, but not with a part of one."""
@@ -178,32 +168,39 @@ class Reference:
         texts = [run.printed if self.last_step is None else run.printed[: _offset(run, last)] for run in runs]
         if difference := first_difference(texts, noise):
             yield f"line {difference} of what it prints"
-        for name, content in self.first.files.items() if self.last_step is None else ():
-            if (
-                name in self.again.files
-                and name in self.nudged.files
-                and not re.search(r"\d{2}[-_:.]?\d{2}[-_:.]?\d{2}", name)
-            ):
-                if name not in candidate.files:
-                    yield f"it does not write {name}"
-                elif b"\0" not in content and (
-                    difference := first_difference([run.files[name] for run in runs], noise)
-                ):
+        for name in self._lasting_files if self.last_step is None else ():
+            if name not in candidate.files:
+                yield f"it does not write {name}"
+                continue
+            first, again, _, theirs = contents = [run.files[name] for run in runs]
+            if b"\0" not in first:
+                if difference := first_difference(contents, noise):
                     yield f"line {difference} of {name}"
-                elif (
-                    b"\0" in content
-                    and identical
-                    and content == self.again.files[name] != candidate.files[name]
-                    and not content.startswith((b"PK", b"\0", b"\x80"))
-                ):
-                    yield f"the content of {name}"
+            elif identical and first == again != theirs and not first.startswith(_MAY_DIFFER_IN_FORM):
+                yield f"the content of {name}"
+
+    @property
+    def _lasting_files(self) -> list[str]:
+        """Those that each run writes under the same name."""
+        in_all = (name for name in self.first.files if name in self.again.files and name in self.nudged.files)
+        return [name for name in in_all if not _TIME_OF_DAY.search(name)]
 
     @cached_property
     def _late_drift(self) -> float:
         name = [each for each in self.moments if each.startswith("step")][-1]
         values = self.first.moments[name]["values"]
-        drifts = [self._drift(self.nudged, name, path) for path in values if values[path]["size"] > 1]
-        return float(np.median([each for each in drifts if 0 < each < 1] or [0]))
+        return _usual(self._drift(self.nudged, name, path) for path in values if values[path]["size"] > 1)
+
+
+def _usual(drifts: Iterable[float]) -> float:
+    return float(np.median([each for each in drifts if 0 < each < 1] or [0]))
+
+
+def _difference(moment: str, path: str, apart: float, tolerance: float) -> str:
+    how = "in its shape or type"
+    if apart < math.inf:
+        how = f"by {apart:.2g} of its size, where rounding explains {tolerance:.1g}"
+    return f"its results differ: at {_when(moment)}, {_shown(path)} differs {how}"
 
 
 def _offset(run: Results, moment: str) -> int | None:
@@ -217,11 +214,7 @@ def _when(moment: str) -> str:
 
 def _shown(path: str) -> str:
     """A key may be anything of the user's, so only the plain start of a path is shown."""
-    name = path.rpartition(IN_CLOSURE)[2] if IN_CLOSURE in path else path.partition(":")[2] or path
-    return (
-        "what it saves"
-        if path.startswith("what")
-        else "a call's result"
-        if name.startswith("_result")
-        else f"`{name.partition('.')[0]}`"
-    )
+    if path.startswith("what"):
+        return "what it saves"
+    name = _variable(path)[1]
+    return "a call's result" if name.startswith("_result") else f"`{name}`"

@@ -15,7 +15,7 @@ from gapline.edits.model import Grade
 from gapline.edits.sources import Sources
 from gapline.experiments.agreement import Reference
 from gapline.experiments.miniature import miniature
-from gapline.experiments.results import Check, Results, results_of
+from gapline.experiments.results import MiniatureRun, Results, results_of
 
 # Of the first state: some units in the last place of a float32, or of a TF32.
 _NUDGE, _COARSE_NUDGE = 4e-6, 2e-3
@@ -73,12 +73,16 @@ class Laboratory:
         ]
         new = [each for each in dict.fromkeys(wanted) if each not in self._references]
         unchanged = miniature(self.evidence, self.evidence.sources)
-        checks = [Check(unchanged, nudge, pinned, is_reference=True) for each in new for nudge in (0, 0, each.nudge)]
+        checks = [
+            MiniatureRun(unchanged, nudge, pinned, is_reference=True) for each in new for nudge in (0, 0, each.nudge)
+        ]
         for (sources, _), conditions in zip(versions, wanted, strict=True):
             known = self._references.get(conditions)
             # Beside a new reference it is not known how far that will get, so it may be cut off as well.
             checks.append(
-                Check(miniature(self.evidence, sources), 0, pinned, not known, known.last_step if known else None)
+                MiniatureRun(
+                    miniature(self.evidence, sources), 0, pinned, not known, known.last_step if known else None
+                )
             )
         with jobs.gpu_lock():  # or these runs would disturb another command's timing
             results = results_of(self.program, checks, self.size)

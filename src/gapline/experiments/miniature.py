@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gapline.capture.probe.checking import NAME
-from gapline.edits.evidence import Evidence
+from gapline.edits.evidence import Evidence, FunctionFacts
 from gapline.edits.model import Refusal
 from gapline.edits.sources import SourceLine, Sources
 
@@ -36,22 +36,12 @@ def miniature(evidence: Evidence, sources: Sources) -> Miniature:
     if own := evidence.own_loop:
         outer[-1:] = [sources.now(own)]
     loops = [loop for line in outer for loop in _loops_around(trees[line.path], line.number)]
-    called = [
-        (facts, function) for first, facts in evidence.functions() if (function := _function(trees, sources, first))
-    ]
-    running = {id(each) for line in outer for each in ast.walk(trees[line.path]) if _holds(each, line.number)}
-    called = [(facts, function) for facts, function in called if id(function) not in running]
-    hooks = [
-        function
-        for facts, function in called
-        if not facts.callers or (not own and set(facts.callers) <= set(evidence.observed.outer))
-    ]
+    called = _called_functions(evidence, sources, trees, outer)
     for facts, function in called:
-        if not facts.in_library_call and not any(
-            word in ast.unparse(each) for each in function.decorator_list for word in _TRACING_DECORATORS
-        ):
+        if not (facts.in_library_call or _is_traced(function)):
             _tell_its_variables(function)
-    by_calls = not own and bool(hooks)
+    hooks = [function for facts, function in called if set(facts.callers) <= set(evidence.observed.outer)]
+    by_calls = not own and bool(hooks)  # a library's loop calls them once a step
     if by_calls:
         hooks[0].body.insert(0, _statement(f"{NAME}.step()"))
     elif not loops:
@@ -62,6 +52,19 @@ def miniature(evidence: Evidence, sources: Sources) -> Miniature:
             _cut_short(trees, loop, number, is_step=loop is loops[-1])
     files = {path: ast.unparse(ast.fix_missing_locations(tree)).encode() for path, tree in trees.items()}
     return Miniature({**sources.changed, **files}, len(loops) == 1, not by_calls, 0 if by_calls else len(loops))
+
+
+def _called_functions(
+    evidence: Evidence, sources: Sources, trees: dict[str, ast.Module], outer: list[SourceLine]
+) -> list[tuple[FunctionFacts, ast.FunctionDef]]:
+    """Those that begin and end within a step."""
+    running = {node for line in outer for node in ast.walk(trees[line.path]) if _holds(node, line.number)}
+    found = [(facts, _function(trees, sources, first)) for first, facts in evidence.functions()]
+    return [(facts, function) for facts, function in found if function and function not in running]
+
+
+def _is_traced(function: ast.FunctionDef) -> bool:
+    return any(word in ast.unparse(each) for each in function.decorator_list for word in _TRACING_DECORATORS)
 
 
 def _holds(node: ast.AST, line: int) -> bool:

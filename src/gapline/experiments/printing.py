@@ -29,15 +29,18 @@ def first_difference(texts: Sequence[bytes], noise: float) -> int | None:
         if at >= len(theirs) or theirs[at][0] != words:
             return at + 1
         for place, (one, other) in enumerate(zip(numbers, theirs[at][1], strict=True)):
-            drift, is_whole = drifts[words, place], one.lstrip("+-").isdecimal()
-            tolerance = _MARGIN * drift if is_whole and not drift else max(_ROUNDING, noise, _MARGIN * drift)
-            if (
-                tolerance < _MEANINGLESS
-                and _apart(one, other) > tolerance
-                and (is_whole or not _in_last_digit(one, other))
-            ):
+            if _differ(one, other, drifts[words, place], noise):
                 return at + 1
     return len(reference) + 1 if len(theirs) > len(reference) and len(others) == 2 else None
+
+
+def _differ(one: str, other: str, drift: float, noise: float) -> bool:
+    """A count that never drifts must be equal."""
+    is_whole = one.lstrip("+-").isdecimal()
+    tolerance = 0 if is_whole and not drift else max(_ROUNDING, noise, _MARGIN * drift)
+    if tolerance >= _MEANINGLESS or _apart(one, other) <= tolerance:
+        return False
+    return is_whole or not _in_last_digit(one, other)
 
 
 def _lines(text: bytes) -> list[Line]:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ Moment = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Check:
+class MiniatureRun:
     program: Miniature
     nudge: float = 0
     pinned: bool = False
@@ -55,7 +56,7 @@ class Results:
 
 
 class _Running:
-    def __init__(self, version: Version, check: Check, stack: ExitStack) -> None:
+    def __init__(self, version: Version, check: MiniatureRun, stack: ExitStack) -> None:
         self._version, self._check = version, check
         self._output, self._errors = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         last_step = check.last_step if check.program.can_end else _LAST_STEP
@@ -98,7 +99,7 @@ class _Running:
         return results
 
 
-def results_of(version: Version, checks: Sequence[Check], size: Size) -> list[Results]:
+def results_of(version: Version, checks: Sequence[MiniatureRun], size: Size) -> list[Results]:
     """As many run at once as fit, since nothing here is timed closely."""
     found: dict[int, Results] = {}
     waiting, running = list(enumerate(checks)), dict[int, tuple[_Running, ExitStack]]()
@@ -125,11 +126,6 @@ def _written(sandbox: Sandbox, edited: set[str]) -> dict[str, bytes]:
             inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
             for path in (Path(folder, name) for name in names):
                 name, status = path.relative_to(top).as_posix(), path.lstat()
-                if (
-                    path.is_file()
-                    and not path.is_symlink()
-                    and status.st_mtime_ns >= sandbox.began_ns
-                    and name not in edited
-                ):
+                if stat.S_ISREG(status.st_mode) and status.st_mtime_ns >= sandbox.began_ns and name not in edited:
                     files[name] = path.read_bytes() if status.st_size <= _LARGEST_FILE else b"\0%d" % status.st_size
     return files

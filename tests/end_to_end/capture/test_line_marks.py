@@ -336,6 +336,8 @@ def test_only_the_users_files_are_marked(tmp_path):
     for name in ("a/b.py", ".venv/lib/site-packages/c.py"):
         write(tmp_path / name, "")
     assert user_path(str(tmp_path / "a/../a/b.py"), tmp_path) == "a/b.py"
+    (tmp_path / "a/linked").symlink_to("../.venv/lib/site-packages")
+    assert user_path(str(tmp_path / "a/linked/c.py"), tmp_path / "a") is None
     assert user_path(str(tmp_path / ".venv/lib/site-packages/c.py"), tmp_path) is None
     assert user_path(str(tmp_path / "a/b.py"), tmp_path / ".venv") is None
     assert user_path("<string>", Path.cwd()) is None

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.command import run_gapline
 
 from gapline.base.errors import GaplineError
 from gapline.capture import held_writes, jobs, sandbox
+from gapline.capture.launch import Launched
 from gapline.capture.sandbox import Isolation, held_back
 from gapline.capture.turns import Version
 
@@ -118,6 +120,25 @@ def test_a_program_that_ends_by_itself_leaves_what_it_would_have_alone(project, 
         assert [path.read_text() for path in held_writes.put_in_place(box)] == ["its"]
     mine = {"contested": b"mine", "old/saved meanwhile": b"mine", "opened": b"opened"}
     assert tree(project) == {"log": b"log+", "a/latest": b"log+", "old/new": b"", **mine}
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize("moment", ["nsys ends", "its files are put in place"])
+def test_ctrl_c_after_a_program_has_ended_loses_none_of_its_files(project, monkeypatch, capsys, moment):
+    if sandbox._why_not(True, True, project):
+        pytest.skip("there is no overlay here")
+    owner, name = (Launched, "order") if moment == "nsys ends" else (held_writes, "_replace")
+    original = getattr(owner, name)
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(owner, name, original)
+        signal.raise_signal(signal.SIGINT)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+    Path("a").write_text("trained")
+    done = run_gapline(capsys, "run", "--duration", 60, "--stop", "--", "mv", "a", "b")
+    assert (done.code, tree(project)) == (130, {"b": b"trained"})
 
 
 SAVES_AT_ANY_END = """

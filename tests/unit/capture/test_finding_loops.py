@@ -10,7 +10,7 @@ import pytest
 
 from gapline.capture.probe import Orders
 from gapline.capture.probe.sources import Paths, library_path
-from gapline.capture.probe.steps.finder import Finder, _Function, _likely
+from gapline.capture.probe.steps.finder import Finder, _likely, _SampledFunction
 from gapline.capture.probe.steps.loops import loops_of
 from gapline.capture.probe.steps.resting import RestingWatch
 from gapline.capture.probe.steps.tally import Tally
@@ -139,8 +139,8 @@ def test_work_that_was_queued_before_a_loop_is_not_its_own(tmp_path):
     ],
 )
 def test_what_a_loop_is_called_from_decides_its_chances(callers, patience_s):
-    stack = [(_Function(compiled("pass"), "@library.py", name), 1) for name in callers]
-    stack.append((_Function(compiled("for _ in x:\n    y()"), "@other.py", "other:run"), 2))
+    stack = [(_SampledFunction(compiled("pass"), "@library.py", name), 1) for name in callers]
+    stack.append((_SampledFunction(compiled("for _ in x:\n    y()"), "@other.py", "other:run"), 2))
     assert [patience for _, _, patience in _likely(stack, 0)] == patience_s
 
 

@@ -29,9 +29,9 @@ def user_path(filename: str, root: Path) -> str | None:
     for path, base in ((real, real_root), (given, real_root), (given, root.absolute())):
         if path.is_relative_to(base):
             relative = path.relative_to(base)
-            return (
-                relative.as_posix().encode(errors="replace").decode() if _INSTALLED.isdisjoint(relative.parts) else None
-            )
+            # It may be a link to an installed library, too.
+            is_installed = _INSTALLED & {*relative.parts, *(() if path is real else real.parts)}
+            return None if is_installed else relative.as_posix().encode(errors="replace").decode()
     return None
 
 

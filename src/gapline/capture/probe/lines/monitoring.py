@@ -22,10 +22,10 @@ _monitoring: Any = getattr(sys, "monitoring", None)
 def attach(marker: Marker) -> Callable[[], None]:
     owners = {tool: _monitoring.get_tool(tool) for tool in _TOOL_IDS}
     free = [tool for tool, owner in owners.items() if owner is None]
-    return _Hook(marker, free[0]).start() if free and _NAME not in owners.values() else lambda: None
+    return _MonitoringHook(marker, free[0]).start() if free and _NAME not in owners.values() else lambda: None
 
 
-class _Hook:
+class _MonitoringHook:
     def __init__(self, marker: Marker, tool: int) -> None:
         self.marker = marker
         self.files = marker.files

@@ -21,7 +21,7 @@ def attach(marker: Marker) -> Callable[[], None]:
     if sys.gettrace() is not None:
         return lambda: None
     marker.slows_libraries = True
-    hook = _Hook(marker)
+    hook = _TraceHook(marker)
     threading.settrace(lambda frame, event, argument: hook.trace_this_thread()(frame, event, argument))
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -34,7 +34,7 @@ def attach(marker: Marker) -> Callable[[], None]:
     return hook.stop
 
 
-class _Hook:
+class _TraceHook:
     def __init__(self, marker: Marker) -> None:
         self.marker = marker
         self.tracers: dict[int, tuple[CodeType, Tracer]] = {}

@@ -46,7 +46,7 @@ class Found(NamedTuple):
 
 
 @dataclass
-class _Function:
+class _SampledFunction:
     code: CodeType
     path: str
     name: str  # module:function
@@ -68,8 +68,8 @@ class Finder:
     def __init__(self, orders: Orders, paths: Paths) -> None:
         self.tallies: dict[tuple[Loop, int], Tally] = {}  # by loop and thread
         self._orders, self._paths = orders, paths
-        self._functions: dict[int, _Function] = {}
-        self._activity = gpu.Activity()
+        self._functions: dict[int, _SampledFunction] = {}
+        self._activity = gpu.GpuWatch()
         self._worked: list[float] = []  # when the GPU was seen to
         self._watch: Watch | None = None
         self._watched_since = 0.0
@@ -189,13 +189,15 @@ class Finder:
                     self.tallies.setdefault((loop, thread), Tally(line)).patience_s = patience_s
                     yield loop
 
-    def _function(self, frame: FrameType) -> _Function:
+    def _function(self, frame: FrameType) -> _SampledFunction:
         code = frame.f_code
         if id(code) not in self._functions:
-            self._functions[id(code)] = _Function(code, self._paths.of(frame), f"{module_of(frame)}:{code.co_name}")
+            self._functions[id(code)] = _SampledFunction(
+                code, self._paths.of(frame), f"{module_of(frame)}:{code.co_name}"
+            )
         return self._functions[id(code)]
 
-    def _named(self, stack: list[tuple[_Function, int]]) -> Iterator[tuple[_Function, Loop, float]]:
+    def _named(self, stack: list[tuple[_SampledFunction, int]]) -> Iterator[tuple[_SampledFunction, Loop, float]]:
         """The innermost loop that holds the user's line, or else that calls the function which does."""
         path, _, number = str(self._orders.step_line).removeprefix("@").rpartition(":")
         for depth, (function, _) in enumerate(stack):
@@ -209,7 +211,7 @@ def _end_if_capturing(tally: Tally) -> None:
     tally.run.ended |= gpu.is_capturing_graph()
 
 
-def _is_file(function: _Function, path: str) -> bool:
+def _is_file(function: _SampledFunction, path: str) -> bool:
     """By its path as marks give it, any end of its whole path, or its path from here."""
     whole = os.path.abspath(function.code.co_filename)  # noqa: PTH100
     return path == function.path.removeprefix("@") or whole.endswith(f"/{path}") or whole == os.path.abspath(path)  # noqa: PTH100
@@ -219,7 +221,9 @@ def _holds(code: CodeType, number: int) -> bool:
     return any(line == number for _, _, line in code.co_lines())
 
 
-def _likely(stack: list[tuple[_Function, int]], least_patience_s: float) -> Iterator[tuple[_Function, Loop, float]]:
+def _likely(
+    stack: list[tuple[_SampledFunction, int]], least_patience_s: float
+) -> Iterator[tuple[_SampledFunction, Loop, float]]:
     setting_up = in_model = False
     for function, line in stack:
         if function.own and function.code.co_name == "<module>":  # a program may run as it is imported

@@ -33,7 +33,7 @@ _LONGEST_SEARCH_S = 120  # from the first GPU work. It leaves time to compile, a
 
 
 @dataclass
-class Place:
+class FollowedLoop:
     """What a script knows of its loop."""
 
     line: str
@@ -52,12 +52,15 @@ def next_step() -> Script[bool]:
 
 class Follower:
     def __init__(
-        self, orders: Orders, script: Callable[[Place], Script[None]], with_no_loop: Callable[[], None] | None = None
+        self,
+        orders: Orders,
+        script: Callable[[FollowedLoop], Script[None]],
+        with_no_loop: Callable[[], None] | None = None,
     ) -> None:
         self._orders, self._new_script, self._with_no_loop = orders, script, with_no_loop
         self._paths = Paths(Path(orders.root))
         self._finder = Finder(orders, self._paths)
-        self._scripts: dict[Loop, tuple[Place, Script[None]]] = {}  # training and evaluation may take turns
+        self._scripts: dict[Loop, tuple[FollowedLoop, Script[None]]] = {}  # training and evaluation may take turns
         self._lock = RLock()
         self._finished = False
         self._steps, self._stepped_at, self._told_at = 0, 0.0, 0.0
@@ -92,7 +95,7 @@ class Follower:
     @contextmanager
     def _counting(self, found: Found) -> Iterator[None]:
         if fresh := found.loop not in self._scripts:
-            place = Place(found.line, self._paths)
+            place = FollowedLoop(found.line, self._paths)
             self._scripts[found.loop] = place, self._new_script(place)
             next(self._scripts[found.loop][1])
         script, resumed = self._scripts[found.loop][1], not fresh

@@ -32,7 +32,7 @@ class _Line:
 
     def __init__(self, caller: "_Line | None", text: str, location: str, known_after: int) -> None:
         self.caller, self.text, self.location, self.known_after = caller, text, location, known_after
-        self.callees: dict[int, _Function] = {}
+        self.callees: dict[int, _LinesOfFunction] = {}
         self.visits = self.slow_ns = 0
         self.mark: Callable[[], object] | None = None
 
@@ -44,7 +44,7 @@ class _Line:
         return "\n".join(reversed(texts)) or NOWHERE
 
 
-class _Function(dict[int | None, _Line]):
+class _LinesOfFunction(dict[int | None, _Line]):
     def __init__(self, frames: "Frames", caller: _Line, code: CodeType, path: str) -> None:
         self.frames, self.caller, self.code, self.path = frames, caller, code, path
 
@@ -111,7 +111,7 @@ class Frames:
         caller, code = thread.line, frame.f_code
         function = caller.callees.get(id(code))
         if function is None:
-            function = caller.callees[id(code)] = _Function(self, caller, code, self._paths.of(frame))
+            function = caller.callees[id(code)] = _LinesOfFunction(self, caller, code, self._paths.of(frame))
 
         def traced(frame: FrameType, event: str, argument: Any) -> None:
             if (took := perf_counter_ns() - thread.since) > _SLOW_NS:

@@ -92,7 +92,7 @@ def memory_share() -> float:
     return share
 
 
-class Activity:
+class GpuWatch:
     """For a thread of the probe's own, whose current context it changes.
 
     Only a profiler can count CUDA's calls. Without one, work shows as a busy default stream, or as an allocation by a

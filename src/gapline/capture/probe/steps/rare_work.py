@@ -12,10 +12,10 @@ from time import perf_counter_ns, sleep
 from types import CodeType, FrameType
 from typing import Any
 
-from .follower import Place, Script, next_step
+from .follower import FollowedLoop, Script, next_step
 from .hooks import stack_of
 from .tally import median
-from .timing import Timed
+from .timing import TimedSteps
 
 _SHORTEST_NS, _LONGEST_NS = 2e9, 12e9  # nsys takes about the first to write its report meanwhile
 _LOOK_S = 0.01
@@ -25,7 +25,7 @@ _LEAST_SHARE = 0.03  # of the time that was watched
 
 
 class RareWork:
-    def __init__(self, place: Place, timed: Timed, user_code: Iterable[CodeType]) -> None:
+    def __init__(self, place: FollowedLoop, timed: TimedSteps, user_code: Iterable[CodeType]) -> None:
         self._paths, self._thread, self._usual_ns = place.paths, get_ident(), median(timed.step_ns)
         self._starts: list[int] = []
         self._stacks: dict[int, Counter[tuple[str, ...]]] = defaultdict(Counter)  # by step

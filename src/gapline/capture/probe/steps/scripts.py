@@ -16,12 +16,12 @@ from .. import Orders, kernels, nvtx
 from ..channel import ask
 from ..ranks import Rank, rank
 from . import gpu, hooks, observer
-from .follower import Place, Script, next_step
+from .follower import FollowedLoop, Script, next_step
 from .frames import Frames
 from .meeting import Meeting
 from .rare_work import RareWork
 from .settings import compilations, settings
-from .timing import Timed, time_steps, time_turn
+from .timing import TimedSteps, time_steps, time_turn
 
 DOMAIN, CAPTURE = "gapline", "capture"  # nsys records while any process has this range open
 TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
@@ -32,7 +32,7 @@ _WITH_NO_LOOP_S = 2
 _FIRST_STEPS = 4  # which compile and take memory. A loop that had to be looked for is past them
 
 
-def time_in_turns(orders: Orders, place: Place) -> Script[None]:
+def time_in_turns(orders: Orders, place: FollowedLoop) -> Script[None]:
     """The program stands still until gapline gives it a turn, so that several can share a GPU."""
     for _ in range(_FIRST_STEPS if orders.step_line else 1):
         yield from next_step()
@@ -46,7 +46,7 @@ def time_in_turns(orders: Orders, place: Place) -> Script[None]:
         heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
 
 
-def count(orders: Orders, place: Place) -> Script[None]:
+def count(orders: Orders, place: FollowedLoop) -> Script[None]:
     """Has Nsight Compute count one steady step. That ends the program, once it has all the launches that it wants."""
     for _ in range(_FIRST_STEPS):
         yield from next_step()
@@ -57,7 +57,7 @@ def count(orders: Orders, place: Place) -> Script[None]:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def record(orders: Orders, place: Place) -> Script[None]:
+def record(orders: Orders, place: FollowedLoop) -> Script[None]:
     """Timing comes first, as a program stays slow after a capture."""
     yield from next_step()
     gpu.wait_unless_capturing()  # it may now wait for another command's timing, which its queued work would disturb
@@ -122,7 +122,7 @@ def _pause(orders: Orders) -> None:
     ask(orders.address, "pause")
 
 
-def _time_and_inspect() -> Script[Timed]:
+def _time_and_inspect() -> Script[TimedSteps]:
     """The hooks on the user's own kernels are out of the way for the timed steps, and then get one to themselves."""
     if watcher := kernels.watcher:
         watcher.rest()
@@ -133,13 +133,18 @@ def _time_and_inspect() -> Script[Timed]:
     return timed
 
 
-def notes_of(place: Place, timed: Timed, compiled: dict[str, int]) -> list[str]:
+def notes_of(place: FollowedLoop, timed: TimedSteps, compiled: dict[str, int]) -> list[str]:
     facts = {"line": place.line, "steps": timed.steps, "step_ns": timed.step_ns}
     return [f"timed steps {json.dumps(facts)}", f"settings {json.dumps(settings(compiled), default=str)}"]
 
 
 def trace_steps(
-    orders: Orders, place: Place, timed: Timed, notes: list[str], done: dict[str, int], meeting: Meeting | None = None
+    orders: Orders,
+    place: FollowedLoop,
+    timed: TimedSteps,
+    notes: list[str],
+    done: dict[str, int],
+    meeting: Meeting | None = None,
 ) -> Script[Frames | None]:
     """All that happens while a profiler records, whichever that is. It counts the steps in `done`."""
     place.capturing = True
@@ -156,7 +161,7 @@ def trace_steps(
     return frames
 
 
-def _lead_in(timed: Timed) -> Script[None]:
+def _lead_in(timed: TimedSteps) -> Script[None]:
     """While the capture opened, a DataLoader's workers got ahead. Steps are too quick until that is used up."""
     yield from next_step()
     for _ in range(_MOST_LEAD_IN_STEPS):

@@ -21,13 +21,13 @@ class Block(NamedTuple):
         return (self.host_ns + self.tail_ns) / self.steps
 
 
-class Timed(NamedTuple):
+class TimedSteps(NamedTuple):
     steps: int
     step_ns: list[int]  # the mean of each block
     host_ns: float  # what a step takes the host, which may run ahead of the GPU
 
 
-def time_steps() -> Script[Timed]:
+def time_steps() -> Script[TimedSteps]:
     """Begins and ends as a step begins."""
     blocks: list[Block] = []
     latest, most_steps = (yield from _single_step()), float("inf")
@@ -42,10 +42,10 @@ def time_steps() -> Script[Timed]:
     overlap_ns = (yield from _single_step()).tail_ns
     step_ns = [round(block.step_ns - min(overlap_ns, block.tail_ns) / block.steps) for block in steady]
     steps = sum(block.steps for block in steady)
-    return Timed(steps, step_ns, sum(block.host_ns for block in steady) / steps)
+    return TimedSteps(steps, step_ns, sum(block.host_ns for block in steady) / steps)
 
 
-def time_turn(last: Timed | None) -> Script[Timed]:
+def time_turn(last: TimedSteps | None) -> Script[TimedSteps]:
     """One block, steady or not, with any time between two runs of the loop: an edit may move time there."""
     first = yield from _single_step()  # which finds the GPU idle, as no other step does
     steps = block_steps(last.step_ns[0] if last else first.step_ns)
@@ -56,7 +56,7 @@ def time_turn(last: Timed | None) -> Script[Timed]:
     host_ns = perf_counter_ns() - began
     gpu.wait()
     tail_ns = perf_counter_ns() - began - host_ns
-    return Timed(steps, [round((host_ns + max(tail_ns - first.tail_ns, 0)) / steps)], host_ns / steps)
+    return TimedSteps(steps, [round((host_ns + max(tail_ns - first.tail_ns, 0)) / steps)], host_ns / steps)
 
 
 def block_steps(step_ns: float) -> int:

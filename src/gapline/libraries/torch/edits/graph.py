@@ -21,7 +21,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import Sources
 from gapline.edits.syntax import below, only_part
 from gapline.libraries.torch.edits.obstacles import callees
-from gapline.libraries.torch.edits.regions import Region, best_region, read_back_in
+from gapline.libraries.torch.edits.regions import GraphRegion, best_region, read_back_in
 
 _HELPER = Path(__file__).with_name("cuda_graph.py")
 _MOST_MEMORY = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
@@ -63,7 +63,7 @@ def _require_a_fit_program(evidence: Evidence) -> None:
         raise Refusal("the GPU has too little memory left for a graph's own")
 
 
-def _require_no_outside_reader(region: Region) -> None:
+def _require_no_outside_reader(region: GraphRegion) -> None:
     """What the statements assign is set only after them, too late for a function that they call."""
     editing, file = region.editing, region.editing.file
     statements = [each for each in region.statements if each not in region.put_after]
@@ -91,7 +91,7 @@ def _attributes_named(node: cst.CSTNode, name: str) -> list[cst.Attribute]:
     return [each for each in below(node, cst.Attribute) if each.attr.value == name]
 
 
-def _move_host_work_below(region: Region) -> int:
+def _move_host_work_below(region: GraphRegion) -> int:
     """Gives how many statements the region then has."""
     editing, count = region.editing, len(region.statements)
     for statement in region.put_after:
@@ -124,7 +124,7 @@ def _taken_now(editing: Editing, moved: Editing, statement: Any, array: cst.Base
     return f"{name} = {file.code(array)}" + ".clone()" * (not isinstance(array, cst.Call))
 
 
-def _set_attributes_below(region: Region) -> None:
+def _set_attributes_below(region: GraphRegion) -> None:
     """`self.loss = ...` becomes a variable, and the attribute is set once the graph has run."""
     editing, file = region.editing, region.editing.file
     own = [each for each in region.statements if each not in region.put_after]

@@ -22,7 +22,7 @@ _LOGGING_FUNCTIONS = re.compile(
 )
 
 
-class Region(NamedTuple):
+class GraphRegion(NamedTuple):
     editing: Editing
     statements: list[Any]
     put_after: list[Any]  # those of them that are for the host, and can wait until the graph has run
@@ -32,7 +32,7 @@ class Region(NamedTuple):
         return sum(_launches(self.editing, each) for each in self.statements if each not in self.put_after)
 
 
-def best_region(evidence: Evidence, sources: Sources) -> Region:
+def best_region(evidence: Evidence, sources: Sources) -> GraphRegion:
     """Of equal ones the innermost, whose own variables then stay in sight."""
     regions, obstacles = [], []
     for editing, block in _blocks(evidence, sources):
@@ -52,7 +52,7 @@ def best_region(evidence: Evidence, sources: Sources) -> Region:
     raise Refusal(max(obstacles)[1] if obstacles else "no run of your own statements launches most of the step's work")
 
 
-def _times_entered(region: Region) -> int:
+def _times_entered(region: GraphRegion) -> int:
     """One graph for a whole inner loop is better than one for each of its turns."""
     file = region.editing.file
     visits = (region.editing.visits(file.line(each)) for each in file.parent(region.statements[0]).body)
@@ -167,7 +167,7 @@ def read_back_in(editing: Editing, statement: Any) -> list[cst.BaseExpression]:
     return [] if any(isinstance(each, conditional) for array in found for each in file.around(array)) else found
 
 
-def _trimmed(editing: Editing, statements: list[Any]) -> Region:
+def _trimmed(editing: Editing, statements: list[Any]) -> GraphRegion:
     """From the first statement that works on the GPU to the last."""
     waiting = [each for at, each in enumerate(statements) if obstacle(editing, each, statements[:at])]
 
@@ -177,10 +177,10 @@ def _trimmed(editing: Editing, statements: list[Any]) -> Region:
 
     working = [at for at, each in enumerate(statements) if works(each)]
     kept = statements[working[0] : working[-1] + 1] if working else []
-    return Region(editing, kept, [each for each in kept if each in waiting])
+    return GraphRegion(editing, kept, [each for each in kept if each in waiting])
 
 
-def _holds_its_backward_pass(region: Region) -> bool:
+def _holds_its_backward_pass(region: GraphRegion) -> bool:
     """Its results are detached, so no gradient can flow back into it, nor out of it to what came before."""
     editing, file, first = region.editing, region.editing.file, region.statements[0]
     does = editing.facts(*region.statements).does
