@@ -18,7 +18,7 @@ from slowdown import slower_host_code, slower_kernels
 
 import gapline
 from gapline.compare.diff import MIN_CHANGE, judged
-from gapline.compare.pairs import Pair, Paired, Timed
+from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Comparison
 from gapline.compare.traces import Traced, pair_traces
 
@@ -27,7 +27,7 @@ SLOWDOWNS = (0.03, 0.035, 0.04, 0.045, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.5, 0.
 Traces = dict[str, dict[str, Traced | None]]  # by name and machine. None has no GPU data, which the diff refuses
 
 
-def main_step(paired: Paired, head: Timed | None = None) -> Comparison:
+def main_step(paired: Paired, head: TimedSide | None = None) -> Comparison:
     pairs: list[Pair] = [replace(paired.pairs[0], head=head), *paired.pairs[1:]] if head else paired.pairs
     return judged("base", "head", [replace(paired, pairs=pairs)], MIN_CHANGE).comparisons[0]
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gapline.compare.pairs import Timed
+from gapline.compare.pairs import TimedSide
 
 
-def slower_kernels(side: Timed, share: float) -> Timed:
+def slower_kernels(side: TimedSide, share: float) -> TimedSide:
     if (was := side.activity) is None:
         return side
     kernels = {
@@ -20,12 +20,12 @@ def slower_kernels(side: Timed, share: float) -> Timed:
     return _longer(replace(side, activity=now), step_ns / side.ns)
 
 
-def slower_host_code(side: Timed, share: float) -> Timed:
+def slower_host_code(side: TimedSide, share: float) -> TimedSide:
     """The step takes longer, and makes the same calls."""
     return _longer(side, 1 + share)
 
 
-def _longer(side: Timed, factor: float) -> Timed:
+def _longer(side: TimedSide, factor: float) -> TimedSide:
     if side.activity and side.profiled:
-        return Timed.as_recorded(replace(side.activity, times_ns=side.activity.times_ns * factor))
+        return TimedSide.as_recorded(replace(side.activity, times_ns=side.activity.times_ns * factor))
     return replace(side, times_ns=[time * factor for time in side.times_ns])

@@ -15,7 +15,7 @@ from gapline.app.report import write_report
 from gapline.patterns import patterns
 from gapline.patterns.shared.pattern import Unclaimed
 from gapline.pipeline.project import Project
-from gapline.report.suite.measured import Measured, Subject
+from gapline.report.suite.measured import MeasuredWorkload, Subject
 from gapline.store import recording
 from gapline.trace.rates import rates_of
 
@@ -132,7 +132,7 @@ def test_classes_and_operators_add_up_to_the_kernels_time_and_rates_stay_under_t
 @pytest.mark.parametrize(("name", "slow"), [("elementwise", "cupy_unfused"), ("attention", "unfused")])
 def test_a_workloads_slow_variant_is_told_what_its_tuned_ones_prove(name, slow):
     stored, source = recording.load(ROOT / "recordings" / name), Project(ROOT).workloads[name]
-    measured = Measured(Subject(name, "", source.root), stored.manifest, gapline.read(stored.trace))
+    measured = MeasuredWorkload(Subject(name, "", source.root), stored.manifest, gapline.read(stored.trace))
     (finding,) = [each for each in measured.diagnosis.found if each.fix.pattern.family == "busy"]
     times = measured.ladder.set_index("variant")["median_ns"]
     assert (finding.pattern, finding.outermost) == (f"unfused_{name}", slow)

@@ -27,7 +27,7 @@ class LineCalls(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Activity:
+class StepActivity:
     """All amounts are for one step, one run of a range, or the whole of a program with no loop."""
 
     step: StepProfile
@@ -73,7 +73,7 @@ class Activity:
         found = [kernel for kernel in self.step.own_kernels if kernel.full_name == runs.full_name]
         return found[0] if len(found) == 1 else None
 
-    def scaled(self, factor: float) -> "Activity":
+    def scaled(self, factor: float) -> "StepActivity":
         """The factor is a guess, so a count must then move by half to mean anything."""
 
         def guessed(count: Amount) -> Amount:
@@ -87,7 +87,7 @@ class Activity:
             **{name: getattr(self, name) * factor for name in times},
         )
 
-    def without_doubt(self) -> "Activity":
+    def without_doubt(self) -> "StepActivity":
         """For two captures that hold the same runs, however those differ among themselves."""
         kernels = {key: replace(runs, count=Amount(runs.count.mean)) for key, runs in self.kernels.items()}
         return replace(self, counts={name: Amount(count.mean) for name, count in self.counts.items()}, kernels=kernels)
@@ -116,7 +116,7 @@ def transfers_of(calls: Calls) -> pd.DataFrame:
     return copies[among(copies["direction"], "HtoD", "DtoH")]
 
 
-def activity_of(step: StepProfile, min_share: float) -> Activity:
+def activity_of(step: StepProfile, min_share: float) -> StepActivity:
     calls, sampled = step.calls, SampledSteps(step)
     others, transfers = other_work(step), transfers_of(calls)
     kernels, busy = kernel_runs(step, others, sampled), busy_in_each(step, others, sampled)
@@ -132,7 +132,7 @@ def activity_of(step: StepProfile, min_share: float) -> Activity:
     busy_ns = _usual(step, busy, sampled.weights)
     transferring = sampled.totals(transfers["by"].to_numpy(), transfers["duration_ns"].to_numpy())
     not_kernels_ns = sum(runs.total_ns for runs in kernels.values() if not calls.computes[runs.calls[0]])
-    return Activity(
+    return StepActivity(
         step,
         cache(lambda: one_for_each_cause(findings_of(Pricing(step, min(min_share, 1))))),
         times,

@@ -9,11 +9,11 @@ import numpy as np
 
 from gapline.base.verdict import Change
 from gapline.compare import noise
-from gapline.compare.activity import Activity
+from gapline.compare.activity import StepActivity
 from gapline.compare.kernel_code import code_changes
 from gapline.compare.kernel_runs import KernelRuns
 from gapline.compare.noise import Standard, direction_of
-from gapline.compare.pairs import Timed
+from gapline.compare.pairs import TimedSide
 from gapline.compare.result import Reason
 
 _SMALLEST_KERNEL_SHARE = 0.01  # of the GPU's time. Judging the others would only widen every interval
@@ -22,7 +22,7 @@ _SAME_COUNT = 0.02  # a capture's edge may cut off a launch
 _MOST_NAMED = 3
 
 
-def _matched(base: Activity, head: Activity) -> list[tuple[KernelRuns, KernelRuns]]:
+def _matched(base: StepActivity, head: StepActivity) -> list[tuple[KernelRuns, KernelRuns]]:
     """Kernels that are launched equally often on both sides. A template's arguments may have changed."""
     gone, new = (
         [runs for key, runs in one.kernels.items() if key not in other.kernels]
@@ -36,7 +36,7 @@ def _matched(base: Activity, head: Activity) -> list[tuple[KernelRuns, KernelRun
     return [(old, now) for old, now in found if math.isclose(old.count.mean, now.count.mean, rel_tol=_SAME_COUNT)]
 
 
-def judged_kernels(base: Activity, head: Activity) -> list[tuple[KernelRuns, KernelRuns]]:
+def judged_kernels(base: StepActivity, head: StepActivity) -> list[tuple[KernelRuns, KernelRuns]]:
     least = _SMALLEST_KERNEL_SHARE * max(base.busy_ns, head.busy_ns)
     return [pair for pair in _matched(base, head) if max(runs.total_ns for runs in pair) >= least]
 
@@ -58,7 +58,7 @@ def _kernel_change(old: KernelRuns, new: KernelRuns, standard: Standard, *more_n
     return standard.change(ratio, spread, *drifts, *more_noise)
 
 
-def kernels(base: Activity, head: Activity, standard: Standard, between_processes: float) -> Iterator[Reason]:
+def kernels(base: StepActivity, head: StepActivity, standard: Standard, between_processes: float) -> Iterator[Reason]:
     least_ns = _TRIFLE * standard.smallest * min(base.busy_ns, head.busy_ns)
     for old, new in judged_kernels(base, head):
         same_launches = not base.is_a_step and len(old.calls) == len(new.calls)
@@ -75,7 +75,7 @@ def kernels(base: Activity, head: Activity, standard: Standard, between_processe
             yield Reason("kernel", new.name, *times, head.line_of(new), details, cost * bool(moved))
 
 
-def by_their_sum(found: list[Reason], base: Timed, head: Timed, standard: Standard) -> list[Reason]:
+def by_their_sum(found: list[Reason], base: TimedSide, head: TimedSide, standard: Standard) -> list[Reason]:
     """In one process a library's kernel may move by a tenth, so kernels count only if the whole moves by them."""
     before, after = base.activity, head.activity
     assert before and after
@@ -98,7 +98,7 @@ def by_their_sum(found: list[Reason], base: Timed, head: Timed, standard: Standa
     return found
 
 
-def other_work(base: Activity, head: Activity, standard: Standard, least_ns: float) -> Iterator[Reason]:
+def other_work(base: StepActivity, head: StepActivity, standard: Standard, least_ns: float) -> Iterator[Reason]:
     """The kernels that are new, gone, or launched more or less often, all together."""
     matched = {id(runs) for pair in _matched(base, head) for runs in pair}
     old, new = ([runs for runs in side.kernels.values() if id(runs) not in matched] for side in (base, head))
@@ -125,7 +125,7 @@ def _launch_counts(old: list[KernelRuns], new: list[KernelRuns]) -> dict[str, li
     return {name: launches[name] for name in moved[:_MOST_NAMED]}
 
 
-def transfers(base: Activity, head: Activity, least_ns: float) -> Iterator[Reason]:
+def transfers(base: StepActivity, head: StepActivity, least_ns: float) -> Iterator[Reason]:
     """The speed of the bus varies, so only more bytes count, at the speed that they were seen to go."""
     less, more = sorted((base, head), key=lambda side: side.count("bytes").mean)
     total, extra = more.count("bytes").mean, more.count("bytes").rise_from(less.count("bytes"))

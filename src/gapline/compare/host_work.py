@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from gapline.analysis.findings import Finding
-from gapline.compare.activity import COUNTS, Activity
+from gapline.compare.activity import COUNTS, StepActivity
 from gapline.compare.result import Reason
 from gapline.patterns.shared.pattern import Family
 
@@ -18,8 +18,8 @@ _ROUNDING = 1e-9
 class Transition:
     """From one side to the other, in either direction."""
 
-    before: Activity
-    after: Activity
+    before: StepActivity
+    after: StepActivity
 
     def rise(self, name: str) -> float:
         """The least by which a count rose."""
@@ -61,7 +61,7 @@ def _place(finding: Finding) -> tuple[str, ...]:
     return (finding.location,) if finding.location else (finding.range, finding.call)
 
 
-def counts(base: Activity, head: Activity) -> Iterator[Reason]:
+def counts(base: StepActivity, head: StepActivity) -> Iterator[Reason]:
     forth, back = Transition(base, head), Transition(head, base)
     for name in COUNTS:
         if forth.rise(name) or back.rise(name):
@@ -69,7 +69,7 @@ def counts(base: Activity, head: Activity) -> Iterator[Reason]:
             yield Reason("count", name, base.count(name).mean, head.count(name).mean, line)
 
 
-def calls_differ(base: Activity, head: Activity) -> bool:
+def calls_differ(base: StepActivity, head: StepActivity) -> bool:
     """If they do not, no finding can be the program's doing."""
     both = Transition(base, head), Transition(head, base)
     recounted = any(way.rise(name) for way in both for name in way.after.counts)
@@ -85,7 +85,7 @@ class _Occurrences:
     high_ns: float = 0  # the top of the saving's likely range
 
     @staticmethod
-    def of(finding: Finding | None, side: Activity) -> "_Occurrences":
+    def of(finding: Finding | None, side: StepActivity) -> "_Occurrences":
         if finding is None:
             return _Occurrences()
         count = side.steps * finding.count / side.step.count
@@ -94,7 +94,9 @@ class _Occurrences:
         return _Occurrences(count, side.steps * finding.step_saving_ns, side.steps * finding.step_high_ns)
 
 
-def findings(base: Activity, head: Activity, least_ns: float, same_gpu: bool, timed_ns: float) -> Iterator[Reason]:
+def findings(
+    base: StepActivity, head: StepActivity, least_ns: float, same_gpu: bool, timed_ns: float
+) -> Iterator[Reason]:
     """`timed_ns` is how much longer the head's step took with no profiler, or 0 if that is not known."""
     worse = list(_grown(Transition(base, head), least_ns, same_gpu, timed_ns))
     better = list(_grown(Transition(head, base), least_ns, same_gpu, -timed_ns))

@@ -3,21 +3,21 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from gapline.compare.activity import Activity
+from gapline.compare.activity import StepActivity
 from gapline.compare.result import Note, Reason, Unpaired
 
 _GPU_BOUND = 0.9  # the share of the time in which the GPU is then busy
 
 
 @dataclass(frozen=True)
-class Timed:
+class TimedSide:
     times_ns: list[float]  # of each process of a recording. In a trace, of each timed block, or else of each step
-    activity: Activity | None = None  # None for a whole process, and for a range that gives the GPU no work
+    activity: StepActivity | None = None  # None for a whole process, and for a range that gives the GPU no work
     profiled: bool = False
 
     @staticmethod
-    def as_recorded(activity: Activity) -> "Timed":
-        return Timed(activity.times_ns.tolist(), activity, profiled=True)
+    def as_recorded(activity: StepActivity) -> "TimedSide":
+        return TimedSide(activity.times_ns.tolist(), activity, profiled=True)
 
     @property
     def ns(self) -> float:
@@ -41,8 +41,8 @@ class Timed:
 class Pair:
     name: str
     config: str
-    base: Timed
-    head: Timed
+    base: TimedSide
+    head: TimedSide
     same_problem: bool = True
     scaled: bool = False  # whether the base was stretched to the head's length
     host_shift: float = 0.0  # how far the host was seen to move, as a logarithm

@@ -11,8 +11,8 @@ import pandas as pd
 from gapline.analysis import sweeps, timings
 from gapline.base.labels import case_label, config_label
 from gapline.compare import set_up
-from gapline.compare.activity import Activity
-from gapline.compare.pairs import Pair, Paired, Timed
+from gapline.compare.activity import StepActivity
+from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Reason
 from gapline.compare.traces import Traced, gpu_of, note_losses, pair_kinds
 from gapline.store import kernels
@@ -20,8 +20,8 @@ from gapline.store.recording import Recording
 from gapline.tables import read
 
 
-def _timed(case: dict[str, Any], activity: Activity | None) -> Timed:
-    return Timed([median(process) for process in case["samples_ns"]], activity)
+def _timed(case: dict[str, Any], activity: StepActivity | None) -> TimedSide:
+    return TimedSide([median(process) for process in case["samples_ns"]], activity)
 
 
 def traced_harness_run(stored: Recording, min_change: float) -> Traced:
@@ -41,7 +41,7 @@ class _HarnessRun:
         rivals = timed.groupby(timed["variant"] + " " + timed["problem"].map(config_label), sort=False)
         self.sweeps = {str(key): sweeps.rank(shapes) for key, shapes in rivals}
 
-    def timed(self, label: str) -> Timed:
+    def timed(self, label: str) -> TimedSide:
         ranges = self.traced.ranges
         return _timed(self.cases[label], ranges[label][0].activity if label in ranges else None)
 

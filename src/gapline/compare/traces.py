@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import span_of
-from gapline.compare.activity import Activity, activity_of
+from gapline.compare.activity import StepActivity, activity_of
 from gapline.compare.kernel_runs import WHOLE_GRAPH
-from gapline.compare.pairs import Pair, Paired, Timed
+from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Note, Unpaired
 from gapline.steps.profile import StepProfile
 from gapline.steps.profiles import Givens, profiles_of
@@ -43,26 +43,26 @@ class Traced:
         self.marked, self._own_kernels = are_marked(trace.plain()), own_kernels
 
     @cached_property
-    def loops(self) -> list[Activity]:
+    def loops(self) -> list[StepActivity]:
         """The one that takes most time first."""
         return self._measured(step for step in self._profiles(self.trace.steps) if step.unit and not step.is_a_range)
 
     @cached_property
-    def wholes(self) -> list[Activity]:
+    def wholes(self) -> list[StepActivity]:
         """All the work of each process or job, whatever loops it has."""
         return self._measured(step for step in self._profiles(self.trace.steps.iloc[:0]) if not step.unit)
 
     @cached_property
-    def ranges(self) -> dict[str, list[Timed]]:
+    def ranges(self) -> dict[str, list[TimedSide]]:
         """Each outermost range in order of time, for each process that gives the GPU work in it."""
-        found: dict[str, list[Timed]] = {}
+        found: dict[str, list[TimedSide]] = {}
         for activity in self._measured(sorted(self._profiles(self.trace.steps, isolate=True), key=_process)):
-            found.setdefault(activity.step.name, []).append(Timed.as_recorded(activity))
+            found.setdefault(activity.step.name, []).append(TimedSide.as_recorded(activity))
         paths, durations = self._paths, self.trace.ranges["duration_ns"].to_numpy().clip(min=1)
         runs = sorted(groups(np.flatnonzero(paths.depth == 0), paths.of_range), key=lambda rows: rows[0])
         named = {paths.text(paths.of_range[rows[0]]): rows for rows in runs}
         return {
-            name or " ": found.get(name) or [Timed(durations[rows].tolist(), profiled=True)]
+            name or " ": found.get(name) or [TimedSide(durations[rows].tolist(), profiled=True)]
             for name, rows in named.items()
         }
 
@@ -70,7 +70,7 @@ class Traced:
         givens = Givens(span_of(self.trace), isolate=isolate, kernels=self._own_kernels)
         return profiles_of(self.trace, steps, self._paths, givens)
 
-    def _measured(self, steps: Iterable[StepProfile]) -> list[Activity]:
+    def _measured(self, steps: Iterable[StepProfile]) -> list[StepActivity]:
         return [activity_of(step, self._min_share) for step in steps]
 
 
@@ -135,18 +135,20 @@ def _list_unpaired(paired: Paired, removed: set[str], added: set[str]) -> None:
         paired.unpaired += [Unpaired(paired.workload, name, status) for name in sorted(names)]
 
 
-def _pair_ranges(paired: Paired, old: dict[str, list[Timed]], new: dict[str, list[Timed]]) -> None:
+def _pair_ranges(paired: Paired, old: dict[str, list[TimedSide]], new: dict[str, list[TimedSide]]) -> None:
     taken = {pair.name for pair in paired.pairs}  # by the kinds of step that have their names from these ranges
     _list_unpaired(paired, old.keys() - new.keys(), new.keys() - old.keys())
     for name in (name for name in new if name in old and name not in taken):
         for number, (base, head) in enumerate(zip(old[name], new[name], strict=False), 1):
             if base.activity and head.activity and len(base.times_ns) == len(head.times_ns):
-                base, head = (Timed.as_recorded(side.without_doubt()) for side in (base.activity, head.activity))
+                base, head = (TimedSide.as_recorded(side.without_doubt()) for side in (base.activity, head.activity))
             paired.pairs.append(Pair(name, f"process={number}" * (number > 1), base, head))
             _note_graphs(paired, name, base.activity, head.activity)
 
 
-def _alike(old: list[Activity], new: list[Activity], *, surely: bool) -> Iterator[tuple[Activity, Activity]]:
+def _alike(
+    old: list[StepActivity], new: list[StepActivity], *, surely: bool
+) -> Iterator[tuple[StepActivity, StepActivity]]:
     """Each of the head's, with the base's of its name, or else the one that has most launches in common with it.
 
     If they `surely` go together, they need have none in common.
@@ -164,12 +166,12 @@ def _alike(old: list[Activity], new: list[Activity], *, surely: bool) -> Iterato
             yield base, head
 
 
-def _launches_in_common(base: Activity, head: Activity) -> float:
+def _launches_in_common(base: StepActivity, head: StepActivity) -> float:
     shared = base.kernels.keys() & head.kernels.keys()
     return sum(min(base.kernels[key].count.mean, head.kernels[key].count.mean) for key in shared)
 
 
-def _factor(base: Activity, head: Activity) -> float:
+def _factor(base: StepActivity, head: StepActivity) -> float:
     """How many of the base's steps make one of the head's, going by their usual kernel.
 
     One side may have been cut into steps at an inner loop, and a trace with no loop may have lasted for longer.
@@ -189,14 +191,14 @@ def _factor(base: Activity, head: Activity) -> float:
     return factor if abs(factor - 1) > _SAME_LENGTH else 1
 
 
-def _add(paired: Paired, name: str, base: Activity, head: Activity, factor: float) -> None:
+def _add(paired: Paired, name: str, base: StepActivity, head: StepActivity, factor: float) -> None:
     _note_graphs(paired, name, base, head)
     for setting, was, now in _settings(base.step.settings, head.step.settings):
         paired.note_difference("setting", was, now, setting)
     old, new = _timed(base), _timed(head)
     if paired.note_difference("length", "1", "1" if factor == 1 else f"{factor:.2f}", name):
-        stretched = Timed.as_recorded(base.scaled(factor))
-        paired.pairs.append(Pair(name, "", stretched, Timed.as_recorded(head), scaled=True))
+        stretched = TimedSide.as_recorded(base.scaled(factor))
+        paired.pairs.append(Pair(name, "", stretched, TimedSide.as_recorded(head), scaled=True))
     elif old and new:
         # The host moved by as much as the same launches did, and as the traced steps disagree with the timed ones.
         disagreement = new.ns / old.ns / (median(head.times_ns) / median(base.times_ns))
@@ -204,13 +206,13 @@ def _add(paired: Paired, name: str, base: Activity, head: Activity, factor: floa
         launches = median([now_ns[kernel] / was_ns[kernel] for kernel in was_ns.keys() & now_ns] or [1])
         paired.pairs.append(Pair(name, "", old, new, host_shift=abs(math.log(launches)) + abs(math.log(disagreement))))
     else:
-        paired.pairs.append(Pair(name, "", Timed.as_recorded(base), Timed.as_recorded(head)))
+        paired.pairs.append(Pair(name, "", TimedSide.as_recorded(base), TimedSide.as_recorded(head)))
 
 
-def _timed(activity: Activity) -> Timed | None:
+def _timed(activity: StepActivity) -> TimedSide | None:
     step = activity.step
     blocks = notes.timed_blocks(step.trace.marks, step.pid) if step.timing else []
-    return Timed(blocks, activity) if blocks else None
+    return TimedSide(blocks, activity) if blocks else None
 
 
 def _launch_calls(step: StepProfile) -> dict[str, float]:
@@ -223,13 +225,13 @@ def _launch_calls(step: StepProfile) -> dict[str, float]:
     }
 
 
-def graphs_traced_differently(base: Activity, head: Activity) -> bool:
+def graphs_traced_differently(base: StepActivity, head: StepActivity) -> bool:
     """Whether both launch graphs, and only one side was traced node by node."""
     launched = all({"cudaGraphLaunch", "cuGraphLaunch"} & side.counts.keys() for side in (base, head))
     return launched and (WHOLE_GRAPH in base.kernels) != (WHOLE_GRAPH in head.kernels)
 
 
-def _note_graphs(paired: Paired, name: str, base: Activity | None, head: Activity | None) -> None:
+def _note_graphs(paired: Paired, name: str, base: StepActivity | None, head: StepActivity | None) -> None:
     if base and head and graphs_traced_differently(base, head):
         paired.notes.append(Note(paired.workload, "graphs", name, "", ""))
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from gapline.base.verdict import Change, Verdict
 from gapline.compare import gpu_work, host_work, noise
-from gapline.compare.activity import Activity
+from gapline.compare.activity import StepActivity
 from gapline.compare.kernel_runs import FEWEST_REPEATS
 from gapline.compare.noise import Standard, direction_of
-from gapline.compare.pairs import Pair, Paired, Timed
+from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Comparison, Reason
 from gapline.compare.traces import graphs_traced_differently
 from gapline.patterns import patterns
@@ -98,7 +98,7 @@ class _Case:
         if paired.has_note("gpu") or not pair.same_problem:
             return None
 
-        def deviation(side: Timed) -> float:
+        def deviation(side: TimedSide) -> float:
             processes = 1 if paired.one_process else len(side.times_ns)
             # Another capture might hold more or fewer of the steps that do more.
             caught = side.activity.busy_error if side.activity and side.activity.step.beat[0] else 0.0
@@ -135,7 +135,7 @@ class _Case:
             found = [replace(reason, cost_ns=0.0) if reason.base else reason for reason in found]
         return [*found, *host_work.counts(base, head)]
 
-    def _on_the_gpu(self, base: Activity, head: Activity, least_ns: float) -> list[Reason]:
+    def _on_the_gpu(self, base: StepActivity, head: StepActivity, least_ns: float) -> list[Reason]:
         pair, standard, one_process = self.pair, self.standard, self.paired.one_process
         between_processes = self.spread * math.sqrt(2) if pair.gpu_bound and not one_process else 0.0
         least_ns = math.inf if self.paired.has_note("incomplete") else least_ns

@@ -11,7 +11,7 @@ from gapline.harness.measure import Measurement
 from gapline.pipeline.pages import measured_cases
 from gapline.pipeline.project import HarnessScript, Project
 from gapline.report.suite.block_sweeps import worth_counting
-from gapline.report.suite.measured import Measured
+from gapline.report.suite.measured import MeasuredWorkload
 from gapline.store import counters, recording
 from gapline.store.counters import COUNTERS, Launch
 
@@ -29,7 +29,7 @@ def add(project: Project, name: str, recorded: Path, out: Path, time_limit_s: fl
     files.write_folder(out, content)
 
 
-def _count(source: HarnessScript, measured: Measured, labels: list[str], time_limit_s: float) -> list[Launch]:
+def _count(source: HarnessScript, measured: MeasuredWorkload, labels: list[str], time_limit_s: float) -> list[Launch]:
     """The longest kernel of each case."""
     if (gpu := driver.first_gpu()) is None or gpu.name != measured.gpu:
         raise GaplineError(f"it was recorded on {measured.machine}, and must be counted on the same kind of GPU.")

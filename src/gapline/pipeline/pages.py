@@ -16,7 +16,7 @@ from gapline.render.html import html_page
 from gapline.report.explorer.build import explorer
 from gapline.report.suite.command_page import command_page, diagnosed_case
 from gapline.report.suite.index import RESULT_COLUMNS, roll_up_pages
-from gapline.report.suite.measured import Measured, Subject
+from gapline.report.suite.measured import MeasuredWorkload, Subject
 from gapline.report.suite.summary import Summary
 from gapline.report.suite.workload_page import unrecorded_page, workload_page
 from gapline.report.timeline.recorded import timeline_of
@@ -31,7 +31,7 @@ class WorkloadPage(NamedTuple):
     diagnosed: list[tuple[Any, Any]]  # each trace's diagnosis, and the text of its lines
 
 
-def measured_cases(project: Project, name: str, stored: recording.Recording) -> list[Measured]:
+def measured_cases(project: Project, name: str, stored: recording.Recording) -> list[MeasuredWorkload]:
     """One for each trace of a recording, with its lines and docstrings as they are in the working tree."""
     assert stored.manifest
     workload, sources = project.workloads[name], project.sources(name, stored.manifest)
@@ -49,7 +49,7 @@ def measured_cases(project: Project, name: str, stored: recording.Recording) -> 
     manifest, counted = steady.as_shown(stored.manifest) | {"variants": variants}, counters.load(stored.folder)
     moved = sources.moved_lines()
     own = [kernels.relocated(each, lambda line: moved.get(line, line)) for each in kernels.load(stored.folder)]
-    return [Measured(subject, manifest, read(path), counted, own) for path in paths]
+    return [MeasuredWorkload(subject, manifest, read(path), counted, own) for path in paths]
 
 
 def page_of(project: Project, name: str, recorded: Path | None = None) -> WorkloadPage:

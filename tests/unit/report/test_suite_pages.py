@@ -23,7 +23,7 @@ from gapline.pipeline.project import Project
 from gapline.report.blocks import Alert, Bullets, Paragraph
 from gapline.report.record import find
 from gapline.report.suite.index import roll_up_pages
-from gapline.report.suite.measured import Measured, Subject
+from gapline.report.suite.measured import MeasuredWorkload, Subject
 from gapline.report.suite.summary import Summary
 from gapline.report.suite.workload_page import unrecorded_page, workload_page
 from gapline.store.recording import Outcome
@@ -41,7 +41,7 @@ def built(change=lambda manifest: None, changed=()):
     manifest = json.loads((STORED / "recording.json").read_text())
     change(manifest)
     subject = Subject("vec_add", "Adds.", STORED, changed)
-    page, summary = workload_page(Measured(subject, manifest, trace()), None)
+    page, summary = workload_page(MeasuredWorkload(subject, manifest, trace()), None)
     return page, summary, roll_up_pages([summary])
 
 
@@ -192,7 +192,7 @@ def test_every_link_of_the_committed_pages_leads_somewhere():
 
 def test_noise_rewrites_no_line_of_the_roll_ups_and_a_real_change_only_its_own():
     def rolled_up(manifest):
-        measured = Measured(Subject("vec_add", "", STORED), steady.as_shown(manifest), trace())
+        measured = MeasuredWorkload(Subject("vec_add", "", STORED), steady.as_shown(manifest), trace())
         return roll_ups([msgspec.to_builtins(workload_page(measured, None)[1])])
 
     def again(last, *changes):

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gapline.app.doctor import packages, profiler, system
-from gapline.app.doctor.check import Check
+from gapline.app.doctor.check import DoctorCheck
 from gapline.base.errors import GaplineError
 from gapline.capture import driver
 
 
-def checks() -> Iterator[Check]:
+def checks() -> Iterator[DoctorCheck]:
     gpu = None
     try:
         gpu = driver.first_gpu()
         yield from system.gpu(gpu)
     except GaplineError as error:
-        yield Check("driver", "fail", str(error))
+        yield DoctorCheck("driver", "fail", str(error))
     if system.is_wsl():
         yield from system.wsl(Path.cwd())
     tools = list(profiler.tools(gpu))

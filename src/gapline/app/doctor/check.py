@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 
-class Check(NamedTuple):
+class DoctorCheck(NamedTuple):
     name: str
     status: Literal["ok", "note", "warn", "fail"]
     found: str

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gapline.app.doctor import one_kernel, system
-from gapline.app.doctor.check import Check
+from gapline.app.doctor.check import DoctorCheck
 from gapline.base.errors import GaplineError
 from gapline.capture import jobs, nsys, program
 from gapline.capture.driver import Gpu
@@ -36,25 +36,27 @@ def newest_cuda(path: Path) -> tuple[int, ...] | None:
     return max((tuple(map(int, pair)) for pair in numbers if all(map(str.isdigit, pair))), default=None)
 
 
-def tools(gpu: Gpu | None) -> Iterator[Check]:
+def tools(gpu: Gpu | None) -> Iterator[DoctorCheck]:
     if (path := locate()) is None:
-        yield Check("nsys", "fail" if gpu or os.environ.get("GAPLINE_NSYS") else "warn", why_absent(), INSTALL_HINT)
+        yield DoctorCheck(
+            "nsys", "fail" if gpu or os.environ.get("GAPLINE_NSYS") else "warn", why_absent(), INSTALL_HINT
+        )
         return
     try:
-        yield Check("nsys", "ok", f"{nsys.version()} at {path}")
+        yield DoctorCheck("nsys", "ok", f"{nsys.version()} at {path}")
     except GaplineError as error:
-        yield Check("nsys", "fail", str(error))
+        yield DoctorCheck("nsys", "fail", str(error))
         return
     if gpu and (traced := newest_cuda(path)):
         said = "traces CUDA up to {}.{}, and the driver runs {}.{}".format(*traced, *gpu.cuda)
         if traced >= gpu.cuda:
-            yield Check("nsys's age", "ok", said)
+            yield DoctorCheck("nsys's age", "ok", said)
         else:
-            yield Check("nsys's age", "warn", f"{said}, so it may lose events", _UPGRADE)
+            yield DoctorCheck("nsys's age", "warn", f"{said}, so it may lose events", _UPGRADE)
     if nsys.has_libdw():
-        yield Check("libdw", "ok", "present")
+        yield DoctorCheck("libdw", "ok", "present")
     else:
-        yield Check("libdw", "fail", "absent, so nsys cannot write its reports", nsys.LIBDW_HINT)
+        yield DoctorCheck("libdw", "fail", "absent, so nsys cannot write its reports", nsys.LIBDW_HINT)
 
 
 def _record(report: Path, *arguments: str) -> str | None:
@@ -74,28 +76,30 @@ def _wsl_hint() -> str:
     )
 
 
-def judge(report: Path, *, gpu: bool) -> Check:
+def judge(report: Path, *, gpu: bool) -> DoctorCheck:
     from gapline.tables import read
 
-    lost = Check("capture", "fail", "a kernel ran, and nsys missed it", _wsl_hint() if system.is_wsl() else _UPGRADE)
+    lost = DoctorCheck(
+        "capture", "fail", "a kernel ran, and nsys missed it", _wsl_hint() if system.is_wsl() else _UPGRADE
+    )
     try:
         trace = read(report, progress=False)
     except GaplineError as error:
-        return lost if "but no kernels" in str(error) else Check("capture", "fail", str(error))
+        return lost if "but no kernels" in str(error) else DoctorCheck("capture", "fail", str(error))
     if gpu:
-        return Check("capture", "ok", "a kernel was recorded, exported and read") if len(trace.kernels) else lost
+        return DoctorCheck("capture", "ok", "a kernel was recorded, exported and read") if len(trace.kernels) else lost
     if trace.ranges.empty:
-        return Check("capture", "fail", "nsys missed an NVTX range", "Reinstall nsys, and unset NVTX_DISABLE.")
-    return Check("capture", "ok", "an NVTX range was recorded, exported and read; a kernel needs a GPU")
+        return DoctorCheck("capture", "fail", "nsys missed an NVTX range", "Reinstall nsys, and unset NVTX_DISABLE.")
+    return DoctorCheck("capture", "ok", "an NVTX range was recorded, exported and read; a kernel needs a GPU")
 
 
-def capture(gpu: Gpu | None) -> Check:
+def capture(gpu: Gpu | None) -> DoctorCheck:
     with private_folder() as scratch:
         report = scratch / "doctor.nsys-rep"
         try:
             if failure := _record(report, *["--gpu"] * bool(gpu)):
-                return Check("capture", "fail", failure, "See with nvidia-smi whether the GPU is full or held.")
+                return DoctorCheck("capture", "fail", failure, "See with nvidia-smi whether the GPU is full or held.")
             nsys.require_report(report)
         except GaplineError as error:
-            return Check("capture", "fail", str(error))
+            return DoctorCheck("capture", "fail", str(error))
         return judge(report, gpu=gpu is not None)

@@ -7,7 +7,7 @@ from gapline.base.prose import Text, code, link, say, sentences
 from gapline.base.units import number, percent, plural
 from gapline.base.verdict import SAME_WITHIN
 from gapline.report.blocks import Cell, Page, column, heading, known, page, table
-from gapline.report.suite.measured import Measured
+from gapline.report.suite.measured import MeasuredWorkload
 from gapline.report.suite.summary import RecordedSummary, Sweep
 from gapline.report.suite.words import machines, measured_on
 from gapline.report.sweeps import best_shape, shape_name, sweep_section, telling_shapes, ties, usual_shape
@@ -15,7 +15,7 @@ from gapline.report.sweeps import best_shape, shape_name, sweep_section, telling
 _MOST_KERNELS_COUNTED = 10  # in a call, as each is run several times over
 
 
-def sweeps_of(measured: Measured) -> Iterator[Sweep]:
+def sweeps_of(measured: MeasuredWorkload) -> Iterator[Sweep]:
     for ranked in of_variants(measured.cases, measured.launches):
         best, usual = best_shape(ranked), usual_shape(ranked)
         yield Sweep(
@@ -32,7 +32,7 @@ def sweeps_of(measured: Measured) -> Iterator[Sweep]:
         )
 
 
-def worth_counting(measured: Measured) -> list[str]:
+def worth_counting(measured: MeasuredWorkload) -> list[str]:
     """The labels of each variant's best case, and of the shapes that a sweep's best is set against."""
     best = measured.ladder["label"][measured.ladder["role"].isin(["library", "plain", "tuned"])]
     shapes = (shape for ranked in of_variants(measured.cases, measured.launches) for shape in telling_shapes(ranked))

@@ -13,7 +13,7 @@ from gapline.report.headline import headline, main_kind
 from gapline.report.health import health_messages
 from gapline.report.layout import findings_section
 from gapline.report.suite import words
-from gapline.report.suite.measured import Measured
+from gapline.report.suite.measured import MeasuredWorkload
 from gapline.report.suite.summary import Best, Summary
 from gapline.report.timeline.figure import whole_run
 from gapline.report.timeline.recorded import timeline_of
@@ -31,7 +31,7 @@ _METHODS = {
 }
 
 
-def diagnosed_case(measured: Measured, number: int) -> tuple[Diagnosis, LineText]:
+def diagnosed_case(measured: MeasuredWorkload, number: int) -> tuple[Diagnosis, LineText]:
     """A step has the time that the page's table gives it, which is from more processes than the trace's own."""
     step_ns = measured.cases["median_ns"][number] if measured.manifest["problem"] == STEP_PROBLEM else None
     source = None if measured.changed_files else measured.subject.root  # or it would give another line's text
@@ -39,7 +39,7 @@ def diagnosed_case(measured: Measured, number: int) -> tuple[Diagnosis, LineText
 
 
 def command_page(
-    measured: Measured, outcome: Outcome | None, program: str, diagnosed: Sequence[tuple[Diagnosis, LineText]]
+    measured: MeasuredWorkload, outcome: Outcome | None, program: str, diagnosed: Sequence[tuple[Diagnosis, LineText]]
 ) -> tuple[Page, Summary]:
     """`diagnosed` has an entry for each case."""
     traces = [diagnosis.trace for diagnosis, _ in diagnosed]
@@ -94,7 +94,7 @@ def _conclusion(by_time: Sequence[words.Case], machine: str, timed: str) -> Text
     return sentences(said, f"Within noise, {close} more may be as fast as the fastest.") if close else said
 
 
-def _section(measured: Measured, index: int, diagnosis: Diagnosis, line_text: LineText) -> tuple[Page, int]:
+def _section(measured: MeasuredWorkload, index: int, diagnosis: Diagnosis, line_text: LineText) -> tuple[Page, int]:
     """What a case's trace shows, and how many findings it has."""
     trace = diagnosis.trace
     title = heading(2, join(["The trace", code(measured.cases["config"].iloc[index])], " with "))

@@ -14,14 +14,14 @@ from gapline.report.counters import bound
 from gapline.report.kernels import source_with_notes, what_bounds
 from gapline.report.layout import titled_explanation
 from gapline.report.names import name
-from gapline.report.suite.measured import Measured
+from gapline.report.suite.measured import MeasuredWorkload
 from gapline.report.suite.summary import Best, Sweep
 from gapline.report.suite.words import Case, paragraphs, rate_and_share, skip_note, speed_against, verdict_on
 from gapline.report.sweeps import resources
 from gapline.trace.kernel_names import short_name
 
 
-def _leaders(measured: Measured) -> tuple[Case | None, Case | None, Case | None]:
+def _leaders(measured: MeasuredWorkload) -> tuple[Case | None, Case | None, Case | None]:
     """Of the variants that solve the workload's own problem: the fastest, then its library and CPU rivals."""
     rivals = measured.ladder[~measured.ladder["own_reference"]].sort_values("median_ns", kind="stable")
 
@@ -33,7 +33,7 @@ def _leaders(measured: Measured) -> tuple[Case | None, Case | None, Case | None]
     return best, None if library is best else library, None if cpu is best else cpu
 
 
-def best_variant(measured: Measured) -> Best | None:
+def best_variant(measured: MeasuredWorkload) -> Best | None:
     best, library, cpu = _leaders(measured)
     if best is None:
         return None
@@ -44,12 +44,12 @@ def best_variant(measured: Measured) -> Best | None:
     return Best(code(best["variant"]), best["median_ns"], over_library, over_cpu, beats, rate, work)
 
 
-def _that_is(measured: Measured, case: Case) -> str:
+def _that_is(measured: MeasuredWorkload, case: Case) -> str:
     rate = rate_and_share(case, measured.manifest["precision"])
     return rate and f"That is {rate}."
 
 
-def conclusion(measured: Measured) -> Text:
+def conclusion(measured: MeasuredWorkload) -> Text:
     best, *others = _leaders(measured)
     if best is None:
         return say("**{} ran on {}.**", plural(int((measured.cases["status"] == "ok").sum()), "case"), measured.machine)
@@ -58,7 +58,7 @@ def conclusion(measured: Measured) -> Text:
     return sentences(say("**{}.**", join([takes, rivals], ": ")), _that_is(measured, best))
 
 
-def times_table(measured: Measured, cases: pd.DataFrame, *, against_library: bool) -> Table | None:
+def times_table(measured: MeasuredWorkload, cases: pd.DataFrame, *, against_library: bool) -> Table | None:
     library = _leaders(measured)[1] if against_library else None
     speeds = (library["median_ns"] / cases["median_ns"]).mask(cases["own_reference"]) if library else []
     times = cases["median_ns"].astype(object).where(cases["status"] == "ok", cases["status"].str.replace("_", " "))
@@ -76,7 +76,7 @@ def times_table(measured: Measured, cases: pd.DataFrame, *, against_library: boo
     )
 
 
-def _from_trace(measured: Measured, case: Case) -> Iterator[Text | str]:
+def _from_trace(measured: MeasuredWorkload, case: Case) -> Iterator[Text | str]:
     if case["role"] == "cpu" or case["label"] not in measured.totals.index:
         return
     total = measured.totals.loc[case["label"]].to_dict()
@@ -109,7 +109,7 @@ def _swept(sweep: Sweep) -> Text:
     return sentences(say("That is with {}, the best of its {}.", sweep.best, shapes), again)
 
 
-def _inside_its_kernel(measured: Measured, case: Case) -> Iterator[Part]:
+def _inside_its_kernel(measured: MeasuredWorkload, case: Case) -> Iterator[Part]:
     if verdict := measured.verdict(case["label"]):
         yield bool(verdict.bound) and case["label"] not in measured.counted and what_bounds(verdict)
         yield bool(verdict.mistakes) and folded(
@@ -117,13 +117,13 @@ def _inside_its_kernel(measured: Measured, case: Case) -> Iterator[Part]:
         )
 
 
-def _findings(measured: Measured, case: Case) -> Iterator[Part]:
+def _findings(measured: MeasuredWorkload, case: Case) -> Iterator[Part]:
     return (
         titled_explanation(finding) for finding in measured.findings(case["label"]) if finding.family != Family.STARVING
     )
 
 
-def variant_sections(measured: Measured, sweeps: Sequence[Sweep]) -> Iterator[Part]:
+def variant_sections(measured: MeasuredWorkload, sweeps: Sequence[Sweep]) -> Iterator[Part]:
     """For each variant: its author's idea, then what was measured. Each is set against the fastest before it."""
     so_far: Case | None = None
     best = {case["variant"]: case for case in measured.ladder.to_dict("records")}

@@ -36,7 +36,7 @@ class Subject:
     changed_files: Sequence[str] = ()  # since it was recorded
 
 
-class Measured:
+class MeasuredWorkload:
     def __init__(
         self,
         subject: Subject,

@@ -11,22 +11,22 @@ from gapline.base.units import duration, percent, plural
 from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Figure, Page, Part, Table, column, heading, page, table
 from gapline.report.layout import titled_explanation
-from gapline.report.suite.measured import Measured
+from gapline.report.suite.measured import MeasuredWorkload
 from gapline.report.suite.summary import AntiPatternPair, Control, RecordedSummary
 from gapline.report.suite.words import Case, is_unsettled, machines, measured_on
 from gapline.report.timeline.figure import lane_chart
 
 
-def _traced(measured: Measured) -> dict[str, Case]:
+def _traced(measured: MeasuredWorkload) -> dict[str, Case]:
     cases = measured.ladder.to_dict("records")
     return {case["variant"]: case for case in cases if case["label"] in measured.totals.index}
 
 
-def _blocking_patterns(measured: Measured, case: Case) -> tuple[str, ...]:
+def _blocking_patterns(measured: MeasuredWorkload, case: Case) -> tuple[str, ...]:
     return tuple(finding.pattern for finding in measured.findings(case["label"]) if finding.family == Family.BLOCKING)
 
 
-def pairs_of(measured: Measured) -> Iterator[AntiPatternPair]:
+def pairs_of(measured: MeasuredWorkload) -> Iterator[AntiPatternPair]:
     cases = _traced(measured)
     for name, variant in measured.variants.items():
         if not (slow := cases.get(variant["fixes"])) or not (fixed := cases.get(name)):
@@ -49,7 +49,7 @@ def pairs_of(measured: Measured) -> Iterator[AntiPatternPair]:
         )
 
 
-def controls_of(measured: Measured) -> Iterator[Control]:
+def controls_of(measured: MeasuredWorkload) -> Iterator[Control]:
     """Their role is fixed, and they fix nothing."""
     for name, case in _traced(measured).items():
         if case["role"] == "fixed" and not measured.variants[name]["fixes"]:

@@ -9,13 +9,13 @@ from gapline.base.prose import Text, code, say
 from gapline.base.verdict import Verdict, compare
 from gapline.report.blocks import Figure, Part, bullets, heading
 from gapline.report.charts import Curve, Scaling
-from gapline.report.suite.measured import Measured
+from gapline.report.suite.measured import MeasuredWorkload
 from gapline.report.suite.words import relative_speed
 
 _FEWEST_SIZES = 3  # two show no trend
 
 
-def _lines(measured: Measured, axis: str) -> pd.DataFrame:
+def _lines(measured: MeasuredWorkload, axis: str) -> pd.DataFrame:
     """Each variant's best time at each size, for the variants that sweep this axis of the problem and no other."""
     cases = measured.cases
     swept = cases[cases["problem"].map(lambda problem: list(problem) == [axis])]
@@ -53,7 +53,7 @@ def _curve(line: pd.DataFrame) -> Curve:
     return Curve(line["variant"].iloc[0], line["role"].iloc[0], tuple(line["size"]), tuple(line["median_ns"]))
 
 
-def sections(measured: Measured) -> Iterator[Part]:
+def sections(measured: MeasuredWorkload) -> Iterator[Part]:
     for axis in measured.manifest["problem"]:
         if (cases := _lines(measured, axis)).empty:
             continue

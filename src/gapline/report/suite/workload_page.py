@@ -10,7 +10,7 @@ from gapline.report.blocks import Figure, Page, folded, heading, page, warning
 from gapline.report.charts import Bars
 from gapline.report.health import health_messages
 from gapline.report.suite import block_sweeps, ladder, pairs, scaling, words
-from gapline.report.suite.measured import Measured, Subject
+from gapline.report.suite.measured import MeasuredWorkload, Subject
 from gapline.report.suite.summary import Summary
 from gapline.store.recording import Outcome
 
@@ -25,7 +25,7 @@ def unrecorded_page(subject: Subject, outcome: Outcome | None) -> tuple[Page, Su
     ), summary
 
 
-def workload_page(measured: Measured, outcome: Outcome | None) -> tuple[Page, Summary]:
+def workload_page(measured: MeasuredWorkload, outcome: Outcome | None) -> tuple[Page, Summary]:
     subject, best, cases = measured.subject, measured.ladder, measured.cases
     recorded = replace(
         measured.recorded(ladder.best_variant(measured), checked=True),
@@ -55,7 +55,7 @@ def workload_page(measured: Measured, outcome: Outcome | None) -> tuple[Page, Su
     ), words.summary_of(subject.name, outcome, recorded, measured.changed_files)
 
 
-def _method(measured: Measured) -> Iterator[Text | str]:
+def _method(measured: MeasuredWorkload) -> Iterator[Text | str]:
     manifest, machine = measured.manifest, measured.manifest["machine"]
     versions = [
         f"{library} {version}" for library, version in [("nsys", machine["nsys"]), *manifest["libraries"].items()]
