@@ -18,7 +18,7 @@ from gapline.compare.diff import MIN_CHANGE, judged
 from gapline.compare.pairs import Paired
 from gapline.compare.recordings import pair_harness_runs
 from gapline.compare.result import Comparison
-from gapline.compare.traces import Traced
+from gapline.compare.traced import Traced
 from gapline.store import recording
 
 SLOWDOWNS = (0.04, 0.05, 0.10)

@@ -20,7 +20,8 @@ import gapline
 from gapline.compare.diff import MIN_CHANGE, judged
 from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Comparison
-from gapline.compare.traces import Traced, pair_traces
+from gapline.compare.traced import Traced
+from gapline.compare.traces import pair_traces
 
 SLOWDOWNS = (0.03, 0.035, 0.04, 0.045, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 9)
 

@@ -14,11 +14,11 @@ from kineto_tidy.records import Event
 from trace_tables import schema
 from trace_tables.arrays import NONE, Array
 from trace_tables.columns import NO_TIME, Labels, Table
+from trace_tables.schema import MEMORY_KINDS
 
 _FAR = Decimal(1 << 61) / 1000
 _COPY = re.compile(r"Memcpy (\w)to(\w)(?: \((.*) -> (.*)\))?")
 _SIDES = {"H": "H", "D": "D", "A": "D", "P": "P"}
-_MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed")
 
 
 def _nanoseconds(times: list[Decimal | None]) -> Array:
@@ -129,7 +129,7 @@ def _describe_copy(name: str) -> tuple[str, ...]:
     source, target, *memories = match.groups("") if (match := _COPY.match(name)) else ("", "", "", "")
     direction = f"{_SIDES[source]}to{_SIDES[target]}" if source in _SIDES and target in _SIDES else "unknown"
     kinds = (memory.lower().partition(" ")[0] for memory in memories)
-    return direction, *(kind if kind in _MEMORY_KINDS else "unknown" for kind in kinds)
+    return direction, *(kind if kind in MEMORY_KINDS else "unknown" for kind in kinds)
 
 
 def _waits(events: list[Event]) -> Table:

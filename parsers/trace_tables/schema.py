@@ -15,6 +15,9 @@ GPU_FACTS = (
     "max_warps_per_sm max_blocks_per_sm max_threads_per_block registers_per_sm shared_bytes_per_sm"
 )
 GPU_WORK = ("kernels", "memcpys", "memsets", "graphs")
+GRID, BLOCK = ["grid_x", "grid_y", "grid_z"], ["block_x", "block_y", "block_z"]
+LAUNCH_SHAPE = GRID + BLOCK
+MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed")
 
 _TIMES = "start_ns end_ns duration_ns"
 _PLACE = "range location range_id range_inferred"

@@ -14,6 +14,7 @@ from trace_tables.errors import TraceError
 from trace_tables.events import Events, Fault
 from trace_tables.kernel_names import short_name
 from trace_tables.progress import Progress
+from trace_tables.schema import MEMORY_KINDS
 from xla_tidy import host, python_stacks
 from xla_tidy.profile import PlaneLine, Profile, TracedSpan, load
 
@@ -21,7 +22,6 @@ Row = dict[str, Any]
 
 _GPU = re.compile(r"/device:GPU:(\d{1,6})")
 _DIRECTIONS = {"H2D": "HtoD", "D2H": "DtoH", "D2D": "DtoD", "H2H": "HtoH", "P2P": "PtoP"}
-_MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed")
 # A column of `devices`: the stat that has it, and that one's unit.
 _GPU_FACTS = {
     "sm_count": ("core_count", 1),
@@ -77,7 +77,7 @@ def _work(activity: TracedSpan) -> tuple[str, Row]:
     row: Row = {"start": activity.start, "end": activity.end, "correlation": host.correlation(activity)}
     if activity.name.startswith("Memcpy"):
         memories = {f"{side}_kind": details.get(f"kind_{side}") for side in ("src", "dst")}
-        row |= {name: kind if kind in _MEMORY_KINDS else "unknown" for name, kind in memories.items()}
+        row |= {name: kind if kind in MEMORY_KINDS else "unknown" for name, kind in memories.items()}
         row["direction"] = _DIRECTIONS.get(activity.name.removeprefix("Memcpy")[:3], "unknown")
         # XLA waits for the condition of a loop or a branch, and records no call for that.
         row["is_awaited"] = row["direction"] == "DtoH" and "hlo_op" in stats

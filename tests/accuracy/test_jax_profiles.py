@@ -64,7 +64,7 @@ def test_the_cause_is_named_at_its_function(name, pattern, line):
 def test_the_whole_wait_for_a_value_is_the_readbacks():
     diagnosis = gapline.diagnose(read("readback.xplane.pb.xz"))
     (step,) = diagnosis.kinds
-    (finding,) = diagnosis.findings_in(step)
+    (finding,) = diagnosis.found
     assert step.step_ns - finding.step_saving_ns == pytest.approx(388_000, rel=0.15), "the fixed program's step"
 
 

@@ -13,9 +13,9 @@ from support.exports import TRACES, Export, assert_same_tables, global_id, recor
 
 import gapline
 from gapline import tables
-from gapline.analysis.diagnosis import span_of
 from gapline.analysis.long_traces import sampled
 from gapline.store import traces
+from gapline.trace.span import span_of
 from nsys_tidy import schema
 from trace_tables.progress import silent
 

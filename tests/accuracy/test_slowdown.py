@@ -8,7 +8,8 @@ from support.projects import ROOT
 
 import gapline
 from gapline.compare.diff import MIN_CHANGE
-from gapline.compare.traces import Traced, pair_traces
+from gapline.compare.traced import Traced
+from gapline.compare.traces import pair_traces
 
 slower_kernels = runpy.run_path(str(ROOT / "benchmarks/slowdown.py"))["slower_kernels"]
 

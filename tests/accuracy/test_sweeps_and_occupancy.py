@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 import gapline
-from gapline.analysis import sweeps
+from gapline.analysis import traced_sweeps
 from gapline.analysis.occupancy import Limits, occupancy
 
 
 def test_no_other_real_trace_holds_a_sweep(corpus):
     for path in [*corpus.glob("public/*.xz"), corpus / "own/train.sqlite.xz", corpus / "own/planted.sqlite.xz"]:
         other = gapline.read(path)
-        assert list(sweeps.in_trace(other.kernels, other.devices)) == [], path.name
+        assert list(traced_sweeps.in_trace(other.kernels, other.devices)) == [], path.name
 
 
 CALCULATOR = """

@@ -16,7 +16,8 @@ import gapline
 from gapline.app.diff import diff
 from gapline.compare.diff import judged
 from gapline.compare.pairs import Paired
-from gapline.compare.traces import Traced, pair_kinds, pair_traces
+from gapline.compare.traced import Traced
+from gapline.compare.traces import pair_kinds, pair_traces
 
 MEMSET, SYNC = "CUPTI_ACTIVITY_KIND_MEMSET", "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 NEW_DOMAIN = 75

@@ -8,7 +8,7 @@ import pytest
 from support.exports import TRACES, recorded
 
 import gapline
-from gapline.analysis.diagnosis import row_of
+from gapline.analysis.finding_rows import row_of
 
 TRUTH = pd.read_csv(TRACES / "field/truth.csv", dtype={"lines": str}, index_col="program")
 SLOW = TRUTH.dropna(subset="pattern").index

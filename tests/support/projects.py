@@ -9,6 +9,7 @@ from pathlib import Path
 from gapline.base.files import read_folder
 from gapline.pipeline import check, drafts, publish, record
 from gapline.pipeline.project import Project
+from gapline.store import recording
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,3 +80,9 @@ def published(project):
         for part in ("recordings", "reports")
         for name, data in read_folder(project / part).items()
     }
+
+
+def changed_sources(project, name):
+    """What makes a workload's committed recording stale."""
+    manifest = recording.load(project.recordings / name).manifest
+    return project.sources(name, manifest).changed if manifest else []

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
-from gapline.steps.kernels import own_durations
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NEVER, NONE, Array, among, covered, groups, pick, union
+from gapline.trace.arrays import NEVER, NONE, Array, among, covered, groups, pick, time_covered
 from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
+from gapline.trace.own_time import own_durations
 from gapline.trace.paths import RangePaths
 from gapline.trace.ranks import work_of
 from trace_tables.schema import GPU_WORK
@@ -56,8 +56,7 @@ def busy_ns(trace: Trace, since: str = "busy_from_ns") -> int:
     """Summed over the devices. Waiting for other ranks does not count."""
     work = work_of(trace)
     start, end = work[since].to_numpy(), work["end_ns"].to_numpy()
-    spans = (union(start[own], end[own]) for own in groups(np.arange(len(work)), work["device"].to_numpy()))
-    return sum(int((ends - starts).sum()) for starts, ends in spans)
+    return sum(time_covered(start[own], end[own]) for own in groups(np.arange(len(work)), work["device"].to_numpy()))
 
 
 def idle_by_cause(trace: Trace) -> pd.Series:

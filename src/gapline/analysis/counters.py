@@ -47,13 +47,9 @@ def bound_by(launch: Launch) -> str:
     if max(launch.memory, launch.arithmetic) >= _NEAR_PEAK:
         if launch.arithmetic > launch.memory:
             return launch.unit or "multiprocessors"
-        return (
-            "caches or memory"
-            if launch.dram is None
-            else "memory"
-            if launch.dram >= _AS_BUSY * launch.memory
-            else "cache"
-        )
+        if launch.dram is None:
+            return "caches or memory"
+        return "memory" if launch.dram >= _AS_BUSY * launch.memory else "cache"
     if launch.occupancy < _LOW_OCCUPANCY:
         return "grid" if launch.waves < 1 else "occupancy"
     return "latency"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gapline.analysis.finding_rows import FINDING_COLUMNS, observed_row, row_of
 from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
 from gapline.analysis.observed import Observation, late_rank_in, periodic_work_in
 from gapline.analysis.pricing import Pricing
@@ -24,23 +25,8 @@ from gapline.trace.paths import RangePaths
 from gapline.trace.ranks import time_by_rank, work_of
 from gapline.trace.rates import Rates
 from gapline.trace.source_lines import SourceLines
+from gapline.trace.span import span_of
 
-_LONGEST_TRACE_DAYS = 10  # far beyond any recording, and far within what 64 bits of nanoseconds can add up
-_FINDING_COLUMNS = {
-    **dict.fromkeys(("pattern", "range", "location"), "str"),
-    "count": "int64",
-    **dict.fromkeys(("saving_ns", "alone_ns"), "Int64"),
-    "wall_ns": "int64",
-    "other_locations": "str",
-    "step_ns": "int64",
-    "step_saving_ns": "Int64",
-    "rank": "int64",
-    "fix": "str",
-    **dict.fromkeys(("step_low_ns", "step_high_ns", "step_cost_ns"), "Int64"),
-    "kind": "str",
-    "trusted": "bool",
-    **dict.fromkeys(("outermost", "form", "call"), "str"),
-}
 _RANGE_COLUMNS = {
     "range": "str",
     **dict.fromkeys(("instances", "wall_ns", "busy_ns", "replayed_ns"), "int64"),
@@ -66,13 +52,9 @@ class Diagnosis:
     def kinds(self) -> list[StepProfile]:
         return list(self.pricing)
 
-    def findings_in(self, step: StepProfile) -> list[Finding]:
-        """Those of one kind of step alone. In `found`, a line that several kinds run is one finding."""
-        return one_for_each_cause(findings_of(self.pricing[step]))
-
     @cached_property
     def findings(self) -> pd.DataFrame:
-        table = _frame([*map(row_of, self.found), *map(observed_row, self.observed)], _FINDING_COLUMNS)
+        table = _frame([*map(row_of, self.found), *map(observed_row, self.observed)], FINDING_COLUMNS)
         return table.sort_values("saving_ns", ascending=False, kind="stable", ignore_index=True)
 
     @cached_property
@@ -170,30 +152,6 @@ def diagnose(
     return Diagnosis(trace, span, steps, paths, pricing, found, givens, min_share)
 
 
-def row_of(finding: Finding) -> dict[str, Any]:
-    same = ("pattern", "range", "location", "count", "rank", "outermost", "call", "form")
-    savings = ("saving_ns", "alone_ns", "step_saving_ns", "step_low_ns", "step_high_ns")
-    promised = finding.trusted and finding.is_promised
-    return {
-        **{name: getattr(finding, name) for name in same},
-        **{name: round(getattr(finding, name)) if promised else None for name in savings},
-        "step_cost_ns": round(finding.step_saving_ns) if finding.trusted and not promised else None,
-        "trusted": promised,
-        "wall_ns": finding.step.wall_ns,
-        "other_locations": "; ".join(finding.other_locations),
-        "step_ns": round(finding.step.step_ns),
-        "fix": str(finding.advice),
-        "kind": finding.step.name,
-    }
-
-
-def observed_row(seen: Observation) -> dict[str, Any]:
-    blank = {name: "" if kind == "str" else None for name, kind in _FINDING_COLUMNS.items()}
-    same = ("pattern", "count", "wall_ns", "step_ns", "step_cost_ns", "rank")
-    places = {"location": "".join(seen.lines[:1]), "other_locations": "; ".join(seen.lines[1:])}
-    return blank | {name: getattr(seen, name) for name in same} | places | {"trusted": False, "fix": str(seen.advice)}
-
-
 def _frame(rows: list[dict[str, Any]], columns: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series([row[name] for row in rows], dtype=kind) for name, kind in columns.items()})
 
@@ -219,24 +177,3 @@ def _refuse_part_without_work(trace: Trace, span: tuple[int, int]) -> None:
             f"The GPU is given no work in the part to diagnose. It gets its first at {first:.3f} s, and its last at "
             f"{last:.3f} s."
         )
-
-
-def span_of(trace: Trace, from_s: float | None = None, to_s: float | None = None) -> tuple[int, int]:
-    tables = [table for table in (trace.calls, trace.devices, trace.ranges) if len(table)]
-    times = [int(time) for table in tables for time in (table["start_ns"].min(), table["end_ns"].max())] or [0]
-    # The simulation adds times up, and those of a damaged trace would overflow.
-    if max(times) - min(times) > _LONGEST_TRACE_DAYS * 86_400e9:
-        raise GaplineError(
-            f"The trace's times span over {_LONGEST_TRACE_DAYS} days, so it is damaged. Export it again."
-        )
-    meta = dict(zip(trace.meta["name"], trace.meta["value"], strict=True))
-    times += [int(meta[name]) for name in ("start_ns", "end_ns") if name in meta]
-    begin, seconds = min(times), (max(times) - min(times)) / 1e9
-    first, last = from_s or 0, seconds if to_s is None else min(to_s, seconds)
-    if from_s and from_s >= seconds:
-        raise GaplineError(f"The part to diagnose begins at {from_s:g} s, but the trace ends at {seconds:.3g} s.")
-    if (from_s, to_s) != (None, None) and not 0 <= first < last:
-        raise GaplineError(
-            f"The part to diagnose must begin before it ends, between 0 and the trace's {seconds:.3g} s."
-        )
-    return begin + round(first * 1e9), max(times) if to_s is None else begin + round(last * 1e9)

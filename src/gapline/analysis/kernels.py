@@ -17,10 +17,10 @@ from gapline.store.counters import Launch
 from gapline.store.kernels import Kernel
 from gapline.trace.kernel_names import readable_names
 from gapline.trace.rates import Rates
+from trace_tables.schema import LAUNCH_SHAPE
 
 _SMALLEST_SHARE = 0.05  # of a step, which is also the least that a finding must save
-_SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
-_LAUNCH = [*_SHAPE, "registers", "shared_bytes", "device"]
+_LAUNCH = [*LAUNCH_SHAPE, "registers", "shared_bytes", "device"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _verdicts(step: StepProfile, counted: Sequence[Launch]) -> Iterator[KernelVe
 
 
 def shape_of(row: Mapping[Any, Any]) -> tuple[int, ...]:
-    return tuple(int(row[axis]) for axis in _SHAPE)
+    return tuple(int(row[axis]) for axis in LAUNCH_SHAPE)
 
 
 def verdict_on(

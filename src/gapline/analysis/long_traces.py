@@ -45,7 +45,7 @@ def sampled(
             return Trace.of(with_steps(source)), None
         import pandas as pd
 
-        from gapline.analysis.diagnosis import span_of
+        from gapline.trace.span import span_of
 
         sums = []
         for tables in each_part(source, progress):

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-WARP = 32
+from gapline.trace.rates import WARP
+from trace_tables.schema import GRID
+
 _REGISTER_UNIT = 256
 
 
@@ -71,7 +73,7 @@ def of_launches(launches: pd.DataFrame, devices: pd.DataFrame) -> pd.DataFrame:
         )
     ]
     clock_hz = launches["device"].map(devices.set_index("device")["clock_hz"]).astype(float)
-    blocks = launches[["grid_x", "grid_y", "grid_z"]].astype(float).prod(axis="columns")
+    blocks = launches[GRID].astype(float).prod(axis="columns")
     return launches.assign(
         clocks_per_block=launches["duration_ns"] * clock_hz.where(clock_hz > 0) / 1e9 / blocks,
         threads=threads,

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gapline.base import git
 from gapline.base.errors import GaplineError
-from gapline.base.prose import listing
+from gapline.base.prose import listing_of_some
+from gapline.base.text import lines_of
 from gapline.compare.causes import with_causes
 from gapline.compare.code_changes import CodeChanges
 from gapline.compare.diff import MIN_CHANGE, compare_sides
-from gapline.compare.pull_request import lines_of
 from gapline.compare.result import Diff, Note, Passage, Unpaired
 from gapline.compare.sides import Side, opened
 from gapline.pipeline.project import Project
@@ -93,7 +93,7 @@ def _with_staleness(result: Diff, before: _Checkout, after: _Checkout) -> Diff:
         # A file that neither side has is one that git does not track.
         newly = [name for name in now if was.get(name, "") != now[name] or (now[name] and not is_kept)]
         if newly:
-            files = listing([*newly[:_MOST_NAMED], "more" * (len(newly) > _MOST_NAMED)])
+            files = listing_of_some(newly, _MOST_NAMED)
             reason = f"{files} changed since it was recorded" if stored else "it has never been recorded"
             code = after.code_changes(workload, before)
             paths = [code.path_of(name) for name in newly if (after.workloads[workload].root / name).is_file()]

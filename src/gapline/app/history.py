@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gapline.app.diff import diff
 from gapline.base import files
-from gapline.base.errors import GaplineError
+from gapline.base.errors import GaplineError, writing_to
 from gapline.base.parallel import forked_map
 from gapline.base.progress import on_terminal
 from gapline.compare.result import Diff
@@ -36,12 +36,10 @@ def build(ref: str, out: Path, workload: str | None = None, gpu: str | None = No
                 history.warnings.append(f"No verdict on {head[:7]}. {result}")
     page = history_page(chosen, diffs)
     pages = figure_files(page) | {PAGE: markdown(page)}
-    try:
+    with writing_to(out):
         store.write_database(history, out / DATABASE)
         for name, text in {CSV: store.as_csv(history), **pages}.items():
             files.write(out / name, text)
-    except OSError as error:
-        raise GaplineError(f"Cannot write to {out}: {error.strerror}. Give --out another folder.") from None
     return history
 
 

@@ -124,12 +124,12 @@ def _profiled(run: Callable[[], object], scratch: Path, steps: int, step_line: s
 def _show(recorded: in_process.Recorded, root: Path, scratch: Path, out: Path | None) -> None:
     from gapline.app.notebook import CellReport  # only now, as pandas takes a while to load
     from gapline.tables import read
+    from gapline.trace.source_lines import marked_lines
 
     assert recorded.trace
     trace, source = read(recorded.trace), scratch / "source"
     cells = {file: "".join(linecache.getlines(name)) for name, file in sources.ALIASES.items()}
-    marked = trace.marks["name"][trace.marks["domain"] == "lines"].unique()
-    for file in {location.rpartition(":")[0] for location in marked} - {""}:
+    for file in {file for file, _ in marked_lines(trace)}:
         (source / file).parent.mkdir(parents=True, exist_ok=True)
         if file in cells:
             (source / file).write_text(cells[file], "utf-8")

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.analysis.long_traces import Whole
 from gapline.base import files
-from gapline.base.errors import GaplineError
+from gapline.base.errors import writing_to
+from gapline.base.locations import file_of
 from gapline.render.files import report_files
 from gapline.render.html import html_page
 from gapline.render.html.packed import packed
@@ -33,8 +34,7 @@ def suggestions(source: Path, diagnosis: Diagnosis) -> Page:
     """Only from files that are still as the trace has them."""
     lines = SourceLines(diagnosis.trace, source)
     if not any(
-        finding.location.partition(":")[0].endswith(".py") and lines.indented(finding.location)
-        for finding in diagnosis.found
+        file_of(finding.location).endswith(".py") and lines.indented(finding.location) for finding in diagnosis.found
     ):
         return ()
     from gapline.experiments.offers import untested
@@ -81,11 +81,9 @@ def write_report(
         content["report.html"] = html_page(report, explored, data.result())
     if perfetto:
         content["timeline.json.gz"] = chrome_trace(timeline_of(diagnosis, every_rank=True))
-    try:
+    with writing_to(out):
         for file_name, text in content.items():
             files.write(out / file_name, text)
         for old in [path for pattern in _NOT_ALWAYS_WRITTEN for path in out.glob(pattern) if path.name not in content]:
             old.unlink()  # an earlier report's
-    except OSError as error:
-        raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder, or make room.") from None
     return report

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from gapline.app.diff import shareable
 from gapline.base import files, git
-from gapline.base.errors import GaplineError
+from gapline.base.errors import GaplineError, writing_to
 from gapline.base.prose import say
-from gapline.compare.pull_request import PullRequest, changes_of
+from gapline.compare.patches import changes_of
+from gapline.compare.pull_request import PullRequest
 from gapline.compare.result import Diff, Passage
 from gapline.render.markdown import markdown
 from gapline.report.blocks import Page, heading, page, unified_diff
@@ -32,14 +33,12 @@ class Review:
 
     def write(self, out: Path) -> None:
         content = {"diff.md": self.markdown(), "diff.json": self.json(), "diff.sarif": self.sarif()}
-        try:
+        with writing_to(out):
             for name, text in (content | {"review.json": self._suggestions()}).items():
                 if text:
                     files.write(out / name, text)
                 else:
                     (out / name).unlink(missing_ok=True)  # an earlier run's
-        except OSError as error:
-            raise GaplineError(f"Cannot write to {out}: {error.strerror}. Give --out another folder.") from None
 
     def markdown(self) -> str:
         most = MOST_ROWS

@@ -1,5 +1,6 @@
 """The errors that users are meant to see."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,15 @@ class WorkloadSkipped(Exception):
 
 class Skipped(WorkloadSkipped):
     """Raised by a variant's set-up, or by a script, that cannot run here and is not at fault. The message says why."""
+
+
+@contextmanager
+def writing_to(out: os.PathLike[str]) -> Iterator[None]:
+    """Names the folder that the user chose, and not the file in it that the system refused."""
+    try:
+        yield
+    except OSError as error:
+        raise GaplineError(f"Cannot write to {out}: {error.strerror}. Choose another folder, or make room.") from None
 
 
 def _system_error(error: OSError) -> str:

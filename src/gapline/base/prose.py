@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -87,6 +87,11 @@ def listing(items: Iterable[Text | str], last: str = "and") -> Text:
     """As in "a, b and c"."""
     present = [item for item in items if item]
     return join([join(present[:-1], ", "), *present[-1:]], f" {last} ")
+
+
+def listing_of_some(items: Sequence[Text | str], most: int) -> Text:
+    """As in "a, b and 3 more"."""
+    return listing([*items[:most], f"{len(items) - most:,} more" * (len(items) > most)])
 
 
 def _text(spans: Iterable[Span]) -> Text:

@@ -26,3 +26,8 @@ def shorten_start(text: str, width: int = 80) -> str:
 
 def shorten(text: str, width: int = 80) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def lines_of(content: bytes | None) -> list[str]:
+    """Of a file in any encoding, or of none."""
+    return [line.decode(errors="replace") for line in (content or b"").splitlines()]

@@ -1,6 +1,5 @@
 """gapline history"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -20,9 +19,10 @@ def history(
 ) -> None:
     """Collect the results of every commit that changed them, and chart the trends."""
     from gapline.app.history import CSV, DATABASE, PAGE, build
+    from gapline.base.progress import tell
 
     found = build(ref, out, workload, gpu)
     for warning in found.warnings:
-        print(f"gapline: {terminal(warning)}", file=sys.stderr)
+        tell(warning)
     amount = f"{plural(len(found.results), 'result')} from {plural(len(found.commits), 'commit')}"
     print(f"Wrote {amount} to {terminal(str(out))}: {DATABASE}, {CSV}, and the charts in {PAGE}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from gapline.base.locations import split_location
 from gapline.compare.result import Passage
 
 _NO_CODE = re.compile(r"\s*(?:$|//|#(?!\s*(?:define|pragma|include)))")
@@ -58,10 +59,9 @@ class CodeChanges:
                 yield Passage(self.path_of(name), line, tuple(now[start:end]), tuple(before[first:last]))
 
     def line(self, location: str) -> Passage | None:
-        name, _, number = self.moved.get(location, location).rpartition(":")
+        name, number = split_location(self.moved.get(location, location))
         lines = self.now.get(name, [])
-        known = number.isdecimal() and 0 < int(number) <= len(lines)
-        return Passage(self.path_of(name), int(number), (lines[int(number) - 1],)) if known else None
+        return Passage(self.path_of(name), number, (lines[number - 1],)) if 0 < number <= len(lines) else None
 
     def _definition(self, kernel: str) -> Passage | None:
         """In Python or CUDA C++, if only one has that name."""

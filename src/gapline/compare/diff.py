@@ -1,25 +1,25 @@
 """From the two arguments of `gapline diff` to its result."""
 
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from gapline.base import git
 from gapline.base.errors import GaplineError
+from gapline.base.locations import file_of
+from gapline.base.text import lines_of
 from gapline.base.verdict import confidence_of_each
 from gapline.compare import noise, verdicts
 from gapline.compare.causes import with_causes
 from gapline.compare.code_changes import CodeChanges
 from gapline.compare.pairs import Paired
-from gapline.compare.pull_request import lines_of
 from gapline.compare.ranks import require_the_same_ranks
-from gapline.compare.recordings import pair_command_runs, pair_harness_runs
-from gapline.compare.result import Diff, Note, Unpaired
+from gapline.compare.result import Diff, Unpaired
 from gapline.compare.sides import Side
-from gapline.compare.traces import Traced, pair_traces
-from gapline.store.recording import CONFIGURATION, Recording
+from gapline.compare.traced import Traced
+from gapline.compare.traces import pair_traces
+from gapline.compare.workloads import are_identical, matched_workloads, pair_workload
 from gapline.tables import Trace, read
+from gapline.trace.model import meta_of
 from gapline.trace.source_lines import SourceLines
 
 MIN_CHANGE = 0.03
@@ -40,9 +40,9 @@ def compare_sides(old: Side, new: Side, min_change: float) -> Diff:
     if old.trace or new.trace:
         trace, other = (base, head) if old.trace else (head, base)
         raise GaplineError(f"{trace} names a trace, and {other} holds recordings. Name two traces, or no trace.")
-    workloads = list(_workloads(old, new))
-    paired_up = [paired for workload in workloads for paired in _pair_workload(*workload, min_change)]
-    result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if _identical(*both)])
+    workloads = list(matched_workloads(old, new))
+    paired_up = [paired for workload in workloads for paired in pair_workload(*workload, min_change)]
+    result = judged(base, head, paired_up, min_change, [name for name, *both in workloads if are_identical(*both)])
     _require_a_result(result, old)
     return result
 
@@ -74,7 +74,7 @@ def compare_traces(names: tuple[str, str], traced: tuple[Traced, Traced], min_ch
 
 def _why_unfit(trace: Trace) -> str:
     checks = set(trace.health["check"])
-    if {"no_gpu_data", "unclosed_ranges"} <= checks and (trace.meta["name"] == "driver_version").any():
+    if {"no_gpu_data", "unclosed_ranges"} <= checks and "driver_version" in meta_of(trace):
         return "it was cut off before any GPU work was written. Record it again, and let the program exit normally"
     if trace.calls.empty and not trace.kernels.empty:
         return "it has kernels, but no CUDA calls to tell its steps by. Record the host's side too"
@@ -85,7 +85,7 @@ def _code_of(result: Diff, trace: Trace, root: Path) -> CodeChanges:
     """A trace does not say what its files held, so those at hand are taken, unless they have plainly changed."""
     source, top = SourceLines(trace, root), git.top_of(root)
     reasons = [reason for one in result.comparisons for reason in one.reasons]
-    names = {at.rpartition(":")[0] for reason in reasons for at in (reason.location, reason.inside) if source.text(at)}
+    names = {file_of(at) for reason in reasons for at in (reason.location, reason.inside) if source.text(at)}
     texts = {name: lines_of((root / name).read_bytes()) for name in sorted(names)}
     return CodeChanges(os.path.relpath(root.resolve(), top) if top else "", texts)
 
@@ -123,69 +123,3 @@ def judged(
         list(dict.fromkeys(note for paired in workloads for note in paired.notes)),
         unchanged or [],
     )
-
-
-def _workloads(old: Side, new: Side) -> Iterator[tuple[str, Recording | None, Recording | None]]:
-    if not old.recordings and not new.recordings:
-        raise GaplineError(
-            f"Neither {old.name} nor {new.name} has a recording. Run this in the project's folder, "
-            "after committing recordings/."
-        )
-    if old.single and new.single:  # the folders' names need not agree
-        (before,), ((name, after),) = old.recordings.values(), new.recordings.items()
-        yield name, before, after
-        return
-    removed = [] if new.single else [name for name in old.recordings if name not in new.recordings]
-    if lost := [name for name in removed if new.declares(name)]:
-        raise GaplineError(
-            f"{new.name} still has the workload {lost[0]}, but its recording is gone. "
-            f"Restore recordings/{lost[0]}, or profile it again."
-        )
-    bases = _following_renames(old.recordings, new.recordings)
-    for name in sorted(bases if old.single else new.recordings if new.single else bases | new.recordings):
-        yield name, bases.get(name), new.recordings.get(name)
-
-
-def _following_renames(old: dict[str, Recording], new: dict[str, Recording]) -> dict[str, Recording]:
-    """The base's recordings, with the head's name for each workload that was renamed and recorded again."""
-    bases = dict(old)
-    for name in sorted(new.keys() - old.keys()):
-        earlier = [was for was in bases.keys() - new.keys() if _identity(bases[was]) & _identity(new[name])]
-        if len(earlier) == 1 and not _identical(bases[earlier[0]], new[name]):
-            bases[name] = bases.pop(earlier[0])
-    return bases
-
-
-def _identity(stored: Recording) -> set[tuple[str, ...]]:
-    """What shows two recordings to be of one workload: a command's entry, or a script's name or content."""
-    sources = stored.manifest["sources"] if stored.manifest else {}
-    if stored.is_command:
-        return {(sources[CONFIGURATION],)} if CONFIGURATION in sources else set()
-    scripts = sorted(name for name in sources if re.fullmatch(r"[^_/][^/]*\.py", name))
-    return {tuple(scripts), tuple(sources[name] for name in scripts)} - {()}
-
-
-def _identical(base: Recording | None, head: Recording | None) -> bool:
-    return bool(base and head and head.manifest and not head.outcome and base.manifest == head.manifest)
-
-
-def _pair_workload(name: str, base: Recording | None, head: Recording | None, min_change: float) -> list[Paired]:
-    def alone(*entries: Unpaired) -> list[Paired]:
-        return [Paired(name, one_process=False, unpaired=list(entries))]
-
-    if head is None:
-        return alone(Unpaired(name, "", "removed"))
-    if head.outcome:  # any manifest beside it is from an earlier run
-        return alone(Unpaired(name, "", head.outcome.status, head.outcome.reason))
-    if base is None or base.manifest is None:
-        return alone(Unpaired(name, "", "added"))
-    if _identical(base, head):
-        return alone()
-    if base.is_command != head.is_command:
-        return alone(Unpaired(name, "", "removed"), Unpaired(name, "", "added"))
-    paired = (pair_command_runs if head.is_command else pair_harness_runs)(name, base, head, min_change)
-    if base.folder.name != head.folder.name and base.folder.parent.name == head.folder.parent.name == "recordings":
-        paired[0].notes.append(Note(name, "renamed", "", base.folder.name, head.folder.name))
-    if base.outcome:
-        paired[0].notes.append(Note(name, "outcome", "", base.outcome.status, "ok"))
-    return paired

@@ -9,17 +9,18 @@ import pandas as pd
 
 from gapline.analysis.occupancy import limits_of, occupancy
 from gapline.compare.sampled import Amount, SampledSteps
-from gapline.simulate.calls import Calls, last_before
+from gapline.simulate.calls import Calls
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NONE, Array, among, groups, pick, union
+from gapline.trace.arrays import NONE, Array, among, groups, last_before, pick, time_covered
+from trace_tables.schema import BLOCK, GRID
 
 WHOLE_GRAPH = "(whole graph)"
 FEWEST_REPEATS = 3
 
 _MOST_ROUNDS = 12  # so that a round holds enough launches to even out their jitter
 _LAUNCH = {
-    "block": ["block_x", "block_y", "block_z"],
-    "grid": ["grid_x", "grid_y", "grid_z"],
+    "block": BLOCK,
+    "grid": GRID,
     "registers": ["registers"],
     "shared_bytes": ["shared_bytes"],
 }
@@ -79,8 +80,8 @@ def busy_in_each(step: StepProfile, others: dict[str, pd.DataFrame], sampled: Sa
     start, end, stream = (with_others(kernels.column(name), name) for name in ("start_ns", "end_ns", "stream"))
 
     def covered_ns(*keys: Array) -> int:
-        merged = (union(start[own], end[own]) for own in groups(np.arange(len(call)), calls.process[call], *keys))
-        return max(sum(int((ends - starts).sum()) for starts, ends in merged), 1)
+        together = groups(np.arange(len(call)), calls.process[call], *keys)
+        return max(sum(time_covered(start[own], end[own]) for own in together), 1)
 
     return sampled.totals(call, ns) * covered_ns() / covered_ns(stream)
 

@@ -12,8 +12,7 @@ from gapline.trace.model import Trace
 def most_in_a_step(trace: Trace, sums: Mapping[str, Sequence[str]]) -> dict[str, int]:
     """For each name, the most that any step has of the counts given for it, together."""
     steps = trace.steps.sort_values(["pid", "start_ns"])
-    pid, start, end = (steps[name].to_numpy() for name in ("pid", "start_ns", "end_ns"))
-    every = Sample(pid, start, end, np.ones(len(steps)), overlap=True)
+    every = Sample.of_all(steps)
     (calls,) = calls_in(trace, [every])
     amounts, step = amounts_by_call(calls), every.of(calls)
     totals = {name: np.bincount(step, amount, len(steps)) for name, amount in amounts.items()}

@@ -1,13 +1,11 @@
 """Whether two traces of a job hold the ranks that a comparison needs."""
 
 from gapline.base.errors import GaplineError
-from gapline.base.prose import listing
 from gapline.compare.sides import Side
+from gapline.patterns.shared.ranks import ranks_named
 from gapline.store.trace_folders import is_a_job
 from gapline.trace.arrays import NONE
-from gapline.trace.model import Trace
-
-_MOST_NAMED = 8
+from gapline.trace.model import Trace, meta_of
 
 
 def require_the_same_ranks(old: Side, new: Side, before: Trace, after: Trace) -> None:
@@ -24,9 +22,8 @@ def require_the_same_ranks(old: Side, new: Side, before: Trace, after: Trace) ->
     if max(len(was), len(now), 1) > 1 or (was and now):
         for side, trace, lacking, other in ((new, after, was - now, old), (old, before, now - was, new)):
             if lacking and not _is_whole(trace):
-                named = listing([*map(str, sorted(lacking)[:_MOST_NAMED]), "more" * (len(lacking) > _MOST_NAMED)])
                 raise GaplineError(
-                    f"{side.name} lacks rank{'s' * (len(lacking) > 1)} {named}, which {other.name} has. "
+                    f"{side.name} lacks {ranks_named(sorted(lacking))}, which {other.name} has. "
                     "Compare the same ranks on both sides."
                 )
 
@@ -37,5 +34,5 @@ def _ranks(trace: Trace) -> set[int]:
 
 def _is_whole(trace: Trace) -> bool:
     """A trace with no ranks is of a program with one process."""
-    states_its_size = (trace.meta["name"] == "world_size").any()
+    states_its_size = "world_size" in meta_of(trace)
     return bool(not _ranks(trace) or (states_its_size and not (trace.health["check"] == "missing_ranks").any()))

@@ -14,7 +14,8 @@ from gapline.compare import set_up
 from gapline.compare.activity import StepActivity
 from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Reason
-from gapline.compare.traces import Traced, gpu_of, note_losses, pair_kinds
+from gapline.compare.traced import Traced
+from gapline.compare.traces import gpu_of, note_losses, pair_kinds
 from gapline.store import kernels
 from gapline.store.recording import Recording
 from gapline.tables import read

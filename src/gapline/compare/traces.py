@@ -3,79 +3,28 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from statistics import median, median_high, median_low
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gapline.analysis.diagnosis import span_of
-from gapline.compare.activity import StepActivity, activity_of
+from gapline.compare.activity import StepActivity
 from gapline.compare.kernel_runs import WHOLE_GRAPH
 from gapline.compare.pairs import Pair, Paired, TimedSide
 from gapline.compare.result import Note, Unpaired
+from gapline.compare.traced import Traced
 from gapline.steps.profile import StepProfile
-from gapline.steps.profiles import Givens, profiles_of
-from gapline.steps.table import are_marked
-from gapline.store.kernels import Kernel
+from gapline.steps.true_time import MOST_LOST
 from gapline.trace import notes
 from gapline.trace.arrays import NONE, among, codes, groups
-from gapline.trace.model import Trace
-from gapline.trace.paths import RangePaths
+from gapline.trace.model import Trace, meta_of
 
 _LOSSES = ("dropped_events", "launches_without_kernels", "copies_without_work", "invalid_rows")
 _MEASURED = re.compile("bytes|retries|dynamo")  # what a run notes beside its settings
 _NESTED = 4  # an inner loop runs at least this often in a step of the outer one
 _SAME_FACTOR = 0.25  # a capture that is cut in mid-step catches some kernels once more than others
 _SAME_LENGTH = 0.02  # closer than this, scaling would only cost the counts their certainty
-_MUCH_LOST = 0.05  # of the launches. A capture's edges cut off a few
-
-
-class Traced:
-    """A trace's kinds of step, each measured when it is first asked for."""
-
-    def __init__(
-        self, trace: Trace, min_share: float, own_kernels: Sequence[Kernel] = (), *, fold: bool = True
-    ) -> None:
-        self.trace, self._min_share, self._paths = trace, min_share, RangePaths(trace, fold=fold)
-        self.marked, self._own_kernels = are_marked(trace.plain()), own_kernels
-
-    @cached_property
-    def loops(self) -> list[StepActivity]:
-        """The one that takes most time first."""
-        return self._measured(step for step in self._profiles(self.trace.steps) if step.unit and not step.is_a_range)
-
-    @cached_property
-    def wholes(self) -> list[StepActivity]:
-        """All the work of each process or job, whatever loops it has."""
-        return self._measured(step for step in self._profiles(self.trace.steps.iloc[:0]) if not step.unit)
-
-    @cached_property
-    def ranges(self) -> dict[str, list[TimedSide]]:
-        """Each outermost range in order of time, for each process that gives the GPU work in it."""
-        found: dict[str, list[TimedSide]] = {}
-        for activity in self._measured(sorted(self._profiles(self.trace.steps, isolate=True), key=_process)):
-            found.setdefault(activity.step.name, []).append(TimedSide.as_recorded(activity))
-        paths, durations = self._paths, self.trace.ranges["duration_ns"].to_numpy().clip(min=1)
-        runs = sorted(groups(np.flatnonzero(paths.depth == 0), paths.of_range), key=lambda rows: rows[0])
-        named = {paths.text(paths.of_range[rows[0]]): rows for rows in runs}
-        return {
-            name or " ": found.get(name) or [TimedSide(durations[rows].tolist(), profiled=True)]
-            for name, rows in named.items()
-        }
-
-    def _profiles(self, steps: pd.DataFrame, *, isolate: bool = False) -> list[StepProfile]:
-        givens = Givens(span_of(self.trace), isolate=isolate, kernels=self._own_kernels)
-        return profiles_of(self.trace, steps, self._paths, givens)
-
-    def _measured(self, steps: Iterable[StepProfile]) -> list[StepActivity]:
-        return [activity_of(step, self._min_share) for step in steps]
-
-
-def _process(step: StepProfile) -> tuple[int, int]:
-    return step.rank, step.pid
 
 
 def gpu_of(trace: Trace) -> str:
@@ -92,7 +41,7 @@ def note_losses(paired: Paired, base: Trace, head: Trace) -> None:
     lost = [", ".join(sorted(set(trace.health["check"]) & losses)) for trace in (base, head)]
     if any(lost):
         paired.notes.append(Note(paired.workload, "incomplete", "", *lost))
-    if _share_lost(head) > _share_lost(base) + _MUCH_LOST:  # which would pass for work that was saved
+    if _share_lost(head) > _share_lost(base) + MOST_LOST:  # which would pass for work that was saved
         reason = "the profiler lost the kernels of many of its launches. Record it again"
         paired.unpaired.append(Unpaired(paired.workload, "" if paired.workload else "the capture", "failed", reason))
 
@@ -105,7 +54,7 @@ def _share_lost(trace: Trace) -> float:
 def pair_traces(old: Traced, new: Traced) -> Paired:
     paired = Paired("", one_process=True, gpus=[gpu_of(old.trace), gpu_of(new.trace)])
     paired.note_difference("gpu", *paired.gpus)
-    was, now = (dict(side.trace.meta.to_numpy().tolist()) for side in (old, new))
+    was, now = meta_of(old.trace), meta_of(new.trace)
     profilers = (meta.get("profiler", "nsys") for meta in (was, now))
     for part in () if paired.note_difference("profiler", *profilers) else ("driver", "nsys"):
         paired.note_difference("version", was.get(f"{part}_version", ""), now.get(f"{part}_version", ""), part)

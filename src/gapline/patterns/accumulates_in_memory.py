@@ -11,9 +11,9 @@ from gapline.base.prose import Text, say
 from gapline.edits.model import Edit
 from gapline.kernels.editing.accumulate import accumulate_in_a_register
 from gapline.kernels.mistakes import Mistake
-from gapline.kernels.ptx.threads import WARP
 from gapline.patterns.shared.in_kernel import InKernelPattern, array_name, written_in
 from gapline.patterns.shared.pattern import Advice
+from gapline.trace.rates import WARP
 
 _KEEP = "Keep the value in a variable, and store it once after the loop: "
 

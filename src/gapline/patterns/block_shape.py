@@ -13,13 +13,13 @@ from gapline.base.units import duration
 from gapline.edits.model import Edit
 from gapline.kernels.editing.reshape import reshape
 from gapline.kernels.mistakes import Mistake
-from gapline.kernels.ptx.threads import WARP
 from gapline.kernels.shapes import label, own_shape
 from gapline.patterns.shared.in_kernel import InKernelPattern, mistake_of
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.store.kernels import Kernel, Shape, TriedShape
 from gapline.trace.kernel_names import short_name
+from gapline.trace.rates import WARP
 
 
 def _name(shape: TriedShape) -> Text:

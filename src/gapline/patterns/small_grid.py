@@ -43,9 +43,8 @@ class SmallGrid(BusyPattern):
 
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         kernels = step.kernels
-        small = (kernels.blocks <= step.device["sm_count"] / 2) & (
-            kernels.blocks * kernels.threads > WARP
-        )  # one is serial on purpose
+        is_serial_on_purpose = kernels.blocks * kernels.threads <= WARP
+        small = (kernels.blocks <= step.device["sm_count"] / 2) & ~is_serial_on_purpose
         small &= (kernels.ns >= _LONG_NS) & ~kernels.each(_is_chosen_for_it) & ~step.calls.communicates[kernels.call]
         start, end = kernels.column("start_ns"), kernels.column("end_ns")
         beside = np.searchsorted(np.sort(start), end) - np.searchsorted(np.sort(end), start, "right") - 1

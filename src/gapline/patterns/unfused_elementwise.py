@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.base.prose import Text, say
+from gapline.libraries import torch
 from gapline.patterns.shared.busy import SHORTEST_KERNEL_NS, BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
@@ -61,7 +62,7 @@ def _chains(step: StepProfile, free: Array) -> Iterator[Array]:
 
 
 def _is_partly_compiled(step: StepProfile, match: Match) -> bool:
-    return bool(step.kernels.named("^triton_(?:poi|red|per)_").any())
+    return bool(step.kernels.named(torch.INDUCTOR_KERNELS).any())
 
 
 class UnfusedElementwise(BusyPattern):

@@ -1,11 +1,10 @@
 """The step that adds Nsight Compute's counters to a recording. Where it cannot, the recording goes on as it was."""
 
-import sys
 from pathlib import Path
 
 from gapline.base import files
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
-from gapline.base.text import terminal
+from gapline.base.progress import tell
 from gapline.capture import driver, ncu
 from gapline.harness.measure import Measurement
 from gapline.pipeline.pages import measured_cases
@@ -24,7 +23,7 @@ def add(project: Project, name: str, recorded: Path, out: Path, time_limit_s: fl
             if labels := worth_counting(measured):
                 content[COUNTERS] = counters.encode(_count(source, measured, labels, time_limit_s))
         except (GaplineError, WorkloadFailed, WorkloadSkipped) as error:
-            print(f"gapline: {name} has no counters: {terminal(str(error))}", file=sys.stderr)
+            tell(f"{name} has no counters: {error}")
     out.mkdir(parents=True, exist_ok=True)
     files.write_folder(out, content)
 
@@ -35,7 +34,7 @@ def _count(source: HarnessScript, measured: MeasuredWorkload, labels: list[str],
         raise GaplineError(f"it was recorded on {measured.machine}, and must be counted on the same kind of GPU.")
     if measured.changed_files:
         raise GaplineError("its recording is stale. Profile it again.")
-    print(f"gapline: counting {source.name}", file=sys.stderr)
+    tell(f"counting {source.name}")
     with ncu.counting("--profile-from-start=off", "--nvtx") as (profiler, launches):
         Measurement(source.script, time_limit_s, overrides=source.parameters).run_once(labels, profiler)
     longest = {launch.case: launch for launch in sorted(launches, key=lambda launch: launch.duration_ns)}

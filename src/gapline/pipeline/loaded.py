@@ -14,6 +14,7 @@ from typing import Any
 from inotify_simple import INotify, flags
 
 from gapline.base import bundled, files, git
+from gapline.base.progress import tell
 from gapline.pipeline import sources
 from gapline.pipeline.project import OWN_PACKAGES, Measurable, Project, folder_of
 from gapline.store.recording import CONFIGURATION
@@ -64,7 +65,7 @@ def run_number(project: Project, workload: Measurable) -> int:
 
 
 def _warn(problem: str) -> None:
-    print(f"gapline: {problem} List a command's files under its key sources.", file=sys.stderr)
+    tell(f"{problem} List a command's files under its key sources.")
 
 
 @contextmanager

@@ -147,11 +147,6 @@ class Project:
     def sources(self, name: str, manifest: dict[str, Any]) -> sources.RecordedSources:
         return sources.RecordedSources(manifest, self.workloads[name].root, self.workloads[name].declared)
 
-    def changed_sources(self, name: str) -> list[str]:
-        """What makes a workload's committed recording stale. Nothing if it is fresh, or if there is none."""
-        manifest = recording.load(self.recordings / name).manifest
-        return self.sources(name, manifest).changed if manifest else []
-
     def page_key(self, name: str, recorded: Path) -> str:
         """Changes whenever the workload's page would: with its recording, its sources or gapline itself."""
         contents = {file: hashlib.sha256(data).hexdigest() for file, data in files.read_folder(recorded).items()}

@@ -1,21 +1,16 @@
 """The last step: moves what changed from results/ into recordings/ and reports/, and gives the run's verdict."""
 
 import shutil
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from gapline.base import files
-from gapline.base.text import terminal
+from gapline.base.progress import tell
 from gapline.pipeline.drafts import PUBLISHED, SUMMARY, page_folder, roll_ups_folder
 from gapline.pipeline.project import Project
 from gapline.render.markdown import GENERATED
 from gapline.store.recording import OUTCOME
-
-
-def _say(message: str) -> None:
-    print(f"gapline: {terminal(message)}", file=sys.stderr)
 
 
 def orphan_pages(project: Project, roll_ups: Mapping[str, object]) -> list[Path]:
@@ -64,14 +59,14 @@ def publish(project: Project, names: list[str], *, recorded: str) -> int:
     for orphan in orphan_pages(project, roll_ups):
         _remove_figures(project, orphan.stem, {})
         orphan.unlink()
-        _say(f"{orphan.stem} is no longer a workload, so its page is gone. Delete its recording when you are sure.")
+        tell(f"{orphan.stem} is no longer a workload, so its page is gone. Delete its recording when you are sure.")
 
     for name, page in pages.items():
         summary = files.read_json(page / SUMMARY)
         if summary["status"] != "ok":
-            _say(f"{name}: {summary['status']}: {summary['reason']}")
+            tell(f"{name}: {summary['status']}: {summary['reason']}")
         failed |= summary["status"] == "failed"
         if recorded and (page.parent / recorded / OUTCOME).exists():
             shutil.rmtree(page.parent / "profiled", ignore_errors=True)  # so that the next run tries it again
-    _say(f"{project.reports / 'README.md'} is up to date{'' if changed else ', and nothing had changed'}.")
+    tell(f"{project.reports / 'README.md'} is up to date{'' if changed else ', and nothing had changed'}.")
     return int(failed)

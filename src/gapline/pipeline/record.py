@@ -15,6 +15,7 @@ from typing import Any
 
 from gapline.base import files
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
+from gapline.base.progress import tell
 from gapline.base.text import shorten, terminal
 from gapline.capture import driver, machine, nsys, raw_files
 from gapline.harness.measure import Measurement
@@ -59,7 +60,7 @@ def _keeping_outcome(name: str, out: Path) -> Iterator[None]:
 def profile(project: Project, name: str, out: Path, *, processes: int, time_limit_s: float) -> None:
     """Leaves a workload's timings and raw traces in `out`, or why there are none."""
     workload, described = project.workloads[name], machine.describe()
-    print(f"gapline: measuring {name}", file=sys.stderr)
+    tell(f"measuring {name}")
     with _keeping_outcome(name, out):
         if isinstance(workload, ConfiguredCommand):
             from gapline.pipeline import commands

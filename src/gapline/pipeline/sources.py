@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gapline.base import files
+from gapline.base.locations import file_of, split_location
 from gapline.pipeline import meaning
 
 
@@ -50,17 +51,17 @@ class RecordedSources:
         """The third field, for a new recording."""
         found = {}
         for location in sorted(locations):
-            name, _, line = location.rpartition(":")
+            name, line = split_location(location)
             known = name.endswith(".py") and name in self._manifest["meanings"] and name not in self._edited
-            if known and line.isdecimal() and int(line) in self._node_lines(name):
-                found[location] = self._node_lines(name).index(int(line))
+            if known and line in self._node_lines(name):
+                found[location] = self._node_lines(name).index(line)
         return found
 
     def moved_lines(self) -> dict[str, str]:
         """Where each `file:line` of the trace is now, for the files that were reworded."""
         moved = {}
         for location, node in self._manifest.get("anchors", {}).items():
-            name = location.rpartition(":")[0]
+            name = file_of(location)
             if name in self.reworded and name.endswith(".py") and node < len(self._node_lines(name)):
                 moved[location] = f"{name}:{self._node_lines(name)[node]}"
         return moved

@@ -14,7 +14,7 @@ from gapline.base.units import share_from
 from gapline.capture import driver, in_process, nsys
 from gapline.capture.recorders import NoRecorder, NsysSession, recorder
 from gapline.compare.diff import compare_traces
-from gapline.compare.traces import Traced
+from gapline.compare.traced import Traced
 from gapline.pytest_plugin import saved_runs, under_nsys
 from gapline.pytest_plugin.fixture import GaplineFixture
 from gapline.render.terminal import plain_text

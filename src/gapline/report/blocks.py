@@ -141,17 +141,16 @@ def excerpt(
     notes: Mapping[int, Sequence[Text | str]],
     *,
     first_line: int = 1,
-    context: int | None = _CONTEXT_LINES,
     language: str = "",
 ) -> Excerpt | None:
-    """The lines that have notes, with `context` lines around each, or with None all of the source.
+    """The lines that have notes, with a few around each.
 
     `source` begins at line `first_line` of the file. The language is that of the file's suffix, unless it is given.
     """
     lines = tuple(
         ExcerptLine(number, text.expandtabs(4).rstrip(), tuple(map(plain, notes.get(number, ()))))
         for number, text in enumerate(source.rstrip().split("\n"), first_line)
-        if context is None or any(abs(number - noted) <= context for noted in notes)
+        if any(abs(number - noted) <= _CONTEXT_LINES for noted in notes)
     )
     language = language or ("python" if file.endswith(".py") else "cuda")
     return Excerpt(file, language, lines) if any(line.text for line in lines) else None

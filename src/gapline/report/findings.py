@@ -6,7 +6,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gapline.analysis import findings as analysis
-from gapline.analysis.diagnosis import Diagnosis, observed_row, row_of
+from gapline.analysis.diagnosis import Diagnosis
+from gapline.analysis.finding_rows import observed_row, row_of
 from gapline.analysis.observed import Observation
 from gapline.base.prose import Text, say, sentences
 from gapline.base.units import duration

@@ -1,19 +1,18 @@
-"""What a report says of each kernel that matters: its launch, what bounds it, and its source with notes."""
+"""What a report says of each kernel that matters: its launch, and what bounds it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from gapline.analysis.kernels import KernelVerdict
 from gapline.base.prose import Text, code, say, sentences
 from gapline.base.units import byte_size, duration, percent
-from gapline.kernels.mistakes import fewest_passes
 from gapline.report import counters
-from gapline.report.blocks import Excerpt, Page, Table, column, excerpt, heading, page, table
+from gapline.report.blocks import Page, Table, column, heading, page, table
+from gapline.report.kernel_source import source_with_notes
 from gapline.report.names import name
 from gapline.report.sweeps import own_sweep
-from gapline.store.kernels import Access, Kernel
+from gapline.store.kernels import Kernel
 
 _PARTS = {
     "memory": ("memory", "the bandwidth of the card's memory"),
@@ -25,9 +24,7 @@ _PARTS = {
     "atomics": ("atomics", "its atomics, which take turns"),
     "starts": ("block starts", "the rate at which the GPU can start its many blocks"),
 }
-_NOTED_SHARE = 0.1  # of a kernel's instructions or passes, from which a line gets a note
 _PAST_THE_PEAK = 1.15  # of what a copy reaches. A kernel that only reads can come this close to the card's sheet
-_WASTEFUL = 1.9  # times the fewest passes
 
 
 def _shape(lengths: Sequence[int]) -> str:
@@ -101,57 +98,6 @@ def _why_its_shape_stays(own: Kernel) -> Text | str:
     return say(
         "Larger blocks would change what it computes, as {}{}, so its code must change first.", own.shape_matters, where
     )
-
-
-def _access_note(access: Access) -> Text:
-    verb = {"load": "reads", "store": "writes", "atomic": "updates"}[access.op]
-    array = code(access.array) if access.array[:1] not in ("", "#") else f"{access.space} memory"
-    if access.by_data:
-        return say("{} {} where its data says", verb, array)
-    passes, fewest = access.passes / access.requests, fewest_passes(access) / access.requests
-    unit = "cache lines" if access.space == "global" else "passes"
-    return say("a warp {} {} in {:.3g} {}, where {:.3g} would do", verb, array, passes, unit, fewest)
-
-
-def _notes(verdict: KernelVerdict, own: Kernel) -> dict[str, list[Text | str]]:
-    notes: dict[str, list[Text | str]] = defaultdict(list)
-    for mistake in verdict.mistakes:
-        for location in (
-            mistake.locations[: 1 if mistake.form == "capped" else 3] if mistake.pattern != "block_shape" else ()
-        ):
-            notes[location].append(code(mistake.pattern))
-    total = max(sum(line.instructions for line in own.lines), 1)
-    for line in (line for line in own.lines if line.instructions >= _NOTED_SHARE * total):
-        notes[line.location].append(f"{percent(line.instructions / total)} of its instructions")
-    passes = sum(access.passes for access in own.accesses)
-    for access in (access for access in own.accesses if access.requests and access.passes >= _NOTED_SHARE * passes):
-        if access.by_data or access.passes >= _WASTEFUL * fewest_passes(access):
-            notes[access.location].append(_access_note(access))
-    for counted in verdict.counted.lines if verdict.counted else ():
-        notes[counted.location] += counters.of_line(counted)
-    return {location: list(dict.fromkeys(each)) for location, each in notes.items() if location and each}
-
-
-def source_with_notes(verdict: KernelVerdict, line_text: Callable[[str], str]) -> Iterator[Excerpt | None]:
-    """From the user's files while those still have the lines that were compiled, and else from those lines alone."""
-    if not (own := verdict.own):
-        return
-    notes, compiled = _notes(verdict, own), {line.location: line.text for line in own.lines}
-    is_current = all(line_text(location).strip() == text for location, text in compiled.items() if location)
-    for file in dict.fromkeys(location.rpartition(":")[0] for location in notes):
-        numbered = {
-            int(at.rpartition(":")[2]): notes.get(at, []) for at in {*notes, *compiled} if at.rpartition(":")[0] == file
-        }
-        locations = [f"{file}:{number}" for number in range(min(numbered), max(numbered) + 1)]
-        source = "\n".join(line_text(each) if is_current else compiled.get(each, "") for each in locations)
-        noted = {number: each for number, each in numbered.items() if each}
-        yield excerpt(
-            file,
-            source,
-            noted,
-            first_line=min(numbered),
-            language="python" if own.language in ("numba", "triton") else "cuda",
-        )
 
 
 def kernels_section(verdicts: Sequence[KernelVerdict], line_text: Callable[[str], str]) -> Page:

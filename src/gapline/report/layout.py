@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from gapline.base.locations import split_location
 from gapline.base.prose import Text, code, join, say, sentences
 from gapline.report.blocks import Column, Page, Table, bullets, column, excerpt, folded, heading, page, table, warning
 from gapline.report.model import FindingRecord, Report
@@ -43,8 +44,8 @@ def findings_at_their_lines(report: Report, sources: Mapping[str, str]) -> Page:
     for number, finding in enumerate(report.findings[:UNFOLDED], 1):
         saves = (outcome := finding.outcome(report.whole_of(finding))) and f": {outcome}"
         note = say("**{}. {}{}.** {}", number, finding.title, saves, finding.fix)
-        places = [line.location.rpartition(":") for line in finding.lines]
-        lines = [(file, int(line)) for file, _, line in places if file in sources]
+        places = [split_location(line.location) for line in finding.lines]
+        lines = [(file, line) for file, line in places if file in sources]
         for index, (file, line) in enumerate(lines):
             notes[file].setdefault(line, []).append(say("Also a part of finding {}.", number) if index else note)
         if not lines:

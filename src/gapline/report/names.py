@@ -2,7 +2,7 @@
 
 from gapline.base.prose import Text, code, say
 from gapline.base.text import shorten
-from gapline.trace.paths import SEPARATOR
+from trace_tables.paths import SEPARATOR
 
 CAUSES = {
     "wait": "coming back from a wait",

@@ -6,10 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from gapline.analysis import sweeps
+from gapline.analysis import sweeps, traced_sweeps
 from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, listing, say, sentences
 from gapline.base.units import byte_size, duration, number, percent, plural
+from gapline.base.verdict import Verdict
 from gapline.report.blocks import Figure, Page, Table, bullets, column, folded, heading, known, page, table
 from gapline.report.charts import HeatMap, Tile
 from gapline.report.counters import against_the_best, bound
@@ -51,7 +52,7 @@ def usual_shape(ranked: pd.DataFrame) -> pd.Series | None:
 def telling_shapes(ranked: pd.DataFrame) -> list[pd.Series]:
     """The best, and those of the usual and the worst that are slower beyond noise."""
     others = (usual_shape(ranked), ranked.nlargest(1, "ns").iloc[0])
-    slower = {shape.name: shape for shape in others if shape is not None and shape["verdict"] == "slower"}
+    slower = {shape.name: shape for shape in others if shape is not None and shape["verdict"] == Verdict.SLOWER}
     return [best_shape(ranked), *slower.values()]
 
 
@@ -71,10 +72,10 @@ def _verdict(ranked: pd.DataFrame) -> Iterator[Text | str]:
         yield f"Measured again it took {duration(best['again_ns'])}."
     yield say("{} {} with it.", listing(level) or "None", "tie" if len(level) > 1 else "ties")
     if usual is not None and not usual["best"]:
-        loss = percent(usual["slowdown"] - 1) if usual["verdict"] == "slower" else "nothing beyond noise"
+        loss = percent(usual["slowdown"] - 1) if usual["verdict"] == Verdict.SLOWER else "nothing beyond noise"
         fate = "cannot launch" if math.isnan(usual["ns"]) else f"loses {loss}"
         yield say("The usual {} {}.", shape_name(usual["tuning"]), fate)
-    if (worst := ranked.nlargest(1, "ns").iloc[0])["verdict"] == "slower":
+    if (worst := ranked.nlargest(1, "ns").iloc[0])["verdict"] == Verdict.SLOWER:
         yield say("The worst, {}, takes {} times as long.", shape_name(worst["tuning"]), number(worst["slowdown"]))
 
 
@@ -151,11 +152,10 @@ def own_sweep(kernel: Kernel, device: Mapping[Any, Any], figure_name: str) -> Pa
     """That which gapline made of a launch of the user's."""
     ranked = sweeps.of_kernel(kernel, device)
     own = ranked.iloc[0]
-    fate = (
-        f"takes {number(own['slowdown'])} times as long as the best"
-        if own["verdict"] == "slower"
-        else "is as fast as any"
-    )
+    fate = {
+        Verdict.SLOWER: f"takes {number(own['slowdown'])} times as long as the best",
+        Verdict.SAME: "is as fast as any",
+    }.get(own["verdict"], "is not surely slower than the best")
     tried = say(
         "gapline tried other shapes on this launch's own arguments. The program's, {}, {}.",
         shape_name(own["tuning"]),
@@ -166,7 +166,7 @@ def own_sweep(kernel: Kernel, device: Mapping[Any, Any], figure_name: str) -> Pa
 
 def sweeps_in_trace(trace: Trace) -> tuple[Text, Page]:
     """A sentence on the sweep that took longest in a trace, and a section on each of the longest."""
-    found = sorted(sweeps.in_trace(trace.kernels, trace.devices), key=lambda ranked: -ranked["ns"].sum())
+    found = sorted(traced_sweeps.in_trace(trace.kernels, trace.devices), key=lambda ranked: -ranked["ns"].sum())
     if not found:
         return Text(), ()
     kernels = [name(ranked["name"].iloc[0]) for ranked in found]

@@ -28,7 +28,7 @@ from gapline.report.timeline.model import Timeline
 from gapline.report.timeline.recorded import timeline_of
 from gapline.steps.profile import StepProfile
 from gapline.store.counters import Launch
-from gapline.trace.model import Trace
+from gapline.trace.model import Trace, meta_of
 
 _RANGES_IN_BRIEF, _KINDS_IN_FULL = 8, 3
 
@@ -107,9 +107,9 @@ def _without_gpu_data(
     trace, paths = diagnosis.trace, diagnosis.paths
     ranges = tables.host_ranges_table(trace, paths)
     how = "record it with `-t cuda,nvtx`, let it exit normally, and run `gapline doctor`"
-    if "torch.profiler" in trace.meta["value"].tolist():
+    if (profiler := meta_of(trace).get("profiler")) == "torch.profiler":
         how = "put `ProfilerActivity.CUDA` among the profiler's `activities`"
-    elif "jax.profiler" in trace.meta["value"].tolist():
+    elif profiler == "jax.profiler":
         how = "see that `jax.devices()` lists it, and look for an error from CUPTI in the program's output"
     sections = page(
         say("If the program does use a GPU, {}.", say(how)),
@@ -128,7 +128,7 @@ def _without_gpu_data(
 
 def _recorded_on(trace: Trace) -> Text:
     counts = Counter(name or "unnamed GPU" for name in trace.devices["name"])
-    nsys = dict(zip(trace.meta["name"], trace.meta["value"], strict=True)).get("nsys_version", "")
+    nsys = meta_of(trace).get("nsys_version", "")
     return say(
         "Recorded on {}{}. A GPU's time runs from its first operation to its last{}.",
         listing(f"{count} × {name}" if count > 1 else name for name, count in sorted(counts.items())),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapline.simulate.calls import AROUND_A_CALL_NS, SKEW_NS, CallKind, Calls, last_before
+from gapline.simulate.calls import AROUND_A_CALL_NS, SKEW_NS, CallKind, Calls
 from gapline.simulate.contention import engine_order, observed_order
 from gapline.simulate.edges import Edges, earliest, joined
 from gapline.simulate.events import with_streams
@@ -10,13 +10,11 @@ from gapline.simulate.graph import Dependencies, Graph, Typical
 from gapline.simulate.processes import meetings, time_slices
 from gapline.simulate.streams import stream_order
 from gapline.simulate.threads import woken_by
-from gapline.trace.arrays import NEVER, NONE, Array, groups, pick, typical
+from gapline.trace.arrays import NEVER, NONE, Array, groups, last_before, pick, typical
 
 _USUAL = Typical(launch_ns=5000, latency_ns=2000, gap_ns=1500, overhead_ns=0)  # where a trace shows none
-_USUAL_QUEUE_DEPTH, _SHALLOWEST_QUEUE = (
-    1024,
-    200,
-)  # launches. The driver's own, and the least at which one was seen full
+_USUAL_QUEUE_DEPTH = 1024  # launches: the driver's own
+_SHALLOWEST_QUEUE = 200  # the least at which one was seen full
 _UNSTAGED_BYTES = 64 * 1024  # an upload of this size or less may return at once
 _LONGEST_DELAY_NS = 100_000  # a longer one has a cause that the model lacks, and is left out
 # An eager framework takes up to this many times as long as the launch itself, and within these bounds.

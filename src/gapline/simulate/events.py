@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gapline.simulate.calls import SKEW_NS, CallKind, Calls, first_after, last_before
-from gapline.trace.arrays import NEVER, NONE, Array, groups, pick
+from gapline.simulate.calls import SKEW_NS, CallKind, Calls
+from gapline.trace.arrays import NEVER, NONE, Array, first_after, groups, last_before, pick
 
 _RECENT_RECORDS = 16  # a wait is for one of these, as no program keeps more buffers in flight
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gapline.simulate.calls import Calls
 from gapline.simulate.edges import Edges, earliest, edges, in_order, joined
-from gapline.trace.arrays import NEVER, NONE, Array, union
+from gapline.trace.arrays import NEVER, NONE, Array, time_covered
 
 _BEGIN, _DONE, _RETURN = range(3)
 _COSTS = ("cpu", "cost", "latency", "gap", "duration", "blocks", "queues")
@@ -79,8 +79,7 @@ class Graph:
     def busy_ns(self, schedule: Schedule) -> int:
         """In all, of the first process."""
         working = self.calls.enqueues_work & (self.calls.process == 0)
-        starts, ends = union((schedule.done - self.duration)[working], schedule.done[working])
-        return int((ends - starts).sum())
+        return time_covered((schedule.done - self.duration)[working], schedule.done[working])
 
     @property
     def _nodes(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
 from gapline.simulate.graph import Graph, Typical
 from gapline.trace.arrays import Array, covered, groups, numbered, union
-from gapline.trace.model import Trace
+from gapline.trace.model import Trace, meta_of
 from gapline.trace.notes import Timing
 from trace_tables.gaps import NO_THREAD
 
@@ -94,7 +94,7 @@ def without_flushes(graph: Graph) -> Graph:
 
 
 def records_operators(trace: Trace) -> bool:
-    in_process = {"torch.profiler", "jax.profiler"}.intersection(trace.meta["value"])
+    in_process = meta_of(trace).get("profiler") in ("torch.profiler", "jax.profiler")
     return bool(in_process and (len(trace.operators) or len(trace.stacks)))
 
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from gapline.simulate.calls import Calls, calls_of
+from gapline.simulate.calls import Calls
 from gapline.simulate.costs import graph_of
 from gapline.simulate.graph import Graph, Schedule
+from gapline.simulate.reading import calls_of
 from gapline.trace.arrays import Array, changes, groups
 from gapline.trace.model import Trace
 
@@ -22,6 +24,12 @@ class Sample:
     weight: Array  # how many of the program's steps each stands for
     overlap: bool  # whether they are a loop's, which run into each other, or each starts on an idle GPU
     took: Array | None = None  # of a loop's, from when the work before each was done to when its own was
+
+    @staticmethod
+    def of_all(steps: pd.DataFrame) -> "Sample":
+        """Of a loop's steps, each of which stands for itself alone."""
+        pid, start, end = (steps[name].to_numpy() for name in ("pid", "start_ns", "end_ns"))
+        return Sample(pid, start, end, np.ones(len(steps)), overlap=True)
 
     @cached_property
     def pids(self) -> Array:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gapline.simulate.calls import SKEW_NS, CallKind, Calls, first_after, last_before
+from gapline.simulate.calls import SKEW_NS, CallKind, Calls
 from gapline.simulate.edges import Edges, edges, joined
 from gapline.simulate.events import recorded_by
-from gapline.trace.arrays import NONE, Array, among, pick
+from gapline.trace.arrays import NONE, Array, among, first_after, last_before, pick
 
 
 def stream_order(calls: Calls) -> Edges:

@@ -6,8 +6,8 @@ fall silent.
 
 import numpy as np
 
-from gapline.simulate.calls import Calls, last_before
-from gapline.trace.arrays import NONE, Array, groups, pick
+from gapline.simulate.calls import Calls
+from gapline.trace.arrays import NONE, Array, groups, last_before, pick
 
 _CALLS_IN_A_SILENCE = 3  # other threads make this many calls while one waits for them
 _LONG_SILENCE_NS = 1_000_000  # or they pause for longer than any framework does between two calls

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gapline.simulate.calls import SKEW_NS
+from gapline.steps.host_calls import HostCalls
 from gapline.steps.sequence import FEWEST_ITERATIONS
-from gapline.steps.span import HostCalls
 from gapline.trace.arrays import NEVER, pick
 from gapline.trace.paths import RangePaths
 

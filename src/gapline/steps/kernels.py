@@ -7,21 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gapline.simulate.calls import CallKind, Calls, last_before
-from gapline.trace.arrays import NEVER, NONE, Array, changes, codes, pick
+from gapline.simulate.calls import CallKind, Calls
+from gapline.trace.arrays import NONE, Array, changes, codes, pick
 from gapline.trace.kernel_classes import class_of
+from gapline.trace.own_time import own_durations
 from gapline.trace.rates import WARP
 
 _USUAL_WARPS = 64  # that a multiprocessor holds
-
-
-def own_durations(kernels: pd.DataFrame) -> Array:
-    """Less the time for which each waited for the one ahead in its stream, as with programmatic dependent launch."""
-    start, end, pid, stream = (kernels[name].to_numpy() for name in ("start_ns", "end_ns", "pid", "stream"))
-    ahead_ends = pick(
-        end, last_before(np.ones(len(end), bool), pid.astype(np.int64) << 32 | stream.astype(np.uint32)), NEVER
-    )
-    return end - np.where(ahead_ends <= end, np.maximum(start, ahead_ends), start)
 
 
 class Kernels:

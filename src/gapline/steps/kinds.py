@@ -10,13 +10,13 @@ import pandas as pd
 
 from gapline.simulate.sample import Sample
 from gapline.steps.benchmarks import is_a_benchmark, runs_of
+from gapline.steps.host_calls import HostCalls
 from gapline.steps.jobs import Job, simulated_ranks
 from gapline.steps.kind import StepKind, instances_of
 from gapline.steps.marked import PASSES
 from gapline.steps.outliers import ATTRIBUTED, STEADY
 from gapline.steps.sampling import sample_of
 from gapline.steps.sequence import FEWEST_ITERATIONS
-from gapline.steps.span import HostCalls
 from gapline.trace.arrays import NONE, Array, among, by_key, covered, groups
 from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
@@ -138,14 +138,8 @@ def _of_loop(job: Job, steps: pd.DataFrame, rows: Array, least_ns: float, longes
     some = simulated_ranks(ranks, calls.mean())
     sample = sample_of(pid[some, 0], start[some], end[some], took[some], calls[some].sum(axis=0), overlap=True)
     instances = instances_of(pid, start, end, done, took, busy)
-    yield StepKind(
-        name, "step", instances, count, sample, _whole(steps, attributed[some]), NONE, int(loop[some[0], 0]), ranks
-    )
-
-
-def _whole(steps: pd.DataFrame, rows: Array) -> Sample | None:
-    pid, start, end = (steps[name].to_numpy()[rows.ravel()] for name in ("pid", "start_ns", "end_ns"))
-    return Sample(pid, start, end, np.ones(rows.size), overlap=True) if rows.size else None
+    slowed = Sample.of_all(steps.iloc[attributed[some].ravel()]) if attributed.size else None
+    yield StepKind(name, "step", instances, count, sample, slowed, NONE, int(loop[some[0], 0]), ranks)
 
 
 def _of_no_loop(job: Job, calls: HostCalls) -> StepKind:

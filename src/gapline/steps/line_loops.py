@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gapline.base.locations import split_location
 from gapline.steps.sequence import FEWEST_ITERATIONS, CallSequence, Repeat
 from gapline.trace.arrays import Array
 from trace_tables.columns import Labels, Table
@@ -41,8 +42,8 @@ def _once_an_iteration(visits: Labels, runs: Array) -> Iterator[tuple[int, bool]
 
 def _is_the_head(line: int, inner: Array, visits: Labels) -> bool:
     """A loop's head lies above both the line with which its body begins and that with which it last ended."""
-    file, number = _place(visits.names[line])
-    below = inner & np.array([other == file and at > number for other, at in map(_place, visits.names)])
+    file, number = split_location(visits.names[line])
+    below = inner & np.array([other == file and at > number for other, at in map(split_location, visits.names)])
     own, others = np.flatnonzero(visits.codes[:-1] == line)[1:], np.flatnonzero(inner[visits.codes])
     before = others[(np.searchsorted(others, own) - 1).clip(min=0)]
     return bool((below[visits.codes[own + 1]] & below[visits.codes[before]]).mean() > 0.5)
@@ -53,11 +54,6 @@ def _are_alike(loop: Repeat, calls: CallSequence) -> bool:
     usual = np.argsort(loop.ends - loop.starts, kind="stable")[len(loop) // 2]
     familiar = np.isin(calls.token[loop.starts[0] : loop.ends[-1]], calls.token[loop.starts[usual] : loop.ends[usual]])
     return bool(familiar.mean() >= _FAMILIAR)
-
-
-def _place(location: str) -> tuple[str, int]:
-    file, _, number = location.rpartition(":")
-    return file, int(number[:9]) if number.isdecimal() else 0
 
 
 def _iterations(runs: Array, turns: int, line: Array, times: Array, calls: CallSequence) -> Repeat | None:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from gapline.trace.arrays import NEVER, NONE, Array, by_key, covered, groups, union
-from gapline.trace.paths import SEPARATOR
 from trace_tables.columns import Labels, Table, concatenate, select
+from trace_tables.paths import SEPARATOR
 from trace_tables.schema import GPU_WORK
 
 ALWAYS = NEVER, -NEVER

@@ -29,6 +29,7 @@ from gapline.trace.notes import Timing
 from gapline.trace.paths import RangePaths
 from gapline.trace.places import CodePlaces
 from gapline.trace.rates import Rates, rates_of
+from trace_tables.schema import LAUNCH_SHAPE
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +168,7 @@ class StepProfile(StepKind):
 
     def _variants_of(self, flags: Array) -> int:
         calls, kernels = self.calls, self.trace.kernels
-        sizes = (kernels[f"{part}_{axis}"].to_numpy() for part in ("grid", "block") for axis in "xyz")
+        sizes = (kernels[column].to_numpy() for column in LAUNCH_SHAPE)
         work = numbered(calls.identity, calls.bytes, *(calls.of_kernel(size, 0) for size in sizes))
         steps = groups(np.flatnonzero(flags & (calls.process == 0)), self.instance)
         return len({np.sort(work[rows]).tobytes() for rows in steps})  # threads take turns differently in each step

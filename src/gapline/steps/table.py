@@ -4,7 +4,6 @@ It works on plain columns, so that writing the tables needs no pandas.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gapline.steps.marked import LoopTurns, marked_turns, plain_turns
 from gapline.steps.outliers import ATTRIBUTED, CAPTURE, EMPTY, LABELS, STALL, STEADY, WARM_UP
 from gapline.steps.processes import ALWAYS, UNSEEN_WORK_NS, Does, Process, Processes
 from gapline.steps.sequence import CallSequence, Repeat
-from gapline.trace.arrays import NEVER, NONE, Array, groups, pick, typical
+from gapline.trace.arrays import NEVER, Array, pick, typical
 from trace_tables import job
 from trace_tables.columns import Labels, Table, Tables, select
 
@@ -66,16 +65,6 @@ def steps_of(
 
 def are_marked(tables: Mapping[str, Table], pids: Array | None = None) -> bool:
     return any(marked_turns(tables, pid) for pid in (np.unique(tables["calls"]["pid"]) if pids is None else pids))
-
-
-def step_of_calls(calls: Any, steps: Any) -> Array:
-    """For each call, the position of its step among some rows of the table, or NONE."""
-    start, end, pid = (np.asarray(steps[name]) for name in ("start_ns", "end_ns", "pid"))
-    called, found = np.asarray(calls["start_ns"]), np.full(len(calls["pid"]), NONE)
-    for own in groups(np.arange(len(pid)), pid):
-        step = pick(own, np.searchsorted(start[own], called, "right") - 1, NONE)
-        found = np.where((np.asarray(calls["pid"]) == pid[own[0]]) & (called < end[step]), step, found)
-    return found
 
 
 def _loops_of(process: Process, pid: int, tables: Mapping[str, Table], step_ns: float | None) -> list[Repeat]:

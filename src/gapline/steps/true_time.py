@@ -14,7 +14,7 @@ from gapline.trace.notes import Timing
 TOLERANCE = 0.1  # of a step, within which the simulation must match the recording
 TIMED_TOLERANCE = 0.25  # and the timed step, which the host ran at another moment, and maybe at another speed
 
-_MOST_LOST = 0.05  # of the launches. A capture's edges cut off a few
+MOST_LOST = 0.05  # of the launches. A capture's edges cut off a few
 _NUDGE = 20  # kernels are made slower by one part in this many, which is too little to change what sets the pace
 
 
@@ -66,7 +66,7 @@ class TrueTime:
     @cached_property
     def distrust(self) -> str:
         """Why no saving can be given: lost, short, long or timed. Empty if it can."""
-        if self._calls.computes.sum() < (1 - _MOST_LOST) * self._launches_made():
+        if self._calls.computes.sum() < (1 - MOST_LOST) * self._launches_made():
             return "lost"
         if abs(self.error) > TOLERANCE:
             return "short" if self.error < 0 else "long"

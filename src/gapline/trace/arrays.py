@@ -1,4 +1,4 @@
-"""Small operations on categorical columns, beside those on NumPy columns that the parsers share."""
+"""Small operations on columns, beside those that the parsers share."""
 
 from __future__ import annotations
 
@@ -35,12 +35,16 @@ __all__ = [
     "codes",
     "covered",
     "distinct",
+    "first_after",
     "groups",
     "heaviest",
+    "last_before",
     "latest",
     "matches",
     "numbered",
     "pick",
+    "scoped",
+    "time_covered",
     "typical",
     "union",
 ]
@@ -64,3 +68,28 @@ def among(column: pd.Series, *names: str) -> Array:
 
 def matches(column: pd.Series, pattern: str) -> Array:
     return pick(np.asarray(column.cat.categories.str.contains(pattern), bool), codes(column), False)
+
+
+def last_before(flags: Array, key: Array) -> Array:
+    """For each position, the last flagged one before it that has the same key."""
+    order = np.argsort(key, kind="stable")
+    before = pick(order, np.append(NONE, latest(flags[order])[:-1])[: len(order)], NONE)
+    found = np.empty(len(key), np.int64)
+    found[order] = np.where(pick(key, before, 0) == key[order], before, NONE)
+    return found
+
+
+def first_after(flags: Array, key: Array) -> Array:
+    found = last_before(flags[::-1], key[::-1])[::-1]
+    return np.where(found == NONE, NONE, len(key) - 1 - found)
+
+
+def scoped(pid: Array, number: Array) -> Array:
+    """A thread's or a stream's number is unique only in its process."""
+    return pid.astype(np.int64) << 32 | number.astype(np.uint32)
+
+
+def time_covered(starts: Array, ends: Array) -> int:
+    """By some intervals, which may overlap."""
+    starts, ends = union(starts, ends)
+    return int((ends - starts).sum())

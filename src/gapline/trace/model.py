@@ -74,6 +74,10 @@ class Trace:
 TABLES = tuple(table.name for table in fields(Trace))
 
 
+def meta_of(trace: Trace) -> dict[str, str]:
+    return dict(zip(trace.meta["name"], trace.meta["value"], strict=True))
+
+
 def frame_of(table: Table) -> pd.DataFrame:
     """The frame takes the columns over, with no copy."""
     import pandas as pd

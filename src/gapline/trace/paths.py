@@ -9,8 +9,7 @@ import numpy as np
 
 from gapline.trace.arrays import NONE, Array, codes, groups, pick
 from gapline.trace.model import Trace
-
-SEPARATOR = " > "
+from trace_tables.paths import SEPARATOR
 
 _NUMBER = re.compile(r"\d+")
 _TORCH_DETAIL = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = .*|(?<=^ProfilerStep#)\d+$", re.DOTALL)

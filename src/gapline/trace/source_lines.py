@@ -6,11 +6,19 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+from gapline.base.locations import split_location
 from gapline.trace.model import Trace
+from trace_tables.places import LINES_DOMAIN
 
 CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 
 _LARGEST_SOURCE_BYTES = 5_000_000
+
+
+def marked_lines(trace: Trace) -> list[tuple[str, int]]:
+    """The file and the number of each line that the trace has a mark of."""
+    locations = trace.marks["name"][trace.marks["domain"] == LINES_DOMAIN].unique()
+    return [(file, number) for file, number in map(split_location, locations) if number]
 
 
 class SourceLines:
@@ -20,24 +28,23 @@ class SourceLines:
         """No file outside `within`, or else outside `root`, is read."""
         self._root, self._within = root.resolve(), (within or root).resolve()
         self._marked: dict[str, list[int]] = {}
-        for location in trace.marks["name"][trace.marks["domain"] == "lines"].unique():
-            if place := _split(location):
-                self._marked.setdefault(place[0], []).append(place[1])
+        for file, number in marked_lines(trace):
+            self._marked.setdefault(file, []).append(number)
         self._lines = cache(self._read)
 
     def text(self, location: str) -> str:
         return self.indented(location).strip()
 
     def indented(self, location: str) -> str:
-        place = _split(location)
-        lines = self._lines(place[0]) if place else []
-        return lines[place[1] - 1].rstrip() if place and place[1] <= len(lines) else ""
+        file, number = split_location(location)
+        lines = self._lines(file) if number else []
+        return lines[number - 1].rstrip() if 0 < number <= len(lines) else ""
 
     def unmarked_loop_after(self, location: str) -> str:
-        """The loop that follows a line, if the trace has no mark in it: it was too hot to mark before the capture
-        began.
+        """The loop that follows a line, if the trace has no mark in it: it was too hot to mark from the start.
+
         Gives the line of its body, or its own if the body has several."""
-        name, number = _split(location) or ("", 0)
+        name, number = split_location(location)
         try:
             tree = ast.parse("".join(self._lines(name)))
         except (SyntaxError, ValueError, RecursionError):
@@ -45,7 +52,7 @@ class SourceLines:
         for body in (body for node in ast.walk(tree) if isinstance(body := getattr(node, "body", None), list)):
             for before, loop in pairwise(body):
                 if before.lineno == number and isinstance(loop, ast.For | ast.While):
-                    marked = any(loop.lineno < line <= (loop.end_lineno or 0) for line in self._marked[name])
+                    marked = any(loop.lineno < line <= (loop.end_lineno or 0) for line in self._marked.get(name, ()))
                     return "" if marked else f"{name}:{(loop.body[0] if len(loop.body) == 1 else loop).lineno}"
         return ""
 
@@ -68,8 +75,3 @@ class SourceLines:
             for number in self._marked.get(name, ())
         ]
         return lines if all(runs) else []
-
-
-def _split(location: str) -> tuple[str, int] | None:
-    name, _, number = location.rpartition(":")
-    return (name, int(number)) if name and number.isdecimal() and len(number) < 10 and int(number) > 0 else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.projects import ROOT, measure, new_project, problems, published, replay, snakemake
+from support.projects import ROOT, changed_sources, measure, new_project, problems, published, replay, snakemake
 from support.scripts import write_workload
 
 import gapline
@@ -110,7 +110,7 @@ def test_a_second_run_measures_nothing_and_the_check_passes(project):
 )
 def test_a_page_is_stale_when_what_was_measured_changes(project, file, old, new, stale):
     Path(file).write_text(Path(file).read_text().replace(old, new))
-    assert {name for name in ("nap", "double") if Project().changed_sources(name)} == stale
+    assert {name for name in ("nap", "double") if changed_sources(Project(), name)} == stale
 
 
 def test_every_trace_of_a_recording_is_checked(project):
@@ -192,7 +192,7 @@ def test_a_comment_makes_nothing_stale_and_the_page_follows_the_line(tmp_path):
     assert published(tmp_path)["reports/README.md"] == before["reports/README.md"]
 
     files.write_json(path, old)  # it has only the hashes of the texts, so any edit may be one of code
-    assert Project(tmp_path).changed_sources("mine") == ["cupy_plain.py"]
+    assert changed_sources(Project(tmp_path), "mine") == ["cupy_plain.py"]
 
 
 def test_a_command_that_never_ends_is_timed_and_traced_by_its_steps(project):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from support.command import run_gapline
 from support.diffs import Repository
-from support.projects import ROOT, replay, snakemake
+from support.projects import ROOT, changed_sources, replay, snakemake
 
 from gapline.base import files
 from gapline.base.files import read_folder
@@ -42,7 +42,7 @@ def test_a_new_project_replays_its_example_at_once(folder, capsys):
     assert run_gapline(capsys, "init", folder).code == 0
     assert replay(folder) == 0
     assert "\nvec_add," in (folder / "reports/results.csv").read_text()
-    assert Project(folder).changed_sources("vec_add") == Project(ROOT).changed_sources("vec_add")
+    assert changed_sources(Project(folder), "vec_add") == changed_sources(Project(ROOT), "vec_add")
     assert (folder / ".github/workflows/gapline.yml").exists()
 
 

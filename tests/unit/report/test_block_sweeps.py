@@ -4,7 +4,7 @@ import pytest
 from support.reports import cells, report_on
 
 import gapline
-from gapline.analysis import sweeps
+from gapline.analysis import sweeps, traced_sweeps
 from gapline.render.svg import svg
 from gapline.report.charts import HeatMap
 from gapline.report.record import find
@@ -20,7 +20,7 @@ def trace():
 
 @pytest.fixture(scope="module")
 def ranked(trace):
-    (found,) = sweeps.in_trace(trace.kernels, trace.devices)
+    (found,) = traced_sweeps.in_trace(trace.kernels, trace.devices)
     return found.set_index(found["tuning"].map(lambda tuning: tuning["block"]))
 
 
@@ -52,7 +52,7 @@ def test_the_report_on_a_trace_shows_its_sweep(trace):
 
 def test_blocks_that_follow_the_size_of_the_input_are_no_sweep(trace):
     kernels = trace.kernels.assign(grid_x=100, grid_y=100)
-    assert list(sweeps.in_trace(kernels, trace.devices)) == []
+    assert list(traced_sweeps.in_trace(kernels, trace.devices)) == []
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_shapes_of_one_extent_are_a_sweep_only_if_the_same_work_feeds_them(trace
     ]
     names, grids, blocks = zip(*one_pass * 5, strict=True)
     kernels = trace.kernels.head(len(names)).assign(full_name=names, grid_x=grids, block_x=blocks, grid_y=1, block_y=1)
-    assert len(list(sweeps.in_trace(kernels, trace.devices))) == found
+    assert len(list(traced_sweeps.in_trace(kernels, trace.devices))) == found
 
 
 def test_ties_follow_the_noise_and_a_refused_shape_is_shown(ranked):

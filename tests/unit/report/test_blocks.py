@@ -36,9 +36,16 @@ def test_a_table_adds_up_where_markdown_folds_its_later_rows():
 
 
 def test_an_excerpt_has_each_note_under_its_line():
-    block = excerpt("a.py", SOURCE, {11: [say("Use `x`.")], 20: ["One.", "Two."]}, first_line=10, context=1)
-    text = "# a.py\n10  line_10()\n11  line_11()\n    # ^ Use `x`.\n12  line_12()\n ⋮\n19  line_19()\n20  line_20()\n"
-    text += "    # ^ One.\n    # ^ Two.\n21  line_21()"
+    block = excerpt("a.py", SOURCE, {11: [say("Use `x`.")], 20: ["One.", "Two."]}, first_line=10)
+
+    def lines(first, last):
+        return [f"{number}  line_{number}()" for number in range(first, last + 1)]
+
+    first, second = (
+        [*lines(10, 11), "    # ^ Use `x`.", *lines(12, 14)],
+        [*lines(17, 20), "    # ^ One.", "    # ^ Two."],
+    )
+    text = "\n".join(["# a.py", *first, " ⋮", *second, *lines(21, 23)])
     assert plain_text(page(block)) == text
     assert markdown(page(block)) == f"```python\n{text}\n```\n"
     noted = [list(row.itertext()) for row in html_of(block).iter("tr") if "noted" in row.get("class", "")]

@@ -181,7 +181,7 @@ def test_every_link_of_the_committed_pages_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("reports/*.md")]
     for page in pages:
         prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "x", page.read_text())
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):

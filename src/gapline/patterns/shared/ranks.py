@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from gapline.base.prose import Text, listing, say
+from gapline.base.prose import Text, listing_of_some, say
 from gapline.base.units import duration
 from gapline.trace.ranks import stragglers
 
@@ -19,5 +19,4 @@ def who_waits(ranks: pd.DataFrame, unit: str) -> Text:
 
 
 def ranks_named(ranks: list[int]) -> Text:
-    more = f"{len(ranks) - _MOST_NAMED} more" * (len(ranks) > _MOST_NAMED)
-    return say("rank{} {}", "s" * (len(ranks) > 1), listing([*map(str, ranks[:_MOST_NAMED]), more]))
+    return say("rank{} {}", "s" * (len(ranks) > 1), listing_of_some([*map(str, ranks)], _MOST_NAMED))

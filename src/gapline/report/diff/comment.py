@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gapline.base.prose import Text, code, join, listing, say, sentences
+from gapline.base.prose import Text, code, join, listing, listing_of_some, say, sentences
 from gapline.base.text import shorten, shorten_start
 from gapline.base.units import plural
 from gapline.base.verdict import Verdict
@@ -128,16 +128,12 @@ def _verdict(one: Comparison) -> Text | str:
     return "gain" if words.noise_hides(one) else str(one.verdict) if one.change else "no verdict"
 
 
-def _some(items: list[Text], most: int) -> Text:
-    return listing([*items[:most], f"{len(items) - most:,} more" * (len(items) > most)])
-
-
 def _notes(notes: list[Note], most: int) -> tuple[Text, ...]:
     workloads: dict[Note, list[str]] = {}
     for note in (_farthest(note, notes) if note.kind == "ceiling" else note for note in notes):
         workloads.setdefault(replace(note, workload=""), []).extend(filter(None, [note.workload]))
     ordered = sorted(workloads, key=lambda note: note.kind != "gpu")
-    return tuple(words.note(note, _some([*map(name, workloads[note])], 5)) for note in ordered[:most])
+    return tuple(words.note(note, listing_of_some([*map(name, workloads[note])], 5)) for note in ordered[:most])
 
 
 def _farthest(ceiling: Note, notes: list[Note]) -> Note:
@@ -156,9 +152,9 @@ def _unpaired(diff: Diff, most: int) -> Iterator[Text]:
 
     for status, label in _STATUSES.items():
         if entries := [entry(one) for one in diff.unpaired if one.status == status]:
-            yield say("{}: {}.", label, _some(entries, most))
+            yield say("{}: {}.", label, listing_of_some(entries, most))
     if diff.unchanged:
-        yield say("The same recording on both sides: {}.", _some([*map(name, diff.unchanged)], most))
+        yield say("The same recording on both sides: {}.", listing_of_some([*map(name, diff.unchanged)], most))
 
 
 def _method(diff: Diff) -> Iterator[str]:

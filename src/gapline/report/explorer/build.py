@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gapline.analysis.diagnosis import Diagnosis
+from gapline.base.locations import split_location
 from gapline.base.prose import Text, join
 from gapline.report.explorer.model import Explorer, KindDetail, Sight, StepBar, TimedLine, TimeSpent
 from gapline.report.explorer.windows import MOST_EVENTS, shortened
@@ -101,8 +102,6 @@ def _lines(kind: StepProfile, line_text: LineText) -> list[TimedLine]:
     table = table[matters & (table["location"] != "")].head(_MOST_LINES)
     lines = []
     for location, *spent in table[["location", *TimeSpent._fields]].itertuples(index=False):
-        file, _, number = location.rpartition(":")
-        file, number = (file, number) if file and number.isdecimal() and len(number) < 10 else (location, 0)
-        lines.append(TimedLine(file, int(number), line_text(location), TimeSpent(*spent)))
+        lines.append(TimedLine(*split_location(location), line_text(location), TimeSpent(*spent)))
     files = list(dict.fromkeys(line.file for line in lines))
     return sorted(lines, key=lambda line: (files.index(line.file), line.number))

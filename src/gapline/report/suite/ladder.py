@@ -11,7 +11,8 @@ from gapline.base.verdict import Verdict
 from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Part, Table, column, folded, heading, known, table
 from gapline.report.counters import bound
-from gapline.report.kernels import source_with_notes, what_bounds
+from gapline.report.kernel_source import source_with_notes
+from gapline.report.kernels import what_bounds
 from gapline.report.layout import titled_explanation
 from gapline.report.names import name
 from gapline.report.suite.measured import MeasuredWorkload

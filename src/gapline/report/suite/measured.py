@@ -12,6 +12,7 @@ import pandas as pd
 from gapline.analysis import occupancy, per_call, timings
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.analysis.kernels import KernelVerdict, verdicts_in
+from gapline.base.locations import file_of
 from gapline.base.units import plural
 from gapline.report.blocks import known
 from gapline.report.findings import as_record
@@ -103,7 +104,7 @@ class MeasuredWorkload:
 
     def line_text(self, location: str) -> str:
         """Nothing, unless the file is known to be as it was recorded."""
-        file = location.rpartition(":")[0]
+        file = file_of(location)
         is_as_recorded = file in self.manifest["sources"] and file not in self.changed_files
         return self._lines.indented(location) if is_as_recorded else ""
 

@@ -92,8 +92,6 @@ def _origins(step: StepProfile) -> tuple[Calls, Origins]:
         return step.calls, step.origins
     unmarked = step.instances[step.instances["pid"].isin(step.sample.pids)]
     every = pd.concat([unmarked, pd.DataFrame({"pid": marked.pid, "start_ns": marked.start, "end_ns": marked.end})])
-    every = every.sort_values(["pid", "start_ns"])
-    pid, start, end = (every[name].to_numpy() for name in ("pid", "start_ns", "end_ns"))
-    sample = Sample(pid, start, end, np.ones(len(every)), overlap=True)
+    sample = Sample.of_all(every.sort_values(["pid", "start_ns"]))
     [calls] = calls_in(step.trace, [sample])
     return calls, origins_of(step.places, (calls, sample))

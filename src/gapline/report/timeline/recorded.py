@@ -8,7 +8,7 @@ from operator import itemgetter
 import numpy as np
 import pandas as pd
 
-from gapline.analysis.diagnosis import Diagnosis, span_of
+from gapline.analysis.diagnosis import Diagnosis
 from gapline.base.text import terminal
 from gapline.base.units import plural
 from gapline.report.timeline.events import Strings, events, split, taken, track
@@ -17,6 +17,7 @@ from gapline.report.timeline.occurrences import times_of
 from gapline.report.timeline.steps import drawn_steps
 from gapline.report.timeline.tables import ON_A_THREAD, TableEvents
 from gapline.trace.arrays import NEVER, NONE, Array, by_key, pick, union
+from gapline.trace.span import span_of
 
 _MOST_TRACKS = 32  # of a process's streams, or of its threads: a screenful. The less busy ones share one more
 _OTHER_STREAMS = np.iinfo(np.int32).max

@@ -13,9 +13,9 @@ from gapline.report.names import in_a_sentence
 from gapline.report.timeline.events import events, joined, no_events, overlapping, taken, track
 from gapline.report.timeline.model import CALLS, KIND, WORK, Events, Group, Timeline, Track
 from gapline.report.timeline.steps import calls_in_each
-from gapline.simulate.calls import CallKind, last_before
+from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NONE, Array, pick, union
+from gapline.trace.arrays import NONE, Array, last_before, pick, union
 
 _MOST_CALLS, _MOST_RANKS = 20_000, 4  # each version has its own copy of them
 
