@@ -20,6 +20,7 @@ from gapline import tables
 from gapline.store import table_files
 from gapline.trace.model import TABLES
 from trace_tables import gaps, health, limits
+from trace_tables.schema import GPU_WORK
 
 MULTI = TRACES / "multi.sqlite.xz"
 MARKUP = "=1+1 | <b>bold</b> `x` [link](y) é中\nnext"
@@ -181,6 +182,7 @@ def documented(heading, page="tables.md"):
 @pytest.mark.parametrize("table", TABLES)
 def test_the_docs_describe_every_column_and_no_other(table):
     own, section = documented(table)
+    section = documented("GPU work")[1] if table in GPU_WORK else section
     shared = re.findall(r"`(\w+)`", "".join(re.findall(r"^Shared: .*", section, re.MULTILINE)))
     assert set(shared) <= set(documented("Shared columns")[0])
     assert sorted(own + shared) == sorted(recorded("multi")[table].columns)
