@@ -11,7 +11,7 @@ import pandas as pd
 
 from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
 from gapline.analysis.pricing import Pricing
-from gapline.compare.kernel_runs import KernelRuns, busy_in_each, kernel_runs, other_work, queued_by
+from gapline.compare.kernel_runs import KernelRuns, busy_in_each, kernel_runs, queued_by, work_beside_kernels
 from gapline.compare.sampled import Amount, SampledSteps
 from gapline.simulate.calls import CallKind, Calls
 from gapline.steps.profile import StepProfile
@@ -118,7 +118,7 @@ def transfers_of(calls: Calls) -> pd.DataFrame:
 
 def activity_of(step: StepProfile, min_share: float) -> StepActivity:
     calls, sampled = step.calls, SampledSteps(step)
-    others, transfers = other_work(step), transfers_of(calls)
+    others, transfers = work_beside_kernels(step), transfers_of(calls)
     kernels, busy = kernel_runs(step, others, sampled), busy_in_each(step, others, sampled)
     counts = {name: sampled.amount(slice(None), each) for name, each in amounts_by_call(step.calls).items()}
     if calls.are(CallKind.HOST_FUNCTION).any():

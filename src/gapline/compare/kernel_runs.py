@@ -62,7 +62,7 @@ def queued_by(calls: Calls, table: str) -> pd.DataFrame:
     return rows[by != NONE].assign(by=by[by != NONE])
 
 
-def other_work(step: StepProfile) -> dict[str, pd.DataFrame]:
+def work_beside_kernels(step: StepProfile) -> dict[str, pd.DataFrame]:
     """What keeps the GPU busy and is no kernel, by the name that it goes under."""
     copies, memsets, graphs = (queued_by(step.calls, table) for table in ("memcpys", "memsets", "graphs"))
     found = {WHOLE_GRAPH: graphs, "(copy on the GPU)": copies[among(copies["direction"], "DtoD")], "(memset)": memsets}

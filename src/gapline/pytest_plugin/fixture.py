@@ -119,5 +119,4 @@ class GaplineFixture:
 def _in_words(finding: Finding) -> Text:
     where = finding.location and f", at {finding.location}"
     cost = f"It costs {duration(finding.step_saving_ns)} of a step's {duration(finding.step.step_ns)}."
-    title = finding.fix.pattern.title
-    return join([f"{title}{where}.", finding.what, cost * finding.trusted, say("Fix: {}", finding.advice)])
+    return join([f"{finding.title}{where}.", finding.what, cost * finding.trusted, say("Fix: {}", finding.advice)])

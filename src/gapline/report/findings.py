@@ -41,7 +41,7 @@ _FROM_ITS_ROW = (
 _PLUMBING = re.compile("wrap|decorate|_call_impl|<")
 
 
-def findings_of(
+def finding_records(
     diagnosis: Diagnosis, line_text: LineText, timeline: Timeline | None = None
 ) -> tuple[FindingRecord, ...]:
     """With a timeline, the first few get a figure."""

@@ -38,7 +38,7 @@ def _bound_cell(verdict: KernelVerdict) -> str:
     return _PARTS[verdict.bound[0]][0] if verdict.bound else "not known"
 
 
-def kernels_table(verdicts: Sequence[KernelVerdict]) -> Table | None:
+def _verdicts_table(verdicts: Sequence[KernelVerdict]) -> Table | None:
     return table(
         column("Kernel", (name(each.name, 48) for each in verdicts)),
         column(
@@ -104,7 +104,7 @@ def kernels_section(verdicts: Sequence[KernelVerdict], line_text: Callable[[str]
     unexplained = any(not (each.own or each.counted) for each in verdicts)
     figures = (f"kernel-{number}" for number in count(1))
     return page(
-        bool(verdicts) and [heading(2, "Inside the kernels"), kernels_table(verdicts)],
+        bool(verdicts) and [heading(2, "Inside the kernels"), _verdicts_table(verdicts)],
         unexplained
         and say(
             "gapline reads the code of your own Numba, CuPy and Triton kernels, as `gapline run` sees them launched. "

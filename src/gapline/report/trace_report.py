@@ -12,7 +12,7 @@ from gapline.base.text import shorten
 from gapline.base.units import duration, plural
 from gapline.report import trace_tables as tables
 from gapline.report.blocks import Page, bullets, folded, heading, page
-from gapline.report.findings import LineText, findings_of
+from gapline.report.findings import LineText, finding_records
 from gapline.report.gpu_time import gpu_time
 from gapline.report.headline import headline, told_briefly
 from gapline.report.health import doubts, health_messages
@@ -46,9 +46,9 @@ def trace_report(
     trace, step = diagnosis.trace, next(iter(diagnosis.kinds), None)
     warnings = tuple(map(plain, [*health_messages(trace, "warning"), *left_out, *doubts(diagnosis)]))
     if trace.devices.empty:
-        return _without_gpu_data(diagnosis, name, warnings, findings_of(diagnosis, line_text))
+        return _without_gpu_data(diagnosis, name, warnings, finding_records(diagnosis, line_text))
     timeline = timeline or timeline_of(diagnosis)
-    findings = findings_of(diagnosis, line_text, timeline)
+    findings = finding_records(diagnosis, line_text, timeline)
     (focus, steps), parts_of_the_run = breakdown.focused(diagnosis), phases(diagnosis)
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
     (swept, sweep_sections), (bubbles, stages) = sweeps_in_trace(trace), stages_section(diagnosis)

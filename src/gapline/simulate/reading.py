@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.simulate.calls import CallKind, Calls
-from gapline.trace.arrays import NEVER, NONE, Array, among, changes, groups, last_before, matches, scoped
+from gapline.trace.arrays import NEVER, NONE, Array, among, changes, groups, keyed_by_process, last_before, matches
 from gapline.trace.model import Trace
 from gapline.trace.own_time import own_starts
 
@@ -29,16 +29,16 @@ def calls_of(trace: Trace, rows: Array) -> Calls:
     """Those among some sorted rows of trace.calls that matter. A thread that gives the GPU no work is left out."""
     table = trace.calls.iloc[rows]
     pid, start, end = table["pid"].to_numpy(), table["start_ns"].to_numpy(), table["end_ns"].to_numpy().copy()
-    thread, nested = pd.factorize(scoped(pid, table["tid"].to_numpy()))[0], table["nested"].to_numpy()
+    thread, nested = pd.factorize(keyed_by_process(pid, table["tid"].to_numpy()))[0], table["nested"].to_numpy()
     work = _work_of(trace, rows, outer=np.where(nested, last_before(~nested, thread), np.arange(len(rows))))
     enqueues = work.end != NEVER
     kind, activity = _kinds(table, work, enqueues)
     folded = _fold_polling(table, thread, kind, end, np.sort(work.end[enqueues]))
     is_long = (end - start >= _SHORTEST_OTHER_CALL_NS) & ~matches(table["name"], _PREPARING_A_GRAPH)
     matters = ~nested & ~folded & ((kind != CallKind.OTHER) | is_long) & np.isin(thread, thread[enqueues])
-    stream = scoped(pid, work.stream)
+    stream = keyed_by_process(pid, work.stream)
     backlog = _backlog(trace, stream, enqueues, end)
-    known = pd.Index(scoped(trace.streams["pid"].to_numpy(), trace.streams["stream"].to_numpy()))
+    known = pd.Index(keyed_by_process(trace.streams["pid"].to_numpy(), trace.streams["stream"].to_numpy()))
     gpu_start = np.where(kind == CallKind.KERNEL, own_starts(work.start, work.end, stream), work.start)
     calls = Calls(
         trace,
@@ -93,7 +93,7 @@ def _backlog(trace: Trace, stream: Array, enqueues: Array, returned: Array) -> A
         used[table["call"].to_numpy()] = table["stream"].to_numpy()
     called = trace.calls["start_ns"].to_numpy()
     held = np.flatnonzero((done[:-1] >= returned.min(initial=-NEVER)) & (called <= returned.max(initial=NEVER)))
-    held_on = scoped(trace.calls["pid"].to_numpy()[held], used[held])
+    held_on = keyed_by_process(trace.calls["pid"].to_numpy()[held], used[held])
     asked = stream[enqueues], returned[enqueues]
     backlog = np.zeros(len(stream), np.int64)
     backlog[enqueues] = _count_until(held_on, called[held], *asked) - _count_until(held_on, done[held] + 1, *asked)

@@ -40,20 +40,20 @@ class Launch(msgspec.Struct, frozen=True, omit_defaults=True):
     lines: tuple[CountedLine, ...] = ()  # of the user's own kernels
 
 
-class _File(msgspec.Struct):
+class _CountersFile(msgspec.Struct):
     format: Literal[1, 2]
     launches: list[Launch]
 
 
 def encode(launches: list[Launch]) -> bytes:
     """A line for each launch, which keeps diffs readable."""
-    return msgspec.json.encode(_File(2, launches)).replace(b'{"full_name"', b'\n{"full_name"') + b"\n"
+    return msgspec.json.encode(_CountersFile(2, launches)).replace(b'{"full_name"', b'\n{"full_name"') + b"\n"
 
 
 def load(folder: Path) -> list[Launch]:
     if not os.path.isfile(folder / COUNTERS):  # noqa: PTH113
         return []
     try:
-        return msgspec.json.decode((folder / COUNTERS).read_bytes(), type=_File).launches
+        return msgspec.json.decode((folder / COUNTERS).read_bytes(), type=_CountersFile).launches
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise GaplineError(f"{folder / COUNTERS} is damaged, or from a newer gapline: {error}. Delete it.") from None

@@ -38,12 +38,12 @@ __all__ = [
     "first_after",
     "groups",
     "heaviest",
+    "keyed_by_process",
     "last_before",
     "latest",
     "matches",
     "numbered",
     "pick",
-    "scoped",
     "time_covered",
     "typical",
     "union",
@@ -84,7 +84,7 @@ def first_after(flags: Array, key: Array) -> Array:
     return np.where(found == NONE, NONE, len(key) - 1 - found)
 
 
-def scoped(pid: Array, number: Array) -> Array:
+def keyed_by_process(pid: Array, number: Array) -> Array:
     """A thread's or a stream's number is unique only in its process."""
     return pid.astype(np.int64) << 32 | number.astype(np.uint32)
 

@@ -4,7 +4,7 @@ that inside. Its own time is what follows."""
 import numpy as np
 import pandas as pd
 
-from gapline.trace.arrays import NEVER, Array, last_before, pick, scoped
+from gapline.trace.arrays import NEVER, Array, keyed_by_process, last_before, pick
 
 
 def own_starts(start: Array, end: Array, stream: Array) -> Array:
@@ -15,4 +15,4 @@ def own_starts(start: Array, end: Array, stream: Array) -> Array:
 
 def own_durations(kernels: pd.DataFrame) -> Array:
     start, end, pid, stream = (kernels[name].to_numpy() for name in ("start_ns", "end_ns", "pid", "stream"))
-    return end - own_starts(start, end, scoped(pid, stream))
+    return end - own_starts(start, end, keyed_by_process(pid, stream))

@@ -66,7 +66,10 @@ def test_parquet_tables_load_whole(releases, folder, tables, trace):
         then = pd.read_parquet(path)
         assert loaded[path.stem][list(then)].to_numpy().tolist() == then.to_numpy().tolist()
     assert {name: list(loaded[name]) for name in loaded} == {name: list(fresh[name]) for name in loaded}
-    assert gapline.diagnose(loaded).ranges.wall_ns.tolist() == gapline.diagnose(fresh).ranges.wall_ns.tolist()
+    was, now = gapline.diagnose(loaded), gapline.diagnose(fresh)
+    assert [kind.wall_ns for kind in was.kinds] == [kind.wall_ns for kind in now.kinds] != []
+    # 9581569 also kept as ranges the operators of the step that leads to the attributed ones.
+    assert was.ranges.wall_ns[~was.ranges["range"].str.contains("::|Optimizer")].tolist() == now.ranges.wall_ns.tolist()
 
 
 def read_table(folder, name, format):

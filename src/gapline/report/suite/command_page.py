@@ -8,7 +8,7 @@ from gapline.base.prose import Text, code, join, say, sentences
 from gapline.base.units import duration
 from gapline.report import trace_tables
 from gapline.report.blocks import Page, column, folded, heading, page, table, warning
-from gapline.report.findings import LineText, findings_of
+from gapline.report.findings import LineText, finding_records
 from gapline.report.headline import headline, main_kind
 from gapline.report.health import health_messages
 from gapline.report.layout import findings_section
@@ -100,7 +100,7 @@ def _section(measured: MeasuredWorkload, index: int, diagnosis: Diagnosis, line_
     title = heading(2, join(["The trace", code(measured.cases["config"].iloc[index])], " with "))
     if trace.devices.empty:
         return page(title, "It has no GPU data.", trace_tables.host_ranges_table(trace, RangePaths(trace))), 0
-    findings = findings_of(diagnosis, line_text)
+    findings = finding_records(diagnosis, line_text)
     focus, steps = focused(diagnosis)
     return page(
         title,
