@@ -17,7 +17,7 @@ from nsys_tidy.database import Database, quoted
 from nsys_tidy.files import staged
 from nsys_tidy.schema import Source
 from nsys_tidy.source import open_trace
-from trace_tables.privacy import without_paths
+from trace_tables.absolute_paths import without_paths
 
 FORMAT_VERSION = 1
 

@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from trace_tables import ids
+from trace_tables.absolute_paths import without_paths
 from trace_tables.arrays import NEVER, NONE, Array, by_key, latest
 from trace_tables.columns import Labels, Table, concatenate, keep, length
 from trace_tables.errors import TraceError
 from trace_tables.events import Events, Fault
-from trace_tables.privacy import without_paths
 
 # check: severity, message. A warning means that figures may be wrong or incomplete.
 CHECKS = {

@@ -4,25 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterable
 
+from trace_tables.absolute_paths import HOME, last_part, without_paths
 from trace_tables.columns import Labels, Table
 from trace_tables.events import Events
 
-# A model's layers are often named like paths, as `/encoder/layer.0/MatMul`. So a path begins as a machine's folders do,
-# or ends as a file's name does.
-_ROOTS = r"home|Users|root|mnt|media|tmp|var|opt|usr|srv|nfs|gpfs|lustre|p?scratch\w*|work\w*|data\w*|projects?"
-_PART = r"""[^\s/\\'"`:;,<>|()\[\]{}=]+"""
-_PATH = re.compile(
-    rf"(?:(?<=file://)|(?<![\w.~/)\]>*-]))(?:(?:[A-Za-z]:[/\\]+Users[/\\]+[^/\\\n]+(?=[/\\])|[A-Za-z]:(?=[/\\]\w)|\\(?=\\\w)|/(?:{_ROOTS})(?=/))"
-    rf"(?:[/\\]+{_PART})+|(?:/{_PART}){{2,}}\.[a-z]\w{{0,10}}\b(?!/))"
-)
-_HOME = re.compile(r".*/(?:home|Users)/[^/]+")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[/\\]|\\\\")
 _DEEP_ENOUGH = 3  # folders, as in /home/user/project
-
-
-def without_paths(text: str) -> str:
-    """Each absolute path in it becomes its last part."""
-    return _PATH.sub(lambda path: _last_part(path[0]), text) if "/" in text or "\\" in text else text
 
 
 def strip_context(events: Events, lines_domain: str) -> None:
@@ -32,7 +19,7 @@ def strip_context(events: Events, lines_domain: str) -> None:
     files = _shorter_files({*located, *frames["file"][frames["own"]].canonical().names})
 
     def of_file(path: str) -> str:
-        return files.get(path) or (_last_part(path) if _ABSOLUTE.match(path) else without_paths(path))
+        return files.get(path) or (last_part(path) if _ABSOLUTE.match(path) else without_paths(path))
 
     def of_mark(text: str) -> str:
         file, _, line = text.rpartition(":")
@@ -54,12 +41,7 @@ def _shorter_files(files: Iterable[str]) -> dict[str, str]:
     """The user's own, from the folder that they share if that is a project's, or else by their names alone."""
     absolute = {file: re.sub(r"^[A-Za-z]:", "", file).replace("\\", "/") for file in files if _ABSOLUTE.match(file)}
     shared = posixpath.commonpath([posixpath.dirname(path) for path in absolute.values()] or ["/"])
-    is_a_project = shared.count("/") >= _DEEP_ENOUGH or _HOME.fullmatch(shared)
+    is_a_project = shared.count("/") >= _DEEP_ENOUGH or HOME.fullmatch(shared)
     return {
-        file: posixpath.relpath(path, shared) if is_a_project else _last_part(path) for file, path in absolute.items()
+        file: posixpath.relpath(path, shared) if is_a_project else last_part(path) for file, path in absolute.items()
     }
-
-
-def _last_part(path: str) -> str:
-    path = path.replace("\\", "/").rstrip("/")
-    return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]

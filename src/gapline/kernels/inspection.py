@@ -20,8 +20,9 @@ from gapline.store.kernels import Kernel
 from gapline.trace.kernel_names import short_name
 from gapline.trace.model import Trace
 from gapline.trace.rates import rates_of
+from trace_tables.schema import LAUNCH_SHAPE
 
-SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
+SHAPE = list(LAUNCH_SHAPE)
 
 _SMALLEST_SHARE = 0.04  # of all kernels' time, and so a little under the share of a step that gets a kernel judged
 _JUDGING_S = 1.5  # no more kernels are begun after this, as judging may add 2 s to a run

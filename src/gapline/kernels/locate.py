@@ -47,8 +47,13 @@ class Locator:
         if Path(place.file).name == SOURCE_NAME:
             return self._source_map.get(place.line, "")
         if place.file not in self._paths:
-            self._paths[place.file] = user_path(str(self._root / place.file), self._root)
+            self._paths[place.file] = user_path(str(self._root / place.file), self._root) or self._copy_of(place.file)
         return f"{path}:{place.line}" if (path := self._paths[place.file]) else ""
+
+    def _copy_of(self, file: str) -> str | None:
+        """Triton's cache knows a kernel by its text and first line, so its code may name another checkout's file."""
+        own = self._launch.defined[0] if self._launch.defined else ""
+        return own if Path(file).name == Path(own).name and "-packages/" not in file else None
 
     def text(self, location: str) -> str:
         path, _, number = location.rpartition(":")

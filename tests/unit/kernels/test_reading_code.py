@@ -43,6 +43,15 @@ def test_a_line_of_cuda_is_found_where_the_user_wrote_it(tmp_path, files, expect
 
 
 @pytest.mark.parametrize(
+    ("compiled", "expected"), [("/older/checkout/math.py", "math.py:7"), ("/lib/site-packages/triton/math.py", "")]
+)
+def test_cached_code_that_names_another_checkout_keeps_its_lines(tmp_path, compiled, expected):
+    shape = {"grid": (1, 1, 1), "block": (1, 1, 1), "parameters": [], "arrays": []}
+    launch = NotedLaunch(kind="triton", entry="k", defined=("math.py", 3), **shape)
+    assert Locator(Sources(tmp_path), launch).location([CompiledLine(compiled, 7)]) == expected
+
+
+@pytest.mark.parametrize(
     ("mangled", "by_nsys", "another"),
     [
         ("_Z4waveILi0EEvPKfPfi", "void wave<(int)0>(const float *, float *, int)", "void wave<(int)1>(const float *)"),

@@ -8,6 +8,7 @@ def install(tmp_path, monkeypatch):
     for name in ("GAPLINE_NSYS", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setattr("sys.prefix", str(tmp_path / "environment"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
     def program(relative, mode=0o755):

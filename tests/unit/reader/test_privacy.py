@@ -8,7 +8,7 @@ from support.machine import run
 
 from kineto_tidy.files import describe
 from nsys_tidy.scrub import scrub
-from trace_tables.privacy import without_paths
+from trace_tables.absolute_paths import without_paths
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,6 @@ class Variable(NamedTuple):
     space: str
     type: str
     size: int
-    initialised: bool
 
 
 def bits_of(kind: str) -> int:
@@ -120,8 +119,8 @@ def _indent_inner_braces(ptx: str) -> str:
 
 def _variables(text: str) -> dict[str, Variable]:
     return {
-        name: Variable(space, kind, bits_of(kind) // 8 * int(length or 1), bool(value))
-        for space, kind, name, length, value in _VARIABLE.findall(text)
+        name: Variable(space, kind, bits_of(kind) // 8 * int(length or 1))
+        for space, kind, name, length, _ in _VARIABLE.findall(text)
     }
 
 

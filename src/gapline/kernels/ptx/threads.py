@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapline.kernels.ptx.arithmetic import Words
+from gapline.trace.rates import WARP
 
-WARP = 32
 AXES = "xyz"
 Shape = tuple[int, int, int]
 Mask = np.ndarray[Any, np.dtype[np.bool_]]
