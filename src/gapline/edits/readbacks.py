@@ -294,7 +294,8 @@ def _only_looks(editing: Editing, mention: cst.Name) -> bool:
 def _keep_result(spelling: Spelling, editing: Editing, read: _Read, moves: int) -> Sources:
     function = editing.file.function_of(read.call)
     assert function
-    if len(list(below(function, cst.Return))) > 1 or editing.file.is_conditional(read.call, function):
+    returns = [each for each in below(function, cst.Return) if editing.file.function_of(each) is function]
+    if len(returns) > 1 or editing.file.is_conditional(read.call, function):
         raise Refusal(f"{function.name.value} returns in several places")
     callee, conversion = Callee.of(editing, function), editing.file.dotted(read.call)
     editing.replace(read.call, spelling.kept, read.array)

@@ -71,6 +71,12 @@ HANDLED = {
     },
     "a temperature that changes later": {"after_epoch": "model.temperature += epoch == 1"},
     "a global that changes later": {"after_epoch": "SCALE += epoch == 1"},
+    "a setting behind __getattr__ that changes later": {
+        "forward": "x = x * settings.scale",
+        "before": "class Settings:\n    def __getattr__(self, name):\n        return self.values[name]\n"
+        "settings = Settings()\nsettings.values = {'scale': 1.0}",
+        "after_epoch": "settings.values['scale'] += epoch == 1",
+    },
     "train and eval in turn": {"after_epoch": "model.train(epoch % 2 == 1)"},
     "a layer that is frozen later": {"after_epoch": "model.layers[0].requires_grad_(epoch < 1)"},
     "a checkpoint that is loaded later": {

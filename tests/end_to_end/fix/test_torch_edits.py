@@ -64,7 +64,9 @@ print(total, right)
         "Read the value",
         """
 def train(row):
-    return row.mean().item()  # readback_in_loop
+    def mean():
+        return row.mean()
+    return mean().item()  # readback_in_loop
 def main():
     total = 0.0
     for number, row in enumerate(rows):  # step
@@ -75,7 +77,7 @@ def main():
     return total
 print(main())
 """,
-        ["return row.mean().detach().clone()", "total += loss.detach().double()", "print(float(loss))"],
+        ["return mean().detach().clone()", "total += loss.detach().double()", "print(float(loss))"],
     ),
     "a log": (
         "Read the value",

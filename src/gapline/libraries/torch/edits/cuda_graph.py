@@ -25,6 +25,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 MOST_GRAPHS = 4  # of one function, as each keeps its own memory
+CALLED_UNNAMED = ("forward", "backward", "__call__", "__getitem__", "__getattr__", "__iter__", "__len__")
 PLAIN = (type(None), int, float, complex, str, bytes, range, torch.Size, torch.dtype, torch.device)
 
 
@@ -223,7 +224,7 @@ class Surroundings:
             return [*self.take(item.__globals__, named), *closure(item), item.__defaults__]
         if isinstance(item, type):
             self.fixed.append(item)
-            methods = self.attributes(item) + self.take(vars(item), ["forward", "backward", "__call__", "__getitem__"])
+            methods = self.attributes(item) + self.take(vars(item), CALLED_UNNAMED)
             found = [getattr(each, "fget", None) or getattr(each, "__func__", each) for each in methods]
             return [*found, *item.__bases__] if is_yours(module) else []
         return [] if isinstance(item, (types.BuiltinFunctionType, types.WrapperDescriptorType)) else None
