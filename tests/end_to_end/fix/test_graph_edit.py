@@ -77,6 +77,20 @@ HANDLED = {
         "settings = Settings()\nsettings.values = {'scale': 1.0}",
         "after_epoch": "settings.values['scale'] += epoch == 1",
     },
+    "a large table on the host that changes later": {
+        "forward": "x = x * float(table[7])",
+        "before": "table = __import__('numpy').ones(10_000)",
+        "after_epoch": "table[7] += epoch == 1",
+    },
+    "a store into the batch that begins later": {
+        "forward": "x = self.take(x)",
+        "before": "def take(self, batch):\n    if self.temperature > 1:\n        batch['seen'] = batch['x'] * 2\n"
+        "    return batch['x']\nModel.take = take",
+        "step": "batch = {'x': x, 'seen': x}\nprint(number)"
+        + STEP.replace("model(x)", "model(batch)")
+        + "print(float(batch['seen'].sum()))",
+        "after_epoch": "model.temperature += epoch == 1",
+    },
     "train and eval in turn": {"after_epoch": "model.train(epoch % 2 == 1)"},
     "a layer that is frozen later": {"after_epoch": "model.layers[0].requires_grad_(epoch < 1)"},
     "a checkpoint that is loaded later": {

@@ -16,6 +16,7 @@ import pickle
 import random
 import sys
 import types
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -60,7 +61,8 @@ class Graphs:
         self.optimizers = list(stepped)
         # A replay runs no Python, so the function must change nothing there.
         only_arrays = all(isinstance(each, PLAIN) or on_gpu(each) for each in results)
-        if only_arrays and before == (self.key(function, leaves)[0], random_state()):
+        untouched = are_the_same(leaves, tree_flatten(arguments)[0])
+        if only_arrays and untouched and before == (self.key(function, leaves)[0], random_state()):
             self.runs[key] += 1
         if len(self.runs) > 1000:
             self.runs.clear()
@@ -251,8 +253,7 @@ class Surroundings:
 
     def are_those_of(self, roots: list[Any]) -> bool:
         """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
-        now, before = roots + self.read(), self.roots + self.values
-        return len(now) == len(before) and all(map(operator.is_, now, before))
+        return are_the_same(roots + self.read(), self.roots + self.values)
 
     def attributes_now(self) -> Any:
         slots = [space.get(name) for space, name in self.slots]
@@ -310,10 +311,16 @@ def is_yours(module: str) -> bool:
     return module.partition(".")[0] not in (*sys.stdlib_module_names, "torch") and "-packages" not in file
 
 
+def are_the_same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
 def value_of(item: Any) -> Any:
-    if getattr(item, "nbytes", 0) <= 1024:
-        with contextlib.suppress(Exception):
-            return pickle.dumps(item.tolist() if torch.is_tensor(item) else item)
+    with contextlib.suppress(Exception):
+        if isinstance(item, (numpy.ndarray, torch.Tensor)):
+            flat = item.detach().contiguous().view(-1).view(torch.uint8) if torch.is_tensor(item) else item
+            return tuple(item.shape), zlib.crc32(numpy.ascontiguousarray(flat))
+        return pickle.dumps(item)
     return id(item)
 
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import libcst as cst
 
-from gapline.edits.project import changes_of
 from gapline.edits.purity import has_an_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, below, method_name, only_part
+from gapline.edits.syntax import below, method_name, only_part
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _OBSERVED = {
@@ -109,12 +108,6 @@ def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
                 yield f"{other.file.where(call)} has an effect that a graph would not repeat"
 
 
-def _may_change(file: PythonFile, array: cst.Name | cst.Attribute) -> bool:
-    """In place, which cuda_graph.py sees only of a small one."""
-    places = file.mentions(array) if isinstance(array, cst.Name) else changes_of(file, array.attr.value)
-    return any(map(file.is_changed_here, places))
-
-
 def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any]) -> Iterator[str]:
     file = editing.file
     own = {name.value for name in file.variables_in(*earlier, statement) if file.is_bound_here(name)}
@@ -123,5 +116,3 @@ def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any]) -> I
             held = editing.held(node)
             if held.kind in ("int", "float") and not held.same:
                 yield f"{file.where(node)} reads {file.code(node)}, a number that changes from step to step"
-            elif held.kind == "numpy" and _may_change(file, node):
-                yield f"{file.where(node)} reads {file.code(node)}, an array on the host that may change"
