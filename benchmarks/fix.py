@@ -1,9 +1,12 @@
-"""What `gapline fix` says that its patch gains, against what the patched program gives alone.
+"""What gapline says of a program, and what its patch gains, against each version run alone.
 
-    python benchmarks/fix.py OUT FOLDER COMMAND...
+    python benchmarks/fix.py LIST OUT [NAME...]
 
-It runs gapline fix in FOLDER. Then a copy with the patch and one without run one after the other, with a clock in
-their loop and no other part of gapline. The copies lie beside FOLDER, so that relative paths to data hold.
+Each line of LIST is `NAME FOLDER FILE:LINE COMMAND...`, with FOLDER from the list's own, and the line of the step's
+loop, which gapline is not told. `NAME.patch` beside the list is an edit to hold gapline's against.
+
+`gapline fix` runs for each program of which OUT has no fix.json yet. Then all versions load side by side, and take
+turns on the GPU with a clock in their loop and no other part of gapline. Last comes `gapline run --steps 10`.
 """
 
 import argparse
@@ -11,55 +14,145 @@ import ast
 import json
 import os
 import re
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from gapline.capture.jobs import gpu_lock
 from gapline.edits.sources import SourceLine, Sources
 
-
-def step_ms(folder: Path, command: list[str], loop: SourceLine, patch: Path | None) -> float:
-    with tempfile.TemporaryDirectory(dir=folder.parent) as copy:
-        shutil.copytree(folder, copy, dirs_exist_ok=True)
-        if patch:
-            subprocess.run(["git", "apply", patch], cwd=copy, env={"GIT_DIR": os.devnull}, check=True)
-        file = Path(copy, loop.path)
-        file.write_text(clocked(file.read_text(), Sources(folder, {loop.path: file.read_bytes()}).now(loop).number))
-        path = os.pathsep.join([str(Path(__file__).resolve().with_name("turns")), os.environ.get("PYTHONPATH", "")])
-        environment = os.environ | {"PYTHONPATH": path}
-        done = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, process_group=0)
-    found = re.search(r"(\S+) ms alone", done.stdout)
-    return float(found[1]) if found else float("nan")
+_GAPLINE = [sys.executable, "-m", "gapline"]
 
 
-def clocked(source: str, line: int) -> str:
-    tree = ast.parse(source)
+class Listed(NamedTuple):
+    name: str
+    folder: Path
+    loop: SourceLine
+    command: list[str]
+    by_hand: Path
+
+
+class Logged:
+    def __init__(self, command: list[str], folder: Path, log: Path, stack: ExitStack) -> None:
+        path = [str(Path(__file__).resolve().with_name("turns")), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self.log = log
+        self.process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+            stdin=subprocess.PIPE,
+            stdout=stack.enter_context(log.open("wb")),
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        stack.callback(self.kill)
+
+    def said(self, pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, self.log.read_text(errors="replace"), re.MULTILINE)
+
+    def wait_for(self, pattern: str, deadline: float) -> None:
+        while self.process.poll() is None and not self.said(pattern) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def timed_ms(self) -> float:
+        assert self.process.stdin
+        self.process.stdin.close()
+        self.wait_for(" ms alone$", time.monotonic() + 8)
+        self.kill()
+        return float(found[1]) if (found := self.said(r"^(\S+) ms alone$")) else float("nan")
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+
+def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
+    """It lies beside the program's folder, so that relative paths to data hold."""
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=program.folder.parent, ignore_cleanup_errors=True)))
+    shutil.copytree(program.folder, copy, dirs_exist_ok=True)
+    if patch:
+        subprocess.run(["git", "apply", patch], cwd=copy, env={"GIT_DIR": os.devnull}, check=True)
+    file = copy / program.loop.path
+    line = Sources(program.folder, {program.loop.path: file.read_bytes()}).now(program.loop).number
+    tree = ast.parse(file.read_bytes())
     loops = (each for each in ast.walk(tree) if isinstance(each, ast.For | ast.While))
     around = [each for each in loops if each.lineno <= line <= (each.end_lineno or 0)]
     around[-1].body[:0] = ast.parse("import loop_clock; loop_clock.tick()").body
-    return ast.unparse(tree)
+    file.write_text(ast.unparse(tree))
+    return copy
+
+
+def time_alone(programs: list[Listed], out: Path, load_s: float) -> dict[str, dict[str, float]]:
+    clocked, diagnosed = dict[tuple[str, str], Logged](), []
+    with ExitStack() as stack:
+        with gpu_lock():  # at which each gapline run waits, once it has found its loop
+            for program in programs:
+                own = out / program.name
+                for version, patch in {"as is": None, "patch": own / "fix.patch", "by hand": program.by_hand}.items():
+                    if patch is None or patch.exists():
+                        copy = clocked_copy(program, patch, stack)
+                        clocked[program.name, version] = Logged(program.command, copy, own / f"{version}.log", stack)
+                run = [*_GAPLINE, "run", "--steps=10", f"--out={own / 'run'}", "--", *program.command]
+                diagnosed.append(Logged(run, program.folder, own / "run.log", stack))
+            deadline = time.monotonic() + load_s
+            for each in (*clocked.values(), *diagnosed):
+                each.wait_for("^loaded$|Waiting for another measurement", deadline)
+            for each in clocked.values():
+                if not each.said("^loaded$"):
+                    each.kill()
+            times = {program.name: dict[str, float]() for program in programs}
+            for (name, version), each in clocked.items():
+                times[name][version] = each.timed_ms()
+        deadline = time.monotonic() + 15 + 4 * len(programs)
+        for each in diagnosed:
+            each.wait_for("^gapline: wrote", deadline)
+    return times
+
+
+def said_by_gapline(folder: Path) -> dict[str, float]:
+    said = {}
+    with suppress(FileNotFoundError, KeyError, TypeError):
+        said["run: step"] = json.loads((folder / "run/report.json").read_text())["step"]["step_ns"] / 1e6
+    with suppress(FileNotFoundError):
+        result = json.loads((folder / "fix.json").read_text())
+        said |= {"fix: before": result["base_step_ns"] / 1e6, "fix: after": result["step_ns"] / 1e6}
+    return said
+
+
+def read_list(path: Path) -> list[Listed]:
+    rows = filter(None, map(shlex.split, path.read_text().splitlines()))
+    return [
+        Listed(name, path.parent / folder, SourceLine.parse(loop), command, path.with_name(f"{name}.patch"))
+        for name, folder, loop, *command in rows
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("list", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("command", nargs=argparse.REMAINDER)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--load", type=float, default=120, help="seconds for all versions to reach their loops")
+    parser.add_argument("--no-fix", action="store_true", help="time only the patches that OUT has")
     options = parser.parse_args()
-    out, folder, began = options.out.resolve(), options.folder.resolve(), time.monotonic()
-    fix = [sys.executable, "-m", "gapline", "fix", "--out", str(out), "--", *options.command]
-    subprocess.run(fix, cwd=folder, check=True)
-    print(f"gapline fix took {time.monotonic() - began:.0f} s", flush=True)
-    result = json.loads((out / "fix.json").read_text())
-    if result["kept"]:
-        loop = SourceLine.parse(result["loop"])
-        alone = [step_ms(folder, options.command, loop, patch) for patch in (None, out / "fix.patch")]
-        printed = [result["base_step_ns"] / 1e6, result["step_ns"] / 1e6]
-        for name, (before, after) in {"printed": printed, "alone": alone}.items():
-            print(f"{name}: {before:.3g} ms to {after:.3g} ms, {before / after:.3g} times the speed")
+    out = options.out.resolve()
+    programs = [each for each in read_list(options.list.resolve()) if each.name in (options.names or [each.name])]
+    for program in programs:
+        (own := out / program.name).mkdir(parents=True, exist_ok=True)
+        if not (options.no_fix or (own / "fix.json").exists()):
+            began = time.monotonic()
+            subprocess.run([*_GAPLINE, "fix", f"--out={own}", "--", *program.command], cwd=program.folder, check=False)
+            print(f"{program.name}: gapline fix took {time.monotonic() - began:.0f} s", flush=True)
+    for name, times in time_alone(programs, out, options.load).items():
+        figures = times | said_by_gapline(out / name)
+        print(f"{name}, in ms: {', '.join(f'{what} {ms:.4g}' for what, ms in figures.items())}", flush=True)
 
 
 if __name__ == "__main__":
