@@ -54,3 +54,4 @@ class Edit:
     stage: Stage = Stage.KERNELS
     setting: str = ""  # if it only changes a library's setting, which `gapline try` then tries: that one's name
     answers: tuple[Lead, ...] = ()  # for a setting, the findings whose fix it is
+    replays: bool = False  # whether it works by a graph, whose results count only once that has been replayed

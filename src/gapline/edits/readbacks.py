@@ -192,7 +192,7 @@ def _keep_sum(spelling: Spelling, editing: Editing, name: cst.Name, reads: list[
 
 
 def _keep_variable(spelling: Spelling, editing: Editing, name: cst.Name, read: _Read) -> list[cst.CSTNode]:
-    editing.replace(read.call, spelling.kept, read.array)
+    editing.replace(read.call, spelling.kept(read.array), read.array)
     whole = editing.file.dotted(read.call) == "int" or editing.held(name).kind == "int"
     return _read_at_uses(spelling, editing, name, "int" if whole else "float")
 
@@ -233,7 +233,7 @@ def _keep_collection(spelling: Spelling, editing: Editing, name: cst.Name, reads
     file, helper = editing.file, editing.file.free_name("read_back")
     _require_private(editing, name)
     for read in reads:
-        editing.replace(read.call, spelling.kept, read.array)
+        editing.replace(read.call, spelling.kept(read.array), read.array)
     uses = [mention for mention in file.mentions(name) if _needs_numbers(editing, mention, name)]
     for use in uses:
         if editing.runs_in_every_step(use):
@@ -298,7 +298,7 @@ def _keep_result(spelling: Spelling, editing: Editing, read: _Read, moves: int) 
     if len(returns) > 1 or editing.file.is_conditional(read.call, function):
         raise Refusal(f"{function.name.value} returns in several places")
     callee, conversion = Callee.of(editing, function), editing.file.dotted(read.call)
-    editing.replace(read.call, spelling.kept, read.array)
+    editing.replace(read.call, spelling.kept(read.array), read.array)
     editing.explain(read.call, _LEFT)
     sources = editing.done()
     for path in files_that_name(sources, callee.name):

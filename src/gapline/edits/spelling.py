@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from gapline.edits.syntax import PythonFile, keyword, method_call
+from gapline.edits.syntax import PythonFile, keyword, method_call, method_name
+
+_MAKE_A_NEW_ARRAY = ("sum", "mean", "max", "min", "norm", "std", "var")
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,14 @@ class Spelling:
     uploads: frozenset[str]
     allocations: frozenset[str] = frozenset()
     waits: frozenset[str] = frozenset()
-    kept: str = "{0}"  # a value that later work cannot change
+    detached: str = "{0}"  # a value that keeps nothing else alive
+    copied: str = "{0}"  # and that later work cannot change
     summed: str = "{0}"  # and one to add up as Python adds floats
+
+    def kept(self, array: cst.BaseExpression) -> str:
+        """The template for a value that is read later. One that has just been computed is nobody else's."""
+        is_new = isinstance(array, cst.BinaryOperation) or method_name(array) in _MAKE_A_NEW_ARRAY
+        return self.detached if is_new else self.copied
 
     def name_of(self, file: PythonFile, call: cst.CSTNode) -> str:
         if not isinstance(call, cst.Call):

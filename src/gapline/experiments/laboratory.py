@@ -26,6 +26,7 @@ class Checked(NamedTuple):
     grade: Grade  # how closely they do
     compared: int
     warm_up_ns: float  # what its start takes beyond the unchanged program's, if that is more than noise
+    replays: int = 0  # of CUDA graphs, beyond the unchanged program's
 
 
 class _Conditions(NamedTuple):
@@ -105,9 +106,9 @@ class Laboratory:
             grade = Grade.OTHER_RANDOM_NUMBERS if conditions.pinned else Grade.ROUNDING
         usual = sorted(map(_start_up_ns, (reference.first, reference.again, reference.nudged)))
         added_ns = _start_up_ns(results) - usual[1]
-        return Checked(
-            agreement.objection, grade, agreement.compared, added_ns * (added_ns > 2 * (usual[2] - usual[0]))
-        )
+        warm_up_ns = added_ns * (added_ns > 2 * (usual[2] - usual[0]))
+        replays = results.replays - reference.first.replays
+        return Checked(agreement.objection, grade, agreement.compared, warm_up_ns, replays)
 
 
 def _may_be_chance(checked: Checked, grade: Grade) -> bool:

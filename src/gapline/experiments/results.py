@@ -49,6 +49,11 @@ class Results:
     def steps(self) -> list[Moment]:
         return [moment for name, moment in self.moments.items() if name.startswith("step")]
 
+    @property
+    def replays(self) -> int:
+        """Of CUDA graphs, in the steps that are compared."""
+        return int(self.steps[-1]["replays"]) if self.steps else 0
+
     def planned_steps(self, loops: int) -> float:
         """Of the whole program, if each of its loops knows its length."""
         lengths = self.steps[-1]["lengths"] if self.steps else {}

@@ -100,8 +100,9 @@ class Search:
             checks = self.laboratory.check([(rung.sources, rung.grade) for rung in ladder])
         except Refusal as refusal:
             checks = [Checked(f"its results cannot be compared: {refusal}", Grade.IDENTICAL, 0, 0)] * len(ladder)
-        if (wrong := next((at for at, checked in enumerate(checks) if checked.objection), None)) is not None:
-            self._drop(ladder[wrong].edit, checks[wrong].objection)
+        objections = list(map(_objection, ladder, checks))
+        if (wrong := next((at for at, each in enumerate(objections) if each), None)) is not None:
+            self._drop(ladder[wrong].edit, objections[wrong])
             if wrong == 0 or wrong < len(ladder) - 1:  # the rungs above it must be built anew
                 return
             ladder.pop()
@@ -171,6 +172,12 @@ class Search:
         self.waiting = [each for each in self.waiting if each is not rung.edit]
         before, after = gain.own.base_ns, gain.own.base_ns * (1 + gain.own.change.estimate)
         self.say(f"kept: {rung.edit.title}, at {rung.edit.line}: {duration(before)} → {duration(after)} a step.")
+
+
+def _objection(rung: Rung, checked: Checked) -> str:
+    if rung.edit.replays and checked.replays <= 0 and not checked.objection:
+        return "no graph is replayed in the steps that are compared, since something that they read keeps changing"
+    return checked.objection
 
 
 def _is_in_doubt(pair: tuple[Timings, Timings]) -> bool:

@@ -93,6 +93,13 @@ def test_only_an_edit_that_is_right_and_faster_is_kept_and_nothing_shared_holds_
     assert Path("main.py").read_text() == PROGRAM.replace(*FASTER)
 
 
+def test_what_it_logs_and_writes_to_stderr_is_compared_too(capsys, monkeypatch):
+    Path("main.py").write_text(f"{PROGRAM}import logging\nlogging.warning('%s', 'one')\nprint('two', file=sys.stderr)")
+    offering(monkeypatch, edit("Log", "'one'", "'other'"), edit("Tell", "'two'", "'other'"))
+    reasons = [each["reason"] for each in fix(capsys)[1]["dropped"]]
+    assert reasons == [f"its results differ: line {line} of what it prints" for line in (3, 4)]
+
+
 def test_ctrl_c_keeps_the_best_so_far_and_applies_nothing(capsys, monkeypatch):
     def interrupt(sources):
         raise KeyboardInterrupt

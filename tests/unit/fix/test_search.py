@@ -34,7 +34,7 @@ def edit(letter):
     def apply(sources):
         return sources.with_file("main.py", sources.text("main.py") + letter)
 
-    return Edit(letter, SourceLine("main.py", 1), Grade.ROUNDING, apply)
+    return Edit(letter, SourceLine("main.py", 1), Grade.ROUNDING, apply, replays=letter == "g")
 
 
 @pytest.fixture
@@ -64,6 +64,12 @@ def test_an_edit_that_gained_nothing_is_not_timed_again_on_the_same_program(sear
 def test_a_wrong_edit_is_never_timed_however_quick(search):
     done = search("ab", "", {"": 10, "b": 8}, wrong="a")
     assert (letters(done.best), list(done.dropped.values())) == ("b", ["its results differ"])
+
+
+def test_a_graph_that_was_never_replayed_has_not_been_checked(search):
+    done = search("g", "", {"": 10, "g": 1})
+    assert (letters(done.best), done.laboratory.timed) == ("", [])
+    assert next(iter(done.dropped.values())).startswith("no graph is replayed")
 
 
 @pytest.mark.parametrize(("planned_steps", "kept"), [(100, ""), (10_000, "a")])

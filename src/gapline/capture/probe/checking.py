@@ -44,7 +44,7 @@ class CheckedRun:
         self.pinned, self._nudge, self._last_step = pinned, nudge, last_step
         self._file, self._paths = Path(orders.address).with_name(FILE), Paths(Path(orders.root))
         self._steps_in_a_round = STEPS_IN_A_ROUND * (ROUNDS if one_round else 1)
-        self._step = self._saves = self._recorder = 0
+        self._step = self._saves = self._recorder = self._replays = 0
         self._turns: Counter[int] = Counter()
         self._lengths: dict[int, int] = {}
         self._returned: dict[str, dict[str, Any]] = {}
@@ -56,6 +56,8 @@ class CheckedRun:
         _seed_python()
         after_import("numpy.random", _seed_numpy)
         after_import("numpy", lambda numpy: self.watch_saving(numpy, "save", "savez", "savez_compressed"))
+        after_import("logging", self._print_its_logs)
+        self._print_its_errors()
         libraries.on_import("repeat", self)
         for name in (*_CLOCKS, *(f"{each}_ns" for each in _CLOCKS)) if self._nudge else ():
             setattr(time, name, self._racing(getattr(time, name)))
@@ -100,6 +102,31 @@ class CheckedRun:
     def returned(self, function: str, variables: dict[str, Any]) -> None:
         if self._step in _LOOKED_AT and not gpu.is_capturing_graph():
             self._returned[function] = dict(variables)
+
+    def replayed_a_graph(self) -> None:
+        self._replays += 1
+
+    def _print_its_logs(self, logging: Any) -> None:
+        """So that they are compared, wherever they go. A library's warnings may differ after an edit."""
+        handle = logging.Logger.callHandlers
+
+        def printing(logger: Any, record: Any) -> None:
+            with suppress(Exception):
+                if self._paths.of_own_file(record.pathname):
+                    print(record.getMessage())
+            handle(logger, record)
+
+        logging.Logger.callHandlers = printing
+
+    def _print_its_errors(self) -> None:
+        write = sys.stderr.write
+
+        def printing(text: str) -> int:
+            if (caller := sys._getframe().f_back) and not self._paths.of(caller).startswith("@"):
+                sys.stdout.write(text)
+            return write(text)
+
+        sys.stderr.write = printing  # type: ignore[assignment,method-assign]
 
     def watch_saving(self, library: Any, *names: str) -> None:
         def watched(save: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,6 +175,7 @@ class CheckedRun:
                 summaries[path] = summary
         facts = {"moment": moment, "step": self._step, "printed": os.fstat(1).st_size, "values": summaries}
         facts |= {"time_ns": began_ns - self._own_ns, "cpu_ns": cpu_ns, "lengths": self._lengths}
+        facts["replays"] = self._replays
         with self._file.open("a") as file:
             file.write(json.dumps(facts) + "\n")
         self._own_ns += time.perf_counter_ns() - began_ns

@@ -22,7 +22,7 @@ SPELLING = Spelling(
     uploads=frozenset({"cupy.asarray", "cupy.array"}),
     allocations=frozenset({"cupyx.empty_pinned"}),
     waits=frozenset({".synchronize", "cupy.cuda.Stream.null.synchronize", "cupy.cuda.runtime.deviceSynchronize"}),
-    kept="{0}.copy()",
+    copied="{0}.copy()",
     summed="{0}.astype(float)",
 )
 _FEWEST_FUSED = 3  # operations. With fewer, the call of a fused function costs what it saves

@@ -134,6 +134,7 @@ def nudge(torch: Any, value: Any, share: float) -> bool | None:
 def repeat(torch: Any, run: Any) -> None:
     torch.manual_seed(0)
     run.watch_saving(torch, "save")
+    _after(torch.cuda.CUDAGraph, "replay", lambda _: run.replayed_a_graph())
     if run.pinned:
         _turn_dropout_off(torch)
         fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher

@@ -317,9 +317,10 @@ def are_the_same(these: list[Any], those: list[Any]) -> bool:
 
 def value_of(item: Any) -> Any:
     with contextlib.suppress(Exception):
-        if isinstance(item, (numpy.ndarray, torch.Tensor)):
-            flat = item.detach().contiguous().view(-1).view(torch.uint8) if torch.is_tensor(item) else item
-            return tuple(item.shape), zlib.crc32(numpy.ascontiguousarray(flat))
+        if torch.is_tensor(item):
+            return item.shape, value_of(item.detach().contiguous().view(-1).view(torch.uint8).numpy())
+        if isinstance(item, numpy.ndarray) and not item.dtype.hasobject:
+            return item.shape, zlib.crc32(numpy.ascontiguousarray(item).data)
         return pickle.dumps(item)
     return id(item)
 

@@ -35,7 +35,7 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
     lines = evidence.lines_of("torch", "launch_bound", "unfused_optimizer")
     if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
         line, apply = evidence.own_loop or lines[0], partial(_graph, evidence)
-        yield Edit("Run the step as one CUDA graph", line, Grade.ROUNDING, apply, _NOTE, Stage.LAUNCHES)
+        yield Edit("Run the step as one CUDA graph", line, Grade.ROUNDING, apply, _NOTE, Stage.LAUNCHES, replays=True)
 
 
 def _graph(evidence: Evidence, sources: Sources) -> Sources:

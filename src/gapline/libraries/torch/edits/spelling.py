@@ -9,6 +9,7 @@ SPELLING = Spelling(
     downloads=frozenset({".cpu"}),
     uploads=frozenset({".cuda", ".to", "torch.tensor", "torch.as_tensor"}),
     waits=frozenset({"torch.cuda.synchronize", "torch.accelerator.synchronize"}),
-    kept="{0}.detach().clone()",
+    detached="{0}.detach()",
+    copied="{0}.detach().clone()",
     summed="{0}.detach().double()",
 )
