@@ -14,6 +14,7 @@ from gapline.trace.model import Trace
 _MOST_KERNELS, _MOST_LAUNCHES = 6, 150  # each launch is run about ten times
 _NEAR_PEAK = 0.6  # below this, Nsight Compute too looks for latency
 _AS_BUSY, _LOW_OCCUPANCY, _CLEARLY = 0.8, 0.4, 1.1
+_SAME_WORK, _NCU_ADDS_NS = 1.5, 5000  # ncu runs a kernel alone, perhaps at other clocks, and times its launch too
 
 
 class Wanted(NamedTuple):
@@ -39,6 +40,11 @@ def counted_like(full_name: str, shape: tuple[int, ...], launches: Sequence[Laun
     alike = [each for each in launches if each.grid + each.block == shape]
     same = named_like(full_name, alike, lambda each: each.full_name)
     return same[-1] if len({each.full_name for each in same}) == 1 else None
+
+
+def took_as_long(launch: Launch, traced_ns: float) -> bool:
+    longer, shorter = max(launch.duration_ns, traced_ns), min(launch.duration_ns, traced_ns)
+    return longer <= _SAME_WORK * shorter + _NCU_ADDS_NS
 
 
 def bound_by(launch: Launch) -> str:

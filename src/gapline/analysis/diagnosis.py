@@ -18,6 +18,7 @@ from gapline.analysis.pricing import Pricing
 from gapline.base.errors import GaplineError
 from gapline.steps.profile import StepProfile
 from gapline.steps.profiles import Givens, profiles_of, steps_in
+from gapline.store.counters import Launch
 from gapline.store.kernels import Kernel
 from gapline.trace.arrays import NONE, covered, groups, pick, union
 from gapline.trace.model import Trace
@@ -121,6 +122,7 @@ def diagnose(
     ceilings: Mapping[str, float] | None = None,
     only: Collection[str] | None = None,
     kernels: Sequence[Kernel] = (),
+    counted: Sequence[Launch] | None = None,
 ) -> Diagnosis:
     """Finds the patterns that cost time in a trace, and predicts what fixing each would save.
 
@@ -137,13 +139,16 @@ def diagnose(
         ceilings: The card's rates, where they were measured: any of bytes_per_s, fp64, fp32, tf32 and fp16.
         only: Of a benchmark, diagnose only the outermost ranges with these names.
         kernels: What the run's kernels.json says of the user's own kernels.
+        counted: Nsight Compute's counters of some of its kernels, if they were asked for.
     """
     _check(trace, min_share, pinned_bytes_per_s, step_ns)
     if not all(name in Rates._fields and 0 < rate < math.inf for name, rate in (ceilings or {}).items()):
         raise GaplineError(f"Each ceiling must be a number above 0, and be one of {', '.join(Rates._fields)}.")
     span, is_a_part = span_of(trace, from_s, to_s), (from_s, to_s) != (None, None)
     lines = None if source is None else SourceLines(trace, Path(source))
-    givens = Givens(span, is_a_part, isolate, step_ns, pinned_bytes_per_s, ceilings or {}, only, lines, kernels)
+    givens = Givens(
+        span, is_a_part, isolate, step_ns, pinned_bytes_per_s, ceilings or {}, only, lines, kernels, counted
+    )
     steps, paths = steps_in(trace, givens), RangePaths(trace, fold=not isolate)
     pricing = {step: Pricing(step, min_share) for step in profiles_of(trace, steps, paths, givens)}
     if is_a_part and not pricing:

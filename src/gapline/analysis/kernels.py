@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,14 +42,15 @@ class KernelVerdict:
     bandwidth_share: float = math.nan
     bound: tuple[str, float] | None = None
     mistakes: Sequence[Mistake] = ()
+    counters_tried: bool = False
 
 
-def verdicts_in(step: StepProfile, counted: Sequence[Launch] = ()) -> list[KernelVerdict]:
+def verdicts_in(step: StepProfile) -> list[KernelVerdict]:
     """The longest first."""
-    return list(_verdicts(step, counted)) if len(step.kernels) else []
+    return list(_verdicts(step)) if len(step.kernels) else []
 
 
-def _verdicts(step: StepProfile, counted: Sequence[Launch]) -> Iterator[KernelVerdict]:
+def _verdicts(step: StepProfile) -> Iterator[KernelVerdict]:
     kernels = step.kernels
     ranks = np.count_nonzero(np.bincount(step.calls.process[kernels.call]))
     shares = np.bincount(kernels.name, kernels.ns * step.weight[kernels.call]) / ranks / max(step.step_ns, 1)
@@ -64,8 +65,9 @@ def _verdicts(step: StepProfile, counted: Sequence[Launch]) -> Iterator[KernelVe
         }
         rows = shapes.to_dict("records")
         row = next((row for row in rows if shape_of(row) in own), rows[0])
-        launch = counted_like(full_name, shape_of(row), counted)
-        yield verdict_on(row, name, min(shares[at], 1), step.device, step.rates, own.get(shape_of(row)), launch)
+        launch = counted_like(full_name, shape_of(row), step.counted or ())
+        verdict = verdict_on(row, name, min(shares[at], 1), step.device, step.rates, own.get(shape_of(row)), launch)
+        yield replace(verdict, counters_tried=step.counted is not None)
 
 
 def shape_of(row: Mapping[Any, Any]) -> tuple[int, ...]:

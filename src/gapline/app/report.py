@@ -1,6 +1,6 @@
 """Diagnoses a trace and writes its report, for every command that makes one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,6 @@ from gapline.report.long_trace import with_totals
 from gapline.report.model import Report
 from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
-from gapline.store.counters import Launch
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
@@ -51,7 +50,6 @@ def write_report(
     name: str = "",
     source: Path = Path(),
     perfetto: bool = False,
-    counted: Sequence[Launch] = (),
     patch: Page = (),
     suggest: Callable[[Diagnosis], Page] = lambda _: (),
     **settings: Any,
@@ -63,7 +61,6 @@ def write_report(
         name: What the title calls the trace.
         source: The folder from which the paths in the trace's line marks start.
         perfetto: Also write every event, in Chrome's trace format.
-        counted: Nsight Compute's counters of some of its kernels.
         patch: The section on a patch that was measured.
         suggest: Gives the section on edits that were not.
         settings: Those of `diagnose`.
@@ -74,7 +71,7 @@ def write_report(
     explored = explorer(diagnosis, timeline, line_text)
     with ThreadPoolExecutor(1) as beside:  # packing is NumPy's and zlib's work, so it can have another core
         data = beside.submit(packed, explored)
-        report = trace_report(diagnosis, name, line_text, left_out, counted, is_sample=bool(whole), timeline=timeline)
+        report = trace_report(diagnosis, name, line_text, left_out, is_sample=bool(whole), timeline=timeline)
         report = with_totals(report, whole) if whole else report
         report = replace(report, patch=patch, suggestions=suggest(diagnosis))
         content: dict[str, str | bytes] = {**report_files(report)}

@@ -26,6 +26,7 @@ from gapline.capture.sandbox import Isolation, Sandbox, held_back
 from gapline.capture.turns import Version
 from gapline.capture.window import Window
 from gapline.store import run_failure
+from gapline.store.counters import Launch
 from gapline.store.recording import TRACE
 
 if TYPE_CHECKING:
@@ -82,13 +83,18 @@ def run(command: Sequence[str], out: Path, window: Window, source: Path, options
         raise result.error
     if result.error:
         tell(f"there is no report. {result.error}")
-    return _verdict(ending, sandboxed=bool(sandbox))
+    status = _verdict(ending, sandboxed=bool(sandbox))
+    if result.why_no_counters and not status:
+        raise GaplineError(f"The report has no counters: {result.why_no_counters}")
+    return status
 
 
 def _check(command: Sequence[str], window: Window, options: RunOptions) -> None:
     require_runnable(command)
     if options.counters and window.steps and not window.stop:
         raise GaplineError("--counters runs the program a second time, so the first must end. Leave out --no-stop.")
+    if options.counters and (own := rank()) and own.size > 1:
+        raise GaplineError("--counters would leave the other ranks waiting. Count a run of one process.")
     nsys.program()
     if driver.first_gpu() is None:
         tell("there is no GPU, so only NVTX ranges are recorded.")
@@ -125,6 +131,7 @@ class _Result:
     rank: Rank | None
     error: GaplineError | None = None
     folder: Path | None = None  # that got it
+    why_no_counters: str = ""
     began: float = field(default_factory=time.monotonic)
     _reported: bool = False
 
@@ -166,8 +173,7 @@ class _Result:
             title += f" (it {jobs.ending(ending.status)})"
         elif cut_short or ending.passed_signal:
             title += " (the capture was cut short)"
-        counting = self.options.counters and undisturbed
-        counted = count(self.again, probed, self.began, tell, trace, self.work) if counting else []
+        counted = self._count(probed, trace) if self.options.counters and undisturbed else None
         own = judge_own(trace, probed, self.work, tell)
         report = write_report(trace, self.work, whole, name=title, source=self.again.root, counted=counted, kernels=own)
         out = self._publish("" if undisturbed else "interrupted" if ending.passed_signal else "failed")
@@ -175,6 +181,13 @@ class _Result:
         for hint in filter(None, [cut_short, *self._hints(probed, trace, ending)]):
             tell(hint)
         tell(f"wrote {out / 'report.md'}. Open {out / 'report.html'} to explore the timeline.")
+
+    def _count(self, probed: Probing, trace: "Trace") -> list[Launch]:
+        try:
+            return count(self.again, probed, self.began, tell, trace, self.work)
+        except GaplineError as error:
+            self.why_no_counters = str(error)
+            return []
 
     def _publish(self, mishap: str) -> Path:
         usual = self.work.parent

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,18 @@ def words(folder: Path, *filters: str, by_line: bool = False) -> list[str]:
         *["--section=SourceCounters", "--import-source=yes"] * by_line,
         *filters,
     ]
+
+
+def within(name: str, domains: Sequence[str], *, any_thread: bool) -> list[str]:
+    """Filters for the launches in an NVTX range, whether it is pushed or started. Older versions of ncu do not know
+    the option that `any_thread` needs."""
+
+    def escaped(text: str) -> str:
+        return re.sub(r"[@,\[\]/*+]", r"\\\g<0>", text.replace("\\", "\\\\"))
+
+    ranges = [f"{escaped(domain)}@" * bool(domain) + escaped(name) for domain in domains or [""]]
+    included = [f"--nvtx-include={each}{pushed}" for each in ranges for pushed in ("/", "")]
+    return ["--nvtx", *included, *["--nvtx-push-pop-scope=process"] * any_thread]
 
 
 @contextmanager

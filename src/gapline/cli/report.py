@@ -51,7 +51,7 @@ def report(
     pinned = None if pinned_gbps is None else pinned_gbps * 1e9
     settings: dict[str, Any] = {"isolate": isolate, "min_share": min_share, "pinned_bytes_per_s": pinned}
     settings |= {"step_ns": None if step_ms is None else step_ms * 1e6, "from_s": from_s, "to_s": to_s}
-    name, settings["counted"] = Path(trace).absolute().name, counters.load(Path(trace))
+    name, settings["counted"] = Path(trace).absolute().name, counters.load(Path(trace)) or None
     if not Path(trace).resolve().is_relative_to(out.resolve()) and os.path.isfile(out / TRACE):  # noqa: PTH113
         settings["before_writing"] = lambda: run_folder.make_room(out, "report", tell)
     settings["kernels"] = kernels.load(Path(trace))

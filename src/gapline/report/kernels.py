@@ -65,7 +65,10 @@ def what_bounds(verdict: KernelVerdict) -> Text:
     elif verdict.bound:
         bound = say("{} is bound by {}.", subject, _PARTS[verdict.bound[0]][1])
     else:
-        bound = say("What bounds {} is not known, as {}.", subject, say(_why_unknown(own)))
+        ask = (
+            "Nsight Compute gave no counters for it" if verdict.counters_tried else "`gapline run --counters` can tell"
+        )
+        bound = say("What bounds {} is not known, as {}. {}.", subject, say(_why_unknown(own)), say(ask))
     if not own or math.isnan(verdict.bandwidth_share):
         return bound
     about = "about " * own.guessed
@@ -77,18 +80,15 @@ def what_bounds(verdict: KernelVerdict) -> Text:
 
 
 def _why_unknown(own: Kernel | None) -> str:
-    ask = "`gapline run --counters` can tell"
     if not own:
-        return f"gapline does not have its code. {ask}"
+        return "gapline does not have its code"
     if own.unknown:
-        return f"{own.unknown}. {ask}"
+        return own.unknown
     if own.has_tensor_work:
-        return f"gapline does not count the work of the tensor cores. {ask}"
+        return "gapline does not count the work of the tensor cores"
     if own.guessed or any(access.by_data for access in own.accesses):
-        return f"its data decides where it goes or what it reaches. {ask}"
-    return (
-        f"its code keeps no part of the card near its limit. It may be waiting, with too few warps to hide that. {ask}"
-    )
+        return "its data decides where it goes or what it reaches"
+    return "its code keeps no part of the card near its limit. It may be waiting, with too few warps to hide that"
 
 
 def _why_its_shape_stays(own: Kernel) -> Text | str:
@@ -101,7 +101,7 @@ def _why_its_shape_stays(own: Kernel) -> Text | str:
 
 
 def kernels_section(verdicts: Sequence[KernelVerdict], line_text: Callable[[str], str]) -> Page:
-    unexplained = any(not (each.own or each.counted) for each in verdicts)
+    unexplained = any(not (each.own or each.counted or each.counters_tried) for each in verdicts)
     figures = (f"kernel-{number}" for number in count(1))
     return page(
         bool(verdicts) and [heading(2, "Inside the kernels"), _verdicts_table(verdicts)],

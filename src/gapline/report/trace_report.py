@@ -27,7 +27,6 @@ from gapline.report.timeline.figure import whole_run
 from gapline.report.timeline.model import Timeline
 from gapline.report.timeline.recorded import timeline_of
 from gapline.steps.profile import StepProfile
-from gapline.store.counters import Launch
 from gapline.trace.model import Trace, meta_of
 
 _RANGES_IN_BRIEF, _KINDS_IN_FULL = 8, 3
@@ -38,7 +37,6 @@ def trace_report(
     name: str,
     line_text: LineText,
     left_out: Sequence[str] = (),
-    counted: Sequence[Launch] = (),
     is_sample: bool = False,
     timeline: Timeline | None = None,
 ) -> Report:
@@ -52,7 +50,7 @@ def trace_report(
     (focus, steps), parts_of_the_run = breakdown.focused(diagnosis), phases(diagnosis)
     busy, causes = breakdown.busy_ns(focus), breakdown.idle_by_cause(focus)
     (swept, sweep_sections), (bubbles, stages) = sweeps_in_trace(trace), stages_section(diagnosis)
-    verdicts = verdicts_in(step, counted) if step else []
+    verdicts = verdicts_in(step) if step else []
     looped = step if steps else None
     other_kinds = loops_beside(diagnosis, looped)[1:_KINDS_IN_FULL] if looped else []
     sections = page(

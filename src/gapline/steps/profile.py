@@ -20,6 +20,7 @@ from gapline.steps.origins import Origins, origins_of
 from gapline.steps.outliers import NOTICEABLY_LONG, on_a_beat
 from gapline.steps.sleeps import sleeps_in
 from gapline.steps.true_time import TrueTime
+from gapline.store.counters import Launch
 from gapline.store.kernels import Kernel
 from gapline.trace import notes
 from gapline.trace.arrays import NONE, Array, changes, groups, heaviest, numbered
@@ -47,6 +48,7 @@ class StepProfile(StepKind):
     pinned: Bandwidth
     ceilings: Mapping[str, float]  # those of the card's rates that were measured
     own_kernels: Sequence[Kernel] = ()  # what the compiled code says of the user's own
+    counted: Sequence[Launch] | None = None  # by Nsight Compute, if that was asked for
 
     @property
     def trace(self) -> Trace:

@@ -13,6 +13,7 @@ from gapline.steps.loops import fits
 from gapline.steps.outliers import STEADY
 from gapline.steps.profile import StepProfile
 from gapline.steps.table import find_steps
+from gapline.store.counters import Launch
 from gapline.store.kernels import Kernel
 from gapline.trace import notes
 from gapline.trace.bandwidth import pinned_bandwidth
@@ -36,6 +37,7 @@ class Givens:
     only: Collection[str] | None = None
     source: SourceLines | None = None
     kernels: Sequence[Kernel] = ()
+    counted: Sequence[Launch] | None = None
 
 
 def steps_in(trace: Trace, givens: Givens) -> pd.DataFrame:
@@ -70,6 +72,7 @@ def profiles_of(trace: Trace, steps: pd.DataFrame, paths: RangePaths, givens: Gi
             pinned=pinned,
             ceilings=givens.ceilings,
             own_kernels=[each for each in givens.kernels if each.case in ("", kind.name)],
+            counted=givens.counted,
         )
         for kind, calls in zip(kinds, calls_in(trace, [kind.sample for kind in kinds]), strict=True)
         if calls.enqueues_work.any()

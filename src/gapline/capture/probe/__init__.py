@@ -33,6 +33,7 @@ class Orders:
     check: dict[str, Any] | None = None  # in place of all else, record results: the arguments of `CheckedRun`
     short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
     counting: str = ""  # in a run under Nsight Compute, a folder for the sources of its kernels
+    counting_after_s: int = 0  # and the delay after which that is to start
 
 
 def python_path(given: str | None) -> str:
@@ -52,6 +53,10 @@ def start() -> None:
     os.register_at_fork(after_in_parent=lambda: channel.note(orders.address, "forked"))
     if orders.counting:
         kernels.give_lines(Path(orders.counting))
+        if orders.counting_after_s:
+            from .steps import gpu
+
+            gpu.start_profiler_after(orders.counting_after_s)
     elif orders.steps != 0:  # under nsys
         workers.flush_when_terminated()
         workers.spawn_in_place_of_forkserver()

@@ -5,9 +5,12 @@ import os
 import sys
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_void_p
+from threading import Thread
+from time import sleep
 from typing import Any
 
 _NOT_READY, _RELAXED_CAPTURE = 600, 2
+_LOOK_EVERY_S = 0.05
 
 _libraries: list[ctypes.CDLL] = []
 
@@ -71,13 +74,26 @@ def wait_unless_capturing() -> bool:
     return not capturing
 
 
-def start_profiler() -> None:
-    wait()
-    if cuda := _driver():
-        for context in _contexts(cuda).values():
-            cuda.cuCtxPushCurrent_v2(context)
-            cuda.cuProfilerStart()
-            cuda.cuCtxPopCurrent_v2(byref(context))
+def start_profiler() -> bool:
+    """Whether the program had a context in which to start it."""
+    if not (cuda := _driver()):
+        return False
+    for context in (contexts := _contexts(cuda).values()):
+        cuda.cuCtxPushCurrent_v2(context)
+        cuda.cuProfilerStart()
+        cuda.cuCtxPopCurrent_v2(byref(context))
+    return bool(contexts)
+
+
+def start_profiler_after(seconds: float) -> None:
+    """Or as soon after that as the program uses a GPU."""
+
+    def start() -> None:
+        sleep(seconds)
+        while not start_profiler():
+            sleep(_LOOK_EVERY_S)
+
+    Thread(target=start, daemon=True).start()
 
 
 def memory_share() -> float:

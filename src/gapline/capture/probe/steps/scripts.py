@@ -50,6 +50,7 @@ def count(orders: Orders, place: FollowedLoop) -> Script[None]:
     """Has Nsight Compute count one steady step. That ends the program, once it has all the launches that it wants."""
     for _ in range(_FIRST_STEPS):
         yield from next_step()
+    gpu.wait()
     gpu.start_profiler()
     for _ in range(_FIRST_STEPS):
         yield from next_step()
