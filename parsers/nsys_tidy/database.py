@@ -51,10 +51,11 @@ class Database:
         if not (columns := self.columns(source)):
             return []
         types = [str if column in ("name", "value", "text") else int for column in columns]
+        listed = ", ".join(f"[{column}]" for column in columns)
         return [
             dict.fromkeys(source.columns)
             | {column: value for column, kind, value in zip(columns, types, row, strict=True) if type(value) is kind}
-            for row in self.query(f"SELECT {quoted(columns)} FROM {source.table}")
+            for row in self.query(f"SELECT {listed} FROM {source.table}")
         ]
 
     def strings(self, ids: Iterable[int]) -> dict[int, str]:
@@ -88,10 +89,6 @@ class Database:
             f"{self.name} is a SQLite database but not a whole Nsight Systems export: it has no StringIds table. "
             "Give the .nsys-rep, or the file that `nsys export --type sqlite` makes of it."
         )
-
-
-def quoted(columns: Iterable[str]) -> str:
-    return ", ".join(f"[{column}]" for column in columns)
 
 
 @contextmanager

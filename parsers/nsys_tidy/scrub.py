@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nsys_tidy import facts, schema
-from nsys_tidy.database import Database, quoted
+from nsys_tidy.database import Database
 from nsys_tidy.files import staged
 from nsys_tidy.schema import Source
 from nsys_tidy.source import open_trace
@@ -33,6 +33,9 @@ _DESCRIPTIONS = (
 )
 # Other NVTX rows name threads, streams and categories.
 _NVTX_ROWS = f"eventType IN {(*schema.NVTX_MARKS, *schema.NVTX_RANGES, schema.NVTX_DOMAIN)}"
+# The program's own names may hold paths. As bytes, since they may be no valid text.
+_BYTES = "CAST(text AS BLOB)"
+_TEXT = rf"CASE WHEN instr({_BYTES}, '/') OR instr({_BYTES}, '\') THEN without_paths({_BYTES}) ELSE text END"
 
 
 def scrub(sqlite_in: str | os.PathLike[str], out_path: str | os.PathLike[str], *, quickly: bool = False) -> None:
@@ -42,8 +45,12 @@ def scrub(sqlite_in: str | os.PathLike[str], out_path: str | os.PathLike[str], *
     """
     with open_trace(sqlite_in) as database, staged(Path(out_path), Path(sqlite_in)) as draft:
         plain = draft.with_name("plain")
-        with closing(sqlite3.connect(plain)) as clean:
-            clean.executescript(f"PRAGMA journal_mode = OFF; PRAGMA user_version = {FORMAT_VERSION}")
+        with closing(sqlite3.connect(plain.as_uri(), uri=True)) as clean:
+            clean.executescript(
+                f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = {FORMAT_VERSION}"
+            )
+            clean.execute("ATTACH ? AS raw", [database.uri])
+            clean.create_function("without_paths", 1, lambda text: without_paths(text.decode(errors="replace")))
             _copy(database, clean)
             clean.commit()
         # The highest presets take minutes on a large trace, and save little.
@@ -57,14 +64,16 @@ def _copy(database: Database, clean: sqlite3.Connection) -> None:
     for source in schema.EVENTS:
         if not database.count(source) or not (columns := database.columns(source)):
             continue
-        rows = f"FROM {source.table} WHERE {_NVTX_ROWS if source is schema.NVTX else 'true'}"
-        found = database.query(f"SELECT {quoted(columns)} {rows}")
-        _write(clean, source, columns, map(_without_paths, found) if source is schema.NVTX else found)
+        _create(clean, source, columns)
+        values = ", ".join(_TEXT if column == "text" else f"[{column}]" for column in columns)
+        rows = f"raw.{source.table} WHERE {_NVTX_ROWS if source is schema.NVTX else 'true'}"
+        clean.execute(f"INSERT INTO main.{source.table} SELECT {values} FROM {rows}")
         for column in set(columns) & set(schema.STRING_IDS):
-            ids = [key for (key,) in database.query(f"SELECT DISTINCT {column} {rows}") if isinstance(key, int)]
+            used = clean.execute(f"SELECT DISTINCT {column} FROM main.{source.table}")
+            ids = [key for (key,) in used if isinstance(key, int)]
             for key, text in database.strings(ids).items():
                 strings.setdefault(key, facts.overhead_name(text) if source in schema.OVERHEADS else text)
-    _write(clean, schema.STRINGS, schema.STRINGS.columns, map(_without_paths, sorted(strings.items())))
+    _write(clean, schema.STRINGS, ((key, without_paths(text)) for key, text in sorted(strings.items())))
     for source in _DESCRIPTIONS:
         _write_records(clean, source, database.records(source))
     for source in (*schema.EXPORTERS, schema.SYSTEM):
@@ -72,18 +81,17 @@ def _copy(database: Database, clean: sqlite3.Connection) -> None:
     _write_records(clean, schema.DIAGNOSTICS, facts.diagnostics(database))
 
 
-def _without_paths(row: Sequence[Any]) -> list[Any]:
-    """The program's own names may hold some."""
-    return [without_paths(value) if isinstance(value, str) else value for value in row]
-
-
 def _write_records(clean: sqlite3.Connection, source: Source, records: list[dict[str, Any]]) -> None:
     if records:
-        _write(clean, source, source.columns, ([record[column] for column in source.columns] for record in records))
+        _write(clean, source, ([record[column] for column in source.columns] for record in records))
 
 
-def _write(clean: sqlite3.Connection, source: Source, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _write(clean: sqlite3.Connection, source: Source, rows: Iterable[Sequence[Any]]) -> None:
+    _create(clean, source, source.columns)
+    clean.executemany(f"INSERT INTO main.{source.table} VALUES ({', '.join('?' * len(source.columns))})", rows)
+
+
+def _create(clean: sqlite3.Connection, source: Source, columns: Sequence[str]) -> None:
     number = "INTEGER PRIMARY KEY" if source is schema.STRINGS else "INTEGER"
     declared = (f"[{column}] {'TEXT' if column in ('name', 'value', 'text') else number}" for column in columns)
     clean.execute(f"CREATE TABLE {source.table} ({', '.join(declared)})")
-    clean.executemany(f"INSERT INTO {source.table} VALUES ({', '.join('?' * len(columns))})", rows)

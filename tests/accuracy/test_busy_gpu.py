@@ -95,7 +95,8 @@ def test_what_the_settings_show_to_be_in_use_is_not_advised():
 def test_settings_of_any_shape_do_no_harm(odd, tmp_path):
     names = ("float32_matmul_precision", "optimizers", "held_bytes", "peak_allocated_bytes")
     trace = with_settings(trace_of("attention-steps"), **dict.fromkeys(names, odd))
-    assert "unfused_attention" in [finding.pattern for finding in write_report(trace, tmp_path).findings]
+    report = write_report(gapline.diagnose(trace), tmp_path)
+    assert "unfused_attention" in [finding.pattern for finding in report.findings]
 
 
 def test_a_model_in_bfloat16_with_fused_attention_has_no_finding_on_those():

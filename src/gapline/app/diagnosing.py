@@ -62,26 +62,25 @@ class RunsToAdd:
 class Diagnosed:
     diagnosis: Diagnosis
     whole: Whole | None
-    settings: dict[str, Any]  # with which `write_report` comes to the same
     evidence: Evidence
     edits: list[Edit]  # none, unless its steps were observed
     load_s: float
 
 
-def diagnosed(program: Version, sources: Sources, steps: int, work: Path, *, quietly: bool = False) -> Diagnosed:
-    """Leaves the traces in `work`. `program` has the sources' changes."""
-    began, say = time.monotonic(), (lambda _: None) if quietly else tell
-    with recorded.in_scratch(program, steps, work, say, observe=True) as probed:
-        load_s = time.monotonic() - began
-        trace, whole = recorded.read(work, probed)
-        settings: dict[str, Any] = {"kernels": judge_own(trace, probed, work, say, sources.changed)}
+def diagnosed(program: Version, sources: Sources, steps: int, work: Path, *, again: bool = False) -> Diagnosed:
+    """Leaves the traces in `work`. `program` has the sources' changes. Done `again`, it is quiet and keeps nothing."""
+    began, say = time.monotonic(), (lambda _: None) if again else tell
+    with recorded.in_scratch(program, steps, work, say, observe=True, kept=not again) as captured:
+        load_s, probed = time.monotonic() - began, captured.probed
+        trace, whole = captured.read()
+        kernels = judge_own(trace, probed, work, say, sources.changed)
         seen = probed.folder / observer.FILE
         observed = msgspec.json.decode(seen.read_bytes(), type=Observed) if seen.exists() else Observed()
         loop = probed.steps.heard.get("timed", {}).get("line", "") if probed.steps else ""
-    diagnosis = diagnose(trace, source=program.root, **settings)
+    diagnosis = diagnose(trace, source=program.root, kernels=kernels)
     evidence = evidence_of(diagnosis, sources, _of_own_files(observed, sources), loop)
     edits = offers(diagnosis, sources, evidence) if observed.steps else []
-    return Diagnosed(diagnosis, whole, settings, evidence, edits, load_s)
+    return Diagnosed(diagnosis, whole, evidence, edits, load_s)
 
 
 def _of_own_files(observed: Observed, sources: Sources) -> Observed:

@@ -60,16 +60,7 @@ def fix(
         patch = search.best.patch(_from_here(program.root))
         result = _result(search, first, stopped)
         section = fix_section(result, patch.decode(errors="replace"))
-        trace = first.diagnosis.trace
-        report = write_report(
-            trace,
-            work,
-            first.whole,
-            name=title(command),
-            source=program.root,
-            patch=section,
-            **first.settings,
-        )
+        report = write_report(first.diagnosis, work, first.whole, name=title(command), patch=section)
         lost = stopped == "interrupted" and not patch
         folder = run_folder.publish(work, out, "fix", tell, "interrupted" * lost)
         if patch:
@@ -91,7 +82,7 @@ def _search(search: Search, first: Diagnosed, steps: int, seconds: float) -> str
     def diagnose_again(sources: Sources) -> list[Edit]:
         tell("diagnosing the patched program, as one fix uncovers the next.")
         with private_folder() as work:
-            return diagnosed(search.laboratory.version(sources), sources, steps, work, quietly=True).edits
+            return diagnosed(search.laboratory.version(sources), sources, steps, work, again=True).edits
 
     try:
         with _time_limit(seconds):

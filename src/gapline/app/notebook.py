@@ -46,7 +46,7 @@ class CellReport:
 
     @classmethod
     def of(cls, trace: Trace, source: Path, out: Path, name: str, remark: str) -> "CellReport":
-        report = write_report(trace, out, name=name, source=source)
+        report = write_report(diagnosis.diagnose(trace, source=source), out, name=name)
         texts = {
             path.relative_to(source).as_posix(): path.read_text("utf-8", "replace") for path in source.rglob("*.py")
         }

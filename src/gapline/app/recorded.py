@@ -2,28 +2,34 @@
 
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.progress import on_terminal
 from gapline.capture import jobs, nsys
-from gapline.capture.launch import unseen
+from gapline.capture.launch import POLL_S, unseen
 from gapline.capture.probing import Probing, probing
+from gapline.capture.program import Ending
 from gapline.capture.turns import Version
 from gapline.capture.window import Window
 from gapline.store.recording import TRACE
 from gapline.trace.notes import TRACED_STEP, notes
+from trace_tables.errors import TraceError
+from trace_tables.progress import Progress, silent
 from trace_tables.scratch import private_folder
 
 if TYPE_CHECKING:
     from gapline.analysis.long_traces import Whole
     from gapline.trace.model import Trace
+
+_Read = tuple["Trace", "Whole | None"]
 
 _WHOLE_RUN = Window(duration_s=60, stop=True)  # which bounds the trace, and the wait
 _LIKE_THE_LAST_NOTE = """
@@ -37,28 +43,67 @@ class ProgramFailed(Exception):
     """In a run that gapline added. The message goes on from "the program"."""
 
 
-def read(work: Path, probed: Probing, *, undisturbed: bool = True) -> tuple["Trace", "Whole | None"]:
-    """Also writes the scrubbed copy, first, so that it is there even if the trace cannot be read."""
-    from gapline.analysis.long_traces import sampled
-    from nsys_tidy.export import export
-    from nsys_tidy.scrub import scrub
-    from trace_tables.errors import TraceError
+class RunUnderNsys:
+    """Its traces go into `work`. Unless it is `kept`, they get no scrubbed copy.
 
-    with private_folder(work) as scratch:
-        exported = scratch / "trace.sqlite"
-        try:
-            with ThreadPoolExecutor(1) as beside:  # the report's libraries load while nsys works
-                beside.submit(import_module, "gapline.app.report")
-                export(work / RAW, exported)
-            _add_notes(exported, probed.steps.notes if probed.steps else {})
-            scrub(exported, work / TRACE, quickly=True)
-            with on_terminal() as show:
-                trace, whole = sampled(exported, show)
-        except (TraceError, GaplineError) as error:
-            raise GaplineError(str(error).replace(str(exported), "The trace")) from None
-    if probed.steps and undisturbed:
-        probed.steps.require_recorded(int((notes(trace.marks)["name"] == TRACED_STEP).sum()))
-    return trace, whole
+    Once its steps are captured, nsys takes a second or two to write them, and the program is then watched and stopped.
+    gapline would only wait, so it loads its libraries and reads the trace meanwhile.
+    """
+
+    def __init__(self, probed: Probing, work: Path, *, kept: bool = True) -> None:
+        self.probed, self._work, self._kept = probed, work, kept
+        self._over = threading.Event()
+        self._early: Future[_Read | None]
+
+    def run(self, flags: Sequence[str] = (), **how: Any) -> Ending:
+        """`how` is for `program.capture`."""
+        with ThreadPoolExecutor(1) as beside:
+            self._early = beside.submit(self._read_once_written)
+            try:
+                return self.probed.capture(self._work / RAW, flags, **how)
+            finally:
+                self._over.set()
+
+    def read(self, *, undisturbed: bool = True) -> _Read:
+        self._over.set()
+        steps, early = self.probed.steps, self._early.result()
+        later_notes = steps.notes if steps else {}
+        with on_terminal() as show:
+            trace, whole = early if early and not later_notes else self._read(later_notes, show)
+        if steps and undisturbed:
+            steps.require_recorded(int((notes(trace.marks)["name"] == TRACED_STEP).sum()))
+        return trace, whole
+
+    def _read_once_written(self) -> _Read | None:
+        while (steps := self.probed.steps) and not self._over.wait(POLL_S):
+            if steps.closed_at:  # any earlier, and it would slow the steps that are timed
+                import_module("gapline.app.report")
+                if nsys.written(self._work / RAW):
+                    with suppress(GaplineError):  # Ctrl-C reaches the export too. A lasting error comes again
+                        return self._read({}, silent)
+                    break
+        return None
+
+    def _read(self, later_notes: Mapping[int, str], progress: Progress) -> _Read:
+        """The scrubbed copy is written even if the trace cannot be read."""
+        from gapline.analysis.long_traces import sampled
+        from nsys_tidy.export import export
+        from nsys_tidy.scrub import scrub
+
+        with private_folder(self._work) as scratch, ThreadPoolExecutor(1) as beside:
+            exported = scratch / "trace.sqlite"
+            try:
+                exporting = beside.submit(export, self._work / RAW, exported)
+                import_module("gapline.app.report")
+                exporting.result()
+                _add_notes(exported, later_notes)
+                scrubbing = beside.submit(scrub, exported, self._work / TRACE, quickly=True) if self._kept else None
+                read = sampled(exported, progress)
+                if scrubbing:
+                    scrubbing.result()
+                return read
+            except (TraceError, GaplineError) as error:
+                raise GaplineError(str(error).replace(str(exported), "The trace")) from None
 
 
 def _add_notes(exported: Path, by_pid: Mapping[int, str]) -> None:
@@ -77,44 +122,29 @@ def in_scratch(
     *,
     lines: bool = True,
     observe: bool = False,
-) -> Iterator[Probing]:
+    kept: bool = True,
+) -> Iterator[RunUnderNsys]:
     """Records a run that the user did not ask for: by steps, and if it has none to find, whole."""
+    by_steps = [Window(stop=True, steps=steps, step_line=version.step_line)] if steps else []
+    for window in (*by_steps, _WHOLE_RUN):
+        orders = {"observe": observe and bool(window.steps)}
+        with probing(
+            version.command, window, version.root, say, lines=lines, variables=version.variables, orders=orders
+        ) as probed:
+            captured = RunUnderNsys(probed, work, kept=kept)
+            _run_unseen(captured, version, work)
+            if nsys.captured(work / RAW) or not window.steps:
+                nsys.require_report(work / RAW)
+                yield captured
+                return
+            say(f"{probed.why_not_captured(work / RAW)} The whole program is recorded instead.")
+
+
+def _run_unseen(captured: RunUnderNsys, version: Version, work: Path) -> None:
     with tempfile.TemporaryFile() as output:
-        if steps:
-            window = Window(stop=True, steps=steps, step_line=version.step_line)
-            with _recording(version, window, work, output, say, lines, observe) as probed:
-                if nsys.captured(work / RAW):
-                    nsys.require_report(work / RAW)
-                    yield probed
-                    return
-                say(f"{probed.why_not_captured(work / RAW)} The whole program is recorded instead.")
-        with _recording(version, _WHOLE_RUN, work, output, say, lines, False) as probed:
-            nsys.require_report(work / RAW)
-            yield probed
-
-
-@contextmanager
-def _recording(
-    version: Version,
-    window: Window,
-    work: Path,
-    output: IO[bytes],
-    say: Callable[[str], None],
-    lines: bool,
-    observe: bool,
-) -> Iterator[Probing]:
-    with probing(
-        version.command,
-        window,
-        version.root,
-        say,
-        lines=lines,
-        variables=version.variables,
-        orders={"observe": observe},
-    ) as probed:
         with version.sandbox() as sandbox, unseen(output) as streams:
-            ending = probed.capture(work / RAW, [], sandbox=sandbox, streams=streams)
+            ending = captured.run(sandbox=sandbox, streams=streams)
         if ending.failed:
             (work / RAW).unlink(missing_ok=True)
+            (work / TRACE).unlink(missing_ok=True)
             raise ProgramFailed(jobs.failure(jobs.ending(ending.status), output, version.command))
-        yield probed

@@ -1,13 +1,11 @@
-"""Diagnoses a trace and writes its report, for every command that makes one."""
+"""Writes the report on a diagnosis, for every command that makes one."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
-from gapline.analysis.diagnosis import Diagnosis, diagnose
+from gapline.analysis.diagnosis import Diagnosis
 from gapline.analysis.long_traces import Whole
 from gapline.base import files
 from gapline.base.errors import writing_to
@@ -23,7 +21,6 @@ from gapline.report.long_trace import with_totals
 from gapline.report.model import Report
 from gapline.report.timeline.recorded import timeline_of
 from gapline.report.trace_report import trace_report
-from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 
 _NOT_ALWAYS_WRITTEN = ("timeline.svg", "finding-[0-9].svg", "sweep-[0-9].svg", "kernel-[0-9].svg", "timeline.json.gz")
@@ -43,37 +40,34 @@ def suggestions(source: Path, diagnosis: Diagnosis) -> Page:
 
 
 def write_report(
-    trace: Trace,
+    diagnosis: Diagnosis,
     out: Path,
     whole: Whole | None = None,
     *,
     name: str = "",
-    source: Path = Path(),
     perfetto: bool = False,
     patch: Page = (),
-    suggest: Callable[[Diagnosis], Page] = lambda _: (),
-    **settings: Any,
+    suggested: Page = (),
 ) -> Report:
-    """Diagnoses a trace and writes the report into a folder, whose other files stay.
+    """Writes into a folder, whose other files stay.
 
     Args:
-        whole: The totals of a long trace, of which `trace` is a sample.
+        whole: The totals of a long trace, of which a sample was diagnosed.
         name: What the title calls the trace.
-        source: The folder from which the paths in the trace's line marks start.
         perfetto: Also write every event, in Chrome's trace format.
         patch: The section on a patch that was measured.
-        suggest: Gives the section on edits that were not.
-        settings: Those of `diagnose`.
+        suggested: The section on edits that were not.
     """
-    left_out = left_out_by_isolating(trace) if settings.get("isolate") else []
-    diagnosis, line_text = diagnose(trace, source=source, **settings), SourceLines(trace, source).indented
+    givens = diagnosis.givens
+    left_out = left_out_by_isolating(diagnosis.trace) if givens.isolate else []
+    line_text = givens.source.indented if givens.source else lambda _: ""
     timeline = timeline_of(diagnosis)
     explored = explorer(diagnosis, timeline, line_text)
     with ThreadPoolExecutor(1) as beside:  # packing is NumPy's and zlib's work, so it can have another core
         data = beside.submit(packed, explored)
         report = trace_report(diagnosis, name, line_text, left_out, is_sample=bool(whole), timeline=timeline)
         report = with_totals(report, whole) if whole else report
-        report = replace(report, patch=patch, suggestions=suggest(diagnosis))
+        report = replace(report, patch=patch, suggestions=suggested)
         content: dict[str, str | bytes] = {**report_files(report)}
         content["report.html"] = html_page(report, explored, data.result())
     if perfetto:

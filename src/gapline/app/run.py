@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from gapline.app import recorded, run_folder
 from gapline.app.counters import count
 from gapline.app.kernels import judge_own
+from gapline.app.recorded import RunUnderNsys
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
@@ -70,10 +71,11 @@ def run(command: Sequence[str], out: Path, window: Window, source: Path, options
         )
         again = Version(command, source, isolation=Isolation(options.network))
         result = _Result(again, options, work, own if window.steps else None)
-        ending = probed.capture(
-            work / RAW, options.flags, sandbox=sandbox, say=tell, after_steps=lambda: result.report(probed, Ending())
+        captured = RunUnderNsys(probed, work)
+        ending = captured.run(
+            options.flags, sandbox=sandbox, say=tell, after_steps=lambda: result.report(captured, Ending())
         )
-        result.report(probed, ending)
+        result.report(captured, ending)
         crash = jobs.ending(ending.status) if ending.failed and not ending.passed_signal else ""
         for folder in {work.parent, result.folder or work.parent}:
             run_failure.note(folder, crash)
@@ -135,17 +137,17 @@ class _Result:
     began: float = field(default_factory=time.monotonic)
     _reported: bool = False
 
-    def report(self, probed: Probing, ending: Ending) -> None:
+    def report(self, captured: RunUnderNsys, ending: Ending) -> None:
         """Only once. An error waits for the program's end, so that it does not bring that about."""
         if self._reported:
             return
         self._reported = True
         try:
             with ExitStack() as stack:
-                if why := probed.why_not_captured(self.work / RAW):
-                    probed = stack.enter_context(self._whole_run(probed, ending, why))
+                if why := captured.probed.why_not_captured(self.work / RAW):
+                    captured = stack.enter_context(self._whole_run(captured.probed, ending, why))
                 nsys.require_report(self.work / RAW)
-                self._report(probed, ending)
+                self._report(captured, ending)
         except recorded.ProgramFailed as failure:
             self.error = GaplineError(f"Nothing was captured: in its second run, the program {failure}.")
         except GaplineError as error:
@@ -153,7 +155,7 @@ class _Result:
             if (self.work / RAW).exists():
                 self._publish("failed")
 
-    def _whole_run(self, first: Probing, ending: Ending, why: str) -> AbstractContextManager[Probing]:
+    def _whole_run(self, first: Probing, ending: Ending, why: str) -> AbstractContextManager[RunUnderNsys]:
         """Nothing has recorded the first run, so only a second can show what a short program does."""
         if ending.failed and not ending.passed_signal:  # no option of gapline's would have helped
             why = "the program ended before that could begin."
@@ -162,9 +164,10 @@ class _Result:
         tell(f"{why} So the program runs again, to be recorded whole. That run writes to none of your files.")
         return recorded.in_scratch(self.again, None, self.work, tell, lines=self.options.lines)
 
-    def _report(self, probed: Probing, ending: Ending) -> None:
-        undisturbed = not (ending.failed or ending.passed_signal)
-        trace, whole = recorded.read(self.work, probed, undisturbed=undisturbed)
+    def _report(self, captured: RunUnderNsys, ending: Ending) -> None:
+        probed, undisturbed = captured.probed, not (ending.failed or ending.passed_signal)
+        trace, whole = captured.read(undisturbed=undisturbed)
+        from gapline.analysis.diagnosis import diagnose
         from gapline.app.report import write_report
         from gapline.render.terminal import summary
 
@@ -175,7 +178,8 @@ class _Result:
             title += " (the capture was cut short)"
         counted = self._count(probed, trace) if self.options.counters and undisturbed else None
         own = judge_own(trace, probed, self.work, tell)
-        report = write_report(trace, self.work, whole, name=title, source=self.again.root, counted=counted, kernels=own)
+        diagnosis = diagnose(trace, source=self.again.root, kernels=own, counted=counted)
+        report = write_report(diagnosis, self.work, whole, name=title)
         out = self._publish("" if undisturbed else "interrupted" if ending.passed_signal else "failed")
         print(summary(report), file=sys.stderr)
         for hint in filter(None, [cut_short, *self._hints(probed, trace, ending)]):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,8 +26,17 @@ def trace_and_folder(given: str) -> tuple[str | Path, Path]:
     return inside, Path("gapline-report" if inside.with_name(MANIFEST).exists() else given)
 
 
-def report_on(path: Path, out: Path, before_writing: Callable[[], None] = lambda: None, **settings: Any) -> "Report":
-    """Reads a trace and writes its report. The settings are those of `write_report`."""
+def report_on(
+    path: Path,
+    out: Path,
+    *,
+    name: str,
+    source: Path,
+    perfetto: bool = False,
+    before_writing: Callable[[], None] = lambda: None,
+    **settings: Any,
+) -> "Report":
+    """Reads a trace and writes its report. The settings are those of `diagnose`."""
     with on_terminal() as show:
 
         def meanwhile(stage: str, share: float | None) -> None:
@@ -41,10 +49,13 @@ def report_on(path: Path, out: Path, before_writing: Callable[[], None] = lambda
             trace, whole = Trace.of(with_steps(traces.read(path, show))), None
         else:
             trace, whole = sampled(path, meanwhile, settings.get("from_s"), settings.get("to_s"))
+        from gapline.analysis.diagnosis import diagnose
         from gapline.app.report import suggestions, write_report
 
         if whole:
             settings.update(from_s=None, to_s=None)
         before_writing()
         show("Diagnosing", None)
-        return write_report(trace, out, whole, suggest=partial(suggestions, settings.get("source", Path())), **settings)
+        diagnosis = diagnose(trace, source=source, **settings)
+        suggested = suggestions(source, diagnosis)
+        return write_report(diagnosis, out, whole, name=name, perfetto=perfetto, suggested=suggested)

@@ -48,12 +48,8 @@ def trial(command: Sequence[str], against: str | None, out: Path, adding: RunsTo
                 result = _against(programs, runs, alone)
             else:
                 first = diagnosed(programs[0], Sources(programs[0].root), adding.steps, work)
-                trace, source = first.diagnosis.trace, programs[0].root
-                tell(
-                    summary(
-                        write_report(trace, work, first.whole, name=title(command), source=source, **first.settings)
-                    ).partition("\n")[0]
-                )
+                report = write_report(first.diagnosis, work, first.whole, name=title(command))
+                tell(summary(report).partition("\n")[0])
                 result = try_settings(programs[0], first, runs, alone)
                 run_folder.publish(work, out, "try", tell)
         except ProgramFailed as failure:

@@ -270,7 +270,8 @@ def test_tables_sort_and_filter_by_uncut_names_and_add_up_what_is_left(opened):
 
 def test_a_phone_has_a_chart_of_steps_and_rows_of_one_line(opened, tmp_path):
     """A window cannot be so narrow, so the page is in a notebook's frame, which must work too."""
-    write_report(run(lambda machine: [waiting(machine, "k" * 60) for _ in range(7)]).export.read(tmp_path), tmp_path)
+    trace = run(lambda machine: [waiting(machine, "k" * 60) for _ in range(7)]).export.read(tmp_path)
+    write_report(gapline.diagnose(trace), tmp_path)
     fragment = html_fragment((), (tmp_path / "report.html").read_text())
     (tmp_path / "phone.html").write_text(f"<meta charset=utf-8><div style='width:375px'>{fragment}</div>")
     page = opened(tmp_path / "phone.html", frame=True)
@@ -301,7 +302,7 @@ def test_names_full_of_markup_stay_text(opened, tmp_path):
     file = MARKUP.replace("/", "") + ".py"
     (tmp_path / file).write_text(f"\n{MARKUP}\n")
     trace = run(waiting, MARKUP, f"{file}:2").export.read(tmp_path)
-    write_report(trace, tmp_path, name=MARKUP, source=tmp_path)
+    write_report(gapline.diagnose(trace, source=tmp_path), tmp_path, name=MARKUP)
     page = opened(tmp_path / "report.html")
     page.click(".finding .quote button")
     page.move(*page.point("ranges", sum(page.shown()) / 2))

@@ -35,9 +35,9 @@ def test_the_command_writes_the_verdict_first_then_findings_and_figures(tmp_path
 
 
 def test_a_trace_with_no_gpu_data_says_so_and_clears_old_figures(tmp_path):
-    write_report(recorded("train"), tmp_path, perfetto=True)
+    write_report(gapline.diagnose(recorded("train")), tmp_path, perfetto=True)
     (tmp_path / "notes.txt").write_text("mine")
-    write_report(recorded("killed"), tmp_path)
+    write_report(gapline.diagnose(recorded("killed")), tmp_path)
     page = (tmp_path / "report.md").read_text()
     assert page.splitlines()[2].startswith("**This trace has no GPU data")
     assert "| `before` | 1 | 224 |" in page
@@ -114,7 +114,7 @@ def test_the_report_stays_short_however_many_names(tmp_path):
         for letters in range(300):
             waiting(machine, "".join(chr(97 + int(digit)) for digit in str(letters)))
 
-    write_report(run(program).export.read(tmp_path), tmp_path / "out")
+    write_report(gapline.diagnose(run(program).export.read(tmp_path)), tmp_path / "out")
     page = (tmp_path / "out/report.md").read_text()
     assert len(re.sub("<details>.*?</details>", "", page, flags=re.S).splitlines()) < 130
     assert max(path.stat().st_size for path in (tmp_path / "out").iterdir() if path.suffix in (".md", ".svg")) < 50_000
@@ -148,7 +148,7 @@ def test_a_corrupt_trace_is_refused_or_reported(tmp_path, small_export, seed):
             database.execute(change, [rng.choice(values)])
         database.commit()
     try:
-        findings = write_report(gapline.read(path), tmp_path / "out").findings
+        findings = write_report(gapline.diagnose(gapline.read(path)), tmp_path / "out").findings
     except gapline.GaplineError:
         assert not (tmp_path / "out").exists()
         return
