@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from support.command import run_gapline
 from support.exports import TRACES, recorded
 
-from gapline import GaplineError
+from gapline import GaplineError, diagnose
 from gapline.app.counters import count
 from gapline.app.report import write_report
 from gapline.capture import jobs, ncu, probe
@@ -114,7 +114,7 @@ def test_the_probe_starts_counting_once_the_delay_is_over_and_there_is_a_context
 
 def test_a_report_asks_for_counters_only_if_they_were_not_tried(tmp_path):
     def page(counted):
-        write_report(recorded("kernels/heat/trace"), tmp_path, counted=counted)
+        write_report(diagnose(recorded("kernels/heat/trace"), counted=counted), tmp_path)
         return (tmp_path / "report.md").read_text()
 
     printed = lzma.decompress((TRACES / "kernels/heat/ncu-raw.csv.xz").read_bytes()).decode()
