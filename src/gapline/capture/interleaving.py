@@ -16,6 +16,7 @@ from statistics import fmean, median
 
 import psutil
 
+from gapline.base.rounds import as_given, back_and_forth, in_turns
 from gapline.capture import jobs
 from gapline.capture.launch import POLL_S
 from gapline.capture.probe import channel
@@ -106,8 +107,7 @@ def time_programs(
 ) -> list[Timings]:
     """Stops early if the first program fails, as the others are held against it. With no `size`, one run shows it."""
     timings = [Timings() for _ in programs]
-    # Every other round is backwards, so that no program always comes first.
-    left = [index for round in range(runs) for index in range(len(programs))[:: -1 if round % 2 else 1]]
+    left = list(in_turns(range(len(programs)), back_and_forth, rounds=runs))
     while left and not timings[0].failure:
         with ExitStack() as stack:
             began, free = time.monotonic(), psutil.virtual_memory().available
@@ -168,7 +168,6 @@ def _wait_for(group: list[_Run], patience_s: float, say: Callable[[str], None]) 
 
 def _take_turns(group: list[_Run], patience_s: float, say: Callable[[str], None]) -> None:
     with jobs.gpu_lock():
-        while ready := [run for run in group if run.timed.waiting and len(run.turns) < TURNS]:
-            for run in ready:
-                run.timed.go_on()
-                _wait_for([run], patience_s, say)
+        for run in in_turns(group, as_given, is_due=lambda run, _: bool(run.timed.waiting) and len(run.turns) < TURNS):
+            run.timed.go_on()
+            _wait_for([run], patience_s, say)

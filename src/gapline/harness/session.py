@@ -1,7 +1,6 @@
 """What one fresh process does with a workload: check it, time it, or run it for the profiler."""
 
 import inspect
-import random
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed, WorkloadSkipped
 from gapline.base.labels import value_label
+from gapline.base.rounds import shuffled
 from gapline.capture import driver
 from gapline.capture.probe.kernels import Watcher
 from gapline.harness import ceilings, device, faults, timing
@@ -135,7 +135,7 @@ class Session:
 
     def time(self, process: int, paces: dict[str, Pace] | None) -> dict[str, Any]:
         """The process that checked the cases settles their paces, and later ones are given them."""
-        order = random.Random(process)
+        order = shuffled(process)
         taken: dict[str, list[int]] = {}
         if paces is None:
             paces, taken = timing.calibrate(self._ready)

@@ -1,11 +1,11 @@
 """Times cases without the profiler, inside one process."""
 
-import random
 import time
 from collections.abc import Mapping
 from statistics import median
 from typing import NamedTuple
 
+from gapline.base.rounds import Order, in_turns
 from gapline.base.verdict import SAME_WITHIN
 from gapline.harness.cases import Case, Problem
 from gapline.harness.workload import Variant
@@ -52,16 +52,15 @@ def calibrate(cases: list[Case]) -> tuple[dict[str, Pace], dict[str, list[int]]]
     return paces, taken
 
 
-def interleaved(cases: list[Case], paces: Mapping[str, Pace], order: random.Random) -> dict[str, list[int]]:
-    """Samples of every case, in a new order each time, so that drift in the machine favours none."""
+def interleaved(cases: list[Case], paces: Mapping[str, Pace], order: Order) -> dict[str, list[int]]:
+    """Samples of every case, taken in turns."""
     samples: dict[str, list[int]] = {case.label: [] for case in cases}
     # The CPU's cases go first and apart, since the GPU would lower its clocks during each of them.
     for uses_gpu in (False, True):
-        for taken in range(_SAMPLES):
-            due = [case for case in cases if case.uses_gpu == uses_gpu and paces[case.label].samples > taken]
-            for case in order.sample(due, len(due)):
-                with case.named_in_errors():
-                    samples[case.label].append(sample(case, paces[case.label].calls))
+        alike = [case for case in cases if case.uses_gpu == uses_gpu]
+        for case in in_turns(alike, order, is_due=lambda case, taken: taken < paces[case.label].samples):
+            with case.named_in_errors():
+                samples[case.label].append(sample(case, paces[case.label].calls))
     return samples
 
 

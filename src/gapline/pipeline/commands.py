@@ -12,6 +12,7 @@ from typing import IO, Any
 from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.base.labels import config_label
 from gapline.base.progress import tell
+from gapline.base.rounds import as_given, in_turns
 from gapline.capture import jobs, nsys
 from gapline.capture.launch import CannotRun, require_runnable, unseen
 from gapline.capture.machine import redact
@@ -99,13 +100,13 @@ def _window(command: ConfiguredCommand) -> Window:
 
 
 def time(command: ConfiguredCommand, processes: int, seconds: float) -> dict[str, Any]:
-    """The fields of a recording. The cases are interleaved."""
+    """The fields of a recording."""
     cases, by_steps = command.entry["cases"], "steps" in command.entry
+    uncounted = 0 if by_steps else 1  # the first whole run of each only fills the compilers' caches
+    runs: list[list[list[int]]] = [[] for _ in cases]
     with jobs.gpu_lock():
-        if by_steps:
-            runs = [[_time_steps(command, case, seconds) for case in cases] for _ in range(processes)]
-        else:  # the first run of each only fills the compilers' caches
-            _, *runs = [[[_time_once(case, seconds)] for case in cases] for _ in range(1 + processes)]
+        for case, own in in_turns(list(zip(cases, runs, strict=True)), as_given, rounds=uncounted + processes):
+            own.append(_time_steps(command, case, seconds) if by_steps else [_time_once(case, seconds)])
     unknown: CommandCase = {"error": None, "bytes": None, "flops": None, "again_ns": []}
     return {
         "kind": COMMAND,
@@ -114,8 +115,8 @@ def time(command: ConfiguredCommand, processes: int, seconds: float) -> dict[str
         "problem": STEP_PROBLEM if by_steps else {},
         "variants": [{"name": COMMAND, "role": "plain", "fixes": None, "own_reference": False, "summary": ""}],
         "cases": [
-            {"variant": COMMAND, "axes": case["axes"], "status": "ok", **unknown, "samples_ns": times}
-            for case, *times in zip(cases, *runs, strict=True)
+            {"variant": COMMAND, "axes": case["axes"], "status": "ok", **unknown, "samples_ns": own[uncounted:]}
+            for case, own in zip(cases, runs, strict=True)
         ],
         "ceilings": {},
         "libraries": {},

@@ -1,7 +1,6 @@
 """The process of a sweep. A shape that faults or hangs takes only this down."""
 
 import math
-import random
 import signal
 import sys
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from gapline.base.rounds import in_turns, shuffled
 from gapline.kernels.sweep.arguments import Arguments
 from gapline.kernels.sweep.device import Device, DriverError
 from gapline.kernels.sweep.plan import SweepPlan, SweepResult, SweptVersion
@@ -82,17 +82,16 @@ def _checked(contenders: list[_Contender], arguments: Arguments, began: float, s
 
 
 def _time_in_turns(contenders: list[_Contender], device: Device, arguments: Arguments, deadline: float) -> None:
-    order = random.Random(0)
-    for done in range(_ROUNDS):
-        if done >= _FEWEST_ROUNDS:
-            best = min(min(each.samples_ns) for each in contenders)
-            contenders = [each for each in contenders if min(each.samples_ns) < _HOPELESS * best]
-            if time.monotonic() > deadline:
-                return
-        for each in order.sample(contenders, len(contenders)):
-            arguments.restore()
-            each.launch()  # which leaves the caches as a step does, and keeps the GPU busy while the next is queued
-            each.samples_ns.append(device.time_ns(each.launch))
+    def is_due(each: _Contender, rounds_done: int) -> bool:
+        if rounds_done < _FEWEST_ROUNDS:
+            return True
+        best = min(min(other.samples_ns) for other in contenders)
+        return min(each.samples_ns) < _HOPELESS * best and time.monotonic() <= deadline
+
+    for each in in_turns(contenders, shuffled(0), rounds=_ROUNDS, is_due=is_due):
+        arguments.restore()
+        each.launch()  # which leaves the caches as a step does, and keeps the GPU busy while the next is queued
+        each.samples_ns.append(device.time_ns(each.launch))
 
 
 def main() -> None:
