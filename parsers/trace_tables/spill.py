@@ -96,7 +96,7 @@ class Spill:
         return self.rows(NEVER, NEVER, np.empty(0, np.int64), outlined=True)
 
 
-class _Block(NamedTuple):
+class _SpilledBlock(NamedTuple):
     table: Mapping[str, Any]
     start: int
     end: int
@@ -120,7 +120,7 @@ class Spilled:
         self.count = 0
         self.outline: Table = {}
         self._scratch = scratch
-        self._blocks: list[_Block] = []
+        self._blocks: list[_SpilledBlock] = []
 
     def add(self, table: Table) -> None:
         rows = np.arange(length(table))
@@ -133,7 +133,9 @@ class Spilled:
         edges = select(table, _edges(table, timed))
         self.outline = concatenate([self.outline, edges]) if self.outline else edges
         start, end = (table["start"].min(), table["end"].max()) if len(timed) else (-NEVER, NEVER)
-        self._blocks.append(_Block(self._scratch.put(table), start, end, np.array(known, np.int64).reshape(-1, 2)))
+        self._blocks.append(
+            _SpilledBlock(self._scratch.put(table), start, end, np.array(known, np.int64).reshape(-1, 2))
+        )
 
     def keys(self, begin: int, end: int, and_next: bool) -> Array:
         """Those of the rows that touch an interval, and if asked, of the next work of each device."""

@@ -42,7 +42,7 @@ def record_calls(function: Callable[[], object], folder: Path, root: Path, steps
 
     The trace goes into `folder`, which should be private. Files under `root` are the user's.
     """
-    capture = _Capture(folder, root, steps)
+    capture = _CaptureInProcess(folder, root, steps)
     with capture.alone(), closing(capture.by_steps(FollowedLoop("", Paths(root)))) as script:
         next(script)
         while not capture.recorded.gave_way and _goes_on(script):
@@ -74,7 +74,7 @@ def recording(
     """
     if threading.current_thread() is not threading.main_thread():
         raise GaplineError("Only code that runs on the main thread can be recorded.")
-    capture = _Capture(folder, root, steps, step_line, say)
+    capture = _CaptureInProcess(folder, root, steps, step_line, say)
     with capture.alone():
         capture.open()
         try:
@@ -83,7 +83,7 @@ def recording(
             capture.close()
 
 
-class _Capture:
+class _CaptureInProcess:
     def __init__(
         self,
         folder: Path,

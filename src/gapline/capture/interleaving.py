@@ -69,7 +69,7 @@ def _counted(turns: list[int]) -> list[int]:
     return turns[(len(turns) + 1) // 3 :]
 
 
-class _Run:
+class _TimedRun:
     """One start of a program."""
 
     def __init__(self, version: Version, stack: ExitStack) -> None:
@@ -111,13 +111,13 @@ def time_programs(
     while left and not timings[0].failure:
         with ExitStack() as stack:
             began, free = time.monotonic(), psutil.virtual_memory().available
-            group = [_Run(programs[left[0]], stack)]
+            group = [_TimedRun(programs[left[0]], stack)]
             if size is None:
                 _wait_for(group, math.inf, say)
                 size = _size_of(group[0], free, time.monotonic() - began)
             fit, patience_s = size.at_once(len(programs)) if side_by_side else 1, size.patience_s
             width = fit // len(programs) * len(programs) or fit  # whole rounds, if one fits
-            group += [_Run(programs[index], stack) for index in left[1:width]]
+            group += [_TimedRun(programs[index], stack) for index in left[1:width]]
             say(f"timing {len(group)} at once, with {len(left) - len(group)} to follow.")
             _wait_for(group, patience_s, say)
             _take_turns(group, patience_s, say)
@@ -136,20 +136,20 @@ def time_programs(
 
 def _works_alone(program: Version, patience_s: float, say: Callable[[str], None]) -> bool:
     with ExitStack() as stack:
-        alone = [_Run(program, stack)]
+        alone = [_TimedRun(program, stack)]
         _wait_for(alone, patience_s, say)
         _take_turns(alone, patience_s, say)
         return not alone[0].failure
 
 
-def _size_of(first: _Run, free_before: int, load_s: float) -> Size:
+def _size_of(first: _TimedRun, free_before: int, load_s: float) -> Size:
     asked = first.timed.waiting
     if not asked or asked.facts["ranks"] > 1:  # a stopped rank leaves the others' kernels spinning
         return Size(1, load_s)
     return Size(max(asked.facts["memory"], 1 - psutil.virtual_memory().available / free_before), load_s)
 
 
-def _wait_for(group: list[_Run], patience_s: float, say: Callable[[str], None]) -> None:
+def _wait_for(group: list[_TimedRun], patience_s: float, say: Callable[[str], None]) -> None:
     """Until each stands still or has ended."""
     began, remind_s = time.monotonic(), _REMIND_S
     while busy := [run for run in group if run.timed.busy]:
@@ -166,7 +166,7 @@ def _wait_for(group: list[_Run], patience_s: float, say: Callable[[str], None]) 
             say(f"still waiting for steady steps after {waited:.0f} s. If they have begun, use --step-line.")
 
 
-def _take_turns(group: list[_Run], patience_s: float, say: Callable[[str], None]) -> None:
+def _take_turns(group: list[_TimedRun], patience_s: float, say: Callable[[str], None]) -> None:
     with jobs.gpu_lock():
         for run in in_turns(group, as_given, is_due=lambda run, _: bool(run.timed.waiting) and len(run.turns) < TURNS):
             run.timed.go_on()

@@ -34,7 +34,7 @@ _QUIET_S = 2  # a file that is open and has not changed for this long is a log, 
 _GROWING_S = 30  # one that still grows after this long is a log too, if it replaces nothing
 
 
-class _Family:
+class _Descendants:
     """The program and all that it starts."""
 
     def __init__(self, channel: socket.socket, settings: dict[str, Any], copies: dict[int, int]) -> None:
@@ -168,7 +168,7 @@ def _orphans_end_within(seconds: float) -> bool:
 def main(address: str, *command: str) -> None:
     channel = socket.socket(socket.AF_UNIX)
     channel.connect(address)
-    family = _Family(channel, *_receive(channel))
+    family = _Descendants(channel, *_receive(channel))
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # what the program leaves running becomes a child of this one
     began_ns = time.perf_counter_ns()
     try:

@@ -83,14 +83,14 @@ def capture(
             )
         )
         stop_command = [*profiling.nsys, "stop", f"--session={name}"]
-        session = _Session(stop_command, report, program, sandbox, stop, steps, after_steps, say)
+        session = _OpenCapture(stop_command, report, program, sandbox, stop, steps, after_steps, say)
         if session.follow(seconds) and not (nsys.captured(report) or session.ending.status):
             raise GaplineError(f"nsys failed: {complaint(program.log)}")
         return session.ending
 
 
 @dataclass
-class _Session:
+class _OpenCapture:
     stop_command: list[str]
     report: Path
     program: Launched

@@ -11,7 +11,7 @@ from gapline.compare.result import EFFECTS, Cause, Comparison, Diff, Passage, Re
 from gapline.store.recording import COMMAND
 
 
-class _Part(NamedTuple):
+class _Contribution(NamedTuple):
     """What one cause does to one comparison."""
 
     number: int
@@ -29,15 +29,15 @@ class _Part(NamedTuple):
 
 
 @dataclass
-class _Group:
+class _Gathered:
     effect: str
     passage: Passage | None
-    parts: list[_Part] = field(default_factory=list)
+    parts: list[_Contribution] = field(default_factory=list)
 
     def cause(self) -> Cause:
         """It is told by the longest comparison that shows it, and of a sweep by the best."""
 
-        def rank(part: _Part) -> tuple[bool, bool, bool, float]:
+        def rank(part: _Contribution) -> tuple[bool, bool, bool, float]:
             one = part.comparison
             return not any(map(_names_a_cause, part.reasons)), not part.reasons, not one.best, -one.base_ns
 
@@ -67,14 +67,16 @@ def _is_at_head(reason: Reason) -> bool:
 
 def _causes(diff: Diff, code_of: Callable[[str], CodeChanges]) -> list[Cause]:
     """Regressions first, and the costliest first."""
-    groups: dict[Hashable, _Group] = {}
+    groups: dict[Hashable, _Gathered] = {}
     changed = [(number, one) for number, one in enumerate(diff.comparisons) if _has_changed(one, diff.min_change)]
     programs = {"", *(one.workload for one in diff.comparisons if one.name == COMMAND)}
     for number, one in sorted(changed, key=lambda each: not any(map(_names_a_cause, each[1].reasons))):
         effect, code = _effect(one), code_of(one.workload)
         if shares := list(_by_cause(one, code)):
             for key, passage, reasons in shares:
-                groups.setdefault((effect, key), _Group(effect, passage)).parts.append(_Part(number, one, reasons))
+                groups.setdefault((effect, key), _Gathered(effect, passage)).parts.append(
+                    _Contribution(number, one, reasons)
+                )
             continue
         # With no cause of its own, it has that of the program that it times, or of its variant's other configurations.
         related = (
@@ -86,8 +88,8 @@ def _causes(diff: Diff, code_of: Callable[[str], CodeChanges]) -> list[Cause]:
         )
         passage = code.passage_for(next((reason.location for reason in one.reasons if reason.location), ""), one.name)
         key = passage or (one.workload, one.name)
-        group = next(related, None) or groups.setdefault((effect, key), _Group(effect, passage))
-        group.parts.append(_Part(number, one, one.reasons))
+        group = next(related, None) or groups.setdefault((effect, key), _Gathered(effect, passage))
+        group.parts.append(_Contribution(number, one, one.reasons))
 
     def order(cause: Cause) -> tuple[int, float]:
         return EFFECTS.index(cause.effect), -abs(cause.cost_ns) / diff.comparisons[cause.comparisons[0]].base_ns

@@ -30,7 +30,7 @@ def intervals_in(paired: Paired) -> int:
 
 def judge(paired: Paired, standard: Standard) -> list[Comparison]:
     standard = standard._replace(machine_shift=paired.machine_shift)
-    judged = [_Case(paired, pair, standard, spread).comparison() for pair, spread in _with_spreads(paired)]
+    judged = [_Weighing(paired, pair, standard, spread).comparison() for pair, spread in _with_spreads(paired)]
     # A kernel that is tuned anew may lose at shapes that nobody would use, if its best gains.
     both = list(zip(paired.pairs, judged, strict=True))
     gained = {pair.sweep for pair, one in both if one.best and one.verdict == Verdict.FASTER}
@@ -57,7 +57,7 @@ def _pooled(spreads: list[float]) -> float:
 
 
 @dataclass
-class _Case:
+class _Weighing:
     """The evidence on one pair."""
 
     paired: Paired

@@ -23,7 +23,7 @@ _LEAST_LIKENESS = 0.25  # of the shorter text. In a template, most lines may hav
 _FEWEST_CHARACTERS = 6  # that a run of equal lines must have to tell anything, as `y=x*2` and a brace do not
 
 
-class _Passage(NamedTuple):
+class _CudaText(NamedTuple):
     """A string in a Python file, or the whole of a CUDA file."""
 
     path: str
@@ -77,7 +77,7 @@ class Locator:
         runs = sorted((run for passage in passages for run in _runs(compiled, passage)), key=lambda run: run[:2])
         return {line: place for *_, places in runs for line, place in places.items()}
 
-    def _passages(self) -> Iterator[_Passage]:
+    def _passages(self) -> Iterator[_CudaText]:
         for path in dict.fromkeys([*self._launch.files, *(path for path, _ in self._launch.callers)]):
             with suppress(SyntaxError, ValueError, RecursionError):
                 yield from _strings_in(path, self.lines_of(path))
@@ -85,10 +85,10 @@ class Locator:
             folders[:] = sorted(name for name in folders if name[0] != "." and not name.endswith("-packages"))
             for name in sorted(name for name in names if name.endswith(CUDA_SUFFIXES)):
                 path = Path(folder, name).relative_to(self._root).as_posix()
-                yield _Passage(path, range(1, len(self.lines_of(path)) + 1), list(map(_bare, self.lines_of(path))))
+                yield _CudaText(path, range(1, len(self.lines_of(path)) + 1), list(map(_bare, self.lines_of(path))))
 
 
-def _runs(compiled: list[str], passage: _Passage) -> Iterator[tuple[bool, int, dict[int, str]]]:
+def _runs(compiled: list[str], passage: _CudaText) -> Iterator[tuple[bool, int, dict[int, str]]]:
     """The places of some compiled lines, with whether they are equal, and how much of the passage is. A line that
     differs is placed by those around it. A passage that shares only a few common lines is another kernel."""
     changes = SequenceMatcher(None, compiled, passage.texts, autojunk=False).get_opcodes()
@@ -108,7 +108,7 @@ def _bare(line: str) -> str:
     return re.sub(r"\s|(?<=\{)\{|(?<=\})\}", "", line).rstrip(";")
 
 
-def _strings_in(path: str, lines: list[str]) -> Iterator[_Passage]:
+def _strings_in(path: str, lines: list[str]) -> Iterator[_CudaText]:
     for node in ast.walk(ast.parse("\n".join(lines))):
         if isinstance(node, ast.JoinedStr):
             text = "".join(str(part.value) if isinstance(part, ast.Constant) else "?" for part in node.values)
@@ -119,8 +119,8 @@ def _strings_in(path: str, lines: list[str]) -> Iterator[_Passage]:
         texts, numbers = list(map(_bare, text.split("\n"))), range(node.lineno, (node.end_lineno or node.lineno) + 1)
         if len(texts) != len(numbers):  # it has escapes, or is in several parts
             written = [(number, _bare(lines[number - 1])) for number in numbers]
-            yield _Passage(
+            yield _CudaText(
                 path, [next((at for at, line in written if each[:20] in line), node.lineno) for each in texts], texts
             )
         else:
-            yield _Passage(path, numbers, texts)
+            yield _CudaText(path, numbers, texts)

@@ -23,7 +23,7 @@ _LAUNCHES_IN_OVERHEAD, _OVERHEAD_NS = 10, (50_000, AROUND_A_CALL_NS)
 
 def graph_of(calls: Calls, skipped: Array) -> Graph:
     """`skipped` is the time before each call that was left out, as between two steps that do not follow each other."""
-    recording = _Recording(with_streams(calls), skipped)
+    recording = _RecordedDelays(with_streams(calls), skipped)
     calls, enqueues = recording.calls, recording.calls.enqueues_work
     shares, all_arrived = meetings(calls)
     return Graph(
@@ -40,7 +40,7 @@ def graph_of(calls: Calls, skipped: Array) -> Graph:
     ).ordered()
 
 
-class _Recording:
+class _RecordedDelays:
     """What each call followed, and how long after that it went on.
 
     Work shows its latency only if it found the GPU free, and its gap only if it queued. It gets the usual other one.

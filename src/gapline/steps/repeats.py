@@ -32,7 +32,9 @@ class _Anchor(NamedTuple):
 def repeats_in(tokens: Array, free: Array) -> list[Repeat]:
     """Among the free calls, a loop for each of the likeliest periods. They may lie inside each other."""
     taken_before = _running_count(~free)
-    followed = (_Follower(tokens, free, taken_before).iterations(anchor) for anchor in _best_anchors(tokens, free))
+    followed = (
+        _AnchorFollower(tokens, free, taken_before).iterations(anchor) for anchor in _best_anchors(tokens, free)
+    )
     return [loop for loop in followed if loop is not None]
 
 
@@ -80,7 +82,7 @@ def _anchors(hashes: Array, places: Array, length: int) -> Iterator[_Anchor]:
         yield _Anchor(int(calls[each]), length, int(places[order[again[firsts[each]]]]), int(period[each]))
 
 
-class _Follower:
+class _AnchorFollower:
     """Follows an anchor through all the calls."""
 
     def __init__(self, tokens: Array, free: Array, taken_before: Array) -> None:

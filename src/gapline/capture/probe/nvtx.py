@@ -36,7 +36,7 @@ class _Callbacks(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("get_function_table", _GetFunctionTable))
 
 
-class _Event(ctypes.Structure):
+class _EventAttributes(ctypes.Structure):
     _fields_ = (
         ("version", c_uint16),
         ("size", c_uint16),
@@ -114,7 +114,9 @@ class Domain:
     def _event(self, text: str) -> object:
         assert self._profiler
         message = self._profiler.register(self._handle, text.encode(errors="replace"))
-        return ctypes.byref(_Event(_VERSION, ctypes.sizeof(_Event), message_type=_REGISTERED_TEXT, message=message))
+        return ctypes.byref(
+            _EventAttributes(_VERSION, ctypes.sizeof(_EventAttributes), message_type=_REGISTERED_TEXT, message=message)
+        )
 
 
 domain = cache(Domain)

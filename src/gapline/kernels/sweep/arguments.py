@@ -15,7 +15,7 @@ _ROUNDING = {"float16": 1e-2, "float32": 1e-3, "complex64": 1e-3, "float64": 1e-
 
 
 @dataclass
-class _Span:
+class _SharedBuffer:
     """Memory that arrays share, as views of one another do."""
 
     start: int  # in the program
@@ -89,13 +89,13 @@ def _is_close(own: np.ndarray, expected: np.ndarray, dtype: str) -> bool:
     return bool(np.allclose(own, expected, rtol=0, atol=tolerance * float(largest), equal_nan=True))
 
 
-def _spans_of(arrays: list[Argument]) -> Iterator[_Span]:
+def _spans_of(arrays: list[Argument]) -> Iterator[_SharedBuffer]:
     """Each starts as far from a round address as it did in the program."""
-    spans: list[_Span] = []
+    spans: list[_SharedBuffer] = []
     for array in sorted((array for array in arrays if array.bytes), key=lambda array: array.start):
         start, end = (array.start // _MARGIN - 1) * _MARGIN, ((array.start + array.bytes) // _MARGIN + 2) * _MARGIN
         if spans and start < spans[-1].start + spans[-1].size:
             spans[-1].size = max(spans[-1].size, end - spans[-1].start)
         else:
-            spans.append(_Span(start, end - start))
+            spans.append(_SharedBuffer(start, end - start))
     yield from spans

@@ -29,7 +29,7 @@ class _CallTimes(NamedTuple):
     work_end: Array
 
 
-class _Version(NamedTuple):
+class _Scenario(NamedTuple):
     title: str
     step_ns: float
     times: _CallTimes
@@ -66,23 +66,23 @@ def what_if(timeline: Timeline, pricing: Pricing, findings: Mapping[int, Finding
     return tuple(_group(step, version, stretch, processes) for version in versions)
 
 
-def _recorded(step: StepProfile) -> _Version:
+def _recorded(step: StepProfile) -> _Scenario:
     calls, sample = step.calls, step.sample
     skipped = np.cumsum(sample.start - np.append(0, sample.end[:-1]))  # as in the simulation, which starts at 0
     work_start = calls.gpu_end - step.time.simulation.recorded.duration
     times = np.array([calls.start, calls.end, work_start, calls.gpu_end]) - skipped[step.instance % sample.size]
-    return _Version("As recorded, under the profiler", step.recorded_ns, _CallTimes(*times), step.graph.blocks)
+    return _Scenario("As recorded, under the profiler", step.recorded_ns, _CallTimes(*times), step.graph.blocks)
 
 
-def _simulated(pricing: Pricing, title: str, fixes: Sequence[Fix]) -> _Version:
+def _simulated(pricing: Pricing, title: str, fixes: Sequence[Fix]) -> _Scenario:
     step, graph = pricing.step, pricing.prices.fixed(fixes)
     begin, done, returned = graph.simulate()
     step_ns = step.step_ns - pricing.saved_by(fixes)
-    return _Version(title, step_ns, _CallTimes(begin, returned, done - graph.duration, done), graph.blocks)
+    return _Scenario(title, step_ns, _CallTimes(begin, returned, done - graph.duration, done), graph.blocks)
 
 
 def _typical_stretch(
-    step: StepProfile, bounds: tuple[Array, Array], versions: Sequence[_Version], fixes: Sequence[Fix]
+    step: StepProfile, bounds: tuple[Array, Array], versions: Sequence[_Scenario], fixes: Sequence[Fix]
 ) -> _Stretch:
     """Enough steps in a row for every finding to occur, as near to the mean as can be in all versions."""
     called, (first, after) = step.calls.start[step.calls.process == 0], bounds
@@ -126,7 +126,7 @@ def _events_by_process(timeline: Timeline, step: StepProfile) -> Iterator[_Proce
         yield _ProcessEvents(group.title, of_the_step(group, CALLS), work | shares)
 
 
-def _group(step: StepProfile, version: _Version, stretch: _Stretch, processes: Sequence[_ProcessEvents]) -> Group:
+def _group(step: StepProfile, version: _Scenario, stretch: _Stretch, processes: Sequence[_ProcessEvents]) -> Group:
     """The steps that are drawn are only near the mean, so they are scaled to it: a row is as long as its figure."""
     after = min(stretch.after, stretch.first + _MOST_CALLS)
     since, until = version.done_before[[stretch.first, after]]
@@ -145,7 +145,7 @@ def _group(step: StepProfile, version: _Version, stretch: _Stretch, processes: S
 
 
 def _tracks(
-    step: StepProfile, version: _Version, process: _ProcessEvents, length: int, is_a_job: bool
+    step: StepProfile, version: _Scenario, process: _ProcessEvents, length: int, is_a_job: bool
 ) -> Iterator[Track | None]:
     calls, times, call = step.calls, version.times, process.calls["call"]
     blocks = (version.blocks | calls.are(CallKind.ALLOC, CallKind.FREE))[call]

@@ -25,12 +25,12 @@ _VISITS_UNTIL_KNOWN = 20  # of a line that the rehearsal did not reach
 _SLOW_NS_A_VISIT, _SLOWEST_NS = 150, 300_000
 
 
-class _Line:
+class _LineInStack:
     """A line, as reached through one stack."""
 
     __slots__ = ("callees", "caller", "known_after", "location", "mark", "slow_ns", "text", "visits")
 
-    def __init__(self, caller: "_Line | None", text: str, location: str, known_after: int) -> None:
+    def __init__(self, caller: "_LineInStack | None", text: str, location: str, known_after: int) -> None:
         self.caller, self.text, self.location, self.known_after = caller, text, location, known_after
         self.callees: dict[int, _LinesOfFunction] = {}
         self.visits = self.slow_ns = 0
@@ -44,24 +44,26 @@ class _Line:
         return "\n".join(reversed(texts)) or NOWHERE
 
 
-class _LinesOfFunction(dict[int | None, _Line]):
-    def __init__(self, frames: "Frames", caller: _Line, code: CodeType, path: str) -> None:
+class _LinesOfFunction(dict[int | None, _LineInStack]):
+    def __init__(self, frames: "Frames", caller: _LineInStack, code: CodeType, path: str) -> None:
         self.frames, self.caller, self.code, self.path = frames, caller, code, path
 
-    def __missing__(self, number: int | None) -> _Line:
+    def __missing__(self, number: int | None) -> _LineInStack:
         place = f"{self.path}:{number or self.code.co_firstlineno}"
         location = self.caller.location if self.path.startswith("@") else place
         text = f"{place}:{' '.join(self.code.co_qualname.splitlines())}"
-        line = self[number] = _Line(self.caller, text, location, _VISITS_UNTIL_KNOWN if self.frames.marking else 0)
+        line = self[number] = _LineInStack(
+            self.caller, text, location, _VISITS_UNTIL_KNOWN if self.frames.marking else 0
+        )
         return line
 
 
 class _Thread:
     __slots__ = ("line", "location", "marked", "since", "unmarked")
 
-    def __init__(self, line: _Line) -> None:
+    def __init__(self, line: _LineInStack) -> None:
         self.line, self.since, self.unmarked = line, 0, 0
-        self.marked: _Line | None = None
+        self.marked: _LineInStack | None = None
         self.location: str | None = None
 
 
@@ -71,7 +73,7 @@ class Frames:
     def __init__(self, paths: Paths) -> None:
         self.marking = False
         self._paths = paths
-        self._outside = _Line(None, NOWHERE, NOWHERE, 1 << 62)
+        self._outside = _LineInStack(None, NOWHERE, NOWHERE, 1 << 62)
         self._threads: dict[int, _Thread] = defaultdict(lambda: _Thread(self._outside))
         self._stacks, self._lines = nvtx.domain("frames"), nvtx.domain("lines")
         self._line_marks: dict[str, Callable[[], object]] = {}
@@ -121,7 +123,7 @@ class Frames:
         self._visit(thread, function[frame.f_lineno])
         return traced
 
-    def _visit(self, thread: _Thread, line: _Line) -> None:
+    def _visit(self, thread: _Thread, line: _LineInStack) -> None:
         thread.line = line
         line.visits += 1
         if self.marking:
@@ -131,7 +133,7 @@ class Frames:
                 self._mark(thread, line)
         thread.since = perf_counter_ns()
 
-    def _mark(self, thread: _Thread, line: _Line) -> None:
+    def _mark(self, thread: _Thread, line: _LineInStack) -> None:
         thread.unmarked = 0
         if line is thread.marked:
             return
