@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple, TypeVar, cast
 
 import libcst as cst
@@ -41,10 +41,13 @@ def method_name(node: cst.CSTNode | None) -> str:
 
 def below(node: cst.CSTNode, kind: Callable[..., Node]) -> Iterator[Node]:
     """In the order of the source, with the node itself."""
-    if isinstance(node, cast(type[Node], kind)):  # typed as a callable, so that it may be abstract
-        yield node
-    for child in node.children:
-        yield from below(child, kind)
+    wanted = cast(type[Node], kind)  # typed as a callable, so that it may be abstract
+    return (each for each in _all_below(node) if isinstance(each, wanted))
+
+
+@lru_cache(maxsize=1 << 18)  # LibCST builds a node anew to list its children
+def _all_below(node: cst.CSTNode) -> tuple[cst.CSTNode, ...]:
+    return node, *chain.from_iterable(map(_all_below, node.children))
 
 
 def root_name(node: cst.CSTNode) -> cst.Name | None:

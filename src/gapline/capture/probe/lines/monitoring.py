@@ -8,19 +8,19 @@ from threading import get_ident
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any
 
+from ..interpreter import TOOL_IDS
 from .counting import counting_offsets
 from .line import Line
 from .marker import Marker
 from .pauses import Pauses
 
 _NAME = "gapline"
-_TOOL_IDS = (4, 3, 2)  # 4 and 3 have no customary owner, and 2 is for profilers
 _CODE_OF_SUSPENDED = {id(GeneratorType): "gi_code", id(CoroutineType): "cr_code", id(AsyncGeneratorType): "ag_code"}
 _monitoring: Any = getattr(sys, "monitoring", None)
 
 
 def attach(marker: Marker) -> Callable[[], None]:
-    owners = {tool: _monitoring.get_tool(tool) for tool in _TOOL_IDS}
+    owners = {tool: _monitoring.get_tool(tool) for tool in TOOL_IDS}
     free = [tool for tool, owner in owners.items() if owner is None]
     return _MonitoringHook(marker, free[0]).start() if free and _NAME not in owners.values() else lambda: None
 

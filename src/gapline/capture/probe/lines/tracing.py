@@ -5,14 +5,12 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CodeType, FrameType
 from typing import Any
 
+from ..interpreter import RESUMABLE
 from .counting import counting_offsets
 from .marker import Marker
-
-_RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 Tracer = Callable[[FrameType, str, Any], Any]
 
@@ -62,7 +60,7 @@ class _TraceHook:
 
     def tracer_for(self, frame: FrameType) -> Tracer:
         code = frame.f_code
-        if code.co_flags & _RESUMABLE:
+        if code.co_flags & RESUMABLE:
             self.marker.resume(frame)
         if id(code) not in self.tracers:
             self.tracers[id(code)] = code, self.new_tracer(code)

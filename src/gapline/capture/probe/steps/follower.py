@@ -63,7 +63,7 @@ class Follower:
         self._scripts: dict[Loop, tuple[FollowedLoop, Script[None]]] = {}  # training and evaluation may take turns
         self._lock = RLock()
         self._finished = False
-        self._steps, self._stepped_at, self._told_at = 0, 0.0, 0.0
+        self._steps, self._told_at = 0, 0.0
         self._close_counter: Callable[[], None] = lambda: None
 
     def start(self) -> None:

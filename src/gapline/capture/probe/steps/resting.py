@@ -4,17 +4,15 @@ So the hook rests while the loop calls a function, and comes back as that functi
 """
 
 import sys
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 from weakref import ref
 
+from ..interpreter import RESUMABLE
 from . import hooks
 from .loops import Loop
 from .watch import Callback, TracedWatch
-
-_RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 
 class _Token:
@@ -46,7 +44,7 @@ class RestingWatch(TracedWatch):
         code = frame.f_code
         if tracer := super().called(frame, event, argument):
             return tracer
-        if not self._inside or get_ident() != self._thread or code.co_flags & _RESUMABLE:
+        if not self._inside or get_ident() != self._thread or code.co_flags & RESUMABLE:
             return None
         if self._freed_in_time.get(code) and sys.gettrace() == self.called:  # no other hook shares the thread
             sys.settrace(None)

@@ -6,13 +6,13 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .. import dynamo
+from ..interpreter import TOOL_IDS
 from . import hooks
 from .loops import Loop
 
 Callback = Callable[[Loop], None]
 
 _monitoring: Any = getattr(sys, "monitoring", None)
-_TOOL_IDS = (4, 3, 2)  # 4 and 3 have no customary owner, and 2 is for profilers
 
 
 class Watch:
@@ -51,7 +51,7 @@ class _Monitored(Watch):
 
     def __init__(self, began: Callback, left: Callback) -> None:
         super().__init__(began, left)
-        self._tool = next(tool for tool in _TOOL_IDS if _monitoring.get_tool(tool) in (None, __name__))
+        self._tool = next(tool for tool in TOOL_IDS if _monitoring.get_tool(tool) in (None, __name__))
         if _monitoring.get_tool(self._tool) is None:
             _monitoring.use_tool_id(self._tool, __name__)
         _monitoring.register_callback(self._tool, _monitoring.events.INSTRUCTION, self._reached)
