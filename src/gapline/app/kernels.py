@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gapline.base import files
+from gapline.capture import driver
 from gapline.capture.jobs import gpu_lock
 from gapline.capture.probe.kernels import FOLDER
 from gapline.capture.probing import Probing
@@ -13,6 +14,14 @@ from gapline.store.kernels import KERNELS, Kernel, encode
 
 if TYPE_CHECKING:
     from gapline.trace.model import Trace
+
+
+def prepare_to_judge(probed: Probing) -> None:
+    """Once the capture is over, so that the user's kernels are compiled while nsys writes and exports its trace."""
+    if (noted := probed.folder / FOLDER).is_dir() and (gpu := driver.first_gpu()):
+        from gapline.kernels.launch import compile_ahead
+
+        compile_ahead(noted, f"sm_{gpu.capability.replace('.', '')}")
 
 
 def judge_own(

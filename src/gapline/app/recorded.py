@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gapline.app.kernels import prepare_to_judge
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.progress import on_terminal
@@ -67,6 +69,7 @@ class RunUnderNsys:
     def read(self, *, undisturbed: bool = True) -> _Read:
         self._over.set()
         steps, early = self.probed.steps, self._early.result()
+        prepare_to_judge(self.probed)
         later_notes = steps.notes if steps else {}
         with on_terminal() as show:
             trace, whole = early if early and not later_notes else self._read(later_notes, show)
@@ -75,8 +78,10 @@ class RunUnderNsys:
         return trace, whole
 
     def _read_once_written(self) -> _Read | None:
+        prepare = cache(lambda: prepare_to_judge(self.probed))
         while (steps := self.probed.steps) and not self._over.wait(POLL_S):
             if steps.closed_at:  # any earlier, and it would slow the steps that are timed
+                prepare()
                 import_module("gapline.app.report")
                 if nsys.written(self._work / RAW):
                     with suppress(GaplineError):  # Ctrl-C reaches the export too. A lasting error comes again

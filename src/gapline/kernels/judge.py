@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from msgspec.structs import replace
@@ -48,14 +49,17 @@ def judge(known: Kernel, launch: NotedLaunch, binary: Binary, sources: Sources) 
         free, strided, why, where = dependence(code)
         known = replace(known, free_axes=free, shape_matters=why, shape_matters_at=location(where) if where else "")
         lengths = {axis: launch.block[AXES.index(axis)] for axis in free if axis not in strided}
-    machine = Machine(code, Threads(launch.grid, launch.block), parameter_bytes(launch, code), launch.arrays).run()
+    with ThreadPoolExecutor(1) as beside:  # nvdisasm is a process of its own
+        spilled = (
+            beside.submit(spills.machine_code, binary.cubin_with_lines, launch.entry) if launch.local_bytes else None
+        )
+        machine = Machine(code, Threads(launch.grid, launch.block), parameter_bytes(launch, code), launch.arrays).run()
     if not machine.finished:
         return replace(known, unknown="its loops are too many to follow")
-    machine_code = spills.machine_code(binary.cubin_with_lines, launch.entry) if launch.local_bytes else {}
     used = {site.region.array for site in machine.sites.values()}
     return replace(
         known,
-        lines=tuple(lines_of(machine, location, locator, machine_code)),
+        lines=tuple(lines_of(machine, location, locator, spilled.result() if spilled else {})),
         accesses=tuple(accesses_of(machine, location)),
         guessed=bool(machine.guessed),
         unknown="gapline does not follow its textures or bulk copies" * any(map(_is_unfollowed, code.instructions)),

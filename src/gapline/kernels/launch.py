@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from gapline.kernels.ptx.memory import Argument
 from gapline.store.kernels import Language, Shape
 
 _TWINS_ALIKE = 0.9  # lines change the length of a kernel's PTX by a few percent. A global that has changed may do more
+_LIKELY_SHARE, _MOST_AHEAD = 0.04, 6  # as for judging. Where no step was inspected, any kernel may be the longest
 
 
 class NotedLaunch(msgspec.Struct, kw_only=True):
@@ -66,12 +68,25 @@ def noted_in(folder: Path) -> Iterator[NotedLaunch]:
             yield msgspec.structs.replace(msgspec.json.decode(path.read_bytes(), type=NotedLaunch), folder=str(folder))
 
 
+def compile_ahead(folder: Path, architecture: str) -> None:
+    """Begins on the CUDA C++ that is likely to be judged, which takes NVRTC seconds if it includes CUB."""
+    launches = sorted(noted_in(folder), key=lambda launch: -launch.inspected_ns)
+    step_ns = sum(launch.inspected_ns for launch in launches)
+    likely = [launch for launch in launches if launch.source and launch.inspected_ns >= _LIKELY_SHARE * step_ns]
+    for launch in likely[:_MOST_AHEAD]:
+        _compiling(launch, architecture)
+
+
+def _compiling(launch: NotedLaunch, architecture: str) -> Future[nvrtc.Compiled]:
+    named = any(option.lstrip("-").startswith(("arch", "gpu-arch")) for option in launch.options)
+    options = launch.options if named else (*launch.options, f"-arch={architecture}")
+    return nvrtc.compiling(launch.nvrtc, launch.source, options, launch.instances)
+
+
 def binary_of(launch: NotedLaunch, architecture: str) -> Binary:
     """`architecture` is as in sm_86."""
     if launch.source:
-        named = any(option.lstrip("-").startswith(("arch", "gpu-arch")) for option in launch.options)
-        options = launch.options if named else (*launch.options, f"-arch={architecture}")
-        text, cubin = nvrtc.compile_with_lines(launch.nvrtc, launch.source, options, launch.instances)
+        text, cubin = _compiling(launch, architecture).result()
         return Binary(ptx.read(text, launch.entry), cubin, cubin)
     if not launch.ptx:
         raise GaplineError("it was loaded as machine code, with no PTX")

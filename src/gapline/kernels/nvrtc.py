@@ -1,7 +1,9 @@
 """Compiles CUDA C++ with lines, by the NVRTC that the program itself used. It needs no GPU."""
 
 import ctypes
+import os
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import NamedTuple
 from gapline.base.errors import GaplineError
 
 SOURCE_NAME = "gapline-source.cu"  # what the line table calls the text that was compiled
+
+_compilers = ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) - 2, 1))  # the program and nsys may still be at work
 
 
 class CompileError(GaplineError):
@@ -36,8 +40,13 @@ def _library(path: str) -> ctypes.CDLL:
 
 
 @cache
-def compile_with_lines(library: str, source: str, options: Sequence[str], instances: Sequence[str]) -> Compiled:
-    """`instances` are those of the source's templates, and `options` name the architecture."""
+def compiling(library: str, source: str, options: Sequence[str], instances: Sequence[str]) -> Future[Compiled]:
+    """With lines, in another thread. `instances` are those of the source's templates, and `options` name the
+    architecture."""
+    return _compilers.submit(_compile, library, source, options, instances)
+
+
+def _compile(library: str, source: str, options: Sequence[str], instances: Sequence[str]) -> Compiled:
     nvrtc, program = _library(library), c_void_p()
 
     def output(kind: str) -> bytes:

@@ -1,10 +1,13 @@
 """From compiled code to the user's lines, names and amounts."""
 
+import msgspec
 import pytest
-from support.kernels import judged_program, mistakes_of, needs_compilers, written
+from msgspec.structs import replace
+from support.kernels import case_of, judged_program, mistakes_of, needs_compilers, written
 
 from gapline.edits.sources import Sources
-from gapline.kernels.launch import NotedLaunch
+from gapline.kernels import nvrtc
+from gapline.kernels.launch import NotedLaunch, binary_of, compile_ahead, noted_in
 from gapline.kernels.locate import Locator
 from gapline.kernels.names import identity
 from gapline.kernels.nvrtc import SOURCE_NAME
@@ -117,3 +120,19 @@ def test_a_loop_that_never_ends_on_made_up_data_is_cut_and_called_a_guess():
 )
 def test_code_that_only_looks_like_a_mistake_is_none(body):
     assert not mistakes_of(in_cpp(body))
+
+
+@needs_compilers
+def test_the_longest_kernels_are_compiled_ahead_and_only_once(tmp_path, monkeypatch):
+    import offline
+
+    _, launch, _ = case_of("cuda", next(iter(offline.cases_in("cuda"))).name)
+    for name, ns in {"long": 1000, "short": 10}.items():
+        noted = replace(launch, source=f"{launch.source}// {name}", inspected_ns=ns)
+        (tmp_path / f"{name}.json").write_bytes(msgspec.json.encode(noted))
+    compiled, real = [], nvrtc._compile
+    monkeypatch.setattr(nvrtc, "_compile", lambda *given: compiled.append(given[1][-4:]) or real(*given))
+    compile_ahead(tmp_path, "sm_90")
+    begun = nvrtc.compiling.cache_info().currsize
+    assert binary_of(next(noted_in(tmp_path)), "sm_90").cubin
+    assert compiled == ["long"] and nvrtc.compiling.cache_info().currsize == begun

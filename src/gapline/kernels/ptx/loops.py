@@ -1,6 +1,7 @@
 """Skips the turns of a loop that would go as the last one did, so that a million cost no more than four."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,22 @@ class _Turn(NamedTuple):
     runs: np.ndarray
 
 
+class _LoopBody(NamedTuple):
+    written: dict[str, str]  # registers, with their types
+    wide: set[str]  # those that are twice as wide as that
+    exit_tests: set[Instruction]
+
+
+@lru_cache(maxsize=64)  # an inner loop is entered hundreds of times
+def _body_of(loop: CodeLoop) -> _LoopBody:
+    instructions = [each for block in loop.blocks for each in block.instructions]
+    return _LoopBody(
+        {name: each.types[0] for each in instructions for name in each.results},
+        {name for each in instructions if "wide" in each.modifiers for name in each.results},
+        _tests_behind([block.condition for block, _ in loop.exits], instructions),
+    )
+
+
 class Turns:
     """One run of a loop."""
 
@@ -32,10 +49,7 @@ class Turns:
         orders = [block.order for block in loop.blocks]
         self.last = max(orders)
         self._runs = runs[min(orders) : self.last + 1]  # a view, to which skipped turns are added
-        instructions = [each for block in loop.blocks for each in block.instructions]
-        self._written = {name: each.types[0] for each in instructions for name in each.results}
-        self._wide = {name for each in instructions if "wide" in each.modifiers for name in each.results}
-        self._exit_tests = _tests_behind([block.condition for block, _ in loop.exits], instructions)
+        self._written, self._wide, self._exit_tests = _body_of(loop)
         self._latest: list[_Turn] = []
         self._count, self._on_data = 0, False
 
@@ -84,6 +98,8 @@ class Turns:
 
     def _moved(self, name: str, turns: np.ndarray) -> Value:
         first, second, last = (turn.registers[name] for turn in self._latest)
+        if last.made_up is True and self._written[name][0] == "f":  # data, which stays what it is
+            return last
         step = last.words - second.words
         spare = np.uint64(0 if name in self._wide or self._written[name].endswith("64") else 32)
         even = (step - (second.words - first.words)) << spare == 0

@@ -189,7 +189,7 @@ class Machine:
     ) -> tuple[Words, MemoryRegion]:
         base, offset = instruction.addresses[which]
         words, made_up = self._value(base)
-        addresses = np.broadcast_to(words + np.uint64(offset % (1 << 64)), active.shape)
+        addresses = np.add(words, np.uint64(offset % (1 << 64)), out=np.empty(active.shape, np.uint64))
         if instruction.space == "shared" and which == 0:  # its register may be of 32 bits
             addresses = addresses & np.uint64(0xFFFFFFFF)
         if (site := self.sites.get((instruction, which))) is None:
@@ -206,7 +206,7 @@ class Machine:
         target, following = (way.order if way else _ENDED for way in (block.target, block.following))
         if block.condition:
             words, made_up = self._value(block.condition)
-            jumps = np.broadcast_to(words != 0, active.shape)
+            jumps = (words != 0) & active
             if (unsure := made_up & active).any():
                 jumps = np.where(unsure, self._guess(block, jumps, unsure), jumps)
             self._at = np.where(active, np.where(jumps, target, following), self._at)
