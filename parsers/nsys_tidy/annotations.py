@@ -14,7 +14,7 @@ _ATTRIBUTED, _END = "attributed step", "end of steps"
 _STEP_MARKS = (_ATTRIBUTED, "traced step", _END)
 _RANK = re.compile(r"rank (\d{1,7}) of (\d{1,7})")
 _OPERATOR = re.compile(
-    r"(?P<name>.*?)(?=, seq = \d|, op_id = \d)(?:, seq = (?P<sequence>\d{1,18}))?(?:, op_id = \d+)?"
+    r"(?P<name>[^,\n]*+.*?)(?=, seq = \d|, op_id = \d)(?:, seq = (?P<sequence>\d{1,18}))?(?:, op_id = \d+)?"
     r"(?:, sizes = (?P<shapes>[][\d, ]*\]))?(?:, input_op_ids = .*)?"
 )
 

@@ -31,12 +31,12 @@ def _names(loader: Loader, string_ids: Array) -> Labels:
     names = [UNNAMED, *known.names]
     codes = np.zeros(len(string_ids), np.int32)
     if "text" in loader.database.columns(schema.NVTX) and not registered.all():
-        rows = loader.database.query(f"SELECT CAST(text AS TEXT) FROM {schema.NVTX.table} NOT INDEXED")
-        written = Labels.of(text or UNNAMED for (text,) in rows)
+        rows = loader.database.query(f"SELECT CAST(text AS BLOB) FROM {schema.NVTX.table} NOT INDEXED")
+        written = Labels.of(text or b"" for (text,) in rows)
         if len(written) != len(codes):
             raise damaged(loader.database.name, f"{schema.NVTX.table} cannot be read to its end")
         codes = written.codes + len(names)
-        names += written.names
+        names += [text.decode(errors="replace") for text in written.names]
     codes[registered] = known.codes + 1
     return Labels(codes, [name or UNNAMED for name in names])
 

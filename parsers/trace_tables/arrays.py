@@ -88,10 +88,10 @@ def union(starts: Array, ends: Array) -> tuple[Array, Array]:
 def covered(merged: tuple[Array, Array], starts: Array, ends: Array) -> Array:
     """How much of each interval a `union` covers."""
     begins, stops = merged
-    totals = np.cumsum(stops - begins)
+    totals, stops = np.cumsum(np.append(0, stops - begins)), np.append(NEVER, stops)
 
     def until(times: Array) -> Array:
-        last = np.searchsorted(begins, times, "right") - 1
-        return pick(totals, last, 0) - np.maximum(pick(stops, last, NEVER) - times, 0)
+        begun = np.searchsorted(begins, times, "right")
+        return totals[begun] - np.maximum(stops[begun] - times, 0)
 
     return until(ends) - until(starts)

@@ -44,7 +44,7 @@ class Labels:
 
     def each(self, function: Callable[[str], Any], dtype: type = bool) -> Array:
         """The function's value for each row, worked out once a name."""
-        return np.array([function(name) for name in self.names], dtype)[self.codes]
+        return np.array([function(name) for name in self.names], dtype).take(self.codes)
 
     def among(self, *names: str) -> Array:
         return self.each(names.__contains__)
@@ -52,19 +52,19 @@ class Labels:
     def canonical(self) -> "Labels":
         """The same text with names that are used, distinct and sorted, so that codes do not depend on any id."""
         used = np.zeros(len(self.names), bool)
-        used[self.codes] = True
+        used[self.codes.astype(np.intp)] = True  # NumPy is slow with narrower indices
         texts = [self.names[code] for code in np.flatnonzero(used).tolist()]
         renumbered = np.zeros(len(self.names), np.int8 if len(texts) < 128 else np.int32)
         if self.ordered and len(texts) == len(self.names):
             return self
         if self.ordered:
             renumbered[used] = np.arange(len(texts))
-            return Labels(renumbered[self.codes], texts, ordered=True)
+            return Labels(renumbered.take(self.codes), texts, ordered=True)
         order = sorted(range(len(texts)), key=texts.__getitem__)
         names = np.array(texts, object)[order]
         firsts = changes(names)
         renumbered[np.flatnonzero(used)[order]] = np.cumsum(firsts) - 1
-        return Labels(renumbered[self.codes], names[firsts].tolist(), ordered=True)
+        return Labels(renumbered.take(self.codes), names[firsts].tolist(), ordered=True)
 
 
 @dataclass(frozen=True)

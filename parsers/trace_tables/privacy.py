@@ -25,7 +25,7 @@ def strip_context(events: Events, lines_domain: str) -> None:
         file, _, line = text.rpartition(":")
         return f"{files[file]}:{line}" if file in files else without_paths(text)
 
-    frames["file"], marks["name"] = frames["file"].renamed(of_file), marks["name"].renamed(of_mark)
+    frames["file"], marks["name"] = frames["file"].renamed(of_file), marks["name"].canonical().renamed(of_mark)
     strip(frames, "function")
     for table in (events.ranges, events.operators, events.overhead):
         strip(table, "name", "domain")
@@ -34,7 +34,7 @@ def strip_context(events: Events, lines_domain: str) -> None:
 def strip(table: Table, *columns: str) -> None:
     for name in columns:
         if isinstance(column := table.get(name), Labels) and any("/" in text or "\\" in text for text in column.names):
-            table[name] = column.renamed(without_paths)
+            table[name] = column.canonical().renamed(without_paths)
 
 
 def _shorter_files(files: Iterable[str]) -> dict[str, str]:

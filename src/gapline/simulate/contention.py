@@ -16,7 +16,7 @@ _LARGE_COPY_BYTES = 1 << 20  # a copy of this size within the GPU takes all its 
 def engine_order(calls: Calls, ready: Array) -> Edges:
     """A kernel that fills the GPU, or a copy over the bus, gains nothing from running beside another of its kind. They
     keep their recorded order, and any overlap: a kernel starts as soon as the last blocks of the one before have."""
-    engine, parts = _engines(calls, ready), [edges(np.empty(0), np.empty(0))]
+    engine, parts = _engines(calls, ready), []
     for users in groups(np.flatnonzero(engine != NONE), context_of(calls), engine):
         users = users[np.argsort(calls.gpu_start[users], kind="stable")]
         across = np.flatnonzero(np.diff(calls.stream[users]))
@@ -27,7 +27,7 @@ def engine_order(calls: Calls, ready: Array) -> Edges:
 
 def observed_order(calls: Calls, ready: Array) -> Edges:
     """Work that started late, just as earlier work on another stream ended, is taken to have waited for that."""
-    parts = [edges(np.empty(0), np.empty(0))]
+    parts = []
     for own in groups(np.flatnonzero(calls.enqueues_work), calls.of_stream("pid")):
         late = own[_was_held_up(calls, ready)[own]]
         cause = calls.last_to_end(own, calls.gpu_start[late])

@@ -24,7 +24,8 @@ def edges(source: Array, target: Array, lag: Array | int = 0) -> Edges:
 
 
 def joined(*parts: Edges) -> Edges:
-    return Edges(*(np.concatenate(column).astype(np.int64) for column in zip(*parts, strict=True)))
+    none = Edges(*np.empty((3, 0), np.int64))
+    return Edges(*(np.concatenate(column, dtype=np.int64) for column in zip(none, *parts, strict=True)))
 
 
 def earliest(ordered: Edges, at_least: Array) -> Array:
@@ -33,7 +34,7 @@ def earliest(ordered: Edges, at_least: Array) -> Array:
     for source, target, lag in zip(*(column.data for column in ordered), strict=True):
         if (time := times[source] + lag) > times[target]:
             times[target] = time
-    return np.array(times, np.int64)
+    return np.fromiter(times, np.int64, len(times))
 
 
 def in_order(graph: Edges, nodes: int) -> Array:

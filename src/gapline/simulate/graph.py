@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapline.simulate.calls import Calls
-from gapline.simulate.edges import Edges, earliest, edges, in_order, joined
+from gapline.simulate.edges import Edges, earliest, in_order, joined
 from gapline.trace.arrays import NEVER, NONE, Array, time_covered
 
 _BEGIN, _DONE, _RETURN = range(3)
@@ -66,7 +66,7 @@ class Graph:
     def ordered(self) -> "Graph":
         """This graph, ready to simulate. An edit that adds a dependency or a wait must ask for this again."""
         every = self._edges()
-        active = np.flatnonzero(every.lag > NEVER)
+        active = np.flatnonzero((every.source != NONE) & (every.lag > NEVER))
         return replace(self, order=active[in_order(every.take(active), self._nodes)])
 
     def simulate(self) -> Schedule:
@@ -86,6 +86,7 @@ class Graph:
         return 3 * len(self.calls) + int(self.dependencies.shares.max(initial=NONE)) + 1
 
     def _edges(self) -> Edges:
+        """All that may be, with a source of NONE or a lag of NEVER where one is not."""
         needs, previous, first = self.dependencies, self.calls.previous, 3 * np.arange(len(self.calls))
         begin, done, returned = first + _BEGIN, first + _DONE, first + _RETURN
         alone = needs.shares == NONE
@@ -96,14 +97,14 @@ class Graph:
 
         source, target, lag = needs.gpu
         return joined(
-            edges(nodes(returned, previous), begin, np.where(needs.woken_by == NONE, self.cpu, 0)),
-            edges(nodes(returned, needs.woken_by), begin, self.cpu),
-            edges(nodes(done, needs.queue), begin, np.where(self.queues, 0, NEVER)),
-            edges(begin, reached, self.latency + took),
-            edges(done[source], reached[target], lag + (self.gap + took)[target]),
-            edges(reached[~alone], done[~alone], self.duration[~alone]),
-            edges(begin, returned, self.cost),
-            edges(done, returned, np.where(self.blocks, self.cost, NEVER)),
+            Edges(nodes(returned, previous), begin, np.where(needs.woken_by == NONE, self.cpu, 0)),
+            Edges(nodes(returned, needs.woken_by), begin, self.cpu),
+            Edges(nodes(done, needs.queue), begin, np.where(self.queues, 0, NEVER)),
+            Edges(begin, reached, self.latency + took),
+            Edges(done[source], reached[target], lag + (self.gap + took)[target]),
+            Edges(reached[~alone], done[~alone], self.duration[~alone]),
+            Edges(begin, returned, self.cost),
+            Edges(done, returned, np.where(self.blocks, self.cost, NEVER)),
         )
 
     def remove(self, calls: Array) -> None:

@@ -10,7 +10,7 @@ from gapline.simulate.calls import Calls
 from gapline.simulate.costs import graph_of
 from gapline.simulate.graph import Graph, Schedule
 from gapline.simulate.reading import calls_of
-from gapline.trace.arrays import Array, changes, groups
+from gapline.trace.arrays import Array, changes, distinct, groups
 from gapline.trace.model import Trace
 
 
@@ -59,7 +59,7 @@ class Sample:
 def calls_in(trace: Trace, every: list[Sample]) -> list[Calls]:
     """The calls of each, from one pass over the trace."""
     start, pid = trace.calls["start_ns"].to_numpy(), trace.calls["pid"].to_numpy()
-    rows = np.unique(np.concatenate([np.empty(0, np.int64), *(sample.rows_in(start, pid) for sample in every)]))
+    rows = distinct(np.empty(0, np.int64), *(sample.rows_in(start, pid) for sample in every))
     calls = calls_of(trace, rows)
     pid = calls.column("pid")
     parts = (calls.take(sample.rows_in(calls.start, pid)) for sample in every)

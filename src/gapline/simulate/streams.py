@@ -35,6 +35,8 @@ def _around_the_legacy_stream(calls: Calls, queued: Array, for_stream: Array) ->
     kinds, context = calls.trace.streams["kind"], context_of(calls)
     legacy = pick(among(kinds, "legacy"), calls.stream, False)
     blocking = queued & pick(among(kinds, "blocking"), calls.stream, False)
+    if not blocking.any():  # as in most programs. The legacy stream's own order is then all
+        return joined()
     blocking &= ~_overlaps_legacy(calls, legacy & calls.enqueues_work, blocking & calls.enqueues_work, context)
     return joined(
         _after_all(blocking, legacy & queued, context, calls.stream),

@@ -173,7 +173,7 @@ def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -
     is_backward, during = forward_line != NONE, np.s_[:, 1:-1]
     return _RecordedOrigins(
         line=np.where(is_backward, forward_line, at.line[:, -1]),
-        borrowed=at.borrowed[:, -1] & ~is_backward,
+        borrowed=at.borrowed & ~is_backward,
         frame=np.where(is_backward, forward_frame, at.frame[:, -1]),
         operator=operator,
         cpu=cpu,

@@ -20,15 +20,25 @@ class Whereabouts(NamedTuple):
     frame: Array  # a row of trace.frames
     changes: Array  # how often the thread had moved by then
     stays_ns: Array  # in that frame
-    borrowed: Array  # the thread has no lines, so these are the main one's
+    borrowed: Array  # for each thread: it has no lines, so these are the main one's
 
 
-class _Sighting(NamedTuple):
+class _Moves(NamedTuple):
+    """A thread's. The other columns have an entry for the time before the first move, and then one for each."""
+
+    times: Array
     value: Array
     last_known: Array
-    changes: Array
     stays_ns: Array
-    borrowed: bool
+
+    @staticmethod
+    def of(times: Array, values: Array) -> "_Moves":
+        values = np.append(NONE, values)
+        stays_ns = np.diff(times, prepend=times[:1], append=times[-1:]) if len(times) else np.zeros(1, np.int64)
+        return _Moves(times, values, values[latest(values != NONE).clip(min=0)], stays_ns)
+
+
+_NO_MOVES = _Moves.of(*np.empty((2, 0), np.int64))
 
 
 class _OverTime:
@@ -37,24 +47,18 @@ class _OverTime:
     def __init__(self, table: pd.DataFrame, values: Array) -> None:
         pid, tid, time = (table[name].to_numpy() for name in ("pid", "tid", "time_ns"))
         self._threads = {
-            (int(pid[own[0]]), int(tid[own[0]])): (time[own], values[own], latest(values[own] != NONE))
+            (int(pid[own[0]]), int(tid[own[0]])): _Moves.of(time[own], values[own])
             for own in groups(np.arange(len(table)), pid, tid)
         }
-        ranked = sorted(self._threads, key=lambda key: (key[0] == key[1], len(self._threads[key][0])))
-        self._main = {key[0]: key for key in ranked}
+        ranked = sorted(self._threads, key=lambda key: (key[0] == key[1], len(self._threads[key].times)))
+        self._main = {key[0]: self._threads[key] for key in ranked}
 
-    def at(self, pid: int, tid: int, times: Array) -> _Sighting:
+    def of(self, pid: int, tid: int) -> _Moves:
         """A thread that has none, such as the one for PyTorch's backward pass, works for the main one."""
-        if pid not in self._main:
-            nothing = np.full(len(times), NONE)
-            return _Sighting(nothing, nothing, nothing + 1, nothing + 1, False)
-        borrowed = (pid, tid) not in self._threads
-        changes, values, known = self._threads[self._main[pid] if borrowed else (pid, tid)]
-        last = np.searchsorted(changes, times, "right") - 1
-        stays_ns = changes[(last + 1).clip(max=len(changes) - 1)] - changes[last.clip(min=0)]
-        return _Sighting(
-            pick(values, last, NONE), pick(values, pick(known, last, NONE), NONE), last, stays_ns, borrowed
-        )
+        return self._threads.get((pid, tid)) or self._main.get(pid, _NO_MOVES)
+
+    def borrows(self, pid: int, tid: int) -> bool:
+        return pid in self._main and (pid, tid) not in self._threads
 
 
 class CodePlaces:
@@ -88,14 +92,14 @@ class CodePlaces:
 
     def at(self, pid: Array, tid: Array, times: Array) -> Whereabouts:
         """`times` has a row of times for each thread given."""
-        found = Whereabouts._make([*np.full((5, *times.shape), NONE), np.zeros(times.shape, bool)])
+        found = Whereabouts._make([*np.empty((5, *times.shape), np.int64), np.zeros(len(times), bool)])
         for own in groups(np.arange(len(pid)), pid, tid):
-            asked = int(pid[own[0]]), int(tid[own[0]]), times[own].ravel()
-            line, frame = self._marks.at(*asked), self._stacks.at(*asked)
-            found.borrowed[own] = line.borrowed
-            columns = (line.value, line.last_known, frame.value, line.changes, frame.stays_ns)
-            for column, values in zip(found, columns, strict=False):
-                column[own] = values.reshape(len(own), -1)
+            thread, asked = (int(pid[own[0]]), int(tid[own[0]])), times[own]
+            lines, frames = self._marks.of(*thread), self._stacks.of(*thread)
+            on_line, in_frame = (np.searchsorted(moves.times, asked, "right") for moves in (lines, frames))
+            found.line[own], found.last_line[own] = lines.value[on_line], lines.last_known[on_line]
+            found.frame[own], found.stays_ns[own] = frames.value[in_frame], frames.stays_ns[in_frame]
+            found.changes[own], found.borrowed[own] = on_line, self._marks.borrows(*thread)
         return found
 
     def inside(self, pattern: str) -> Array:

@@ -2,7 +2,7 @@
 than a page takes to make."""
 
 from collections.abc import Iterable
-from xml.sax.saxutils import escape
+from html import escape
 
 from gapline.base.text import terminal
 from gapline.render.svg import palette
@@ -13,7 +13,7 @@ LEFT, CENTRE, RIGHT = "", 'text-anchor="middle"', 'text-anchor="end"'
 
 
 def text(x: float, y: float, words: str, style: str = LEFT) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(terminal(words))}</text>'
+    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(terminal(words), quote=False)}</text>'
 
 
 def box(x: float, y: float, width: float, height: float, style: str) -> str:
