@@ -16,6 +16,7 @@ from gapline.app import recorded
 from gapline.app.kernels import judge_own
 from gapline.app.run import source_root
 from gapline.base.errors import GaplineError
+from gapline.base.locations import file_of
 from gapline.base.progress import tell
 from gapline.capture.launch import require_runnable
 from gapline.capture.probe.ranks import rank
@@ -87,6 +88,6 @@ def _of_own_files(observed: Observed, sources: Sources) -> Observed:
     """Not of one that an edit has added."""
 
     def own(facts: dict[str, Any]) -> dict[str, Any]:
-        return {line: each for line, each in facts.items() if sources.original(line.rpartition(":")[0]) is not None}
+        return {line: each for line, each in facts.items() if sources.original(file_of(line)) is not None}
 
     return msgspec.structs.replace(observed, lines=own(observed.lines), functions=own(observed.functions))

@@ -35,6 +35,11 @@ class Library:
     compiling: str = ""  # frames that make code or a plan for it
     loading: str = ""  # frames that fetch data
     logging: str = ""
+    checking: str = ""  # frames that read values back only to validate them
+    passes: str = ""  # kernels that each make one operation of an expression
+    counting_a_mask: str = ""  # kernels, as are the next two
+    using_a_count: str = ""
+    using_positions: str = ""  # those of the elements that a mask selects
     server: Server | None = None
 
 
@@ -44,10 +49,15 @@ def libraries() -> dict[str, Library]:
     return {library.name: library for library in found}
 
 
+def patterns_for(activity: str) -> list[str]:
+    """Each library's for one field of `Library`, such as `compiling`."""
+    return list(filter(None, (getattr(library, activity) for library in libraries().values())))
+
+
 @cache
-def frames_for(activity: str) -> str:
-    """A pattern for any library's frames of one field of `Library`, such as `compiling`."""
-    return "|".join(filter(None, (getattr(library, activity) for library in libraries().values())))
+def pattern_for(activity: str) -> str:
+    """One that fits any of those."""
+    return "|".join(patterns_for(activity))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -5,14 +5,13 @@ DataLoader(data)     →      DataLoader(data, num_workers=8)
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.libraries import cupy, jax, numba, torch, triton
+from gapline.libraries import cudnn, cupy, jax, numba, torch, triton
 from gapline.patterns.shared import servers
 from gapline.patterns.shared.compiling import compiling_in, in_cudnn
 from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Unclaimed
@@ -33,15 +32,8 @@ _TAKING_A_BATCH_NS = 500_000  # from a worker, through shared memory
 _SPARE_WORKERS = 2  # times as many as would just keep up, since each runs slower beside the others
 
 
-def _workers(settings: Mapping[str, Any]) -> int | None:
-    """A trace may be anyone's, so its settings may have any shape."""
-    with suppress(LookupError, TypeError, ValueError):
-        return max(int(loader["num_workers"]) for loader in settings["torch"]["data_loaders"])
-    return None
-
-
 def _plans_attention(step: StepProfile, match: Match) -> bool:
-    attends = step.calls.flags(step.kernels.call[step.kernels.are(ATTENTION) & step.kernels.named("cudnn")])
+    attends = step.calls.flags(step.kernels.call[step.kernels.are(ATTENTION) & step.kernels.named(cudnn.KERNELS)])
     return _share_of(match, step, np.isin(step.calls.launches_before, step.calls.launches_before[attends])) > 0.5
 
 
@@ -51,7 +43,7 @@ def _in_cudnn(step: StepProfile, match: Match) -> bool:
 
 def _searches(step: StepProfile, match: Match) -> bool:
     timed = (step.calls.kind[match.extras] == CallKind.WAIT).any()
-    return bool(timed and step.calls.kernel_named("cudnn").any())
+    return bool(timed and step.calls.kernel_named(cudnn.KERNELS).any())
 
 
 def _is_in_few_steps(step: StepProfile, match: Match) -> bool:
@@ -179,7 +171,7 @@ class HostBound(Pattern):
         graph.remove(match.extras)
 
     def caused_by_settings(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
-        was, now = _workers(before), _workers(after)
+        was, now = torch.loader_workers(before), torch.loader_workers(after)
         return 1 - now / was if was and now is not None and 0 <= now < was else 0
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
@@ -213,7 +205,7 @@ def _loading(step: StepProfile, unclaimed: Array) -> Match:
     saved = _saved_by_workers(step, share) if share.any() else 0
     if not _workers_now(step):
         form = "loader"
-    elif not _workers(step.settings):
+    elif not torch.loader_workers(step.settings):
         form, saved = "unknown_workers", 1
     elif _workers_needed(step, share) == _workers_now(step):
         form, saved = "all_cores", 1
@@ -247,7 +239,7 @@ def _batch_ns(step: StepProfile, share: Array | float) -> tuple[float, float]:
 def _workers_now(step: StepProfile) -> int:
     """One, where the trace shows only that there are some."""
     waits = step.origins.inside(torch.LOADER_WORKERS)[1].any() or _in_range(step, torch.WORKERS_RANGE).any()
-    return _workers(step.settings) or int(waits)
+    return torch.loader_workers(step.settings) or int(waits)
 
 
 def _workers_needed(step: StepProfile, share: Array | float) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.libraries import frames_for, torch, transformers
+from gapline.libraries import cupy, pattern_for, torch, transformers
 from gapline.patterns.shared import servers
 from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, LONGEST_DISPATCH_NS, SMALL_BYTES
 from gapline.patterns.shared.libraries import library_of
@@ -29,8 +29,6 @@ _FEWEST_IN_A_GRAPH = 8  # launches. Fewer save less than the graph's own launch 
 _LEAST_ONTO_AN_IDLE_GPU = 0.05  # of a run of launches
 _MOST_GRAPHS = 4  # that anyone would part a step into, where a library's code lies between them
 _IN_A_GRAPH_ANYWAY = (CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
-# The kernels of cuSPARSE, cuBLAS, cuSOLVER and cuRAND.
-_CUPY_CANNOT_CAPTURE = r"cusparse|csrmv|csrmm|coomv|cublas|gemm|gemv|nvjet|getrf|potrf|geqr|curand|gen_sequenced"
 
 _OVERWRITES = "Each replay overwrites the last one's outputs, so `clone()` any that you keep."
 _SAME_MEMORY = "A graph always uses the same memory and the same numbers, so copy new inputs into the old arrays"
@@ -135,7 +133,7 @@ class LaunchBound(Pattern):
         if form == "compiled":
             launches = launches & _between_compiled_kernels(step, run)
         elif form == "fusable":
-            in_a_library = step.calls.kernel_named(_CUPY_CANNOT_CAPTURE)
+            in_a_library = step.calls.kernel_named(cupy.CANNOT_CAPTURE)
             launches, run = launches & ~in_a_library, run + np.cumsum(in_a_library)
         if len(rows := np.flatnonzero(launches)):
             firsts = rows[changes(run[rows])]
@@ -205,7 +203,7 @@ def _form(step: StepProfile, launches: Array, run: Array) -> str:
     if step.origins.inside(transformers.GENERATING)[0][launches].mean() > 0.5 and not _has_a_graph(step):
         offloads = ((calls.kind == CallKind.UPLOAD) & (calls.bytes >= SMALL_BYTES)).any()
         return "uncapturable" if offloads or calls.kernel_named(transformers.BITSANDBYTES_KERNELS).any() else "generate"
-    if library == "cupy" and calls.kernel_named(_CUPY_CANNOT_CAPTURE)[launches].any():
+    if library == "cupy" and calls.kernel_named(cupy.CANNOT_CAPTURE)[launches].any():
         return "fusable"
     if library != "numba" and not step.is_uniform:
         return "varies"
@@ -221,7 +219,7 @@ def _is_steered_by_a_library(step: StepProfile, launches: Array, run: Array) -> 
     if step.per_step(rows[changes(run[rows])]) <= _MOST_GRAPHS:
         return False
     places = step.places
-    in_another_library = places.innermost_file(r".") & ~places.innermost_file(frames_for("dispatching"))
+    in_another_library = places.innermost_file(r".") & ~places.innermost_file(pattern_for("dispatching"))
     readbacks = np.flatnonzero(step.calls.kind == CallKind.DOWNLOAD)
     steering = readbacks[pick(in_another_library, step.origins.frame[readbacks], False)]
     return step.per_step(steering) >= _MOST_GRAPHS

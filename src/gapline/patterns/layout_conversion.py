@@ -9,18 +9,18 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say, sentences
+from gapline.libraries import cudnn
 from gapline.patterns.shared.busy import BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array, among
 from gapline.trace.kernel_names import element_type
 
-_TRANSPOSES = r"nchwToNhwc|nhwcToNchw"
 _IN_USE = r"channels_last|pool_\w+_nhwc|batchnorm_\w+_nhwc"
 _SMALLEST_SHARE = 0.01  # of the kernels' time, which the transposes must take
 # The share of its time that a kernel takes with channels last.
 _KEPT = {
-    _TRANSPOSES: 0,
+    cudnn.TRANSPOSES: 0,
     r"batch_norm_transform_input|bn_fw_inf": 0.65,
     r"conv_depthwise2d|implicit_convolve|_nchw_shmem": 0.45,
     r"max_pool_backward_nchw": 0.7,
@@ -66,7 +66,7 @@ class LayoutConversion(BusyPattern):
         """Batch normalisation often gains more than the transposes cost. With channels first it has one block for each
         channel, which leaves most of a large GPU unused, and the more so the narrower its type."""
         kernels = step.kernels
-        slight = kernels.ns[kernels.named(_TRANSPOSES)].sum() < _SMALLEST_SHARE * kernels.ns.sum()
+        slight = kernels.ns[kernels.named(cudnn.TRANSPOSES)].sum() < _SMALLEST_SHARE * kernels.ns.sum()
         if slight or kernels.named(_IN_USE).any() or _has_another_format(step):
             return kernels.ns
         kept = np.select([kernels.named(names) for names in _KEPT], list(_KEPT.values()), 1.0)
@@ -74,7 +74,7 @@ class LayoutConversion(BusyPattern):
         return kernels.ns * np.where(kernels.named(_BLOCK_A_CHANNEL), used, kept)
 
     def describe(self, match: Match, step: StepProfile) -> Text:
-        transposes = step.kernels.named(_TRANSPOSES)
+        transposes = step.kernels.named(cudnn.TRANSPOSES)
         others = self.changed(match) & ~transposes
         return sentences(
             say("cuDNN changes the layout of its tensors {}, which takes {}.", *self.amount(step, transposes, "time")),

@@ -11,7 +11,7 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration
-from gapline.libraries import frames_for, lightning
+from gapline.libraries import lightning, pattern_for
 from gapline.patterns.shared.copies import remove
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.graph import Graph
@@ -19,7 +19,7 @@ from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import changes
 
-_LOGGERS = rf"{frames_for('logging')}|^(?:tensorboardX|wandb|mlflow|neptune|comet_ml|aim)/"
+_LOGGERS = pattern_for("logging")
 
 
 class LoggingInLoop(Pattern):

@@ -13,7 +13,7 @@ import numpy as np
 
 from gapline.base.prose import Text, say
 from gapline.base.units import byte_size, duration
-from gapline.libraries import torch, transformers
+from gapline.libraries import cupy, pattern_for, patterns_for, torch, torchmetrics, transformers
 from gapline.libraries.jax.copying import waiting_share
 from gapline.patterns.shared import copies, servers
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
@@ -26,16 +26,9 @@ from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, distinct, pick
 from gapline.trace.kernel_classes import ATTENTION
 
-# The kernels with which CuPy and PyTorch count a mask, and those that then use the count.
-_COUNTS_A_MASK = (
-    r"cupy_(?:scan|bsum|copy__bool_bool)|DeviceScan|DeviceReduce|DeviceCompactInit|DeviceSelect|write_indices"
-)
-_USES_A_COUNT = r"getitem_mask|scatter_\w+_mask|cupy_nonzero|DeviceCompactInit|DeviceSelect"
-_USES_POSITIONS = r"getitem_mask|scatter_\w+_mask|index_elementwise_kernel|indexing_backward_kernel"
+_COUNTS_A_MASK, _USES_A_COUNT = pattern_for("counting_a_mask"), pattern_for("using_a_count")
 _MOST_CALLS_FOR_POSITIONS = 32  # between a count and its use. The backward pass sorts them in about 20
 _SAMPLES = r"(?i:argmax|sampl(?:e|ing)|multinomial|top_?[kp])"
-_HAS_AN_EX_VARIANT = r"aten::(?:linalg_)?(?:solve|inv|inverse|cholesky|lu_factor|ldl_factor)$"
-_CHECKING_A_METRIC = r"torchmetrics/.*:\w*_validation$"
 _MASK = "A boolean mask, `nonzero` and `unique` wait to learn the size of their result."
 _ROWS = "For a mean, divide by the sum of that mask, at the data's full shape."
 _LATER = "and read it after the loop, or only every so many steps."
@@ -44,7 +37,7 @@ _LATER = "and read it after the loop, or only every so many steps."
 def _assigns(step: StepProfile, match: Match) -> bool:
     operators = step.origins.operators_of(step.calls.flags(match.calls))
     by_kernel = pick(
-        step.calls.kernel_named(r"scatter_\w+_mask"),
+        step.calls.kernel_named(cupy.ASSIGNING_BY_A_MASK),
         step.calls.next_with(step.calls.kernel_named(_USES_A_COUNT)),
         False,
     )
@@ -65,7 +58,7 @@ class ReadbackInLoop(Pattern):
         ),
         Advice(
             "torchmetrics checks its inputs on the host. Make the metric with `validate_args=False`.",
-            frames=_CHECKING_A_METRIC,
+            frames=torchmetrics.CHECKING,
         ),
         Advice(
             "`torch.linalg` reads its error flag back. Call the variant that ends in `_ex`, such as "
@@ -155,7 +148,7 @@ class ReadbackInLoop(Pattern):
             # Each element takes a library two calls, one to index and one to copy, and the first stays.
             waits = self._waits(step, elements, unclaimed)
             yield Match(elements, "elements", waits, calls.flags(np.append(elements, waits)) / 2)
-        for frames in (torch.CHECKING_A_DISTRIBUTION, _CHECKING_A_METRIC):
+        for frames in patterns_for("checking"):
             inside, cpu = step.origins.inside(frames)
             if step.repeats(rows := np.flatnonzero(reads & inside)):
                 yield Match(rows, "validation", np.flatnonzero(unclaimed.calls & inside & ~reads), cpu)
@@ -210,8 +203,8 @@ def _form(step: StepProfile, readbacks: Array) -> str:
     operators = step.origins.operators_of(step.calls.flags(readbacks))
     if servers.server_of(step):
         return "server_is_ahead" if servers.schedules_ahead(step) else "sampled"
-    if any("_linalg_check_errors" in name or name.startswith("aten::linalg_") for name in operators):
-        return "checked_later" if any(re.match(_HAS_AN_EX_VARIANT, name) for name in operators) else "checked"
+    if any(re.search(torch.CHECKING_ITS_ERROR_FLAG, name) for name in operators):
+        return "checked_later" if any(re.search(torch.WITH_AN_EX_VARIANT, name) for name in operators) else "checked"
     if mostly_inside(transformers.GENERATING) and not mostly_inside(transformers.MODEL):
         return "generate"
     if mostly_inside(torch.COMPILED_CODE):
@@ -253,7 +246,8 @@ def _around_a_break(step: StepProfile, readbacks: Array) -> Array:
 def _counting(step: StepProfile, readbacks: Array, unclaimed: Unclaimed) -> Array:
     """The calls on both sides of each readback that only count the mask, or turn it into positions."""
     calls, counting = step.calls, step.calls.kernel_named(_COUNTS_A_MASK)
-    uses_positions, other_kernel = calls.kernel_named(_USES_POSITIONS), calls.last_with(calls.computes & ~counting)
+    uses_positions = calls.kernel_named(pattern_for("using_positions"))
+    other_kernel = calls.last_with(calls.computes & ~counting)
     counts_for_one = counting & np.isin(other_kernel, other_kernel[readbacks])
     readback, use = calls.last_with(calls.flags(readbacks)), calls.next_with(uses_positions)
     on_the_way = (readback != NONE) & (use != NONE) & (use == use[readback]) & ~uses_positions

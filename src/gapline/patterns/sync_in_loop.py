@@ -24,7 +24,6 @@ from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, Array, pick
 
-_WAITING_LINE = r"^[^#]*\bblock_until_ready\("
 _WAITING_IN_A_LINE_THAT_LAUNCHES = 0.5  # as in `step(x).block_until_ready()`, where nothing parts the two
 _REUSE = "Wait for the copy before you use its host buffer again."
 
@@ -121,7 +120,7 @@ def _asleep(step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
     """JAX waits with no CUDA call: its thread sleeps until a host function wakes it. The match has the call after each
     such sleep, and claims the time until the GPU was done, and the waiting line's share of the rest."""
     calls, origins, places = step.calls, step.origins, step.places
-    on_line = pick(places.saying(_WAITING_LINE), origins.cpu_line, False)
+    on_line = pick(places.saying(jax.WAITING_LINE), origins.cpu_line, False)
     inside = pick(places.inside(jax.WAITING), origins.cpu_frame, False)
     launches_too = np.isin(origins.cpu_line, origins.line[calls.enqueues_work])
     waiting = np.maximum(inside, on_line * np.where(launches_too, _WAITING_IN_A_LINE_THAT_LAUNCHES, 1))

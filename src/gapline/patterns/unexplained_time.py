@@ -7,7 +7,7 @@ import numpy as np
 
 from gapline.base.prose import Text, code, say
 from gapline.base.units import duration
-from gapline.libraries import frames_for
+from gapline.libraries import pattern_for
 from gapline.patterns.shared.copies import LONGEST_DISPATCH_NS
 from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Unclaimed
 from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
@@ -18,7 +18,7 @@ from gapline.trace.arrays import NONE, Array, heaviest, pick
 
 
 def _is_in_the_framework(step: StepProfile, match: Match) -> bool:
-    dispatching = pick(step.places.innermost_file(frames_for("dispatching")), step.origins.cpu_frame, False)
+    dispatching = pick(step.places.innermost_file(pattern_for("dispatching")), step.origins.cpu_frame, False)
     ns = match.cpu * step.cpu_ns
     return bool((ns * dispatching.mean(axis=1)).sum() > ns.sum() / 2 and ns.max() < LONGEST_DISPATCH_NS)
 

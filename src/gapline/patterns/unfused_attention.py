@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from gapline.base.prose import Text, say
-from gapline.libraries import transformers
+from gapline.libraries import torch, transformers
 from gapline.patterns.shared.busy import BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
@@ -18,7 +18,6 @@ from gapline.trace.kernel_classes import ELEMENTWISE, LAYOUT, PRODUCT
 from gapline.trace.kernel_names import arithmetic_type
 from gapline.trace.rates import Rates
 
-_SOFTMAX = r"softmax_warp_\w+<(?:[^,]+, ){4}(?:\(bool\)0|false)|cunn_SoftMax(?!.*LogSoftMax)"  # not a loss's logarithm
 # Any other kernel in between, such as one that makes the mask, is this short, or takes this share of a softmax.
 _SLIGHT_NS, _SLIGHT_SHARE = 10_000, 0.1
 _MOST_UNEVEN = 3  # its products all do the same arithmetic
@@ -31,7 +30,7 @@ _IN_FLOAT32 = {"fp32": 1.25, "tf32": 2.5}  # the fused kernel makes three TF32 p
 def _attentions(step: StepProfile) -> Iterator[tuple[Array, Array]]:
     """The kernels of each, and its products. A backward pass has two on either side of its softmax."""
     kernels = step.kernels
-    softmax, backward = kernels.named(_SOFTMAX), kernels.named("[Bb]ackward")
+    softmax, backward = kernels.named(torch.SOFTMAX), kernels.named("[Bb]ackward")
     if not softmax.any():
         return
     product, copy = kernels.are(PRODUCT), kernels.are(LAYOUT) & ~kernels.named("CatArray")
@@ -94,7 +93,7 @@ class UnfusedAttention(BusyPattern):
         every = self.changed(match)
         return say(
             "The GPU runs {} between matrix products. With the passes over the scores around it, that takes {}.",
-            self.amount(step, every & step.kernels.named(_SOFTMAX), "softmax", "softmaxes")[0],
+            self.amount(step, every & step.kernels.named(torch.SOFTMAX), "softmax", "softmaxes")[0],
             self.amount(step, every, "kernel")[1],
         )
 

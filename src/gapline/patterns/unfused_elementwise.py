@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.base.prose import Text, say
-from gapline.libraries import torch
+from gapline.libraries import jax, pattern_for, torch
 from gapline.patterns.shared.busy import SHORTEST_KERNEL_NS, BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
@@ -22,10 +22,7 @@ from gapline.trace.kernel_names import element_type
 
 _SHORTEST_CHAIN = 3  # two passes are often an operation and its cast
 _LONGEST_PERIOD, _REPEATED = 200, 0.9  # the kernels of one expression, and the share that must come back after so many
-_LIBRARY_PASSES = r"^(?:void )?at::native::|^cupy_\w+__"
-_XLA_PASSES = r"^wrapped_|^loop_\w+_fusion"
 _FUNCTIONS = r"exp|log|sin|cos|tan|erf|pow|sqrt"
-_FUSED_ALONG = r"at::native::(?:reduce_kernel|elementwise_kernel|.*CatArray)"  # by torch.compile
 
 
 def _arrays(name: str) -> int:
@@ -49,12 +46,11 @@ def _period(names: Array) -> int:
 
 def _chains(step: StepProfile, free: Array) -> Iterator[Array]:
     kernels = step.kernels
-    # XLA's kernel is of one operation if it is all that its program runs, as outside `jax.jit`.
     program = pick(step.trace.ranges["parent"].to_numpy(), kernels.column("range_id"), NONE)
     alone = ~pd.Index(program).duplicated(keep=False)
-    passes = kernels.are(ELEMENTWISE) & (kernels.named(_LIBRARY_PASSES) | (kernels.named(_XLA_PASSES) & alone))
+    passes = kernels.are(ELEMENTWISE) & (kernels.named(pattern_for("passes")) | (kernels.named(jax.PASSES) & alone))
     long = passes & (kernels.ns >= SHORTEST_KERNEL_NS)
-    for run in kernels.runs((passes | kernels.named(_FUSED_ALONG)) & free) if long.any() else ():
+    for run in kernels.runs((passes | kernels.named(torch.FUSED_ALONG_WITH_PASSES)) & free) if long.any() else ():
         if long[run].sum() >= _SHORTEST_CHAIN:
             period = _period(kernels.name[run])
             chains = np.split(run, range(period, len(run), period))

@@ -3,17 +3,16 @@
 AdamW(model.parameters())        →        AdamW(model.parameters(), fused=True)
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gapline.base.prose import Text, say
-from gapline.libraries import lightning
+from gapline.libraries import lightning, torch
 from gapline.patterns.shared.busy import BusyPattern
 from gapline.patterns.shared.pattern import Advice, Match
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import Array
 
 _KEPT = 0.38  # it moves 7 arrays in place of 18 to 20
-_PASSES = r"multi_tensor_apply_kernel<(?!.*(?:Fused|LpNorm|ScalarTensor|Copy|_amp_))"  # clipping and scaling stay
 _CLIPS, _IN_16_BITS = r"LpNorm|[cC]lamp", r"BFloat16|Half|bf16|f16"
 _FUSE = (
     "Pass `fused=True` to `torch.optim.Adam` or `AdamW`, in place of any `foreach=`. No parameter may be complex, and "
@@ -21,18 +20,15 @@ _FUSE = (
 )
 
 
-def _optimisers(step: StepProfile) -> list[dict[str, Any]]:
-    noted = step.setting("torch", "optimizers")
-    return [each for each in noted if isinstance(each, dict)] if isinstance(noted, list) else []
-
-
 def _may_be_adam(step: StepProfile) -> bool:
     """NAdam and RAdam have the same kernels, and no fused version."""
-    return not _optimisers(step) or any(each.get("name") in ("Adam", "AdamW") for each in _optimisers(step))
+    noted = torch.optimisers(step.settings)
+    return not noted or any(each.get("name") in ("Adam", "AdamW") for each in noted)
 
 
 def _was_made_fused(step: StepProfile, match: Match) -> bool:
-    return bool(_optimisers(step)) and all(each.get("fused") for each in _optimisers(step))
+    noted = torch.optimisers(step.settings)
+    return bool(noted) and all(each.get("fused") for each in noted)
 
 
 def _may_refuse(step: StepProfile) -> bool:
@@ -66,7 +62,8 @@ class UnfusedOptimizer(BusyPattern):
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         kernels, ns = step.kernels, step.kernels.ns.copy()
         averages, roots = kernels.named("LerpFunctor"), kernels.named("Sqrt<")
-        for run in kernels.runs(kernels.named(_PASSES)) if _may_be_adam(step) and not _cannot_be_fused(step) else ():
+        passes = kernels.named(torch.OPTIMISER_PASSES)
+        for run in kernels.runs(passes) if _may_be_adam(step) and not _cannot_be_fused(step) else ():
             if averages[run].any() and roots[run].any():
                 ns[run] *= _KEPT
         return ns

@@ -3,6 +3,9 @@
 from gapline.libraries import Library
 
 COMPILING = r"^cupy/cuda/compiler\.py:"
+ASSIGNING_BY_A_MASK = r"scatter_\w+_mask"
+# The kernels of cuSPARSE, cuBLAS, cuSOLVER and cuRAND.
+CANNOT_CAPTURE = r"cusparse|csrmv|csrmm|coomv|cublas|gemm|gemv|nvjet|getrf|potrf|geqr|curand|gen_sequenced"
 
 LIBRARY = Library(
     "cupy",
@@ -10,4 +13,8 @@ LIBRARY = Library(
     kernels=r"(?<![A-Za-z\d])cupyx?(?:_|::)",  # and not `occupy_cells`
     dispatching=r"^cupyx?/",
     compiling=COMPILING,
+    passes=r"^cupy_\w+__",
+    counting_a_mask=r"cupy_(?:scan|bsum|copy__bool_bool)",
+    using_a_count=rf"getitem_mask|{ASSIGNING_BY_A_MASK}|cupy_nonzero",
+    using_positions=rf"getitem_mask|{ASSIGNING_BY_A_MASK}",
 )

@@ -4,6 +4,8 @@ from gapline.libraries import Library
 
 COMPILING = r"jax/_src/(?:compiler|interpreters/partial_eval)\.py:"
 WAITING = r"jax/_src/.*block_until_ready$"
+WAITING_LINE = r"^[^#]*\bblock_until_ready\("
+PASSES = r"^wrapped_|^loop_\w+_fusion"  # each is of one operation only if it is all that its program runs
 
 LIBRARY = Library(
     "jax",

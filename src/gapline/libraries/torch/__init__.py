@@ -1,8 +1,20 @@
 """PyTorch."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
 from gapline.libraries import Library
 
 INDUCTOR_KERNELS = r"^triton_(?:poi|red|per|tem)_"
+FUSED_ALONG_WITH_PASSES = r"at::native::(?:reduce_kernel|elementwise_kernel|.*CatArray)"  # by torch.compile
+SOFTMAX = r"softmax_warp_\w+<(?:[^,]+, ){4}(?:\(bool\)0|false)|cunn_SoftMax(?!.*LogSoftMax)"  # not a loss's logarithm
+# Clipping and scaling are no part of them.
+OPTIMISER_PASSES = r"multi_tensor_apply_kernel<(?!.*(?:Fused|LpNorm|ScalarTensor|Copy|_amp_))"
+
+# Operators.
+CHECKING_ITS_ERROR_FLAG = r"_linalg_check_errors|^aten::linalg_"
+WITH_AN_EX_VARIANT = r"^aten::(?:linalg_)?(?:solve|inv|inverse|cholesky|lu_factor|ldl_factor)$"
 
 DATA_LOADER = r"torch/utils/data/dataloader\.py:"
 LOADER_WORKERS = rf"{DATA_LOADER}_MultiProcessingDataLoaderIter\.|{DATA_LOADER}_(?:try_)?get_data$"
@@ -21,4 +33,22 @@ LIBRARY = Library(
     compiling=COMPILING,
     loading=r"^torch/utils/data/",
     logging=r"^torch/utils/tensorboard/",
+    checking=CHECKING_A_DISTRIBUTION,
+    passes=r"^(?:void )?at::native::",
+    counting_a_mask=r"DeviceScan|DeviceReduce|DeviceCompactInit|DeviceSelect|write_indices",
+    using_a_count=r"DeviceCompactInit|DeviceSelect",
+    using_positions=r"index_elementwise_kernel|indexing_backward_kernel",
 )
+
+
+def loader_workers(settings: Mapping[str, Any]) -> int | None:
+    """As `inside.py` noted them. A trace may be anyone's, so its settings may have any shape."""
+    with suppress(LookupError, TypeError, ValueError):
+        return max(int(loader["num_workers"]) for loader in settings["torch"]["data_loaders"])
+    return None
+
+
+def optimisers(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    with suppress(LookupError, TypeError):
+        return [each for each in settings["torch"]["optimizers"] if isinstance(each, dict)]
+    return []

@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.libraries import frames_for
+from gapline.libraries import cudnn, pattern_for
 from gapline.patterns.shared.copies import LONGEST_DISPATCH_NS
 from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import Array, codes, pick
-
-CUDNN = "cudnn"
+from gapline.trace.arrays import Array, matches, pick
 
 
 class Compiling(NamedTuple):
@@ -21,7 +19,7 @@ class Compiling(NamedTuple):
 def compiling_in(step: StepProfile) -> Compiling:
     """A compiler makes no CUDA call until it is done, and then loads what it made."""
     calls = step.calls
-    inside, share = step.origins.inside(frames_for("compiling"))
+    inside, share = step.origins.inside(pattern_for("compiling"))
     loads = calls.kind == CallKind.LOAD
     before_a_load = np.isin(calls.launches_before, calls.launches_before[loads])
     planning, searching = _by_cudnn(step)
@@ -31,10 +29,9 @@ def compiling_in(step: StepProfile) -> Compiling:
 
 def in_cudnn(step: StepProfile) -> Array:
     """The calls of its operators, or else those that lead up to a kernel of its own."""
-    calls, names = step.calls, step.trace.operators["name"]
-    operators = np.asarray(names.cat.categories.str.contains(f"{CUDNN}|convolution_backward"), bool)
-    by_operator = pick(pick(operators, codes(names), False), step.origins.operator, False)
-    return by_operator | np.isin(calls.launches_before, calls.launches_before[calls.kernel_named(CUDNN)])
+    calls = step.calls
+    by_operator = pick(matches(step.trace.operators["name"], cudnn.OPERATORS), step.origins.operator, False)
+    return by_operator | np.isin(calls.launches_before, calls.launches_before[calls.kernel_named(cudnn.KERNELS)])
 
 
 def _by_cudnn(step: StepProfile) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapline.libraries import frames_for
+from gapline.libraries import pattern_for
 from gapline.patterns.shared.copies import LONGEST_DISPATCH_NS
 from gapline.simulate.calls import CallKind
 from gapline.simulate.profiler import reported
@@ -39,7 +39,7 @@ def own_work(step: StepProfile, unclaimed: Array) -> Array:
 
 def _in_the_framework(step: StepProfile) -> Array:
     places = step.places
-    dispatching = places.named(frames_for("dispatching")) & ~places.inside(frames_for("loading"))
+    dispatching = places.named(pattern_for("dispatching")) & ~places.inside(pattern_for("loading"))
     return pick(dispatching, step.origins.cpu_frame, False).mean(axis=1) >= 0.5
 
 
