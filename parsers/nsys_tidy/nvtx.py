@@ -32,11 +32,11 @@ def _names(loader: Loader, string_ids: Array) -> Labels:
     codes = np.zeros(len(string_ids), np.int32)
     if "text" in loader.database.columns(schema.NVTX) and not registered.all():
         rows = loader.database.query(f"SELECT CAST(text AS BLOB) FROM {schema.NVTX.table} NOT INDEXED")
-        written = Labels.of(text or b"" for (text,) in rows)
+        written = Labels.of(text.decode(errors="replace") if text else "" for (text,) in rows)
         if len(written) != len(codes):
             raise damaged(loader.database.name, f"{schema.NVTX.table} cannot be read to its end")
         codes = written.codes + len(names)
-        names += [text.decode(errors="replace") for text in written.names]
+        names += written.names
     codes[registered] = known.codes + 1
     return Labels(codes, [name or UNNAMED for name in names])
 

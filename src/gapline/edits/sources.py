@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from gapline.base.locations import split_location
+
 
 class SourceLine(NamedTuple):
     path: str  # from the root, with forward slashes
@@ -18,8 +20,7 @@ class SourceLine(NamedTuple):
 
     @staticmethod
     def parse(location: str) -> SourceLine:
-        path, _, number = location.rpartition(":")
-        return SourceLine(path, int(number))
+        return SourceLine(*split_location(location))
 
     def __str__(self) -> str:
         return f"{self.path}:{self.number}"

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gapline.base.locations import split_location
 from gapline.kernels.locate import Locator
 from gapline.kernels.ptx.code import CompiledLine, Instruction
 from gapline.kernels.ptx.machine import Machine
@@ -63,6 +64,4 @@ def lines_of(
         own["spills"] = 0 if own["has arrays"] else runs * own["local"]
         amounts = {name: round(own[name]) for name in ("instructions", "float64", "conversions", "special", "spills")}
         lines += [KernelLine(location=where, text=locator.text(where), **amounts)] if any(amounts.values()) else []
-    return sorted(
-        lines, key=lambda line: (line.location.rpartition(":")[0], int(line.location.rpartition(":")[2] or 0))
-    )
+    return sorted(lines, key=lambda line: split_location(line.location))

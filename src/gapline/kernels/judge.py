@@ -7,6 +7,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from gapline.base.locations import split_location
 from gapline.edits.sources import Sources
 from gapline.kernels import spills
 from gapline.kernels.accesses import accesses_of
@@ -78,10 +79,10 @@ def _is_unfollowed(instruction: Instruction) -> bool:
 
 
 def _past_decorators(location: str, locator: Locator) -> str:
-    path, _, number = location.rpartition(":")
+    path, number = split_location(location)
     if not locator.text(location).startswith("@"):
         return location
-    lines = enumerate(locator.lines_of(path)[int(number) :], int(number) + 1)
+    lines = enumerate(locator.lines_of(path)[number:], number + 1)
     return next((f"{path}:{at}" for at, line in lines if line.lstrip().startswith("def ")), location)
 
 
@@ -118,7 +119,7 @@ def _register_cap(launch: NotedLaunch, code: Code, locator: Locator, defined: st
     """The compiler's options tell that there is one. Its line is the nearest that spells it."""
     if not (launch.register_cap or code.caps_registers or re.search(_CAP, " ".join(launch.options))):
         return ""
-    for path, number in filter(None, [defined.rpartition(":")[::2] if defined else None, *launch.callers]):
+    for path, number in filter(None, [split_location(defined) if defined else None, *launch.callers]):
         if found := [at for at, line in enumerate(locator.lines_of(path), 1) if re.search(_CAP, line)]:
-            return f"{path}:{min(found, key=lambda at: abs(at - int(number)))}"
+            return f"{path}:{min(found, key=lambda at: abs(at - number))}"
     return defined

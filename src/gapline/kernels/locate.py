@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from gapline.base.locations import split_location
 from gapline.capture.probe.sources import user_path
 from gapline.edits.sources import Sources
 from gapline.kernels.launch import NotedLaunch
@@ -56,8 +57,8 @@ class Locator:
         return own if Path(file).name == Path(own).name and "-packages/" not in file else None
 
     def text(self, location: str) -> str:
-        path, _, number = location.rpartition(":")
-        return "".join(self.lines_of(path)[int(number) - 1 : int(number)]).strip() if path else ""
+        path, number = split_location(location)
+        return "".join(self.lines_of(path)[number - 1 : number]).strip() if number else ""
 
     def lines_of(self, path: str) -> list[str]:
         if path not in self._lines:

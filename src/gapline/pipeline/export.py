@@ -57,10 +57,11 @@ def _judged(root: Path, noted: Path, manifest: dict[str, Any], parsed: Tables) -
     if not noted.is_dir():
         return []
     from gapline import tables
-    from gapline.analysis import per_call, timings
+    from gapline.analysis import timings
+    from gapline.analysis.cases import TracedCases
     from gapline.edits.sources import Sources
     from gapline.kernels.inspection import inspect_cases
 
     trace, tuning = tables.as_trace(parsed), timings.case_table(manifest).set_index("label")["tuning"]
-    found = inspect_cases(trace, per_call.main_kernels(trace), noted, Sources(root.resolve()))
+    found = inspect_cases(trace, TracedCases(trace).main_kernels(), noted, Sources(root.resolve()))
     return [replace(kernel, is_tuned=bool(tuning[kernel.case])) for kernel in found]

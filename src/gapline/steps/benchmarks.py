@@ -8,7 +8,8 @@ import pandas as pd
 from gapline.simulate.calls import SKEW_NS
 from gapline.steps.host_calls import HostCalls
 from gapline.steps.sequence import FEWEST_ITERATIONS
-from gapline.trace.arrays import NEVER, pick
+from gapline.trace.arrays import NEVER, among, pick
+from gapline.trace.model import Trace
 from gapline.trace.paths import RangePaths
 
 _MOST_RUNS = 9  # of one range. With more, it is a loop's step
@@ -34,6 +35,15 @@ def runs_of(calls: HostCalls, paths: RangePaths) -> pd.DataFrame:
     runs = {"path": paths.of_range[roots], "start": start, "end": np.minimum(end, next_start), "closed": closed}
     table = pd.DataFrame(runs | {"calls": after - first, "launches": launched[after] - launched[first]})
     return table[table["launches"] > 0]
+
+
+def named_runs(trace: Trace) -> pd.DataFrame:
+    """`runs_of` a trace that is known to be a benchmark's, each with its range's `name`."""
+    if trace.calls.empty:
+        return pd.DataFrame({"name": [], "start": [], "end": []})
+    paths = RangePaths(trace, fold=False)
+    runs = runs_of(HostCalls(trace, np.flatnonzero(~among(trace.calls["kind"], "query", "other"))), paths)
+    return runs.assign(name=runs["path"].map(paths.text)).reset_index(drop=True)
 
 
 def is_a_benchmark(calls: HostCalls, runs: pd.DataFrame) -> bool:

@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from gapline.analysis import occupancy, per_call, timings
+from gapline.analysis import occupancy, timings
+from gapline.analysis.cases import TracedCases
 from gapline.analysis.diagnosis import Diagnosis, diagnose
 from gapline.analysis.kernels import KernelVerdict, verdicts_in
 from gapline.base.locations import file_of
@@ -64,12 +65,16 @@ class MeasuredWorkload:
         self._lines = SourceLines(trace, subject.root, within=subject.root.resolve().parent)
 
     @cached_property
+    def traced(self) -> TracedCases:
+        return TracedCases(self.trace)
+
+    @cached_property
     def totals(self) -> pd.DataFrame:
-        return per_call.totals(self.trace)
+        return self.traced.totals()
 
     @cached_property
     def launches(self) -> pd.DataFrame:
-        return occupancy.of_launches(per_call.main_kernels(self.trace), self.trace.devices)
+        return occupancy.of_launches(self.traced.main_kernels(), self.trace.devices)
 
     @cached_property
     def timeline(self) -> Timeline:

@@ -5,7 +5,6 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from gapline.analysis.per_call import typical_window
 from gapline.base.prose import Text, code, link, listing, say, sentences
 from gapline.base.units import duration, percent, plural
 from gapline.patterns.shared.pattern import Family
@@ -34,7 +33,7 @@ def pairs_of(measured: MeasuredWorkload) -> Iterator[AntiPatternPair]:
         every = measured.findings(slow["label"])
         findings = [finding for finding in every if finding.family == Family.BLOCKING] or every[:1]
         savings = [finding.step_saving_ns for finding in findings]
-        windows = [(case["variant"], *typical_window(measured.trace, case["label"])) for case in (slow, fixed)]
+        windows = [(case["variant"], *measured.traced.typical_window(case["label"])) for case in (slow, fixed)]
         chart = lane_chart(measured.timeline, windows)
         yield AntiPatternPair(
             slow=slow["variant"],
