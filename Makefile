@@ -5,6 +5,8 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11 py
 	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
 EXTRAS ?=
 
+unexport PYTHONDONTWRITEBYTECODE
+
 comma := ,
 space := $() $()
 
@@ -21,8 +23,10 @@ pip_install := .venv/bin/pip install --quiet --constraint constraints.txt
 reports: $(call installed)
 	.venv/bin/snakemake --cores 1 reports/all
 
+# More workers than two cores have, as many tests wait for nsys. A sandbox would drop the bytecode that is written in it.
 test: $(for_tests)
-	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/bin/python -m compileall -q src parsers
+	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 unit: $(for_tests)
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 tests/unit

@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+from itertools import chain, groupby, zip_longest
 from pathlib import Path
 
 import pytest
@@ -10,10 +12,26 @@ from nsys_tidy.locate import locate
 
 def pytest_configure():
     os.environ["COLUMNS"] = "120"  # advice is wrapped to the terminal
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of Pythons
+    for library in ("OPENBLAS", "OMP"):  # whose threads spin, and the other workers need the cores
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # as the command has it. Each search of all that is loaded takes a good part of a second
     # Under nohup or `&` these are ignored, and children would inherit that. They do not inherit a handler.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_modifyitems(items):
+    """Tests of nsys mostly wait. Their files take turns with the others, so no core is idle, and none comes last."""
+    files = [list(own) for _, own in groupby(items, lambda item: item.path)]
+    waiting = [own for own in files if any(item.get_closest_marker("nsys") for item in own)]
+    working = [own for own in files if own not in waiting]
+    items[:] = [item for own in chain(*zip_longest(waiting, working, fillvalue=[])) for item in own]
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from gapline.base.files import read_folder
 from gapline.pipeline import check, drafts, publish, record
 from gapline.pipeline.project import Project
 from gapline.store import recording
+from support import warm
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,19 +38,10 @@ def command(*arguments, mode=None, cores=1, **config):
 
 def snakemake(project, *arguments, env=None, **options):
     """Runs as on a machine with no GPU. Both outputs are in `stdout`."""
-    return subprocess.run(
-        command(*arguments, **options),
-        cwd=project,
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **(env or {})},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=600,
+    _, _, module, *words = command(*arguments, **options)
+    return warm.run_module(
+        module, words, Path(project).absolute(), os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (env or {})
     )
-
-
-def gapline(project, *arguments):
-    return subprocess.run([sys.executable, "-m", "gapline", *arguments], cwd=project, capture_output=True, text=True)
 
 
 def measure(root, name, time_limit_s=120):

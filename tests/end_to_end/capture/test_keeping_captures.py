@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.command import GAPLINE, in_this_process
 
 import gapline
 from gapline.capture import jobs
@@ -38,11 +39,11 @@ def scratch(tmp_path, monkeypatch):
 
 
 def words(code, *options):
-    return [PYTHON, "-m", "gapline", "run", "--out", "out", *options, "--", PYTHON, "-c", code]
+    return [*GAPLINE, "run", "--out", "out", *options, "--", PYTHON, "-c", code]
 
 
 def run(code, *options):
-    return subprocess.run(words(code, *options), capture_output=True, text=True, timeout=120)
+    return in_this_process(words(code, *options))
 
 
 def annotating(name):
@@ -108,14 +109,14 @@ def test_the_next_run_keeps_what_a_killed_one_recorded_and_removes_the_rest(scra
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_while_a_trace_is_exported_leaves_no_export(scratch, number):
     assert run("import nvtx\nfor _ in range(100_000): nvtx.mark('a')", "--no-lines").returncode == 0
-    job = subprocess.Popen([PYTHON, "-m", "gapline", "tables", "out/trace.nsys-rep", "--out", "tables"])
+    job = subprocess.Popen([*GAPLINE, "tables", "out/trace.nsys-rep", "--out", "tables"])
     while job.poll() is None and not list(scratch.glob("*/trace.sqlite")):
         time.sleep(0.002)
     job.send_signal(number)
     assert job.wait() == -number
     assert exposed(scratch) == []
     if number == signal.SIGKILL:
-        subprocess.run([PYTHON, "-m", "gapline", "--version"], check=True)
+        subprocess.run([*GAPLINE, "--version"], check=True)
     assert list(scratch.iterdir()) == []
 
 

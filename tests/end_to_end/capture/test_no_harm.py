@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.command import run_gapline
+from support.command import GAPLINE, in_this_process, run_gapline
 
 from gapline.base.errors import GaplineError
 from gapline.capture import held_writes, jobs, sandbox
@@ -56,17 +56,16 @@ def inside(box, source):
         return status, output.read().decode()
 
 
-def start(source, *options, python=PYTHON, verb=("run", "--steps", "3", "--step-line", "main.py:2")):
+def words(source, *options, python=PYTHON, verb=("run", "--steps", "3", "--step-line", "main.py:2")):
     """The program's second line is in its step."""
     Path("main.py").write_text("def step():\n    time.sleep(0.005)\nimport time\n" + textwrap.dedent(source))
-    command = [PYTHON, "-m", "gapline", *verb, *options, "--", python, "main.py"]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return [*GAPLINE, *verb, *options, "--", python, "main.py"]
 
 
 def run(*arguments, **options):
-    printed, said = (job := start(*arguments, **options)).communicate(timeout=100)
-    assert job.returncode == 0, said
-    return printed, said
+    done = in_this_process(words(*arguments, **options))
+    assert done.returncode == 0, done.stderr
+    return done.stdout, done.stderr
 
 
 def test_an_added_run_reads_the_data_where_it_lies_and_changes_nothing(confinement, project, tmp_path):
@@ -210,7 +209,7 @@ def test_a_kill_of_gapline_leaves_no_process_and_no_file(verb, monkeypatch):
     """
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         monkeypatch.setenv("TMPDIR", scratch)
-        job = start(source, verb=verb)
+        job = subprocess.Popen(words(source, verb=verb), stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         while not (
             family := [each for each in psutil.process_iter(["cmdline", "environ"]) if is_of(each, scratch)]
         ) or (not any("worker" in each.info["cmdline"] for each in family)):
@@ -219,7 +218,7 @@ def test_a_kill_of_gapline_leaves_no_process_and_no_file(verb, monkeypatch):
         job.send_signal(signal.SIGKILL)
         job.communicate()
         assert not [each for each in psutil.wait_procs(family, timeout=30)[1] if each.status() != psutil.STATUS_ZOMBIE]
-        subprocess.run([PYTHON, "-m", "gapline", "--version"], check=True)
+        subprocess.run([*GAPLINE, "--version"], check=True)
         assert not list(Path(scratch).rglob("checkpoint")) and not Path("checkpoint").exists()
 
 

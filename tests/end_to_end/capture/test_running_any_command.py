@@ -11,7 +11,7 @@ import time
 
 import psutil
 import pytest
-from support.command import run_gapline
+from support.command import GAPLINE, in_this_process, run_gapline
 
 import gapline
 from gapline.app.run import source_root
@@ -42,10 +42,13 @@ def folder(tmp_path, monkeypatch):
 
 def command(folder, code, *options):
     (folder / "job.py").write_text(code)
-    return [PYTHON, "-m", "gapline", "run", "--out", "out", *options, "--", PYTHON, "job.py"]
+    return [*GAPLINE, "run", "--out", "out", *options, "--", PYTHON, "job.py"]
 
 
 def run(words, **options):
+    """`options` are for a process of its own."""
+    if not options:
+        return in_this_process(words)
     return subprocess.run(words, capture_output=True, text=True, timeout=120, **options)
 
 
@@ -93,7 +96,7 @@ def test_spawned_workers_of_a_module_are_followed(folder):
         "import multiprocessing, tool\nchild = multiprocessing.get_context('spawn').Process(target=tool.work)\n"
         "child.start()\nchild.join()"
     )
-    assert run([PYTHON, "-m", "gapline", "run", "--out", "out", PYTHON, "-m", "tool"]).returncode == 0
+    assert run([*GAPLINE, "run", "--out", "out", PYTHON, "-m", "tool"]).returncode == 0
     assert range_names(folder) == ["child"]
 
 

@@ -6,12 +6,12 @@ import re
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support.command import run_gapline
+from support.command import GAPLINE, in_this_process, run_gapline
 from support.exports import TRACES
 
 import gapline
@@ -43,9 +43,12 @@ class Run:
     said: str
     printed: str
     out: Path
+    _marks: dict = field(default_factory=dict)
 
     def marks(self, domain, folder="."):
-        marks = gapline.read(self.out / folder / "trace.sqlite.xz").marks
+        if folder not in self._marks:
+            self._marks[folder] = gapline.read(self.out / folder / "trace.sqlite.xz").marks
+        marks = self._marks[folder]
         return marks[marks["domain"] == domain]
 
     def facts(self, name):
@@ -72,12 +75,12 @@ def write(path, source):
 
 
 def words(*options, launcher=(PYTHON,)):
-    return [PYTHON, "-m", "gapline", "run", "--steps", "4", "--out", "out", *options, "--", *launcher, "main.py"]
+    return [*GAPLINE, "run", "--steps", "4", "--out", "out", *options, "--", *launcher, "main.py"]
 
 
 def run(source, *options, launcher=(PYTHON,)):
     write("main.py", source)
-    done = subprocess.run(words(*options, launcher=launcher), capture_output=True, text=True, timeout=100)
+    done = in_this_process(words(*options, launcher=launcher))
     return Run(done.returncode, done.stderr, done.stdout, Path("out"))
 
 
@@ -347,6 +350,8 @@ def test_a_loop_that_only_prepares_data_is_not_the_step(monkeypatch):
         values += 1
         float(values[0])
     """
-    done = run(source)
+    write("main.py", source)
+    subprocess.run(words(), check=True, timeout=100)
+    done = Run(0, "", "", Path("out"))
     assert done.facts("timed steps")["line"] == "main.py:5"
     assert {"main.py:6"} == set(gapline.read(done.out / "trace.sqlite.xz").kernels["location"]) - {""}

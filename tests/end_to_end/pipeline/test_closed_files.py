@@ -2,27 +2,17 @@
 
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
-from support.command import Outcome
+from support import warm
 from support.diffs import Repository
 from support.projects import problems, replay
 
 from gapline import GaplineError
 from gapline.app import scaffold
 
-AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
 TRACE = "recordings/vec_add/trace.sqlite.xz"
 CHECK, DIFF, PIPELINE = "gapline check", "gapline diff HEAD recordings", "snakemake --cores 1 reports/all"
-
-
-def as_a_user(project, command):
-    words = [*AS_A_USER, sys.executable, "-m", *command.split()]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(words, cwd=project, env=environment, capture_output=True, text=True)
-    return Outcome(done.returncode, done.stdout, done.stderr)
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +38,11 @@ def replayed(tmp_path_factory):
 def test_what_is_closed_is_named(replayed, tmp_path, command, closed):
     project = shutil.copytree(replayed, tmp_path / "copy")
     (project / closed).chmod(0)
-    done = as_a_user(project, command)
+    module, *words = command.split()
+    done = warm.run_module(module, words, project, os.environ | {"CUDA_VISIBLE_DEVICES": ""}, as_a_user=True)
     (project / closed).chmod(0o700)
-    said = [line for line in done.err.splitlines() if not line.startswith("Using workflow")]
-    assert (done.code, len(said)) == (2, 1), done.err
+    said = [line for line in done.stdout.splitlines() if not line.startswith("Using workflow")]
+    assert (done.returncode, len(said)) == (2, 1), done.stdout
     assert closed in said[0] and "Permission denied" in said[0]
 
 
