@@ -15,6 +15,7 @@ from gapline.kernels.mistakes import Mistake, mistakes_in
 from gapline.steps.profile import StepProfile
 from gapline.store.counters import Launch
 from gapline.store.kernels import Kernel
+from gapline.trace.arrays import Array
 from gapline.trace.kernel_names import readable_names
 from gapline.trace.rates import Rates
 from trace_tables.schema import LAUNCH_SHAPE
@@ -55,19 +56,26 @@ def _verdicts(step: StepProfile) -> Iterator[KernelVerdict]:
     ranks = np.count_nonzero(np.bincount(step.calls.process[kernels.call]))
     shares = np.bincount(kernels.name, kernels.ns * step.weight[kernels.call]) / ranks / max(step.step_ns, 1)
     chosen = [at for at in np.argsort(-shares, kind="stable") if shares[at] >= _SMALLEST_SHARE]
+    shapes = _shapes(step, np.isin(kernels.name, chosen)) if chosen else []
     for at, name in zip(chosen, readable_names([kernels.full_names[at] for at in chosen]), strict=True):
-        flags, full_name = kernels.name == at, kernels.full_names[at]
-        launches = pd.DataFrame({each: kernels.column(each)[flags] for each in _LAUNCH} | {"ns": kernels.ns[flags]})
-        shapes = launches.groupby(_LAUNCH)["ns"].agg(total_ns="sum", duration_ns="median").reset_index()
-        shapes = occupancy.of_launches(shapes.sort_values("total_ns", ascending=False), step.trace.devices)
+        full_name, rows = kernels.full_names[at], [row for row in shapes if row["kernel"] == at]
         own = {
             tuple[int, ...](each.grid + each.block): each for each in step.own_kernels if each.full_name == full_name
         }
-        rows = shapes.to_dict("records")
         row = next((row for row in rows if shape_of(row) in own), rows[0])
         launch = counted_like(full_name, shape_of(row), step.counted or ())
         verdict = verdict_on(row, name, min(shares[at], 1), step.device, step.rates, own.get(shape_of(row)), launch)
         yield replace(verdict, counters_tried=step.counted is not None)
+
+
+def _shapes(step: StepProfile, flags: Array) -> list[dict[Any, Any]]:
+    """The ways in which the flagged kernels were launched, from the one that takes most time."""
+    kernels = step.kernels
+    columns = {"kernel": kernels.name, "ns": kernels.ns} | {each: kernels.column(each) for each in _LAUNCH}
+    launches = pd.DataFrame(columns)[flags].groupby(["kernel", *_LAUNCH])
+    shapes = launches["ns"].agg(total_ns="sum", duration_ns="median").reset_index()
+    longest_first = shapes.sort_values("total_ns", ascending=False, kind="stable")
+    return occupancy.of_launches(longest_first, step.trace.devices).to_dict("records")
 
 
 def shape_of(row: Mapping[Any, Any]) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from gapline.compare.activity import StepActivity, activity_of
 from gapline.compare.pairs import TimedSide
+from gapline.steps.marked import are_marked
 from gapline.steps.profile import StepProfile
 from gapline.steps.profiles import Givens, profiles_of
-from gapline.steps.table import are_marked
 from gapline.store.kernels import Kernel
 from gapline.trace.arrays import groups
 from gapline.trace.model import Trace
@@ -25,7 +25,7 @@ class Traced:
         self, trace: Trace, min_share: float, own_kernels: Sequence[Kernel] = (), *, fold: bool = True
     ) -> None:
         self.trace, self._min_share, self._paths = trace, min_share, RangePaths(trace, fold=fold)
-        self.marked, self._own_kernels = are_marked(trace.plain()), own_kernels
+        self.marked, self._own_kernels = are_marked(trace), own_kernels
 
     @cached_property
     def loops(self) -> list[StepActivity]:

@@ -66,7 +66,7 @@ class Calls:
         return Calls(self.trace, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
 
     def are(self, *kinds: CallKind) -> Array:
-        return np.isin(np.arange(len(CallKind)), kinds)[self.kind]
+        return np.array([kind in kinds for kind in range(len(CallKind))]).take(self.kind)
 
     def flags(self, positions: Array) -> Array:
         flags = np.zeros(len(self), bool)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gapline.steps.table import are_marked
+from gapline.steps.marked import are_marked
 from gapline.trace.arrays import NEVER, NONE, Array, among, covered, distinct, pick
 from gapline.trace.model import Trace
 from gapline.trace.ranks import busy_of
@@ -34,7 +34,7 @@ class HostCalls:
 
     @cached_property
     def steps_are_marked(self) -> bool:
-        return are_marked(self.trace.plain(), self.pids)
+        return are_marked(self.trace, self.pids)
 
     def between_pauses(self, until: int) -> tuple[Array, Array]:
         """The starts and ends of the pieces from the first work to the last, less the few long pauses of start-up."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from gapline.steps.processes import PROFILER_STEP
 from gapline.trace.arrays import NEVER, Array
+from gapline.trace.model import Trace
 from gapline.trace.notes import ATTRIBUTED_STEP, DOMAIN, END_OF_STEPS, TRACED_STEP
 from trace_tables.columns import Table
 
@@ -45,6 +46,12 @@ def marked_turns(tables: Mapping[str, Table], pid: int) -> LoopTurns | None:
     sources = ((_of_gapline, "marks"), (_of_a_server, "ranges"), (_of_the_profiler, "ranges"))
     found = (read(tables[table], pid) for read, table in sources)
     return next((turns for turns in found if not turns.attributed.all()), None)
+
+
+def are_marked(trace: Trace, pids: Array | None = None) -> bool:
+    """In any of those processes, or else of all that make calls."""
+    tables = trace.plain("marks", "ranges")
+    return any(marked_turns(tables, pid) for pid in (trace.calls["pid"].unique() if pids is None else pids))
 
 
 def _of_gapline(marks: Table, pid: int) -> LoopTurns:

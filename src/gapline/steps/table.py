@@ -63,10 +63,6 @@ def steps_of(
     return _table(kinds)
 
 
-def are_marked(tables: Mapping[str, Table], pids: Array | None = None) -> bool:
-    return any(marked_turns(tables, pid) for pid in (np.unique(tables["calls"]["pid"]) if pids is None else pids))
-
-
 def _loops_of(process: Process, pid: int, tables: Mapping[str, Table], step_ns: float | None) -> list[Repeat]:
     calls = CallSequence(process)
     return find_loops(calls, loop_of_lines(tables["marks"], pid, calls), step_ns)

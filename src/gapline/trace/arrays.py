@@ -62,12 +62,17 @@ def codes(column: pd.Series) -> Array:
     return column.array.codes  # type: ignore[attr-defined]
 
 
+def categories(column: pd.Series) -> pd.Index:
+    """With none of the overhead of `column.cat`."""
+    return column.array.categories  # type: ignore[attr-defined]
+
+
 def among(column: pd.Series, *names: str) -> Array:
-    return pick(np.asarray(column.cat.categories.isin(names)), codes(column), False)
+    return pick(np.array([name in names for name in categories(column).tolist()], bool), codes(column), False)
 
 
 def matches(column: pd.Series, pattern: str) -> Array:
-    return pick(np.asarray(column.cat.categories.str.contains(pattern), bool), codes(column), False)
+    return pick(np.asarray(categories(column).str.contains(pattern), bool), codes(column), False)
 
 
 def last_before(flags: Array, key: Array) -> Array:

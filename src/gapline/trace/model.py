@@ -55,9 +55,10 @@ class Trace:
     def of(cls, tables: Tables) -> Trace:
         return cls(**{name: frame_of(table) for name, table in tables.items()})
 
-    def plain(self) -> Tables:
-        """The parsers' tables as NumPy columns, with no copy."""
-        return {name: {column: _plain(self[name][column]) for column in own} for name, own in schema.COLUMNS.items()}
+    def plain(self, *names: str) -> Tables:
+        """These of the parsers' tables, or all, as NumPy columns with no copy."""
+        chosen = names or schema.COLUMNS
+        return {name: {column: _plain(self[name][column]) for column in schema.COLUMNS[name]} for name in chosen}
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         if table not in TABLES:
