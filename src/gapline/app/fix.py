@@ -6,6 +6,7 @@ import signal
 import stat
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,7 @@ from trace_tables.scratch import private_folder
 PATCH, RESULT = "fix.patch", "fix.json"
 _USUAL_BUDGET_S, _BUDGET_IN_DIAGNOSES = 170, 10  # the second is for a program that is slow to start
 _TOO_SHORT = "the program has no loop that runs for long enough to time an edit in"
+_NOT_OBSERVED = "the loop ended, or stood still, before gapline had seen what its lines do. Let it run for longer"
 
 
 class _OutOfTime(BaseException):
@@ -95,7 +97,12 @@ def _search(search: Search, first: Diagnosed, steps: int, seconds: float) -> str
         return f"the program {failure}"
     except GaplineError as error:  # what has been gained stands
         return str(error).removesuffix(".")
-    return "" if first.evidence.observed.steps else _TOO_SHORT
+    except Exception as error:
+        tell(f"{traceback.format_exc()}That is a fault of gapline's. What has been gained so far stands.")
+        return f"gapline failed, with {type(error).__name__}"
+    if first.evidence.observed.steps:
+        return ""
+    return _NOT_OBSERVED if first.evidence.loop else _TOO_SHORT
 
 
 @contextmanager

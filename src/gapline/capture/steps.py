@@ -17,7 +17,7 @@ NO_PROBE = (
     "python must run without -I, -E and -S."
 )
 _FIRST_REMINDER_S = 30
-_LONGEST_WATCH_S = 30
+_LONGEST_WATCH_S, _LONGEST_WATCH_IN_STEPS = 30, 200  # a step that is observed can take 30 times as long
 _STRAGGLER_S = 20  # how long the first process to finish its steps waits for the others
 
 
@@ -63,7 +63,9 @@ class Steps:
     @property
     def watching(self) -> bool:
         """Whether a loop is still being watched, unless it has stopped for long."""
-        return self._watching > 0 and time.monotonic() < (self.closed_at or 0) + _LONGEST_WATCH_S
+        step_s = min(self.heard.get("timed", {}).get("step_ns", [0])) / 1e9
+        patience_s = max(_LONGEST_WATCH_S, min(_LONGEST_WATCH_IN_STEPS * step_s, 10 * _LONGEST_WATCH_S))
+        return self._watching > 0 and time.monotonic() < (self.closed_at or 0) + patience_s
 
     def receive(self) -> Message:
         caller = self.listener.accept()[0]

@@ -44,7 +44,12 @@ def distance(one: Summary, other: Summary) -> float:
         return math.inf
     if not (apart := float(np.abs(first[finite] - second[finite]).max(initial=0))):
         return 0
-    return apart / max(math.sqrt(np.mean(np.square(each[1][finite[1]]))) for each in (first, second))
+    sums, norms = (max(_root_mean_square(each[row][finite[row]]) for each in (first, second)) for row in (0, 1))
+    return apart / (norms or sums or apart)  # the squares of tiny numbers are zero, and those of huge ones not finite
+
+
+def _root_mean_square(values: Any) -> float:
+    return math.hypot(*values) / math.sqrt(len(values) or 1)
 
 
 def _floor(precision: float) -> float:

@@ -100,21 +100,22 @@ def test_what_it_logs_and_writes_to_stderr_is_compared_too(capsys, monkeypatch):
     assert reasons == [f"its results differ: line {line} of what it prints" for line in (3, 4)]
 
 
-def test_ctrl_c_keeps_the_best_so_far_and_applies_nothing(capsys, monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "code", "stopped"),
+    [(KeyboardInterrupt, 130, "interrupted"), (KeyError, 0, "gapline failed, with KeyError")],
+)
+def test_the_best_so_far_is_kept_and_ctrl_c_applies_nothing(capsys, monkeypatch, error, code, stopped):
     def interrupt(sources):
-        raise KeyboardInterrupt
+        raise error
 
     later = Edit("Later", SourceLine("main.py", 5), Grade.IDENTICAL, interrupt)
     offering(monkeypatch, edit("Sleep less", *FASTER), later)
     monkeypatch.setattr(search, "_MOST_RUNGS", 1)
     done, result = fix(capsys, "--apply")
-    assert (done.code, len(result["kept"]), result["stopped"], result["dropped"][0]["title"]) == (
-        130,
-        1,
-        "interrupted",
-        "Later",
-    )
-    assert Path("gapline-report/fix.patch").exists() and Path("main.py").read_text() == PROGRAM
+    assert (done.code, result["stopped"]) == (code, stopped)
+    assert (len(result["kept"]), result["dropped"][0]["title"]) == (1, "Later")
+    assert Path("gapline-report/fix.patch").exists()
+    assert (Path("main.py").read_text() == PROGRAM) == (error is KeyboardInterrupt)
 
 
 def test_with_nothing_gained_in_its_budget_there_is_no_patch(capsys, monkeypatch):

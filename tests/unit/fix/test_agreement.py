@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gapline.capture.probe import results
-from gapline.experiments.agreement import Reference
+from gapline.experiments.agreement import Reference, distance
 from gapline.experiments.printing import first_difference
 from gapline.experiments.results import Results
 
@@ -58,6 +58,13 @@ def test_rounding_is_no_objection(update, identical):
 )
 def test_a_small_mistake_is_found(update):
     assert "`weights` differs" in agreement(PLAIN, descent(update)).objection
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_numbers_whose_squares_do_not_fit_are_compared_too(scale):
+    one, other = (results.summary_of(numbers() * np.float32(scale * factor)) for factor in (1, 1.01))
+    assert 0.005 < distance(one, other) < 0.05
 
 
 def test_steps_that_leave_no_result_cannot_be_compared():

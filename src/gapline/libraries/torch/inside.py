@@ -16,7 +16,7 @@ _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", 
 _RAISE_AT_A_WAIT = 2
 _MOST_PARTS, _MOST_ITEMS = 2000, 20  # of a dataset, and of each list in it, which may hold all its samples
 _OPEN_FILES = ("sqlite3.Connection", "h5py._hl.files.File", "h5py._hl.dataset.Dataset", "cv2.VideoCapture")
-_FIXED_BY_A_GRAPH = (tuple, bool, int, float, str, type(None))
+_FIXED_BY_A_GRAPH = (bool, int, float, str, type(None))
 
 
 def settings(torch: Any) -> dict[str, Callable[[], Any]]:
@@ -260,26 +260,32 @@ def _options_of(optimizer: Any) -> int:
 def _watch_operations(torch: Any, observer: Any) -> None:
     from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
     from torch.utils._python_dispatch import TorchDispatchMode
-    from torch.utils._pytree import tree_leaves
 
     stepping: list[Any] = []
     register_optimizer_step_pre_hook(lambda optimizer, *_: stepping.append(optimizer))
     register_optimizer_step_post_hook(lambda *_: stepping.clear())
+    known: dict[Any, tuple[bool, set[str]]] = {}  # a step may have a hundred thousand operations, of few kinds
 
     class Watching(TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
-            result, waited = _with_its_wait(torch, partial(operator, *arguments, **named or {}))
-            given, made = tree_leaves((arguments, named)), tree_leaves(result)
-            on_device = any(_works_on(torch, each) for each in given + made)
-            launches = on_device and not (operator.is_view or "empty" in operator.name())
+            given = _leaves((*arguments, *named.values()) if named else arguments)
+            forms = [
+                (each.shape, each.dtype, each.is_cuda, each.requires_grad) if isinstance(each, torch.Tensor) else each
+                for each in given
+                if isinstance(each, (torch.Tensor, torch.device, *_FIXED_BY_A_GRAPH))
+            ]
+            modes = torch.is_grad_enabled(), torch._C._current_graph_task_id() >= 0, bool(stepping)
+            kind = id(operator), modes, *[each for each in forms if type(each) not in (int, float)]
+            if kind in known:
+                result = operator(*arguments, **named or {})
+            else:
+                result, waited = _with_its_wait(torch, partial(operator, *arguments, **named or {}))
+                known[kind] = _what_it_does(torch, operator, given, _leaves([result]), waited, bool(stepping))
+            launches, does = known[kind]
             if stepping and "capturable" in stepping[-1].defaults:  # its numbers can be moved to the GPU
                 observer.operation(launches, {"optimizer"}, _options_of(stepping[-1]))
             else:
-                does = _what_it_does(torch, operator, given, made) | {"optimizer": bool(stepping)}
-                does["waits"] |= waited
-                fixed = (tuple(each.shape) if torch.is_tensor(each) else each for each in given)
-                signature = hash((operator, *(each for each in fixed if isinstance(each, _FIXED_BY_A_GRAPH))))
-                observer.operation(launches, {name for name, holds in does.items() if holds}, signature)
+                observer.operation(launches, does, hash((id(operator), *forms)))
             return result
 
     Watching().__enter__()  # and never left, as the run ends with the observed steps
@@ -299,16 +305,26 @@ def _with_its_wait(torch: Any, operate: Callable[[], Any]) -> tuple[Any, bool]:
     return operate(), torch.cuda.is_initialized()
 
 
-def _what_it_does(torch: Any, operator: Any, given: list[Any], made: list[Any]) -> dict[str, bool]:
+def _leaves(values: Any) -> list[Any]:
+    """An operator takes and gives nothing deeper than a list."""
+    return [leaf for each in values for leaf in (each if isinstance(each, (list, tuple)) else (each,))]
+
+
+def _what_it_does(
+    torch: Any, operator: Any, given: list[Any], made: list[Any], waited: bool, in_optimizer: bool
+) -> tuple[bool, set[str]]:
+    """Whether it launches anything, and the words of `LineFacts.does`."""
     name, tensors = operator.name(), [each for each in given + made if torch.is_tensor(each)]
     on_host = [each for each in tensors if not _works_on(torch, each)]
     on_device = len(on_host) < len(tensors)
-    return {
+    does = {
         "backward": torch._C._current_graph_task_id() >= 0,
         "autograd": torch.is_grad_enabled() and "_like" not in name and any(each.requires_grad for each in tensors),
+        "optimizer": in_optimizer,
         "host": not operator.is_view and any(each.dim() and each.numel() for each in on_host),
-        "waits": on_device and torch.Tag.data_dependent_output in operator.tags,
+        "waits": waited or (on_device and torch.Tag.data_dependent_output in operator.tags),
         "download": on_device and any(each is result for each in on_host for result in made),
         "convolution": "convolution" in name,
         "cudnn attention": "cudnn_attention" in name,
     }
+    return on_device and not (operator.is_view or "empty" in name), {word for word, holds in does.items() if holds}

@@ -9,6 +9,7 @@ import resource
 import sys
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from threading import get_ident
@@ -18,7 +19,7 @@ from typing import Any
 
 from .. import Orders, libraries
 from ..ranks import rank
-from ..sources import PROBE, Paths, module_of
+from ..sources import Paths, module_of
 from . import gpu, hooks
 from .follower import Script, next_step
 
@@ -36,6 +37,7 @@ class Observer:
         self._functions: dict[str, dict[str, Any]] = {}
         self._held: dict[tuple[str, str], list[Any]] = defaultdict(list)  # by each variable, step by step
         self._outer: list[str] = []
+        self._own_path = cache(self._paths.of_own_file)  # which is asked at every call, and must make none itself
         self.when_observing: list[Any] = []  # functions of the libraries' parts, called as the steps begin
         self.when_done: dict[str, Any] = {}  # and those that give further facts, by name
 
@@ -51,8 +53,12 @@ class Observer:
 
     def operation(self, launches: bool, does: set[str], signature: int) -> None:
         """One of a library's, from any thread. It counts for each of the user's lines that led to it."""
-        stack = hooks.stack_of(sys._current_frames().get(self._thread))[self._depth - 1 :]
-        for location in set(self._own_lines(stack)):
+        frame = sys._getframe() if get_ident() == self._thread else sys._current_frames().get(self._thread)
+        stack = []
+        while frame:
+            stack.append(frame)
+            frame = frame.f_back
+        for location in set(self._own_lines(stack[: len(stack) - self._depth + 1])):
             self._lines[location]["launches"] += launches
             self._lines[location]["does"] |= does
             if "backward" not in does:  # which follows from the forward pass, and from whether gradients accumulate
@@ -83,9 +89,7 @@ class Observer:
         return [self.called(frame, "call", None) if thread == self._thread else None for frame in stack]
 
     def called(self, frame: FrameType, event: str, argument: Any) -> hooks.Tracer | None:
-        if frame.f_code.co_filename.startswith(PROBE) or self._paths.of(frame).startswith("@"):
-            return None
-        if get_ident() != self._thread:
+        if not self._own_path(frame.f_code.co_filename) or get_ident() != self._thread:
             return None
         callers = hooks.stack_of(frame.f_back)
         if (name := self._function(frame)) not in self._functions:
@@ -123,8 +127,7 @@ class Observer:
         return f"{self._paths.of(frame)}:{line}"
 
     def _own_lines(self, stack: list[FrameType]) -> list[str]:
-        places = ((self._paths.of(frame), frame.f_lineno) for frame in stack)
-        return [f"{path}:{line}" for path, line in places if not path.startswith("@")]
+        return [f"{path}:{frame.f_lineno}" for frame in stack if (path := self._own_path(frame.f_code.co_filename))]
 
     def _facts(self) -> dict[str, Any]:
         for location, by_step in self._work.items():
