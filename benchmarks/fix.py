@@ -6,7 +6,7 @@ Each line of LIST is `NAME FOLDER FILE:LINE COMMAND...`, with FOLDER from the li
 loop, which gapline is not told. `NAME.patch` beside the list is an edit to hold gapline's against.
 
 `gapline fix` runs for each program of which OUT has no fix.json yet. Then all versions load side by side, and take
-turns on the GPU with a clock in their loop and no other part of gapline. Last comes `gapline run --steps 10`.
+turns on the GPU with a clock in their loop and no other part of gapline.
 """
 
 import argparse
@@ -89,7 +89,7 @@ def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
     return copy
 
 
-def time_alone(programs: list[Listed], out: Path, load_s: float) -> dict[str, dict[str, float]]:
+def time_alone(programs: list[Listed], out: Path, load_s: float, *, diagnose: bool) -> dict[str, dict[str, float]]:
     clocked, diagnosed = dict[tuple[str, str], Logged](), []
     with ExitStack() as stack:
         with gpu_lock():  # at which each gapline run waits, once it has found its loop
@@ -99,8 +99,9 @@ def time_alone(programs: list[Listed], out: Path, load_s: float) -> dict[str, di
                     if patch is None or patch.exists():
                         copy = clocked_copy(program, patch, stack)
                         clocked[program.name, version] = Logged(program.command, copy, own / f"{version}.log", stack)
-                run = [*_GAPLINE, "run", "--steps=10", f"--out={own / 'run'}", "--", *program.command]
-                diagnosed.append(Logged(run, program.folder, own / "run.log", stack))
+                if diagnose:
+                    run = [*_GAPLINE, "run", "--steps=10", f"--out={own / 'run'}", "--", *program.command]
+                    diagnosed.append(Logged(run, program.folder, own / "run.log", stack))
             deadline = time.monotonic() + load_s
             for each in (*clocked.values(), *diagnosed):
                 each.wait_for("^loaded$|Waiting for another measurement", deadline)
@@ -141,6 +142,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--load", type=float, default=120, help="seconds for all versions to reach their loops")
     parser.add_argument("--no-fix", action="store_true", help="time only the patches that OUT has")
+    parser.add_argument("--run", action="store_true", help="also hold the step of gapline run against the true one")
     options = parser.parse_args()
     out = options.out.resolve()
     programs = [each for each in read_list(options.list.resolve()) if each.name in (options.names or [each.name])]
@@ -150,7 +152,7 @@ def main() -> None:
             began = time.monotonic()
             subprocess.run([*_GAPLINE, "fix", f"--out={own}", "--", *program.command], cwd=program.folder, check=False)
             print(f"{program.name}: gapline fix took {time.monotonic() - began:.0f} s", flush=True)
-    for name, times in time_alone(programs, out, options.load).items():
+    for name, times in time_alone(programs, out, options.load, diagnose=options.run).items():
         figures = times | said_by_gapline(out / name)
         print(f"{name}, in ms: {', '.join(f'{what} {ms:.4g}' for what, ms in figures.items())}", flush=True)
 

@@ -27,6 +27,7 @@ TURNS, _FEWEST_TURNS = 7, 2
 PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
+_ENOUGH_S = 20  # of turns. Slow steps even out the host's noise by themselves
 _UNSTEADY = 2  # a run's slowest turn over its quickest
 _MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once
 
@@ -167,7 +168,12 @@ def _wait_for(group: list[_TimedRun], patience_s: float, say: Callable[[str], No
 
 
 def _take_turns(group: list[_TimedRun], patience_s: float, say: Callable[[str], None]) -> None:
+    def is_due(run: _TimedRun, rounds_done: int) -> bool:
+        has_time = rounds_done <= _FEWEST_TURNS or time.monotonic() < began + _ENOUGH_S
+        return bool(run.timed.waiting) and len(run.turns) < TURNS and has_time
+
     with jobs.gpu_lock():
-        for run in in_turns(group, as_given, is_due=lambda run, _: bool(run.timed.waiting) and len(run.turns) < TURNS):
+        began = time.monotonic()
+        for run in in_turns(group, as_given, is_due=is_due):
             run.timed.go_on()
             _wait_for([run], patience_s, say)
