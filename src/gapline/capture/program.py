@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import takewhile
 from pathlib import Path
 from select import select
 
@@ -39,9 +39,10 @@ class Ending:
 
 def title(command: Sequence[str]) -> str:
     """The program and its script or module, for a report. Any other word may hold a secret or a path."""
-    modules = [word for before, word in pairwise(command) if before == "-m"]
+    options = list(takewhile(lambda word: word.startswith("-"), command[1:]))  # the later ones are the script's
+    modules = list(command[options.index("-m") + 2 :][:1]) if "-m" in options else []
     scripts = [Path(word).name for word in command[1:] if word.endswith(".py") and Path(word).is_file()]
-    of_python = modules if "python" in Path(command[0]).name and "-m" in command[1:3] else []
+    of_python = modules if "python" in Path(command[0]).name else []
     return " ".join(filter(_PLAIN_NAME.fullmatch, [Path(command[0]).name, *(of_python + scripts)[:1]])) or "a command"
 
 
