@@ -104,6 +104,29 @@ def test_kernels_that_no_edit_tells_apart_are_one_entry():
     assert [[reason.name for reason in cause.reasons] for cause in result.causes] == [["a", "b"], ["sync_in_loop"]]
 
 
+RESHAPED = Reason("kernel", "blur", 10, 10.1, "", {"change": Change(0.01, -1, 1)._asdict(), "launch": {"block": "12"}})
+
+
+@pytest.mark.parametrize(
+    ("verdict", "change", "reasons", "title"),
+    [
+        ("inconclusive", Change(0.5, 0.2, 0.9), [], "Inconclusive: A longer time"),
+        ("inconclusive", None, [wait("main.py:11")], "No verdict on time: A wait in a loop"),
+        ("same", Change(0, -0.1, 0.1), [wait("main.py:11")], "Too small to count: A wait in a loop"),
+        ("same", Change(0, -0.1, 0.1), [RESHAPED], "Too small to count: The kernel blur has another block"),
+        ("same", Change(0, -1, 1), [Reason("work", "", 5, 5, "", {"kernels": {}})], "Too small to count: Other work"),
+        ("slower", Change(0.5, 0.2, 0.9), [kernel("blur")], "Not in the best configuration, which is faster: The"),
+        ("faster", Change(-0.5, -0.6, -0.4), [], "Faster: A shorter time"),
+    ],
+)
+def test_a_change_that_is_no_regression_is_titled_with_the_reason_why(verdict, change, reasons, title):
+    one = slower("step", *reasons, change=change.estimate if change else 0)
+    one = replace(one, verdict=Verdict(verdict), regression=False, change=change)
+    review = Review(explained(code_with({"= 0.5": "= 0.25"}), one))
+    assert f"### {title}" in review.markdown().replace("`", "")
+    assert f"title={title.replace(':', '%3A').replace(',', '%2C')}" in review.annotations()
+
+
 def compiled(first_line, *lines, accesses=()):
     numbered = (KernelLine(f"k.py:{at}", text, **amounts) for at, (text, amounts) in enumerate(lines, first_line))
     shape = {"grid": (1, 1, 1), "block": (1, 1, 1), "registers": 8, "shared_bytes": 0}

@@ -19,7 +19,6 @@ MOST_ROWS = 256
 
 _MOST_LINES, _LONGEST_LINE = 8, 200  # of an edit that is quoted
 _STATUSES = {"added": "Added", "removed": "Removed", "skipped": "Skipped", "cannot_launch": "Can no longer launch"}
-_LABELS = {"gain": "Faster", "passes": "Passes"}
 _METHODS = {  # by whether it is a step, and whether it was profiled
     (False, False): "A variant's time is for one call, in fresh processes without the profiler.",
     (False, True): "A range's time is for one run, under the profiler.",
@@ -80,7 +79,7 @@ def _tally(diff: Diff) -> Text:
 def _entries(diff: Diff, causes: Sequence[Cause], most: int) -> Page:
     def blocks(number: int, cause: Cause) -> Page:
         entry, affected = entry_of(diff, cause), [diff.comparisons[at] for at in cause.comparisons]
-        label = f"{_LABELS[cause.effect]}:" if cause.effect in _LABELS else f"{number}."
+        label = f"{entry.label}:" if entry.label else f"{number}."
         noun = "range" if diff.kind == "traces" else "case"
         return page(
             heading(3, join([label, join([entry.title, entry.place], ", ")])),

@@ -4,12 +4,20 @@ from typing import NamedTuple
 
 from gapline.base.prose import Text, join, plain, say
 from gapline.base.units import duration, percent, signed
+from gapline.base.verdict import Change, Verdict
+from gapline.compare.noise import direction_of
 from gapline.compare.result import Cause, Comparison, Diff, Reason
 from gapline.patterns import patterns
 from gapline.report.diff import words
 from gapline.report.names import name
 
 _MOST_REASONS = 4
+_LABELS = {
+    Verdict.FASTER: "Faster",
+    Verdict.SAME: "Too small to count",
+    Verdict.INCONCLUSIVE: "Inconclusive",
+    Verdict.SLOWER: "Not in the best configuration, which is faster",
+}
 _TITLES = {  # for a rise, and for a fall
     "work": ("More work for the GPU", "Less work for the GPU"),
     "transfers": ("More data to and from the host", "Less data to and from the host"),
@@ -20,6 +28,7 @@ _TITLES = {  # for a rise, and for a fall
 
 class Entry(NamedTuple):
     rule: str  # a pattern's name, or the kind of its main reason
+    label: str  # how it fares at the gate, unless it is a regression
     title: Text
     place: Text
     cost: Text
@@ -33,17 +42,30 @@ def entry_of(diff: Diff, cause: Cause) -> Entry:
     details = words.sentences(one, cause.reasons, _MOST_REASONS, priced=main if _has_a_figure(cause) else None)
     details += [say("Fix: {}", fix) for fix in fixes[:1] if cause.effect == "regression"]
     rule = "time" if main is None else main.name if main.kind == "finding" else main.kind
-    return Entry(rule, _title(cause, main), say("at {}", name(at, 200)) if at else Text(), _cost(one, cause), details)
+    place = say("at {}", name(at, 200)) if at else Text()
+    return Entry(rule, _label(one), _title(cause, main), place, _cost(one, cause), details)
+
+
+def _label(one: Comparison) -> str:
+    """It gives the reason why a change is no regression, as a bare "passes" would contradict a title that says more."""
+    if one.regression:
+        return ""
+    return _LABELS[one.verdict] if one.change else "No verdict on time"
 
 
 def _title(cause: Cause, main: Reason | None) -> Text:
     if main and main.kind == "finding":
         return plain(patterns()[main.name].title + " is gone" * (not main.head))
     if main and main.kind == "kernel":
-        return say("The kernel {} takes {}", name(main.name), "longer" if main.head > main.base else "less time")
+        direction = direction_of(Change(**main.details["change"]), 0)
+        return say(
+            "The kernel {} {}", name(main.name), ("has another block", "takes longer", "takes less time")[direction]
+        )
+    if main and main.kind == "work" and not main.cost_ns:
+        return plain("Other work for the GPU")
     if main and main.kind == "count":
         return plain(f"{'More' if main.head > main.base else 'Fewer'} {main.name.replace('_', ' ')}")
-    kind = main.kind if main and main.kind in _TITLES and (main.cost_ns or main.kind != "work") else "time"
+    kind = main.kind if main and main.kind in _TITLES else "time"
     return plain(_TITLES[kind][cause.cost_ns < 0])
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from gapline.base.prose import join
 from gapline.base.text import shorten, terminal
 from gapline.compare.result import Diff, Passage
 from gapline.patterns import patterns
@@ -49,8 +48,7 @@ def remarks_on(diff: Diff) -> Iterator[Remark]:
         if cause.effect == "regression":
             yield Remark("error", entry.rule, str(entry.title), said, cause.passage)
         elif cause.passage and cause.passage.before is not None:
-            title = join(["Faster" if cause.effect == "gain" else "Passes", entry.title], ": ")
-            yield Remark("notice", entry.rule, str(title), said, cause.passage)
+            yield Remark("notice", entry.rule, f"{entry.label}: {entry.title}", said, cause.passage)
 
 
 def remarks_on_patch(changes: Sequence[Passage]) -> Iterator[Remark]:
