@@ -53,8 +53,8 @@ def score(path: Path) -> tuple[list[Pair], list[str], float]:
     """The pairs, the false findings on fixed versions and controls, and the largest error with no fix."""
     diagnosis = gapline.diagnose(gapline.read(path))
     ranges, found = diagnosis.ranges.set_index("range"), diagnosis.findings
-    instances = dict(zip(diagnosis.ranges["range"], ranges["instances"], strict=True))
-    wall = dict(zip(instances, ranges["wall_ns"] / ranges["instances"], strict=True))
+    instances = {kind.name: len(kind.instances) for kind in diagnosis.kinds}  # the steady runs
+    wall = {kind.name: kind.wall_ns / instances[kind.name] for kind in diagnosis.kinds}
     by_name = [(name.partition("/")[0], name, f"fixed/{name.partition('/')[2]}") for name in wall]
     compared = [
         (pattern, slow, fixed)

@@ -43,8 +43,10 @@ def blocking(diagnosis):
 
 
 def error(diagnosis, slow, pattern, fixed):
-    wall = diagnosis.ranges.set_index("range")["wall_ns"]
-    return abs(the_finding(diagnosis, slow, pattern)["saving_ns"] - (wall[slow] - wall[fixed])) / wall[slow]
+    runs = {kind.name: len(kind.instances) for kind in diagnosis.kinds}
+    wall = {kind.name: kind.wall_ns / runs[kind.name] for kind in diagnosis.kinds}
+    predicted = the_finding(diagnosis, slow, pattern)["saving_ns"] / runs[slow]
+    return abs(predicted - (wall[slow] - wall[fixed])) / wall[slow]
 
 
 def slow_ranges(diagnosis):

@@ -307,3 +307,53 @@ def test_a_kernel_with_a_rare_long_job_is_not_slower_in_a_longer_capture(capsys,
     # The twelve groups hold four or eight launches, so that a third of them have a long one, or two thirds.
     base, head = (run(layers, count).export.write(tmp_path / str(count)) for count in (50, 98))
     assert named(diff_json(capsys, base, head), "linear")["verdict"] == "same"
+
+
+def benchmark(machine, pauses_us, kernels_us=(100, 100, 100, 100)):
+    for name in ("uneven", "other"):
+        for pause, kernel in zip(pauses_us, kernels_us, strict=True):
+            with machine.range(name):
+                machine.launch(kernel)
+                machine.host(pause)
+                for _ in range(4):
+                    machine.launch(kernel)
+                machine.sync()
+
+
+@pytest.mark.parametrize(
+    ("pauses_us", "kernels_us", "mean_us"),
+    [
+        ((100, 100, 100, 400), (100, 100, 100, 100), 600),  # the median is 525
+        ((90_000, 100, 100, 400), (100, 100, 100, 100), 625),  # it compiles in its first run
+        ((100, 90_000, 100, 400), (100, 100, 100, 100), 625),
+        ((100, 100, 100, 100), (100, 100, 100, 2000), 2900),  # a larger problem is no stall
+        ((100, 100, 100, 100), (2000, 2000, 2000, 100), 7650),
+    ],
+)
+def test_a_ranges_time_is_the_mean_of_its_steady_runs_in_the_report_and_the_diff(
+    tmp_path, pauses_us, kernels_us, mean_us
+):
+    trace = run(benchmark, pauses_us, kernels_us).export.write(tmp_path / "a")
+    diagnosis = gapline.diagnose(gapline.read(trace))
+    (reported,) = (kind.recorded_ns for kind in diagnosis.kinds if kind.name == "uneven")
+    (compared,) = (one.base_ns for one in diff(str(trace), str(trace)).comparisons if one.name == "uneven")
+    assert compared == pytest.approx(reported) == pytest.approx(mean_us * 1000, rel=0.03)
+    whole = diagnosis.ranges.set_index("range").loc["uneven"]
+    assert whole["instances"] == 4 and whole["wall_ns"] > sum(pauses_us) * 1000
+
+
+def test_a_loop_of_uneven_steps_has_one_time_in_the_report_and_the_diff(tmp_path):
+    def uneven(machine):
+        for step in range(30):
+            for name in "abc":
+                machine.launch(100 if step % 3 else 40, name=name)
+            machine.sync()
+
+    trace = run(uneven).export.write(tmp_path / "a")
+    (compared,) = diff(str(trace), str(trace)).comparisons
+    assert compared.base_ns == pytest.approx(gapline.diagnose(gapline.read(trace)).kinds[0].recorded_ns)
+
+
+def test_one_slow_run_of_a_range_is_no_regression(capsys, tmp_path):
+    base, head = (run(benchmark, [0] * 4, [1000, 1000, 1000, us]) for us in (1000, 1800))
+    assert not regressions(diff_json(capsys, base.export.write(tmp_path / "a"), head.export.write(tmp_path / "b")))

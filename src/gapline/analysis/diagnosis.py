@@ -94,7 +94,8 @@ class Diagnosis:
         wall, error, saving, trusted = int((end - start).sum()), 0.0, 0.0, True
         for step in (step for step in self.kinds if pid in step.pids):
             if step.path == path:
-                wall, share = step.wall_ns, 1.0
+                steady = step.of_instances("start_ns"), step.of_instances("end_ns")
+                wall, share = wall + step.wall_ns - int(covered(union(start, end), *steady).sum()), 1.0
             else:
                 spans = step.sample.start[: step.sample.size], step.sample.end[: step.sample.size]
                 inside = covered(union(start, end), *spans).sum() / max((spans[1] - spans[0]).sum(), 1)

@@ -47,7 +47,7 @@ class StepActivity:
 
     @property
     def recorded_ns(self) -> float:
-        return _usual(self.step, self.times_ns)
+        return float(self.times_ns.mean())
 
     def count(self, name: str) -> Amount:
         return self.counts.get(name, Amount())
@@ -126,10 +126,13 @@ def activity_of(step: StepProfile, min_share: float) -> StepActivity:
     functions = step.trace.calls["name"].cat.categories
     for own in groups(np.arange(len(calls)), function := calls.column("name")):
         counts[functions[function[own[0]]]] = sampled.amount(own)
-    # A range that does not wait for its work ends long before that work does.
-    times = np.maximum(step.instances["step_ns"].to_numpy() if step.unit else [step.recorded_ns], np.median(busy))
+    busy_ns, times = (
+        sampled.mean(busy),
+        step.instances["step_ns"].to_numpy() if step.unit else np.array([step.recorded_ns]),
+    )
+    if not step.is_a_loop and times.mean() < busy_ns:  # a range that does not wait for its work ends long before that
+        times = np.full(len(times), busy_ns)
     steps = step.count / len(times) if step.is_a_range else 1
-    busy_ns = _usual(step, busy, sampled.weights)
     transferring = sampled.totals(transfers["by"].to_numpy(), transfers["duration_ns"].to_numpy())
     not_kernels_ns = sum(runs.total_ns for runs in kernels.values() if not calls.computes[runs.calls[0]])
     return StepActivity(
@@ -139,7 +142,7 @@ def activity_of(step: StepProfile, min_share: float) -> StepActivity:
         busy_ns,
         busy_error=sampled.error(busy) / max(busy_ns, 1),
         waited_ns=min(steps * step.time.waiting_for_kernels_ns + not_kernels_ns, busy_ns),
-        transfer_ns=_usual(step, transferring, sampled.weights),
+        transfer_ns=sampled.mean(transferring),
         counts=counts,
         kernels=kernels,
         steps=steps,
@@ -152,8 +155,3 @@ def _with_sleeps(waits: Amount, step: StepProfile, sampled: SampledSteps) -> Amo
     is_done = pick(calls.gpu_end, calls.last_with(calls.enqueues_work), 0) < calls.start
     sleeps, after_idling = (sampled.amount(slice(None), flags) for flags in (step.sleeps, calls.computes & is_done))
     return Amount(waits.mean + sleeps.mean, waits.doubt + sleeps.doubt + max(after_idling.mean - sleeps.mean, 0))
-
-
-def _usual(step: StepProfile, values: Array, weights: Array | None = None) -> float:
-    """A loop's steady steps all count, with any work that comes now and then. A range's runs may hold a stall."""
-    return float(np.median(values) if step.is_a_range else np.average(values, weights=weights))

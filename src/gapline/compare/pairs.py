@@ -1,7 +1,8 @@
 """The two measurements of one kind of step, and all that a verdict on them needs."""
 
+import math
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import fmean, median, stdev
 
 from gapline.compare.activity import StepActivity
 from gapline.compare.result import Note, Reason, Unpaired
@@ -21,7 +22,16 @@ class TimedSide:
 
     @property
     def ns(self) -> float:
-        return self.activity.recorded_ns if self.activity and self.profiled else median(self.times_ns)
+        """Each process and each timed block gives a mean already, and of those the middle one counts."""
+        return fmean(self.times_ns) if self.profiled else median(self.times_ns)
+
+    @property
+    def sampling_error(self) -> float:
+        """As a share. Another capture might hold more or fewer of the steps that take longer."""
+        if self.activity and not self.activity.step.is_a_range:
+            return self.activity.busy_error if self.activity.step.beat[0] else 0.0
+        runs = len(self.times_ns)
+        return stdev(self.times_ns) / math.sqrt(runs) / self.ns if self.profiled and runs > 1 else 0.0
 
     @property
     def gpu_bound(self) -> bool:

@@ -36,11 +36,14 @@ class SampledSteps:
         kept = self.kept[calls]
         return np.bincount(self.of_call[calls][kept], (kept * values)[kept], len(self.weights))
 
+    def mean(self, totals: Array) -> float:
+        return float(np.average(totals, weights=self.weights))
+
     def error(self, totals: Array) -> float:
         """The standard error of their mean."""
-        variance = np.average((totals - np.average(totals, weights=self.weights)) ** 2, weights=self.weights)
+        variance = np.average((totals - self.mean(totals)) ** 2, weights=self.weights)
         return float(np.sqrt(variance / max(len(totals) - 1, 1)))
 
     def amount(self, calls: Array | slice, values: Array | int = 1) -> Amount:
         totals = self.totals(calls, values)
-        return Amount(float(np.average(totals, weights=self.weights)), 2 * self.error(totals))
+        return Amount(self.mean(totals), 2 * self.error(totals))

@@ -9,6 +9,7 @@ import pandas as pd
 from gapline.compare.activity import StepActivity, activity_of
 from gapline.compare.pairs import TimedSide
 from gapline.steps.marked import are_marked
+from gapline.steps.outliers import steady_runs
 from gapline.steps.profile import StepProfile
 from gapline.steps.profiles import Givens, profiles_of
 from gapline.store.kernels import Kernel
@@ -45,10 +46,10 @@ class Traced:
             found.setdefault(activity.step.name, []).append(TimedSide.as_recorded(activity))
         paths, durations = self._paths, self.trace.ranges["duration_ns"].to_numpy().clip(min=1)
         runs = sorted(groups(np.flatnonzero(paths.depth == 0), paths.of_range), key=lambda rows: rows[0])
-        named = {paths.text(paths.of_range[rows[0]]): rows for rows in runs}
+        named = {paths.text(paths.of_range[rows[0]]): durations[rows] for rows in runs}
         return {
-            name or " ": found.get(name) or [TimedSide(durations[rows].tolist(), profiled=True)]
-            for name, rows in named.items()
+            name or " ": found.get(name) or [TimedSide(took[steady_runs(took)].tolist(), profiled=True)]
+            for name, took in named.items()
         }
 
     def _profiles(self, steps: pd.DataFrame, *, isolate: bool = False) -> list[StepProfile]:

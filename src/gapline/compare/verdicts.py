@@ -100,9 +100,7 @@ class _Weighing:
 
         def deviation(side: TimedSide) -> float:
             processes = 1 if paired.one_process else len(side.times_ns)
-            # Another capture might hold more or fewer of the steps that do more.
-            caught = side.activity.busy_error if side.activity and side.activity.step.beat[0] else 0.0
-            return math.hypot(noise.drift(side.exposed), self.spread / math.sqrt(processes), caught)
+            return math.hypot(noise.drift(side.exposed), self.spread / math.sqrt(processes), side.sampling_error)
 
         host_shift = max(pair.base.exposed, pair.head.exposed) * (paired.host_shift + pair.host_shift)
         standard = self.standard._replace(machine_shift=self.standard.machine_shift + host_shift)

@@ -13,8 +13,8 @@ from gapline.trace.arrays import NONE, Array
 
 @dataclass(frozen=True, eq=False)
 class StepKind:
-    """The steady steps of a loop, or those of them that do one job, such as prefill. The runs of a benchmark's range
-    are a kind too, and so is all the work of a program with no loop."""
+    """The steady steps of a loop, or those of them that do one job, such as prefill. The steady runs of a
+    benchmark's range are a kind too, and so is all the work of a program with no loop."""
 
     name: str  # empty where nothing tells what it is for
     unit: str  # step, run, or empty for a program with no loop

@@ -14,7 +14,7 @@ from gapline.steps.host_calls import HostCalls
 from gapline.steps.jobs import Job, simulated_ranks
 from gapline.steps.kind import StepKind, instances_of
 from gapline.steps.marked import PASSES
-from gapline.steps.outliers import ATTRIBUTED, STEADY
+from gapline.steps.outliers import ATTRIBUTED, STEADY, steady_runs
 from gapline.steps.sampling import sample_of
 from gapline.steps.sequence import FEWEST_ITERATIONS
 from gapline.trace.arrays import NONE, Array, among, by_key, covered, groups
@@ -93,13 +93,17 @@ def _time_inside(runs: pd.DataFrame, steps: pd.DataFrame) -> Array:
 def _of_ranges(
     job: Job, calls: HostCalls, paths: RangePaths, runs: pd.DataFrame, steps: pd.DataFrame
 ) -> Iterator[StepKind]:
-    for path, own in runs.groupby("path", sort=False):
+    took = (runs["end"] - runs["start"]).to_numpy()
+    busy, launches = covered(calls.busy, runs["start"].to_numpy(), runs["end"].to_numpy()), runs["launches"].to_numpy()
+    for path, rows in runs.groupby("path", sort=False).indices.items():
+        rows = rows[steady_runs(took[rows], busy[rows], launches[rows])]
+        own = runs.iloc[rows]
         start, end, path = own["start"].to_numpy(), own["end"].to_numpy(), int(str(path))
         inside = steps[_time_inside(own, steps) > steps["duration_ns"] / 2]
         is_one_loop = inside["loop"].nunique() == 1 and len(inside) > len(own)
         holds_a_loop = is_one_loop and inside["step_ns"].sum() > (end - start).sum() / 2
         count, unit = (len(inside), "step") if holds_a_loop else (len(own), "run")
-        instances = instances_of(calls.pids[0], start, end, end, end - start, covered(calls.busy, start, end))
+        instances = instances_of(calls.pids[0], start, end, end, took[rows], busy[rows])
         sample = sample_of(
             calls.pids, start[None], end[None], (end - start)[None], own["calls"].to_numpy(), overlap=False
         )

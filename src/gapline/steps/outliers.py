@@ -35,6 +35,13 @@ def stalled(took: Array) -> Array:
     return stalls
 
 
+def steady_runs(took: Array, *amounts_of_work: Array) -> Array:
+    """Those of a range that are neither warm-up nor stalled. A run that does more than the usual may take longer."""
+    more_work = np.max([np.ones(len(took)), *(each / max(usual_of(each), 1) for each in amounts_of_work)], axis=0)
+    pace = took / more_work
+    return ~(warming_up(pace) | stalled(pace))
+
+
 def on_a_beat(took: Array, long: float = LONG) -> tuple[Array, int]:
     """The most long steps that are alike and come every so many, and how many. With two, no third must be due."""
     rows = np.flatnonzero(took > long * usual_of(took))
