@@ -172,10 +172,10 @@ def test_a_trace_gives_tables_by_name():
 
 
 def documented(heading, page="tables.md"):
-    """The names in the first column of the tables under a heading of the docs page."""
+    """The names that open the items under a heading of the docs page."""
     page = (Path(__file__).parents[3] / "docs/reference" / page).read_text(encoding="utf-8")
     section = re.search(rf"^#+ {heading}\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL)[1]
-    cells = re.findall(r"^\| (`.+?) \| \S.* \|$", section, re.MULTILINE)
+    cells = re.findall(r"^- (`.+?`): \S", section, re.MULTILINE)
     return [name for cell in cells for name in re.findall("`(.+?)`", cell)], section
 
 
@@ -183,7 +183,7 @@ def documented(heading, page="tables.md"):
 def test_the_docs_describe_every_column_and_no_other(table):
     own, section = documented(table)
     section = documented("GPU work")[1] if table in GPU_WORK else section
-    shared = re.findall(r"`(\w+)`", "".join(re.findall(r"^Shared: .*", section, re.MULTILINE)))
+    shared = re.findall(r"`(\w+)`", "".join(re.findall(r"(?:It has|tables have) `.*", section)))
     assert set(shared) <= set(documented("Shared columns")[0])
     assert sorted(own + shared) == sorted(recorded("multi")[table].columns)
 
