@@ -62,7 +62,7 @@ def test_notes_stay_on_the_lines_that_were_compiled_when_the_file_has_changed(ca
 
 def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path):
     stored = (TRACES / "kernels/heat/kernels.json").read_bytes()
-    assert kernels.encode(kernels.decode(stored, "")).count(b"\n") == stored.count(b"\n")
+    assert kernels.encode(kernels.load(TRACES / "kernels/heat")).count(b"\n") == stored.count(b"\n")
     for damaged in (
         stored[:200],
         stored.replace(b'"format":1', b'"format":2'),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.steps.benchmarks import named_runs
-from gapline.trace.arrays import NEVER, among, pick
+from gapline.trace.arrays import NEVER, pick
 from gapline.trace.model import Trace
 
 
@@ -12,25 +12,10 @@ class TracedCases:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._runs = trace, named_runs(trace)
 
-    def totals(self) -> pd.DataFrame:
-        """For each case that gives the GPU work, the median over its calls of each count and time."""
-        trace = self._trace
-        kernels = self._within(trace.kernels).groupby("run")
-        transfers = self._within(trace.memcpys[among(trace.memcpys["direction"], "HtoD", "DtoH")]).groupby("run")
-        launches = self._within(trace.calls[among(trace.calls["kind"], "launch", "graph_launch")]).groupby("run")
-        columns = {
-            "launches": launches.size(),
-            "kernels": kernels.size(),
-            "kernel_ns": kernels["duration_ns"].sum(),
-            "transfers": transfers.size(),
-            "transfer_bytes": transfers["bytes"].sum(),
-            "transfer_ns": transfers["duration_ns"].sum(),
-        }
-        return pd.DataFrame(columns, self._runs.index).fillna(0).groupby(self._runs["name"]).median()
-
     def main_kernels(self) -> pd.DataFrame:
         """For each case, a launch of the kernel that takes most of its time."""
         kernels = self._within(self._trace.kernels)
+        kernels["kernels_a_call"] = kernels.groupby("run")["label"].transform("size")
         kernels["total_ns"] = kernels.groupby(["label", "full_name"], observed=True)["duration_ns"].transform("sum")
         longest_first = kernels.sort_values("total_ns", ascending=False, kind="stable")
         return longest_first.drop_duplicates("label").set_index("label")

@@ -18,3 +18,8 @@ def config_label(axes: Mapping[str, Any]) -> str:
 
 def case_label(variant: str, config: str) -> str:
     return f"{variant}[{config}]" if config else variant
+
+
+def label_of(case: Mapping[str, Any]) -> str:
+    """Of a case as a recording has it."""
+    return case_label(case["variant"], config_label(case["axes"]))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gapline.analysis import timings
-from gapline.base.labels import case_label, config_label
+from gapline.base.labels import label_of
 from gapline.compare.noise import GPU_DRIFT
 from gapline.compare.pairs import Paired
 from gapline.compare.result import Note, Unpaired
@@ -18,7 +18,7 @@ _USUAL_HOST_SHIFT = 0.1
 
 
 def cases_by_label(manifest: Manifest) -> dict[str, dict[str, Any]]:
-    return {case_label(case["variant"], config_label(case["axes"])): case for case in manifest["cases"]}
+    return {label_of(case): case for case in manifest["cases"]}
 
 
 def begin(workload: str, base: Manifest, head: Manifest, traced_gpus: tuple[str, str]) -> Paired:

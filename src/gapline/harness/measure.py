@@ -15,7 +15,7 @@ from statistics import median
 from typing import Any
 
 from gapline.base.errors import GaplineError, WorkloadFailed
-from gapline.base.labels import ROLES, case_label, config_label
+from gapline.base.labels import ROLES, label_of
 from gapline.capture import jobs
 from gapline.harness.memory import MemoryUse, is_crowded, peak_of_first
 from gapline.harness.processes import Message, Worker
@@ -127,7 +127,7 @@ def _best_cases(workload: Message, timed: list[Message]) -> list[str]:
     own = {variant["name"] for variant in workload["variants"] if variant["role"] in ("plain", "tuned")}
     best: dict[str, tuple[float, str]] = {}
     for case in (case for case in workload["cases"] if case["variant"] in own):
-        label = case_label(case["variant"], config_label(case["axes"]))
+        label = label_of(case)
         samples = [sample for answer in timed for sample in answer["samples_ns"].get(label, ())]
         if samples and all(workload["problem"].get(axis, value) == value for axis, value in case["axes"].items()):
             best[case["variant"]] = min(best.get(case["variant"], (math.inf, "")), (median(samples), label))
@@ -144,7 +144,7 @@ def _finish(workers: list[Worker]) -> None:
 def _gathered(checked: Message, timed: list[Message], peak_gpu_bytes: int) -> dict[str, Any]:
     timings = checked["workload"]
     for case in timings["cases"]:
-        label = case_label(case["variant"], config_label(case["axes"]))
+        label = label_of(case)
         for stage in ("samples_ns", "again_ns"):
             case[stage] = [answer[stage][label] for answer in timed if label in answer[stage]]
     ceilings = {name: [round(answer["ceilings"][name]) for answer in timed] for name in timed[0]["ceilings"]}

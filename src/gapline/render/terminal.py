@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Iterator
 from typing import assert_never
 
-from gapline.base.prose import Text
 from gapline.base.text import shorten, terminal
 from gapline.base.units import plural
 from gapline.render.cells import added_up, in_words
 from gapline.render.source import diff_lines, excerpt_lines, with_backticks
 from gapline.report import blocks
+from gapline.report.layout import fixes_said_once
 from gapline.report.model import FindingRecord, Report
 
 _MOST_FINDINGS, _MOST_LINES, _WIDEST = 5, 3, 120
@@ -19,11 +19,9 @@ _MOST_FINDINGS, _MOST_LINES, _WIDEST = 5, 3, 120
 def summary(report: Report) -> str:
     said = [*(f"warning: {with_backticks(each)}" for each in report.warnings), with_backticks(report.headline)]
     said += [f"  {line}" for line in report.in_brief]
-    first_with: dict[Text, int] = {}
-    for number, finding in enumerate(report.findings[:_MOST_FINDINGS], 1):
-        first = first_with.setdefault(finding.fix, number)
-        fix = with_backticks(finding.fix) if first == number else f"as for {first}."
-        said += ["", *_finding(number, finding, report.whole_of(finding), fix)]
+    fixes = fixes_said_once([finding.fix for finding in report.findings[:_MOST_FINDINGS]])
+    for number, (finding, fix) in enumerate(zip(report.findings, fixes, strict=False), 1):
+        said += ["", *_finding(number, finding, report.whole_of(finding), with_backticks(fix))]
     if more := len(report.findings[_MOST_FINDINGS:]):
         said += ["", f"The report has {plural(more, 'smaller finding')}."]
     return "\n".join(map(terminal, said))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from gapline.base.prose import Text, code, join, say, sentences
+from gapline.base.prose import Text, code, say, sentences
 from gapline.base.statistics import CONFIDENCE
 from gapline.base.units import duration, number, plural
 from gapline.edits.model import Edit, Grade
 from gapline.report.blocks import Page, bullets, heading, page, unified_diff
+from gapline.report.names import with_code
 from gapline.report.record import Record
 from gapline.report.trial import Saving
 
@@ -54,7 +55,7 @@ class Fixing(Record, frozen=True):
 
 def fix_section(fixing: Fixing, patch: str) -> Page:
     dropped = (
-        say("{}, at {}: {}.", _with_code(each.title), code(each.location), _with_code(each.reason))
+        say("{}, at {}: {}.", with_code(each.title), code(each.location), with_code(each.reason))
         for each in fixing.dropped
     )
     return page(
@@ -86,7 +87,7 @@ def _kept(kept: Kept) -> Text:
     saving = kept.saving
     gain = say(
         "{}, at {}: {} → {} ({} to {} saved, at {:.0%} confidence).",
-        _with_code(kept.title),
+        with_code(kept.title),
         code(kept.location),
         *map(duration, (saving.base_ns, saving.base_ns - saving.ns, saving.low_ns, saving.high_ns)),
         CONFIDENCE,
@@ -101,11 +102,6 @@ def _kept(kept: Kept) -> Text:
     )
 
 
-def _with_code(text: str) -> Text:
-    """It may hold a program's own words, so it is no template."""
-    return join((code(part) if at % 2 else part for at, part in enumerate(text.split("`"))), "")
-
-
 def suggestions_section(edits: Sequence[tuple[Edit, str]]) -> Page:
     if not edits:
         return ()
@@ -113,7 +109,7 @@ def suggestions_section(edits: Sequence[tuple[Edit, str]]) -> Page:
         heading(2, "Untested suggestions"),
         say("**These edits have not been run, timed or checked.** `gapline fix` does that, on a GPU."),
         [
-            [say("{}, at {}. {}", _with_code(edit.title), code(str(edit.line)), edit.note), unified_diff(diff)]
+            [say("{}, at {}. {}", with_code(edit.title), code(str(edit.line)), edit.note), unified_diff(diff)]
             for edit, diff in edits
         ],
     )

@@ -58,25 +58,28 @@ def findings_at_their_lines(report: Report, sources: Mapping[str, str]) -> Page:
     )
 
 
+def fixes_said_once(fixes: Sequence[Text]) -> list[Text]:
+    """For findings that are numbered from 1. One that shares an earlier one's fix points to that."""
+    firsts = map(fixes.index, fixes)
+    return [fixes[at] if at == first else say("As for finding {}.", first + 1) for at, first in enumerate(firsts)]
+
+
 def findings_section(findings: Sequence[FindingRecord], most: int) -> Page:
-    """A table of the findings, and the largest ones in full. A fix that several share is spelled out once."""
-    first_with: dict[Text, int] = {}
-    explained = []
-    for number, finding in enumerate(findings[:most], 1):
-        first = first_with.setdefault(sentences(finding.fix, finding.assumes), number)
+    """A table of the findings, and the largest ones in full."""
+    fixes, explained = fixes_said_once([sentences(each.fix, each.assumes) for each in findings[:most]]), []
+    for number, (finding, fix) in enumerate(zip(findings, fixes, strict=False), 1):
         title = join([f"{number}. {finding.title}", place(finding.location, finding.range)], ", ")
-        explained.append(page(heading(3, title), _explanation(finding, first if first < number else 0)))
+        explained.append(page(heading(3, title), _explanation(finding, fix)))
     if len(explained) > UNFOLDED + 1:
         explained[UNFOLDED:] = [page(folded(f"Findings {UNFOLDED + 1} to {len(explained)}", explained[UNFOLDED:]))]
     return page(len(findings) > 1 and overview(findings), explained)
 
 
 def titled_explanation(finding: FindingRecord) -> Page:
-    return page(say("**{}**", finding.title), _explanation(finding))
+    return page(say("**{}**", finding.title), _explanation(finding, sentences(finding.fix, finding.assumes)))
 
 
-def _explanation(finding: FindingRecord, same_fix_as: int = 0) -> Page:
-    fix = f"As for finding {same_fix_as}." if same_fix_as else sentences(finding.fix, finding.assumes)
+def _explanation(finding: FindingRecord, fix: Text) -> Page:
     return page(
         bullets(join([name(line.location), name(line.text, 120)], ": ") for line in finding.lines),
         bool(finding.inside) and say("Inside {}.", join((name(each, 120) for each in finding.inside), " → ")),

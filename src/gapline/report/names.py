@@ -1,6 +1,8 @@
 """What a page calls things. Users' names and places are cut to a length that it can hold."""
 
-from gapline.base.prose import Text, code, say
+import re
+
+from gapline.base.prose import Text, code, join, say
 from gapline.base.text import shorten
 from trace_tables.paths import SEPARATOR
 
@@ -43,6 +45,11 @@ def place(location: str, path: str) -> Text:
     if location:
         return say("at {}", name(location))
     return say("in {}", range_name(path)) if path.strip() else Text()
+
+
+def with_code(text: str) -> Text:
+    """For words that may be a user's own, and so are no template. Their backticks are the only markup."""
+    return join((code(part) if index % 2 else part for index, part in enumerate(re.split(r"`+([^`]+)`+", text))), "")
 
 
 def machine(gpu: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from gapline.base.prose import Text, say
 from gapline.base.units import duration, percent, plural
@@ -17,6 +18,12 @@ from gapline.trace import notes
 _SLIGHT_SHARE = 0.001  # of a step
 
 
+def owning_time(table: pd.DataFrame, owner: str, step: StepProfile) -> pd.DataFrame:
+    """The rows of a step's time by line or by range that have a name, and enough of its time to be shown."""
+    matters = np.maximum(table["gpu_ns"] + table["idle_ns"], table["host_ns"]) >= _SLIGHT_SHARE * step.step_ns
+    return table[matters & (table[owner] != "")]
+
+
 def owners(step: StepProfile, line_text: LineText) -> Page:
     """By line, or with none, by range."""
     by_line = bool(step.places.lines) and step.time_by_line["location"].any()
@@ -25,9 +32,7 @@ def owners(step: StepProfile, line_text: LineText) -> Page:
         if by_line
         else step.time_by_range.rename(columns={"range": "owner"})
     )
-    owned = every[every["owner"] != ""]
-    top = owned[np.maximum(owned["gpu_ns"] + owned["idle_ns"], owned["host_ns"]) >= _SLIGHT_SHARE * step.step_ns]
-    if (top := top.head(MOST_ROWS)).empty:
+    if (top := owning_time(every, "owner", step).head(MOST_ROWS)).empty:
         return ()
     ahead_ns = step.step_ns - every["host_ns"].sum()
     return page(

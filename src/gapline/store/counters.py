@@ -1,12 +1,11 @@
 """counters.json, which lies beside a trace: what Nsight Compute counted in some of its kernels."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from gapline.base.errors import GaplineError
+from gapline.store import beside
 
 COUNTERS = "counters.json"
 
@@ -46,14 +45,8 @@ class _CountersFile(msgspec.Struct):
 
 
 def encode(launches: list[Launch]) -> bytes:
-    """A line for each launch, which keeps diffs readable."""
-    return msgspec.json.encode(_CountersFile(2, launches)).replace(b'{"full_name"', b'\n{"full_name"') + b"\n"
+    return beside.encode(_CountersFile(2, launches), "full_name")
 
 
 def load(folder: Path) -> list[Launch]:
-    if not os.path.isfile(folder / COUNTERS):  # noqa: PTH113
-        return []
-    try:
-        return msgspec.json.decode((folder / COUNTERS).read_bytes(), type=_CountersFile).launches
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise GaplineError(f"{folder / COUNTERS} is damaged, or from a newer gapline: {error}. Delete it.") from None
+    return stored.launches if (stored := beside.load(folder / COUNTERS, _CountersFile)) else []

@@ -17,19 +17,20 @@ from trace_tables.progress import Progress
 NSYS, KINETO = "nsys_tidy", "kineto_tidy"
 
 
+def _recognising(start: bytes) -> str | None:
+    return next((name for name in PARSERS if import_module(name).recognises(start)), None)
+
+
 def claimed_by(path: Path) -> str | None:
     """By its content, or else by its name, so that a damaged trace is not passed over."""
-    start, packages = opening(path), {name: import_module(name) for name in PARSERS}
-    known = next((name for name, package in packages.items() if package.recognises(start)), None)
-    if known or other_profiler(start):
+    if (known := _recognising(start := opening(path))) or other_profiler(start):
         return known
-    return next((name for name, package in packages.items() if re.fullmatch(package.NAMES, path.name)), None)
+    return next((name for name in PARSERS if re.fullmatch(import_module(name).NAMES, path.name)), None)
 
 
 def parser_of(path: Path) -> str:
     """For a file that was named as a trace. One that is none goes to the parser that can best say what is wrong."""
-    start = opening(path)
-    if known := next((name for name in PARSERS if import_module(name).recognises(start)), None):
+    if known := _recognising(start := opening(path)):
         return known
     if other := other_profiler(start):
         raise TraceError(f"{path} is {other}")

@@ -3,7 +3,6 @@
 Amounts are for one whole launch. The file holds no code but the user's own lines, no scalar and no data.
 """
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from gapline.base.errors import GaplineError
+from gapline.store import beside
 
 KERNELS = "kernels.json"
 DIFFERS = "its results differ"  # a shape's reason
@@ -123,20 +122,8 @@ class _KernelsFile(msgspec.Struct):
 
 
 def encode(kernels: list[Kernel]) -> bytes:
-    """A line for each kernel, and for each of its lines, accesses and shapes, which keeps diffs readable."""
-    content = msgspec.json.encode(_KernelsFile(1, kernels))
-    for start in (b'{"full_name":', b'{"location":', b'{"tuning":'):  # no string holds a bare quote
-        content = content.replace(start, b"\n" + start)
-    return content + b"\n"
-
-
-def decode(content: bytes, where: object) -> list[Kernel]:
-    try:
-        return msgspec.json.decode(content, type=_KernelsFile).kernels
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise GaplineError(f"{where} is damaged, or from a newer gapline: {error}. Delete it.") from None
+    return beside.encode(_KernelsFile(1, kernels), "full_name", "location", "tuning")
 
 
 def load(folder: Path) -> list[Kernel]:
-    path = folder / KERNELS
-    return decode(path.read_bytes(), path) if os.path.isfile(path) else []  # noqa: PTH113
+    return stored.kernels if (stored := beside.load(folder / KERNELS, _KernelsFile)) else []

@@ -9,7 +9,7 @@ from gapline.render.html.blocks import block
 from gapline.render.html.elements import Content, Html, element
 from gapline.report.blocks import page
 from gapline.report.explorer.model import Explorer
-from gapline.report.layout import MOST_EXPLAINED, UNFOLDED, overview
+from gapline.report.layout import MOST_EXPLAINED, UNFOLDED, fixes_said_once, overview
 from gapline.report.model import FindingRecord, Report, Step
 from gapline.report.names import name, place
 from gapline.report.timeline.model import KINDS
@@ -103,11 +103,8 @@ def _colour(kind: str) -> str:
 
 def findings(report: Report, explorer: Explorer) -> Content:
     simulated = {group.finding for kind in explorer.kinds for group in kind.what_if}
-    first_with: dict[Text, int] = {}
-    cards = []
-    for index, finding in enumerate(report.findings[:MOST_EXPLAINED]):
-        first = first_with.setdefault(finding.fix, index)
-        fix = finding.fix if first == index else f"As for finding {first + 1}."
+    fixes, cards = fixes_said_once([finding.fix for finding in report.findings[:MOST_EXPLAINED]]), []
+    for index, (finding, fix) in enumerate(zip(report.findings, fixes, strict=False)):
         instance = index if index < len(explorer.findings) else None
         cards.append(_card(index, finding, report.whole_of(finding), fix, instance, index in simulated))
     if len(cards) > UNFOLDED + 1:
@@ -116,9 +113,7 @@ def findings(report: Report, explorer: Explorer) -> Content:
     return cards
 
 
-def _card(
-    index: int, finding: FindingRecord, whole: str, fix: Text | str, instance: int | None, simulated: bool
-) -> Html:
+def _card(index: int, finding: FindingRecord, whole: str, fix: Text, instance: int | None, simulated: bool) -> Html:
     title = join([finding.title, place("", finding.range)], ", ")
     quotes = (
         element("div.quote", element("button", line.location, data_line=line.location), name(line.text, 160))

@@ -14,6 +14,7 @@ from gapline.report.findings import LineText
 from gapline.report.kinds import main_kind, name_of
 from gapline.report.layout import MOST_EXPLAINED
 from gapline.report.names import range_name
+from gapline.report.steps import owning_time
 from gapline.report.timeline.events import taken
 from gapline.report.timeline.model import Events, Interval, Timeline
 from gapline.report.timeline.occurrences import close_up
@@ -24,7 +25,7 @@ from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE, pick
 
 _MOST_BARS = 200  # of five pixels each
-_MOST_LINES, _SLIGHT_SHARE = 100, 0.001
+_MOST_LINES = 100
 _MOST_KINDS_WITH_NO_FINDING = 8
 _SHARE_FOR_A_JOB = 0.25  # of the events: its ranks repeat each other
 
@@ -97,9 +98,7 @@ def _lines(kind: StepProfile, line_text: LineText) -> list[TimedLine]:
     """Only lines that have some of the step's time are quoted, file by file."""
     if not kind.places.lines:
         return []
-    table = kind.time_by_line
-    matters = np.maximum(table["gpu_ns"] + table["idle_ns"], table["host_ns"]) >= _SLIGHT_SHARE * kind.step_ns
-    table = table[matters & (table["location"] != "")].head(_MOST_LINES)
+    table = owning_time(kind.time_by_line, "location", kind).head(_MOST_LINES)
     lines = []
     for location, *spent in table[["location", *TimeSpent._fields]].itertuples(index=False):
         lines.append(TimedLine(*split_location(location), line_text(location), TimeSpent(*spent)))

@@ -36,7 +36,8 @@ def worth_counting(measured: MeasuredWorkload) -> list[str]:
     """The labels of each variant's best case, and of the shapes that a sweep's best is set against."""
     best = measured.ladder["label"][measured.ladder["role"].isin(["library", "plain", "tuned"])]
     shapes = (shape for ranked in of_variants(measured.cases, measured.launches) for shape in telling_shapes(ranked))
-    few = measured.totals.index[measured.totals["kernels"].between(1, _MOST_KERNELS_COUNTED)]
+    launches = measured.launches
+    few = launches.index[launches["kernels_a_call"] <= _MOST_KERNELS_COUNTED]
     return [label for label in dict.fromkeys([*best, *(shape["label"] for shape in shapes)]) if label in few]
 
 

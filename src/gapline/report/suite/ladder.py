@@ -8,6 +8,7 @@ from gapline.base.labels import config_label
 from gapline.base.prose import Text, code, join, link, listing, say, sentences
 from gapline.base.units import byte_size, duration, percent, plural
 from gapline.base.verdict import Verdict
+from gapline.compare.activity import transfers_of
 from gapline.patterns.shared.pattern import Family
 from gapline.report.blocks import Part, Table, column, folded, heading, known, table
 from gapline.report.counters import bound
@@ -20,6 +21,8 @@ from gapline.report.suite.summary import Best, Sweep
 from gapline.report.suite.words import Case, paragraphs, rate_and_share, skip_note, speed_against, verdict_on
 from gapline.report.sweeps import resources
 from gapline.trace.kernel_names import short_name
+
+_MOSTLY_BUSY = 0.75  # of a call. With less, its launches or its host code are worth a look
 
 
 def _leaders(measured: MeasuredWorkload) -> tuple[Case | None, Case | None, Case | None]:
@@ -78,29 +81,30 @@ def times_table(measured: MeasuredWorkload, cases: pd.DataFrame, *, against_libr
 
 
 def _from_trace(measured: MeasuredWorkload, case: Case) -> Iterator[Text | str]:
-    if case["role"] == "cpu" or case["label"] not in measured.totals.index:
+    if case["role"] == "cpu" or not (step := measured.step(case["label"])):
         return
-    total = measured.totals.loc[case["label"]].to_dict()
+    copies = transfers_of(step.calls)
+    copy_weight, kernel_weight = step.weight[copies["by"]], step.weight[step.kernels.call]
+    copy_ns, kernel_ns = copy_weight @ copies["duration_ns"], kernel_weight @ step.kernels.column("duration_ns")
     if case["label"] in measured.launches.index:
-        launch, count = measured.launches[measured.launches.index == case["label"]].iloc[0], round(total["kernels"])
-        kernel, time = (
-            say("{}, with {}", name(short_name(launch["full_name"]), 60), resources(launch)),
-            duration(total["kernel_ns"]),
-        )
+        launch = measured.launches[measured.launches.index == case["label"]].iloc[0]
+        kernel = say("{}, with {}", name(short_name(launch["full_name"]), 60), resources(launch))
+        count, launches = round(kernel_weight.sum()), round(step.per_step(step.calls.computes))
         if count == 1:
-            yield say("In the trace a call is one kernel of {}, {}.", time, kernel)
+            yield say("In the trace a call is one kernel of {}, {}.", duration(kernel_ns), kernel)
         else:
-            launches = f" from {plural(round(total['launches']), 'launch', 'launches')}"
-            kernels = plural(count, "kernel") + launches * (0 < total["launches"] < count)
-            yield say("In the trace a call is {}, {} in all. The largest part is {}.", kernels, time, kernel)
+            kernels = plural(count, "kernel") + f" from {plural(launches, 'launch', 'launches')}" * (launches < count)
+            yield say(
+                "In the trace a call is {}, {} in all. The largest part is {}.", kernels, duration(kernel_ns), kernel
+            )
         if counted := measured.counted.get(case["label"]):
             yield f"Its counters show it to be {bound(counted)}."
-        if (busy := (total["kernel_ns"] + total["transfer_ns"]) / case["median_ns"]) < 0.75:
+        if (busy := (kernel_ns + copy_ns) / case["median_ns"]) < _MOSTLY_BUSY:
             yield f"Kernels and transfers fill only {percent(busy)} of the call's time."
-    if total["transfers"]:
+    if count := round(copy_weight.sum()):
         yield (
-            f"It moves {byte_size(total['transfer_bytes'])} between host and GPU in "
-            f"{plural(round(total['transfers']), 'copy', 'copies')}, taking {duration(total['transfer_ns'])}."
+            f"It moves {byte_size(copy_weight @ copies['bytes'])} between host and GPU in "
+            f"{plural(count, 'copy', 'copies')}, taking {duration(copy_ns)}."
         )
 
 

@@ -22,6 +22,7 @@ from gapline.report.names import machine
 from gapline.report.suite.summary import Best, RecordedSummary
 from gapline.report.timeline.model import Timeline
 from gapline.report.timeline.recorded import timeline_of
+from gapline.steps.profile import StepProfile
 from gapline.store.counters import Launch
 from gapline.store.kernels import Kernel
 from gapline.trace.model import Trace
@@ -69,10 +70,6 @@ class MeasuredWorkload:
         return TracedCases(self.trace)
 
     @cached_property
-    def totals(self) -> pd.DataFrame:
-        return self.traced.totals()
-
-    @cached_property
     def launches(self) -> pd.DataFrame:
         return occupancy.of_launches(self.traced.main_kernels(), self.trace.devices)
 
@@ -98,10 +95,14 @@ class MeasuredWorkload:
             kernels=self.kernels,
         )
 
+    def step(self, label: str) -> StepProfile | None:
+        """The calls of a variant's best case, if they give the GPU work."""
+        return next((step for step in self.diagnosis.kinds if step.name == label), None)
+
     def verdict(self, label: str) -> KernelVerdict | None:
         """On a case's longest kernel, if that is the workload's own."""
-        steps = (step for step in self.diagnosis.kinds if step.name == label and step.own_kernels)
-        return next((verdict for step in steps for verdict in verdicts_in(step) if verdict.own), None)
+        step = self.step(label)
+        return next((each for each in verdicts_in(step) if each.own), None) if step and step.own_kernels else None
 
     def findings(self, label: str) -> list[FindingRecord]:
         """A case's findings, the largest saving first. Each run of its range is one call."""

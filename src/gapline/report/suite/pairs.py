@@ -18,7 +18,7 @@ from gapline.report.timeline.figure import lane_chart
 
 def _traced(measured: MeasuredWorkload) -> dict[str, Case]:
     cases = measured.ladder.to_dict("records")
-    return {case["variant"]: case for case in cases if case["label"] in measured.totals.index}
+    return {case["variant"]: case for case in cases if measured.step(case["label"])}
 
 
 def _blocking_patterns(measured: MeasuredWorkload, case: Case) -> tuple[str, ...]:

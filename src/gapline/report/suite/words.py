@@ -9,7 +9,7 @@ from gapline.base.prose import Text, code, join, listing, say, sentences
 from gapline.base.units import number, percent
 from gapline.base.verdict import SMALLEST_CHANGE, Verdict, compare
 from gapline.report.blocks import Alert, warning
-from gapline.report.names import machine
+from gapline.report.names import machine, with_code
 from gapline.report.suite.summary import RecordedSummary, Summary
 from gapline.store.recording import Outcome
 
@@ -18,9 +18,7 @@ Case = Mapping[Any, Any]
 
 def paragraphs(docstring: str) -> Iterator[Text]:
     """A docstring, in which its `code` and its paragraphs are the only markup."""
-    for paragraph in re.split(r"\n\s*\n", docstring.strip()):
-        parts = re.split(r"`+([^`]+)`+", " ".join(paragraph.split()))
-        yield join((code(part) if index % 2 else part for index, part in enumerate(parts)), "")
+    return (with_code(" ".join(paragraph.split())) for paragraph in re.split(r"\n\s*\n", docstring.strip()))
 
 
 def skip_note(reason: str) -> Text:

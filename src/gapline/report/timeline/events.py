@@ -8,7 +8,7 @@ import pandas as pd
 
 from gapline.base.text import shorten, terminal
 from gapline.report.timeline.model import KIND, Events, Track
-from gapline.trace.arrays import NONE, Array, codes, groups, pick
+from gapline.trace.arrays import NONE, Array, codes, groups, pick, union
 
 _LONGEST_NAME = 2000  # room for the signature of a templated kernel
 
@@ -75,6 +75,16 @@ def _column(some: Events, key: str) -> Array:
 def overlapping(row: Events, start: int, end: int) -> Events:
     """Of a track's row, the events that reach into an interval."""
     return taken(row, slice(np.searchsorted(row["end"], start, "right"), np.searchsorted(row["start"], end)))
+
+
+def idle_between(work: Events, length: int) -> Events:
+    """From time 0 to `length`."""
+    busy_from, busy_until = union(work["start"], work["end"])
+    return lasting(events(np.append(0, busy_until), np.append(busy_from, length), "idle", NONE))
+
+
+def lasting(some: Events) -> Events:
+    return taken(some, some["end"] > some["start"])
 
 
 def track(label: str, kinds: tuple[str, ...], *parts: Events, device: int = NONE) -> Track | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gapline.report.blocks import Figure
 from gapline.report.charts import Lane, LaneChart, LaneKind, Panel
-from gapline.report.timeline.events import joined, no_events, overlapping, taken
+from gapline.report.timeline.events import idle_between, joined, no_events, overlapping, taken
 from gapline.report.timeline.model import IDLE, KIND, WORK, Events, Timeline, Track
 from gapline.trace.arrays import NONE, Array, covered, union
 
@@ -66,7 +66,7 @@ class _Cut:
             name = f"GPU {device}" if len(active) > 1 else "GPU"
             work = self._events(track for track in streams if track.device == device)
             gaps = self._events(track for track in self._tracks(*IDLE) if track.device == device)
-            kernels, idle = _of_kind(work, "kernel"), self._between(work)
+            kernels, idle = _of_kind(work, "kernel"), idle_between(work, self.length)
             idle_ns += int((idle["end"] - idle["start"]).sum())
             lanes += [
                 self._lane(f"{name} copies", "copy", _of_kind(work, "copy")),
@@ -92,11 +92,6 @@ class _Cut:
             [{key: row[key] for key in row.keys() & {"start", "end", "kind", "name", "line"}} for row in rows]
         )
         return found | {key: (found[key] - self.start).clip(0, self.length) for key in ("start", "end")}
-
-    def _between(self, work: Events) -> Events:
-        busy_from, busy_until = union(work["start"], work["end"])
-        start, end = np.append(0, busy_until), np.append(busy_from, self.length)
-        return taken({"start": start, "end": end}, end > start)
 
     def _lane(self, label: str, kind: LaneKind, some: Events, is_part: bool = False) -> Lane:
         starts, ends = intervals = union(some["start"], some["end"])

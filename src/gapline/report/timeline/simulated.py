@@ -10,12 +10,12 @@ from gapline.analysis.pricing import Pricing
 from gapline.analysis.savings import Fix
 from gapline.base.units import duration, plural
 from gapline.report.names import in_a_sentence
-from gapline.report.timeline.events import events, joined, no_events, overlapping, taken, track
+from gapline.report.timeline.events import idle_between, joined, lasting, no_events, overlapping, taken, track
 from gapline.report.timeline.model import CALLS, KIND, WORK, Events, Group, Timeline, Track
 from gapline.report.timeline.steps import calls_in_each
 from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NONE, Array, last_before, pick, union
+from gapline.trace.arrays import NONE, Array, last_before, pick
 
 _MOST_CALLS, _MOST_RANKS = 20_000, 4  # each version has its own copy of them
 
@@ -151,17 +151,11 @@ def _tracks(
     blocks = (version.blocks | calls.are(CallKind.ALLOC, CallKind.FREE))[call]
     kind = np.select([blocks, calls.enqueues_work[call]], [KIND["blocked"], KIND["launch"]], KIND["call"])
     on_host = process.calls | {"start": times.call_start[call], "end": times.call_end[call], "kind": kind}
-    yield track(f"{process.title} host" if is_a_job else "Host", CALLS, _lasting(on_host))
+    yield track(f"{process.title} host" if is_a_job else "Host", CALLS, lasting(on_host))
 
     call, stream_free = process.work["call"], pick(times.work_end, last_before(calls.enqueues_work, calls.stream), 0)
     start = np.maximum(times.work_start, stream_free)[call]  # a slight overlap needs no second row
     took = times.work_end[call] - start
     edges = {key: start + (process.work[key] * took).round().astype(np.int64) for key in ("start", "end")}
-    work = _lasting(process.work | edges)
-    busy_from, busy_until = union(work["start"], work["end"])
-    idle = _lasting(events(np.append(0, busy_until), np.append(busy_from, length), "idle", NONE))
-    yield track(f"{process.title} GPU" if is_a_job else "GPU", (*WORK, "idle"), work, idle)
-
-
-def _lasting(some: Events) -> Events:
-    return taken(some, some["end"] > some["start"])
+    work = lasting(process.work | edges)
+    yield track(f"{process.title} GPU" if is_a_job else "GPU", (*WORK, "idle"), work, idle_between(work, length))
