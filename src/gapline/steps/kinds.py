@@ -95,10 +95,10 @@ def _of_ranges(
 ) -> Iterator[StepKind]:
     took = (runs["end"] - runs["start"]).to_numpy()
     busy, launches = covered(calls.busy, runs["start"].to_numpy(), runs["end"].to_numpy()), runs["launches"].to_numpy()
-    for path, rows in runs.groupby("path", sort=False).indices.items():
-        rows = rows[steady_runs(took[rows], busy[rows], launches[rows])]
+    for path, every in by_key(runs["path"].to_numpy()):
+        rows = every[steady_runs(took[every], busy[every], launches[every])]
         own = runs.iloc[rows]
-        start, end, path = own["start"].to_numpy(), own["end"].to_numpy(), int(str(path))
+        start, end = own["start"].to_numpy(), own["end"].to_numpy()
         inside = steps[_time_inside(own, steps) > steps["duration_ns"] / 2]
         is_one_loop = inside["loop"].nunique() == 1 and len(inside) > len(own)
         holds_a_loop = is_one_loop and inside["step_ns"].sum() > (end - start).sum() / 2

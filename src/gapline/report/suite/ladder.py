@@ -85,7 +85,8 @@ def _from_trace(measured: MeasuredWorkload, case: Case) -> Iterator[Text | str]:
         return
     copies = transfers_of(step.calls)
     copy_weight, kernel_weight = step.weight[copies["by"]], step.weight[step.kernels.call]
-    copy_ns, kernel_ns = copy_weight @ copies["duration_ns"], kernel_weight @ step.kernels.column("duration_ns")
+    copy_ns = float(copy_weight @ copies["duration_ns"])
+    kernel_ns = float(kernel_weight @ step.kernels.column("duration_ns"))
     if case["label"] in measured.launches.index:
         launch = measured.launches[measured.launches.index == case["label"]].iloc[0]
         kernel = say("{}, with {}", name(short_name(launch["full_name"]), 60), resources(launch))
