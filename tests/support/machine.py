@@ -95,10 +95,10 @@ class Machine:
         self.free[stream] = end = (yield start) + us * US
         self.export.kernel(start, end, correlation, name, pid=self.pid, stream=stream, device=self.device_of[stream])
 
-    def copy(self, size, up, stream=LEGACY, pinned=True):
+    def copy(self, size, up, stream=LEGACY, pinned=True, at_once=False):
         length = US + size / (PINNED_BYTES_PER_NS if pinned else PAGEABLE_BYTES_PER_NS)
         start, end = self._schedule(stream, self.now + 5 * US, length, "up" if up else "down")
-        correlation = self._call("cudaMemcpyAsync", self.now + 5 * US if pinned else end + 3 * US)
+        correlation = self._call("cudaMemcpyAsync", self.now + 5 * US if pinned or at_once else end + 3 * US)
         kinds = (1, int(pinned), 2) if up else (2, 2, int(pinned))
         self.export.copy(start, end, correlation, *kinds, pid=self.pid, stream=stream)
         self.export.rows[MEMCPY][-1]["bytes"] = size

@@ -13,7 +13,7 @@ from gapline.analysis.pricing import Pricing
 from gapline.analysis.savings import Fix, credit
 from gapline.base.prose import Text
 from gapline.patterns.shared.libraries import library_of
-from gapline.patterns.shared.pattern import Match
+from gapline.patterns.shared.pattern import Family, Match
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.trace.arrays import NONE
@@ -104,7 +104,7 @@ def findings_of(pricing: Pricing) -> Iterator[Finding]:
     for fix in fixes:
         pattern, match, savings = fix.pattern, fix.match, [to_step * credits[fix] for credits in likely]
         blame, margin = pattern.blame(match, step), _margin(step, savings[0])
-        main, others = pattern.lines_inside(match) or _lines(step, blame)
+        main, others = pattern.lines_inside(match) or _lines(step, blame, match, pattern.family)
         path = _range(step, blame)
         names = step.calls.column("name")[match.calls]
         operators = step.origins.operators_of(blame.within) if pattern.has_one_caller else []
@@ -140,12 +140,14 @@ def _margin(step: StepProfile, saving: float) -> float:
     return max(_MODEL_ERROR_OF_SAVING * saving, unsure * step.step_ns)
 
 
-def _lines(step: StepProfile, blame: Blame) -> tuple[str, tuple[str, ...]]:
-    """The main line, if most of the time is on known ones, and any others."""
+def _lines(step: StepProfile, blame: Blame, match: Match, family: Family) -> tuple[str, tuple[str, ...]]:
+    """The main line, if most of the time is on known ones, and any others. One wait that is left would hold the host
+    up in place of the rest, so every line that blocks is named."""
     lines = step.origins.lines_of(blame)
     main = lines[0][0] if sum(share for _, share in lines) >= 0.5 else ""
-    others = [line for line, share in lines if line != main and share >= _SMALLEST_LINE]
-    return main, tuple(others[:_MOST_OTHER_LINES])
+    others = [line for line, share in lines if line != main and share >= _SMALLEST_LINE][:_MOST_OTHER_LINES]
+    blocking = step.lines_of(match.calls) if family == Family.BLOCKING else []
+    return main, tuple(dict.fromkeys(line for line in (*others, *blocking) if line != main))
 
 
 def _range(step: StepProfile, blame: Blame) -> int:

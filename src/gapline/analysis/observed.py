@@ -9,6 +9,7 @@ from gapline.base.prose import Text, say
 from gapline.base.units import duration, percent
 from gapline.patterns import patterns
 from gapline.patterns.shared.ranks import who_waits
+from gapline.steps.profile import StepProfile
 from gapline.trace import notes
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
@@ -16,6 +17,7 @@ from gapline.trace.ranks import stragglers
 
 _MUCH_WAITING = 0.05  # of the trace
 _RECORD_CALLS = "Record the job with its CUDA calls and all its kernels, to see what this rank does meanwhile."
+_TRACE_MORE = "To find its line, raise `--steps` until the traced steps hold it."
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,16 @@ def periodic_work_in(trace: Trace, min_share: float) -> Iterator[Observation]:
             advice = say(patterns()["periodic_work"].advice[-1].fix)
             wall_ns, step_ns, cost_ns = round(work.wall_ns), round(work.step_ns), round(work.ns / work.every)
             yield Observation("periodic_work", what, advice, work.count, wall_ns, step_ns, cost_ns, work.lines)
+
+
+def untraced_work_in(step: StepProfile, min_share: float) -> Iterator[Observation]:
+    """That which made some of the timed steps slower than any that was traced."""
+    extra_ns = step.timing.untraced_ns if step.timing else 0
+    mean_ns = step.step_ns + extra_ns
+    if extra_ns > min_share * mean_ns:
+        what = say(
+            "Some of the timed steps had work that the traced ones lack, or a busy host: with them, the mean step "
+            "takes {}.",
+            duration(mean_ns),
+        )
+        yield Observation("periodic_work", what, say(_TRACE_MORE), 1, step.wall_ns, round(mean_ns), round(extra_ns))

@@ -108,7 +108,8 @@ def choose(
     idle = prices.step_ns() - prices.step_ns(kept + late)
     busy = [fix for fix in busy if prices.saved(fix) >= max(least, idle * (idle > _MUCH_IDLE * prices.step_ns()))]
     costs = [fix for fix in costs if _still_costs(prices, fix, kept + late, max(min_share, fix.pattern.least_share))]
-    return Chosen(plain, [fix for fix in kept if fix not in plain], late, busy, costs)
+    hidden = _together([fix for fix in kept if fix not in plain])  # none of them is worth making without the rest
+    return Chosen(plain, hidden, late, busy, costs)
 
 
 def _still_costs(prices: Prices, fix: Fix, made: Collection[Fix], share: float) -> bool:

@@ -5,15 +5,16 @@ for x in sequence:                      with torch.cuda.graph(graph):
                                         graph.replay()
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
 
-from gapline.base.prose import Text, say
+from gapline.base.prose import Text, code, listing_of_some, say, sentences
 from gapline.base.units import duration
 from gapline.libraries import cupy, pattern_for, torch, transformers
-from gapline.patterns.shared import servers
+from gapline.patterns.shared import copies, servers
 from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, LONGEST_DISPATCH_NS, SMALL_BYTES
 from gapline.patterns.shared.libraries import library_of
 from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Unclaimed
@@ -21,13 +22,18 @@ from gapline.patterns.shared.pauses import own_work
 from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
 from gapline.simulate.graph import Graph
 from gapline.steps.marked import MIXED, PREFILL
+from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NONE, Array, changes, groups, pick
+from gapline.steps.sequence import FEWEST_ITERATIONS
+from gapline.trace import notes
+from gapline.trace.arrays import NONE, Array, changes, distinct, groups, pick
 from gapline.trace.kernel_classes import OPTIMISER
 
 _FEWEST_IN_A_GRAPH = 8  # launches. Fewer save less than the graph's own launch and the copying of its inputs
 _LEAST_ONTO_AN_IDLE_GPU = 0.05  # of a run of launches
 _MOST_GRAPHS = 4  # that anyone would part a step into, where a library's code lies between them
+_NEARLY_ALL = 0.9  # of a piece's launches. The rest prepare its arguments
+_MOST_NAMED = 3  # lines, in a sentence
 _IN_A_GRAPH_ANYWAY = (CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
 
 _OVERWRITES = "Each replay overwrites the last one's outputs, so `clone()` any that you keep."
@@ -53,7 +59,7 @@ class LaunchBound(Pattern):
     gate_count = "launches"
     family = Family.STARVING
     has_one_caller = False
-    promises_nothing = frozenset({"varies", "steered", "uncapturable", "server_has_graphs"})
+    promises_nothing = frozenset({"varies", "steered", "uncapturable", "server_has_graphs", "one_call"})
     advice = (
         Advice(
             "No one CUDA graph can serve these steps, as their calls or shapes differ. Larger batches help.", "varies"
@@ -82,6 +88,13 @@ class LaunchBound(Pattern):
             "compiled",
         ),
         Advice(
+            "{only}Capture them with `torch.cuda.graph`, after running them three times. Then `copy_` each new input "
+            "into the captured one, call `replay()`, and read the captured outputs. Python numbers and branches are "
+            f"frozen at capture. {_OVERWRITES}",
+            "piece",
+            "torch",
+        ),
+        Advice(
             "Move these launches into the CUDA graph that the step has already.", library="torch", when=_has_a_graph
         ),
         Advice(
@@ -95,6 +108,12 @@ class LaunchBound(Pattern):
             f"Capture the step {_CAPTURE}, so make any number that changes a tensor. {_OVERWRITES}", library="torch"
         ),
         Advice(
+            "Each step is one compiled call already. Run many in one call: put the loop's body in `jax.lax.fori_loop`, "
+            "under `jax.jit`, for as many steps as need nothing from the host.",
+            "one_call",
+        ),
+        Advice("{only}Put them in one function under `jax.jit`.", "piece", "jax"),
+        Advice(
             "Put the whole step in one function under `jax.jit`, with any loop in it as `jax.lax.scan`.", library="jax"
         ),
         Advice(
@@ -103,22 +122,27 @@ class LaunchBound(Pattern):
             "fusable",
         ),
         Advice(
-            "Make a graph: inside `with cp.cuda.Stream(non_blocking=True) as stream:`, as the default stream cannot be "
-            "captured, put the launches between `stream.begin_capture()` and `graph = stream.end_capture()`. Run them "
-            f"with `graph.launch()`, outside that block. {_SAME_MEMORY}, and keep that stream for the capture alone.",
+            "{only}Make a graph: inside `with cp.cuda.Stream(non_blocking=True) as stream:`, as the default stream "
+            "cannot be captured, put the launches between `stream.begin_capture()` and `graph = stream.end_capture()`. "
+            f"Run them with `graph.launch()`, outside that block. {_SAME_MEMORY}, and keep that stream for the capture "
+            "alone.",
             library="cupy",
         ),
         Advice(
-            "Move the loop into the kernel, if its threads need nothing of each other's from turn to turn.",
+            "{only}Run the launches as one CUDA graph, which also skips Numba's work on each argument. Numba has no "
+            "call for that: launch them once on a `cuda.stream()`, between `cuStreamBeginCapture` and "
+            "`cuStreamEndCapture` of `cuda.bindings.driver`, and from then on with `cuGraphLaunch`. Leave copies to "
+            f"the host outside it. {_SAME_MEMORY}.",
             library="numba",
         ),
         Advice(
-            "On a stream of your own, as the default stream cannot be captured, put the launches between "
+            "{only}On a stream of your own, as the default stream cannot be captured, put the launches between "
             f"`cudaStreamBeginCapture` and `cudaStreamEndCapture`, and run them with `cudaGraphLaunch`. {_SAME_MEMORY}."
         ),
     )
     assumes: ClassVar = {
         "": "later steps make the same launches as the traced ones",
+        "piece": "these launches stay the same, and all else in the step stays as it is",
         "fusable": "the operations between two of those calls become one kernel",
     }
 
@@ -127,7 +151,8 @@ class LaunchBound(Pattern):
         capturable = _capturable(step, unclaimed)
         run = _uninterrupted_runs(step, capturable, unclaimed)
         launches = _in_starved_runs(step, capturable, run)
-        if launches.sum() < 2 * _FEWEST_IN_A_GRAPH:
+        in_every_step = step.is_a_loop and len(np.unique(step.instance[launches])) == len(step.sample.pid)
+        if launches.sum() < _FEWEST_IN_A_GRAPH * (1 if in_every_step else 2):
             return
         form = _form(step, launches, run)
         if form == "compiled":
@@ -141,30 +166,84 @@ class LaunchBound(Pattern):
             yield Match(rows, form, firsts, dispatch * (launches & ~step.calls.flags(firsts)))
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
-        rows, firsts, typical = match.calls, match.extras, graph.typical
+        rows, typical = match.calls, graph.typical
+        firsts = distinct(match.extras, rows[changes(step.instance[rows])])  # a graph is launched in each step
         graph.cost[rows], graph.queues[rows], graph.latency[rows] = 0, False, typical.latency_ns
         graph.gap[rows] = np.minimum(graph.gap[rows], typical.graph_gap_ns)
         graph.cost[firsts] = LAUNCHES_IN_A_CALL * typical.launch_ns
         graph.latency[firsts] += graph.cost[firsts]
 
+    def blame(self, match: Match, step: StepProfile) -> Blame:
+        """The time before a launch is that launch's, so that a backward pass counts for its forward lines."""
+        return Blame(super().blame(match, step).total, np.zeros(len(step.calls)))
+
     def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
         """A pinning thread calls CUDA while the capture runs, which its default mode forbids."""
         calls = step.calls
-        among_them = calls.last_with(calls.flags(match.calls)) != NONE
-        is_parted = step.per_step(match.extras) > 1.5 and (step.graph.blocks & among_them).any()
         pins = ((calls.kind == CallKind.UPLOAD) & ~calls.pageable).any()
-        outside = "A capture can hold no wait, so first move the readbacks and uploads out of it. " * bool(is_parted)
-        outside += 'Beside a loader that pins memory, pass `capture_error_mode="thread_local"`. ' * bool(pins)
-        return {"outside": say(outside), **servers.options(step)}
+        pinning = 'Beside a loader that pins memory, pass `capture_error_mode="thread_local"`. ' * bool(pins)
+        outside = say("{}{}", _about_the_waits(step, match), say(pinning))
+        return {"outside": outside, "only": _about_the_piece(step, match), **servers.options(step)}
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         host, gpu = (values[match.calls].mean() for values in (self.blame(match, step).total, step.graph.duration))
-        return say(
+        said = say(
             "The host makes {} and takes {} for each, which runs for {} on the GPU.",
             step.how_often(match.calls, "launch", "launches"),
             duration(host),
             duration(gpu),
         )
+        loop = _inner_loop(step, match.calls)
+        return sentences(said, loop and say("Most come from the loop at {}.", code(loop)))
+
+
+def _about_the_waits(step: StepProfile, match: Match) -> Text:
+    """Those between the launches of a step."""
+    calls, launches = step.calls, step.calls.flags(match.calls)
+    before, after = (pick(step.instance, each, NONE) for each in (calls.last_with(launches), calls.next_with(launches)))
+    waits = step.graph.blocks & (before == step.instance) & (after == step.instance)
+    index_lists = copies.of_index_lists(step)
+    waits &= ~(index_lists | pick(index_lists, calls.previous, False))
+    if not (waits.any() or index_lists.any()):
+        return Text()
+
+    def at(flags: Array) -> Text:
+        lines = step.lines_of(np.flatnonzero(flags))
+        return say(" at {}", listing_of_some(list(map(code, lines)), _MOST_NAMED)) if lines else Text()
+
+    said = sentences(
+        "A capture can hold no wait.",
+        say("First move the readbacks and uploads{} out of it.", at(waits)) if waits.any() else "",
+        say("An index is uploaded{}. {}", at(index_lists), say(copies.USE_A_SLICE)) if index_lists.any() else "",
+    )
+    return say("{} ", said)
+
+
+def _about_the_piece(step: StepProfile, match: Match) -> Text:
+    if match.form != "piece":
+        return Text()
+    held = Counter[tuple[str, ...]]()
+    for lines, share in step.origins.stacks_of(match.calls):
+        for depth in range(len(lines)):
+            held[tuple(lines[: depth + 1])] += share
+    caller = max((lines for lines, share in held.items() if share >= _NEARLY_ALL), key=len, default=())
+    return say(
+        "No graph can hold the whole step, as the host reads results back in it. Only the launches between two "
+        "readbacks{} are the same each time. ",
+        say(", which come from {},", code(caller[-1])) if caller else "",
+    )
+
+
+def _inner_loop(step: StepProfile, launches: Array) -> str:
+    """The innermost of the user's that makes most of the launches, unless it is the step's own."""
+    stacks = step.origins.stacks_of(launches)
+    around = {line: step.places.loop_around(line) for line in {line for lines, _ in stacks for line in lines}}
+    held = Counter[str]()
+    for lines, share in stacks:
+        held[next((around[line] for line in reversed(lines) if around[line]), "")] += share
+    loop, share = held.most_common(1)[0]
+    repeats = step.per_step(launches) >= FEWEST_ITERATIONS * len(np.unique(step.calls.identity[launches]))
+    return loop if share > 0.5 and repeats and loop != notes.step_line(step.trace.marks, step.pid) else ""
 
 
 def _capturable(step: StepProfile, unclaimed: Unclaimed) -> Array:
@@ -205,12 +284,27 @@ def _form(step: StepProfile, launches: Array, run: Array) -> str:
         return "uncapturable" if offloads or calls.kernel_named(transformers.BITSANDBYTES_KERNELS).any() else "generate"
     if library == "cupy" and calls.kernel_named(cupy.CANNOT_CAPTURE)[launches].any():
         return "fusable"
-    if library != "numba" and not step.is_uniform:
+    is_steered = _is_steered_by_a_library(step, launches, run)
+    if not is_steered and _repeats_between_readbacks(step, launches, run):
+        return "piece"
+    if not step.is_uniform:
         return "varies"
-    if _is_steered_by_a_library(step, launches, run):
+    if is_steered:
         return "steered"
+    if library == "jax" and step.per_step(np.flatnonzero(calls.computes)) < 1.5:
+        return "one_call"
     is_compiled = calls.kernel_named(torch.INDUCTOR_KERNELS)[launches].any()
     return "compiled" if is_compiled and not _has_a_graph(step) else ""
+
+
+def _repeats_between_readbacks(step: StepProfile, launches: Array, run: Array) -> bool:
+    """As in a search that asks a network at each node. The host may branch on each answer."""
+    rows = np.flatnonzero(launches)
+    runs = step.per_step(rows[changes(run[rows])])
+    readbacks = step.per_step(np.flatnonzero(step.calls.kind == CallKind.DOWNLOAD))
+    if runs <= _MOST_GRAPHS or readbacks < runs / 2:
+        return False
+    return step.variants_among(launches, run) <= min(_MOST_GRAPHS, runs / FEWEST_ITERATIONS)
 
 
 def _is_steered_by_a_library(step: StepProfile, launches: Array, run: Array) -> bool:

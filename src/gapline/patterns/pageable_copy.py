@@ -20,7 +20,7 @@ from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import distinct, pick
+from gapline.trace.arrays import Array, distinct, pick
 
 _SHORTEST_COPY_NS = 1000  # what even an empty one takes
 _BEFORE_WRITING = "Wait for the copy before you write to that memory again."
@@ -41,9 +41,11 @@ def _has_a_loader(step: StepProfile, match: Match) -> bool:
 class PageableCopy(Pattern):
     name = "pageable_copy"
     title = "Copies through pageable memory"
+    titles: ClassVar = {"index": "A list as an index, which is uploaded each time"}
     priority = 40
     gate_count = "pageable_copies"
     advice = (
+        Advice(copies.USE_A_SLICE, "index"),
         Advice(
             "Lightning moves each batch to the GPU. Make the `DataLoader` with `pin_memory=True`, and it no longer "
             "waits. {capturing}",
@@ -123,7 +125,7 @@ class PageableCopy(Pattern):
     assumes: ClassVar = {
         "": "pinned memory moves {rate} GB/s ({source}), and the host need not wait for a copy",
         "staged": "the data need not be copied on the host before each upload",
-        "small": "the host then spends no time on these values",
+        **dict.fromkeys(("small", "index"), "the host then spends no time on these values"),
     }
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
@@ -132,13 +134,17 @@ class PageableCopy(Pattern):
         # Copies in a row are a loop too, once there are more of one size than a program has arrays.
         in_a_row = large & (calls.bytes == pick(calls.bytes, calls.previous, 0))
         progress = step.calls.computes | (in_a_row & (np.cumsum(in_a_row) % 3 == 0))
-        for rows in step.sites(unclaimed.calls & calls.pageable & (large | ~down), down):
+        indices = unclaimed.calls & copies.of_index_lists(step)
+        if step.repeats(rows := np.flatnonzero(indices)):
+            yield _of_small_uploads(step, rows, "index", unclaimed)
+        for rows in step.sites(unclaimed.calls & calls.pageable & (large | ~down) & ~indices, down):
             if step.repeats(rows, progress):
-                waits = copies.own_waits(step, rows, unclaimed.calls)
                 if large[rows].any():
-                    yield Match(rows, "download" if down[rows[0]] else "", waits)
+                    yield Match(
+                        rows, "download" if down[rows[0]] else "", copies.own_waits(step, rows, unclaimed.calls)
+                    )
                 else:
-                    yield Match(rows, "small", waits, copies.library_share(step, distinct(rows, waits)))
+                    yield _of_small_uploads(step, rows, "small", unclaimed)
         for rows in step.sites(unclaimed.calls & (staging > 0)):
             if step.repeats(rows, progress):
                 share = np.maximum(step.cpu_share(staging * calls.flags(rows)), waiting_share(step, rows))
@@ -146,7 +152,7 @@ class PageableCopy(Pattern):
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         calls, rows = step.calls, match.calls[step.calls.pageable[match.calls]]
-        if match.form == "small":
+        if match.form in ("small", "index"):
             copies.remove(graph, match.every)
             return
         rate = np.where(calls.kind[rows] == CallKind.UPLOAD, step.pinned.upload, step.pinned.download)
@@ -173,6 +179,11 @@ class PageableCopy(Pattern):
         rate = step.pinned.download if match.form == "download" else step.pinned.upload
         capturing = _CAPTURING * bool((step.calls.kind == CallKind.GRAPH).any())
         return {"rate": number(rate / 1e9), "source": say(_BANDWIDTHS[step.pinned.source]), "capturing": say(capturing)}
+
+
+def _of_small_uploads(step: StepProfile, rows: Array, form: str, unclaimed: Unclaimed) -> Match:
+    waits = copies.own_waits(step, rows, unclaimed.calls)
+    return Match(rows, form, waits, copies.library_share(step, distinct(rows, waits)))
 
 
 PATTERN = PageableCopy()

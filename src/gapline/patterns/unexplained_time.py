@@ -49,7 +49,8 @@ class UnexplainedTime(Pattern):
         moments = at_moments.shape[1]
         ns = np.append(step.weight * within, np.repeat(step.weight * before / moments, moments))
         totals = np.bincount(np.append(at_call, at_moments), ns)
-        least_ns = max(self.least_share * step.step_ns, AROUND_A_CALL_NS) * len(step.sample.pids)
+        # Outside a loop, the time around one call is paid once.
+        least_ns = max(self.least_share * step.step_ns, AROUND_A_CALL_NS * (not step.is_a_loop)) * len(step.sample.pids)
         for owner in np.flatnonzero(totals >= least_ns):
             there = at_moments == owner
             slow, share = np.flatnonzero(within * (at_call == owner)), step.cpu_share(before * there.mean(axis=1))

@@ -17,6 +17,7 @@ _USUAL_QUEUE_DEPTH = 1024  # launches: the driver's own
 _SHALLOWEST_QUEUE = 200  # the least at which one was seen full
 _UNSTAGED_BYTES = 64 * 1024  # an upload of this size or less may return at once
 _LONGEST_DELAY_NS = 100_000  # a longer one has a cause that the model lacks, and is left out
+_TIME_SLICE_NS = 1_000_000  # the least for which a GPU is given to another process
 # An eager framework takes up to this many times as long as the launch itself, and within these bounds.
 _LAUNCHES_IN_OVERHEAD, _OVERHEAD_NS = 10, (50_000, AROUND_A_CALL_NS)
 
@@ -62,6 +63,8 @@ class _RecordedDelays:
         self.cost, launch_ns, self.queue = _launch_costs(calls, self.blocks)
         self.time_slice, self._explained = time_slices(calls, could_start), explained(calls)
         delay = np.where(calls.enqueues_work, calls.gpu_start - could_start - self.time_slice, 0)
+        # A few bytes need no staging: they waited for a process that is not in the trace.
+        self._explained &= ~(calls.pageable & (calls.bytes <= _UNSTAGED_BYTES) & (delay > _TIME_SLICE_NS))
         # Work that follows skipped time may have queued behind work that was left out with it.
         after_skip = pick(skipped, last_before(calls.enqueues_work, calls.stream), NONE) != skipped
         self.usual = self._usual(launch_ns, delay, calls.enqueues_work & ~self.blocks & ~after_skip & ~self._explained)

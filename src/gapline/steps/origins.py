@@ -4,6 +4,7 @@ Steps repeat, so a call that was recorded without these takes them from the same
 serves the steps traced by `gapline run --steps`, and hot loops that soon go unmarked.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,6 +66,16 @@ class Origins:
 
     def frames_of(self, blame: Blame) -> list[tuple[int, float]]:
         return _heaviest(self.frame, self.cpu_frame, blame)
+
+    def stacks_of(self, calls: Array) -> list[tuple[list[str], float]]:
+        """The user's lines that lead to some calls, outermost first, each with its share of them."""
+        found = []
+        for (frame, line), count in Counter(
+            zip(self.frame[calls].tolist(), self.line[calls].tolist(), strict=True)
+        ).items():
+            own = [f"{each.file}:{each.line}" for each in self.places.stack(frame) if each.own]
+            found.append((own or ([] if line == NONE else [self.places.lines[line]]), count / len(calls)))
+        return found
 
     def operators_of(self, ns: Array) -> list[str]:
         """The operator whose calls hold most of some time, and those around it, outermost first."""

@@ -161,19 +161,20 @@ class StepProfile(StepKind):
     def variants(self) -> int:
         """How many different sets of work the steps have, by their kernels, grids and the sizes of their copies. It
         is 1 if all make the same calls with the same shapes. A graph serves one variant."""
-        return self._variants_of(self.calls.enqueues_work)
+        return self.variants_among(self.calls.enqueues_work, self.instance)
 
     @cached_property
     def is_uniform(self) -> bool:
         """Whether all steps launch the same, but for those that do more every so often."""
-        return not self.is_a_loop or self._variants_of(self.calls.computes & ~self.beat[1]) <= 1
+        return not self.is_a_loop or self.variants_among(self.calls.computes & ~self.beat[1], self.instance) <= 1
 
-    def _variants_of(self, flags: Array) -> int:
+    def variants_among(self, flags: Array, part: Array) -> int:
+        """The same for the flagged calls of any parts, which are given as a number for each call."""
         calls, kernels = self.calls, self.trace.kernels
         sizes = (kernels[column].to_numpy() for column in LAUNCH_SHAPE)
         work = numbered(calls.identity, calls.bytes, *(calls.of_kernel(size, 0) for size in sizes))
-        steps = groups(np.flatnonzero(flags & (calls.process == 0)), self.instance)
-        return len({np.sort(work[rows]).tobytes() for rows in steps})  # threads take turns differently in each step
+        parts = groups(np.flatnonzero(flags & (calls.process == 0)), part)
+        return len({np.sort(work[rows]).tobytes() for rows in parts})  # threads take turns differently in each step
 
     @cached_property
     def beat(self) -> tuple[int, Array]:
@@ -211,6 +212,10 @@ class StepProfile(StepKind):
         own = self.paths.of(self.paths.holding(pid, tid, end - self.cpu_ns[pauses], end))
         path[pauses] = np.where((own == NONE) & calls.column("range_inferred")[pauses], path[pauses], own)
         return path
+
+    def lines_of(self, calls: Array) -> list[str]:
+        """In the order in which they first run."""
+        return [self.places.lines[line] for line in pd.unique(self.origins.line[calls]) if line != NONE]
 
     def sites(self, flags: Array, *keys: Array) -> Iterator[Array]:
         """The flagged calls, a group for each line. With no line, one for each range and function."""

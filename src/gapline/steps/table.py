@@ -27,6 +27,7 @@ COLUMNS = (
 )
 
 _NO_REQUESTS_NS = 20_000_000  # no scheduler takes this long between two passes
+_CATCHING_UP = 0.8  # of the host's time. Steps that the GPU ends this much sooner were queued behind other work
 
 
 def with_steps(tables: Tables) -> Tables:
@@ -130,7 +131,20 @@ class _ProcessSteps:
         set_aside = self._set_aside(steps, turns)
         for name in dict.fromkeys(steps["name"]):
             own = steps["name"] == name
-            yield select(steps, own) | {"kind": _labels(steps["step_ns"][own], set_aside[own])}
+            yield self._labelled(select(steps, own), set_aside[own])
+
+    def _labelled(self, steps: Table, set_aside: Array) -> Table:
+        """After a stall, the GPU ends the steps that have queued up faster than the host can make them. That is not
+        the loop's pace, once the stall itself does not count."""
+        labels = _labels(steps["step_ns"], set_aside.copy())
+        steady, host_ns = labels == LABELS.index(STEADY), steps["end_ns"] - steps["start_ns"]
+        if steps["step_ns"][steady].sum() < _CATCHING_UP * host_ns[steady].sum():
+            blocked = np.append(0, np.cumsum((self._returned - self._calls.time) * self._calls.do(Does.BLOCKS)))
+            host_ns -= blocked[steps["last"]] - blocked[steps["first"]]
+            if steps["step_ns"][steady].sum() < _CATCHING_UP * host_ns[steady].sum():
+                steps["step_ns"] = np.maximum(steps["step_ns"], host_ns)
+                labels = _labels(steps["step_ns"], set_aside)
+        return steps | {"kind": labels}
 
     def _measured(self, turns: LoopTurns) -> Table:
         """A step's time runs from when the work of all steps before it was done to when its own is."""

@@ -6,7 +6,7 @@ import json
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from statistics import median
+from statistics import mean, median
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ DOMAIN = "gapline"
 TRACED_STEP, ATTRIBUTED_STEP, END_OF_STEPS = "traced step", "attributed step", "end of steps"
 SLOWED, ALL_SLOWED = "slowed by line marks", "all Python slowed by line marks"
 
+_MUCH_SLOWER = 1.2  # times the traced step: more than the host's speed drifts in a run
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -24,6 +26,7 @@ class Timing:
     step_ns: float
     noise: float  # the share by which that may be off
     source: str  # timed or given
+    untraced_ns: float = 0  # what the mean timed step has beyond that, where only some are like the traced ones
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,16 @@ def timed_blocks(marks: pd.DataFrame, pid: int) -> list[float]:
     return blocks if blocks and sound else []
 
 
-def timing(marks: pd.DataFrame, pid: int) -> Timing | None:
-    """The mean step of the middle block, so that one which something else disturbed does not count."""
+def timing(marks: pd.DataFrame, pid: int, traced_ns: float) -> Timing | None:
+    """The mean step of the middle block, so that one which something else disturbed does not count. No profiler makes
+    a step quicker, so blocks that are much slower than the traced steps hold work that those lack."""
     if not (blocks := timed_blocks(marks, pid)):
         return None
-    middle = median(blocks)
-    return Timing(middle, median(abs(ns - middle) for ns in blocks) / middle, "timed")
+    longest = _MUCH_SLOWER * traced_ns
+    alike = [ns for ns in blocks if ns <= longest] if min(blocks) <= longest < median(blocks) else blocks
+    middle = median(alike)
+    noise = median(abs(ns - middle) for ns in alike) / middle
+    return Timing(middle, noise, "timed", (mean(blocks) - middle) * (len(alike) < len(blocks)))
 
 
 def rare_work(marks: pd.DataFrame) -> list[NotedWork]:

@@ -128,6 +128,9 @@ class CodePlaces:
             self._saying[pattern] = np.array([bool(text and re.search(pattern, text)) for text in texts], bool)
         return self._saying[pattern]
 
+    def loop_around(self, line: str) -> str:
+        return self._source.loop_around(line) if self._source else ""
+
     def stack(self, frame: int) -> list[Frame]:
         """A frame and its callers, outermost first."""
         found: list[Frame] = []

@@ -30,7 +30,7 @@ class SourceLines:
         self._marked: dict[str, list[int]] = {}
         for file, number in marked_lines(trace):
             self._marked.setdefault(file, []).append(number)
-        self._lines = cache(self._read)
+        self._lines, self._nodes = cache(self._read), cache(self._parse)
 
     def text(self, location: str) -> str:
         return self.indented(location).strip()
@@ -45,16 +45,26 @@ class SourceLines:
 
         Gives the line of its body, or its own if the body has several."""
         name, number = split_location(location)
-        try:
-            tree = ast.parse("".join(self._lines(name)))
-        except (SyntaxError, ValueError, RecursionError):
-            return ""
-        for body in (body for node in ast.walk(tree) if isinstance(body := getattr(node, "body", None), list)):
+        for body in (body for node in self._nodes(name) if isinstance(body := getattr(node, "body", None), list)):
             for before, loop in pairwise(body):
                 if before.lineno == number and isinstance(loop, ast.For | ast.While):
                     marked = any(loop.lineno < line <= (loop.end_lineno or 0) for line in self._marked.get(name, ()))
                     return "" if marked else f"{name}:{(loop.body[0] if len(loop.body) == 1 else loop).lineno}"
         return ""
+
+    def loop_around(self, location: str) -> str:
+        """The line of the innermost one in the same function."""
+        name, number = split_location(location)
+        blocks = (node for node in self._nodes(name) if isinstance(node, ast.For | ast.While | ast.FunctionDef))
+        around = [node for node in blocks if node.lineno <= number <= (node.end_lineno or 0)]
+        innermost = max(around, key=lambda node: node.lineno, default=None)
+        return f"{name}:{innermost.lineno}" if isinstance(innermost, ast.For | ast.While) else ""
+
+    def _parse(self, name: str) -> list[ast.AST]:
+        try:
+            return list(ast.walk(ast.parse("".join(self._lines(name)))))
+        except (SyntaxError, ValueError, RecursionError):
+            return []
 
     def _read(self, name: str) -> list[str]:
         try:

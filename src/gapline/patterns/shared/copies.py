@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gapline.libraries import pattern_for
 from gapline.libraries.cupy.staging import staging_ns as staged_by_cupy
 from gapline.libraries.jax.copying import called_back, waiting_share
 from gapline.simulate.calls import AROUND_A_CALL_NS, CallKind
@@ -14,8 +15,14 @@ SMALL_BYTES = 256 * 1024  # below this a copy costs its wait, not its transfer
 LONGEST_DISPATCH_NS = 1_000_000  # a launch, or a pause before one, that takes longer does more than pass work on
 FASTEST_HOST_BYTES_PER_NS = 50  # at which one core goes through memory
 LAUNCHES_IN_A_CALL = 2  # passing a wait or an allocation on costs a library as much CPU time as this many launches
+USE_A_SLICE = (
+    "Write each list that is used as an index as a slice, such as `x[:, 0:1]` for `x[:, [0]]`. That is a view, so "
+    "`clone()` it if you write to it or to `x`. Where no slice fits, make the list a tensor on the GPU once."
+)
 
 _LAUNCHES_IN_A_TRANSFER = 4  # and making an array and copying it, as this many
+_LONGEST_LIST_BYTES = 64  # of indices that anyone writes out
+_A_LIST_AS_AN_INDEX = r"^[^#]*[\w)\]]\[(?:[^\]]*,)?\s*\["
 
 
 def awaited_by(step: StepProfile) -> Array:
@@ -41,6 +48,17 @@ def blocking_downloads(step: StepProfile) -> Array:
     calls = step.calls
     awaited = (awaited_by(step) != NONE) & (calls.bytes < SMALL_BYTES)
     return (calls.kind == CallKind.DOWNLOAD) & (step.graph.blocks | awaited | called_back(calls))
+
+
+def of_index_lists(step: StepProfile) -> Array:
+    """The uploads of `x[:, [0]]`: a few bytes, which the next kernel of the same line takes as its indices."""
+    calls, line, places = step.calls, step.origins.line, step.places
+    uploads = (calls.kind == CallKind.UPLOAD) & calls.pageable & (calls.bytes <= _LONGEST_LIST_BYTES)
+    if not uploads.any():
+        return uploads
+    kernel = calls.next_with(calls.computes)
+    indexes = pick(calls.kernel_named(pattern_for("using_positions")), kernel, False) & (line[kernel] == line)
+    return uploads & indexes & pick(places.saying(_A_LIST_AS_AN_INDEX) | ~places.saying("."), line, True)
 
 
 def library_share(step: StepProfile, transfers: Array) -> Array:

@@ -1,0 +1,132 @@
+"""Steps as `gapline run` marks and times them: one finding for each cause, with advice that fits it."""
+
+import json
+
+import pytest
+from support.machine import US, run
+
+import gapline
+from gapline.trace import notes
+
+TORCH = "void at::native::vectorized_elementwise_kernel<float>()"
+INDEX = "void at::native::index_elementwise_kernel<128>()"
+NUMBA = "cudapy::stream(Array<float>)"
+
+
+def diagnosed(folder, step, timed_us=(), source=""):
+    def program(machine):
+        machine.launch(1)
+        if timed_us:
+            blocks = {"line": "a.py:1", "step_ns": [us * US for us in timed_us]}
+            machine.note(f"timed steps {json.dumps(blocks)}")
+        for number in range(10):
+            machine.note(notes.TRACED_STEP)
+            step(machine, number)
+        machine.note(notes.END_OF_STEPS)
+
+    (folder / "a.py").write_text(source)
+    return gapline.diagnose(run(program).export.read(folder), source=folder)
+
+
+def launches(machine, count, name=TORCH, us=2, host_us=20):
+    for _ in range(count):
+        machine.host(host_us)
+        machine.launch(us, name=name)
+
+
+def upload_an_index(machine, late_us=0):
+    machine.free[7] = max(machine.free[7], machine.now) + late_us * US
+    machine.copy(8, True, pinned=False, at_once=True)
+    machine.sync(7)
+    machine.launch(2, name=INDEX)
+
+
+def indexing(machine, number, late_us=0, launched=0):
+    for line in range(2, 10):
+        machine.line(f"a.py:{line}")
+        launches(machine, launched)
+        machine.host(20)
+        upload_an_index(machine, late_us)
+
+
+def loop_of(line):
+    return "for _ in steps:\n" + f"    {line}\n" * 8
+
+
+def test_lists_as_indices_are_one_finding_with_all_their_lines(tmp_path):
+    finding = diagnosed(tmp_path, indexing, source=loop_of("u = x[:, [0]]")).found[0]
+    assert (finding.pattern, finding.form) == ("pageable_copy", "index")
+    assert {finding.location, *finding.other_locations} == {f"a.py:{line}" for line in range(2, 10)}
+    assert "x[:, 0:1]" in str(finding.advice) and "non_blocking" not in str(finding.advice)
+
+
+def test_a_tensor_that_is_uploaded_to_index_with_is_no_list(tmp_path):
+    found = diagnosed(tmp_path, indexing, source=loop_of("u = x[rows.to(device)]")).found
+    assert {finding.form for finding in found if finding.pattern == "pageable_copy"} == {"small"}
+
+
+@pytest.mark.parametrize("late_us", [0, 2300])
+def test_waiting_for_another_process_does_not_change_the_first_finding(tmp_path, late_us):
+    first = diagnosed(
+        tmp_path, lambda *step: indexing(*step, late_us, 80), [14_000], source=loop_of("u = f(x)[:, [0]]")
+    ).found[0]
+    assert (first.pattern, first.trusted) == ("launch_bound", not late_us)
+    assert "x[:, 0:1]" in str(first.advice)
+
+
+def two_launches(machine, number, stall_us=0):
+    machine.line("a.py:2")
+    machine.free[7] += stall_us * US * (number == 0)
+    launches(machine, 2, NUMBA, us=8, host_us=80)
+
+
+@pytest.mark.parametrize("stall_us", [0, 900, 2300])
+def test_steps_that_catch_up_after_a_stall_do_not_set_the_pace(tmp_path, stall_us):
+    diagnosis = diagnosed(tmp_path, lambda *step: two_launches(*step, stall_us), [150])
+    (finding,) = diagnosis.found
+    assert diagnosis.kinds[0].recorded_ns == pytest.approx(172 * US, rel=0.05)
+    assert finding.trusted and 120 * US < finding.step_saving_ns < 135 * US
+    assert "cuGraphLaunch" in str(finding.advice)
+
+
+def test_timed_steps_with_work_that_was_not_traced_are_a_finding_of_their_own(tmp_path):
+    diagnosis = diagnosed(tmp_path, two_launches, [350, 150, 300, 280])
+    (finding,), (seen,) = diagnosis.found, diagnosis.observed
+    assert finding.trusted and finding.step_saving_ns < finding.step.step_ns == 150 * US
+    assert (seen.step_ns, seen.step_cost_ns) == (270 * US, 120 * US)
+
+
+@pytest.mark.parametrize("more_in_later_steps", [0, 1])
+def test_only_the_call_between_two_readbacks_is_captured(tmp_path, more_in_later_steps):
+    def search(machine, number):
+        for _ in range(12 + more_in_later_steps * number):
+            for line in (20, 21):
+                machine.line(f"a.py:{line}")
+                machine.frames("a.py:2:<module>", "a.py:7:evaluate", f"a.py:{line}:forward")
+                launches(machine, 12)
+            machine.line("a.py:8")
+            machine.frames("a.py:2:<module>", "a.py:8:evaluate")
+            machine.copy(4, False, pinned=False)
+
+    finding = diagnosed(tmp_path, search).found[0]
+    assert (finding.pattern, finding.form, finding.is_promised) == ("launch_bound", "piece", True)
+    assert "a.py:7" in str(finding.advice) and "Capture the step" not in str(finding.advice)
+
+
+def test_the_inner_loop_that_makes_the_launches_is_named(tmp_path):
+    def sequence(machine, number):
+        machine.line("a.py:3")
+        launches(machine, 50)
+
+    source = "for batch in data:\n    for item in batch:\n        state = cell(item, state)\n"
+    (finding,) = diagnosed(tmp_path, sequence, [1100], source).found
+    assert "the loop at a.py:2" in str(finding.what)
+
+
+def test_a_short_step_of_one_compiled_call_has_a_finding(tmp_path):
+    def step(machine, number):
+        machine.line("a.py:2")
+        launches(machine, 1, "loop_add_fusion", us=40, host_us=140)
+
+    (finding,) = diagnosed(tmp_path, step, [120]).found
+    assert finding.location == "a.py:2" and "fori_loop" in str(finding.advice)
