@@ -7,11 +7,13 @@ from pathlib import Path
 import msgspec
 
 from gapline.capture.probe.steps import observer
-from gapline.edits.evidence import Evidence, Lead, Observed
+from gapline.edits.evidence import Evidence, Lead, LineFacts, Observed
 from gapline.edits.model import Refusal
 from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.offers import from_libraries
 from support.forked import in_a_fork, observe, run
+
+_IN_A_TRACE = {"launch_bound": LineFacts(launches=3), "pageable_copy": LineFacts(does=frozenset({"host"}))}
 
 
 @dataclass
@@ -35,10 +37,12 @@ class Program:
                 marked.setdefault(word, []).append(SourceLine("main.py", number))
         (loop,), observed = marked.pop("step"), Observed()
         if self.observed:
-            in_a_fork(observe, self.folder, loop.number)
+            in_a_fork(observe, self.folder, loop.number, library=self.library)
             observed = msgspec.json.decode((self.folder / observer.FILE).read_bytes(), type=Observed)
         leads = [Lead(pattern, "", self.library, tuple(lines), self.frames, 1e6) for pattern, lines in marked.items()]
-        return Evidence(Sources(self.folder), leads, str(loop), 1e9, msgspec.structs.replace(observed, **overruled))
+        traced = {str(line): facts for pattern, facts in _IN_A_TRACE.items() for line in marked.get(pattern, ())}
+        observed = msgspec.structs.replace(observed, **overruled)
+        return Evidence(Sources(self.folder), leads, str(loop), 1e9, observed, traced)
 
     def edited(self, title, **overruled):
         """The sources after the one edit whose title starts so. Raises its refusal."""
@@ -51,7 +55,7 @@ class Program:
     def printed(self, sources=None, **variables):
         for path, content in sources.changed.items() if sources else ():
             (self.folder / path).write_bytes(content)
-        return in_a_fork(run, self.folder, variables)
+        return in_a_fork(run, self.folder, variables, library=self.library)
 
     @property
     def replays(self):

@@ -72,10 +72,6 @@ def on_gpu(item):
     return isinstance(item, sys.modules["torch"].Tensor)
 
 
-def random_state():
-    """The CPU's generator is the GPU's here, which a graph may use."""
-    return sys.modules["random"].getstate(), sys.modules["numpy"].random.get_state()[1].tobytes()
-
-
 def install(helper):
-    helper.update(torch=OnTheCpu(), on_gpu=on_gpu, random_state=random_state)
+    """The CPU's generator is the GPU's here, which a graph may use."""
+    helper.update(torch=OnTheCpu(), on_gpu=on_gpu, host_generator=lambda: b"")

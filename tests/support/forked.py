@@ -16,13 +16,14 @@ from gapline.capture.probe import Orders
 from gapline.capture.probe.steps import observer
 from gapline.capture.probe.steps.loops import loops_of
 from gapline.capture.probe.steps.watch import new_watch
+from support import emulated_arrays
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["gapline.capture.probe.steps", "torch", "torch._dynamo"])
 
 
-def in_a_fork(function, folder, *arguments):
-    process = _FORKS.Process(target=_redirected, args=(function, folder, *arguments))
+def in_a_fork(function, folder, *arguments, library="torch"):
+    process = _FORKS.Process(target=_redirected, args=(function, folder, library, *arguments))
     process.start()
     process.join(120)
     printed = (folder / "printed").read_text()
@@ -30,7 +31,7 @@ def in_a_fork(function, folder, *arguments):
     return printed
 
 
-def _redirected(function, folder, *arguments):
+def _redirected(function, folder, library, *arguments):
     faulthandler.dump_traceback_later(100, exit=True, file=(folder / "printed").open("a"))
     os.chdir(folder)
     multiprocessing.set_start_method("fork", force=True)
@@ -39,6 +40,8 @@ def _redirected(function, folder, *arguments):
     warnings.simplefilter("ignore")
     sys.stdout = sys.stderr = Path("printed").open("w", buffering=1)  # noqa: SIM115
     try:
+        if library in ("cupy", "numba"):
+            emulated_arrays.stand_in_for_a_gpu(library)
         function(*arguments)
     except BaseException:
         traceback.print_exc()
@@ -72,7 +75,11 @@ def run(variables):
     import torch
 
     os.environ.update(variables)
-    if Path("cuda_graph.py").exists() and not torch.cuda.is_available():
+    if (
+        Path("cuda_graph.py").exists()
+        and "TorchGraph" in Path("cuda_graph.py").read_text()
+        and not torch.cuda.is_available()
+    ):
         import cuda_graph
 
         from support import emulated_graphs

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct, field
@@ -15,7 +16,8 @@ class LineFacts(Struct, frozen=True):
 
     visits: int = 0
     launches: int = 0
-    # waits, host (it computes or copies there), download, autograd, backward, optimizer, varies (from step to step)
+    # waits, host (it computes or copies there), uploads (a list), download, autograd, backward, optimizer,
+    # varies (from step to step)
     does: frozenset[str] = frozenset()
 
 
@@ -91,6 +93,8 @@ class Evidence:
     loop: str = ""  # the line of the step's loop, with @ in front if it is a library's
     step_ns: float = 0
     observed: Observed = Observed()  # noqa: RUF009
+    # In one step of the trace, and without what a line calls.
+    traced: Mapping[str, LineFacts] = dataclasses.field(default_factory=dict)
 
     def leads_of(self, library: str, *patterns: str) -> list[Lead]:
         return [lead for lead in self.leads if lead.library == library and lead.pattern in (patterns or [lead.pattern])]

@@ -1,5 +1,6 @@
 """The edits that a diagnosis gives reason to try."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +10,15 @@ from pathlib import Path
 
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.analysis.findings import Finding
-from gapline.edits.evidence import Evidence, Lead, Observed
+from gapline.edits.evidence import Evidence, Lead, LineFacts, Observed
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.sources import SourceLine, Sources
 from gapline.libraries import libraries
 from gapline.patterns.shared import in_kernel
+from gapline.simulate.calls import CallKind
+from gapline.steps.profile import StepProfile
 from gapline.trace import notes
+from gapline.trace.arrays import NONE
 
 
 def lead_of(finding: Finding, sources: Sources, loop: str = "") -> Lead:
@@ -31,7 +35,19 @@ def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop
     """For `version`, the sources that were diagnosed. Its lines become those of the unchanged program."""
     leads = [lead_of(finding, version, loop) for finding in diagnosis.found]
     step_ns = diagnosis.kinds[0].step_ns if diagnosis.kinds else 0
-    return Evidence(version.since(version).unchanged(), [lead for lead in leads if lead.lines], loop, step_ns, observed)
+    sources, traced = version.since(version).unchanged(), _traced(diagnosis.kinds[0]) if diagnosis.kinds else {}
+    return Evidence(sources, [lead for lead in leads if lead.lines], loop, step_ns, observed, traced)
+
+
+def _traced(step: StepProfile) -> dict[str, LineFacts]:
+    launches = step.calls.are(CallKind.KERNEL, CallKind.MEMSET, CallKind.DEVICE_COPY)
+    doing = {"host": step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD), "waits": step.calls.are(CallKind.WAIT)}
+    found = {}
+    for line in set(step.origins.line.tolist()) - {NONE}:
+        own = step.origins.line == line
+        does = frozenset(name for name, calls in doing.items() if (calls & own).any())
+        found[step.places.lines[line]] = LineFacts(launches=math.ceil(step.per_step(launches & own) - 0.01), does=does)
+    return found
 
 
 def offers(diagnosis: Diagnosis, version: Sources, evidence: Evidence) -> list[Edit]:

@@ -110,6 +110,29 @@ HANDLED = {
         "before": "class Log: pass",
         "step": STEP.replace("loss", "Log.loss") + "print(Log.loss.item())",
     },
+    "train and eval within the step": {
+        "step": "model.train()" + STEP + "model.eval()\nscore = model(x).sum()\nprint(float(score))"
+    },
+    "a sparse tensor in reach that is replaced later": {
+        "forward": "x = x @ links.to_dense() if self.temperature > 9 else x",
+        "before": "links = torch.eye(4, device=device).to_sparse()",
+        "after_epoch": "links = links * 2 if epoch == 1 else links",
+    },
+    "lists as indices, and a gradient of the input": {
+        "forward": "points.requires_grad = True; y = self.layers[0](points); y[:, [1]].mul_(2); "
+        "slope = torch.autograd.grad(y[:, [0]].sum(), points, create_graph=True)[0]; "
+        "x = x + slope[:, [1, 2]].mean() + y.mean()",
+        "before": "points = torch.ones(3, 4, device=device)",
+    },
+    "a loss that is summed in an inner loop": {
+        "step": "state = torch.zeros(1, device=device)\nmodel.zero_grad()\nloss = 0\nfor c in range(3):\n"
+        "    state = model(x * x[:, c, None] + state)  # launch_bound\n    loss += state.square().mean()\n"
+        "loss.backward()\noptimizer.step()\nprint(loss.item())"
+    },
+    "a state that is carried in an attribute": {
+        "before": "class Run: state = torch.zeros(1, device=device)",
+        "step": STEP.replace("loss = (", "Run.state = Run.state.detach() / 2 + output.mean()\nloss = (Run.state + "),
+    },
     "gradient accumulation": {
         "step": "loss = model(x).square().mean()  # launch_bound\nloss.backward()\n"
         "if number % 3 == 2:\n    optimizer.step()\n    optimizer.zero_grad()"
@@ -139,12 +162,20 @@ def test_whole_epochs_give_the_same_results(tmp_path, parts):
     assert program.replays >= 15 or __import__("torch").cuda.is_available()
 
 
+def test_what_cannot_be_watched_runs_as_written(tmp_path):
+    program = training(tmp_path, forward="odd.layout", before="odd = torch.eye(4, device=device).to_sparse_bsr(2)")
+    expected = program.printed()
+    assert program.printed(program.edited(TITLE)) == expected
+    assert not program.replays
+
+
 @pytest.mark.parametrize(
     ("parts", "reason"),
     [
         ({"forward": "x = x * float(x.sum() > 0)"}, "main.py:13 waits for the GPU"),
         ({"forward": "x = x + random.random()"}, "main.py:13 does other work"),
         ({"step": STEP.replace("loss.backward()", "if loss.item() < 2:\n    loss.backward()")}, "waits for the GPU"),
+        ({"forward": "x = x[:, [3, 0, 2, 1]]"}, "main.py:13 uploads a Python list"),
         ({"forward": "print('forward')"}, "main.py:13 has an effect"),
         ({"step": STEP.replace("model(x)", "model(x * number)")}, "from step to step"),
     ],

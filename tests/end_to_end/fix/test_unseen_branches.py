@@ -279,13 +279,6 @@ REFUSED = {
         training("if number == 30:\n    save(loss.item())", before="def save(loss):\n    print(model[0].bias)\n"),
         "from step to step",
     ),
-    "a long table on the host that changes late": (
-        GRAPH,
-        training("loss = loss * table[0]", before="table = np.ones(999)\n").replace(
-            WEIGHTS, "    if number == 30:\n        table[0] = 2\n"
-        ),
-        "an array on the host",
-    ),
     "a guard before the backward pass": (GRAPH, training("assert loss.item() < 99"), "waits for the GPU"),
 }
 

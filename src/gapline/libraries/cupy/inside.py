@@ -29,3 +29,5 @@ def nudge(cupy: Any, value: Any, share: float) -> bool | None:
 def repeat(cupy: Any, run: Any) -> None:
     """Its generators take their seed from CUPY_SEED."""
     run.watch_saving(cupy, "save", "savez")
+    launch = cupy.cuda.runtime.graphLaunch
+    cupy.cuda.runtime.graphLaunch = lambda *arguments: (run.replayed_a_graph(), launch(*arguments))[1]

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 
@@ -17,3 +19,10 @@ def numbers_of(numba: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]
     if not _is_array(value) or value.dtype.kind not in "biufc":
         return None
     return value.copy_to_host().reshape(-1), -1, sys.modules["numpy"].asarray
+
+
+def repeat(numba: Any, run: Any) -> None:
+    with suppress(ImportError):  # it comes with numba-cuda
+        driver: Any = import_module("cuda.bindings.driver")
+        launch = driver.cuGraphLaunch
+        driver.cuGraphLaunch = lambda *arguments: (run.replayed_a_graph(), launch(*arguments))[1]

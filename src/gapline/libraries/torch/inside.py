@@ -323,6 +323,8 @@ def _what_it_does(
         "optimizer": in_optimizer,
         "host": not operator.is_view and any(each.dim() and each.numel() for each in on_host),
         "waits": waited or (on_device and torch.Tag.data_dependent_output in operator.tags),
+        "uploads": "lift_fresh" in name
+        and any(_works_on(torch, each) and (each.is_cuda or each.dim()) for each in tensors),
         "download": on_device and any(each is result for each in on_host for result in made),
         "convolution": "convolution" in name,
         "cudnn attention": "cudnn_attention" in name,

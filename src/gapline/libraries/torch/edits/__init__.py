@@ -3,13 +3,14 @@
 from functools import partial
 
 from gapline.edits import constants, readbacks, reductions, round_trips, waits
-from gapline.libraries.torch.edits import graph, loaders, masks, settings
+from gapline.libraries.torch.edits import graph, list_indices, loaders, masks, settings
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits, readbacks)),
     *loaders.EDITORS,
     masks.offers,
+    list_indices.offers,
     graph.offers,
     *settings.EDITORS,
 )

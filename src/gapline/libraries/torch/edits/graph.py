@@ -1,207 +1,80 @@
-"""Runs a step's statements as one CUDA graph.
-
-output = model(data)             @cuda_graph
-loss = criterion(output)         def step(data):
-loss.backward()             →        ...the same statements...
-optimizer.step()                     return loss
-                                 loss = step(data)
-"""
+"""PyTorch's rules for the edit that runs a step as one CUDA graph."""
 
 from collections.abc import Iterator
-from functools import partial, reduce
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
-from gapline.edits.flow import Flow, bound_before, flow_of
-from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.graphs import function
+from gapline.edits.graphs.regions import read_back_in
+from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.model import Edit, Refusal
 from gapline.edits.rewriting import Editing
-from gapline.edits.sources import Sources
-from gapline.edits.syntax import below, only_part
-from gapline.libraries.torch.edits.obstacles import callees
-from gapline.libraries.torch.edits.regions import GraphRegion, best_region, read_back_in
+from gapline.edits.syntax import below, method_name, only_part
+from gapline.libraries.torch.edits import list_indices
+from gapline.libraries.torch.edits.spelling import SPELLING
 
-_HELPER = Path(__file__).with_name("cuda_graph.py")
-_MOST_MEMORY = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
-_IN_PLACE = ("data", "grad")  # attributes that the helper follows by itself
 _OLDEST_TORCH = (2, 4)
-_COMMENT = "# One CUDA graph launches all this at once. Python took longer to launch it than the GPU to run it."
-_NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
+_SWITCHES = ("train", "eval", "requires_grad_")
+
+
+@dataclass(frozen=True)
+class TorchRules(GraphRules):
+    def require_a_fit_program(self, evidence: Evidence) -> None:
+        version = evidence.observed.versions.get("torch")
+        if version and tuple(map(int, version.split(".")[:2])) < _OLDEST_TORCH:
+            raise Refusal("that needs PyTorch 2.4 or later")
+
+    def belonging(self, editing: Editing, statements: list[Any], working: list[Any]) -> list[Any]:
+        """A graph that holds `eval()` takes the `train()` beside it too, so that it leaves the model as it found it."""
+        names = ["zero_grad", *(("backward", "step") if not editing.evidence.observed.steps else ())]
+        between = statements[statements.index(working[0]) : statements.index(working[-1])] if working else []
+        if any(method_name(call) in _SWITCHES for each in between + working for call in below(each, cst.Call)):
+            names += _SWITCHES
+        return [each for each in statements if method_name(getattr(only_part(each), "value", None)) in names]
+
+    def must_stay(self, editing: Editing, statement: Any) -> bool:
+        return bool(_backward_passes(editing, statement))
+
+    def can_stand_alone(self, editing: Editing, statements: list[Any]) -> bool:
+        """Their results are detached, so no gradient can flow back into them, nor out of them to what came before."""
+        file, first, does = editing.file, statements[0], editing.facts(*statements).does
+        if "autograd" not in does:
+            return not does & {"backward", "optimizer"}  # an optimizer alone is better fused
+        step = editing.step_loop if editing.step_loop in file.loops_around(first) else file.function_of(first)
+        passes = _backward_passes(editing, step or file.module)
+        if not all(any(file.is_in(call, each) for each in statements) for call in passes):
+            return False
+        if "backward" not in does:  # which may begin later
+            in_functions = _backward_passes(editing, *file.functions_behind(step or file.module))
+            return not (in_functions or editing.evidence.lines_that("backward"))
+        block = list(file.parent(first).body)
+        before = [each for each in block[: block.index(first)] if not read_back_in(self, editing, each)]
+        return "autograd" not in editing.facts(*before).does
+
+
+def _backward_passes(editing: Editing, *nodes: cst.CSTNode) -> list[cst.Call]:
+    calls = [call for node in nodes for call in below(node, cst.Call)]
+    return [call for call in calls if editing.file.code(call.func).endswith((".backward", "autograd.grad"))]
+
+
+_RULES = TorchRules(
+    SPELLING,
+    Path(__file__).with_name("cuda_graph.py"),
+    fewest_launches=8,
+    on_the_gpu=("tensor", "model", "2D model"),
+    copied="{0}.clone()",
+    in_place=("data", "grad"),
+    setting_up=("zero_grad", "unscale_", *_SWITCHES),
+    gives_a_result=True,
+)
 
 
 def offers(evidence: Evidence) -> Iterator[Edit]:
+    """Lists as indices become slices with it, whether or not that gains anything by itself."""
     lines = evidence.lines_of("torch", "launch_bound", "unfused_optimizer")
-    if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
-        line, apply = evidence.own_loop or lines[0], partial(_graph, evidence)
-        yield Edit("Run the step as one CUDA graph", line, Grade.ROUNDING, apply, _NOTE, Stage.LAUNCHES, replays=True)
-
-
-def _graph(evidence: Evidence, sources: Sources) -> Sources:
-    _require_a_fit_program(evidence)
-    region = best_region(evidence, sources)
-    path, line = region.editing.file.path, region.editing.file.line(region.statements[0])
-    helper = str(PurePosixPath(path).with_name(_HELPER.name))
-    if sources.exists(helper) and sources.read(helper) != _HELPER.read_bytes():
-        raise Refusal(f"there is a {helper} already")
-    _require_no_outside_reader(region)
-    count = _move_host_work_below(region)
-    editing = Editing(evidence, region.editing.done(), path)
-    first = editing.file.statement_at(line)
-    block = list(editing.file.parent(first).body)
-    return _in_a_function(editing, block[block.index(first) :][:count]).with_file(helper, _HELPER.read_bytes())
-
-
-def _require_a_fit_program(evidence: Evidence) -> None:
-    observed = evidence.observed
-    if "torch" in observed.versions and tuple(map(int, observed.versions["torch"].split(".")[:2])) < _OLDEST_TORCH:
-        raise Refusal("that needs PyTorch 2.4 or later")
-    if observed.ranks > 1:
-        raise Refusal("all ranks of a job would have to record at once")
-    if observed.memory > _MOST_MEMORY:
-        raise Refusal("the GPU has too little memory left for a graph's own")
-
-
-def _require_no_outside_reader(region: GraphRegion) -> None:
-    """What the statements assign is set only after them, too late for a function that they call."""
-    editing, file = region.editing, region.editing.file
-    statements = [each for each in region.statements if each not in region.put_after]
-    seen = [function for each in statements for other, function in callees(editing, each) if other.file is file]
-    targets = [name for each in statements for name in below(each, cst.Name) if _is_set_anew(editing, name)]
-    for function in [*file.functions_behind(*statements), *seen]:
-        for target in targets:
-            readers = file.mentions(target) if file.is_variable(target) else _attributes_named(function, target.value)
-            if any(file.is_in(each, function) and not file.is_stored_to(each) for each in readers):
-                raise Refusal(f"{function.name.value} reads {target.value}, which {file.where(target)} sets")
-
-
-def _is_set_anew(editing: Editing, name: cst.Name) -> bool:
-    file, path = editing.file, editing.file.with_its_owner(name)
-    if path is name:
-        return file.is_variable(name) and file.is_bound_here(name)
-    return (
-        isinstance(file.parent(path), cst.AssignTarget | cst.Element)
-        and file.is_stored_to(path)
-        and name.value not in _IN_PLACE
-    )
-
-
-def _attributes_named(node: cst.CSTNode, name: str) -> list[cst.Attribute]:
-    return [each for each in below(node, cst.Attribute) if each.attr.value == name]
-
-
-def _move_host_work_below(region: GraphRegion) -> int:
-    """Gives how many statements the region then has."""
-    editing, count = region.editing, len(region.statements)
-    for statement in region.put_after:
-        moved = Editing(editing.evidence, editing.sources, editing.file.path)
-        taken = [_taken_now(editing, moved, statement, array) for array in read_back_in(editing, statement)]
-        if taken:
-            editing.change(statement, partial(_with_body, editing.statements("; ".join(taken))[0].body))
-            moved.change(statement, lambda each: each.with_changes(leading_lines=()))
-        else:
-            editing.remove(statement)
-            count -= 1
-        editing.insert_after(region.statements[-1], editing.file.code(moved.changed(statement)))
-    _set_attributes_below(region)
-    return count
-
-
-def _with_body(body: Any, statement: Any) -> Any:
-    return statement.with_changes(body=body)
-
-
-def _taken_now(editing: Editing, moved: Editing, statement: Any, array: cst.BaseExpression) -> str:
-    """The assignment that keeps a tensor's present value, for a readback that is `moved` below."""
-    file, part = editing.file, only_part(statement)
-    target = part.targets[0].target if isinstance(part, cst.Assign) else None
-    if isinstance(target, cst.Name) and file.parent(file.parent(array)) is getattr(part, "value", None):
-        name = target.value
-    else:
-        name = editing.new_name(f"{array.value if isinstance(array, cst.Name) else 'value'}_now")
-    moved.replace(array, name)
-    return f"{name} = {file.code(array)}" + ".clone()" * (not isinstance(array, cst.Call))
-
-
-def _set_attributes_below(region: GraphRegion) -> None:
-    """`self.loss = ...` becomes a variable, and the attribute is set once the graph has run."""
-    editing, file = region.editing, region.editing.file
-    own = [each for each in region.statements if each not in region.put_after]
-    attributes = [node for statement in own for node in below(statement, cst.Attribute)]
-    stored: dict[str, cst.Attribute] = {}
-    for node in attributes:
-        assigned = isinstance(only_part(file.statement_of(node)), cst.Assign) and file.is_stored_to(node)
-        if assigned and node.attr.value not in _IN_PLACE:
-            stored.setdefault(file.code(node), node)
-    for path, first in stored.items():
-        name = editing.new_name(first.attr.value)
-        for node in (node for node in attributes if file.code(node) == path):
-            if file.line(node) <= file.line(first) and not file.is_stored_to(node):
-                raise Refusal(f"{file.where(node)} carries {path} from one step to the next")
-            editing.replace(node, name)
-        editing.insert_after(region.statements[-1], f"{path} = {name}")
-
-
-def _in_a_function(editing: Editing, statements: list[Any]) -> Sources:
-    file, first, flow = editing.file, statements[0], flow_of(editing.file, statements)
-    given, results = _signature(editing, statements, flow)
-    _bind_first(editing, first, [flow.needed.get(name) or flow.bound[name] for name in given])
-    name, arguments, returned = editing.new_name("step", "graphed_step"), ", ".join(given), ", ".join(results)
-    (definition,) = editing.statements(f"{_COMMENT}\n@cuda_graph\ndef {name}({arguments}):\n    pass")
-    blank = next((at for at, line in enumerate(first.leading_lines) if line.comment), len(first.leading_lines))
-    body = [first.with_changes(leading_lines=first.leading_lines[blank:]), *statements[1:]]
-    body += editing.statements(f"return {returned}") if results else []
-    above = [*first.leading_lines[:blank], *definition.leading_lines]
-    editing.put_in_place_of(first, definition.with_changes(leading_lines=above, body=cst.IndentedBlock(body)))
-    for statement in statements[1:]:
-        editing.remove(statement)
-    editing.insert_after(first, f"\n{f'{returned} = ' * bool(results)}{name}({arguments})")
-    in_a_package = bool(editing.function_facts(file.function_of(first)).package)
-    editing.insert_after_imports(f"from {'.' * in_a_package}{_HELPER.stem} import cuda_graph")
-    return reduce(Sources.retiring, flow.bound.keys() - results, editing.done())
-
-
-def _signature(editing: Editing, statements: list[Any], flow: Flow) -> tuple[list[str], list[str]]:
-    """The variables that go in, and those that come out. If none must, the last does, so that it can be compared."""
-    file = editing.file
-    results = [
-        name for name, node in flow.bound.items() if name in flow.needed or _is_read_outside(editing, node, statements)
-    ]
-    given = [name for name, node in flow.needed.items() if name in flow.bound or _is_new_in_each_step(editing, node)]
-    given += [name for name in results if name not in flow.always_bound and name not in given]
-    changed = {name.value for name in file.variables_in(*statements) if file.is_changed_here(name)}
-    results += [name for name in given if name in changed and name not in results]
-    return given, results or [name for name in flow.bound if name in flow.always_bound][-1:]
-
-
-def _is_read_outside(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
-    """Another loop that binds the name itself reads its own."""
-    file = editing.file
-    for mention in file.mentions(name):
-        if not (file.is_read_here(mention) or isinstance(only_part(file.statement_of(mention)), cst.Del)):
-            continue
-        loops = [loop for loop in file.loops_around(mention) if not file.is_in(statements[0], loop)]
-        targets = file.variables_in(*(loop.target for loop in loops if isinstance(loop, cst.For)))
-        inside = any(file.is_in(mention, statement) for statement in statements)
-        if not inside and name.value not in {target.value for target in targets}:
-            return True
-    return False
-
-
-def _is_new_in_each_step(editing: Editing, name: cst.Name) -> bool:
-    """Such a tensor is copied into the graph. All else is read where it lies."""
-    file, held, loop = editing.file, editing.held(name), editing.step_loop
-    if held.kind:
-        return not held.same
-    return bool(loop) and any(file.is_bound_here(each) and file.is_in(each, loop) for each in file.mentions(name))
-
-
-def _bind_first(editing: Editing, statement: Any, arguments: list[cst.Name]) -> None:
-    """Under other options a branch may leave a variable unbound, and an argument must have a value."""
-    file, function = editing.file, editing.file.function_of(statement)
-    bound = bound_before(file, statement)
-    if names := [each.value for each in arguments if each.value not in bound and file.owner(each) is function]:
-        body = function.body.body if function else file.module.body
-        first = next(each for each in body if any(name.value in names for name in file.variables_in(each)))
-        editing.insert_before(first, f"{' = '.join(names)} = None")
+    for edit in function.offers(_RULES, list_indices.as_if_sliced(evidence), lines):
+        yield replace(edit, apply=lambda sources, apply=edit.apply: apply(list_indices.sliced(evidence, sources)))  # type: ignore[misc]

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial, reduce
+from pathlib import Path
 
 import libcst as cst
 
 from gapline.edits import constants, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
+from gapline.edits.graphs import from_a_trace
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
@@ -23,6 +25,7 @@ SPELLING = Spelling(
     allocations=frozenset({"numba.cuda.device_array", "numba.cuda.device_array_like", "numba.cuda.pinned_array"}),
     waits=frozenset({"numba.cuda.synchronize", ".synchronize"}),
 )
+_GRAPHS = from_a_trace.InPlaceRules(SPELLING, Path(__file__).with_name("cuda_graph.py"), 1, ("numba", "cupy"))
 
 
 def _launch_at(editing: Editing, line: int) -> cst.Call | None:
@@ -118,4 +121,5 @@ def _is_handed_on(file: PythonFile, array: cst.Name) -> bool:
 EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits)),
     _launches_on_host_arrays,
+    partial(from_a_trace.offers, _GRAPHS),
 )

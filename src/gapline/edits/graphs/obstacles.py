@@ -5,14 +5,16 @@ from typing import Any
 
 import libcst as cst
 
+from gapline.edits.flow import flow_of
+from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.purity import has_an_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import below, method_name, only_part
-from gapline.libraries.torch.edits.spelling import SPELLING
 
 _OBSERVED = {
     "host": "works on the host's memory",
+    "uploads": "uploads a Python list or number each time",
     "waits": "waits for the GPU",
     "varies": "does other work, or has other shapes or numbers, from step to step",
 }
@@ -21,31 +23,34 @@ LEAVES_OR_DEFINES = (
     *(cst.Global, cst.Nonlocal, cst.FunctionDef, cst.ClassDef, cst.Import, cst.ImportFrom),
 )
 _KEEPS_OR_WAITS = ("append", "extend", "put", "synchronize", "record")
-_SAME_IN_EVERY_STEP = ("zero_grad", "unscale_", "train", "eval", "requires_grad_")
 
 
-def obstacle(editing: Editing, statement: Any, earlier: list[Any]) -> str:
+def obstacle(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any]) -> str:
     """In words, or nothing. `earlier` are the statements before it that would be in the same graph."""
     found = (
-        *_observed(editing, statement),
-        *_in_its_syntax(editing, statement),
+        *rules.obstacles(editing, statement),
+        *_observed(rules, editing, statement),
+        *_in_its_syntax(rules, editing, statement),
         *_effects_of_its_callees(editing, statement),
         *_changing_numbers(editing, statement, earlier),
     )
     return found[0] if found else ""
 
 
-def _observed(editing: Editing, statement: Any) -> Iterator[str]:
+def _observed(rules: GraphRules, editing: Editing, statement: Any) -> Iterator[str]:
     file, facts, part = editing.file, editing.facts(statement), only_part(statement)
     if not editing.evidence.observed.steps:
-        if any(SPELLING.read_back(file, call) or SPELLING.is_upload(file, call) for call in below(statement, cst.Call)):
+        if any(
+            rules.spelling.read_back(file, call) or rules.spelling.is_upload(file, call)
+            for call in below(statement, cst.Call)
+        ):
             yield f"{file.where(statement)} copies between the host and the GPU"
         return
     yield from (
         f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in facts.does
     )
     binds_nothing = isinstance(part, cst.Expr | cst.AugAssign)
-    if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in _SAME_IN_EVERY_STEP:
+    if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in rules.setting_up:
         yield f"{file.where(statement)} only changes something on the host"
 
 
@@ -74,7 +79,7 @@ def callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.Fun
                 yield other, function
 
 
-def _in_its_syntax(editing: Editing, statement: Any) -> Iterator[str]:
+def _in_its_syntax(rules: GraphRules, editing: Editing, statement: Any) -> Iterator[str]:
     file = editing.file
     for node in below(statement, cst.CSTNode):
         if isinstance(node, LEAVES_OR_DEFINES):
@@ -82,17 +87,19 @@ def _in_its_syntax(editing: Editing, statement: Any) -> Iterator[str]:
         elif isinstance(node, cst.Call):
             if has_an_effect(file, node) or method_name(node) in _KEEPS_OR_WAITS:
                 yield f"{file.where(node)} has an effect that a graph would not repeat"
-        elif isinstance(node, cst.Attribute) and file.is_stored_to(node) and not _may_store(editing, node, statement):
+        elif (
+            isinstance(node, cst.Attribute)
+            and file.is_stored_to(node)
+            and not _may_store(rules, editing, node, statement)
+        ):
             yield f"{file.where(node)} sets an attribute, which a graph would not repeat"
 
 
-def _may_store(editing: Editing, attribute: cst.Attribute, statement: Any) -> bool:
+def _may_store(rules: GraphRules, editing: Editing, attribute: cst.Attribute, statement: Any) -> bool:
     """A tensor that changes in place stays the same object, and a plain assignment can move below the graph."""
     in_place = isinstance(editing.file.parent(attribute), cst.AugAssign)
     can_move = isinstance(only_part(statement), cst.Assign)
-    return attribute.attr.value in ("data", "grad") or bool(
-        (in_place or can_move) and editing.facts(attribute).launches
-    )
+    return attribute.attr.value in rules.in_place or bool((in_place or can_move) and editing.facts(attribute).launches)
 
 
 def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
@@ -110,7 +117,10 @@ def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
 
 def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any]) -> Iterator[str]:
     file = editing.file
-    own = {name.value for name in file.variables_in(*earlier, statement) if file.is_bound_here(name)}
+    flow = flow_of(file, [*earlier, statement])
+    own = {
+        name.value for name in file.variables_in(*earlier, statement) if file.is_bound_here(name)
+    } - flow.needed.keys()
     for node in below(statement, cst.BaseExpression):
         if isinstance(node, cst.Name | cst.Attribute) and file.code(node) not in own:
             held = editing.held(node)

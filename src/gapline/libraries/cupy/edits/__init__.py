@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import libcst as cst
 
 from gapline.edits import constants, readbacks, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
+from gapline.edits.graphs import from_a_trace
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
@@ -25,6 +27,7 @@ SPELLING = Spelling(
     copied="{0}.copy()",
     summed="{0}.astype(float)",
 )
+_GRAPHS = from_a_trace.InPlaceRules(SPELLING, Path(__file__).with_name("cuda_graph.py"), 3, ("cupy",))
 _FEWEST_FUSED = 3  # operations. With fewer, the call of a fused function costs what it saves
 _COMMENT = "One kernel for all these element-wise operations, and so one pass over memory."
 
@@ -118,4 +121,5 @@ def _extract(editing: Editing, expression: cst.CSTNode, decorator: str) -> None:
 EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits, readbacks)),
     _fusions,
+    partial(from_a_trace.offers, _GRAPHS),
 )

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
+from gapline.edits.graphs.obstacles import LEAVES_OR_DEFINES, obstacle
+from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import Sources
 from gapline.edits.syntax import LOOPS, below, method_name, only_part
-from gapline.libraries.torch.edits.obstacles import LEAVES_OR_DEFINES, obstacle
-from gapline.libraries.torch.edits.spelling import SPELLING
 
-_FEWEST_LAUNCHES, _LEAST_SHARE = 8, 0.3  # a graph's own launch and copies cost about as much as that many
-_ON_THE_GPU = ("tensor", "model", "2D model")
+_LEAST_SHARE = 0.3  # of the launches of the line that makes most
 _LOGGING_METHODS = re.compile(r"append|extend|update|write|log|info|debug|add_scalars?|set_postfix|set_description")
 _LOGGING_FUNCTIONS = re.compile(
     r"print|len|float|int|round|sum|min|max|abs|str|dict|(math|time|logging|tqdm)\..*|numpy\.\w+|(wandb|mlflow)\.log.*"
@@ -23,30 +22,35 @@ _LOGGING_FUNCTIONS = re.compile(
 
 
 class GraphRegion(NamedTuple):
+    rules: GraphRules
     editing: Editing
     statements: list[Any]
     put_after: list[Any]  # those of them that are for the host, and can wait until the graph has run
 
     @property
     def launches(self) -> int:
-        return sum(_launches(self.editing, each) for each in self.statements if each not in self.put_after)
+        return sum(_launches(self.rules, self.editing, each) for each in self.statements if each not in self.put_after)
 
 
-def best_region(evidence: Evidence, sources: Sources) -> GraphRegion:
+def best_region(rules: GraphRules, evidence: Evidence, sources: Sources) -> GraphRegion:
     """Of equal ones the innermost, whose own variables then stay in sight."""
     regions, obstacles = [], []
     for editing, block in _blocks(evidence, sources):
         start = 0
         for end, statement in enumerate(block):
-            reason = obstacle(editing, statement, block[start:end])
-            if reason and not _can_wait(editing, statement, block[end + 1 :]):
-                regions.append(_trimmed(editing, block[start:end]))
-                obstacles.append((_launches(editing, statement), reason))
+            reason = obstacle(rules, editing, statement, block[start:end])
+            if reason and not _can_wait(rules, editing, statement, block[end + 1 :]):
+                regions.append(_trimmed(rules, editing, block[start:end]))
+                obstacles.append((_launches(rules, editing, statement), reason))
                 start = end + 1
-        regions.append(_trimmed(editing, block[start:]))
+        regions.append(_trimmed(rules, editing, block[start:]))
     total = max((facts.launches for facts in evidence.observed.lines.values()), default=0)
-    least = max(_FEWEST_LAUNCHES * evidence.observed.steps, _LEAST_SHARE * total, 1)
-    fit = [region for region in regions if region.launches >= least and _holds_its_backward_pass(region)]
+    least = max(rules.fewest_launches * evidence.observed.steps, _LEAST_SHARE * total, 1)
+    fit = [
+        region
+        for region in regions
+        if region.launches >= least and rules.can_stand_alone(region.editing, region.statements)
+    ]
     if fit:
         return max(reversed(fit), key=lambda region: (region.launches, -_times_entered(region)))
     raise Refusal(max(obstacles)[1] if obstacles else "no run of your own statements launches most of the step's work")
@@ -72,29 +76,32 @@ def _blocks(evidence: Evidence, sources: Sources) -> Iterator[tuple[Editing, lis
                     yield editing, list(block.body)
 
 
-def _launches(editing: Editing, statement: Any) -> int:
-    """With nothing observed, a statement counts if a finding names it, or if it is a part of training."""
+def _launches(rules: GraphRules, editing: Editing, statement: Any) -> int:
+    """With nothing observed, a statement counts if a finding names it."""
     if editing.evidence.observed.steps:
         return editing.facts(statement).launches
-    named = [line for line in editing.evidence.lines_of("torch", "launch_bound") if line.path == editing.file.path]
-    trains = any(method_name(call) in ("backward", "step") for call in below(statement, cst.Call))
-    return trains or any(editing.now(line) in editing.file.lines(statement) for line in named)
+    named = editing.evidence.lines_of(rules.spelling.library, "launch_bound")
+    return any(line.path == editing.file.path and editing.now(line) in editing.file.lines(statement) for line in named)
 
 
-def _can_wait(editing: Editing, statement: Any, later: list[Any]) -> bool:
+def _can_wait(rules: GraphRules, editing: Editing, statement: Any, later: list[Any]) -> bool:
     """Whether it logs values or fetches the next batch, and the work after it does without."""
-    file, arrays = editing.file, read_back_in(editing, statement)
-    if not (_only_logs(editing, statement, arrays) or _fetches(editing, statement)):
+    file, arrays = editing.file, read_back_in(rules, editing, statement)
+    if not (_only_logs(rules, editing, statement, arrays) or _fetches(editing, statement)):
         return False
-    working = [at for at, each in enumerate(later) if _launches(editing, each) and not obstacle(editing, each, later)]
-    passed = [each for each in later[: max(working, default=-1) + 1] if not read_back_in(editing, each)]
+    working = [
+        at
+        for at, each in enumerate(later)
+        if _launches(rules, editing, each) and not obstacle(rules, editing, each, later)
+    ]
+    passed = [each for each in later[: max(working, default=-1) + 1] if not read_back_in(rules, editing, each)]
     used = {name.value for name in file.variables_in(*passed)}
     written = {name.value for name in file.variables_in(*passed) if _is_written(editing, name)}
     for name in _outside(editing, statement, arrays):
         if name.value in (used if _is_written(editing, name) else written):
             return False
-        is_on_gpu = editing.held(name).kind in _ON_THE_GPU and not _is_written(editing, name)
-        if is_on_gpu and not _is_a_result(editing, name, statement):
+        is_on_gpu = editing.held(name).kind in rules.on_the_gpu and not _is_written(editing, name)
+        if is_on_gpu and not _is_a_result(rules, editing, name, statement):
             return False
     return True
 
@@ -114,15 +121,15 @@ def _fetches(editing: Editing, statement: Any) -> bool:
     return isinstance(only_part(statement), cst.Assign) and "host" in does and not does & {"autograd", "varies"}
 
 
-def _only_logs(editing: Editing, statement: Any, arrays: list[cst.BaseExpression]) -> bool:
+def _only_logs(rules: GraphRules, editing: Editing, statement: Any, arrays: list[cst.BaseExpression]) -> bool:
     """Any other code might look at the weights, or stop the program, and would then do so one update later."""
     file, nodes = editing.file, list(below(statement, cst.CSTNode))
-    if any(isinstance(node, (*LEAVES_OR_DEFINES, *LOOPS)) for node in nodes) or _backward_passes(editing, statement):
+    if any(isinstance(node, (*LEAVES_OR_DEFINES, *LOOPS)) for node in nodes) or rules.must_stay(editing, statement):
         return False
     names = _outside(editing, statement, arrays)
     if isinstance(statement, cst.If):  # which may not have run, so nothing but its text tells what it does
-        reads_back = any(SPELLING.read_back(file, node) for node in nodes)
-        return reads_back and all(_logs(editing, name) or _is_plain(editing, name, statement) for name in names)
+        reads_back = any(rules.spelling.read_back(file, node) for node in nodes)
+        return reads_back and all(_logs(editing, name) or _is_plain(rules, editing, name, statement) for name in names)
     called = [name for name in names if file.is_called(file.whole_path(name))]
     return (
         bool(arrays) and "varies" not in editing.facts(statement).does and all(_logs(editing, each) for each in called)
@@ -137,67 +144,42 @@ def _logs(editing: Editing, name: cst.Name) -> bool:
     return file.is_called(path) and bool(call.args and _LOGGING_METHODS.fullmatch(method_name(call)))
 
 
-def _is_plain(editing: Editing, name: cst.Name, statement: Any) -> bool:
+def _is_plain(rules: GraphRules, editing: Editing, name: cst.Name, statement: Any) -> bool:
     """A number, a length, or a result of this step."""
     file, path = editing.file, editing.file.whole_path(name)
     is_counted = isinstance(user := file.parent(path), cst.Arg) and file.dotted(file.parent(user)) == "len"
-    return is_counted or editing.held(path).kind in ("int", "float") or _is_a_result(editing, name, statement)
+    return is_counted or editing.held(path).kind in ("int", "float") or _is_a_result(rules, editing, name, statement)
 
 
-def _is_a_result(editing: Editing, name: cst.Name, statement: Any) -> bool:
+def _is_a_result(rules: GraphRules, editing: Editing, name: cst.Name, statement: Any) -> bool:
     """A tensor that the statements above have computed, and so no weight under another name."""
     file, block = editing.file, list(editing.file.parent(statement).body)
     above = file.variables_in(*block[: block.index(statement)])
     bindings = [each for each in above if each.value == name.value and file.is_bound_here(each)]
     return (
-        editing.held(name).kind == "tensor"
+        editing.held(name).kind == rules.on_the_gpu[0]
         and bool(bindings)
         and all(editing.facts(each).launches for each in bindings)
     )
 
 
-def read_back_in(editing: Editing, statement: Any) -> list[cst.BaseExpression]:
+def read_back_in(rules: GraphRules, editing: Editing, statement: Any) -> list[cst.BaseExpression]:
     """The tensors that a simple statement reads back whenever it runs."""
     file, found = editing.file, list[cst.BaseExpression]()
     for call in below(statement, cst.Call) if only_part(statement) else ():
-        array = SPELLING.read_back(file, call)
+        array = rules.spelling.read_back(file, call)
         if array and editing.held(array).kind not in ("int", "float"):
             found += [] if any(file.is_in(array, outer) for outer in found) else [array]
     conditional = (cst.IfExp, cst.BooleanOperation, cst.BaseComp, cst.Lambda)
     return [] if any(isinstance(each, conditional) for array in found for each in file.around(array)) else found
 
 
-def _trimmed(editing: Editing, statements: list[Any]) -> GraphRegion:
+def _trimmed(rules: GraphRules, editing: Editing, statements: list[Any]) -> GraphRegion:
     """From the first statement that works on the GPU to the last."""
-    waiting = [each for at, each in enumerate(statements) if obstacle(editing, each, statements[:at])]
+    waiting = [each for at, each in enumerate(statements) if obstacle(rules, editing, each, statements[:at])]
 
-    def works(statement: Any) -> bool:
-        clears = method_name(getattr(only_part(statement), "value", None)) == "zero_grad"
-        return bool(clears or _launches(editing, statement)) and statement not in waiting
-
-    working = [at for at, each in enumerate(statements) if works(each)]
-    kept = statements[working[0] : working[-1] + 1] if working else []
-    return GraphRegion(editing, kept, [each for each in kept if each in waiting])
-
-
-def _holds_its_backward_pass(region: GraphRegion) -> bool:
-    """Its results are detached, so no gradient can flow back into it, nor out of it to what came before."""
-    editing, file, first = region.editing, region.editing.file, region.statements[0]
-    does = editing.facts(*region.statements).does
-    if "autograd" not in does:
-        return not does & {"backward", "optimizer"}  # an optimizer alone is better fused
-    step = editing.step_loop if editing.step_loop in file.loops_around(first) else file.function_of(first)
-    passes = _backward_passes(editing, step or file.module)
-    if not all(any(file.is_in(call, each) for each in region.statements) for call in passes):
-        return False
-    if "backward" not in does:  # which may begin later
-        in_functions = _backward_passes(editing, *file.functions_behind(step or file.module))
-        return not (in_functions or editing.evidence.lines_that("backward"))
-    block = list(file.parent(first).body)
-    before = [each for each in block[: block.index(first)] if not read_back_in(editing, each)]
-    return "autograd" not in editing.facts(*before).does
-
-
-def _backward_passes(editing: Editing, *nodes: cst.CSTNode) -> list[cst.Call]:
-    calls = [call for node in nodes for call in below(node, cst.Call)]
-    return [call for call in calls if editing.file.code(call.func).endswith((".backward", "autograd.grad"))]
+    working = [each for each in statements if _launches(rules, editing, each) and each not in waiting]
+    working += [each for each in rules.belonging(editing, statements, working) if each not in waiting]
+    places = [at for at, each in enumerate(statements) if each in working]
+    kept = statements[places[0] : places[-1] + 1] if places else []
+    return GraphRegion(rules, editing, kept, [each for each in kept if each in waiting])

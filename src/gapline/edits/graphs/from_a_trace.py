@@ -1,0 +1,75 @@
+"""The graph's edit for libraries whose operations the probe cannot watch. The trace says what each line does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import libcst as cst
+from msgspec import structs
+
+from gapline.edits.evidence import Evidence, LineFacts
+from gapline.edits.graphs import function
+from gapline.edits.graphs.obstacles import callees
+from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.model import Edit, Refusal
+from gapline.edits.project import files_in_use
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine
+from gapline.edits.syntax import below
+
+_THREADS = r"(?m)^\s*(from|import)\s.*\b(threading|concurrent|ThreadPool)\b"
+
+
+@dataclass(frozen=True)
+class InPlaceRules(GraphRules):
+    def require_a_fit_program(self, evidence: Evidence) -> None:
+        if paths := files_in_use(evidence, _THREADS):
+            raise Refusal(f"{paths[0]} has threads, whose work on the GPU would fail during a recording")
+
+    def obstacles(self, editing: Editing, statement: Any) -> Iterator[str]:
+        for own, node in [(editing, statement), *callees(editing, statement)]:
+            for part in below(node, cst.BaseExpression):
+                if (own is editing or own.facts(part).visits) and (
+                    words := _what_no_graph_repeats(own, part, own is editing)
+                ):
+                    yield f"{own.file.where(part)} {words}"
+
+
+def _what_no_graph_repeats(editing: Editing, node: cst.CSTNode, can_move: bool) -> str:
+    """`can_move` is whether an assignment can be put below the graph."""
+    file = editing.file
+    if isinstance(node, cst.Call) and file.dotted(node).startswith("cupy.random."):
+        return "draws random numbers, which a graph would draw only once"
+    if not isinstance(node, cst.Name | cst.Attribute) or isinstance(file.parent(node), cst.Param):
+        return ""
+    kind, launch = editing.held(node).kind, file.parent(file.parent(node))
+    if (
+        kind == "numpy"
+        and isinstance(file.parent(node), cst.Arg)
+        and isinstance(getattr(launch, "func", None), cst.Subscript)
+    ):
+        return f"gives a kernel {file.code(node)}, which is in the host's memory"
+    is_in_place = isinstance(file.parent(node), cst.AugAssign) and kind not in ("int", "float")
+    if isinstance(node, cst.Attribute) and file.is_stored_to(node) and not (can_move or is_in_place):
+        return "sets an attribute, which a graph would not repeat"
+    return ""
+
+
+def offers(rules: GraphRules, evidence: Evidence) -> Iterator[Edit]:
+    lines = evidence.lines_of(rules.spelling.library, "launch_bound")
+    return function.offers(rules, _with_traced_facts(evidence), lines)
+
+
+def _with_traced_facts(evidence: Evidence) -> Evidence:
+    """A traced call counts for its own line, and for each that was seen to lead to its function."""
+    observed, lines = evidence.observed, dict(evidence.observed.lines)
+    for location, traced in evidence.traced.items():
+        line = SourceLine.parse(location)
+        if location in observed.lines and evidence.sources.exists(line.path):
+            editing = Editing(evidence, evidence.sources, line.path)
+            around = editing.file.function_of(editing.file.statement_at(line.number))
+            for each in {location, *editing.function_facts(around).callers}:
+                facts = lines.get(each, LineFacts())
+                launches = facts.launches + traced.launches * observed.steps
+                lines[each] = LineFacts(facts.visits, launches, facts.does | traced.does)
+    return replace(evidence, observed=structs.replace(observed, lines=lines))

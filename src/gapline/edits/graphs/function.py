@@ -1,0 +1,220 @@
+"""Runs a step's statements as one CUDA graph.
+
+output = model(data)             @cuda_graph
+loss = criterion(output)         def step(data):
+loss.backward()             →        ...the same statements...
+optimizer.step()                     return loss
+                                 loss = step(data)
+"""
+
+from collections.abc import Iterator
+from functools import partial, reduce
+from pathlib import PurePosixPath
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.evidence import Evidence
+from gapline.edits.flow import Flow, bound_before, flow_of
+from gapline.edits.graphs import helper
+from gapline.edits.graphs.obstacles import callees
+from gapline.edits.graphs.regions import GraphRegion, best_region, read_back_in
+from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.syntax import below, only_part
+
+_MOST_MEMORY = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
+_COMMENT = "# One CUDA graph launches all this at once. Python took longer to launch it than the GPU to run it."
+_NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
+
+
+def offers(rules: GraphRules, evidence: Evidence, lines: list[SourceLine]) -> Iterator[Edit]:
+    """`lines` are those of the findings that it answers."""
+    if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
+        line, apply = evidence.own_loop or lines[0], partial(_graph, rules, evidence)
+        yield Edit("Run the step as one CUDA graph", line, Grade.ROUNDING, apply, _NOTE, Stage.LAUNCHES, replays=True)
+
+
+def _graph(rules: GraphRules, evidence: Evidence, sources: Sources) -> Sources:
+    rules.require_a_fit_program(evidence)
+    _require_a_fit_program(evidence)
+    region = best_region(rules, evidence, sources)
+    path, line = region.editing.file.path, region.editing.file.line(region.statements[0])
+    added, content = str(PurePosixPath(path).with_name(helper.NAME)), helper.helper_from(rules.helper)
+    if sources.exists(added) and sources.read(added) != content:
+        raise Refusal(f"there is a {added} already")
+    _require_no_outside_reader(region)
+    count = _move_host_work_below(region)
+    carried = _set_attributes_below(region)
+    editing = Editing(evidence, region.editing.done(), path)
+    first = editing.file.statement_at(line)
+    block = list(editing.file.parent(first).body)
+    return _in_a_function(rules, editing, block[block.index(first) :][:count], carried).with_file(added, content)
+
+
+def _require_a_fit_program(evidence: Evidence) -> None:
+    observed = evidence.observed
+    if observed.ranks > 1:
+        raise Refusal("all ranks of a job would have to record at once")
+    if observed.memory > _MOST_MEMORY:
+        raise Refusal("the GPU has too little memory left for a graph's own")
+
+
+def _require_no_outside_reader(region: GraphRegion) -> None:
+    """What the statements assign is set only after them, too late for a function that they call."""
+    editing, file = region.editing, region.editing.file
+    statements = [each for each in region.statements if each not in region.put_after]
+    seen = [function for each in statements for other, function in callees(editing, each) if other.file is file]
+    targets = [
+        name for each in statements for name in below(each, cst.Name) if _is_set_anew(region.rules, editing, name)
+    ]
+    for function in [*file.functions_behind(*statements), *seen]:
+        for target in targets:
+            readers = file.mentions(target) if file.is_variable(target) else _attributes_named(function, target.value)
+            if any(file.is_in(each, function) and not file.is_stored_to(each) for each in readers):
+                raise Refusal(f"{function.name.value} reads {target.value}, which {file.where(target)} sets")
+
+
+def _is_set_anew(rules: GraphRules, editing: Editing, name: cst.Name) -> bool:
+    file, path = editing.file, editing.file.with_its_owner(name)
+    if path is name:
+        return file.is_variable(name) and file.is_bound_here(name)
+    return (
+        isinstance(file.parent(path), cst.AssignTarget | cst.Element)
+        and file.is_stored_to(path)
+        and name.value not in rules.in_place
+    )
+
+
+def _attributes_named(node: cst.CSTNode, name: str) -> list[cst.Attribute]:
+    return [each for each in below(node, cst.Attribute) if each.attr.value == name]
+
+
+def _move_host_work_below(region: GraphRegion) -> int:
+    """Gives how many statements the region then has."""
+    editing, count = region.editing, len(region.statements)
+    for statement in region.put_after:
+        moved = Editing(editing.evidence, editing.sources, editing.file.path)
+        taken = [
+            _taken_now(region, moved, statement, array) for array in read_back_in(region.rules, editing, statement)
+        ]
+        if taken:
+            editing.change(statement, partial(_with_body, editing.statements("; ".join(taken))[0].body))
+            moved.change(statement, lambda each: each.with_changes(leading_lines=()))
+        else:
+            editing.remove(statement)
+            count -= 1
+        editing.insert_after(region.statements[-1], editing.file.code(moved.changed(statement)))
+    return count
+
+
+def _with_body(body: Any, statement: Any) -> Any:
+    return statement.with_changes(body=body)
+
+
+def _taken_now(region: GraphRegion, moved: Editing, statement: Any, array: cst.BaseExpression) -> str:
+    """The assignment that keeps a tensor's present value, for a readback that is `moved` below."""
+    editing, file, part = region.editing, region.editing.file, only_part(statement)
+    target = part.targets[0].target if isinstance(part, cst.Assign) else None
+    if isinstance(target, cst.Name) and file.parent(file.parent(array)) is getattr(part, "value", None):
+        name = target.value
+    else:
+        name = editing.new_name(f"{array.value if isinstance(array, cst.Name) else 'value'}_now")
+    moved.replace(array, name)
+    return f"{name} = " + ("{0}" if isinstance(array, cst.Call) else region.rules.copied).format(file.code(array))
+
+
+def _set_attributes_below(region: GraphRegion) -> dict[str, str]:
+    """`self.loss = ...` becomes a variable, and the attribute is set once the graph has run.
+
+    Gives the attributes that are read first, by the names of their variables.
+    """
+    editing, file = region.editing, region.editing.file
+    own = [each for each in region.statements if each not in region.put_after]
+    attributes = [node for statement in own for node in below(statement, cst.Attribute)]
+    stored: dict[str, cst.Attribute] = {}
+    carried = {}
+    for node in attributes:
+        assigned = isinstance(only_part(file.statement_of(node)), cst.Assign) and file.is_stored_to(node)
+        if assigned and node.attr.value not in region.rules.in_place:
+            stored.setdefault(file.code(node), node)
+    for path, first in stored.items():
+        name = editing.new_name(first.attr.value)
+        for node in (node for node in attributes if file.code(node) == path):
+            is_read = isinstance(file.parent(node), cst.AugAssign) or not file.is_stored_to(node)
+            if is_read and file.line(node) <= file.lines(file.statement_of(first))[-1]:
+                if file.is_conditional(node, next(each for each in own if file.is_in(node, each))):
+                    raise Refusal(f"{file.where(node)} carries {path} from one step to the next, if it has a value")
+                carried[name] = path
+            editing.replace(node, name)
+        editing.insert_after(region.statements[-1], f"{path} = {name}")
+    return carried
+
+
+def _in_a_function(rules: GraphRules, editing: Editing, statements: list[Any], carried: dict[str, str]) -> Sources:
+    file, first, flow = editing.file, statements[0], flow_of(editing.file, statements)
+    given, results = _signature(editing, statements, flow)
+    if rules.gives_a_result and not results:
+        results = [name for name in flow.bound if name in flow.always_bound][-1:]
+    _bind_first(editing, first, [flow.needed.get(name) or flow.bound[name] for name in given if name not in carried])
+    name, arguments, returned = editing.new_name("step", "graphed_step"), ", ".join(given), ", ".join(results)
+    passed = ", ".join(carried.get(name, name) for name in given)
+    (definition,) = editing.statements(f"{_COMMENT}\n@cuda_graph\ndef {name}({arguments}):\n    pass")
+    blank = next((at for at, line in enumerate(first.leading_lines) if line.comment), len(first.leading_lines))
+    body = [first.with_changes(leading_lines=first.leading_lines[blank:]), *statements[1:]]
+    body += editing.statements(f"return {returned}") if results else []
+    above = [*first.leading_lines[:blank], *definition.leading_lines]
+    editing.put_in_place_of(first, definition.with_changes(leading_lines=above, body=cst.IndentedBlock(body)))
+    for statement in statements[1:]:
+        editing.remove(statement)
+    editing.insert_after(first, f"\n{f'{returned} = ' * bool(results)}{name}({passed})")
+    in_a_package = bool(editing.function_facts(file.function_of(first)).package)
+    editing.insert_after_imports(f"from {'.' * in_a_package}{helper.NAME.removesuffix('.py')} import cuda_graph")
+    return reduce(Sources.retiring, flow.bound.keys() - results, editing.done())
+
+
+def _signature(editing: Editing, statements: list[Any], flow: Flow) -> tuple[list[str], list[str]]:
+    """The variables that go in, and those that come out."""
+    file = editing.file
+    results = [
+        name for name, node in flow.bound.items() if name in flow.needed or _is_read_outside(editing, node, statements)
+    ]
+    given = [name for name, node in flow.needed.items() if name in flow.bound or _is_new_in_each_step(editing, node)]
+    given += [name for name in results if name not in flow.always_bound and name not in given]
+    changed = {name.value for name in file.variables_in(*statements) if file.is_changed_here(name)}
+    results += [name for name in given if name in changed and name not in results]
+    return given, results
+
+
+def _is_read_outside(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
+    """Another loop that binds the name itself reads its own."""
+    file = editing.file
+    for mention in file.mentions(name):
+        if not (file.is_read_here(mention) or isinstance(only_part(file.statement_of(mention)), cst.Del)):
+            continue
+        loops = [loop for loop in file.loops_around(mention) if not file.is_in(statements[0], loop)]
+        targets = file.variables_in(*(loop.target for loop in loops if isinstance(loop, cst.For)))
+        inside = any(file.is_in(mention, statement) for statement in statements)
+        if not inside and name.value not in {target.value for target in targets}:
+            return True
+    return False
+
+
+def _is_new_in_each_step(editing: Editing, name: cst.Name) -> bool:
+    """Such a tensor is copied into the graph. All else is read where it lies."""
+    file, held, loop = editing.file, editing.held(name), editing.step_loop
+    if held.kind:
+        return not held.same
+    return bool(loop) and any(file.is_bound_here(each) and file.is_in(each, loop) for each in file.mentions(name))
+
+
+def _bind_first(editing: Editing, statement: Any, arguments: list[cst.Name]) -> None:
+    """Under other options a branch may leave a variable unbound, and an argument must have a value."""
+    file, function = editing.file, editing.file.function_of(statement)
+    bound = bound_before(file, statement)
+    if names := [each.value for each in arguments if each.value not in bound and file.owner(each) is function]:
+        body = function.body.body if function else file.module.body
+        first = next(each for each in body if any(name.value in names for name in file.variables_in(each)))
+        editing.insert_before(first, f"{' = '.join(names)} = None")

@@ -1,0 +1,259 @@
+"""`@cuda_graph` replays a function's GPU work as one CUDA graph, so that Python need not launch each kernel.
+
+A graph repeats exactly what it recorded. So there is one for each state of all that the function can read, such as
+the shapes of its arrays and any number that a schedule sets. Until a state has come a few times, and whenever the
+function cannot be recorded, it runs as written.
+"""
+
+import argparse
+import collections
+import contextlib
+import dis
+import functools
+import itertools
+import operator
+import pickle
+import random
+import sys
+import types
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy
+
+CALLED_UNNAMED = ("forward", "backward", "__call__", "__getitem__", "__getattr__", "__iter__", "__len__")
+PLAIN = (type(None), int, float, complex, str, bytes, range, numpy.number, numpy.bool_, numpy.dtype)
+
+
+class GraphKey(NamedTuple):
+    held: Any  # by all that the function can read
+    modes: Any = ()
+    places: Any = ()  # of arrays. Others need a graph of their own, but no trial runs
+
+
+class Graphs:
+    """Those of one function."""
+
+    most = 4  # as each keeps its own memory
+
+    def __init__(self) -> None:
+        self.graphs: dict[GraphKey, Any] = {}
+        self.runs, self.runs_needed, self.misses = collections.Counter[Any](), 2, 0
+        self.surroundings: Any = None
+
+    @classmethod
+    @functools.cache
+    def of(cls, code: types.CodeType) -> "Graphs":
+        return cls()
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        self.misses += 1
+        is_worth_a_look = self.misses % 512 < 16 or self.misses < 64  # looking takes time too
+        if not (is_worth_a_look and (key := self.key_if_any(function, arguments))):
+            return self.run(function, arguments)
+        if key not in self.graphs and self.runs[key[:2]] >= self.runs_needed:
+            self.add_graph(function, arguments)
+        if graph := self.graphs.pop(key, None):
+            self.graphs[key], self.misses = graph, 0  # the least recently used stays first
+            graph.replays += 1
+            return graph.replay(arguments, self.surroundings)
+        return self.trial_run(key, function, arguments)
+
+    def trial_run(self, key: GraphKey, function: Any, arguments: Any) -> Any:
+        """A replay runs no Python, so the function must change nothing there."""
+        before = key.held, key.places, self.host_state(arguments)
+        results = self.run(function, arguments)
+        after = self.key_if_any(function, arguments)
+        if after and before == (after.held, after.places, self.host_state(arguments)):
+            self.runs[key[:2]] += 1
+        if len(self.runs) > 1000:
+            self.runs.clear()
+        return results
+
+    def add_graph(self, function: Any, arguments: Any) -> None:
+        if len(self.graphs) == self.most and self.graphs.pop(next(iter(self.graphs))).replays < 100:
+            self.runs_needed *= 2  # recording cost more than that graph saved
+        surroundings, attributes = self.surroundings, self.surroundings.attributes_now()
+        try:
+            graph = self.record(function, arguments)
+            self.graphs[self.key(function, arguments)] = graph
+            graph.replays, graph.keeps_alive = 0, self.surroundings
+        except Exception:  # as when it waits for the GPU
+            self.runs_needed *= 4
+            surroundings.go_back_to(attributes)  # as the function stopped halfway, and now runs from its start
+
+    def key_if_any(self, function: Any, arguments: Any) -> GraphKey | None:
+        try:
+            return self.key(function, arguments)
+        except Exception:  # it can read something that cannot be watched
+            return None
+
+    def key(self, function: Any, arguments: Any) -> GraphKey:
+        raise NotImplementedError
+
+    def record(self, function: Any, arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def run(self, function: Any, arguments: Any) -> Any:
+        return function(*arguments)
+
+    def host_state(self, arguments: Any) -> Any:
+        return random.getstate(), pickle.dumps(numpy.random.get_state())
+
+
+class Surroundings:
+    """All that a function can read: its globals and closure, what those hold, and so on into your own code."""
+
+    plain: tuple[type, ...] = PLAIN
+    read_whole: tuple[type, ...] = ()  # your classes whose attributes a library reads too
+
+    def __init__(self, function: Any, roots: list[Any]) -> None:
+        self.function, self.roots = function.__code__, roots
+        self.names: set[str] = set()
+        known = None
+        while known != self.names:  # each function that is found reads more attributes
+            known, seen, items = set(self.names), set(), [function, *roots]
+            self.fixed: list[Any] = []
+            self.arrays: list[Any] = []
+            self.opaque: list[Any] = []
+            self.views: list[Iterable[Any]] = []
+            self.slots: list[tuple[Any, str]] = []
+            self.dicts: list[dict[Any, Any]] = []
+            for item in items:
+                if isinstance(item, self.plain):
+                    self.fixed.append((type(item), item))
+                elif self.is_array(item):
+                    self.fixed.append(type(item))
+                    self.arrays.append(item)
+                elif id(item) not in seen:
+                    seen.add(id(item))
+                    parts = self.parts_of(item)
+                    self.fixed.append((type(item), len(parts)))
+                    items += parts
+        self.constants = frozenset([tuple(self.fixed)])  # which remembers its hash
+        self.values = self.read()
+
+    def is_array(self, item: Any) -> bool:
+        raise NotImplementedError
+
+    def parts_of(self, item: Any) -> list[Any]:
+        if isinstance(item, (dict, list, tuple, set, collections.deque)):
+            self.dicts += [item] if isinstance(item, dict) else []
+            self.views.append(item.values() if isinstance(item, dict) else item)
+            return list(self.views[-1])
+        if isinstance(item, Graphs):
+            return []
+        if callable(item) and (parts := self.parts_of_code(item)) is not None:
+            return parts
+        if isinstance(item, types.ModuleType):
+            return self.attributes(item) if is_yours(item.__name__) else []
+        if not hasattr(item, "__dict__") or isinstance(item, (numpy.ndarray, random.Random)):
+            self.opaque.append(item)
+            return []
+        by_name = is_yours(type(item).__module__) or isinstance(item, (argparse.Namespace, types.SimpleNamespace))
+        whole = isinstance(item, self.read_whole) or not by_name
+        return [type(item), *(self.parts_of(vars(item)) if whole else self.attributes(item))]
+
+    def parts_of_code(self, item: Any) -> list[Any] | None:
+        module = getattr(item, "__module__", None) or "builtins"
+        if isinstance(item, (types.MethodType, functools.partial)):
+            return [getattr(item, name, None) for name in ("__self__", "__func__", "func", "args", "keywords")]
+        if isinstance(item, types.FunctionType):
+            names = names_in(item.__code__) if is_yours(module) else frozenset()
+            self.names |= names
+            named = [name[:-1] for name in names if name.endswith(".")]
+            self.fixed.append(item.__code__)
+            self.views += [Closure(item)] * (item.__code__ is not self.function)
+            return [*self.take(item.__globals__, named), *closure(item), item.__defaults__]
+        if isinstance(item, type):
+            self.fixed.append(item)
+            methods = self.attributes(item) + self.take(vars(item), CALLED_UNNAMED)
+            found = [getattr(each, "fget", None) or getattr(each, "__func__", each) for each in methods]
+            return [*found, *item.__bases__] if is_yours(module) else []
+        return [] if isinstance(item, (types.BuiltinFunctionType, types.WrapperDescriptorType)) else None
+
+    def attributes(self, item: Any) -> list[Any]:
+        """Those that your code names. `optimizer.step()` does not read a count that is called `step` too."""
+        held = vars(item)
+        return self.take(
+            held,
+            [
+                name
+                for name in held
+                if name in self.names or (f"{name}()" in self.names and type(held[name]) not in PLAIN)
+            ],
+        )
+
+    def take(self, namespace: Any, names: Iterable[str]) -> list[Any]:
+        present = sorted(name for name in names if name in namespace)
+        self.slots += [(namespace, name) for name in present]
+        return [namespace[name] for name in present]
+
+    def read(self) -> list[Any]:
+        return [*itertools.chain.from_iterable(self.views), *(space.get(name) for space, name in self.slots)]
+
+    def are_those_of(self, roots: list[Any]) -> bool:
+        """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
+        return are_the_same(roots + self.read(), self.roots + self.values)
+
+    def now(self) -> Any:
+        return self.constants, tuple(map(self.value_of, self.opaque))
+
+    def value_of(self, item: Any) -> Any:
+        with contextlib.suppress(Exception):
+            if isinstance(item, numpy.ndarray) and not item.dtype.hasobject:
+                return item.shape, zlib.crc32(numpy.ascontiguousarray(item).data)
+            return pickle.dumps(item)
+        return id(item)
+
+    def attributes_now(self) -> Any:
+        return [dict(each) for each in self.dicts], [space.get(name) for space, name in self.slots]
+
+    def go_back_to(self, attributes: Any) -> None:
+        dicts, slots = attributes
+        for each, before in zip(self.dicts, dicts, strict=True):
+            if each.keys() != before.keys() or not all(map(operator.is_, each.values(), before.values())):
+                each.clear()
+                each.update(before)
+        for (space, name), before in zip(self.slots, slots, strict=True):
+            if space.get(name) is not before and isinstance(space, dict):
+                space[name] = before
+
+
+class Closure:
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def __iter__(self) -> Iterator[Any]:
+        return closure(self.function)
+
+
+def closure(function: Any) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # it has no value yet
+            yield cell.cell_contents
+
+
+@functools.cache
+def names_in(code: types.CodeType) -> frozenset[str]:
+    """A global's is marked by a dot after it, and a called method's by brackets. `getattr` may be given any string."""
+    names: set[str] = set()
+    for each in dis.get_instructions(code):
+        if isinstance(each.argval, types.CodeType):
+            names |= names_in(each.argval)
+        elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"):
+            names.add(f"{each.argval}.")
+        elif isinstance(each.argval, str) and "FAST" not in each.opname and "DEREF" not in each.opname:
+            is_method = each.opname == "LOAD_METHOD" or "NULL|self" in each.argrepr
+            names.add(each.argval + "()" * is_method)
+    return frozenset(names)
+
+
+def is_yours(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module.partition(".")[0] not in (*sys.stdlib_module_names, "torch") and "-packages" not in file
+
+
+def are_the_same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))

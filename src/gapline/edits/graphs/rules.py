@@ -1,0 +1,41 @@
+"""What a library tells the graph's edit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gapline.edits.evidence import Evidence
+from gapline.edits.rewriting import Editing
+from gapline.edits.spelling import Spelling
+
+
+@dataclass(frozen=True)
+class GraphRules:
+    spelling: Spelling
+    helper: Path  # its part of the file that the patch adds
+    fewest_launches: int  # in a step, which take as long as a replay with its checks
+    on_the_gpu: tuple[str, ...]  # the words of its `kind_of`, an array's first
+    copied: str = "{0}.copy()"
+    in_place: tuple[str, ...] = ()  # attributes that the helper follows by itself
+    setting_up: tuple[str, ...] = ()  # methods that launch nothing, and change the same on the host in every step
+    gives_a_result: bool = False  # even where none is read, so that there is one to compare
+
+    def require_a_fit_program(self, evidence: Evidence) -> None:
+        """Raises a `Refusal`."""
+
+    def obstacles(self, editing: Editing, statement: Any) -> Iterator[str]:
+        """Beyond those of every library."""
+        return iter(())
+
+    def belonging(self, editing: Editing, statements: list[Any], working: list[Any]) -> list[Any]:
+        """Statements that launch nothing, but must be in the same graph as the `working` ones."""
+        return []
+
+    def must_stay(self, editing: Editing, statement: Any) -> bool:
+        return False
+
+    def can_stand_alone(self, editing: Editing, statements: list[Any]) -> bool:
+        return True

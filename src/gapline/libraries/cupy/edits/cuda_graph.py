@@ -1,0 +1,92 @@
+"""CuPy's part of the file that the graph's edit adds."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+
+from gapline.edits.graphs.in_place import ArraySurroundings, InPlaceGraphs, no_collection
+
+# Work on another stream would be missing from a graph, and `cupy.random` counts its draws on the host.
+NOT_RECORDED = re.compile(r"(External)?Stream|Event|Device|random|RandomState")
+
+
+def cuda_graph(function: Any) -> Callable[..., Any]:
+    """The arrays that it makes come out as copies."""
+    return functools.partial(CupyGraphs.of(function.__code__).call, function)
+
+
+class CupySurroundings(ArraySurroundings):
+    def is_array(self, item: Any) -> bool:
+        return isinstance(item, cupy.ndarray)
+
+    def place_of(self, array: Any) -> Any:
+        return array.data.ptr, array.shape, array.strides, array.dtype
+
+    def can_be_recorded(self) -> bool:
+        kinds = {each[0].__name__ for each in self.fixed if type(each) is tuple}
+        names = (
+            kinds
+            | {name.rstrip(".") for name in self.names}
+            | {name[:-2] for name in self.names - {"random()"} if "(" in name}
+        )
+        devices = {each.data.device_id for each in self.arrays if each.size}
+        return not any(map(NOT_RECORDED.fullmatch, names)) and devices <= {cupy.cuda.runtime.getDevice()}
+
+
+class CupyGraphs(InPlaceGraphs):
+    watching = CupySurroundings
+
+    def record(self, function: Any, arguments: Any) -> Any:
+        if not self.surroundings.can_be_recorded():
+            raise RuntimeError("a graph would miss some of its work")
+        return CupyGraph(function, arguments, self.surroundings)
+
+    def host_state(self, arguments: Any) -> Any:
+        generators = cupy.random._generator._random_states.values()
+        return super().host_state(arguments), [(each, each._rk_seed) for each in generators]
+
+
+class CupyGraph:
+    def __init__(self, function: Any, arguments: Any, surroundings: CupySurroundings) -> None:
+        blocks: list[Any] = []  # its own memory, which nothing else may be given while it lives
+
+        def allocate(size: int) -> Any:
+            blocks.append(cupy.cuda.Memory(size))
+            return cupy.cuda.MemoryPointer(blocks[-1], 0)
+
+        self.blocks, self.pool, self.made = blocks, cupy.cuda.MemoryPool(allocate), dict[int, Any]()
+        # A blocking stream, so that any work on the default stream is an error, and cannot slip past the recording.
+        with no_collection(), cupy.cuda.Stream() as stream, cupy.cuda.using_allocator(self.pool.malloc):
+            stream.begin_capture()
+            try:
+                results = function(*arguments)
+            finally:
+                self.graph = stream.end_capture()
+        if re.search(r"HtoD|DtoH|HtoH", self.graph.debug_dot_str()):
+            raise RuntimeError("a replay would copy from or to host memory that is gone")
+        self.plans = [node.plan for _, node in cupy.fft.config.get_plan_cache()]  # which own memory too
+        self.copies: dict[int, Any] = {}
+        self.results = surroundings.maker_of(results, self.maker_of)
+
+    def maker_of(self, array: Any) -> Callable[[Any], Any]:
+        """The whole allocation is copied, so that two views of it stay so."""
+        memory, copies = array.data.mem, self.copies
+        if type(array) is not cupy.ndarray:
+            raise RuntimeError("a replay cannot make that result anew")
+        if not any(0 <= memory.ptr - block.ptr < block.size for block in self.blocks):
+            return lambda _: array.view()
+        self.made[start := memory.ptr] = cupy.cuda.MemoryPointer(memory, 0), memory.size
+        shape, dtype, offset, strides = array.shape, array.dtype, array.data.ptr - start, array.strides
+        return lambda _: cupy.ndarray(shape, dtype, copies[start] + offset, strides)
+
+    def replay(self, arguments: Any, surroundings: CupySurroundings) -> Any:
+        cupy.cuda.runtime.graphLaunch(self.graph.graphExec, cupy.cuda.get_current_stream().ptr)
+        for start, (source, size) in self.made.items():
+            self.copies[start] = cupy.cuda.alloc(size)
+            self.copies[start].copy_from_device_async(source, size)
+        results = self.results(surroundings.within_reach())
+        self.copies.clear()
+        return results

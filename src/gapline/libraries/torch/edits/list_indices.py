@@ -1,0 +1,87 @@
+"""Indexes by a slice in place of a constant list, which PyTorch uploads, with a wait, each time that it is used.
+
+x[:, [0]]      →      x[:, 0:1].clone()
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import libcst as cst
+from msgspec import structs
+
+from gapline.edits.evidence import Evidence
+from gapline.edits.model import Edit, Grade, Stage
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.syntax import below
+
+_COMMENT = "A list as an index would be uploaded each time, with a wait for the GPU. A slice is not."
+
+
+def offers(evidence: Evidence) -> Iterator[Edit]:
+    if evidence.leads_of("torch") and (lines := _lines(evidence)):
+        apply = partial(sliced, evidence)
+        yield Edit("Index by slices in place of lists", lines[0], Grade.ROUNDING, apply, stage=Stage.COPIES)
+
+
+def _lines(evidence: Evidence) -> list[SourceLine]:
+    uploading = sorted(evidence.lines_that("uploads"))
+    return [line for line in uploading if _indices_at(Editing(evidence, evidence.sources, line.path), line.number)]
+
+
+def as_if_sliced(evidence: Evidence) -> Evidence:
+    """What would have been observed then, if no other line of the step uploads a list."""
+    observed = evidence.observed
+    explained = {*map(str, _lines(evidence)), *(line for _, facts in evidence.functions() for line in facts.callers)}
+    if not (_lines(evidence) and explained.issuperset(map(str, evidence.lines_that("uploads")))):
+        return evidence
+    lines = {line: structs.replace(facts, does=facts.does - {"uploads"}) for line, facts in observed.lines.items()}
+    return replace(evidence, observed=structs.replace(observed, lines=lines))
+
+
+def sliced(evidence: Evidence, sources: Sources) -> Sources:
+    """A list gives a copy and a slice a view, so that is copied."""
+    lines = _lines(evidence)
+    for path in dict.fromkeys(line.path for line in lines):
+        editing = Editing(evidence, sources, path)
+        found = dict(each for line in lines if line.path == path for each in _indices_at(editing, editing.now(line)))
+        for node, code in found.items():
+            editing.replace(node, f"{code}.clone()")
+        if found:
+            editing.explain(next(iter(found)), _COMMENT)
+        sources = editing.done()
+    return sources
+
+
+def _indices_at(editing: Editing, line: int) -> list[tuple[cst.Subscript, str]]:
+    """Each with its code as a slice."""
+    file, found = editing.file, []
+    for node in (each for part in file.head_of(file.statement_at(line)) for each in below(part, cst.Subscript)):
+        indices = [getattr(each.slice, "value", None) for each in node.slice]
+        picking = [each for each in indices if each is not None and not isinstance(each, cst.Ellipsis)]
+        if len(picking) == 1 and (text := _as_a_slice(picking[0])) and _reads_a_tensor(editing, node):
+            parts = [
+                text if index is picking[0] else file.code(each.slice)
+                for index, each in zip(indices, node.slice, strict=True)
+            ]
+            found.append((node, f"{file.code(node.value)}[{', '.join(parts)}]"))
+    return found
+
+
+def _as_a_slice(index: Any) -> str:
+    items = [each.value for each in index.elements] if isinstance(index, cst.List) else []
+    numbers = [each.evaluated_value for each in items if isinstance(each, cst.Integer)]
+    if not numbers or numbers != list(range(numbers[0], numbers[0] + len(items))):
+        return ""
+    return f"{numbers[0]}:{numbers[-1] + 1}"
+
+
+def _reads_a_tensor(editing: Editing, node: cst.Subscript) -> bool:
+    """A function that names nothing of PyTorch's may be given NumPy's arrays too."""
+    file = editing.file
+    names = file.variables_in(file.function_of(node) or file.module)
+    is_for_torch = any(file.dotted(name).partition(".")[0] == "torch" for name in names)
+    is_written = file.is_stored_to(node) or file.is_changed_here(node)
+    return editing.held(node.value).kind == "tensor" and is_for_torch and not is_written
