@@ -13,7 +13,7 @@ from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.offers import from_libraries
 from support.forked import in_a_fork, observe, run
 
-_IN_A_TRACE = {"launch_bound": LineFacts(launches=3), "pageable_copy": LineFacts(does=frozenset({"host"}))}
+_IN_A_TRACE = {"launch_bound": LineFacts(launches=3), "pageable_copy": LineFacts(0, 3, frozenset({"host"}))}
 
 
 @dataclass

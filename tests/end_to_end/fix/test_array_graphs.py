@@ -68,7 +68,7 @@ HANDLED = {
     "a swap in a callee that begins later": {
         "before": "pair = [u, v]",
         "inside": "old, new = pair; late and pair.reverse()",
-        "step": "advance(u, v, rate)",
+        "step": THERE_AND_BACK + "\nadvance(u, v, rate)",
     },
 }
 ONLY_IN = {
@@ -168,11 +168,15 @@ def test_what_only_the_real_libraries_do(tmp_path, library, parts):
 @pytest.mark.parametrize(
     ("library", "parts", "reason"),
     [
-        ("cupy", {"step": "advance(u, v, number / 100)"}, "reads number, a number that changes"),
+        ("cupy", {"step": "advance(u, v, number / 100)"}, "reads rate, a number that changes"),
         ("numba", {"step": "advance(u, v, rate)\nrate = rate + 0.001\nadvance(v, u, rate)"}, "reads rate, a number"),
-        ("cupy", {"inside": "old = old + cp.random.rand(16)"}, "main.py:5 draws random numbers"),
-        ("cupy", {"inside": "old = upload(table)  # pageable_copy"}, "main.py:5 works on the host's memory"),
-        ("numba", {"inside": "kernel[1, 16](table, new, rate)"}, "main.py:5 gives a kernel table"),
+        ("cupy", {"step": "u = u + cp.random.rand(16)  # launch_bound"}, "main.py:13 draws random numbers"),
+        (
+            "cupy",
+            {"step": "u = u + upload(table)  # launch_bound pageable_copy"},
+            "main.py:13 works on the host's memory",
+        ),
+        ("numba", {"step": "kernel[1, 16](table, v, rate)  # launch_bound"}, "main.py:18 gives a kernel table"),
         ("numba", {"before": "import threading"}, "main.py has threads"),
     ],
 )

@@ -12,7 +12,7 @@ NAME = "cuda_graph.py"
 @cache
 def helper_from(part: Path) -> bytes:
     """A library's part, below those of this folder that it builds on, with one docstring and one block of imports."""
-    parts, modules, names, bodies = [part], set(), defaultdict(set), []
+    parts, modules, names, bodies = [part], set[str](), defaultdict[str, set[str]](set), list[str]()
     for each in parts:
         text = each.read_text()
         tree = ast.parse(text)

@@ -109,7 +109,7 @@ class Surroundings:
     read_whole: tuple[type, ...] = ()  # your classes whose attributes a library reads too
 
     def __init__(self, function: Any, roots: list[Any]) -> None:
-        self.function, self.roots = function.__code__, roots
+        self.function, self.roots = function, roots
         self.names: set[str] = set()
         known = None
         while known != self.names:  # each function that is found reads more attributes
@@ -164,8 +164,9 @@ class Surroundings:
             self.names |= names
             named = [name[:-1] for name in names if name.endswith(".")]
             self.fixed.append(item.__code__)
-            self.views += [Closure(item)] * (item.__code__ is not self.function)
-            return [*self.take(item.__globals__, named), *closure(item), item.__defaults__]
+            cells = () if item is self.function else Closure(item)  # its own are among the roots
+            self.views.append(cells)
+            return [*self.take(item.__globals__, named), *cells, item.__defaults__]
         if isinstance(item, type):
             self.fixed.append(item)
             methods = self.attributes(item) + self.take(vars(item), CALLED_UNNAMED)

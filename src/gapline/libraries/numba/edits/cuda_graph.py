@@ -57,7 +57,9 @@ class NumbaGraph:
             finally:
                 graph = checked(driver.cuStreamEndCapture(handle))
                 weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
-        self.results = surroundings.maker_of(results, cannot_be_recorded)
+        self.results = surroundings.maker_of(
+            results, lambda view: (lambda _: view) if surroundings.holds(view) else cannot_be_recorded()
+        )
         self.graph, self.stream = checked(driver.cuGraphInstantiate(graph, 0)), driver.CUstream(0)
         weakref.finalize(self, driver.cuGraphExecDestroy, self.graph).atexit = False
 
