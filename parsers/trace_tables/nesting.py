@@ -72,6 +72,7 @@ class Nesting:
 def inherited(values: Array, parents: Array) -> Array:
     """Each row's value, or where that is NONE, the value of its nearest ancestor that has one."""
     values, above = values.copy(), parents.copy()
-    while len(rows := np.flatnonzero((values == NONE) & (above != NONE))):
+    for _ in range(len(above).bit_length()):  # each turn looks twice as far up
+        rows = np.flatnonzero((values == NONE) & (above != NONE))
         values[rows], above[rows] = values[above[rows]], above[above[rows]]
     return values

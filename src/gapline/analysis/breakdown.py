@@ -7,7 +7,7 @@ import pandas as pd
 
 from gapline.analysis.diagnosis import Diagnosis
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NEVER, NONE, Array, among, covered, groups, pick, time_covered
+from gapline.trace.arrays import NONE, Array, covered, groups, in_memory, interval_at, pick, time_covered
 from gapline.trace.kernel_classes import OTHER, identified
 from gapline.trace.model import Trace
 from gapline.trace.own_time import own_durations
@@ -35,7 +35,8 @@ def focused(diagnosis: Diagnosis, step: StepProfile | None = None) -> tuple[Trac
     def launched(table: pd.DataFrame) -> pd.DataFrame:
         call, started = table["call"].to_numpy(), table["start_ns"].to_numpy()
         called = pick(trace.calls["start_ns"].to_numpy(), call)
-        kept = np.where(call == NONE, _within(on_gpu, started), _within(on_host, called)) & is_theirs(table)
+        kept = np.where(call == NONE, interval_at(*on_gpu, started), interval_at(*on_host, called)) != NONE
+        kept &= is_theirs(table)
         return table if kept.all() else table[kept]
 
     kernels = launched(trace.kernels.assign(duration_ns=own_durations(trace.kernels)))
@@ -46,10 +47,6 @@ def focused(diagnosis: Diagnosis, step: StepProfile | None = None) -> tuple[Trac
     tables = {name: launched(trace[name]) for name in GPU_WORK if name != "kernels"}
     gaps = trace.gaps.assign(duration_ns=during)[during > 0]
     return replace(trace, **tables, kernels=kernels, gaps=gaps, collectives=shared, steps=steps), len(steps)
-
-
-def _within(intervals: tuple[Array, Array], times: Array) -> Array:
-    return times < pick(intervals[1], np.searchsorted(intervals[0], times, "right") - 1, NEVER)
 
 
 def busy_ns(trace: Trace, since: str = "busy_from_ns") -> int:
@@ -90,7 +87,7 @@ def kernel_totals(trace: Trace) -> pd.DataFrame:
 
 def copies_by_range(trace: Trace, paths: RangePaths) -> pd.DataFrame:
     copies = trace.memcpys
-    kinds = [among(copies["src_kind"], kind) | among(copies["dst_kind"], kind) for kind in ("pageable", "pinned")]
+    kinds = [in_memory(copies, kind) for kind in ("pageable", "pinned")]
     memory = pd.Categorical.from_codes(
         np.select([copies["unified"].to_numpy(), *kinds], [0, 1, 2], 3), pd.Index(["unified", "pageable", "pinned", ""])
     )

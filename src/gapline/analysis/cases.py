@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gapline.steps.benchmarks import named_runs
-from gapline.trace.arrays import NEVER, pick
+from gapline.trace.arrays import NONE, interval_at
 from gapline.trace.model import Trace
 
 
@@ -28,7 +28,6 @@ class TracedCases:
 
     def _within(self, events: pd.DataFrame) -> pd.DataFrame:
         """Those that began during a run, with its number as `run` and its name as `label`."""
-        starts = events["start_ns"].to_numpy()
-        run = np.searchsorted(self._runs["start"].to_numpy(), starts, "right") - 1
-        inside = starts <= pick(self._runs["end"].to_numpy(), run, NEVER)
+        run = interval_at(self._runs["start"].to_numpy(), self._runs["end"].to_numpy(), events["start_ns"].to_numpy())
+        inside = run != NONE
         return events[inside].assign(run=run[inside], label=self._runs["name"].to_numpy()[run[inside]])

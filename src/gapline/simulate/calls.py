@@ -11,10 +11,10 @@ from gapline.trace.arrays import (
     NEVER,
     NONE,
     Array,
-    among,
     changes,
     codes,
     first_after,
+    in_memory,
     last_before,
     latest,
     matches,
@@ -159,8 +159,7 @@ class Calls:
 
     @cached_property
     def pageable(self) -> Array:
-        copies = self.trace.memcpys
-        on_host = among(copies["src_kind"], "pageable") | among(copies["dst_kind"], "pageable")
+        on_host = in_memory(self.trace.memcpys, "pageable")
         return pick(on_host, np.where(self.are(CallKind.UPLOAD, CallKind.DOWNLOAD), self.activity, NONE), False)
 
     @cached_property

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gapline.trace.arrays import NEVER, NONE, Array, by_key, distinct, pick
+from gapline.trace.arrays import NEVER, NONE, Array, by_key, distinct, interval_at, pick
 from gapline.trace.model import Trace
 from gapline.trace.ranks import time_by_rank, work_of
 
@@ -46,9 +46,7 @@ class Job:
         return rows
 
     def _step_of(self, launches: Array, steps: pd.DataFrame) -> Array:
-        time = self._time[launches]
-        last = np.searchsorted(steps["start_ns"].to_numpy(), time, "right") - 1
-        return np.where(time < pick(steps["end_ns"].to_numpy(), last), last, NONE)
+        return interval_at(steps["start_ns"].to_numpy(), steps["end_ns"].to_numpy(), self._time[launches])
 
     def ranks(self, pids: Array, start: Array, end: Array, count: int) -> pd.DataFrame | None:
         """`time_by_rank` of one step, from the work queued in some intervals of each process. None if that has no
@@ -59,7 +57,7 @@ class Job:
         queued, inside = work["queued_ns"].to_numpy(), np.zeros(len(work), bool)
         for pid, starts, ends in zip(pids, start, end, strict=True):
             own = of_process[pid]
-            inside[own] = queued[own] < pick(ends, np.searchsorted(starts, queued[own], "right") - 1, NEVER)
+            inside[own] = interval_at(starts, ends, queued[own]) != NONE
         if (work["collective"][inside] == NONE).all():
             return None
         totals = time_by_rank(self.trace, work[inside]).reindex(pids, fill_value=0)

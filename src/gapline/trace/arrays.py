@@ -31,6 +31,7 @@ __all__ = [
     "Array",
     "among",
     "by_key",
+    "categories",
     "changes",
     "codes",
     "covered",
@@ -38,6 +39,8 @@ __all__ = [
     "first_after",
     "groups",
     "heaviest",
+    "in_memory",
+    "interval_at",
     "keyed_by_process",
     "last_before",
     "latest",
@@ -73,6 +76,17 @@ def among(column: pd.Series, *names: str) -> Array:
 
 def matches(column: pd.Series, pattern: str) -> Array:
     return pick(np.asarray(categories(column).str.contains(pattern), bool), codes(column), False)
+
+
+def in_memory(copies: pd.DataFrame, kind: str) -> Array:
+    """Whether either end of each copy is in such memory."""
+    return among(copies["src_kind"], kind) | among(copies["dst_kind"], kind)
+
+
+def interval_at(starts: Array, ends: Array, times: Array) -> Array:
+    """Of intervals that are in order and do not overlap, the one that holds each time, or NONE."""
+    last = np.searchsorted(starts, times, "right") - 1
+    return np.where(times < pick(ends, last, NEVER), last, NONE)
 
 
 def last_before(flags: Array, key: Array) -> Array:

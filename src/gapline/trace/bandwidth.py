@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapline.trace.arrays import among
+from gapline.trace.arrays import among, in_memory
 from gapline.trace.model import Trace
 
 _LARGE_COPY_BYTES = 1 << 20
@@ -25,7 +25,7 @@ def pinned_bandwidth(trace: Trace, given: float | None) -> Bandwidth:
         return Bandwidth(given, given, "given")
     copies = trace.memcpys
     large = (copies["bytes"] >= _LARGE_COPY_BYTES).to_numpy() & (copies["duration_ns"] > 0).to_numpy()
-    pinned = large & (among(copies["src_kind"], "pinned") | among(copies["dst_kind"], "pinned"))
+    pinned = large & in_memory(copies, "pinned")
     rate = (copies["bytes"] / copies["duration_ns"] * 1e9).to_numpy()
     ways = [rate[pinned & among(copies["direction"], way)] for way in ("HtoD", "DtoH")]
     if seen := [float(np.median(rates)) for rates in ways if len(rates)]:

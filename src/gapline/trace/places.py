@@ -11,6 +11,7 @@ from gapline.trace.arrays import NONE, Array, among, codes, groups, latest, pick
 from gapline.trace.model import Trace
 from gapline.trace.source_lines import SourceLines
 from trace_tables.frames import Frame
+from trace_tables.nesting import inherited
 from trace_tables.places import LINES_DOMAIN, NO_LINE
 
 
@@ -80,7 +81,7 @@ class CodePlaces:
         self.lines: list[str] = list(lines)
         of_frame = np.full(len(frames), NONE)
         of_frame[own] = numbers[len(marked.cat.categories) :]
-        self.line_of_frame = self._inherited(of_frame)
+        self.line_of_frame = inherited(of_frame, self._parent)
         self.inexact = {self.lines[line] for line in of_frame[own[~frames["exact"].to_numpy()[own]]]}
         stack = trace.stacks["frame"].to_numpy()
         self._stacks = _OverTime(trace.stacks, stack)
@@ -106,7 +107,7 @@ class CodePlaces:
         """For each frame, whether it or a caller is a library's whose `file:function` has the pattern."""
         if pattern not in self._inside:
             named = self.named(pattern)
-            self._inside[pattern] = self._inherited(np.where(named, 1, NONE)) == 1 if named.any() else named
+            self._inside[pattern] = inherited(np.where(named, 1, NONE), self._parent) == 1 if named.any() else named
         return self._inside[pattern]
 
     def named(self, pattern: str) -> Array:
@@ -119,7 +120,7 @@ class CodePlaces:
 
     def innermost_file(self, pattern: str) -> Array:
         """The same, for the innermost frame that has a file, as a built-in function has none."""
-        return self._inherited(np.where(among(self._frames["file"], ""), NONE, self.named(pattern))) == 1
+        return inherited(np.where(among(self._frames["file"], ""), NONE, self.named(pattern)), self._parent) == 1
 
     def saying(self, pattern: str) -> Array:
         """For each line, whether its text is at hand and has the pattern."""
@@ -148,13 +149,6 @@ class CodePlaces:
         names = [f"{frame.file}:{frame.function}" for frame in self._every_frame]
         numbers, distinct = pd.factorize(np.array(names, object))
         return numbers, list(distinct)
-
-    def _inherited(self, values: Array) -> Array:
-        """Each frame's value, or else its nearest caller's."""
-        above = self._parent
-        for _ in range(len(above).bit_length()):
-            values, above = np.where(values == NONE, pick(values, above, NONE), values), pick(above, above, NONE)
-        return values
 
 
 def _with_hot_loops(marks: pd.DataFrame, marked: pd.Series, source: SourceLines) -> pd.Series:

@@ -9,7 +9,7 @@ from gapline.base.units import duration, percent, plural
 from gapline.report.explorer.model import LeftOut
 from gapline.report.timeline.events import taken
 from gapline.report.timeline.model import IDLE, Events, Interval, Timeline, Track
-from gapline.trace.arrays import NEVER, Array, covered, pick, union
+from gapline.trace.arrays import NEVER, NONE, Array, covered, interval_at, pick, union
 
 MOST_EVENTS = 1_500_000  # about 6 MB, which a browser draws within a second
 
@@ -46,8 +46,8 @@ def _windows(clock: Array, steps: Events, wanted: Sequence[Interval], share: flo
     start[: len(wanted)] = np.minimum(start[: len(wanted)], [begins for begins, _ in wanted])
     ticks_in_step = np.searchsorted(clock, steps["end"]) - np.searchsorted(clock, steps["start"])
     steps = taken(steps, ticks_in_step * share <= ticks)  # a longer one would take far more than its part
-    first, last = (np.searchsorted(steps["start"], times, "right") - 1 for times in (start, end))
-    start = np.where(start < pick(steps["end"], first, NEVER), pick(steps["start"], first), start)
+    first, last = (interval_at(steps["start"], steps["end"], times) for times in (start, end))
+    start = np.where(first == NONE, start, pick(steps["start"], first))
     return union(start, np.maximum(end, pick(steps["end"], last, NEVER)))
 
 

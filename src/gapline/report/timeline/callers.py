@@ -12,7 +12,7 @@ from gapline.simulate.calls import Calls
 from gapline.simulate.sample import Sample, calls_in
 from gapline.steps.origins import Origins, origins_of
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import NONE, Array, changes, groups, pick
+from gapline.trace.arrays import NONE, Array, changes, groups, interval_at, pick
 
 _MOST_CARRIED_CALLS = 100_000  # which take about 0.2 s
 
@@ -51,8 +51,7 @@ class Callers:
         halfway = (gaps["start_ns"].to_numpy() + gaps["end_ns"].to_numpy()) // 2
         for rows in groups(between_calls, pid, tid):
             if visits := self._visits.get((pid[rows[0]], tid[rows[0]])):
-                visit = np.searchsorted(visits["start"], halfway[rows], "right") - 1
-                visit[halfway[rows] >= pick(visits["end"], visit)] = NONE
+                visit = interval_at(visits["start"], visits["end"], halfway[rows])
                 for key in found.keys() & {"line", "frame"}:
                     known = found[key][rows]
                     found[key][rows] = np.where(known == NONE, pick(visits[key], visit), known)

@@ -16,7 +16,7 @@ from gapline.report.timeline.model import IDLE, WORK, Events, FrameTree, Group, 
 from gapline.report.timeline.occurrences import times_of
 from gapline.report.timeline.steps import drawn_steps
 from gapline.report.timeline.tables import ON_A_THREAD, TableEvents
-from gapline.trace.arrays import NEVER, NONE, Array, by_key, pick, union
+from gapline.trace.arrays import NEVER, NONE, Array, by_key, interval_at, pick, union
 from gapline.trace.span import span_of
 
 _MOST_TRACKS = 32  # of a process's streams, or of its threads: a screenful. The less busy ones share one more
@@ -148,8 +148,8 @@ class _Builder:
 
 def _steps_on_the_gpu(steps: Events, launched: Array, start: Array, end: Array) -> Events:
     """Each step from the first to the last of the work that it launched. One with none ends before it starts."""
-    step = np.searchsorted(steps["start"], launched, "right") - 1
-    inside = launched < pick(steps["end"], step, NEVER)
+    step = interval_at(steps["start"], steps["end"], launched)
+    inside = step != NONE
     first, last = np.full(len(steps["start"]), -NEVER), np.full(len(steps["start"]), NEVER)
     np.minimum.at(first, step[inside], start[inside])
     np.maximum.at(last, step[inside], end[inside])

@@ -9,7 +9,7 @@ from gapline.report.timeline.callers import Callers
 from gapline.report.timeline.events import Strings, events, joined, taken
 from gapline.report.timeline.model import CALLS, KIND, Events
 from gapline.trace import notes
-from gapline.trace.arrays import Array, among, codes
+from gapline.trace.arrays import Array, among, codes, in_memory
 from gapline.trace.kernel_classes import identified
 from trace_tables.places import LINES_DOMAIN
 from trace_tables.schema import GPU_WORK
@@ -96,7 +96,7 @@ class TableEvents:
         return events(*self._times(table), "copy", names, **_columns(table, "bytes"), **more)
 
     def _copy_names(self, copies: pd.DataFrame) -> Array:
-        pageable = among(copies["src_kind"], "pageable") | among(copies["dst_kind"], "pageable")
+        pageable = in_memory(copies, "pageable")
         names = [f"Copy {way}{memory}" for way in copies["direction"].cat.categories for memory in ("", ", pageable")]
         return self._strings.chosen(names, 2 * codes(copies["direction"]) + pageable)
 
