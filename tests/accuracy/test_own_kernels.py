@@ -1,4 +1,4 @@
-"""Two real runs on an H200, each with its program and its kernels.json in format 1."""
+"""Real runs on a GPU, of which two have their programs and their kernels.json in format 1."""
 
 import lzma
 import re
@@ -71,3 +71,9 @@ def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path):
         (tmp_path / kernels.KERNELS).write_bytes(damaged)
         with pytest.raises(gapline.GaplineError, match=r"kernels\.json is damaged"):
             kernels.load(tmp_path)
+
+
+def test_a_counted_kernel_is_shown_however_idle_the_gpu(capsys, tmp_path):
+    """`run --range --counters`, on a kernel that takes 2% of a step. Set-up gave it a tenth of the work."""
+    page = reported(capsys, TRACES / "kernels/late", tmp_path)
+    assert "`spin` is bound by the number of its instructions, at 97% of the peak" in page

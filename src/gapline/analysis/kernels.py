@@ -55,7 +55,8 @@ def _verdicts(step: StepProfile) -> Iterator[KernelVerdict]:
     kernels = step.kernels
     ranks = np.count_nonzero(np.bincount(step.calls.process[kernels.call]))
     shares = np.bincount(kernels.name, kernels.ns * step.weight[kernels.call]) / ranks / max(step.step_ns, 1)
-    chosen = [at for at in np.argsort(-shares, kind="stable") if shares[at] >= _SMALLEST_SHARE]
+    longest = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    chosen = list(longest[: max(np.count_nonzero(shares >= _SMALLEST_SHARE), len(step.counted or ()))])
     shapes = _shapes(step, np.isin(kernels.name, chosen)) if chosen else []
     for at, name in zip(chosen, readable_names([kernels.full_names[at] for at in chosen]), strict=True):
         full_name, rows = kernels.full_names[at], [row for row in shapes if row["kernel"] == at]
@@ -64,6 +65,8 @@ def _verdicts(step: StepProfile) -> Iterator[KernelVerdict]:
         }
         row = next((row for row in rows if shape_of(row) in own), rows[0])
         launch = counted_like(full_name, shape_of(row), step.counted or ())
+        if shares[at] < _SMALLEST_SHARE and not launch:  # counters that were asked for are shown, however idle the GPU
+            continue
         verdict = verdict_on(row, name, min(shares[at], 1), step.device, step.rates, own.get(shape_of(row)), launch)
         yield replace(verdict, counters_tried=step.counted is not None)
 
