@@ -24,9 +24,10 @@ reports: $(call installed)
 	.venv/bin/snakemake --cores 1 reports/all
 
 # More workers than two cores have, as many tests wait for nsys. A sandbox would drop the bytecode that is written in it.
+# With gapline loaded as a plug-in, each worker would rewrite all its modules.
 test: $(for_tests)
 	.venv/bin/python -m compileall -q src parsers
-	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+	.venv/bin/pytest --disable-plugin-autoload -p xdist --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 unit: $(for_tests)
 	.venv/bin/pytest --numprocesses auto --maxprocesses 4 tests/unit

@@ -1,10 +1,8 @@
 """Findings and savings on real recordings, against the fixed versions in them."""
 
-from functools import cache
-
 import numpy as np
 import pytest
-from support.exports import recorded, unpacked
+from support.exports import diagnosed, recorded, unpacked
 from support.projects import ROOT
 
 import gapline
@@ -25,11 +23,6 @@ PLANTED = {
     "host_sleep": ("host_bound", None, 69, None),
 }
 SIX = sorted(pattern for pattern, *_ in PLANTED.values() if pattern in BLOCKING)
-
-
-@cache
-def diagnosed(name):
-    return gapline.diagnose(recorded(name))
 
 
 def the_finding(diagnosis, outermost, pattern):

@@ -22,6 +22,11 @@ def recorded(name):
     return gapline.read(TRACES / f"{name}.sqlite.xz")
 
 
+@cache
+def diagnosed(name):
+    return gapline.diagnose(recorded(name))
+
+
 def unpacked(name, folder, sql=""):
     path = folder / f"{name}.sqlite"
     path.write_bytes(lzma.decompress((TRACES / f"{name}.sqlite.xz").read_bytes()))

@@ -92,7 +92,7 @@ def header(path):
 
 
 def test_findings_begin_with_the_same_columns(stored, capsys, tmp_path):
-    assert run_gapline(capsys, "report", TRACES / "lines.sqlite.xz", "--out", tmp_path).code == 0
+    assert run_gapline(capsys, "report", TRACES / "kernels/heat", "--out", tmp_path).code == 0
     then = header(stored / "findings.csv")
     assert header(tmp_path / "findings.csv")[: len(then)] == then
 
