@@ -183,7 +183,7 @@ def documented(heading, page="tables.md"):
 def test_the_docs_describe_every_column_and_no_other(table):
     own, section = documented(table)
     section = documented("GPU work")[1] if table in GPU_WORK else section
-    shared = re.findall(r"`(\w+)`", "".join(re.findall(r"(?:It has|tables have) `.*", section)))
+    shared = re.findall(r"`(\w+)`", "".join(re.findall(r"Shared: .*", section)))
     assert set(shared) <= set(documented("Shared columns")[0])
     assert sorted(own + shared) == sorted(recorded("multi")[table].columns)
 
