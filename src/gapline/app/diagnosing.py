@@ -37,7 +37,7 @@ _SHARING_A_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 class RunsToAdd:
     source: Path | None
     step_line: str | None
-    steps: int  # to trace
+    steps: int | None  # to trace, if the user has asked for a number
     network: bool
 
     @contextmanager
@@ -68,12 +68,24 @@ class Diagnosed:
     load_s: float
 
 
-def diagnosed(program: Version, sources: Sources, steps: int, work: Path, *, again: bool = False) -> Diagnosed:
+def diagnosed(
+    program: Version,
+    sources: Sources,
+    steps: int | None,
+    work: Path,
+    *,
+    again: bool = False,
+    passed_over: Sequence[str] = (),
+) -> Diagnosed:
     """Leaves the traces in `work`. `program` has the sources' changes. Done `again`, it is quiet and keeps nothing."""
     began, say = time.monotonic(), (lambda _: None) if again else tell
-    with recorded.in_scratch(program, steps, work, say, observe=True, kept=not again) as captured:
+    recording = recorded.in_scratch(program, steps, work, say, passed_over=passed_over, observe=True, kept=not again)
+    with recording as captured:
         load_s, probed = time.monotonic() - began, captured.probed
         trace, whole = captured.read()
+        if not passed_over and (line := captured.loop_with_no_work(trace)):
+            say(recorded.looking_on(line))
+            return diagnosed(program, sources, steps, work, again=again, passed_over=[line])
         kernels = judge_own(trace, probed, work, say, sources.changed)
         seen = probed.folder / observer.FILE
         observed = msgspec.json.decode(seen.read_bytes(), type=Observed) if seen.exists() else Observed()

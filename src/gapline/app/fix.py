@@ -78,7 +78,7 @@ def fix(
     return 128 + signal.SIGINT if stopped == "interrupted" else 0
 
 
-def _search(search: Search, first: Diagnosed, steps: int, seconds: float) -> str:
+def _search(search: Search, first: Diagnosed, steps: int | None, seconds: float) -> str:
     """Gives why it stopped early, if it did."""
 
     def diagnose_again(sources: Sources) -> list[Edit]:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _Read = tuple["Trace", "Whole | None"]
 
 _WHOLE_RUN = Window(duration_s=60, stop=True)  # which bounds the trace, and the wait
+_USUAL_STEPS = 10
 _LIKE_THE_LAST_NOTE = """
     INSERT INTO NVTX_EVENTS (start, eventType, globalTid, domainId, text)
     SELECT start, eventType, globalTid, domainId, :note FROM NVTX_EVENTS JOIN StringIds ON id = textId
@@ -77,6 +78,15 @@ class RunUnderNsys:
             steps.require_recorded(int((notes(trace.marks)["name"] == TRACED_STEP).sum()))
         return trace, whole
 
+    def loop_with_no_work(self, trace: "Trace") -> str | None:
+        """The line of a loop that gapline took for the step, if the trace shows that it is none."""
+        from gapline.steps.workless import steps_lack_work
+
+        steps, window = self.probed.steps, self.probed.window
+        if not steps or not window.stop or window.step_line or "timed" not in steps.heard or not steps_lack_work(trace):
+            return None
+        return str(steps.heard["timed"]["line"])
+
     def _read_once_written(self) -> _Read | None:
         prepare = cache(lambda: prepare_to_judge(self.probed))
         while (steps := self.probed.steps) and not self._over.wait(POLL_S):
@@ -118,6 +128,13 @@ def _add_notes(exported: Path, by_pid: Mapping[int, str]) -> None:
             database.execute(_LIKE_THE_LAST_NOTE, {"pid": pid, "note": note})
 
 
+def looking_on(line: str) -> str:
+    return (
+        f"the steps at {line.removeprefix('@')} gave the GPU next to no work. So the program runs again, to find "
+        "another loop. That run writes to none of your files."
+    )
+
+
 @contextmanager
 def in_scratch(
     version: Version,
@@ -125,14 +142,20 @@ def in_scratch(
     work: Path,
     say: Callable[[str], None],
     *,
+    whole: bool = False,
+    passed_over: Sequence[str] = (),
     lines: bool = True,
     observe: bool = False,
     kept: bool = True,
 ) -> Iterator[RunUnderNsys]:
-    """Records a run that the user did not ask for: by steps, and if it has none to find, whole."""
-    by_steps = [Window(stop=True, steps=steps, step_line=version.step_line)] if steps else []
+    """Records a run that the user did not ask for: by steps, and if it has none to find, whole.
+
+    With no number of `steps`, fewer are traced if they are slow. The loops at the lines `passed_over` are not taken.
+    """
+    by_steps = [] if whole else [Window(stop=True, steps=steps or _USUAL_STEPS, step_line=version.step_line)]
     for window in (*by_steps, _WHOLE_RUN):
-        orders = {"observe": observe and bool(window.steps)}
+        (work / RAW).unlink(missing_ok=True)
+        orders = {"observe": observe and bool(window.steps), "fewer_if_slow": not steps, "passed_over": passed_over}
         with probing(
             version.command, window, version.root, say, lines=lines, variables=version.variables, orders=orders
         ) as probed:

@@ -162,11 +162,18 @@ class _Result:
         if ending.status or ending.passed_signal or self.rank or not first.steps:
             raise GaplineError(f"Nothing was captured: {why}")
         tell(f"{why} So the program runs again, to be recorded whole. That run writes to none of your files.")
-        return recorded.in_scratch(self.again, None, self.work, tell, lines=self.options.lines)
+        return recorded.in_scratch(self.again, None, self.work, tell, whole=True, lines=self.options.lines)
 
     def _report(self, captured: RunUnderNsys, ending: Ending) -> None:
         probed, undisturbed = captured.probed, not (ending.failed or ending.passed_signal)
         trace, whole = captured.read(undisturbed=undisturbed)
+        if undisturbed and not (self.rank or probed.orders.passed_over) and (line := captured.loop_with_no_work(trace)):
+            tell(recorded.looking_on(line))
+            with recorded.in_scratch(
+                self.again, probed.window.steps, self.work, tell, passed_over=[line], lines=self.options.lines
+            ) as second:
+                self._report(second, ending)
+            return
         from gapline.analysis.diagnosis import diagnose
         from gapline.app.report import write_report
         from gapline.render.terminal import summary

@@ -119,6 +119,7 @@ class Steps:
         if subject == "found":
             self.say(f"a step is one iteration of the loop at {facts['line'].removeprefix('@')}.")
         elif subject == "timed":
+            self.wanted = facts.get("tracing", self.wanted)
             mean = sum(facts["step_ns"]) / len(facts["step_ns"])
             self.say(f"with tracing off it takes {duration(mean)}, over {facts['steps']} steps. Tracing {self.wanted}.")
         elif subject == "open" and facts.get("no_loop"):

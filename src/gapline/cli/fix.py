@@ -10,8 +10,6 @@ import typer
 from gapline.base.errors import GaplineError
 from gapline.cli.run import Network, Source, StepLine, check_source
 
-_TRACED_STEPS = 10
-
 
 class Allowance(StrEnum):
     LOWER_PRECISION = "lower-precision"
@@ -40,8 +38,8 @@ def fix(
     from gapline.edits.model import Grade
 
     check_source(source)
-    Window(steps=_TRACED_STEPS, step_line=step_line)  # which checks the line
+    Window(steps=1, step_line=step_line)  # which checks the line
     if budget is not None and not 0 < budget < math.inf:
         raise GaplineError("--budget must be a number of seconds, more than 0.")
-    adding, allowed = RunsToAdd(source, step_line, _TRACED_STEPS, network), Grade(allow or Grade.OTHER_RANDOM_NUMBERS)
+    adding, allowed = RunsToAdd(source, step_line, None, network), Grade(allow or Grade.OTHER_RANDOM_NUMBERS)
     raise typer.Exit(library.fix(command, out, adding, allowed, budget, apply=apply))

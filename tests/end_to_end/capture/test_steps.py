@@ -15,6 +15,7 @@ from support.command import GAPLINE, in_this_process, run_gapline
 from support.exports import TRACES
 
 import gapline
+from gapline.app.recorded import in_scratch
 from gapline.capture.turns import Version, timed_program
 
 pytestmark = pytest.mark.nsys
@@ -174,6 +175,33 @@ def test_the_user_names_the_step(named, line):
             step()
     """
     assert run(source, "--step-line", named).facts("timed steps")["line"] == line
+
+
+TWO_LOOPS = """
+import library
+for _ in range(600):
+    library.launch(0.002)
+while True:
+    library.launch(0.004)
+"""
+
+
+def test_a_loop_whose_steps_hold_no_work_is_passed_over_in_a_second_run(monkeypatch):
+    """With no GPU no step holds any, so the trace's verdict is given."""
+    monkeypatch.setattr("gapline.steps.workless.steps_lack_work", lambda _: True)
+    done = run(TWO_LOOPS)
+    assert done.code == 0, done.said
+    assert done.said.count("the steps at main.py:2 gave the GPU next to no work") == 1
+    assert done.facts("timed steps")["line"] == "main.py:4"
+
+
+def test_fewer_slow_steps_are_traced_where_the_user_named_no_number(tmp_path):
+    write("main.py", "import time\nwhile True:\n    time.sleep(0.3)")
+    with in_scratch(
+        Version([PYTHON, "main.py"], tmp_path, "main.py:3"), None, tmp_path, print, lines=False
+    ) as captured:
+        assert list(captured.read()[0].marks["name"]).count("traced step") == 3
+        assert captured.probed.steps.shortfall is None
 
 
 def test_the_report_is_there_while_the_program_runs_on():

@@ -3,14 +3,16 @@
 import sys
 import textwrap
 from contextlib import closing
-from itertools import count
+from itertools import count, cycle
 from threading import get_ident
 
 import pytest
 
 from gapline.capture.probe import Orders
 from gapline.capture.probe.sources import Paths, library_path
+from gapline.capture.probe.steps.ahead import loop_lies_ahead
 from gapline.capture.probe.steps.finder import Finder, _likely, _SampledFunction
+from gapline.capture.probe.steps.hooks import stack_of
 from gapline.capture.probe.steps.loops import loops_of
 from gapline.capture.probe.steps.resting import RestingWatch
 from gapline.capture.probe.steps.tally import Tally
@@ -115,6 +117,72 @@ def test_an_unlikely_loop_must_run_for_its_patience():
     while not tally.evidence():
         tally.began(next(now))
     assert tally.iterations == pytest.approx(10 / 0.05, abs=3)
+
+
+def seconds_until_taken(finder, tally, iterations_s, run_length=None, *, trains_between=False):
+    """None if that is more than 12."""
+    now = 0.0
+    for seconds in cycle(iterations_s):
+        tally.began(now)
+        if tally.iterations % 100 == 99 and finder._qualifies(None, tally):
+            return now
+        if run_length and tally.iterations % run_length == 0:
+            tally.run.ended = True
+            if trains_between:
+                tally.trained()
+        if (now := now + seconds) > 12:
+            break
+    return None
+
+
+@pytest.mark.parametrize(
+    ("iterations_us", "leads_on", "taken_s"),
+    [([14] * 9 + [400], True, 10), ([30], True, 3), ([30], False, 0.25), ([160], True, 0.25)],
+)
+def test_a_loop_that_may_fill_an_array_is_given_time_to_end(tmp_path, iterations_us, leads_on, taken_s):
+    finder, tally = Finder(Orders(str(tmp_path), gpu=False), Paths(tmp_path)), Tally("a.py:1", leads_on=leads_on)
+    assert seconds_until_taken(finder, tally, [us / 1e6 for us in iterations_us]) == pytest.approx(taken_s, abs=0.02)
+
+
+@pytest.mark.parametrize(("trains_between", "taken_s"), [(False, pytest.approx(8, abs=0.5)), (True, None)])
+def test_short_runs_add_up_unless_they_are_parts_of_a_training_step(tmp_path, trains_between, taken_s):
+    finder = Finder(Orders(str(tmp_path), gpu=False), Paths(tmp_path))
+    finder._optimizer_exists = lambda: True
+    assert seconds_until_taken(finder, Tally("a.py:1"), [1.5 * MS], 400, trains_between=trains_between) == taken_s
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        ("print([n for n in 'ab'])", False),
+        ("textwrap.dedent('')", False),
+        ("for _ in '':\n    pass", True),
+        ("main()", True),
+        ("Solver().solve()", True),
+    ],
+)
+def test_a_later_loop_is_seen_in_callers_and_in_what_they_call(tmp_path, rest, expected):
+    source = """
+    class Solver:
+        def solve(self):
+            for _ in '':
+                pass
+    def main():
+        Solver().solve()
+    def prepare():
+        for _ in 'a':
+            look()
+    prepare()
+    """
+
+    def look():
+        frame = sys._getframe(1)
+        seen.append(loop_lies_ahead(loops_of(frame.f_code)[0], stack_of(frame), Paths(tmp_path)))
+
+    (path := tmp_path / "main.py").write_text(textwrap.dedent(source) + rest)
+    seen = []
+    exec(compile(path.read_text(), path, "exec"), {"look": look, "textwrap": textwrap})
+    assert seen == [expected]
 
 
 def test_work_that_was_queued_before_a_loop_is_not_its_own(tmp_path):

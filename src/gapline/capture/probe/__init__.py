@@ -6,6 +6,7 @@ path, into interpreters that may not have gapline installed.
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ class Orders:
     watch: bool = False  # after the capture, for work that comes only every so many steps
     observe: bool = False  # after the capture, what each of the user's lines does, which edits need to know
     check: dict[str, Any] | None = None  # in place of all else, record results: the arguments of `CheckedRun`
+    fewer_if_slow: bool = False  # than `steps` are traced, where that number is not the user's
+    passed_over: Sequence[str] = ()  # the lines of loops that an earlier run showed to be no step
     short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
     counting: str = ""  # in a run under Nsight Compute, a folder for the sources of its kernels
     counting_after_s: int = 0  # and the delay after which that is to start

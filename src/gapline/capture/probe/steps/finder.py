@@ -21,6 +21,7 @@ from .. import Orders
 from ..interruptions import held_off
 from ..sources import Paths, module_of
 from . import gpu
+from .ahead import loop_lies_ahead
 from .hooks import stack_of
 from .loops import Loop, entry_of, loops_of
 from .tally import Tally, median
@@ -35,6 +36,7 @@ _SET_UP = re.compile(
 _MODEL = re.compile(r"(torch\.(nn|optim|autograd|_dynamo)|flax|equinox)\b.*")
 
 _UNLIKELY_S, _SECOND_CHOICE_S = 10, 3
+_REPEATED_S = 7  # less than the first, so that a loop qualifies before the one that repeats it
 _LOOK_S, _IDLE_LOOK_S, _QUIET_S = 0.002, 0.01, 2
 _QUICKEST_STEP_S = 4e-6  # no launch is this quick
 
@@ -136,11 +138,13 @@ class Finder:
     def _qualifies(self, loop: Loop, tally: Tally) -> bool:
         if loop in self._chosen or self._orders.step_line:
             return not tally.run.ended
-        interval = tally.evidence()
+        interval = tally.line not in self._orders.passed_over and tally.evidence(_patience_to_fill(tally))
         if not interval or not self._worked_through(*interval, parts=1 if tally.run.trained else 3):
             return False
-        # Where there is an optimizer, a loop that never calls it evaluates, or is a part of the training step.
-        return bool(tally.run.trained or tally.evidence(_UNLIKELY_S) or not self._optimizer_exists())
+        # Where there is an optimizer, a loop that never calls it evaluates, or is a part of the training step. But one
+        # that runs again and again with no training between, as a search does, is where the time goes.
+        lasts = tally.repeated_s >= _REPEATED_S or tally.evidence(_UNLIKELY_S)
+        return bool(tally.run.trained or lasts or not self._optimizer_exists())
 
     def _worked_through(self, start: float, end: float, parts: int) -> bool:
         """One part alone may hold the last of the work that was queued before the loop."""
@@ -150,7 +154,8 @@ class Finder:
     def _began(self, loop: Loop) -> None:
         if loop is self._optimizer_step:
             for (_, thread), each in list(self.tallies.items()):
-                each.run.trained += thread == get_ident() and not each.run.ended
+                if thread == get_ident():
+                    each.trained()
         elif tally := self.tallies.get((loop, get_ident())):
             tally.began(perf_counter())
             if tally.run.iterations == 3:
@@ -176,7 +181,8 @@ class Finder:
 
     def _candidates(self) -> Iterator[Loop]:
         for thread, top in sys._current_frames().items():
-            stack = [(self._function(frame), frame.f_lineno) for frame in stack_of(top)]
+            frames = stack_of(top)
+            stack = [(self._function(frame), frame.f_lineno) for frame in frames]
             if self._orders.step_line:
                 found = self._named(stack)
             elif thread == main_thread().ident or any(function.own for function, _ in stack):
@@ -185,8 +191,10 @@ class Finder:
                 continue
             for function, loop, patience_s in found:
                 if patience_s < _UNLIKELY_S or perf_counter() - self._watched_since > _QUIET_S:
-                    line = f"{function.path}:{loop.lines[0]}"
-                    self.tallies.setdefault((loop, thread), Tally(line)).patience_s = patience_s
+                    if (loop, thread) not in self.tallies:
+                        leads_on = function.own and loop_lies_ahead(loop, frames, self._paths)
+                        self.tallies[loop, thread] = Tally(f"{function.path}:{loop.lines[0]}", leads_on=leads_on)
+                    self.tallies[loop, thread].patience_s = patience_s
                     yield loop
 
     def _function(self, frame: FrameType) -> _SampledFunction:
@@ -204,6 +212,13 @@ class Finder:
             if _is_file(function, path) and _holds(function.code, int(number)):
                 places = [*stack[:depth], (function, int(number))]
                 yield from [(each, loop, 0) for each, line in places for loop in each.loops_at(line)][-1:]
+
+
+def _patience_to_fill(tally: Tally) -> float:
+    """A loop that goes item by item, with another still to come, is given the time to end: it may fill an array."""
+    if not (tally.leads_on and tally.run.goes_item_by_item):
+        return 0
+    return _UNLIKELY_S if tally.run.is_lopsided else _SECOND_CHOICE_S
 
 
 def _end_if_capturing(tally: Tally) -> None:

@@ -1,27 +1,28 @@
 """Watches a loop for work that comes only every so many steps, such as a checkpoint, which a few steps cannot show."""
 
-import dis
 import json
 import sys
 from _thread import start_new_thread
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
+from math import gcd
 from threading import get_ident
 from time import perf_counter_ns, sleep
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from .follower import FollowedLoop, Script, next_step
 from .hooks import stack_of
+from .periods import LONG_STEP, long_steps, named_periods
 from .tally import median
 from .timing import TimedSteps
 
 _SHORTEST_NS, _LONGEST_NS = 2e9, 12e9  # nsys takes about the first to write its report meanwhile
 _LOOK_S = 0.01
-_LONG_STEP, _LEAST_EXTRA_NS = 2, 30e6  # in usual steps, and beyond what a busy host's scheduler adds
-_QUICK_STEP = 0.8
 _LEAST_SHARE = 0.03  # of the time that was watched
+
+_LongSteps = list[tuple[int, float]]  # the number of each, and what it adds
 
 
 class RareWork:
@@ -30,10 +31,8 @@ class RareWork:
         self._starts: list[int] = []
         self._stacks: dict[int, Counter[tuple[str, ...]]] = defaultdict(Counter)  # by step
         self._watching = True
-        stack = stack_of(sys._getframe())  # which ends at the loop
-        self._depth = len(stack)
-        own = [frame for frame in stack if not place.paths.of(frame).startswith("@")]
-        self._periods = set(_divisors({*user_code, *(frame.f_code for frame in own)}, own))
+        self._depth = len(stack_of(sys._getframe()))  # which ends at the loop
+        self._periods = named_periods(place.paths, user_code)
 
     def steps(self) -> Script[None]:
         """Until each period that the code names has passed, and what was seen once has had the time to come again."""
@@ -61,7 +60,7 @@ class RareWork:
         while self._watching:
             sleep(_LOOK_S)
             step = len(self._starts) - 1
-            if step >= 0 and perf_counter_ns() - self._starts[step] > _LONG_STEP * self._usual_ns:
+            if step >= 0 and perf_counter_ns() - self._starts[step] > LONG_STEP * self._usual_ns:
                 self._stacks[step][self._stack_now()] += 1
 
     def _stack_now(self) -> tuple[str, ...]:
@@ -70,13 +69,14 @@ class RareWork:
 
     def _work(self) -> list[dict[str, Any]]:
         """Long steps are one piece of work if they leave the loop by the same line."""
-        by_line: dict[tuple[str, ...], list[tuple[int, float]]] = defaultdict(list)
-        for step, extra_ns in self._long_steps():
+        by_line: dict[tuple[str, ...], _LongSteps] = defaultdict(list)
+        durations = [end - start for start, end in pairwise(self._starts)]
+        for step, extra_ns in long_steps(durations, max(self._usual_ns, median(durations))):
             if stacks := self._stacks.get(step):
                 by_line[_usual_path(stacks.copy())[: self._depth]].append((step, extra_ns))
         found = []
-        for long_steps in by_line.values():
-            steps, total_ns = [step for step, _ in long_steps], sum(ns for _, ns in long_steps)
+        for pieces in _joined_by_beat(by_line, self._depth):
+            steps, total_ns = sorted(step for step, _ in pieces), sum(ns for _, ns in pieces)
             frames = _usual_path(sum((self._stacks[step] for step in steps), Counter()))
             own = [frame.rpartition(":")[0] for frame in frames if not frame.startswith("@")]
             every = round((steps[-1] - steps[0]) / (len(steps) - 1)) if len(steps) > 1 else None
@@ -85,16 +85,19 @@ class RareWork:
                 found.append({"line": own[-1] if own else "", "frames": frames, **facts})
         return found
 
-    def _long_steps(self) -> Iterator[tuple[int, float]]:
-        """A step that only waits for what earlier ones queued, or for a loader's next burst, adds nothing."""
-        durations = [end - start for start, end in pairwise(self._starts)]
-        usual_ns, ahead_ns = max(self._usual_ns, median(durations)), 0.0
-        for step, ns in enumerate(durations):
-            extra_ns = ns - usual_ns - ahead_ns
-            if not _QUICK_STEP * usual_ns < ns < usual_ns:  # or the error of the usual step would add up
-                ahead_ns = max(-extra_ns, 0)
-            if extra_ns > max(_LEAST_EXTRA_NS, _LONG_STEP * usual_ns):
-                yield step, extra_ns
+
+def _joined_by_beat(by_line: dict[tuple[str, ...], _LongSteps], depth: int) -> list[_LongSteps]:
+    """A step that spreads its time over several lines has none. It belongs to the work whose beat it keeps."""
+    placed = [pieces for path, pieces in by_line.items() if len(path) == depth]
+    unplaced: _LongSteps = []
+    for piece in (piece for path, pieces in by_line.items() if len(path) < depth for piece in pieces):
+        next((pieces for pieces in placed if _keeps_beat(piece[0], pieces)), unplaced).append(piece)
+    return [pieces for pieces in (*placed, unplaced) if pieces]
+
+
+def _keeps_beat(step: int, pieces: _LongSteps) -> bool:
+    beat = gcd(*(each - pieces[0][0] for each, _ in pieces))
+    return beat > 1 and (step - pieces[0][0]) % beat == 0
 
 
 def _usual_path(stacks: Counter[tuple[str, ...]]) -> tuple[str, ...]:
@@ -103,20 +106,3 @@ def _usual_path(stacks: Counter[tuple[str, ...]]) -> tuple[str, ...]:
     for stack, count in stacks.items():
         starts.update({stack[:depth]: count for depth in range(len(stack) + 1)})
     return max((start for start, count in starts.items() if 2 * count > stacks.total()), key=len)
-
-
-def _divisors(codes: Iterable[CodeType], frames: list[FrameType]) -> Iterator[int]:
-    """Each k of a `step % k`, where it is a number, or a name or an attribute that a running frame can tell."""
-    names = {name: value for frame in frames for name, value in (frame.f_globals | dict(frame.f_locals)).items()}
-    for code in codes:
-        value = None
-        for instruction in dis.get_instructions(code):
-            operand = instruction.argval[-1] if "FAST_LOAD_FAST" in instruction.opname else instruction.argval
-            if instruction.argrepr == "%" and type(value) is int and value > 1:
-                yield value
-            if instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
-                value = operand
-            elif instruction.opname == "LOAD_ATTR":
-                value = getattr(value, "__dict__", {}).get(operand)
-            else:
-                value = names.get(operand) if "LOAD" in instruction.opname and isinstance(operand, str) else None

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import main_thread
 from time import perf_counter_ns, sleep
@@ -19,6 +20,7 @@ from . import gpu, hooks, observer
 from .follower import FollowedLoop, Script, next_step
 from .frames import Frames
 from .meeting import Meeting
+from .periods import named_periods
 from .rare_work import RareWork
 from .settings import compilations, settings
 from .timing import TimedSteps, time_steps, time_turn
@@ -28,6 +30,7 @@ TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
 ATTRIBUTED_STEPS = 2
 _MOST_LEAD_IN_STEPS = 10
 _MOST_ATTEMPTS = 3
+_FEWEST_TRACED, _ENOUGH_TRACED_NS = 3, 1e9  # two of anything may be chance, and a second can be 50,000 calls
 _WITH_NO_LOOP_S = 2
 _FIRST_STEPS = 4  # which compile and take memory. A loop that had to be looked for is past them
 
@@ -38,11 +41,11 @@ def time_in_turns(orders: Orders, place: FollowedLoop) -> Script[None]:
         yield from next_step()
     own, heard = rank() or Rank(0, 1), ask(orders.address, "found", line=place.line)
     gpu.wait()
-    timed = None
+    timed, periods = None, named_periods(place.paths)
     while heard:
         if own.number or not ask(orders.address, "turn", pid=os.getpid(), ranks=own.size, memory=gpu.memory_share()):
             return  # another process is the one that is timed
-        timed = yield from (time_turn(timed) if orders.short_turns else time_steps())
+        timed = yield from (time_turn(timed, periods) if orders.short_turns else time_steps(periods))
         heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
 
 
@@ -64,9 +67,12 @@ def record(orders: Orders, place: FollowedLoop) -> Script[None]:
     gpu.wait_unless_capturing()  # it may now wait for another command's timing, which its queued work would disturb
     ask(orders.address, "found", line=place.line)
     compiled = compilations()
-    timed = yield from _time_and_inspect()
-    ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
+    timed = yield from _time_and_inspect(place)
     own, meeting = rank(), None
+    if orders.fewer_if_slow and not (own and own.size > 1):  # ranks must agree
+        enough = max(_FEWEST_TRACED, round(_ENOUGH_TRACED_NS / min(timed.step_ns)))
+        orders = replace(orders, steps=min(orders.steps or 0, enough))
+    ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns, tracing=orders.steps)
     if own and own.size > 1:
         meeting = Meeting(Path(orders.meeting), own, max(timed.step_ns) / 1e9)
         if not (yield from meeting.wait_until_all_timed()):
@@ -123,11 +129,11 @@ def _pause(orders: Orders) -> None:
     ask(orders.address, "pause")
 
 
-def _time_and_inspect() -> Script[TimedSteps]:
+def _time_and_inspect(place: FollowedLoop) -> Script[TimedSteps]:
     """The hooks on the user's own kernels are out of the way for the timed steps, and then get one to themselves."""
     if watcher := kernels.watcher:
         watcher.rest()
-    timed = yield from time_steps()
+    timed = yield from time_steps(named_periods(place.paths), usual_only=True)
     if watcher and watcher.has_kernels:
         with watcher.inspecting(min(timed.step_ns), gpu.wait_unless_capturing):
             yield from next_step()
@@ -152,9 +158,10 @@ def trace_steps(
     for note in notes:
         nvtx.domain(DOMAIN).mark(note)
     yield from _lead_in(timed)
-    if meeting and not (yield from meeting.reach_same_step()):
-        ask(orders.address, "alone")
-    yield from next_step()
+    if meeting:
+        if not (yield from meeting.reach_same_step()):
+            ask(orders.address, "alone")
+        yield from next_step()
     yield from _trace(orders.steps or 0, done)
     frames = Frames(place.paths) if orders.lines else None
     if frames:

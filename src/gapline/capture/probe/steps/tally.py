@@ -14,6 +14,8 @@ _FEW, _SOME, _MANY = 5, 10, 50  # iterations of one run
 _QUICK_S, _WEIGHTY_S = 1e-3, 2.5e-3  # a cell takes less than the first, and a cluster or a head than the second
 _LONG_RUN_S = 0.25
 _MOST_OF_THE_TIME = 0.75
+_ONE_ITEM_S = 50e-6  # time for a call or two of CUDA's
+_LOPSIDED = 2  # the mean iteration, in typical ones
 
 
 def median(values: Iterable[float]) -> float:
@@ -27,12 +29,27 @@ class Run:
     iterations: int = 0
     trained: int = 0  # calls of an optimizer
     starts: deque[float] = field(default_factory=lambda: deque(maxlen=33))  # of its latest iterations
+    repeats: bool = False  # it follows another, and no optimizer has been called since that began
     slowest_s: float = 0
     ended: bool = False
 
     @property
     def durations(self) -> list[float]:
         return [end - start for start, end in pairwise(self.starts.copy())]
+
+    @property
+    def length_s(self) -> float:
+        """Without its slowest iteration, which may have compiled."""
+        return self.starts[-1] - self.began - self.slowest_s if self.starts else 0
+
+    @property
+    def goes_item_by_item(self) -> bool:
+        return median(self.durations) < _ONE_ITEM_S
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether a few of its iterations do most of the work."""
+        return self.length_s > _LOPSIDED * self.steady_s
 
     @property
     def steady_s(self) -> float:
@@ -47,10 +64,19 @@ class Tally:
     run: Run = field(default_factory=lambda: Run(0, ended=True))
     last_run: Run = field(default_factory=lambda: Run(0))
     iterations: int = 0
+    leads_on: bool = False  # to another loop of the user's
+    repeated_s: float = 0  # the length of all the runs that repeat
+    _repeating: bool = False
+
+    def trained(self) -> None:
+        self.run.trained += not self.run.ended
+        self._repeating = False
 
     def began(self, now: float) -> None:
         if self.run.ended:
-            self.last_run, self.run = self.run, Run(now)
+            self.repeated_s += self.run.length_s * self.run.repeats
+            self.last_run, self.run = self.run, Run(now, repeats=self._repeating)
+            self._repeating = True
         else:
             self.run.slowest_s = max(self.run.slowest_s, now - self.run.starts[-1])
         self.iterations += 1
@@ -71,7 +97,7 @@ class Tally:
 
     def _is_long(self, patience_s: float) -> bool:
         run, durations = self.run, self.run.durations
-        if run.iterations >= _SOME and run.starts[-1] - run.began - run.slowest_s >= max(patience_s, 3):
+        if run.iterations >= _SOME and run.length_s >= max(patience_s, 3):
             return True  # most of its time may be in a few iterations, such as those that wait for the GPU
         if patience_s:
             return False

@@ -1,20 +1,39 @@
 """Times steps once they are steady, in blocks that begin and end with a wait for the GPU."""
 
+from collections.abc import Collection
+from itertools import pairwise
 from time import perf_counter_ns
 from typing import NamedTuple
 
 from . import gpu
 from .follower import Script, next_step
+from .periods import long_steps
 
 _BLOCKS, _MOST_BLOCKS = 4, 12
 _BLOCK_NS = 100e6
 _SLOW_BLOCKS_NS = 1.5e9  # three blocks that take this long are enough
+_SLOW_STEP_NS = 250e6
+_NO_TAIL = 0.01  # of a step
+_LONGEST_PERIOD_NS = 50e6  # that a block is stretched to hold, as a short program must have steps enough
+_RARE = 10  # steps. The traced ones hold work that comes more often
 
 
 class Block(NamedTuple):
-    steps: int
-    host_ns: int
+    durations: list[int]  # of each step, on the host
     tail_ns: int  # how long the GPU worked on after the host had done
+
+    @property
+    def steps(self) -> int:
+        return len(self.durations)
+
+    @property
+    def host_ns(self) -> int:
+        return sum(self.durations)
+
+    @property
+    def lead_in(self) -> int:
+        """The first step after a wait finds the GPU idle, so it is not counted. Slow ones that all find it so are."""
+        return int(self.step_ns < _SLOW_STEP_NS or self.tail_ns > _NO_TAIL * self.step_ns)
 
     @property
     def step_ns(self) -> float:
@@ -27,29 +46,39 @@ class TimedSteps(NamedTuple):
     host_ns: float  # what a step takes the host, which may run ahead of the GPU
 
 
-def time_steps() -> Script[TimedSteps]:
-    """Begins and ends as a step begins."""
+def time_steps(periods: Collection[int] = (), *, usual_only: bool = False) -> Script[TimedSteps]:
+    """Begins and ends as a step begins.
+
+    Work that comes with one of the `periods` is in every block alike. With `usual_only`, it is in none if it is long
+    enough for `RareWork` to tell of.
+    """
     blocks: list[Block] = []
     latest, most_steps = (yield from _single_step()), float("inf")
+    quickest_ns, stalls_to_skip = latest.step_ns, _MOST_BLOCKS if usual_only else 0
     while not (steady := steady_blocks(blocks)):
-        steps = int(min(block_steps(latest.step_ns), most_steps))
-        # The first step after a wait finds the GPU idle, as no other does, so it is not counted.
-        if block := (yield from _block(steps, lead_in=1)) or (yield from _block(steps, lead_in=1)):
-            blocks.append(latest := block)
-        else:
+        period = _period(periods, quickest_ns)
+        steps = int(min(block_steps(latest.step_ns, period), most_steps))
+        if not (block := (yield from _block(steps, latest.lead_in)) or (yield from _block(steps, latest.lead_in))):
             most_steps = max(steps // 2, 1)  # the loop's runs are too short for this many
-    # The tail of that first step is in the host's time, so as much of the last one's belongs to the step after.
-    overlap_ns = (yield from _single_step()).tail_ns
+        elif stalls_to_skip and _has_rare_work(block, period, quickest_ns):
+            most_steps, stalls_to_skip = min(most_steps, period // 4 * 2), stalls_to_skip - 1
+        else:
+            blocks.append(latest := block)
+            quickest_ns = min(quickest_ns, block.step_ns)
+    # The tail of the step that leads in is in the host's time, so as much of the last one's belongs to the step after.
+    overlap_ns = (yield from _single_step()).tail_ns if latest.lead_in else 0
     step_ns = [round(block.step_ns - min(overlap_ns, block.tail_ns) / block.steps) for block in steady]
     steps = sum(block.steps for block in steady)
     return TimedSteps(steps, step_ns, sum(block.host_ns for block in steady) / steps)
 
 
-def time_turn(last: TimedSteps | None) -> Script[TimedSteps]:
+def time_turn(last: TimedSteps | None, periods: Collection[int] = ()) -> Script[TimedSteps]:
     """One block, steady or not, with any time between two runs of the loop: an edit may move time there."""
     first = yield from _single_step()  # which finds the GPU idle, as no other step does
-    steps = block_steps(last.step_ns[0] if last else first.step_ns)
-    yield from next_step()
+    step_ns = last.step_ns[0] if last else first.step_ns
+    steps = block_steps(step_ns, _period(periods, min(step_ns, first.step_ns)))
+    if first.lead_in:
+        yield from next_step()
     began = perf_counter_ns()
     for _ in range(steps):
         yield from next_step()
@@ -59,11 +88,22 @@ def time_turn(last: TimedSteps | None) -> Script[TimedSteps]:
     return TimedSteps(steps, [round((host_ns + max(tail_ns - first.tail_ns, 0)) / steps)], host_ns / steps)
 
 
-def block_steps(step_ns: float) -> int:
+def block_steps(step_ns: float, period: int = 1) -> int:
     """Few enough for a short program, and even, as steps often alternate between quick and slow."""
-    fewest = 4 if step_ns < 250e6 else 2 if step_ns < 1e9 else 1
+    fewest = 4 if step_ns < _SLOW_STEP_NS else 2 if step_ns < 1e9 else 1
     most = max(24, _BLOCK_NS / 4 / step_ns)
-    return max(fewest, int(min(_BLOCK_NS / step_ns, most)) // 2 * 2)
+    steps = max(fewest, int(min(_BLOCK_NS / step_ns, most)) // 2 * 2)
+    return max(round(steps / period), 1) * period
+
+
+def _period(periods: Collection[int], step_ns: float) -> int:
+    """The longest that a block can hold, as the shorter ones tend to divide it."""
+    return max((each for each in periods if each >= _RARE and each * step_ns <= _LONGEST_PERIOD_NS), default=1)
+
+
+def _has_rare_work(block: Block, period: int, usual_ns: float) -> bool:
+    """More long steps than the period explains are the loop's own pace, as with a loader's bursts."""
+    return period > 1 and 0 < len(list(long_steps(block.durations, usual_ns))) < block.steps / period + 1
 
 
 def steady_blocks(blocks: list[Block]) -> list[Block]:
@@ -89,11 +129,11 @@ def _single_step() -> Script[Block]:
 def _block(steps: int, lead_in: int) -> Script[Block | None]:
     """None if the loop was left before its end."""
     gpu.wait()
-    for step in range(lead_in + steps):
-        if step == lead_in:
-            began = perf_counter_ns()
+    starts = [perf_counter_ns()]
+    for _ in range(lead_in + steps):
         if not (yield from next_step()):
             return None
-    ended = perf_counter_ns()
+        starts.append(perf_counter_ns())
     gpu.wait()
-    return Block(steps, ended - began, perf_counter_ns() - ended)
+    tail_ns = perf_counter_ns() - starts[-1]
+    return Block([end - start for start, end in pairwise(starts[lead_in:])], tail_ns)
