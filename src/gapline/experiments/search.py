@@ -176,7 +176,7 @@ class Search:
 
 def _objection(rung: Rung, checked: Checked) -> str:
     if rung.edit.replays and checked.replays <= 0 and not checked.objection:
-        return "no graph is replayed in the steps that are compared, since something that they read keeps changing"
+        return "no graph is replayed in the steps that are compared: they cannot be recorded, or what they read changes"
     return checked.objection
 
 

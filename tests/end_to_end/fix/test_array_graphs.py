@@ -3,6 +3,7 @@
 With a GPU they run on it, and else on an emulation.
 """
 
+import re
 import textwrap
 
 import pytest
@@ -62,6 +63,11 @@ HANDLED = {
     "a shorter view of the same memory": {"later": "kept += [u, v]; u, v = u[:8], v[:8]"},
     "a view that is a result": {"step": "advance(u, v, rate)\npart = v[2:]\nadvance(v, u, rate)\nkept.append(part)"},
     "a host array that changes later": {"inside": "rate = rate * float(table[3])", "later": "table[3] = 2"},
+    "an attribute that later hides its class's": {
+        "before": "State.scale = 1",
+        "inside": "rate = rate * state.scale",
+        "later": "state.scale = 2; late = False",
+    },
     "an upload that begins later": {"inside": "old = upload(table) if late else old"},
     "a download that begins later": {"inside": "rate = rate / (1 + download(old)[3] ** 2) if late else rate"},
     "a count that begins later": {"inside": "if late: table[0] += 1; rate = rate / table[0]"},
@@ -115,7 +121,16 @@ def assert_the_same_results(program):
     assert program.replays >= 30
 
 
-@pytest.mark.parametrize(("library", "parts"), CASES.values(), ids=CASES)
+def is_left_to_a_gpu(name):
+    """Numba's emulation would only run again the code that it shares with CuPy."""
+    library, _, case = name.partition(": ")
+    return library == "numba" and case in HANDLED and not re.search("view|load|buffers", case)
+
+
+@pytest.mark.parametrize(
+    ("library", "parts"),
+    [pytest.param(*case, id=name, marks=[pytest.mark.gpu] * is_left_to_a_gpu(name)) for name, case in CASES.items()],
+)
 def test_a_whole_run_gives_the_same_results(tmp_path, library, parts):
     assert_the_same_results(program_of(tmp_path, library, **parts))
 

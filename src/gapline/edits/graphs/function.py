@@ -25,7 +25,6 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below, only_part
 
-_MOST_MEMORY = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
 _COMMENT = "# One CUDA graph launches all this at once. Python took longer to launch it than the GPU to run it."
 _NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
 
@@ -39,7 +38,7 @@ def offers(rules: GraphRules, evidence: Evidence, lines: list[SourceLine]) -> It
 
 def _graph(rules: GraphRules, evidence: Evidence, sources: Sources) -> Sources:
     rules.require_a_fit_program(evidence)
-    _require_a_fit_program(evidence)
+    _require_a_fit_program(rules, evidence)
     region = best_region(rules, evidence, sources)
     path, line = region.editing.file.path, region.editing.file.line(region.statements[0])
     added, content = str(PurePosixPath(path).with_name(helper.NAME)), helper.helper_from(rules.helper)
@@ -54,11 +53,11 @@ def _graph(rules: GraphRules, evidence: Evidence, sources: Sources) -> Sources:
     return _in_a_function(rules, editing, block[block.index(first) :][:count], carried).with_file(added, content)
 
 
-def _require_a_fit_program(evidence: Evidence) -> None:
+def _require_a_fit_program(rules: GraphRules, evidence: Evidence) -> None:
     observed = evidence.observed
     if observed.ranks > 1:
         raise Refusal("all ranks of a job would have to record at once")
-    if observed.memory > _MOST_MEMORY:
+    if observed.memory > rules.most_memory:
         raise Refusal("the GPU has too little memory left for a graph's own")
 
 

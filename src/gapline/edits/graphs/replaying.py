@@ -119,6 +119,7 @@ class Surroundings:
             self.opaque: list[Any] = []
             self.views: list[Iterable[Any]] = []
             self.slots: list[tuple[Any, str]] = []
+            self.spaces: list[Any] = []
             self.dicts: list[dict[Any, Any]] = []
             for item in items:
                 if isinstance(item, self.plain):
@@ -132,7 +133,7 @@ class Surroundings:
                     self.fixed.append((type(item), len(parts)))
                     items += parts
         self.constants = frozenset([tuple(self.fixed)])  # which remembers its hash
-        self.values = self.read()
+        self.values, self.sizes = self.read(), list(map(len, self.spaces))
 
     def is_array(self, item: Any) -> bool:
         raise NotImplementedError
@@ -188,6 +189,7 @@ class Surroundings:
 
     def take(self, namespace: Any, names: Iterable[str]) -> list[Any]:
         present = sorted(name for name in names if name in namespace)
+        self.spaces.append(namespace)
         self.slots += [(namespace, name) for name in present]
         return [namespace[name] for name in present]
 
@@ -196,7 +198,10 @@ class Surroundings:
 
     def are_those_of(self, roots: list[Any]) -> bool:
         """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
-        return are_the_same(roots + self.read(), self.roots + self.values)
+        return not self.has_new_names() and are_the_same(roots + self.read(), self.roots + self.values)
+
+    def has_new_names(self) -> bool:
+        return self.sizes != list(map(len, self.spaces))
 
     def now(self) -> Any:
         return self.constants, tuple(map(self.value_of, self.opaque))

@@ -18,6 +18,7 @@ class GraphRules:
     helper: Path  # its part of the file that the patch adds
     fewest_launches: int  # in a step, which take as long as a replay with its checks
     on_the_gpu: tuple[str, ...]  # the words of its `kind_of`, an array's first
+    most_memory: float = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
     copied: str = "{0}.copy()"
     in_place: tuple[str, ...] = ()  # attributes that the helper follows by itself
     setting_up: tuple[str, ...] = ()  # methods that launch nothing, and change the same on the host in every step

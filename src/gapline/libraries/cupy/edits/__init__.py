@@ -27,7 +27,9 @@ SPELLING = Spelling(
     copied="{0}.copy()",
     summed="{0}.astype(float)",
 )
-_GRAPHS = from_a_trace.InPlaceRules(SPELLING, Path(__file__).with_name("cuda_graph.py"), 3, ("cupy",))
+_GRAPHS = from_a_trace.InPlaceRules(
+    SPELLING, Path(__file__).with_name("cuda_graph.py"), fewest_launches=3, on_the_gpu=("cupy",)
+)
 _FEWEST_FUSED = 3  # operations. With fewer, the call of a fused function costs what it saves
 _COMMENT = "One kernel for all these element-wise operations, and so one pass over memory."
 

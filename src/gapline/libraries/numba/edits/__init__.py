@@ -25,7 +25,9 @@ SPELLING = Spelling(
     allocations=frozenset({"numba.cuda.device_array", "numba.cuda.device_array_like", "numba.cuda.pinned_array"}),
     waits=frozenset({"numba.cuda.synchronize", ".synchronize"}),
 )
-_GRAPHS = from_a_trace.InPlaceRules(SPELLING, Path(__file__).with_name("cuda_graph.py"), 1, ("numba", "cupy"))
+_GRAPHS = from_a_trace.InPlaceRules(
+    SPELLING, Path(__file__).with_name("cuda_graph.py"), fewest_launches=1, on_the_gpu=("numba", "cupy"), most_memory=1
+)
 
 
 def _launch_at(editing: Editing, line: int) -> cst.Call | None:
