@@ -4,22 +4,21 @@ python benchmarks/pipeline.py
 """
 
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
+from contextlib import chdir
 from pathlib import Path
-from statistics import median
+
+from tables import Cost, medians, verdict
 
 ROOT = Path(__file__).parents[1]
 PARTS = ("config", "profiles", "recordings", "rules", "workloads")
 
 
-def seconds(project: Path, cores: int) -> float:
+def replay(project: Path, cores: int, runs: int = 1) -> Cost:
     command = [sys.executable, "-m", "snakemake", "--cores", str(cores), "reports/all", "--config", "mode=replay"]
-    start = time.perf_counter()
-    subprocess.run(command, cwd=project, check=True, capture_output=True)
-    return time.perf_counter() - start
+    with chdir(project):
+        return medians([command], runs)[0]
 
 
 def fresh_copy(folder: Path) -> Path:
@@ -34,14 +33,14 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         one, two = fresh_copy(Path(scratch, "one")), fresh_copy(Path(scratch, "two"))
         figures = [
-            ("Full replay, --cores 1 (s)", seconds(one, 1), 25),
-            ("Full replay, --cores 2 (s)", seconds(two, 2), 25),
-            ("Nothing to do, median of 5 (s)", median(seconds(one, 1) for _ in range(5)), 2),
-            ("All recordings (MB)", sum(path.stat().st_size for path in recordings) / 1e6, 4),
+            ("Full replay, --cores 1", replay(one, 1), 25),
+            ("Full replay, --cores 2", replay(two, 2), 25),
+            ("Nothing to do, median of 5", replay(one, 1, runs=5), 2),
         ]
-    for name, value, target in figures:
-        print(f"{name:32} {value:6.2f}   target {target:2}   {'met' if value <= target else 'MISSED'}")
-    return any(value > target for _, value, target in figures)
+    met = [verdict(f"{name:28} {cost}, target {target} s", cost.wall <= target) for name, cost, target in figures]
+    megabytes = sum(path.stat().st_size for path in recordings) / 1e6
+    met.append(verdict(f"All recordings take {megabytes:.2f} MB, target 4", megabytes <= 4))
+    return not all(met)
 
 
 if __name__ == "__main__":
