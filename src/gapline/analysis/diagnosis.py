@@ -13,7 +13,7 @@ import pandas as pd
 
 from gapline.analysis.finding_rows import FINDING_COLUMNS, observed_row, row_of
 from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
-from gapline.analysis.observed import Observation, late_rank_in, periodic_work_in, untraced_work_in
+from gapline.analysis.observed import Observation, late_rank_in, periodic_work_in
 from gapline.analysis.pricing import Pricing
 from gapline.base.errors import GaplineError
 from gapline.steps.profile import StepProfile
@@ -70,8 +70,7 @@ class Diagnosis:
     def observed(self) -> list[Observation]:
         """Findings that follow those in `found`."""
         late = [] if self.kinds else late_rank_in(self.ranks, self.span[1] - self.span[0])
-        untraced = (seen for step in self.kinds for seen in untraced_work_in(step, self.min_share))
-        return [*late, *(list(periodic_work_in(self.trace, self.min_share)) or untraced)]
+        return [*late, *periodic_work_in(self.trace, next(iter(self.kinds), None), self.min_share)]
 
     @cached_property
     def ranges(self) -> pd.DataFrame:

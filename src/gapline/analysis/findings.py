@@ -128,7 +128,7 @@ def findings_of(pricing: Pricing) -> Iterator[Finding]:
             step_saving_ns=savings[0],
             step_alone_ns=to_step * pricing.prices.saved(fix),
             step_low_ns=max(min(savings) - margin, 0),
-            step_high_ns=min(max(savings) + margin, step.step_ns),
+            step_high_ns=min(max(savings) + margin * (not pattern.is_an_upper_bound(match)), step.step_ns),
             total_ns=savings[0] * step.count,
             pids=frozenset(step.calls.column("pid")[match.calls].tolist()),
             rank=pattern.rank(match, step),

@@ -8,16 +8,25 @@ import pandas as pd
 from gapline.base.prose import Text, say
 from gapline.base.units import duration, percent
 from gapline.patterns import patterns
+from gapline.patterns.periodic_work import LESS_OFTEN
 from gapline.patterns.shared.ranks import who_waits
 from gapline.steps.profile import StepProfile
 from gapline.trace import notes
 from gapline.trace.arrays import NONE
 from gapline.trace.model import Trace
+from gapline.trace.notes import NotedWork
 from gapline.trace.ranks import stragglers
 
 _MUCH_WAITING = 0.05  # of the trace
 _RECORD_CALLS = "Record the job with its CUDA calls and all its kernels, to see what this rank does meanwhile."
-_TRACE_MORE = "To find its line, raise `--steps` until the traced steps hold it."
+_ON_A_BEAT = (
+    "Every {0:,} steps, this adds {1}, which is {2} of the run. With such work, the mean step takes {3}.",
+    LESS_OFTEN,
+)
+_WITH_NO_BEAT = (
+    "Some timed steps had work that the traced ones lack, or a busy host. With them, the mean step takes {3}.",
+    "To find its line, use `gapline run` with so many `--steps` that the traced ones hold it.",
+)
 
 
 @dataclass(frozen=True)
@@ -45,31 +54,20 @@ def late_rank_in(ranks: pd.DataFrame | None, wall_ns: int) -> Iterator[Observati
             yield Observation("late_rank", who_waits(ranks, ""), say(_RECORD_CALLS), count, wall_ns, wall_ns, rank=rank)
 
 
-def periodic_work_in(trace: Trace, min_share: float) -> Iterator[Observation]:
-    """That which `gapline run --steps` saw after its capture. It is no part of the steps that were timed."""
-    for work in notes.rare_work(trace.marks):
-        if work.every and work.share >= min_share:
-            what = say(
-                "Every {:,} steps, this adds {}, which is {} of the run. The timed steps do not have it: with it, the "
-                "mean step takes {}.",
-                work.every,
-                duration(work.ns),
-                percent(work.share),
-                duration(work.step_ns + work.ns / work.every),
-            )
-            advice = say(patterns()["periodic_work"].advice[-1].fix)
-            wall_ns, step_ns, cost_ns = round(work.wall_ns), round(work.step_ns), round(work.ns / work.every)
-            yield Observation("periodic_work", what, advice, work.count, wall_ns, step_ns, cost_ns, work.lines)
-
-
-def untraced_work_in(step: StepProfile, min_share: float) -> Iterator[Observation]:
-    """That which made some of the timed steps slower than any that was traced."""
-    extra_ns = step.timing.untraced_ns if step.timing else 0
-    mean_ns = step.step_ns + extra_ns
-    if extra_ns > min_share * mean_ns:
-        what = say(
-            "Some of the timed steps had work that the traced ones lack, or a busy host: with them, the mean step "
-            "takes {}.",
-            duration(mean_ns),
-        )
-        yield Observation("periodic_work", what, say(_TRACE_MORE), 1, step.wall_ns, round(mean_ns), round(extra_ns))
+def periodic_work_in(trace: Trace, step: StepProfile | None, min_share: float) -> Iterator[Observation]:
+    """That which the traced steps lack, and `gapline run --steps` saw after its capture or in the timed steps. Each is
+    held against the mean step with all of it."""
+    traced = step.beat[0] if step else 0  # work on this beat is a finding of the traced steps
+    periodic = [work for work in notes.rare_work(trace.marks) if work.every not in (0, traced)]
+    if step and step.timing and (untraced_ns := step.timing.untraced_ns) and not periodic:
+        every, lines = notes.beat(trace.marks, step.pid)
+        periodic = [NotedWork(lines, untraced_ns * (every or 1), 1, every or 1, step.step_ns, step.wall_ns)]
+    if not periodic:
+        return
+    mean_ns = (step.step_ns if step else periodic[0].step_ns) + sum(work.ns / work.every for work in periodic)
+    for work in periodic:
+        if (cost_ns := work.ns / work.every) >= min_share * mean_ns:
+            said, advice = _ON_A_BEAT if work.every > 1 else _WITH_NO_BEAT
+            what = say(said, work.every, duration(work.ns), percent(cost_ns / mean_ns), duration(mean_ns))
+            times = round(work.wall_ns), round(mean_ns), round(cost_ns)
+            yield Observation("periodic_work", what, say(advice), work.count, *times, work.lines)

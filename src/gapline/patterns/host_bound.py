@@ -175,13 +175,14 @@ class HostBound(Pattern):
         return 1 - now / was if was and now is not None and 0 <= now < was else 0
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
-        return Blame(step.in_call_ns * step.calls.flags(match.extras), _share(match) * step.cpu_ns, match.moments)
+        moments = match.moments if np.ndim(match.moments) else _before_the_next_call(step)
+        return Blame(step.in_call_ns * step.calls.flags(match.extras), _share(match) * step.cpu_ns, moments)
 
     def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
         return {"workers": _workers_needed(step, _share(match)), **servers.options(step)}
 
     def describe(self, match: Match, step: StepProfile) -> Text:
-        spent = duration(step.per_step(slice(None), self.blame(match, step).total))
+        spent = duration(step.ns_per_step(self.blame(match, step).total))
         said = {
             "loader": "The `DataLoader` makes its batches in this process, which takes {1}{2}.",
             **dict.fromkeys(_WAITS_FOR_WORKERS, "The host waits {1}{2} for a batch."),
@@ -218,6 +219,12 @@ def _loading(step: StepProfile, unclaimed: Array) -> Match:
 def _share(match: Match) -> Array | float:
     """Of the CPU time before each call, which went on this work."""
     return np.minimum(match.claims, np.mean(match.moments, axis=1)) if np.ndim(match.moments) else match.claims
+
+
+def _before_the_next_call(step: StepProfile) -> Array:
+    """The moments of each pause, less a brief end on the line that it ends at, which only passes that call on."""
+    there = step.origins.cpu_line == step.origins.line[:, None]
+    return ~there | (there.mean(axis=1, keepdims=True) > 1 - _ON_ONE_LINE)
 
 
 def _after_pauses(step: StepProfile, share: Array) -> Array:

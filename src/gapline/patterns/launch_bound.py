@@ -5,7 +5,7 @@ for x in sequence:                      with torch.cuda.graph(graph):
                                         graph.replay()
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
@@ -222,7 +222,7 @@ def _about_the_waits(step: StepProfile, match: Match) -> Text:
 def _about_the_piece(step: StepProfile, match: Match) -> Text:
     if match.form != "piece":
         return Text()
-    held = Counter[tuple[str, ...]]()
+    held = defaultdict[tuple[str, ...], float](float)
     for lines, share in step.origins.stacks_of(match.calls):
         for depth in range(len(lines)):
             held[tuple(lines[: depth + 1])] += share
@@ -238,10 +238,10 @@ def _inner_loop(step: StepProfile, launches: Array) -> str:
     """The innermost of the user's that makes most of the launches, unless it is the step's own."""
     stacks = step.origins.stacks_of(launches)
     around = {line: step.places.loop_around(line) for line in {line for lines, _ in stacks for line in lines}}
-    held = Counter[str]()
+    held = defaultdict[str, float](float)
     for lines, share in stacks:
         held[next((around[line] for line in reversed(lines) if around[line]), "")] += share
-    loop, share = held.most_common(1)[0]
+    loop, share = max(held.items(), key=lambda each: each[1])
     repeats = step.per_step(launches) >= FEWEST_ITERATIONS * len(np.unique(step.calls.identity[launches]))
     return loop if share > 0.5 and repeats and loop != notes.step_line(step.trace.marks, step.pid) else ""
 

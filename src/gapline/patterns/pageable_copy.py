@@ -15,14 +15,20 @@ from gapline.base.units import byte_size, duration, number
 from gapline.libraries import lightning, torch
 from gapline.libraries.jax.copying import waiting_share
 from gapline.patterns.shared import copies
+from gapline.patterns.shared.libraries import library_of
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import CallKind
 from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
-from gapline.trace.arrays import Array, distinct, pick
+from gapline.trace.arrays import NONE, Array, distinct, pick
 
 _SHORTEST_COPY_NS = 1000  # what even an empty one takes
+_HOST_COPY_BYTES_PER_NS = 10  # of one core, between arrays that are too large for its caches
+_DOWNLOADS = r"(?:\.(?:get|detach|cpu|numpy|copy_to_host)\(\))+|\.asnumpy\([\w.]+\)"
+_STORES = rf"^[\w.]+\[[^=]*\]\s*=\s*[\w.]+(?:\[[^=]*\])?(?:{_DOWNLOADS})\s*(?:#|$)"  # and computes nothing
+_STRAIGHT = "Download straight into the array that keeps it, as in"
+_FIRST_USE = "Its part must be contiguous, and of the same type. The first write to new memory stays slow."
 _BEFORE_WRITING = "Wait for the copy before you write to that memory again."
 _BEFORE_READING = "before you read it."
 _SAME_STREAM = ", where the stream is the one that the kernels run on."
@@ -41,11 +47,17 @@ def _has_a_loader(step: StepProfile, match: Match) -> bool:
 class PageableCopy(Pattern):
     name = "pageable_copy"
     title = "Copies through pageable memory"
-    titles: ClassVar = {"index": "A list as an index, which is uploaded each time"}
+    titles: ClassVar = {
+        "index": "A list as an index, which is uploaded each time",
+        "stored": "A download that the host then copies into another array",
+    }
     priority = 40
     gate_count = "pageable_copies"
     advice = (
         Advice(copies.USE_A_SLICE, "index"),
+        Advice(f"{_STRAIGHT} `x.get(out=frames[i])`. {_FIRST_USE}", "stored", "cupy"),
+        Advice(f"{_STRAIGHT} `x.copy_to_host(frames[i])`. {_FIRST_USE}", "stored", "numba"),
+        Advice(f"{_STRAIGHT} `torch.as_tensor(frames[i]).copy_(x.detach())`. {_FIRST_USE}", "stored", "torch"),
         Advice(
             "Lightning moves each batch to the GPU. Make the `DataLoader` with `pin_memory=True`, and it no longer "
             "waits. {capturing}",
@@ -124,6 +136,7 @@ class PageableCopy(Pattern):
     )
     assumes: ClassVar = {
         "": "pinned memory moves {rate} GB/s ({source}), and the host need not wait for a copy",
+        "stored": f"the host's own copy, which goes, moves {_HOST_COPY_BYTES_PER_NS} GB/s",
         "staged": "the data need not be copied on the host before each upload",
         **dict.fromkeys(("small", "index"), "the host then spends no time on these values"),
     }
@@ -139,7 +152,9 @@ class PageableCopy(Pattern):
             yield _of_small_uploads(step, rows, "index", unclaimed)
         for rows in step.sites(unclaimed.calls & calls.pageable & (large | ~down) & ~indices, down):
             if step.repeats(rows, progress):
-                if large[rows].any():
+                if down[rows[0]] and (stored := _then_stored(step, rows, unclaimed)):
+                    yield stored
+                elif large[rows].any():
                     yield Match(
                         rows, "download" if down[rows[0]] else "", copies.own_waits(step, rows, unclaimed.calls)
                     )
@@ -152,6 +167,8 @@ class PageableCopy(Pattern):
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         calls, rows = step.calls, match.calls[step.calls.pageable[match.calls]]
+        if match.form == "stored":
+            return
         if match.form in ("small", "index"):
             copies.remove(graph, match.every)
             return
@@ -166,6 +183,14 @@ class PageableCopy(Pattern):
     def describe(self, match: Match, step: StepProfile) -> Text:
         size = step.per_step(match.calls, step.calls.bytes)
         spent = step.per_step(match.every, step.in_call_ns) + step.per_step(slice(None), match.cpu * step.graph.cpu)
+        if match.form == "stored":
+            return say(
+                "The host downloads {}{}, which takes {}, and then copies it into place for {}.",
+                byte_size(size),
+                step.each,
+                duration(step.ns_per_step(step.in_call_ns * step.calls.flags(match.every))),
+                duration(step.ns_per_step(match.claims * step.cpu_ns)),
+            )
         way = "downloads" if match.form == "download" else "uploads"
         return say(
             "The host {} {}, {} in all, and is held for {}.",
@@ -179,6 +204,25 @@ class PageableCopy(Pattern):
         rate = step.pinned.download if match.form == "download" else step.pinned.upload
         capturing = _CAPTURING * bool((step.calls.kind == CallKind.GRAPH).any())
         return {"rate": number(rate / 1e9), "source": say(_BANDWIDTHS[step.pinned.source]), "capturing": say(capturing)}
+
+
+def _then_stored(step: StepProfile, rows: Array, unclaimed: Unclaimed) -> Match | None:
+    """`frames[i] = x.get()`, whose line goes on for as long as a copy on the host takes, or longer."""
+    calls, line = step.calls, step.origins.line[rows[0]]
+    if (
+        line == NONE
+        or not step.places.saying(_STORES)[line]
+        or library_of(step, rows) not in ("cupy", "numba", "torch")
+    ):
+        return None
+    download = calls.last_with(calls.enqueues_work)
+    there = (step.origins.cpu_line == line).mean(axis=1) * np.isin(download, rows)
+    pause_ns = there * step.cpu_ns
+    if pause_ns.sum() < calls.bytes[rows].sum() / copies.FASTEST_HOST_BYTES_PER_NS:
+        return None
+    saved = step.cpu_share(np.minimum(pause_ns, calls.bytes[download] / _HOST_COPY_BYTES_PER_NS))
+    claimed = np.where(there > 0.5, 1, there)  # the rest is the next call's overhead
+    return Match(rows, "stored", copies.own_waits(step, rows, unclaimed.calls), saved, claimed_cpu=claimed)
 
 
 def _of_small_uploads(step: StepProfile, rows: Array, form: str, unclaimed: Unclaimed) -> Match:

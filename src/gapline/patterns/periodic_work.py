@@ -16,6 +16,8 @@ from gapline.simulate.graph import Graph
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 
+LESS_OFTEN = "Do this less often, or in the background. Half as often costs half as much."
+
 
 class PeriodicWork(Pattern):
     name = "periodic_work"
@@ -23,7 +25,7 @@ class PeriodicWork(Pattern):
     priority = 85
     family = Family.STARVING
     promises_nothing = frozenset({""})
-    advice = (Advice("Do this less often, or in the background. Half as often costs half as much."),)
+    advice = (Advice(LESS_OFTEN),)
     assumes: ClassVar = {"": ""}
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:

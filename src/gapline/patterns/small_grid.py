@@ -20,6 +20,7 @@ from gapline.trace.kernel_names import function_of, short_name
 from gapline.trace.rates import WARP
 
 _LONG_NS = 50_000  # a shorter kernel would gain too little to be sure of
+_SCHEDULERS = 4  # of a multiprocessor
 _WAITING = re.compile(r"(?:(?:busy|device|gpu|grid|spin|sleep|wait|delay|barrier|kernel)_?)+", re.IGNORECASE)
 
 
@@ -28,12 +29,27 @@ def _is_chosen_for_it(full_name: str) -> bool:
     return is_a_librarys(full_name) or bool(_WAITING.fullmatch(function_of(full_name)))
 
 
+def _longest(step: StepProfile, match: Match) -> int:
+    return int(np.argmax(step.kernels.ns * (np.asarray(match.gpu) != 0)))
+
+
+def _has_too_few_threads(step: StepProfile, match: Match) -> bool:
+    """For each multiprocessor to have a warp for each of its schedulers."""
+    kernels, longest = step.kernels, _longest(step, match)
+    return bool(kernels.blocks[longest] * kernels.threads[longest] < _SCHEDULERS * WARP * step.device["sm_count"])
+
+
 class SmallGrid(BusyPattern):
     name = "small_grid"
     title = "A grid too small for the GPU"
     priority = 150
     upper_bound = True
     advice = (
+        Advice(
+            "Launch more threads, as smaller blocks would not help: share each thread's loop among a warp or a block "
+            "and add up the parts, or give one launch several problems.",
+            when=_has_too_few_threads,
+        ),
         Advice(
             "Launch enough blocks to fill every multiprocessor: give each thread less of the work, or give one launch "
             "several problems."
@@ -53,11 +69,12 @@ class SmallGrid(BusyPattern):
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         kernels, small = step.kernels, self.changed(match)
-        longest = np.argmax(kernels.ns * small)
+        longest = _longest(step, match)
         return say(
-            "{} has {}, and the GPU {} multiprocessors. Such kernels run {}, for {}.",
+            "{} has {} of {}, and the GPU {} multiprocessors. Such kernels run {}, for {}.",
             code(shorten(short_name(kernels.full_names[int(kernels.name[longest])]), 60)),
             plural(int(kernels.blocks[longest]), "block"),
+            plural(int(kernels.threads[longest]), "thread"),
             step.device["sm_count"],
             *self.amount(step, small, "time"),
         )

@@ -64,7 +64,7 @@ class UnexplainedTime(Pattern):
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         within, before, _ = self.blame(match, step)
-        spent = duration(step.per_step(slice(None), within + before))
+        spent = duration(step.ns_per_step(within + before))
         if before.sum() >= within.sum():
             said = "The host spends {}{} here, between CUDA calls. Its longest pause takes {}."
             return say(said, spent, step.each, duration(before.max()))

@@ -17,7 +17,7 @@ from gapline.report.gpu_time import what_the_gpu_does
 from gapline.report.kinds import a_step_of, how_time_is_shared, main_kind
 from gapline.report.model import FindingRecord
 from gapline.report.names import CAUSES, in_a_sentence, place
-from gapline.report.outside import only_a_capture
+from gapline.report.outside import only_a_capture, steps_with_no_work
 from gapline.report.ranks import communication, next_for_a_job, unseen_ranks
 from gapline.steps.origins import Blame
 from gapline.steps.outliers import NOTICEABLY_LONG, on_a_beat, usual_of
@@ -46,11 +46,14 @@ def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[FindingRecor
         if findings:
             return sentences(say("**{}**", findings[0].what), findings[0].saving)
         no_calls = "**The GPU was idle for {}, and there were no calls to diagnose.**"
-        return only_a_capture(diagnosis.trace) or say(no_calls, percent(idle_share(focus)))
+        said = only_a_capture(diagnosis.trace) or steps_with_no_work(diagnosis)
+        return said or say(no_calls, percent(idle_share(focus)))
     pace = sentences(_pace(step), *_about_the_step(diagnosis, step), how_time_is_shared(diagnosis, step))
     periodic = [told_briefly(seen) for seen in diagnosis.observed]
     if diagnosis.found:
-        return sentences(pace, *_best(diagnosis, step, findings), *periodic, unseen_ranks(step))
+        best = [*_best(diagnosis, step, findings)]
+        matters_more = any((seen.step_cost_ns or 0) > diagnosis.found[0].step_saving_ns for seen in diagnosis.observed)
+        return sentences(pace, *(periodic + best if matters_more else best + periodic), unseen_ranks(step))
     if periodic:
         return sentences(pace, *periodic)
     if partial:

@@ -6,13 +6,14 @@ from itertools import count
 
 from gapline.analysis.kernels import KernelVerdict
 from gapline.base.prose import Text, code, say, sentences
-from gapline.base.units import byte_size, duration, percent
+from gapline.base.units import byte_size, duration, percent, plural
 from gapline.report import counters
 from gapline.report.blocks import Page, Table, column, heading, page, table
 from gapline.report.kernel_source import source_with_notes
 from gapline.report.names import name
 from gapline.report.sweeps import own_sweep
 from gapline.store.kernels import Kernel
+from gapline.trace.rates import WARP
 
 _PARTS = {
     "memory": ("memory", "the bandwidth of the card's memory"),
@@ -25,6 +26,7 @@ _PARTS = {
     "starts": ("block starts", "the rate at which the GPU can start its many blocks"),
 }
 _PAST_THE_PEAK = 1.15  # of what a copy reaches. A kernel that only reads can come this close to the card's sheet
+_NEXT_TO_NOTHING = 0.005  # of the bandwidth, which would be shown as none
 
 
 def _shape(lengths: Sequence[int]) -> str:
@@ -64,6 +66,9 @@ def what_bounds(verdict: KernelVerdict) -> Text:
         bound = say("{} is {}.", subject, counters.bound(verdict.counted))
     elif verdict.bound:
         bound = say("{} is bound by {}.", subject, _PARTS[verdict.bound[0]][1])
+    elif (threads := math.prod(verdict.grid) * math.prod(verdict.block)) < WARP * verdict.device["sm_count"]:
+        said = "{} has only {} in all, which is less than a warp for each of the GPU's {} multiprocessors."
+        bound = say(said, subject, plural(threads, "thread"), verdict.device["sm_count"])
     else:
         ask = (
             "Nsight Compute gave no counters for it" if verdict.counters_tried else "`gapline run --counters` can tell"
@@ -76,6 +81,8 @@ def what_bounds(verdict: KernelVerdict) -> Text:
     if verdict.bandwidth_share > _PAST_THE_PEAK:
         share = "more than the card's memory can do, so some of that stays in the cache"
     moves = f"It must move {about}{byte_size(verdict.bytes_to_move)}, and in {duration(verdict.ns)} that is {share}."
+    if verdict.bandwidth_share < _NEXT_TO_NOTHING:
+        moves = f"It must move only {about}{byte_size(verdict.bytes_to_move)} of the card's memory."
     return sentences(bound, moves, _why_its_shape_stays(own) if verdict.bound and verdict.bound[0] == "starts" else "")
 
 

@@ -95,6 +95,19 @@ def only_a_capture(trace: Trace) -> Text:
     )
 
 
+def steps_with_no_work(diagnosis: Diagnosis) -> Text:
+    """For a trace with no step, if that is why."""
+    pids = diagnosis.steps["pid"].unique().tolist()
+    if not (line := next(filter(None, (notes.step_line(diagnosis.trace.marks, pid) for pid in pids)), "")):
+        return Text()
+    return say(
+        "**The loop at {} gave the GPU no work in its steady steps, so there is nothing to diagnose.** If it only "
+        "prepares data, name a line of the loop that uses the GPU with `--step-line FILE:LINE`. If it uses the GPU "
+        "every so many steps, raise `--steps`.",
+        name(line.removeprefix("@")),
+    )
+
+
 def _where(spent: Spent) -> Text:
     return place(spent.location, spent.range) if spent.share >= _PLACED_SHARE else Text()
 

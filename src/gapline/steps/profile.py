@@ -143,6 +143,12 @@ class StepProfile(StepKind):
         totals = np.bincount(self.calls.process[calls], (self.weight * values)[calls])
         return float(totals.sum() / max(np.count_nonzero(totals), 1))
 
+    def ns_per_step(self, ns: Array) -> float:
+        """The same for a time of each call, on the scale of `step_ns` and of the savings."""
+        accounts, process = self._accounts, self.calls.process
+        totals = np.bincount(process, accounts.weight * ns)
+        return float(min(accounts.to_true_time * totals.sum() / max(np.count_nonzero(totals), 1), self.step_ns))
+
     def how_often(self, calls: Array, noun: str = "time", several: str = "") -> str:
         """As in "3 times a step"."""
         count = self.per_step(calls)

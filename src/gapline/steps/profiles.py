@@ -90,4 +90,4 @@ def _timing(trace: Trace, kind: StepKind, kinds: list[StepKind], givens: Givens)
             nearest = min(fitting, key=lambda each: abs(math.log(each.recorded_ns / given)))
             return Timing(given, 0, "given") if kind is nearest else None
     was_timed = kind is of_process[0] and kind.unit == "step"
-    return notes.timing(trace.marks, kind.pid, kind.recorded_ns) if was_timed else None
+    return notes.timing(trace.marks, kind.pid, kind.recorded_ns, kind.recorded_busy_ns) if was_timed else None

@@ -66,16 +66,30 @@ def timed_blocks(marks: pd.DataFrame, pid: int) -> list[float]:
     return blocks if blocks and sound else []
 
 
-def timing(marks: pd.DataFrame, pid: int, traced_ns: float) -> Timing | None:
-    """The mean step of the middle block, so that one which something else disturbed does not count. No profiler makes
-    a step quicker, so blocks that are much slower than the traced steps hold work that those lack."""
+def timing(marks: pd.DataFrame, pid: int, traced_ns: float, busy_ns: float) -> Timing | None:
+    """The mean step of the middle block, so that one which something else disturbed does not count.
+
+    No profiler makes a step quicker, so blocks that are much slower than the traced steps hold work that those lack.
+    Then the other blocks count, or with none, what most of their steps took.
+    """
     if not (blocks := timed_blocks(marks, pid)):
         return None
-    longest = _MUCH_SLOWER * traced_ns
-    alike = [ns for ns in blocks if ns <= longest] if min(blocks) <= longest < median(blocks) else blocks
+    longest, usual = _MUCH_SLOWER * traced_ns, _fields(marks, pid, "timed steps ").get("median_ns")
+    most_steps = [max(usual, busy_ns)] if isinstance(usual, int | float) and 0 < usual <= longest else []
+    alike = [ns for ns in blocks if ns <= longest] or most_steps
+    if not alike or median(blocks) <= longest:
+        alike = blocks
     middle = median(alike)
     noise = median(abs(ns - middle) for ns in alike) / middle
-    return Timing(middle, noise, "timed", (mean(blocks) - middle) * (len(alike) < len(blocks)))
+    return Timing(middle, noise, "timed", 0 if alike is blocks else mean(blocks) - middle)
+
+
+def beat(marks: pd.DataFrame, pid: int) -> tuple[int, tuple[str, ...]]:
+    """Every how many steps one was long while the loop was watched, and at which lines. Else 0."""
+    with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+        seen = _fields(marks, pid, "rare work ")["beat"]
+        return max(int(seen["every"]), 0), _own_lines(seen)
+    return 0, ()
 
 
 def rare_work(marks: pd.DataFrame) -> list[NotedWork]:

@@ -273,6 +273,23 @@ def test_work_that_comes_every_so_many_steps_is_placed_at_its_line():
     assert work["ns"] > 0.4e9
 
 
+def test_brief_work_on_several_lines_is_placed_in_the_loop_if_it_keeps_a_period_that_the_code_names():
+    source = """
+    import time
+    def main():
+        for step in range(10**6):
+            time.sleep(0.001)
+            if step % 40 == 0:
+                time.sleep(0.011)
+                time.sleep(0.011)
+    main()
+    """
+    done = run(source)
+    beat, timed = done.facts("rare work")["beat"], done.facts("timed steps")
+    assert (beat["every"], len(beat["frames"])) == (40, 1) and beat["line"] in ("main.py:7", "main.py:8")
+    assert 1e6 < timed["median_ns"] < max(timed["step_ns"])
+
+
 def test_a_program_that_crashes_before_its_loop_is_not_told_to_name_a_step():
     done = run("import absent_module")
     assert done.code != 0

@@ -1,11 +1,13 @@
 """Steps as `gapline run` marks and times them: one finding for each cause, with advice that fits it."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.machine import US, run
 
 import gapline
+from gapline.report.trace_report import trace_report
 from gapline.trace import notes
 
 TORCH = "void at::native::vectorized_elementwise_kernel<float>()"
@@ -13,11 +15,11 @@ INDEX = "void at::native::index_elementwise_kernel<128>()"
 NUMBA = "cudapy::stream(Array<float>)"
 
 
-def diagnosed(folder, step, timed_us=(), source=""):
+def diagnosed(folder, step, timed_us=(), source="", median_us=0):
     def program(machine):
         machine.launch(1)
         if timed_us:
-            blocks = {"line": "a.py:1", "step_ns": [us * US for us in timed_us]}
+            blocks = {"line": "a.py:1", "step_ns": [us * US for us in timed_us], "median_ns": median_us * US}
             machine.note(f"timed steps {json.dumps(blocks)}")
         for number in range(10):
             machine.note(notes.TRACED_STEP)
@@ -96,6 +98,17 @@ def test_timed_steps_with_work_that_was_not_traced_are_a_finding_of_their_own(tm
     assert (seen.step_ns, seen.step_cost_ns) == (270 * US, 120 * US)
 
 
+def test_brief_work_that_every_timed_block_has_is_told_apart_and_placed(tmp_path):
+    def step(machine, number):
+        two_launches(machine, number)
+        machine.note(f"rare work {json.dumps({'beat': {'every': 100, 'line': 'a.py:5', 'frames': []}})}")
+
+    diagnosis = diagnosed(tmp_path, step, [280, 280], median_us=150)
+    (finding,), (seen,) = diagnosis.found, diagnosis.observed
+    assert finding.trusted and finding.step.step_ns == 150 * US
+    assert seen.lines == ("a.py:5",) and "Every 100 steps, this adds 13.0 ms" in str(seen.what)
+
+
 @pytest.mark.parametrize("more_in_later_steps", [0, 1])
 def test_only_the_call_between_two_readbacks_is_captured(tmp_path, more_in_later_steps):
     def search(machine, number):
@@ -130,3 +143,51 @@ def test_a_short_step_of_one_compiled_call_has_a_finding(tmp_path):
 
     (finding,) = diagnosed(tmp_path, step, [120]).found
     assert finding.location == "a.py:2" and "fori_loop" in str(finding.advice)
+
+
+@pytest.mark.parametrize(
+    ("line", "forms"), [("frames[i] = v.get()", {"stored"}), ("frames[i] = np.exp(v.get())", {"", "download"})]
+)
+def test_a_download_and_its_copy_on_the_host_are_one_finding_at_one_line(tmp_path, line, forms):
+    def step(machine, number):
+        machine.line("a.py:2")
+        launches(machine, 1, "cupy_add__float32", us=1000, host_us=400)
+        machine.line("a.py:3")
+        machine.copy(8_000_000, False, pinned=False)
+        machine.host(2500)
+
+    found = diagnosed(tmp_path, step, source=f"for i in frames:\n    v += 1\n    {line}\n").found
+    at_the_line = [each for each in found if each.location == "a.py:3" and not each.other_locations]
+    assert {each.form for each in at_the_line} == forms
+    assert ("out=frames[i]" in str(at_the_line[0].advice)) == ("stored" in forms)
+
+
+def test_all_periodic_work_is_held_against_one_mean_step(tmp_path):
+    def step(machine, number):
+        two_launches(machine, number)
+        work = [{"line": f"a.py:{n}", "frames": [], "count": 5, "every": 100 * n, "ns": 3e8} for n in (1, 3)]
+        machine.note(f"rare work {json.dumps({'steps': 1500, 'step_ns': 150 * US, 'work': work})}")
+
+    diagnosis = diagnosed(tmp_path, step, [150])
+    assert diagnosis.found[0].trusted
+    assert [(seen.step_cost_ns / US, seen.step_ns / US) for seen in diagnosis.observed] == [(3000, 4150), (1000, 4150)]
+
+
+def test_a_loop_that_gives_the_gpu_no_work_is_named(tmp_path):
+    def step(machine, number):
+        if number == 9:
+            machine.note(notes.ATTRIBUTED_STEP)
+        launches(machine, 10 * (number == 0))
+        machine.host(5)
+
+    diagnosis = diagnosed(tmp_path, step, [5])
+    said = str(trace_report(diagnosis, "a", lambda _: "").headline)
+    assert "a.py:1" in said and "--step-line" in said
+
+
+@pytest.mark.parametrize(("threads", "advice"), [(32, "smaller blocks would not help"), (1024, "enough blocks")])
+def test_a_small_grid_is_told_whether_it_lacks_threads(tmp_path, threads, advice):
+    trace = run(lambda machine: [machine.launch(300, name=NUMBA, blocks=32) for _ in range(9)]).export.read(tmp_path)
+    trace = replace(trace, devices=trace.devices.assign(sm_count=132), kernels=trace.kernels.assign(block_x=threads))
+    (finding,) = gapline.diagnose(trace).found
+    assert advice in str(finding.advice) and finding.step_high_ns < finding.step.step_ns

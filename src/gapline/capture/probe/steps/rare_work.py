@@ -21,6 +21,8 @@ from .timing import TimedSteps
 _SHORTEST_NS, _LONGEST_NS = 2e9, 12e9  # nsys takes about the first to write its report meanwhile
 _LOOK_S = 0.01
 _LEAST_SHARE = 0.03  # of the time that was watched
+_LEAST_ON_A_BEAT_NS = 2e6  # beyond the usual step. No scheduler keeps to a period that the code names
+_FEWEST_BEATS, _KEEPS_THE_BEAT = 3, 0.8  # and the share of its beats that are long
 
 _LongSteps = list[tuple[int, float]]  # the number of each, and what it adds
 
@@ -49,7 +51,8 @@ class RareWork:
 
     def note(self) -> str:
         work, steps = self._work(), len(self._starts) - 1
-        return f"rare work {json.dumps({'steps': steps, 'step_ns': self._usual_ns, 'work': work})}" if work else ""
+        facts = {"steps": steps, "step_ns": self._usual_ns, "work": work, "beat": self._beat()}
+        return f"rare work {json.dumps(facts)}" if work or facts["beat"] else ""
 
     def _until(self, time_ns: float, steps: int) -> Script[None]:
         while self._starts[-1] < time_ns or len(self._starts) <= steps + 1:
@@ -77,13 +80,31 @@ class RareWork:
         found = []
         for pieces in _joined_by_beat(by_line, self._depth):
             steps, total_ns = sorted(step for step, _ in pieces), sum(ns for _, ns in pieces)
-            frames = _usual_path(sum((self._stacks[step] for step in steps), Counter()))
-            own = [frame.rpartition(":")[0] for frame in frames if not frame.startswith("@")]
             every = round((steps[-1] - steps[0]) / (len(steps) - 1)) if len(steps) > 1 else None
             if total_ns > _LEAST_SHARE * (self._starts[-1] - self._starts[0]):
                 facts = {"count": len(steps), "every": every, "ns": round(total_ns / len(steps))}
-                found.append({"line": own[-1] if own else "", "frames": frames, **facts})
+                found.append(self._place(steps) | facts)
         return found
+
+    def _beat(self) -> dict[str, Any] | None:
+        """The shortest period that long steps keep to. They may only wait for the GPU, which the trace can tell."""
+        durations = [end - start for start, end in pairwise(self._starts)]
+        least_ns = LONG_STEP * median(durations) + _LEAST_ON_A_BEAT_NS if durations else 0
+        long = [step for step, ns in enumerate(durations) if ns > least_ns]
+        for period in sorted(self._periods) if long else ():
+            ((phase, count),) = Counter(step % period for step in long).most_common(1)
+            if count >= max(_FEWEST_BEATS, _KEEPS_THE_BEAT * (len(durations) // period)):
+                return self._place([step for step in long if step % period == phase]) | {"every": period}
+        return None
+
+    def _place(self, steps: list[int]) -> dict[str, Any]:
+        """By way of the loop's line that has most of their time. The frames outside the loop say nothing of it."""
+        ways: dict[tuple[str, ...], Counter[tuple[str, ...]]] = defaultdict(Counter)
+        for stack, count in sum((self._stacks[step].copy() for step in steps), Counter()).items():
+            ways[stack[: self._depth]][stack] = count
+        frames = _usual_path(max(ways.values(), key=Counter.total)) if ways else ()
+        own = [frame.rpartition(":")[0] for frame in frames if not frame.startswith("@")]
+        return {"line": own[-1] if own else "", "frames": frames[self._depth - 1 :]}
 
 
 def _joined_by_beat(by_line: dict[tuple[str, ...], _LongSteps], depth: int) -> list[_LongSteps]:

@@ -141,7 +141,7 @@ def _time_and_inspect(place: FollowedLoop) -> Script[TimedSteps]:
 
 
 def notes_of(place: FollowedLoop, timed: TimedSteps, compiled: dict[str, int]) -> list[str]:
-    facts = {"line": place.line, "steps": timed.steps, "step_ns": timed.step_ns}
+    facts = {"line": place.line, "steps": timed.steps, "step_ns": timed.step_ns, "median_ns": timed.median_ns}
     return [f"timed steps {json.dumps(facts)}", f"settings {json.dumps(settings(compiled), default=str)}"]
 
 

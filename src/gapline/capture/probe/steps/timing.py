@@ -8,6 +8,7 @@ from typing import NamedTuple
 from . import gpu
 from .follower import Script, next_step
 from .periods import long_steps
+from .tally import median
 
 _BLOCKS, _MOST_BLOCKS = 4, 12
 _BLOCK_NS = 100e6
@@ -44,6 +45,7 @@ class TimedSteps(NamedTuple):
     steps: int
     step_ns: list[int]  # the mean of each block
     host_ns: float  # what a step takes the host, which may run ahead of the GPU
+    median_ns: float = 0  # and what most steps take it
 
 
 def time_steps(periods: Collection[int] = (), *, usual_only: bool = False) -> Script[TimedSteps]:
@@ -69,7 +71,8 @@ def time_steps(periods: Collection[int] = (), *, usual_only: bool = False) -> Sc
     overlap_ns = (yield from _single_step()).tail_ns if latest.lead_in else 0
     step_ns = [round(block.step_ns - min(overlap_ns, block.tail_ns) / block.steps) for block in steady]
     steps = sum(block.steps for block in steady)
-    return TimedSteps(steps, step_ns, sum(block.host_ns for block in steady) / steps)
+    median_ns = median([ns for block in steady for ns in block.durations])
+    return TimedSteps(steps, step_ns, sum(block.host_ns for block in steady) / steps, median_ns)
 
 
 def time_turn(last: TimedSteps | None, periods: Collection[int] = ()) -> Script[TimedSteps]:
