@@ -32,7 +32,7 @@ from gapline.trace.kernel_classes import OPTIMISER
 _FEWEST_IN_A_GRAPH = 8  # launches. Fewer save less than the graph's own launch and the copying of its inputs
 _LEAST_ONTO_AN_IDLE_GPU = 0.05  # of a run of launches
 _MOST_GRAPHS = 4  # that anyone would part a step into, where a library's code lies between them
-_NEARLY_ALL = 0.9  # of a piece's launches. The rest prepare its arguments
+_NEARLY_ALL = 0.9  # a piece has launches that prepare its arguments, and now and then a stall parts it
 _MOST_NAMED = 3  # lines, in a sentence
 _IN_A_GRAPH_ANYWAY = (CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
 
@@ -304,7 +304,8 @@ def _repeats_between_readbacks(step: StepProfile, launches: Array, run: Array) -
     readbacks = step.per_step(np.flatnonzero(step.calls.kind == CallKind.DOWNLOAD))
     if runs <= _MOST_GRAPHS or readbacks < runs / 2:
         return False
-    return step.variants_among(launches, run) <= min(_MOST_GRAPHS, runs / FEWEST_ITERATIONS)
+    counts = step.variants_among(launches, run)
+    return sum(counts[: min(_MOST_GRAPHS, int(runs / FEWEST_ITERATIONS))]) >= _NEARLY_ALL * sum(counts)
 
 
 def _is_steered_by_a_library(step: StepProfile, launches: Array, run: Array) -> bool:

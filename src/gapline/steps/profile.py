@@ -1,5 +1,6 @@
 """All that is known of one kind of step."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -167,20 +168,21 @@ class StepProfile(StepKind):
     def variants(self) -> int:
         """How many different sets of work the steps have, by their kernels, grids and the sizes of their copies. It
         is 1 if all make the same calls with the same shapes. A graph serves one variant."""
-        return self.variants_among(self.calls.enqueues_work, self.instance)
+        return len(self.variants_among(self.calls.enqueues_work, self.instance))
 
     @cached_property
     def is_uniform(self) -> bool:
         """Whether all steps launch the same, but for those that do more every so often."""
-        return not self.is_a_loop or self.variants_among(self.calls.computes & ~self.beat[1], self.instance) <= 1
+        return not self.is_a_loop or len(self.variants_among(self.calls.computes & ~self.beat[1], self.instance)) <= 1
 
-    def variants_among(self, flags: Array, part: Array) -> int:
-        """The same for the flagged calls of any parts, which are given as a number for each call."""
+    def variants_among(self, flags: Array, part: Array) -> list[int]:
+        """How many parts have each set of work, the commonest first. Each flagged call has the number of its part."""
         calls, kernels = self.calls, self.trace.kernels
         sizes = (kernels[column].to_numpy() for column in LAUNCH_SHAPE)
         work = numbered(calls.identity, calls.bytes, *(calls.of_kernel(size, 0) for size in sizes))
         parts = groups(np.flatnonzero(flags & (calls.process == 0)), part)
-        return len({np.sort(work[rows]).tobytes() for rows in parts})  # threads take turns differently in each step
+        alike = Counter(np.sort(work[rows]).tobytes() for rows in parts)  # threads take turns differently in each
+        return sorted(alike.values(), reverse=True)
 
     @cached_property
     def beat(self) -> tuple[int, Array]:

@@ -112,7 +112,8 @@ def test_brief_work_that_every_timed_block_has_is_told_apart_and_placed(tmp_path
 @pytest.mark.parametrize("more_in_later_steps", [0, 1])
 def test_only_the_call_between_two_readbacks_is_captured(tmp_path, more_in_later_steps):
     def search(machine, number):
-        for _ in range(12 + more_in_later_steps * number):
+        for node in range(24 + more_in_later_steps * number):
+            launches(machine, number * (node == 0))
             for line in (20, 21):
                 machine.line(f"a.py:{line}")
                 machine.frames("a.py:2:<module>", "a.py:7:evaluate", f"a.py:{line}:forward")
