@@ -79,17 +79,19 @@ class Diagnosis:
         used, pid = used[used != NONE], self.trace.ranges["pid"].to_numpy()
         if self.givens.only is not None:
             used = used[[paths.text(path) in self.givens.only for path in paths.of_range[used]]]
+        busy_ns = np.zeros(len(pid), np.int64)  # during each range
         for roots in groups(used, pid):
             own = work[work["pid"] == pid[roots[0]]]
             busy = union(own["busy_from_ns"].to_numpy(), own["end_ns"].to_numpy())
-            rows += [self._range(runs, busy, pid[roots[0]]) for runs in groups(roots, paths.of_range)]
+            busy_ns[roots] = covered(busy, paths.start[roots], paths.end[roots])
+            rows += [self._range(runs, busy_ns, pid[roots[0]]) for runs in groups(roots, paths.of_range)]
         table = _frame([row for _, row in sorted(rows, key=lambda each: each[0])], _RANGE_COLUMNS)
         totals = table.groupby("range", sort=False, as_index=False).agg(
             dict.fromkeys(list(_RANGE_COLUMNS)[1:], "sum") | {"trusted": "all"}
         )
         return totals.assign(saving_ns=totals["saving_ns"].where(totals["trusted"]))
 
-    def _range(self, runs: np.ndarray, busy: tuple[np.ndarray, np.ndarray], pid: int) -> tuple[int, dict[str, Any]]:
+    def _range(self, runs: np.ndarray, busy_ns: np.ndarray, pid: int) -> tuple[int, dict[str, Any]]:
         start, end, path = self.paths.start[runs], self.paths.end[runs], self.paths.of_range[runs[0]]
         wall, error, saving, trusted = int((end - start).sum()), 0.0, 0.0, True
         for step in (step for step in self.kinds if pid in step.pids):
@@ -105,7 +107,7 @@ class Diagnosis:
                 error += share * (step.time.scale * pricing.profiled.step_ns() - step.recorded_ns) * step.count
                 saving += share * pricing.recorded_saved_together * step.count
                 trusted &= not step.time.distrust
-        times = {"wall_ns": wall, "busy_ns": covered(busy, start, end).sum(), "replayed_ns": round(wall + error)}
+        times = {"wall_ns": wall, "busy_ns": busy_ns[runs].sum(), "replayed_ns": round(wall + error)}
         row = {"range": self.paths.text(path), "instances": len(runs), "saving_ns": round(saving), "trusted": trusted}
         return start[0], row | times
 

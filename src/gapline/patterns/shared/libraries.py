@@ -31,7 +31,8 @@ def library_of(step: StepProfile, calls: Array) -> str:
 def _commonest(kernels: Array, names: pd.Index) -> str:
     launches = Counter[str]()
     counts = np.bincount(kernels)
-    for code in np.flatnonzero(counts).tolist():
-        if library := library_of_kernel(names[code]):
-            launches[library] += counts[code]
+    used = np.flatnonzero(counts)
+    for name, count in zip(names[used].tolist(), counts[used].tolist(), strict=True):
+        if library := library_of_kernel(name):
+            launches[library] += count
     return max(launches, key=launches.__getitem__, default="")
