@@ -105,6 +105,7 @@ def findings_of(pricing: Pricing) -> Iterator[Finding]:
         pattern, match, savings = fix.pattern, fix.match, [to_step * credits[fix] for credits in likely]
         blame, margin = pattern.blame(match, step), _margin(step, savings[0])
         main, others = pattern.lines_inside(match) or _lines(step, blame, match, pattern.family)
+        high_ns = max(savings) + (0 if pattern.is_an_upper_bound(match) else margin)
         path = _range(step, blame)
         names = step.calls.column("name")[match.calls]
         operators = step.origins.operators_of(blame.within) if pattern.has_one_caller else []
@@ -128,7 +129,7 @@ def findings_of(pricing: Pricing) -> Iterator[Finding]:
             step_saving_ns=savings[0],
             step_alone_ns=to_step * pricing.prices.saved(fix),
             step_low_ns=max(min(savings) - margin, 0),
-            step_high_ns=min(max(savings) + margin * (not pattern.is_an_upper_bound(match)), step.step_ns),
+            step_high_ns=min(high_ns, (savings[0] + step.step_ns) / 2),  # no step comes down to nothing
             total_ns=savings[0] * step.count,
             pids=frozenset(step.calls.column("pid")[match.calls].tolist()),
             rank=pattern.rank(match, step),

@@ -186,7 +186,8 @@ class LaunchBound(Pattern):
         return {"outside": outside, "only": _about_the_piece(step, match), **servers.options(step)}
 
     def describe(self, match: Match, step: StepProfile) -> Text:
-        host, gpu = (values[match.calls].mean() for values in (self.blame(match, step).total, step.graph.duration))
+        host = step.ns_per_step(self.blame(match, step).total) / step.per_step(match.calls)
+        gpu = step.graph.duration[match.calls].mean()
         said = say(
             "The host makes {} and takes {} for each, which runs for {} on the GPU.",
             step.how_often(match.calls, "launch", "launches"),

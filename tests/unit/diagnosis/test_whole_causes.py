@@ -88,7 +88,7 @@ def test_steps_that_catch_up_after_a_stall_do_not_set_the_pace(tmp_path, stall_u
     (finding,) = diagnosis.found
     assert diagnosis.kinds[0].recorded_ns == pytest.approx(172 * US, rel=0.05)
     assert finding.trusted and 120 * US < finding.step_saving_ns < 135 * US
-    assert "cuGraphLaunch" in str(finding.advice)
+    assert "cuGraphLaunch" in str(finding.advice) and finding.step_high_ns < 145 * US
 
 
 def test_timed_steps_with_work_that_was_not_traced_are_a_finding_of_their_own(tmp_path):
@@ -172,6 +172,8 @@ def test_all_periodic_work_is_held_against_one_mean_step(tmp_path):
     diagnosis = diagnosed(tmp_path, step, [150])
     assert diagnosis.found[0].trusted
     assert [(seen.step_cost_ns / US, seen.step_ns / US) for seen in diagnosis.observed] == [(3000, 4150), (1000, 4150)]
+    headline = str(trace_report(diagnosis, "a", lambda _: "").headline)
+    assert headline.index("Every 100 steps") < headline.index("Fix 1")
 
 
 def test_a_loop_that_gives_the_gpu_no_work_is_named(tmp_path):
