@@ -5,16 +5,16 @@ for x in sequence:                      with torch.cuda.graph(graph):
                                         graph.replay()
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
 
-from gapline.base.prose import Text, code, listing_of_some, say, sentences
+from gapline.base.prose import Text, code, say, sentences
 from gapline.base.units import duration
 from gapline.libraries import cupy, pattern_for, torch, transformers
-from gapline.patterns.shared import copies, servers
+from gapline.patterns.shared import servers
+from gapline.patterns.shared.capturing import about_the_piece, about_the_waits, inner_loop
 from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, LONGEST_DISPATCH_NS, SMALL_BYTES
 from gapline.patterns.shared.libraries import library_of
 from gapline.patterns.shared.pattern import Advice, Family, Match, Pattern, Unclaimed
@@ -25,15 +25,13 @@ from gapline.steps.marked import MIXED, PREFILL
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.steps.sequence import FEWEST_ITERATIONS
-from gapline.trace import notes
-from gapline.trace.arrays import NONE, Array, changes, distinct, groups, pick
+from gapline.trace.arrays import Array, changes, distinct, groups, pick
 from gapline.trace.kernel_classes import OPTIMISER
 
 _FEWEST_IN_A_GRAPH = 8  # launches. Fewer save less than the graph's own launch and the copying of its inputs
 _LEAST_ONTO_AN_IDLE_GPU = 0.05  # of a run of launches
 _MOST_GRAPHS = 4  # that anyone would part a step into, where a library's code lies between them
-_NEARLY_ALL = 0.9  # a piece has launches that prepare its arguments, and now and then a stall parts it
-_MOST_NAMED = 3  # lines, in a sentence
+_NEARLY_ALL = 0.9  # of the runs between readbacks. Now and then a stall parts one
 _IN_A_GRAPH_ANYWAY = (CallKind.EVENT_RECORD, CallKind.STREAM_WAIT, CallKind.HOST_FUNCTION, CallKind.OTHER)
 
 _OVERWRITES = "Each replay overwrites the last one's outputs, so `clone()` any that you keep."
@@ -182,8 +180,9 @@ class LaunchBound(Pattern):
         calls = step.calls
         pins = ((calls.kind == CallKind.UPLOAD) & ~calls.pageable).any()
         pinning = 'Beside a loader that pins memory, pass `capture_error_mode="thread_local"`. ' * bool(pins)
-        outside = say("{}{}", _about_the_waits(step, match), say(pinning))
-        return {"outside": outside, "only": _about_the_piece(step, match), **servers.options(step)}
+        outside = say("{}{}", about_the_waits(step, match), say(pinning))
+        only = about_the_piece(step, match) if match.form == "piece" else Text()
+        return {"outside": outside, "only": only, **servers.options(step)}
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         host = step.ns_per_step(self.blame(match, step).total) / step.per_step(match.calls)
@@ -194,57 +193,8 @@ class LaunchBound(Pattern):
             duration(host),
             duration(gpu),
         )
-        loop = _inner_loop(step, match.calls)
+        loop = inner_loop(step, match.calls)
         return sentences(said, loop and say("Most come from the loop at {}.", code(loop)))
-
-
-def _about_the_waits(step: StepProfile, match: Match) -> Text:
-    """Those between the launches of a step."""
-    calls, launches = step.calls, step.calls.flags(match.calls)
-    before, after = (pick(step.instance, each, NONE) for each in (calls.last_with(launches), calls.next_with(launches)))
-    waits = step.graph.blocks & (before == step.instance) & (after == step.instance)
-    index_lists = copies.of_index_lists(step)
-    waits &= ~(index_lists | pick(index_lists, calls.previous, False))
-    if not (waits.any() or index_lists.any()):
-        return Text()
-
-    def at(flags: Array) -> Text:
-        lines = step.lines_of(np.flatnonzero(flags))
-        return say(" at {}", listing_of_some(list(map(code, lines)), _MOST_NAMED)) if lines else Text()
-
-    said = sentences(
-        "A capture can hold no wait.",
-        say("First move the readbacks and uploads{} out of it.", at(waits)) if waits.any() else "",
-        say("An index is uploaded{}. {}", at(index_lists), say(copies.USE_A_SLICE)) if index_lists.any() else "",
-    )
-    return say("{} ", said)
-
-
-def _about_the_piece(step: StepProfile, match: Match) -> Text:
-    if match.form != "piece":
-        return Text()
-    held = defaultdict[tuple[str, ...], float](float)
-    for lines, share in step.origins.stacks_of(match.calls):
-        for depth in range(len(lines)):
-            held[tuple(lines[: depth + 1])] += share
-    caller = max((lines for lines, share in held.items() if share >= _NEARLY_ALL), key=len, default=())
-    return say(
-        "No graph can hold the whole step, as the host reads results back in it. Only the launches between two "
-        "readbacks{} are the same each time. ",
-        say(", which come from {},", code(caller[-1])) if caller else "",
-    )
-
-
-def _inner_loop(step: StepProfile, launches: Array) -> str:
-    """The innermost of the user's that makes most of the launches, unless it is the step's own."""
-    stacks = step.origins.stacks_of(launches)
-    around = {line: step.places.loop_around(line) for line in {line for lines, _ in stacks for line in lines}}
-    held = defaultdict[str, float](float)
-    for lines, share in stacks:
-        held[next((around[line] for line in reversed(lines) if around[line]), "")] += share
-    loop, share = max(held.items(), key=lambda each: each[1])
-    repeats = step.per_step(launches) >= FEWEST_ITERATIONS * len(np.unique(step.calls.identity[launches]))
-    return loop if share > 0.5 and repeats and loop != notes.step_line(step.trace.marks, step.pid) else ""
 
 
 def _capturable(step: StepProfile, unclaimed: Unclaimed) -> Array:
