@@ -2,11 +2,13 @@
 
 import re
 import textwrap
+from dataclasses import replace
 
 import pytest
 from support.editing import Program
 
 from gapline.edits.model import Refusal
+from gapline.libraries.torch.edits import graph
 
 pytest.importorskip("torch")
 
@@ -133,6 +135,13 @@ HANDLED = {
         "before": "class Run: state = torch.zeros(1, device=device)",
         "step": STEP.replace("loss = (", "Run.state = Run.state.detach() / 2 + output.mean()\nloss = (Run.state + "),
     },
+    "an upload in the model's call": {
+        "before": "boards = __import__('numpy').arange(416, dtype='float32').reshape(13, 8, 4) / 400",
+        "step": STEP.replace("model(x)", "model(torch.from_numpy(boards[number] * epoch).to(device))")
+        .replace(" - x[:, :1]", "")
+        .replace("optimizer.zero_grad()", "")
+        + "optimizer.zero_grad()",
+    },
     "gradient accumulation": {
         "step": "loss = model(x).square().mean()  # launch_bound\nloss.backward()\n"
         "if number % 3 == 2:\n    optimizer.step()\n    optimizer.zero_grad()"
@@ -160,6 +169,12 @@ def test_whole_epochs_give_the_same_results(tmp_path, parts):
     expected = numbers(program.printed())
     assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
     assert program.replays >= 15 or __import__("torch").cuda.is_available()
+
+
+def test_it_is_offered_for_another_finding_where_the_launches_are_much_of_the_step(tmp_path):
+    evidence = training(tmp_path, STEP.replace("launch_bound", "host_bound")).evidence()
+    for step_ns, is_offered in ((1e5, True), (1e9, False)):
+        assert bool(list(graph.offers(replace(evidence, step_ns=step_ns)))) == is_offered
 
 
 def test_what_cannot_be_watched_runs_as_written(tmp_path):

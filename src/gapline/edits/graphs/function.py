@@ -17,7 +17,7 @@ import libcst as cst
 from gapline.edits.evidence import Evidence
 from gapline.edits.flow import Flow, bound_before, flow_of
 from gapline.edits.graphs import helper
-from gapline.edits.graphs.obstacles import callees
+from gapline.edits.graphs.obstacles import callees, uploads_to_a_model
 from gapline.edits.graphs.regions import GraphRegion, best_region, read_back_in
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.model import Edit, Grade, Refusal, Stage
@@ -25,12 +25,18 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below, only_part
 
+_STARVING = ("host_bound", "unexplained_time", "readback_in_loop", "sync_in_loop", "pageable_copy")
+_REPLAY_NS, _LEAST_GAIN = 80_000, 0.1  # about what `fewest_launches` take, and the share of a step that is worth a try
 _COMMENT = "# One CUDA graph launches all this at once. Python took longer to launch it than the GPU to run it."
 _NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
 
 
 def offers(rules: GraphRules, evidence: Evidence, lines: list[SourceLine]) -> Iterator[Edit]:
-    """`lines` are those of the findings that it answers."""
+    """`lines` are those of the findings that it answers. Another may have been given the launches' time."""
+    observed = evidence.observed
+    launches = max((facts.launches for facts in observed.lines.values()), default=0) / max(observed.steps, 1)
+    if (launches / rules.fewest_launches - 1) * _REPLAY_NS > _LEAST_GAIN * evidence.step_ns:
+        lines = lines or evidence.lines_of(rules.spelling.library, *_STARVING)
     if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
         line, apply = evidence.own_loop or lines[0], partial(_graph, rules, evidence)
         yield Edit("Run the step as one CUDA graph", line, Grade.ROUNDING, apply, _NOTE, Stage.LAUNCHES, replays=True)
@@ -46,7 +52,7 @@ def _graph(rules: GraphRules, evidence: Evidence, sources: Sources) -> Sources:
         raise Refusal(f"there is a {added} already")
     _require_no_outside_reader(region)
     count = _move_host_work_below(region)
-    carried = _set_attributes_below(region)
+    carried = _set_attributes_below(region) | _pass_uploads_in(region)
     editing = Editing(evidence, region.editing.done(), path)
     first = editing.file.statement_at(line)
     block = list(editing.file.parent(first).body)
@@ -152,9 +158,19 @@ def _set_attributes_below(region: GraphRegion) -> dict[str, str]:
     return carried
 
 
+def _pass_uploads_in(region: GraphRegion) -> dict[str, str]:
+    """Gives their code, by the names of the parameters that stand for them."""
+    editing, passed = region.editing, {}
+    for value in uploads_to_a_model(region.rules, editing, region.statements[0]):
+        passed[name := editing.new_name("on_gpu")] = editing.file.code(value)
+        editing.replace(value, name)
+    return passed
+
+
 def _in_a_function(rules: GraphRules, editing: Editing, statements: list[Any], carried: dict[str, str]) -> Sources:
     file, first, flow = editing.file, statements[0], flow_of(editing.file, statements)
     given, results = _signature(editing, statements, flow)
+    given += [name for name in carried if name in flow.needed and name not in given]
     if rules.gives_a_result and not results:
         results = [name for name in flow.bound if name in flow.always_bound][-1:]
     _bind_first(editing, first, [flow.needed.get(name) or flow.bound[name] for name in given if name not in carried])

@@ -27,17 +27,31 @@ _KEEPS_OR_WAITS = ("append", "extend", "put", "synchronize", "record")
 
 def obstacle(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any]) -> str:
     """In words, or nothing. `earlier` are the statements before it that would be in the same graph."""
+    passed_in = [] if earlier else uploads_to_a_model(rules, editing, statement)
     found = (
         *rules.obstacles(editing, statement),
-        *_observed(rules, editing, statement),
+        *_observed(rules, editing, statement, passed_in),
         *_in_its_syntax(rules, editing, statement),
         *_effects_of_its_callees(editing, statement),
-        *_changing_numbers(editing, statement, earlier),
+        *_changing_numbers(editing, statement, earlier, passed_in),
     )
     return found[0] if found else ""
 
 
-def _observed(rules: GraphRules, editing: Editing, statement: Any) -> Iterator[str]:
+def uploads_to_a_model(rules: GraphRules, editing: Editing, statement: Any) -> list[cst.BaseExpression]:
+    """`x.cuda()` of `y = model(x.cuda())`. Where that begins a graph, the upload is made outside, and passed in."""
+    part, file = only_part(statement), editing.file
+    if not (isinstance(part, cst.Assign) and isinstance(call := part.value, cst.Call)):
+        return []
+    if editing.held(call.func).kind not in rules.on_the_gpu[1:] or any(each.star for each in call.args):
+        return []
+    computed = {each.value: list(below(each.value, cst.Call)) for each in call.args}
+    uploads = any(rules.spelling.is_upload(file, each) for calls in computed.values() for each in calls)
+    was_seen = editing.facts(statement).does & {"host", "uploads"}
+    return [value for value, calls in computed.items() if calls] if uploads and was_seen else []
+
+
+def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: list[Any]) -> Iterator[str]:
     file, facts, part = editing.file, editing.facts(statement), only_part(statement)
     if not editing.evidence.observed.steps:
         if any(
@@ -46,9 +60,10 @@ def _observed(rules: GraphRules, editing: Editing, statement: Any) -> Iterator[s
         ):
             yield f"{file.where(statement)} copies between the host and the GPU"
         return
-    yield from (
-        f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in facts.does
-    )
+    does = facts.does
+    if passed_in:
+        does = (does & {"varies"}).union(*(other.facts(each).does for other, each in callees(editing, statement)))
+    yield from (f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in does)
     binds_nothing = isinstance(part, cst.Expr | cst.AugAssign)
     if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in rules.setting_up:
         yield f"{file.where(statement)} only changes something on the host"
@@ -115,7 +130,7 @@ def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
                 yield f"{other.file.where(call)} has an effect that a graph would not repeat"
 
 
-def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any]) -> Iterator[str]:
+def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], passed_in: list[Any]) -> Iterator[str]:
     file = editing.file
     flow = flow_of(file, [*earlier, statement])
     own = {
@@ -124,5 +139,9 @@ def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any]) -> I
     for node in below(statement, cst.BaseExpression):
         if isinstance(node, cst.Name | cst.Attribute) and file.code(node) not in own:
             held = editing.held(node)
-            if held.kind in ("int", "float") and not held.same:
+            if (
+                held.kind in ("int", "float")
+                and not held.same
+                and not any(file.is_in(node, each) for each in passed_in)
+            ):
                 yield f"{file.where(node)} reads {file.code(node)}, a number that changes from step to step"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
-from gapline.edits.graphs.obstacles import LEAVES_OR_DEFINES, obstacle
+from gapline.edits.graphs.obstacles import LEAVES_OR_DEFINES, obstacle, uploads_to_a_model
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
@@ -39,7 +39,10 @@ def best_region(rules: GraphRules, evidence: Evidence, sources: Sources) -> Grap
         start = 0
         for end, statement in enumerate(block):
             reason = obstacle(rules, editing, statement, block[start:end])
-            if reason and not _can_wait(rules, editing, statement, block[end + 1 :]):
+            if reason and uploads_to_a_model(rules, editing, statement) and not obstacle(rules, editing, statement, []):
+                regions.append(_trimmed(rules, editing, block[start:end]))
+                start = end
+            elif reason and not _can_wait(rules, editing, statement, block[end + 1 :]):
                 regions.append(_trimmed(rules, editing, block[start:end]))
                 obstacles.append((_launches(rules, editing, statement), reason))
                 start = end + 1
