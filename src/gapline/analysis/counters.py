@@ -24,14 +24,17 @@ class Wanted(NamedTuple):
 
 
 def wanted(trace: Trace) -> Wanted:
-    """The longest kernels' launches in one steady step. ncu spells names in its own way, so they are asked for by their
-    telling words, which other kernels may share."""
+    """The longest kernels' launches in one steady step, or in more where steps take turns with them. ncu spells names
+    in its own way, so they are asked for by their telling words, which other kernels may share."""
     kernels, steps = trace.kernels, trace.steps
     longest = kernels.groupby("full_name", observed=True)["duration_ns"].sum().nlargest(_MOST_KERNELS).index
     names = "|".join(dict.fromkeys(".*".join(map(re.escape, telling_words(name))) for name in longest))
-    starts = kernels["start_ns"][matches(kernels["full_name"], names)]
+    asked = kernels[matches(kernels["full_name"], names)].reset_index()
+    starts = asked["start_ns"]
     before = int((starts < steps["start_ns"].min()).sum()) if len(steps) else 0
-    counted = min(math.ceil((len(starts) - before) / max(len(steps), 1)), _MOST_LAUNCHES)
+    places = asked.index.to_series()[before:]
+    until_each_recurs = places.groupby(asked["full_name"], observed=True).diff().fillna(0).to_numpy().max(initial=0)
+    counted = min(max(math.ceil(len(places) / max(len(steps), 1)), int(until_each_recurs)), _MOST_LAUNCHES)
     return Wanted(names, before + min(counted, len(starts) - before - counted), max(counted, 1))
 
 
