@@ -8,7 +8,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -68,6 +68,7 @@ class Reference:
     first: Results
     again: Results
     nudged: Results
+    marked: Results = field(default_factory=Results)  # run only if nothing else tells what the steps write
 
     @cached_property
     def moments(self) -> list[str]:
@@ -112,6 +113,13 @@ class Reference:
                 if tolerance < _MEANINGLESS:
                     tolerances[moment][path] = tolerance
         return tolerances
+
+    @property
+    def tells_nothing(self) -> bool:
+        """Though it ran."""
+        held = (self._tolerances[name].items() for name in self.moments)
+        tells = (self._tells(name, *each) for name, items in zip(self.moments, held, strict=True) for each in items)
+        return bool(self.moments) and not any(tells)
 
     def agreement(self, candidate: Results, retired: frozenset[str]) -> Agreement:
         if objection := self._why_not_comparable(candidate):
@@ -163,9 +171,12 @@ class Reference:
         return late and not is_count and (change > 2 * tolerance if change else self._is_written_anew(name, path))
 
     def _is_written_anew(self, name: str, path: str) -> bool:
-        """Steps that write what a warm-up has left there change it only in the nudged run."""
-        start, now = (self.nudged.moments.get(each, {}).get("values", {}).get(path) for each in (self.moments[0], name))
-        return bool(start and now and distance(start, now))
+        """Steps that write what a warm-up has left there change it only in a run whose first state was changed."""
+        for run in (self.nudged, self.marked):
+            start, now = (run.moments.get(each, {}).get("values", {}).get(path) for each in (self.moments[0], name))
+            if start and now and distance(start, now):
+                return True
+        return False
 
     def _outputs(self, candidate: Results, identical: bool) -> Iterator[str]:
         runs, last = (self.first, self.again, self.nudged, candidate), self.moments[-1]

@@ -87,9 +87,12 @@ class Laboratory:
             )
         with jobs.gpu_lock():  # or these runs would disturb another command's timing
             results = results_of(self.program, checks, self.size)
-        for at, conditions in enumerate(new):
-            self._references[conditions] = Reference(*results[3 * at : 3 * at + 3])
-            self.planned_steps = results[3 * at].planned_steps(unchanged.loops)
+            for at, conditions in enumerate(new):
+                reference = self._references[conditions] = Reference(*results[3 * at : 3 * at + 3])
+                self.planned_steps = reference.first.planned_steps(unchanged.loops)
+                if reference.tells_nothing:
+                    marking = MiniatureRun(unchanged, 0, pinned, is_reference=True, marked=True)
+                    (reference.marked,) = results_of(self.program, [marking], self.size)
         return [
             self._judged(conditions, own, sources)
             for (sources, _), conditions, own in zip(versions, wanted, results[3 * len(new) :], strict=True)

@@ -35,6 +35,7 @@ class MiniatureRun:
     pinned: bool = False
     is_reference: bool = False  # which may be cut off, where a candidate must get as far
     last_step: int | None = None
+    marked: bool = False
 
 
 @dataclass
@@ -68,6 +69,7 @@ class _Running:
         orders = {
             "nudge": check.nudge,
             "pinned": check.pinned,
+            "marked": check.marked,
             "one_round": check.program.one_round,
             "last_step": last_step,
         }

@@ -93,6 +93,16 @@ def test_only_an_edit_that_is_right_and_faster_is_kept_and_nothing_shared_holds_
     assert Path("main.py").read_text() == PROGRAM.replace(*FASTER)
 
 
+def test_whole_numbers_that_each_step_writes_as_a_warm_up_did_are_compared(capsys, monkeypatch):
+    step = "def step():\n    time.sleep(0.02)\n    np.add(image, 1, out=out)\n"
+    start = f"import time\nimport numpy as np\n{step}image, out = np.arange(9), np.zeros(9, int)\nstep()\n\n\n"
+    Path("main.py").write_text(f"{start}for _ in range(10**6):\n    step()\n")
+    offering(monkeypatch, edit("Add more", "image, 1", "image, 2"), edit("Sleep less", *FASTER))
+    result = fix(capsys)[1]
+    assert [(each["title"], each["compared"]) for each in result["kept"]] == [("Sleep less", 2)]
+    assert "`out` differs" in result["dropped"][0]["reason"]
+
+
 def test_what_it_logs_and_writes_to_stderr_is_compared_too(capsys, monkeypatch):
     Path("main.py").write_text(f"{PROGRAM}import logging\nlogging.warning('%s', 'one')\nprint('two', file=sys.stderr)")
     offering(monkeypatch, edit("Log", "'one'", "'other'"), edit("Tell", "'two'", "'other'"))

@@ -9,6 +9,8 @@ import pytest
 from support.kernels import edited, judged_program, mistakes_of, needs_compilers, written
 
 from gapline.edits.model import Refusal
+from gapline.edits.sources import Sources
+from gapline.patterns import patterns
 
 pytestmark = needs_compilers
 
@@ -403,3 +405,11 @@ def test_an_edit_that_could_change_the_meaning_is_refused(body, why):
     path = kernel_in_cpp(SERIES[0], body, SERIES[1])
     with pytest.raises(Refusal, match=why):
         edited(path, mistakes_of(judged_program(path)[0])[0])
+
+
+def test_the_variables_that_hold_a_new_shape_are_no_results_to_compare():
+    launch = "SIDE = 8\nblock, grid = (SIDE,), (N // SIDE,)\nout = floats(N)\ncopy(grid, block, (a, out, i32(N)))\n"
+    path = written(CUPY + COPY + launch)
+    (mistake, *_) = mistakes_of(judged_program(path)[0])
+    edit = next(iter(patterns()[mistake.pattern].edits_for(mistake)))
+    assert edit.apply(Sources(path.parent)).retired == {"SIDE", "block", "grid"}

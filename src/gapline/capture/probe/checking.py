@@ -37,11 +37,14 @@ class CheckedRun:
     """`nudge` changes the first state by that share, and the clock's rate: what then differs is noise, or a time.
 
     With `pinned`, no result depends on the order in which random numbers are drawn. With `one_round`, no loop of the
-    user's is around the step's. The run is killed as the step numbered `last_step` begins.
+    user's is around the step's. With `marked`, its arrays are overwritten first. The run is killed as the step
+    numbered `last_step` begins.
     """
 
-    def __init__(self, orders: Orders, nudge: float, pinned: bool, one_round: bool, last_step: int | None) -> None:
-        self.pinned, self._nudge, self._last_step = pinned, nudge, last_step
+    def __init__(
+        self, orders: Orders, nudge: float, pinned: bool, marked: bool, one_round: bool, last_step: int | None
+    ) -> None:
+        self.pinned, self._nudge, self._marked, self._last_step = pinned, nudge, marked, last_step
         self._file, self._paths = Path(orders.address).with_name(FILE), Paths(Path(orders.root))
         self._steps_in_a_round = STEPS_IN_A_ROUND * (ROUNDS if one_round else 1)
         self._step = self._saves = self._recorder = self._replays = 0
@@ -91,8 +94,11 @@ class CheckedRun:
                 self._recorder = os.getpid()
         if self._recorder == os.getpid() and (self._step in _LOOKED_AT or self._step == self._last_step):
             variables = self._variables(stack_of(sys._getframe()))
+            values = (value for _, value in results.values_in(variables, self._is_own))
             if not self._step and self._nudge:
-                results.nudge_all((value for _, value in results.values_in(variables, self._is_own)), self._nudge)
+                results.nudge_all(values, self._nudge)
+            elif not self._step and self._marked:
+                results.mark_all(values)
             self._note(f"step {self._step}", variables)
             if self._step == self._last_step:
                 os.kill(os.getpid(), signal.SIGKILL)

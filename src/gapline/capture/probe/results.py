@@ -105,6 +105,14 @@ def nudge_all(values: Iterable[Any], share: float) -> None:
         _nudge(value, share * (0.75 + number * _GOLDEN % 1 / 2))
 
 
+def mark_all(values: Iterable[Any]) -> None:
+    """Fills each array with a number of its own. Those that then change are what the steps write."""
+    for number, value in enumerate({id(value): value for value in values}.values(), 1):
+        with suppress(Exception):
+            if (summary := summary_of(value)) and summary["size"] > 1:
+                value[:] = number
+
+
 def _nudge(value: Any, share: float) -> None:
     """Whole numbers stay, as they may be labels or a mask."""
     numpy = sys.modules.get("numpy")

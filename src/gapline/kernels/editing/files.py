@@ -4,7 +4,7 @@ import ast
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +19,7 @@ class EditedFile:
         self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         self._starts[0] = int(text.startswith("\ufeff"))
         self._changes: dict[tuple[int, int, str], None] = {}
+        self.retired: set[str] = set()  # variables that are meant to hold something else afterwards
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -113,7 +114,7 @@ class Draft:
     def done(self) -> Sources:
         sources = self.sources
         for path, file in self._files.items():
-            sources = sources.with_file(path, file.changed())
+            sources = reduce(Sources.retiring, file.retired, sources.with_file(path, file.changed()))
             if path.endswith(".py"):
                 _ = EditedFile(path, sources.text(path)).tree
         if sources.changed == self.sources.changed:

@@ -29,6 +29,30 @@ class LaunchSite:
         whole = resolved(self.file, returned(whole) or whole)
         return list(whole.elts) if isinstance(whole, ast.Tuple | ast.List) else [whole]
 
+    def shape_code(self) -> Iterator[ast.AST]:
+        for part in (self.grid, self.block or self.call):
+            yield from _reach(self.file, part)
+
+    def depends_on(self, node: ast.AST) -> bool:
+        return node in self.shape_code()
+
+
+def _reach(file: EditedFile, node: ast.AST | None, depth: int = 0) -> Iterator[ast.AST]:
+    """All the code that its value comes from."""
+    for inner in ast.walk(node) if node and depth < 10 else ():
+        yield inner
+        yield from _reach(file, definition(file, inner), depth + 1)
+
+
+def rewrite_shapes(sites: Sequence[LaunchSite], texts: Mapping[ast.AST, str]) -> None:
+    """Of code that is only for these launches, so that the variables that follow from it are no results."""
+    file = sites[0].file
+    for node, text in texts.items():
+        file.rewrite(node, text)
+    for name in (each for site in sites for each in site.shape_code() if isinstance(each, ast.Name)):
+        if any(each in texts for each in _reach(file, definition(file, name))):
+            file.retired.add(name.id)
+
 
 def sites_in(file: EditedFile, kernel: Kernel) -> Iterator[LaunchSite]:
     """Whatever has the form of a launch in the kernel's language."""

@@ -8,8 +8,16 @@ from gapline.base.labels import config_label
 from gapline.edits.model import Edit, Grade, Refusal
 from gapline.kernels.editing.bodies import body_at
 from gapline.kernels.editing.files import Draft, EditedFile, edit
-from gapline.kernels.editing.launches import Coverage, LaunchSite, is_only_for, site_of, sites_like, write_out
-from gapline.kernels.editing.values import definition, resolved
+from gapline.kernels.editing.launches import (
+    Coverage,
+    LaunchSite,
+    is_only_for,
+    rewrite_shapes,
+    site_of,
+    sites_like,
+    write_out,
+)
+from gapline.kernels.editing.values import resolved
 from gapline.kernels.mistakes import Mistake
 from gapline.kernels.ptx.threads import AXES
 from gapline.kernels.shapes import own_shape
@@ -58,26 +66,14 @@ def _change_numbers(site: LaunchSite, coverage: Coverage, numbers: Mapping[ast.A
     if not all(isinstance(node, ast.Constant) for node in numbers):
         return False
     for changes in (numbers, {**dict(_repeated_in_grid(site, coverage)), **numbers}):
-        reached = [each for each in sites if each is site or any(_depends(each, node) for node in changes)]
+        reached = [each for each in sites if each is site or any(map(each.depends_on, changes))]
         if all(is_only_for(sites, node) for node in changes) and all(
             coverage.holds(each, changes) for each in [site, *reached]
         ):
-            for node, value in changes.items():
-                site.file.rewrite(node, str(value))
+            rewrite_shapes(sites, {node: str(value) for node, value in changes.items()})
             site.file.explain(next(iter(numbers), site.call), _WHY)
             return True
     return False
-
-
-def _reach(file: EditedFile, node: ast.AST | None, depth: int = 0) -> Iterator[ast.AST]:
-    """All the code that its value comes from."""
-    for inner in ast.walk(node) if node and depth < 10 else ():
-        yield inner
-        yield from _reach(file, definition(file, inner), depth + 1)
-
-
-def _depends(site: LaunchSite, node: ast.AST) -> bool:
-    return any(node in _reach(site.file, part) for part in (site.grid, site.block or site.call))
 
 
 def _repeated_in_grid(site: LaunchSite, coverage: Coverage) -> Iterator[tuple[ast.AST, int]]:

@@ -8,7 +8,15 @@ from functools import partial
 from gapline.edits.model import Edit, Grade, Refusal
 from gapline.kernels.editing.bodies import Body, body_at
 from gapline.kernels.editing.files import Draft, edit
-from gapline.kernels.editing.launches import Coverage, LaunchSite, is_only_for, site_of, sites_like, write_out
+from gapline.kernels.editing.launches import (
+    Coverage,
+    LaunchSite,
+    is_only_for,
+    rewrite_shapes,
+    site_of,
+    sites_like,
+    write_out,
+)
 from gapline.kernels.editing.values import definition, resolved
 from gapline.kernels.mistakes import Mistake, axis_to_swap
 from gapline.kernels.ptx.threads import AXES
@@ -79,8 +87,7 @@ def _swap_in_launch(site: LaunchSite, sites: list[LaunchSite], coverage: Coverag
         one, other = (_dividend(site, sides[at]) for at in (0, axis))
         changes = {one: other, other: one}
         if all(is_only_for(sites, node) for node in changes) and coverage.holds(site, changes):
-            for node, instead in changes.items():
-                site.file.rewrite(node, site.file.source(instead))
+            rewrite_shapes(sites, {node: site.file.source(instead) for node, instead in changes.items()})
             return
     write_out(site, coverage, max(len(sides), axis + 1))
 

@@ -21,6 +21,15 @@ def numbers_of(numba: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]
     return value.copy_to_host().reshape(-1), -1, sys.modules["numpy"].asarray
 
 
+def nudge(numba: Any, value: Any, share: float) -> bool | None:
+    if not (_is_array(value) and value.dtype.kind == "f"):
+        return None
+    host = value.copy_to_host()
+    host *= 1 + share * sys.modules["numpy"].sin(host * 1e4) * (host != host.round())
+    value.copy_to_device(host)
+    return True
+
+
 def repeat(numba: Any, run: Any) -> None:
     with suppress(ImportError):  # it comes with numba-cuda
         driver: Any = import_module("cuda.bindings.driver")

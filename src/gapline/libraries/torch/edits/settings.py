@@ -125,7 +125,7 @@ def _fused_optimizers(evidence: Evidence) -> Iterator[Edit]:
             if file.dotted(call) in ("torch.optim.Adam", "torch.optim.AdamW")
         )
         made += [SourceLine(path, file.line(call)) for call in calls]
-    if made:
+    if made and steps:
         apply = partial(_fuse_optimizers, evidence, list(dict.fromkeys(made)))
         yield Edit(
             "Fuse the optimizer's step",
