@@ -5,6 +5,7 @@ checked and timed together, so an edit's gain is the step between two rungs, wit
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import fmean
@@ -65,13 +66,14 @@ class Search:
     _settled: set[tuple[str, SourceLine]] = field(default_factory=set)
     _no_gain: dict[tuple[str, SourceLine], int] = field(default_factory=dict)  # with how many had been kept by then
     _warm_up_ns: float = 0  # of the best so far
+    _diagnosed: Sources = field(init=False)  # the version for which the waiting edits were offered
 
     def run(self, first: Sequence[Edit], diagnose_again: Callable[[Sources], Sequence[Edit]]) -> None:
-        self.waiting, diagnosed = self._new(first), self.best
-        while self.waiting or diagnosed is not self.best:
+        self.waiting, self._diagnosed = self._new(first), self.best
+        while self.waiting or self._diagnosed is not self.best:
             quick = [edit for edit in self.waiting if edit.stage is not Stage.COMPILING]
-            if not quick and diagnosed is not self.best:
-                self.waiting, diagnosed = [], self.best
+            if not quick and self._diagnosed is not self.best:
+                self.waiting, self._diagnosed = [], self.best
                 self.waiting = self._new(diagnose_again(self.best))
             else:
                 self._round(quick or self.waiting[:1])
@@ -122,8 +124,14 @@ class Search:
                 ladder.append(Rung(edit, changed, max(ladder[-1].grade, edit.grade, key=_rank)))
             except Refusal as refusal:
                 if len(ladder) == 1:
-                    self._drop(edit, str(refusal), for_good=False)
+                    self._drop(edit, self._why_refused(edit, refusal), for_good=False)
         return ladder[1:]
+
+    def _why_refused(self, edit: Edit, refusal: Refusal) -> str:
+        with suppress(Refusal):
+            if self._diagnosed is not self.best and edit.apply(self._diagnosed):
+                return "an edit that was kept has taken its place"
+        return str(refusal)
 
     def _time(self, ladder: list[Rung]) -> tuple[Timings, list[Timings]]:
         """The unchanged program, and the best so far with the rungs above it. Doubt gets more runs."""

@@ -18,7 +18,7 @@ from .periods import LONG_STEP, long_steps, named_periods
 from .tally import median
 from .timing import TimedSteps
 
-_SHORTEST_NS, _LONGEST_NS = 2e9, 12e9  # nsys takes about the first to write its report meanwhile
+_SHORTEST_NS, _LONGEST_NS = 2e9, 12e9
 _LOOK_S = 0.01
 _LEAST_SHARE = 0.03  # of the time that was watched
 _LEAST_ON_A_BEAT_NS = 2e6  # beyond the usual step. No scheduler keeps to a period that the code names
@@ -32,7 +32,7 @@ class RareWork:
         self._paths, self._thread, self._usual_ns = place.paths, get_ident(), median(timed.step_ns)
         self._starts: list[int] = []
         self._stacks: dict[int, Counter[tuple[str, ...]]] = defaultdict(Counter)  # by step
-        self._watching = True
+        self._watching, self._runs_ahead = True, timed.host_ns < self._usual_ns / 2
         self._depth = len(stack_of(sys._getframe()))  # which ends at the loop
         self._periods = named_periods(place.paths, user_code)
 
@@ -77,11 +77,13 @@ class RareWork:
         for step, extra_ns in long_steps(durations, max(self._usual_ns, median(durations))):
             if stacks := self._stacks.get(step):
                 by_line[_usual_path(stacks.copy())[: self._depth]].append((step, extra_ns))
-        found = []
+        found, watched_ns = [], self._starts[-1] - self._starts[0]
+        # A host that is ahead of the GPU waits in bursts, which cost nothing.
+        lost_ns = watched_ns - len(durations) * self._usual_ns * self._runs_ahead
         for pieces in _joined_by_beat(by_line, self._depth):
             steps, total_ns = sorted(step for step, _ in pieces), sum(ns for _, ns in pieces)
             every = round((steps[-1] - steps[0]) / (len(steps) - 1)) if len(steps) > 1 else None
-            if total_ns > _LEAST_SHARE * (self._starts[-1] - self._starts[0]):
+            if min(total_ns, lost_ns) > _LEAST_SHARE * watched_ns:
                 facts = {"count": len(steps), "every": every, "ns": round(total_ns / len(steps))}
                 found.append(self._place(steps) | facts)
         return found
