@@ -12,8 +12,11 @@ import pytest
 from msgspec.structs import replace
 from support.command import run_gapline
 from support.exports import TRACES, recorded
+from support.machine import Machine
 
+import gapline
 from gapline import GaplineError, diagnose
+from gapline.analysis.counters import wanted
 from gapline.app.counters import count
 from gapline.app.report import write_report
 from gapline.capture import jobs, ncu, probe
@@ -79,6 +82,16 @@ def second_run(monkeypatch):
     monkeypatch.setattr(ncu, "program", lambda: Path("ncu"))
     monkeypatch.setattr(ncu, "launches_in", lambda *_: run.launches)
     return run
+
+
+def test_kernels_that_take_turns_from_step_to_step_are_all_counted(tmp_path):
+    machine = Machine()
+    for step in range(12):
+        machine.note("traced step")
+        machine.launch(50, name=("red", "green", "blue")[step % 3])
+        machine.sync()
+    machine.note("end of steps")
+    assert wanted(gapline.read(machine.export.write(tmp_path / "trace.sqlite"))).counted == 3
 
 
 def test_launches_are_skipped_from_where_the_range_opens(second_run, tmp_path):
