@@ -150,7 +150,7 @@ def setting(name, value, given=None):
 
 def cupy_stream(non_blocking=False):
     def ended():
-        return Some(graphExec=end_capture(), debug_dot_str=str)
+        return Some(graphExec=end_capture())
 
     return setting("stream", 2 if non_blocking else 1, Some(begin_capture=begin_capture, end_capture=ended))
 
@@ -158,17 +158,18 @@ def cupy_stream(non_blocking=False):
 class RandomState:
     _rk_seed = 0
 
-    def rand(self, size):
-        self._rk_seed += 1
-        return compute(lambda seed: np.random.default_rng(seed).random(size), self._rk_seed)
+
+def rand(size):
+    gpu.generator._rk_seed += 1
+    return compute(lambda seed: np.random.default_rng(seed).random(size), gpu.generator._rk_seed)
 
 
 def emulated_cupy():
-    generator = RandomState()
+    gpu.generator = generator = RandomState()
     cuda = Some(Memory=Memory, MemoryPointer=MemoryPointer, MemoryPool=MemoryPool, Stream=cupy_stream)
     cuda.alloc, cuda.using_allocator = lambda size: gpu.malloc(size), functools.partial(setting, "malloc")
     cuda.runtime, cuda.get_current_stream = Some(getDevice=int, graphLaunch=replay), lambda: Some(ptr=gpu.stream)
-    random = Some(rand=generator.rand, seed=id, _generator=Some(_random_states={0: generator}))
+    random = Some(rand=rand, seed=id, _generator=Some(_random_states={0: generator}))
     fft = Some(config=Some(get_plan_cache=list))
     sin = functools.partial(compute, np.sin)
     return {"cupy": {"ndarray": Array, "asarray": upload, "sin": sin, "cuda": cuda, "random": random, "fft": fft}}

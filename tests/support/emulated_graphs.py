@@ -15,7 +15,7 @@ class EmulatedGraph(TorchDispatchMode):
         self.operations, self.overwritten = [], []
 
     def __torch_dispatch__(self, operator, types, arguments=(), named=None):
-        if torch.Tag.data_dependent_output in operator.tags:
+        if torch.Tag.data_dependent_output in operator.tags or ("lift_fresh" in operator.name() and arguments[0].dim()):
             raise RuntimeError("operation not permitted when stream is capturing")
         for value, parameter in zip(arguments, operator._schema.arguments, strict=False):
             if operator._schema.is_mutable or "batch_norm" in operator.name():

@@ -17,7 +17,7 @@ class LineFacts(Struct, frozen=True):
     visits: int = 0
     launches: int = 0
     # waits, host (it computes or copies there), uploads (a list), download, autograd, backward, optimizer,
-    # varies (from step to step)
+    # varies (from step to step), sparse (a product that waits), cublas (or its like, in a trace)
     does: frozenset[str] = frozenset()
 
 

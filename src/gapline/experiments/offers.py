@@ -13,7 +13,7 @@ from gapline.analysis.findings import Finding
 from gapline.edits.evidence import Evidence, Lead, LineFacts, Observed
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.sources import SourceLine, Sources
-from gapline.libraries import libraries
+from gapline.libraries import cupy, libraries, numba
 from gapline.patterns.shared import in_kernel
 from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
@@ -42,6 +42,7 @@ def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop
 def _traced(step: StepProfile) -> dict[str, LineFacts]:
     launches = step.calls.are(CallKind.KERNEL, CallKind.MEMSET, CallKind.DEVICE_COPY)
     doing = {"host": step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD), "waits": step.calls.are(CallKind.WAIT)}
+    doing["cublas"] = step.calls.kernel_named(cupy.CANNOT_CAPTURE) & ~step.calls.kernel_named(numba.LIBRARY.kernels)
     found = {}
     for line in set(step.origins.line.tolist()) - {NONE}:
         own = step.origins.line == line

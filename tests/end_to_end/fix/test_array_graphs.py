@@ -92,8 +92,8 @@ ONLY_IN = {
             "step": "w = u * 2  # launch_bound\npart = w[3:]\nadvance(w, u, rate)\npart += number\nkept.append(w)"
         },
         "random numbers that begin later": {
-            "before": "from cupy.random import rand, seed\nseed(0)",
-            "inside": "old = old + rand(16) if late else old",
+            "before": "from cupy.random import rand, seed\nseed(0); draw = rand",
+            "inside": "old = old + draw(16) if late else old",
         },
     },
     "numba": {

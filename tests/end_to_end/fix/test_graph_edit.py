@@ -142,6 +142,10 @@ HANDLED = {
         .replace("optimizer.zero_grad()", "")
         + "optimizer.zero_grad()",
     },
+    "the last step's gradient that is read first": {
+        "before": "model(batches[0]).sum().backward()",
+        "step": "last = model.layers[0].weight.grad.sum()" + STEP + "kept.append(last)",
+    },
     "gradient accumulation": {
         "step": "loss = model(x).square().mean()  # launch_bound\nloss.backward()\n"
         "if number % 3 == 2:\n    optimizer.step()\n    optimizer.zero_grad()"
@@ -191,6 +195,14 @@ def test_what_cannot_be_watched_runs_as_written(tmp_path):
         ({"forward": "x = x + random.random()"}, "main.py:13 does other work"),
         ({"step": STEP.replace("loss.backward()", "if loss.item() < 2:\n    loss.backward()")}, "waits for the GPU"),
         ({"forward": "x = x[:, [3, 0, 2, 1]]"}, "main.py:13 uploads a Python list"),
+        ({"forward": "x = x[:, [0, 1, 2, 3]] + x[:, [3, 0, 2, 1]]"}, "main.py:13 uploads a Python list"),
+        (
+            {
+                "forward": "x = torch.mm(links, self.layers[0].weight[:8])[: len(x)]",
+                "before": "links = torch.eye(8, device=device).to_sparse()",
+            },
+            "sparse product",
+        ),
         ({"forward": "print('forward')"}, "main.py:13 has an effect"),
         ({"step": STEP.replace("model(x)", "model(x * number)")}, "from step to step"),
     ],

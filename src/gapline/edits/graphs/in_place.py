@@ -42,7 +42,7 @@ class ArraySurroundings(Surroundings):
 
     def are_those_of(self, roots: list[Any]) -> bool:
         """One array may have taken the place of another."""
-        if self.has_new_names():
+        if self.has_grown():
             return False
         values = self.read()
         before, now = self.roots + self.values, roots + values

@@ -133,6 +133,8 @@ class Surroundings:
                     self.fixed.append((type(item), len(parts)))
                     items += parts
         self.constants = frozenset([tuple(self.fixed)])  # which remembers its hash
+        self.empty = [each for each in self.views if not each]  # as most of a model's are, which are for hooks
+        self.views = [each for each in self.views if each]
         self.values, self.sizes = self.read(), list(map(len, self.spaces))
 
     def is_array(self, item: Any) -> bool:
@@ -198,10 +200,10 @@ class Surroundings:
 
     def are_those_of(self, roots: list[Any]) -> bool:
         """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
-        return not self.has_new_names() and are_the_same(roots + self.read(), self.roots + self.values)
+        return not self.has_grown() and are_the_same(roots + self.read(), self.roots + self.values)
 
-    def has_new_names(self) -> bool:
-        return self.sizes != list(map(len, self.spaces))
+    def has_grown(self) -> bool:
+        return any(self.empty) or self.sizes != list(map(len, self.spaces))
 
     def now(self) -> Any:
         return self.constants, tuple(map(self.value_of, self.opaque))

@@ -310,6 +310,12 @@ def _leaves(values: Any) -> list[Any]:
     return [leaf for each in values for leaf in (each if isinstance(each, (list, tuple)) else (each,))]
 
 
+def _is_sorted_anew(torch: Any, tensor: Any) -> bool:
+    """By each product, with a wait that PyTorch does not report. A backward pass transposes it, and so unsorts it."""
+    is_backward = torch._C._current_graph_task_id() >= 0
+    return tensor.layout != torch.strided and (is_backward or (tensor.is_sparse and not tensor.is_coalesced()))
+
+
 def _what_it_does(
     torch: Any, operator: Any, given: list[Any], made: list[Any], waited: bool, in_optimizer: bool
 ) -> tuple[bool, set[str]]:
@@ -323,6 +329,7 @@ def _what_it_does(
         "optimizer": in_optimizer,
         "host": not operator.is_view and any(each.dim() and each.numel() for each in on_host),
         "waits": waited or (on_device and torch.Tag.data_dependent_output in operator.tags),
+        "sparse": "mm" in name and any(_is_sorted_anew(torch, each) for each in tensors),
         "uploads": "lift_fresh" in name
         and any(_works_on(torch, each) and (each.is_cuda or each.dim()) for each in tensors),
         "download": on_device and any(each is result for each in on_host for result in made),

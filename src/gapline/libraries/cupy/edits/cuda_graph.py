@@ -58,6 +58,7 @@ class CupyGraph:
             return cupy.cuda.MemoryPointer(blocks[-1], 0)
 
         self.blocks, self.pool, self.made = blocks, cupy.cuda.MemoryPool(allocate), dict[int, Any]()
+        # CuPy raises at a copy to or from the host, and at a call of cuBLAS, cuSOLVER or cuRAND.
         # A blocking stream, so that any work on the default stream is an error, and cannot slip past the recording.
         with no_collection(), cupy.cuda.Stream() as stream, cupy.cuda.using_allocator(self.pool.malloc):
             stream.begin_capture()
@@ -65,8 +66,6 @@ class CupyGraph:
                 results = function(*arguments)
             finally:
                 self.graph = stream.end_capture()
-        if re.search(r"HtoD|DtoH|HtoH", self.graph.debug_dot_str()):
-            raise RuntimeError("a replay would copy from or to host memory that is gone")
         self.plans = [node.plan for _, node in cupy.fft.config.get_plan_cache()]  # which own memory too
         self.copies: dict[int, Any] = {}
         self.results = surroundings.maker_of(results, self.maker_of)

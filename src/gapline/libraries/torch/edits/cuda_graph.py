@@ -9,7 +9,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from gapline.edits.graphs.replaying import PLAIN, GraphKey, Graphs, Surroundings, closure
+from gapline.edits.graphs.replaying import PLAIN, GraphKey, Graphs, Surroundings, are_the_same, closure
 
 SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -67,7 +67,7 @@ class TorchGraph:
         leaves, layout = tree_flatten(arguments)
         if any(is_copied(each) and each.requires_grad for each in leaves):
             raise RuntimeError("a gradient cannot leave a graph")
-        self.graph, self.weights = torch.cuda.CUDAGraph(), weights
+        self.graph, self.weights, self.last_rates = torch.cuda.CUDAGraph(), weights, list[Any]()
         self.inputs = [each.clone() if is_copied(each) else each for each in leaves]
         self.gradients_before = [each.grad for each in weights]
         recording = torch.cuda.graph(self.graph, capture_error_mode="thread_local")
@@ -75,6 +75,7 @@ class TorchGraph:
             torch.clear_autocast_cache()
             with capturable(optimizers) as self.rates, torch.cuda.stream(torch.cuda.current_stream()), recording:
                 outputs, self.layout = tree_flatten(function(*tree_unflatten(self.inputs, layout)))
+                self.put_gradients_where_they_were()
             self.outputs = [each.detach() if on_gpu(each) else each for each in outputs]
             self.gradients_after = [each.grad for each in weights]
         finally:
@@ -85,17 +86,32 @@ class TorchGraph:
         if any(each is not None and not is_copied(each) for each in self.gradients_before):
             raise RuntimeError("a sparse gradient cannot be added to in place")
 
+    def put_gradients_where_they_were(self) -> None:
+        """Within the graph, so that the next replay finds them there."""
+        pairs = zip(self.weights, self.gradients_before, strict=True)
+        moved = [(each, old) for each, old in pairs if is_copied(old) and is_copied(each.grad) and each.grad is not old]
+        if moved := [(each, old) for each, old in moved if not (old.requires_grad or each.grad.requires_grad)]:
+            torch._foreach_copy_([old for _, old in moved], [each.grad for each, _ in moved])
+        for weight, old in moved:
+            weight.grad = old
+
     def replay(self, arguments: Any, surroundings: Any) -> Any:
-        leaves, gradients = tree_flatten(arguments)[0], [each.grad for each in self.weights]
-        for recorded, given in ((self.inputs, leaves), (self.gradients_before, gradients)):
-            if pairs := [
-                (old, new) for old, new in zip(recorded, given, strict=True) if old is not new and is_copied(old)
-            ]:
-                torch._foreach_copy_(*zip(*pairs, strict=True))
-        for group, rate in self.rates:
-            rate.fill_(group["lr"])
+        gradients = [each.grad for each in self.weights]
+        for recorded, given in ((self.inputs, tree_flatten(arguments)[0]), (self.gradients_before, gradients)):
+            if not are_the_same(recorded, given):
+                pairs = [
+                    (old, new) for old, new in zip(recorded, given, strict=True) if old is not new and is_copied(old)
+                ]
+                if pairs:
+                    torch._foreach_copy_(*zip(*pairs, strict=True))
+        rates = [group["lr"] for group, _ in self.rates]
+        if any(map(torch.is_tensor, rates)) or not are_the_same(rates, self.last_rates):
+            self.last_rates = rates
+            for group, rate in self.rates:
+                rate.fill_(group["lr"])
         self.graph.replay()
-        self.set_gradients(self.gradients_after)
+        if not are_the_same(gradients, self.gradients_after):
+            self.set_gradients(self.gradients_after)
         return tree_unflatten([each.clone() if on_gpu(each) else each for each in self.outputs], self.layout)
 
     def set_gradients(self, gradients: list[Any]) -> None:

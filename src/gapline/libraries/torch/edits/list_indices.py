@@ -34,11 +34,21 @@ def _lines(evidence: Evidence) -> list[SourceLine]:
 def as_if_sliced(evidence: Evidence) -> Evidence:
     """What would have been observed then, if no other line of the step uploads a list."""
     observed = evidence.observed
-    explained = {*map(str, _lines(evidence)), *(line for _, facts in evidence.functions() for line in facts.callers)}
+    explained = {
+        *(str(line) for line in _lines(evidence) if _has_no_other_list(evidence, line)),
+        *(line for _, facts in evidence.functions() for line in facts.callers),
+    }
     if not (_lines(evidence) and explained.issuperset(map(str, evidence.lines_that("uploads")))):
         return evidence
     lines = {line: structs.replace(facts, does=facts.does - {"uploads"}) for line, facts in observed.lines.items()}
     return replace(evidence, observed=structs.replace(observed, lines=lines))
+
+
+def _has_no_other_list(evidence: Evidence, line: SourceLine) -> bool:
+    editing = Editing(evidence, evidence.sources, line.path)
+    file = editing.file
+    lists = [each for part in file.head_of(file.statement_at(line.number)) for each in below(part, cst.List)]
+    return sum(isinstance(file.parent(each), cst.Index) for each in lists) == len(_indices_at(editing, line.number))
 
 
 def sliced(evidence: Evidence, sources: Sources) -> Sources:
@@ -83,5 +93,4 @@ def _reads_a_tensor(editing: Editing, node: cst.Subscript) -> bool:
     file = editing.file
     names = file.variables_in(file.function_of(node) or file.module)
     is_for_torch = any(file.dotted(name).partition(".")[0] == "torch" for name in names)
-    is_written = file.is_stored_to(node) or file.is_changed_here(node)
-    return editing.held(node.value).kind == "tensor" and is_for_torch and not is_written
+    return editing.held(node.value).kind == "tensor" and is_for_torch and not file.is_stored_to(node)
