@@ -1,9 +1,11 @@
 """The gapline command. Each subcommand is a module here, and imports its library only when it runs."""
 
 import atexit
+import ctypes
 import gc
 import io
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -15,6 +17,7 @@ from trace_tables.scratch import sweep
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _LARGEST_REUSED_BYTES = 31 << 20
+_M_ARENA_MAX = -8
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings=run.SETTINGS)(run.run)
@@ -52,5 +55,7 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     bytes(_LARGEST_REUSED_BYTES)  # once glibc has freed a block this large, it keeps smaller ones for reuse
+    with suppress(AttributeError):  # in glibc alone. With one heap, what a reading thread has freed serves the rest
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with cleaning_up(), exit_on_error():
         app(prog_name="gapline")
