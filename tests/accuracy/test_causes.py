@@ -79,3 +79,13 @@ def test_no_figure_is_invented(path):
 def test_no_figure_is_invented_in_other_peoples_traces(corpus):
     for path in sorted(set(corpus.glob("kineto/*.json.?z")) - set(corpus.glob("kineto/malformed*"))):
         assert_nothing_is_invented(gapline.diagnose(gapline.read(path)))
+
+
+def test_waits_inside_an_operator_are_one_cause_that_no_graph_holds():
+    found = gapline.diagnose(recorded("causes/sparse"), min_share=0.01).found
+    assert {(each.pattern, each.form) for each in found[:2]} == {
+        ("launch_bound", "steered"),
+        ("sync_in_loop", "operator"),
+    }
+    assert all("to_sparse_csr" in str(each.advice) and not each.is_promised for each in found[:2])
+    assert "readback_in_loop" not in {each.pattern for each in found}

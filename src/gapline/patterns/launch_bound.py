@@ -12,8 +12,8 @@ import numpy as np
 
 from gapline.base.prose import Text, code, say, sentences
 from gapline.base.units import duration
-from gapline.libraries import cupy, pattern_for, torch, transformers
-from gapline.patterns.shared import servers
+from gapline.libraries import cupy, jax, pattern_for, torch, transformers
+from gapline.patterns.shared import operators, servers
 from gapline.patterns.shared.capturing import about_the_piece, about_the_waits, inner_loop
 from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, LONGEST_DISPATCH_NS, SMALL_BYTES
 from gapline.patterns.shared.libraries import library_of
@@ -42,7 +42,7 @@ _CAPTURE = (
 )
 
 
-def _trains(step: StepProfile, match: Match) -> bool:
+def _trains(step: StepProfile, match: Match | None = None) -> bool:
     return bool(step.kernels.are(OPTIMISER).any() or step.kernels.named("[Bb]ackward").any())
 
 
@@ -57,11 +57,12 @@ class LaunchBound(Pattern):
     gate_count = "launches"
     family = Family.STARVING
     has_one_caller = False
-    promises_nothing = frozenset({"varies", "steered", "uncapturable", "server_has_graphs", "one_call"})
+    promises_nothing = frozenset({"varies", "steered", "uncapturable", "server_has_graphs"})
     advice = (
         Advice(
             "No one CUDA graph can serve these steps, as their calls or shapes differ. Larger batches help.", "varies"
         ),
+        Advice(f"No CUDA graph can hold this step. {operators.USE_CSR}", "steered", when=operators.coalesces),
         Advice(
             "No CUDA graph can hold this step, as a library reads values back between its launches. Larger batches "
             "help.",
@@ -141,6 +142,7 @@ class LaunchBound(Pattern):
     assumes: ClassVar = {
         "": "later steps make the same launches as the traced ones",
         "piece": "these launches stay the same, and all else in the step stays as it is",
+        "one_call": "a hundred steps or so can run with nothing from the host",
         "fusable": "the operations between two of those calls become one kernel",
     }
 
@@ -168,12 +170,12 @@ class LaunchBound(Pattern):
         firsts = distinct(match.extras, rows[changes(step.instance[rows])])  # a graph is launched in each step
         graph.cost[rows], graph.queues[rows], graph.latency[rows] = 0, False, typical.latency_ns
         graph.gap[rows] = np.minimum(graph.gap[rows], typical.graph_gap_ns)
-        graph.cost[firsts] = LAUNCHES_IN_A_CALL * typical.launch_ns
+        graph.cost[firsts] = jax.LOOP_TURN_NS if match.form == "one_call" else LAUNCHES_IN_A_CALL * typical.launch_ns
         graph.latency[firsts] += graph.cost[firsts]
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
         """The time before a launch is that launch's, so that a backward pass counts for its forward lines."""
-        return Blame(super().blame(match, step).total, np.zeros(len(step.calls)))
+        return Blame(super().blame(match, step).total * step.origins.weight_of_lines, np.zeros(len(step.calls)))
 
     def fields(self, match: Match, step: StepProfile) -> Mapping[str, object]:
         """A pinning thread calls CUDA while the capture runs, which its default mode forbids."""
@@ -185,7 +187,7 @@ class LaunchBound(Pattern):
         return {"outside": outside, "only": only, **servers.options(step)}
 
     def describe(self, match: Match, step: StepProfile) -> Text:
-        host = step.ns_per_step(self.blame(match, step).total) / step.per_step(match.calls)
+        host = step.ns_per_step(super().blame(match, step).total) / step.per_step(match.calls)
         gpu = step.graph.duration[match.calls].mean()
         said = say(
             "The host makes {} and takes {} for each, which runs for {} on the GPU.",
@@ -244,15 +246,28 @@ def _form(step: StepProfile, launches: Array, run: Array) -> str:
         return "steered"
     if library == "jax" and step.per_step(np.flatnonzero(calls.computes)) < 1.5:
         return "one_call"
-    is_compiled = calls.kernel_named(torch.INDUCTOR_KERNELS)[launches].any()
-    return "compiled" if is_compiled and not _has_a_graph(step) else ""
+    if _has_a_graph(step):
+        return ""
+    if calls.kernel_named(torch.INDUCTOR_KERNELS)[launches].any():
+        return "compiled"
+    return "piece" if library == "torch" and _asks_a_model_once(step, launches, run) else ""
+
+
+def _runs_and_readbacks(step: StepProfile, launches: Array, run: Array) -> tuple[float, float]:
+    """In a step."""
+    rows = np.flatnonzero(launches)
+    return step.per_step(rows[changes(run[rows])]), step.per_step(np.flatnonzero(step.calls.kind == CallKind.DOWNLOAD))
+
+
+def _asks_a_model_once(step: StepProfile, launches: Array, run: Array) -> bool:
+    """And reads its answer back. What the host does with that is no part of a graph."""
+    runs, readbacks = _runs_and_readbacks(step, launches, run)
+    return round(runs) == 1 and readbacks > 0.5 and not _trains(step)
 
 
 def _repeats_between_readbacks(step: StepProfile, launches: Array, run: Array) -> bool:
     """As in a search that asks a network at each node. The host may branch on each answer."""
-    rows = np.flatnonzero(launches)
-    runs = step.per_step(rows[changes(run[rows])])
-    readbacks = step.per_step(np.flatnonzero(step.calls.kind == CallKind.DOWNLOAD))
+    runs, readbacks = _runs_and_readbacks(step, launches, run)
     if runs <= _MOST_GRAPHS or readbacks < runs / 2:
         return False
     counts = step.variants_among(launches, run)
@@ -261,8 +276,9 @@ def _repeats_between_readbacks(step: StepProfile, launches: Array, run: Array) -
 
 def _is_steered_by_a_library(step: StepProfile, launches: Array, run: Array) -> bool:
     """As an adaptive solver is, whose readbacks are in code that the user cannot change."""
-    rows = np.flatnonzero(launches)
-    if step.per_step(rows[changes(run[rows])]) <= _MOST_GRAPHS:
+    if step.per_step(np.flatnonzero(operators.waits_inside(step))) >= _MOST_GRAPHS:
+        return True
+    if _runs_and_readbacks(step, launches, run)[0] <= _MOST_GRAPHS:
         return False
     places = step.places
     in_another_library = places.innermost_file(r".") & ~places.innermost_file(pattern_for("dispatching"))

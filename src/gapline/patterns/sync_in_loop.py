@@ -15,7 +15,7 @@ import numpy as np
 from gapline.base.prose import Text, code, listing, say
 from gapline.base.units import duration
 from gapline.libraries import jax
-from gapline.patterns.shared import servers
+from gapline.patterns.shared import operators, servers
 from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, remove
 from gapline.patterns.shared.pattern import Advice, Match, Pattern, Unclaimed
 from gapline.simulate.calls import CallKind
@@ -33,8 +33,10 @@ class SyncInLoop(Pattern):
     title = "A wait in a loop"
     priority = 60
     gate_count = "waits"
-    promises_nothing = frozenset({"server_is_ahead"})
+    promises_nothing = frozenset({"server_is_ahead", "operator"})
     advice = (
+        Advice(operators.USE_CSR, "operator", when=operators.coalesces),
+        Advice("PyTorch waits inside this operator. One call on a batch waits only once.", "operator"),
         Advice(servers.SCHEDULE_AHEAD, "server"),
         Advice("The server schedules ahead already, and no option of its own removes this wait.", "server_is_ahead"),
         Advice("Call `block_until_ready` once, after the loop.", form="asleep"),
@@ -71,6 +73,9 @@ class SyncInLoop(Pattern):
         "": "the host does not need the results before the loop ends, and streams do not rely on the wait"
     }
 
+    def reserves(self, step: StepProfile) -> Array:
+        return operators.waits_inside(step)
+
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
         calls = step.calls
         waits = unclaimed.calls & (calls.kind == CallKind.WAIT)
@@ -85,6 +90,10 @@ class SyncInLoop(Pattern):
                 passed_on = waits & calls.flags(np.append(rows, extras))
                 share = step.cpu_share(passed_on * LAUNCHES_IN_A_CALL * step.graph.typical.overhead_ns)
                 yield Match(rows, "copy" if for_a_copy[rows].mean() > 0.5 else _in_a_server(step), extras, share)
+        if step.repeats(
+            rows := np.flatnonzero((inside := operators.waits_inside(step)) & (calls.kind == CallKind.WAIT))
+        ):
+            yield Match(rows, "operator", np.flatnonzero(inside & (calls.kind == CallKind.DOWNLOAD)))
         yield from _asleep(step, unclaimed)
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:

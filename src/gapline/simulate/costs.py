@@ -64,7 +64,8 @@ class _RecordedDelays:
         self.time_slice, self._explained = time_slices(calls, could_start), explained(calls)
         delay = np.where(calls.enqueues_work, calls.gpu_start - could_start - self.time_slice, 0)
         # A few bytes need no staging: they waited for a process that is not in the trace.
-        self._explained &= ~(calls.pageable & (calls.bytes <= _UNSTAGED_BYTES) & (delay > _TIME_SLICE_NS))
+        is_late = np.maximum(delay, calls.end - np.where(calls.pageable, calls.gpu_end, calls.end)) > _TIME_SLICE_NS
+        self._explained &= ~(calls.pageable & (calls.bytes <= _UNSTAGED_BYTES) & is_late)
         # Work that follows skipped time may have queued behind work that was left out with it.
         after_skip = pick(skipped, last_before(calls.enqueues_work, calls.stream), NONE) != skipped
         self.usual = self._usual(launch_ns, delay, calls.enqueues_work & ~self.blocks & ~after_skip & ~self._explained)

@@ -20,6 +20,7 @@ from gapline.trace.places import CodePlaces
 _MOMENTS = (np.arange(9) + 0.5) / 9  # at which the CPU time before a call is sampled, as shares back from the call
 _FINE_MOMENTS = (np.arange(200) + 0.5) / 200
 _WAITING = r"^(?:queue|threading|selectors|multiprocessing/(?:queues|connection))\.py:"
+_BACKWARD_WEIGHT = 1e-3  # so that it counts only where nothing else does
 _LONG_STAY_NS = 50_000  # no line of Python takes this long, even while its frames are recorded
 
 
@@ -49,6 +50,11 @@ class Origins:
     cpu_line: Array  # a row of moments of that time for each call
     cpu_frame: Array
     same: Array  # a number that a call shares with the same call in other steps and on other ranks
+
+    @property
+    def weight_of_lines(self) -> Array:
+        """A backward pass that the trace cannot tie to its forward lines would put the blame on `backward()`."""
+        return np.where(self.borrowed, _BACKWARD_WEIGHT, 1)
 
     def inside(self, frames: str) -> tuple[Array, Array]:
         """Whether each call was made inside a library's frames, and what share of the CPU time before it went there."""

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from support.exports import RUNTIME
 from support.machine import US, run
 
 import gapline
@@ -76,6 +77,17 @@ def test_waiting_for_another_process_does_not_change_the_first_finding(tmp_path,
     assert "x[:, 0:1]" in str(first.advice)
 
 
+def test_a_readback_that_returns_a_time_slice_late_gets_no_figure(tmp_path):
+    def step(machine, number):
+        launches(machine, 4, us=100)
+        machine.copy(8, False, pinned=False)
+        machine.host(2300)
+        machine.export.rows[RUNTIME][-1]["end"] += 2300 * US
+
+    diagnosis = diagnosed(tmp_path, step, [2700])
+    assert diagnosis.kinds[0].time.distrust == "short"
+
+
 def two_launches(machine, number, stall_us=0):
     machine.line("a.py:2")
     machine.free[7] += stall_us * US * (number == 0)
@@ -109,11 +121,11 @@ def test_brief_work_that_every_timed_block_has_is_told_apart_and_placed(tmp_path
     assert seen.lines == ("a.py:5",) and "Every 100 steps, this adds 13.0 ms" in str(seen.what)
 
 
-@pytest.mark.parametrize("more_in_later_steps", [0, 1])
-def test_only_the_call_between_two_readbacks_is_captured(tmp_path, more_in_later_steps):
+@pytest.mark.parametrize(("nodes", "more_in_later_steps"), [(1, 0), (24, 0), (24, 1)])
+def test_only_the_call_between_two_readbacks_is_captured(tmp_path, nodes, more_in_later_steps):
     def search(machine, number):
-        for node in range(24 + more_in_later_steps * number):
-            launches(machine, number * (node == 0))
+        for node in range(nodes + more_in_later_steps * number):
+            launches(machine, number * (node == 1))
             for line in (20, 21):
                 machine.line(f"a.py:{line}")
                 machine.frames("a.py:2:<module>", "a.py:7:evaluate", f"a.py:{line}:forward")
@@ -144,6 +156,7 @@ def test_a_short_step_of_one_compiled_call_has_a_finding(tmp_path):
 
     (finding,) = diagnosed(tmp_path, step, [120]).found
     assert finding.location == "a.py:2" and "fori_loop" in str(finding.advice)
+    assert finding.is_promised and finding.step_saving_ns == pytest.approx(80 * US, rel=0.05)
 
 
 @pytest.mark.parametrize(

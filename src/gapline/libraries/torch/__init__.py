@@ -13,6 +13,8 @@ SOFTMAX = r"softmax_warp_\w+<(?:[^,]+, ){4}(?:\(bool\)0|false)|cunn_SoftMax(?!.*
 OPTIMISER_PASSES = r"multi_tensor_apply_kernel<(?!.*(?:Fused|LpNorm|ScalarTensor|Copy|_amp_))"
 
 # Operators.
+OWN_OPERATOR = r"^aten::(?!copy_|_local_scalar_dense|_?linalg)"  # that neither copies nor checks an error flag
+COALESCING = "aten::_coalesce"
 CHECKING_ITS_ERROR_FLAG = r"_linalg_check_errors|^aten::linalg_"
 WITH_AN_EX_VARIANT = r"^aten::(?:linalg_)?(?:solve|inv|inverse|cholesky|lu_factor|ldl_factor)$"
 

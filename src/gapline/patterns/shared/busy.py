@@ -15,8 +15,6 @@ from gapline.trace.arrays import Array, distinct
 SHORTEST_KERNEL_NS = 5000  # a quicker one is bound by its launch
 BLAS_REACHES = 0.75  # of the float32 ceiling
 
-_BACKWARD_WEIGHT = 1e-3  # so that it counts only where nothing else does
-
 
 class BusyPattern(Pattern):
     """A loop has one match of each, as one change to the program mends all its places."""
@@ -44,9 +42,7 @@ class BusyPattern(Pattern):
         graph.shorten_cpu(gone, step.longest_overhead_ns)
 
     def blame(self, match: Match, step: StepProfile) -> Blame:
-        """A backward pass that the trace cannot tie to its forward lines would put the blame on `backward()`."""
-        weight = np.where(step.origins.borrowed, _BACKWARD_WEIGHT, 1)
-        return Blame(weight * np.abs(_saved_by_call(match, step)), np.zeros(len(step.calls)))
+        return Blame(step.origins.weight_of_lines * np.abs(_saved_by_call(match, step)), np.zeros(len(step.calls)))
 
     def changed(self, match: Match) -> Array:
         return np.asarray(match.gpu) != 0

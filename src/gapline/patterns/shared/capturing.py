@@ -39,16 +39,16 @@ def about_the_waits(step: StepProfile, match: Match) -> Text:
 
 
 def about_the_piece(step: StepProfile, match: Match) -> Text:
-    """For a step with many readbacks: the innermost line that leads to the launches between them."""
+    """For a step with readbacks: the innermost line that leads to the launches between them."""
     held = defaultdict[tuple[str, ...], float](float)
     for lines, share in step.origins.stacks_of(match.calls):
         for depth in range(len(lines)):
             held[tuple(lines[: depth + 1])] += share
     caller = max((lines for lines, share in held.items() if share >= _OF_A_PIECE), key=len, default=())
     return say(
-        "No graph can hold the whole step, as the host reads results back in it. Only the launches between two "
-        "readbacks{} are the same each time. ",
-        say(", which come from {},", code(caller[-1])) if caller else "",
+        "No graph can hold the whole step, as the host reads results back in it. It can hold the launches "
+        "between two readbacks{}. ",
+        say(", which come from {}", code(caller[-1])) if caller else "",
     )
 
 
