@@ -9,6 +9,12 @@ constexpr unsigned ALL_LANES = 0xffffffff;
 
 __device__ inline bool within(int i, int n) { return (unsigned)i < (unsigned)n; }
 
+// Whether an element of the tile that begins at `start` lies inside LENGTH. With only whole tiles, one test serves all.
+template <int LENGTH, int TILE>
+__device__ inline bool fits(int start, int offset) {
+    return start + (LENGTH % TILE ? offset : 0) < LENGTH;
+}
+
 __device__ inline void load4(float* to, const float* from) {
     const float4 v = ALIGNED ? *reinterpret_cast<const float4*>(from) : make_float4(from[0], from[1], from[2], from[3]);
     to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;

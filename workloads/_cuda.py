@@ -39,9 +39,10 @@ def source(file: str, **constants: object) -> str:
 
 
 @cache
-def compile_file(file: str, *instances: str, **constants: object) -> cp.RawModule:
+def compile_file(file: str, *instances: str, options: tuple[str, ...] = (), **constants: object) -> cp.RawModule:
     """The module of a file's kernels, with these instances of its templates."""
-    return cp.RawModule(code=source(file, **constants), options=("--std=c++17",), name_expressions=instances or None)
+    code = source(file, **constants)
+    return cp.RawModule(code=code, options=("--std=c++17", *options), name_expressions=instances or None)
 
 
 def instances(templates: Iterable[str], blocks: Iterable[int]) -> list[str]:

@@ -21,6 +21,19 @@ __device__ inline Pair round_pair(float first, float second) {
     return pair;
 }
 
+template <int COUNT>
+__device__ inline void round_all(Pair (&pairs)[COUNT], const float (&sums)[2 * COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) pairs[i] = round_pair(sums[2 * i], sums[2 * i + 1]);
+}
+
+__device__ inline void load_squares(Pair* to, unsigned address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+}
+
 // A matrix in shared memory. A square is 16 bytes from each of eight rows, which would all lie in the same banks.
 // So the 16-byte pieces of every 128 bytes change places, by an XOR with the row's number: a swizzle.
 template <int ROWS, int COLUMNS>
@@ -32,16 +45,22 @@ struct alignas(1024) Tile {
         return &elements[row][column ^ shift * 8];
     }
 
-    // 16 × 16 elements move in one instruction, for which each lane names one row of one square.
-    __device__ unsigned rows_of_squares(unsigned row, unsigned column) {
-        return shared_address(piece(row + lane_index() % 16, column + lane_index() / 16 * 8));
+    // 16 × 16 elements move in one instruction, for which each lane names one row of one square. The swizzle repeats
+    // every 8 rows and 64 columns, so whole periods are added after it, where they cost no instruction.
+    __device__ unsigned address(unsigned row, unsigned column, unsigned own_row, unsigned own_column) {
+        const unsigned periods = (row * COLUMNS + column / 64 * 64) * sizeof(Half);
+        return shared_address(piece(own_row, column % 64 + own_column)) + periods;
     }
 
-    __device__ void load(Pair* to, unsigned row, unsigned column) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                     : "r"(rows_of_squares(row, column))
-                     : "memory");
+    __device__ unsigned rows_of_squares(unsigned row, unsigned column) {
+        return address(row, column, lane_index() % 16, lane_index() / 16 * 8);
+    }
+
+    __device__ void load(Pair* to, unsigned row, unsigned column) { load_squares(to, rows_of_squares(row, column)); }
+
+    // With the squares going across first, as those of a right operand do that is stored transposed.
+    __device__ void load_across(Pair* to, unsigned row, unsigned column) {
+        load_squares(to, address(row, column, lane_index() % 8 + lane_index() / 16 * 8, lane_index() / 8 % 2 * 8));
     }
 
     // With each square transposed, as a right operand's are.

@@ -147,30 +147,34 @@ struct Outbox {
         __syncwarp();
     }
 
-    template <int COUNT>
-    __device__ void send(const float (&sums)[COUNT], const TensorMap& map, Corner at) {
+    // The panel with this index, of rounded results that begin `at`. They are the first to leave the L2 cache.
+    __device__ void send_panel(const Pair* results, int index, const TensorMap& map, Corner at) {
+        Panel<WARP_ROWS>& panel = panels[index % 2];
+        wait<1>();
 #pragma unroll
-        for (int left = 0; left < 2 * COUNT; left += PANEL) {
-            Panel<WARP_ROWS>& panel = panels[left / PANEL % 2];
-            wait<1>();
-#pragma unroll
-            for (int column = 0; column < PANEL; column += 16) {
-                const float* own = sums + (left + column) / 2;
-                asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                                 panel.rows_of_squares(0, column)),
-                             "r"(round_pair(own[0], own[1])), "r"(round_pair(own[2], own[3])),
-                             "r"(round_pair(own[4], own[5])), "r"(round_pair(own[6], own[7]))
-                             : "memory");
-            }
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // Shows these stores to the TMA.
-            __syncwarp();
-            if (is_elected())
-                asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
-                             "cp.async.bulk.commit_group;" ::"l"(&map),
-                             "r"(at.column + left), "r"(at.row), "r"(at.matrix), "r"(shared_address(&panel))
-                             : "memory");
+        for (int column = 0; column < PANEL; column += 16) {
+            const Pair* own = results + (index * PANEL + column) / 4;
+            asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                             panel.rows_of_squares(0, column)),
+                         "r"(own[0]), "r"(own[1]), "r"(own[2]), "r"(own[3])
+                         : "memory");
         }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // Shows these stores to the TMA.
+        __syncwarp();
+        if (is_elected())
+            asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+                         "  cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
+                         "      [%0, {%1, %2, %3}], [%4], policy;"
+                         "  cp.async.bulk.commit_group; }" ::"l"(&map),
+                         "r"(at.column + index * PANEL), "r"(at.row), "r"(at.matrix), "r"(shared_address(&panel))
+                         : "memory");
         __syncwarp();  // Without it the compiler takes the lanes for diverged, and gives each its own descriptors.
+    }
+
+    template <int COUNT>
+    __device__ void send(const Pair (&results)[COUNT], const TensorMap& map, Corner at) {
+#pragma unroll
+        for (int index = 0; index < 4 * COUNT / PANEL; ++index) send_panel(results, index, map, at);
     }
 };
 

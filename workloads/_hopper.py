@@ -6,7 +6,7 @@ from functools import partial
 
 import cupy as cp
 import numpy as np
-from _cuda import Launch, cached_build, require, require_capability, source
+from _cuda import Launch, cached_build, ceil_div, require, require_capability, source
 from cuda.bindings import driver
 
 PANEL = 64
@@ -51,7 +51,7 @@ def cubin(code: str) -> bytes:
 
 
 def persistent(file: str, name: str, tiles: int, cluster: int, *arguments: object, **constants: object) -> Launch:
-    """A launch of one block for each multiprocessor, or for each tile if those are fewer."""
+    """A launch of at most one block for each multiprocessor: the fewest that need no more rounds of tiles."""
     module, code = cp.cuda.Module(), source(file, CLUSTER=cluster, **constants)
     key = hashlib.sha256(f"{cp.cuda.nvrtc.getVersion()}{code}".encode()).hexdigest()
     cached_build(key, partial(cubin, code), module.load)
@@ -59,5 +59,6 @@ def persistent(file: str, name: str, tiles: int, cluster: int, *arguments: objec
     cp.cuda.driver.funcSetAttribute(
         kernel.ptr, cp.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, SHARED_BYTES
     )
-    blocks = min(tiles, cp.cuda.Device().attributes["MultiProcessorCount"] // cluster * cluster)
+    rounds = ceil_div(tiles, cp.cuda.Device().attributes["MultiProcessorCount"] // cluster * cluster)
+    blocks = ceil_div(tiles, rounds * cluster) * cluster
     return partial(kernel, (blocks,), (THREADS,), arguments, SHARED_BYTES)

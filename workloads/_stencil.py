@@ -100,6 +100,11 @@ def numba_plain(image: cp.ndarray, weights: cp.ndarray, out: cp.ndarray, block: 
     return bind(plain_kernel(*describe(weights)), grid_2d(out, block), block, image, weights, out)
 
 
+def by_value(weights: cp.ndarray) -> np.ndarray:
+    """CuPy passes a NumPy array of one record by value."""
+    return weights.get().ravel().view([("at", np.float32, weights.shape)])
+
+
 def launcher(
     name: str, image: cp.ndarray, weights: cp.ndarray, out: cp.ndarray, block: Shape, tile: Shape, shared_bytes: int = 0
 ) -> Launch:
@@ -108,9 +113,7 @@ def launcher(
     module = compile_file(
         "_stencil.cu", RADIUS=radius, CROSS=int(is_cross), ROWS=TILE_ROWS[radius], ALIGNED=aligned(image.shape[1])
     )
-    # CuPy passes a NumPy array of one record by value.
-    by_value = weights.get().ravel().view([("at", np.float32, weights.shape)])
-    arguments = (image, by_value, out, *map(np.int32, image.shape))
+    arguments = (image, by_value(weights), out, *map(np.int32, image.shape))
     return partial(module.get_function(name), grid_2d(out, tile), block, arguments, shared_mem=shared_bytes)
 
 

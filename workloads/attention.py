@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
-from _cuda import Launch, ceil_div, require
+from _cuda import Launch, ceil_div, compile_file, require, require_capability
 from _hopper import GROUP_ROWS, WARP_ROWS, persistent, require_hopper, tensor_map
 from _host import Walk, in_strips, on_all_cores, on_one_core
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -24,6 +24,7 @@ QUERIES_PER_WARP = 16
 KEYS = 64
 STAGES = 3
 HOPPER_TILE = 128
+DEPTH = 128  # of the tiles in CUDA C++
 
 
 def inputs(
@@ -196,22 +197,40 @@ def triton_descriptors(q: cp.ndarray, k: cp.ndarray, v: cp.ndarray, out: cp.ndar
     return launch
 
 
+@workload.variant("tuned", sweep={"block": [128, 256]})
+def mma_tiled(q: cp.ndarray, k: cp.ndarray, v: cp.ndarray, out: cp.ndarray, block: int) -> Launch:
+    """The walk in CUDA C++ for an RTX 3070, on `mma.sync`, after FlashAttention-2. A warp has 32 queries.
+
+    A row's sums are rescaled only when its maximum has grown by much, which after the first tile is rare. On Hopper,
+    Triton's kernels are the faster, as they get `wgmma` there.
+    """
+    require_capability(8.0)
+    batch, heads, length, depth = q.shape
+    require(depth <= DEPTH and depth % 8 == 0, f"a depth of {DEPTH} at most that is a multiple of 8")
+    sizes = {"SEQUENCE": length, "HEAD_WIDTH": depth, "SCALE": f"{constants(q)[0]}f", "WARPS": block // 32}
+    kernel, queries = compile_file("attention.cu", **sizes).get_function("attend_mma"), block
+    kernel.max_dynamic_shared_size_bytes = shared_bytes = (queries + 2 * KEYS) * DEPTH * q.itemsize
+    grid = ceil_div(length, queries), batch * heads
+    return partial(kernel, grid, (block,), (q, k, v, out), shared_mem=shared_bytes)
+
+
 @workload.variant("tuned", sweep={"cluster": [1, 2]})
 def wgmma_overlapped(q: cp.ndarray, k: cp.ndarray, v: cp.ndarray, out: cp.ndarray, cluster: int) -> Launch:
     """Hopper's own, in CUDA C++, after FlashAttention-3: the products run while the threads work at the softmax.
 
-    One thread orders the copies. Each of two warpgroups starts the next scores and the last weights' product with the
-    values, and takes its exponentials meanwhile. The blocks of a cluster share one copy of the keys and values. Scores
-    that keep rising along a row would cost a few percent more than these random ones, as they rescale the sums more.
+    One thread orders the copies. Two warpgroups take turns to start the next scores and the last weights' product with
+    the values, and take their exponentials meanwhile. The blocks of a cluster share one copy of the keys and values.
+    Only a row's first tile is searched for its maximum. A later one whose weights come out too large is done again,
+    so scores that keep rising steeply along a row would cost much more than these random ones.
     """
     require_hopper()
     batch, heads, length, depth = q.shape
-    require(depth <= HOPPER_TILE, f"a depth of {HOPPER_TILE} at most")
+    require(depth <= DEPTH, f"a depth of {DEPTH} at most")
     rows = (GROUP_ROWS, HOPPER_TILE, HOPPER_TILE, WARP_ROWS)
     arguments = (*map(tensor_map, (q, k, v, out), rows), np.int32(batch * heads))
     tiles = batch * heads * ceil_div(length, cluster * HOPPER_TILE) * cluster
     sizes = {"SEQUENCE": length, "SCALE": f"{constants(q)[0]}f"}
-    return persistent("attention.cu", "attend_hopper", tiles, cluster, *arguments, **sizes)
+    return persistent("attention_hopper.cu", "attend_hopper", tiles, cluster, *arguments, **sizes)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
-// out = a @ b, for a of m × k and b of k × n.
-// A block is BLOCK_X × BLOCK_Y threads, each with ROWS × COLUMNS outputs.
+// out = a @ b, for a of M × K and b of K × N.
+// A block is BLOCK_X × BLOCK_Y threads, each with ROWS × COLUMNS outputs. It holds STAGES tiles, each TILE_K deep.
 #include "_async_copy.cuh"
 #include "_common.cuh"
 
 constexpr int THREADS = BLOCK_X * BLOCK_Y;
 constexpr int TILE_M = BLOCK_Y * ROWS, TILE_N = BLOCK_X * COLUMNS;
-constexpr int TILE_K = 16;
-constexpr int STAGES = 2;
-constexpr int RESIDENT_THREADS = 512;  // On each SM, which leaves a thread 128 registers.
+constexpr int RESIDENT_THREADS = 256;  // On each SM, which leaves a thread all the registers that it can name.
 constexpr int WARP_X = 8;
 
 // a's tile is stored transposed, so that a thread reads four of its rows at once. The padding spreads the
@@ -18,33 +16,36 @@ struct Tiles {
 };
 
 // Eight neighbouring threads copy 32 contiguous bytes of one of a's rows.
-__device__ inline void fetch_a(Tiles& tiles, const float* a, int m, int k, int start, unsigned thread) {
-    const int row = thread / 8, step = thread % 8, rows_left = m - (blockIdx.y * TILE_M + row);
-    a += (size_t)(blockIdx.y * TILE_M + row) * k + step + start;
+__device__ inline void fetch_a(Tiles& tiles, const float* a, int start, unsigned thread) {
+    const unsigned row = thread / 8, step = thread % 8, top = blockIdx.y * TILE_M;
+    a += (size_t)(top + row) * K + step;
+    a += start;
 #pragma unroll
     for (int i = 0; i < TILE_M; i += THREADS / 8)
 #pragma unroll
         for (int j = 0; j < TILE_K; j += 8)
-            copy_async<1>(&tiles.a[step + j][row + i], a + (size_t)i * k + j, i < rows_left && start + j < k - step);
+            copy_async<1>(&tiles.a[step + j][row + i], a + (size_t)i * K + j,
+                          (M % TILE_M == 0 || top + row + i < M) && fits<K, TILE_K>(start, step + j));
 }
 
-__device__ inline void fetch_b(Tiles& tiles, const float* b, int n, int k, int start, unsigned thread) {
+__device__ inline void fetch_b(Tiles& tiles, const float* b, int start, unsigned thread) {
     constexpr int WIDTH = ALIGNED ? 4 : 1, ACROSS = TILE_N / 4;
-    const int step = thread / ACROSS, column = thread % ACROSS * 4, columns_left = n - (blockIdx.x * TILE_N + column);
-    b += (size_t)(start + step) * n + blockIdx.x * TILE_N + column;
+    const unsigned step = thread / ACROSS, column = thread % ACROSS * 4, left = blockIdx.x * TILE_N;
+    b += step * N + left + column;
+    b += (size_t)start * N;
 #pragma unroll
     for (int i = 0; i < TILE_K; i += THREADS / ACROSS)
 #pragma unroll
         for (int j = 0; j < 4; j += WIDTH)
-            copy_async<WIDTH>(&tiles.b[step + i][column + j], b + (size_t)i * n + j,
-                              j < columns_left && start + i < k - step);
+            copy_async<WIDTH>(&tiles.b[step + i][column + j], b + (size_t)i * N + j,
+                              (N % TILE_N == 0 || left + column + j < N) && fits<K, TILE_K>(start, step + i));
 }
 
-// Starts to copy this thread's share of the tiles that begin at `start` along k.
-__device__ inline void fetch(Tiles& tiles, const float* a, const float* b, int m, int n, int k, int start) {
+// Starts to copy this thread's share of the tiles that begin at `start` along K.
+__device__ inline void fetch(Tiles& tiles, const float* a, const float* b, int start) {
     const unsigned thread = (threadIdx.y * BLOCK_X + threadIdx.x) % THREADS;
-    fetch_a(tiles, a, m, k, start, thread);
-    fetch_b(tiles, b, n, k, start, thread);
+    fetch_a(tiles, a, start, thread);
+    fetch_b(tiles, b, start, thread);
     commit_copies();
 }
 
@@ -75,9 +76,8 @@ struct Operands {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_THREADS / THREADS)
-multiply_registers(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ out,
-                   int m, int n, int k) {
-    __shared__ Tiles tiles[STAGES];
+multiply_registers(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ out) {
+    extern __shared__ Tiles tiles[];
 
     // A warp takes a compact patch of the block's outputs, so that it reads few distinct values.
     const unsigned thread = threadIdx.y * BLOCK_X + threadIdx.x;
@@ -86,19 +86,20 @@ multiply_registers(const float* __restrict__ a, const float* __restrict__ b, flo
     float sums[ROWS][COLUMNS] = {};
     Operands operands[2];
 #pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) fetch(tiles[stage], a, b, m, n, k, stage * TILE_K);
+    for (int stage = 0; stage < STAGES; ++stage) fetch(tiles[stage], a, b, stage * TILE_K);
     wait_for_copies<STAGES - 1>();
     __syncthreads();
     operands[0].read(tiles[0], 0, x, y);
 
     // Later tiles and the next operands are on their way while these are multiplied.
-    for (int start = 0, current = 0; start < k; start += TILE_K) {
+#pragma unroll 1
+    for (int start = 0, current = 0; start < K; start += TILE_K) {
 #pragma unroll
         for (int step = 0; step < TILE_K; ++step) {
             if (step == TILE_K - 1) {
                 wait_for_copies<STAGES - 2>();
                 __syncthreads();
-                fetch(tiles[current], a, b, m, n, k, start + STAGES * TILE_K);
+                fetch(tiles[current], a, b, start + STAGES * TILE_K);
                 current = current + 1 < STAGES ? current + 1 : 0;
             }
             operands[(step + 1) % 2].read(tiles[current], (step + 1) % TILE_K, x, y);
@@ -111,7 +112,15 @@ multiply_registers(const float* __restrict__ a, const float* __restrict__ b, flo
     for (int i = 0; i < ROWS; ++i) {
         const int row = blockIdx.y * TILE_M + (i / 4 * BLOCK_Y + y) * 4 + i % 4;
 #pragma unroll
-        for (int j = 0; j < COLUMNS; j += 4)
-            store4(sums[i] + j, out + (size_t)row * n, blockIdx.x * TILE_N + j * BLOCK_X + 4 * x, row < m ? n : 0);
+        for (int j = 0; j < COLUMNS; j += 4) {
+            // A 16-byte store needs four registers in a row. Sums that lay so would share their register banks with
+            // b's values, and every multiply-add would wait. Adding zero lets the compiler put them anywhere.
+            const float* own = sums[i] + j;
+            const float moved[4] = {own[0] + 0.0f, own[1] + 0.0f, own[2] + 0.0f, own[3] + 0.0f};
+            if (M % TILE_M == 0 && N % TILE_N == 0)
+                store4(moved, out + (size_t)row * N + blockIdx.x * TILE_N + j * BLOCK_X + 4 * x);
+            else
+                store4(moved, out + (size_t)row * N, blockIdx.x * TILE_N + j * BLOCK_X + 4 * x, row < M ? N : 0);
+        }
     }
 }

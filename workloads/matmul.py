@@ -18,7 +18,11 @@ from numba import cuda, float32
 from gapline import Workload
 
 THREAD_ROWS = 8
-THREAD_COLUMNS = 8
+THREAD_COLUMNS = 16
+TILE_K = 16
+STAGES = 3
+# At its higher levels the assembler reorders the kernel's multiply-adds and loads, which costs 5% on an H200.
+KEEP_ORDER = ("--ptxas-options=-O1",)
 
 
 def inputs(rng: np.random.Generator, m: int = 4096, n: int = 4096, k: int = 4096) -> dict[str, np.ndarray]:
@@ -92,15 +96,16 @@ def numba_tiled(a: cp.ndarray, b: cp.ndarray, out: cp.ndarray, block: Shape) -> 
     return bind(tiled_kernel(block[0]), grid_2d(out, block), block, a, b, out)
 
 
-@workload.variant("tuned", sweep={"block": [(8, 8), (8, 16), (16, 8), (16, 16), (32, 8)]})
+@workload.variant("tuned", sweep={"block": [(8, 8), (8, 16), (16, 8), (16, 16)]})
 def register_tiles(a: cp.ndarray, b: cp.ndarray, out: cp.ndarray, m: int, n: int, k: int, block: Shape) -> Launch:
     """Each thread keeps a patch of outputs in registers, and the next tiles are fetched while these are multiplied."""
     x, y = block
-    module = compile_file(
-        "matmul.cu", BLOCK_X=x, BLOCK_Y=y, ROWS=THREAD_ROWS, COLUMNS=THREAD_COLUMNS, ALIGNED=aligned(n)
-    )
-    grid = grid_2d(out, (x * THREAD_COLUMNS, y * THREAD_ROWS))
-    return partial(module.get_function("multiply_registers"), grid, block, (a, b, out, *map(np.int32, (m, n, k))))
+    sizes = {"M": m, "N": n, "K": k, "ALIGNED": aligned(n), "TILE_K": TILE_K, "STAGES": STAGES}
+    shape = {"BLOCK_X": x, "BLOCK_Y": y, "ROWS": THREAD_ROWS, "COLUMNS": THREAD_COLUMNS}
+    kernel = compile_file("matmul.cu", options=KEEP_ORDER, **sizes, **shape).get_function("multiply_registers")
+    tile_n, tile_m = x * THREAD_COLUMNS, y * THREAD_ROWS
+    kernel.max_dynamic_shared_size_bytes = shared_bytes = STAGES * TILE_K * (tile_m + 4 + tile_n) * a.itemsize
+    return partial(kernel, grid_2d(out, (tile_n, tile_m)), block, (a, b, out), shared_mem=shared_bytes)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,5 @@
-// out = a @ b in float16 with float32 sums, for a of m × k and b of k × n, on the tensor cores of sm_80 and later.
-#include "_async_copy.cuh"
-#include "_fragments.cuh"
-
-// sums (16 × 8) += a (16 × 16) @ b (16 × 8), by a whole warp.
-__device__ inline void multiply_add(float* sums, const Pair* a, const Pair* b) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
+// out = a @ b in float16 with float32 sums, for a of M × K and b of K × N, on the tensor cores of sm_80 and later.
+#include "_mma.cuh"
 
 // Rounds and writes 16 × 8 sums. The rows' length is even, so a pair is inside or outside as a whole.
 __device__ inline void write_sums(const float* sums, Half* out, int m, int n, int top, int left) {
@@ -55,18 +46,6 @@ struct Stage {
     Tile<TILE_K, TILE_N> b;
 };
 
-// Starts this thread's share of the copy of a tile, whose corner is at (top, left) in the matrix.
-template <int ROWS, int COLUMNS>
-__device__ inline void fetch(Tile<ROWS, COLUMNS>& tile, const Half* matrix, int rows, int columns, int top, int left) {
-    constexpr int ACROSS = COLUMNS / 8;
-    const int row = threadIdx.x % THREADS / ACROSS, column = threadIdx.x % ACROSS * 8;
-    matrix += (size_t)(top + row) * columns + left + column;
-#pragma unroll
-    for (int i = 0; i < ROWS; i += THREADS / ACROSS)
-        copy_async<8>(tile.piece(row + i, column), matrix + (size_t)i * columns,
-                      top + row + i < rows && left + column < columns);
-}
-
 // A warp's operands for 16 steps along k. Each fragment of a meets all of b's, so it is used eight times.
 struct Operands {
     Pair a[PATCH / 16][4], b[PATCH / 8][2];
@@ -79,27 +58,30 @@ struct Operands {
         }
     }
 
-    __device__ void accumulate(float (&sums)[PATCH / 16][PATCH / 8][4]) const {
+    __device__ void accumulate(float (&sums)[PATCH / 16][PATCH / 2]) const {
 #pragma unroll
         for (int i = 0; i < PATCH / 16; ++i)
 #pragma unroll
-            for (int j = 0; j < PATCH / 8; ++j) multiply_add(sums[i][j], a[i], b[j]);
+            for (int turn = 0; turn < PATCH / 8; ++turn) {
+                // Back and forth, so that each product shares an operand with the one before.
+                const int j = i % 2 ? PATCH / 8 - 1 - turn : turn;
+                multiply_add(sums[i] + 4 * j, a[i], b[j]);
+            }
     }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-multiply_pipelined(const Half* __restrict__ a, const Half* __restrict__ b, Half* __restrict__ out,
-                   int m, int n, int k) {
+multiply_pipelined(const Half* __restrict__ a, const Half* __restrict__ b, Half* __restrict__ out) {
     extern __shared__ Stage stages[];
     const int top = blockIdx.y * TILE_M, left = blockIdx.x * TILE_N;
     const int own_top = warp_index() % WARPS_DOWN * PATCH, own_left = warp_index() / WARPS_DOWN * PATCH;
     const auto fill = [&](Stage& stage, int start) {
-        fetch(stage.a, a, m, k, top, start);
-        fetch(stage.b, b, k, n, start, left);
+        fetch<THREADS, M, K>(stage.a, a, top, start);
+        fetch<THREADS, K, N>(stage.b, b, start, left);
         commit_copies();
     };
 
-    float sums[PATCH / 16][PATCH / 8][4] = {};
+    float sums[PATCH / 16][PATCH / 2] = {};
     Operands first, second;
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) fill(stages[stage], stage * TILE_K);
@@ -108,7 +90,8 @@ multiply_pipelined(const Half* __restrict__ a, const Half* __restrict__ b, Half*
     first.read(stages[0], own_top, own_left, 0);
 
     // Later tiles and the next operands are on their way while these are multiplied.
-    for (int start = 0, current = 0; start < k; start += TILE_K) {
+#pragma unroll 1
+    for (int start = 0, current = 0; start < K; start += TILE_K) {
         second.read(stages[current], own_top, own_left, 16);
         first.accumulate(sums);
         wait_for_copies<STAGES - 2>();
@@ -120,10 +103,9 @@ multiply_pipelined(const Half* __restrict__ a, const Half* __restrict__ b, Half*
         current = next;
     }
     wait_for_copies<0>();
+    __syncthreads();
 
+    auto& box = reinterpret_cast<Tile<16, PATCH>*>(stages)[warp_index()];
 #pragma unroll
-    for (int i = 0; i < PATCH; i += 16)
-#pragma unroll
-        for (int j = 0; j < PATCH; j += 8)
-            write_sums(sums[i / 16][j / 8], out, m, n, top + own_top + i, left + own_left + j);
+    for (int i = 0; i < PATCH; i += 16) write_strip<M, N>(sums[i / 16], box, out, top + own_top + i, left + own_left);
 }

@@ -18,7 +18,7 @@ from gapline import Workload
 
 PATCH = 64
 TILE_K = 32
-STAGES = 3
+STAGES = 4
 # A block's warps, as (down, across), by its number of threads.
 WARPS = {64: (1, 2), 128: (2, 2), 256: (2, 4)}
 HOPPER_TILE_M = 128
@@ -54,7 +54,8 @@ def cublas(a: cp.ndarray, b: cp.ndarray, out: cp.ndarray) -> None:
 def mma_kernel(name: str, a: cp.ndarray, b: cp.ndarray, warps: Shape = WARPS[128]) -> cp.RawKernel:
     require_capability(8.0)
     require(a.shape[1] % 8 == b.shape[1] % 8 == 0, "rows whose length is a multiple of 8")
-    return compile_file("matmul_half.cu", WARPS_DOWN=warps[0], WARPS_ACROSS=warps[1], STAGES=STAGES).get_function(name)
+    sizes = {"M": a.shape[0], "N": b.shape[1], "K": a.shape[1], "WARPS_DOWN": warps[0], "WARPS_ACROSS": warps[1]}
+    return compile_file("matmul_half.cu", **sizes, STAGES=STAGES).get_function(name)
 
 
 @workload.variant("plain", sweep={"block": [64, 256, 1024]})
@@ -68,16 +69,16 @@ def mma_direct(a: cp.ndarray, b: cp.ndarray, out: cp.ndarray, m: int, n: int, k:
 
 
 @workload.variant("tuned", sweep={"block": list(WARPS)})
-def mma_pipelined(a: cp.ndarray, b: cp.ndarray, out: cp.ndarray, m: int, n: int, k: int, block: int) -> Launch:
+def mma_pipelined(a: cp.ndarray, b: cp.ndarray, out: cp.ndarray, block: int) -> Launch:
     """The kernel for an RTX 3070. A warp keeps 64 × 64 sums, so eight loads from shared memory feed 32 products.
 
-    `cp.async` fetches tiles some steps ahead, and a swizzle lets `ldmatrix` read them with no bank conflicts.
+    `cp.async` fetches tiles some steps ahead, and a swizzle lets `ldmatrix` read them with no bank conflicts. The
+    results leave through shared memory too, as whole lines.
     """
     kernel = mma_kernel("multiply_pipelined", a, b, WARPS[block])
     tile_m, tile_n = (PATCH * warps for warps in WARPS[block])
     kernel.max_dynamic_shared_size_bytes = shared_bytes = STAGES * (tile_m + tile_n) * TILE_K * a.itemsize
-    arguments = (a, b, out, *map(np.int32, (m, n, k)))
-    return partial(kernel, grid_2d(out, (tile_n, tile_m)), (block,), arguments, shared_mem=shared_bytes)
+    return partial(kernel, grid_2d(out, (tile_n, tile_m)), (block,), (a, b, out), shared_mem=shared_bytes)
 
 
 @workload.variant("tuned", sweep={"columns": [128, 256], "cluster": [1, 2]})
@@ -87,7 +88,8 @@ def wgmma_specialised(
     """Hopper's own. One thread orders the copies, and two warpgroups only start products and write the results.
 
     A block stays on its multiprocessor and takes one tile of 128 × `columns` after another. The blocks of a cluster
-    share one copy of `b`. Wider tiles and shared copies both move fewer bytes for each product.
+    share one copy of `b`. Wider tiles and shared copies both move fewer bytes for each product. A tile's results leave
+    while the next is multiplied.
     """
     require_hopper()
     rows = (GROUP_ROWS, PANEL, WARP_ROWS)

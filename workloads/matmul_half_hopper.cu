@@ -4,7 +4,8 @@
 
 constexpr int CONSUMERS = 2;
 constexpr int TILE_M = CONSUMERS * GROUP_ROWS, TILE_K = PANEL;
-constexpr int BAND = 16;  // rows of tiles, and a multiple of CLUSTER
+constexpr int BAND = 8;  // rows of tiles, and a multiple of CLUSTER
+constexpr int STAGES_PER_PANEL = 4;  // between two panels of results, so that the first has left its outbox
 
 struct Stage {
     Panel<GROUP_ROWS> a[CONSUMERS];
@@ -32,12 +33,16 @@ struct Tiling {
     }
 };
 
-// The producer runs ahead into the next tile while the consumers still write the last one.
-__device__ inline void produce(Shared& shared, const TensorMap& a, const TensorMap& b, Tiling tiling, int k) {
+// The producer runs ahead into the next tile while the consumers still finish the last one. Every other tile goes
+// through k backwards, and so begins with the rows of b that were used last, which the L2 cache still has.
+__device__ inline void produce(Shared& shared, const TensorMap& a, const TensorMap& b, Tiling tiling, int depth) {
     unsigned item = 0;
-    for (int tile = blockIdx.x; tile < tiling.count(); tile += gridDim.x) {
+    bool backwards = false;
+    for (int tile = blockIdx.x; tile < tiling.count(); tile += gridDim.x, backwards = !backwards) {
         const Corner at = tiling.corner(tile);
-        for (int start = 0; start < k; start += TILE_K, ++item) {
+#pragma unroll 1
+        for (int stage = 0; stage < depth; ++stage, ++item) {
+            const int start = (backwards ? depth - 1 - stage : stage) * TILE_K;
             Barrier& landed = shared.stages.claim(item);
 #pragma unroll
             for (int i = 0; i < CONSUMERS; ++i)
@@ -48,29 +53,44 @@ __device__ inline void produce(Shared& shared, const TensorMap& a, const TensorM
     shared.stages.drain(item);
 }
 
-__device__ inline void consume(Shared& shared, const TensorMap& out, Tiling tiling, int k, int warp) {
+// A tile's results wait in registers, rounded, and leave panel by panel while the next tile is multiplied.
+__device__ inline void consume(Shared& shared, const TensorMap& out, Tiling tiling, int depth, int warp) {
     float sums[TILE_N / 2];
+    Pair results[TILE_N / 4];
+    Corner at;
     unsigned item = 0;
     for (int tile = blockIdx.x; tile < tiling.count(); tile += gridDim.x) {
-        for (int start = 0; start < k; start += TILE_K, ++item) {
-            const Stage& stage = shared.stages[item];
-            shared.stages.wait_for(item);
-            begin_batch(sums);
+        int done = 0;
+        const auto multiply_until = [&](int end) {
+#pragma unroll 1
+            for (; done < end; ++done, ++item) {
+                const Stage& stage = shared.stages[item];
+                shared.stages.wait_for(item);
+                begin_batch(sums);
 #pragma unroll
-            for (int step = 0; step < TILE_K; step += 16)
-                multiply(sums, columns_from(stage.a + warp / GROUP_WARPS, step), rows_from(stage.b, step),
-                         start + step > 0);
-            end_batch();
-            // Only the batch before this one is waited for, so the tensor cores always have work queued.
-            wait_for_batches<1>();
-            if (start > 0) shared.stages.release(item - 1);
+                for (int step = 0; step < TILE_K; step += 16)
+                    multiply(sums, columns_from(stage.a + warp / GROUP_WARPS, step), rows_from(stage.b, step),
+                             done + step > 0);
+                end_batch();
+                // Only the batch before this one is waited for, so the tensor cores always have work queued.
+                wait_for_batches<1>();
+                if (done > 0) shared.stages.release(item - 1);
+            }
+        };
+#pragma unroll
+        for (int panel = 0; panel < TILE_N / PANEL; ++panel) {
+            multiply_until(min(depth, (panel + 1) * STAGES_PER_PANEL));
+            if (tile != blockIdx.x) shared.outboxes[warp].send_panel(results, panel, out, at);
         }
-        const Corner at = tiling.corner(tile);
+        multiply_until(depth);
+        at = tiling.corner(tile);
+        at.row += warp * WARP_ROWS;
         wait_for_batches<0>();
         pin(sums);
         shared.stages.release(item - 1);
-        shared.outboxes[warp].send(sums, out, {0, at.row + warp * WARP_ROWS, at.column});
+        round_all(results, sums);
     }
+    shared.outboxes[warp].send(results, out, at);
     Outbox::wait<0>();
 }
 
@@ -81,11 +101,12 @@ multiply_hopper(const __grid_constant__ TensorMap a, const __grid_constant__ Ten
     if (threadIdx.x == 0) shared.stages.set_up(CONSUMERS * GROUP_WARPS);
     publish_barriers();
 
+    const int depth = (k + TILE_K - 1) / TILE_K;
     if (warp_index() < GROUP_WARPS) {
         give_up_registers();
-        if (warp_index() == 0 && is_elected()) produce(shared, a, b, Tiling(m, n), k);
+        if (warp_index() == 0 && is_elected()) produce(shared, a, b, Tiling(m, n), depth);
     } else {
         take_registers();
-        consume(shared, out, Tiling(m, n), k, warp_index() - GROUP_WARPS);
+        consume(shared, out, Tiling(m, n), depth, warp_index() - GROUP_WARPS);
     }
 }

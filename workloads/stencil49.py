@@ -5,14 +5,33 @@ kernel that spends a load on each neighbour is bound by its instructions. To com
 spend almost all of them on multiply-adds.
 """
 
+from functools import partial
+
 import _optional  # noqa: F401
-from _stencil import square, stencil_workload
+import cupy as cp
+from _cuda import Launch, Shape, aligned, compile_file, grid_2d
+from _stencil import by_value, square, stencil_workload
 
 # Every power-of-two shape from one warp up, and two with more threads than a block may have.
 SHAPES = [(x, y) for x in (4, 8, 16, 32, 64, 128, 256) for y in (1, 2, 4, 8, 16, 32) if 32 <= x * y <= 1024]
 TOO_LARGE = [(64, 32), (128, 16)]
+STAGED_ROWS = 8  # of a thread. Fewer would read each line of shared memory more often.
 
 workload = stencil_workload(square(radius=3), plain_blocks=SHAPES + TOO_LARGE)
+
+
+@workload.variant("tuned", sweep={"block": [(32, 4), (32, 8)]})
+def staged(image: cp.ndarray, weights: cp.ndarray, out: cp.ndarray, rows: int, columns: int, block: Shape) -> Launch:
+    """The same register tiles, fed from shared memory, into which `cp.async` copies the block's whole tile at once.
+
+    Loads in flight then take no registers, and some blocks multiply while others wait. The copies bring zeros from
+    beyond the edges, so one path serves all blocks. This pays where memory is as fast as an H200's.
+    """
+    sizes = {"HEIGHT": rows, "WIDTH": columns, "ALIGNED": aligned(columns), "WARPS": block[1], "ROWS": STAGED_ROWS}
+    kernel = compile_file("stencil49.cu", RADIUS=3, **sizes).get_function("stencil_staged")
+    grid = grid_2d(out, (4 * block[0], STAGED_ROWS * block[1]))
+    return partial(kernel, grid, block, (image, by_value(weights), out))
+
 
 if __name__ == "__main__":
     workload.main()

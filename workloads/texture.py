@@ -2,7 +2,8 @@
 
 Each output pixel falls between four pixels of the source, or outside it. By hand that takes four loads, a blend and
 some arithmetic for the edges. The texture unit does all of it in one instruction, on a layout that keeps neighbours
-close in both directions. Its blending weights have only eight bits.
+close in both directions. Its blending weights have only eight bits. The fastest memories outrun it, and there a tile
+in shared memory is faster still.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from functools import partial
 import _optional  # noqa: F401
 import cupy as cp
 import numpy as np
-from _cuda import BLOCKS_2D, Launch, Shape, compile_file, grid_2d
+from _cuda import BLOCKS_2D, Launch, Shape, aligned, compile_file, grid_2d
 from _host import Walk, on_all_cores, on_one_core
 from cupy.cuda import runtime
 from cupy.cuda import texture as textures
@@ -22,6 +23,7 @@ from gapline import Workload
 # About 30 degrees. Every position is then an odd number of sixteenths: exact in float32, and never a tie for nearest.
 COSINE, SINE, SHIFT = 7 / 8, 4 / 8, 1 / 16
 ROWS_PER_THREAD = 8
+TILE = 64  # Smaller tiles fetch more pixels twice, and larger ones leave a multiprocessor too few blocks.
 
 Address = Callable[[np.ndarray, int], np.ndarray]
 
@@ -159,6 +161,19 @@ def texture_mirror(image: cp.ndarray, out: cp.ndarray) -> Launch:
 def texture_border(image: cp.ndarray, out: cp.ndarray) -> Launch:
     """Beyond an edge, everything is zero."""
     return launcher("rotate_texture", texture_of(image, runtime.cudaAddressModeBorder), out, (16, 16))
+
+
+@workload.variant("tuned", sweep={"block": [(32, 8), (32, 16)]})
+def staged(image: cp.ndarray, out: cp.ndarray, rows: int, columns: int, block: Shape) -> Launch:
+    """No texture: a block copies the tilted source of its tile into shared memory, and blends from there.
+
+    A thread that waits for the texture unit has asked for few bytes. Here the whole tile is on its way at once, in
+    16-byte pieces, which is what fast memory needs. The weights are exact, and the image needs no other layout.
+    """
+    turn = {"COSINE": f"{COSINE}f", "SINE": f"{SINE}f", "WARPS": block[1]}
+    sizes = {"HEIGHT": rows, "WIDTH": columns, "ALIGNED": aligned(columns), "TILE_ROWS": TILE, "TILE_COLUMNS": TILE}
+    kernel = compile_file("texture_staged.cu", **turn, **sizes).get_function("rotate_staged")
+    return partial(kernel, grid_2d(out, (TILE, TILE)), block, (image, out, *map(np.float32, origin(image))))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ cupy = pytest.importorskip("cupy")
 ARCHITECTURES = [80, 86, 90]
 RTX_3070_SHARED_BYTES = 99 * 1024
 HOPPER_BUILDS = {
-    "attention.cu": [
+    "attention_hopper.cu": [
         {"SEQUENCE": 2048, "SCALE": "0.1f", "CLUSTER": 2},
-        {"SEQUENCE": 201, "SCALE": "0.1f", "CLUSTER": 1},
+        {"SEQUENCE": 2001, "SCALE": "0.1f", "CLUSTER": 1},
     ],
     "matmul_half_hopper.cu": [{"TILE_N": 256, "CLUSTER": 2}, {"TILE_N": 128, "CLUSTER": 1}],
 }
@@ -25,15 +25,18 @@ HOPPER_BUILDS = {
 def builds():
     """For each file, its constants and the instances of its templates."""
     matmul, scan, stencil = load("matmul"), load("scan"), load("_stencil")
-    row = {"COLUMNS": 8192}
+    row, image, product = {"COLUMNS": 8192}, {"HEIGHT": 301, "WIDTH": 1540}, {"M": 129, "N": 264, "K": 40}
+    tiles = {"ROWS": matmul.THREAD_ROWS, "COLUMNS": matmul.THREAD_COLUMNS, "TILE_K": matmul.TILE_K}
+    turn = {"COSINE": "0.875f", "SINE": "0.5f"}
     return {
         "_stencil.cu": ({"RADIUS": 3, "CROSS": 0, "ROWS": stencil.TILE_ROWS[3]}, []),
+        "attention.cu": ({"SEQUENCE": 201, "HEAD_WIDTH": 40, "SCALE": "0.1f", "WARPS": 4}, []),
         "constants.cu": ({"COEFFICIENTS": "0.5f, -2.0f, 3.0f", "TERMS": 3}, []),
         "cuda_graph.cu": ({}, []),
         "custom_op.cu": (row, ["softmax_backward_rows<256>"]),
         "layernorm.cu": (row, ["layernorm_rows<256>"]),
-        "matmul.cu": ({"BLOCK_X": 16, "BLOCK_Y": 16, "ROWS": matmul.THREAD_ROWS, "COLUMNS": matmul.THREAD_COLUMNS}, []),
-        "matmul_half.cu": ({"WARPS_DOWN": 2, "WARPS_ACROSS": 4, "STAGES": load("matmul_half").STAGES}, []),
+        "matmul.cu": ({**product, **tiles, "BLOCK_X": 16, "BLOCK_Y": 16, "STAGES": matmul.STAGES}, []),
+        "matmul_half.cu": ({**product, "WARPS_DOWN": 2, "WARPS_ACROSS": 4, "STAGES": load("matmul_half").STAGES}, []),
         "normalize.cu": (row, ["normalize_two_reads<256>", "normalize_one_read<256>"]),
         "reduction.cu": ({"VECTORS": load("reduction").VECTORS}, []),
         "scan.cu": (
@@ -42,7 +45,9 @@ def builds():
         ),
         "scan_single_pass.cu": ({"VECTORS": scan.VECTORS, "SLOT_BYTES": scan.SLOT_BYTES, "LARGEST_BLOCK": 768}, []),
         "softmax.cu": (row, ["softmax_rows<256>"]),
-        "texture.cu": ({"COSINE": "0.875f", "SINE": "0.5f", "ROWS": 4}, []),
+        "stencil49.cu": ({**image, "RADIUS": 3, "WARPS": 8, "ROWS": load("stencil49").STAGED_ROWS}, []),
+        "texture.cu": ({**turn, "ROWS": 4}, []),
+        "texture_staged.cu": ({**turn, **image, "WARPS": 8, "TILE_ROWS": 64, "TILE_COLUMNS": 64}, []),
         "vec_add.cu": ({}, []),
     }
 

@@ -22,7 +22,7 @@ SIZES = {
     "constants": [{"n": 1001}, {"n": 4100, "terms": 1}],
     "matmul": [{"m": m, "n": n, "k": k} for m, n, k in ((1, 1, 1), (129, 261, 35), (257, 132, 4), (5, 516, 100))],
     "matmul_half": [{"m": m, "n": n, "k": k} for m, n, k in ((1, 8, 8), (129, 264, 40), (2500, 4104, 328))],
-    "attention": [{"batch": 1, "heads": 3, "length": 201, "depth": 40}],
+    "attention": [{"batch": 1, "heads": 3, "length": length, "depth": d} for length, d in ((201, 40), (320, 128))],
 }
 NEEDS = {"softmax": "triton", "layernorm": "triton", "attention": "triton", "custom_op": "torch"}
 
@@ -35,7 +35,7 @@ def worth_compiling(variant):
 def is_chosen(name, case):
     """Where each block shape is a compile of its own, one or two stand for the rest."""
     compiled_apart = name == "matmul" or case.variant.name.startswith("triton")
-    return not compiled_apart or case.axes["block"] in (128, (12, 12), (16, 16), (32, 8))
+    return not compiled_apart or case.axes["block"] in (128, (12, 12), (16, 16), (16, 8))
 
 
 def fence(problem):
@@ -78,14 +78,15 @@ def test_kernels_are_right_and_stay_inside_their_arrays(name, sizes):
     assert checked == {case.variant for case in cases}
 
 
-@pytest.mark.parametrize("cluster", [1, 2])
-def test_hopper_attention_follows_scores_that_keep_rising(cluster):
+@pytest.mark.parametrize("steepest", [8, 400])
+@pytest.mark.parametrize("axes", [{"cluster": 1}, {"cluster": 2}, {"block": 128}], ids=str)
+def test_attention_follows_scores_that_keep_rising(axes, steepest):
     """Random scores seldom move a row's base. There are also more tiles than blocks here, and an odd number a head."""
     pytest.importorskip("triton")
     sizes = {"batch": 1, "heads": 70, "length": 640}
-    cases = cases_of("attention", sizes, lambda variant: variant.name == "wgmma_overlapped")
-    (case,) = (case for case in cases if case.axes["cluster"] == cluster)
-    case.problem.inputs["k"][:, ::2] *= np.linspace(0.5, 8, 640, dtype=np.float16)[:, None]
+    cases = cases_of("attention", sizes, lambda variant: variant.name in ("mma_tiled", "wgmma_overlapped"))
+    (case,) = (case for case in cases if case.axes == axes)
+    case.problem.inputs["k"][:, ::2] *= np.linspace(0.5, steepest, 640, dtype=np.float16)[:, None]
     case.bind()
     try:
         case.first_call()
