@@ -4,7 +4,6 @@ python benchmarks/peers.py matmul_half|attention|stencil49|texture
 """
 
 import os
-import random
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -23,6 +22,7 @@ import triton
 import triton.language as tl
 
 from gapline import Skipped
+from gapline.base.rounds import shuffled
 from gapline.harness.cases import expand
 from gapline.harness.timing import calibrate, interleaved
 from gapline.harness.worker import load
@@ -132,7 +132,7 @@ def main(name: str) -> None:
         like_a_case = {"uses_gpu": True, "wait": cases[0].wait, "named_in_errors": nullcontext}
         cases.append(SimpleNamespace(label=label, run=launch, **like_a_case))
     paces, _ = calibrate(cases)
-    rounds = [interleaved(cases, paces, random.Random(seed)) for seed in range(ROUNDS)]
+    rounds = [interleaved(cases, paces, shuffled(seed)) for seed in range(ROUNDS)]
     print(f"{name} on {torch.cuda.get_device_name()}")
     for case in cases:
         print(f"{median(ns for one in rounds for ns in one[case.label]) / 1e3:8.1f} µs  {case.label}")
