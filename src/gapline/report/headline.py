@@ -53,8 +53,8 @@ def headline(diagnosis: Diagnosis, focus: Trace, findings: Sequence[FindingRecor
     if diagnosis.found:
         best = [*_best(diagnosis, step, findings)]
         matters_more = any((seen.step_cost_ns or 0) > diagnosis.found[0].step_saving_ns for seen in diagnosis.observed)
-        said = [*periodic, say("Without that work:"), *best] if matters_more else [*best, *periodic]
-        return sentences(pace, *said, unseen_ranks(step))
+        parts = [*periodic, say("Without that work:"), *best] if matters_more else [*best, *periodic]
+        return sentences(pace, *parts, unseen_ranks(step))
     if periodic:
         return sentences(pace, *periodic)
     if partial:
