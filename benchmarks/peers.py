@@ -50,7 +50,9 @@ extern "C" __global__ void __launch_bounds__(256) only_products(const Pair* from
 
 
 @triton.jit
-def multiply(a: Any, b: Any, out: Any, side: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr) -> None:
+def multiply(
+    a: tl.tensor, b: tl.tensor, out: tl.tensor, side: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr
+) -> None:
     tile, band = tl.program_id(0), 8 * (side // columns)
     row = (tile // band * 8 + tile % 8) * rows + tl.arange(0, rows)[:, None]
     column = tile % band // 8 * columns + tl.arange(0, columns)[None, :]
