@@ -40,6 +40,9 @@ def _what_no_graph_repeats(editing: Editing, node: cst.CSTNode, can_move: bool) 
     file = editing.file
     if isinstance(node, cst.Call) and file.dotted(node).startswith("cupy.random."):
         return "draws random numbers, which a graph would draw only once"
+    is_a_launch = isinstance(node, cst.Subscript) and file.is_called(node)
+    if is_a_launch and any(file.code(each.slice) != "0" for each in getattr(node, "slice", ())[2:3]):
+        return "launches on a stream of its own, and only the default stream's work is recorded"
     if not isinstance(node, cst.Name | cst.Attribute) or isinstance(file.parent(node), cst.Param):
         return ""
     kind, launch = editing.held(node).kind, file.parent(file.parent(node))
