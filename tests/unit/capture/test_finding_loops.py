@@ -48,6 +48,7 @@ def events_of(source):
     ("source", "events"),
     [
         ("for a in 'xy':\n    for b in 'xy':\n        pass\n    c = 1", [1, 2, 2, -2, 1, 2, 2, -2, -1]),
+        ("for a in 'xy':\n    for b in 'xy':\n        len(b)\nc = 1", [1, 2, 2, -2, 1, 2, 2, -2, -1]),
         ("n = 3\nwhile n:\n    n -= 1\n    if n == 1:\n        continue\n    m = n", [2, 2, 2, -2]),
         ("n = 0\nwhile True:\n    n += 1\n    if n > 1:\n        break\n    m = n\nn = 0", [2, 2, -2]),
         ("for a in 'xy':\n    try:\n        1 / 0\n    except Exception:\n        b = 1", [1, 1, -1]),

@@ -24,10 +24,12 @@ def loops_of(code: CodeType) -> list[Loop]:
     instructions = list(dis.get_instructions(code))
     line_starts = dict(dis.findlinestarts(code))
     returns = {each.offset for each in instructions if each.opname in ("RETURN_VALUE", "RETURN_CONST")}
-    loops = []
+    loops: list[Loop] = []
     for line, body in sorted(_bodies(instructions).items()):
         lines = range(line, _last_line(line, body, instructions) + 1)
         exits = {offset for offset, number in line_starts.items() if number and number not in lines}
+        # One that ends another's body is left by a jump to that one's next iteration, which begins no line.
+        exits |= {outer.start for outer in loops if line in outer.lines} - {_start(body)}
         loops.append(Loop(code, lines, _start(body), frozenset(exits | returns)))
     for loop in loops:
         loop.warms_up = _warms_up(loop, loops, instructions)
