@@ -15,6 +15,7 @@ from gapline.analysis.long_traces import Whole
 from gapline.app import recorded
 from gapline.app.kernels import judge_own
 from gapline.app.run import source_root
+from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.base.locations import file_of
 from gapline.base.progress import tell
@@ -90,10 +91,20 @@ def diagnosed(
         seen = probed.folder / observer.FILE
         observed = msgspec.json.decode(seen.read_bytes(), type=Observed) if seen.exists() else Observed()
         loop = probed.steps.heard.get("timed", {}).get("line", "") if probed.steps else ""
-    diagnosis = diagnose(trace, source=program.root, kernels=kernels)
+    diagnosis = diagnose(trace, source=_as_it_ran(sources, observed, work), kernels=kernels)
     evidence = evidence_of(diagnosis, sources, _of_own_files(observed, sources), loop)
     edits = offers(diagnosis, sources, evidence) if observed.steps else []
     return Diagnosed(diagnosis, whole, evidence, edits, load_s)
+
+
+def _as_it_ran(sources: Sources, observed: Observed, work: Path) -> Path:
+    """A folder with the text that the trace's lines belong to."""
+    if not sources.changed:
+        return sources.root
+    for path in {*sources.changed, *map(file_of, observed.lines)}:
+        if sources.exists(path):
+            files.write(work / "sources" / path, sources.read(path))
+    return work / "sources"
 
 
 def _of_own_files(observed: Observed, sources: Sources) -> Observed:
