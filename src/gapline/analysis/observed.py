@@ -18,6 +18,7 @@ from gapline.trace.notes import NotedWork
 from gapline.trace.ranks import stragglers
 
 _MUCH_WAITING = 0.05  # of the trace
+_MORE_THAN_NOISE = 0.1  # of the step, for work that keeps no beat and so may be a busy host's
 _RECORD_CALLS = "Record the job with its CUDA calls and all its kernels, to see what this rank does meanwhile."
 _ON_A_BEAT = (
     "Every {0:,} steps, this adds {1}, which is {2} of the run. With such work, the mean step takes {3}.",
@@ -66,7 +67,9 @@ def periodic_work_in(trace: Trace, step: StepProfile | None, min_share: float) -
         return
     mean_ns = (step.step_ns if step else periodic[0].step_ns) + sum(work.ns / work.every for work in periodic)
     for work in periodic:
-        if (cost_ns := work.ns / work.every) >= min_share * mean_ns:
+        if (cost_ns := work.ns / work.every) >= (
+            min_share if work.every > 1 else max(min_share, _MORE_THAN_NOISE)
+        ) * mean_ns:
             said, advice = _ON_A_BEAT if work.every > 1 else _WITH_NO_BEAT
             what = say(said, work.every, duration(work.ns), percent(cost_ns / mean_ns), duration(mean_ns))
             times = round(work.wall_ns), round(mean_ns), round(cost_ns)

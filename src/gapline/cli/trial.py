@@ -24,7 +24,7 @@ def trial(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report and try.json.")] = Path(
         "gapline-report"
     ),
-    steps: Annotated[int | None, typer.Option(metavar="N", help="The steps to trace: 10, or fewer if slow.")] = None,
+    steps: Annotated[int, typer.Option(metavar="N", help="The steps to trace.")] = 10,
     step_line: StepLine = None,
     source: Source = None,
     network: Network = False,
@@ -37,7 +37,7 @@ def trial(
     check_source(source)
     if runs is not None and runs < 2:
         raise GaplineError("--runs must be 2 or more, as one run gives no interval.")
-    Window(steps=1 if steps is None else steps, step_line=step_line)  # which checks them
+    Window(steps=steps, step_line=step_line)  # which checks them
     runs = runs or (_RUNS if against is None else _RUNS_AGAINST)
     raise typer.Exit(
         library.trial(command, against, out, RunsToAdd(source, step_line, steps, network), runs, one_at_a_time)

@@ -137,3 +137,9 @@ def two_streams():
     assert not event.done
     stream.synchronize()
     assert_array_equal(y.get(), -(DATA + 1))
+
+
+def download_into_its_place():
+    x, frames, i = cp.asarray(DATA), np.zeros((2, len(DATA)), np.float32), 1
+    x.get(out=frames[i])
+    assert_array_equal(frames, [0 * DATA, DATA])

@@ -51,3 +51,10 @@ def no_retracing():
     log.flush()
     assert_allclose([total(np.pad(DATA[:size], (0, 8 - size))) for size in (5, 6, 7)], expected, rtol=1e-5)
     assert not log.buffer
+
+
+def many_steps_in_one_call():
+    expected = DATA
+    for _ in range(9):
+        expected = _step(expected)
+    assert_allclose(jax.jit(lambda x: jax.lax.fori_loop(0, 9, lambda _, x: _step(x), x))(DATA), expected, rtol=1e-5)

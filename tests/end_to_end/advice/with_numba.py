@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import cupy as cp
 import numpy as np
 import pytest
@@ -52,3 +54,22 @@ def reduced_on_the_gpu():
     cupy, x = pytest.importorskip("cupy"), cuda.to_device(np.arange(9.0))
     assert float(cupy.asarray(x).max()) == x.copy_to_host().max()
     assert cupy.asarray(x).data.ptr == x.__cuda_array_interface__["data"][0]
+
+
+def download_into_its_place():
+    x, frames, i = cuda.to_device(DATA), np.zeros((2, len(DATA)), np.float32), 1
+    x.copy_to_host(frames[i])
+    assert_array_equal(frames, [0 * DATA, DATA])
+
+
+def launches_in_a_graph():
+    driver = import_module("cuda.bindings.driver")
+    x, stream = cuda.to_device(DATA), cuda.stream()
+    _add[GRID](x, 1, x)
+    handle = stream.__cuda_stream__()[1]
+    driver.cuStreamBeginCapture(handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    _add[(*GRID, stream)](x, 1, x)
+    graph = driver.cuGraphInstantiate(driver.cuStreamEndCapture(handle)[1], 0)[1]
+    for _ in range(3):
+        driver.cuGraphLaunch(graph, 0)
+    assert_array_equal(x.copy_to_host(), DATA + 4)

@@ -413,3 +413,23 @@ def late_ranks():
     gc.collect()
     assert torch.cuda.memory_allocated() < held
     assert "Clocks" in subprocess.getoutput("nvidia-smi -q -d CLOCK,PERFORMANCE")
+
+
+def download_into_its_place():
+    x, frames, i = DATA.to(device).requires_grad_(), torch.zeros(2, len(DATA)).numpy(), 1
+    torch.as_tensor(frames[i]).copy_(x.detach())
+    assert_close(torch.from_numpy(frames), torch.stack([0 * DATA, DATA]))
+
+
+def slices_for_lists():
+    x = DATA.to(device).view(-1, 4)
+    assert_close(x[:, 0:1], x[:, [0]])
+    assert _waits(lambda: x[:, [0]]) and not _waits(lambda: x[:, 0:1])
+
+
+def sparse_rows():
+    x = torch.sparse_coo_tensor(torch.randint(64, (2, 512)), DATA[:512], (64, 64)).to(device)
+    dense = DATA[:256].view(64, 4).to(device).requires_grad_()
+    before, after = (torch.sparse.mm(each, dense) for each in (x, x.coalesce().to_sparse_csr()))
+    assert_close(after, before)
+    assert_close(*(torch.autograd.grad(each.sum(), dense) for each in (after, before)))

@@ -125,7 +125,7 @@ def _card(index: int, finding: FindingRecord, whole: str, fix: Text, instance: i
         element("span.rank", str(index + 1)),
         element(
             "div",
-            element("h3", element("button", title, data_finding=instance)),
+            element("h3", title if instance is None else element("button", title, data_finding=instance)),
             quotes,
             inside,
             element("p", finding.step_cost_ns is None and element("strong", "Fix. "), fix),
