@@ -286,7 +286,7 @@ def test_brief_work_on_several_lines_is_placed_in_the_loop_if_it_keeps_a_period_
     """
     done = run(source)
     beat, timed = done.facts("rare work")["beat"], done.facts("timed steps")
-    assert (beat["every"], len(beat["frames"])) == (40, 1) and beat["line"] in ("main.py:7", "main.py:8")
+    assert (beat["every"], len(beat["frames"])) == (40, 1) and beat["line"] in ("main.py:6", "main.py:7")
     assert 1e6 < timed["median_ns"] < max(timed["step_ns"])
 
 

@@ -31,7 +31,8 @@ class Watch:
 
     def _update(self, code: CodeType) -> None:
         actions: dict[int, list[tuple[Callback, Loop]]] = {}
-        for loop in [loop for loop in self.loops if loop.code is code]:
+        own = [loop for loop in self.loops if loop.code is code]
+        for loop in sorted(own, key=lambda loop: loop.lines.start):  # so that an inner one is left first
             actions.setdefault(loop.start, []).append((self._began, loop))
             for offset in loop.exits:
                 actions.setdefault(offset, []).insert(0, (self._left, loop))
