@@ -117,9 +117,11 @@ class Reference:
     @property
     def tells_nothing(self) -> bool:
         """Though it ran."""
-        held = (self._tolerances[name].items() for name in self.moments)
-        tells = (self._tells(name, *each) for name, items in zip(self.moments, held, strict=True) for each in items)
-        return bool(self.moments) and not any(tells)
+        return bool(self.moments) and not any(
+            self._tells(name, path, tolerance)
+            for name in self.moments
+            for path, tolerance in self._tolerances[name].items()
+        )
 
     def agreement(self, candidate: Results, retired: frozenset[str]) -> Agreement:
         if objection := self._why_not_comparable(candidate):

@@ -100,17 +100,21 @@ def _in_blocks(flat: Any, precision: float, like: Callable[[Any], Any]) -> dict[
 
 def nudge_all(values: Iterable[Any], share: float) -> None:
     """Each by its own share, so that a copy of another does not stay one."""
-    distinct = {id(value): value for value in values}
-    for number, value in enumerate(distinct.values()):
+    for number, value in enumerate(_distinct(values)):
         _nudge(value, share * (0.75 + number * _GOLDEN % 1 / 2))
 
 
 def mark_all(values: Iterable[Any]) -> None:
     """Fills each array with a number of its own. Those that then change are what the steps write."""
-    for number, value in enumerate({id(value): value for value in values}.values(), 1):
+    for number, value in enumerate(_distinct(values), 1):
         with suppress(Exception):
             if (summary := summary_of(value)) and summary["size"] > 1:
                 value[:] = number
+
+
+def _distinct(values: Iterable[Any]) -> Iterable[Any]:
+    """Several ways may lead to one array."""
+    return {id(value): value for value in values}.values()
 
 
 def _nudge(value: Any, share: float) -> None:

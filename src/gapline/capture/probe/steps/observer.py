@@ -54,7 +54,7 @@ class Observer:
     def operation(self, launches: bool, does: set[str], signature: int) -> None:
         """One of a library's, from any thread. It counts for each of the user's lines that led to it."""
         frame = sys._getframe() if get_ident() == self._thread else sys._current_frames().get(self._thread)
-        stack = []
+        stack = []  # all of it, where `hooks.stack_of` would leave out what a wrapper of the probe's calls
         while frame:
             stack.append(frame)
             frame = frame.f_back

@@ -70,10 +70,13 @@ class RareWork:
         stack = stack_of(sys._current_frames().get(self._thread))
         return tuple(f"{self._paths.of(frame)}:{frame.f_lineno}:{frame.f_code.co_qualname}" for frame in stack)
 
+    def _durations(self) -> list[int]:
+        return [end - start for start, end in pairwise(self._starts)]
+
     def _work(self) -> list[dict[str, Any]]:
         """Long steps are one piece of work if they leave the loop by the same line."""
         by_line: dict[tuple[str, ...], _LongSteps] = defaultdict(list)
-        durations = [end - start for start, end in pairwise(self._starts)]
+        durations = self._durations()
         for step, extra_ns in long_steps(durations, max(self._usual_ns, median(durations))):
             if stacks := self._stacks.get(step):
                 by_line[_usual_path(stacks.copy())[: self._depth]].append((step, extra_ns))
@@ -90,7 +93,7 @@ class RareWork:
 
     def _beat(self) -> dict[str, Any] | None:
         """The shortest period that long steps keep to. They may only wait for the GPU, which the trace can tell."""
-        durations = [end - start for start, end in pairwise(self._starts)]
+        durations = self._durations()
         least_ns = LONG_STEP * median(durations) + _LEAST_ON_A_BEAT_NS if durations else 0
         long = [step for step, ns in enumerate(durations) if ns > least_ns]
         for period in sorted(self._periods) if long else ():
