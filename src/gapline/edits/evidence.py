@@ -31,6 +31,10 @@ class Held(Struct, frozen=True):
     shape: tuple[int, ...] = ()  # of an array
     is_a_mask: bool = False
 
+    @property
+    def is_a_number(self) -> bool:
+        return self.kind in ("int", "float")
+
 
 class FunctionFacts(Struct, frozen=True):
     in_library_call: bool = False  # as a model's forward is, where a compiler may take it over

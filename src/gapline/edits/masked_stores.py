@@ -93,7 +93,7 @@ def _is_masked(editing: Editing, node: Any) -> bool:
 
 
 def _is_a_number(editing: Editing, node: Any) -> bool:
-    return isinstance(node, cst.BaseNumber) or editing.held(node).kind in ("int", "float")
+    return isinstance(node, cst.BaseNumber) or editing.held(node).is_a_number
 
 
 def _picked_in(editing: Editing, node: Any, mask: str) -> list[cst.Subscript] | None:

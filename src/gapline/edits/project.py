@@ -29,11 +29,21 @@ def module_of(path: str) -> str:
     return file.parent.name if file.stem == "__init__" else file.stem
 
 
+def importers(sources: Sources, path: str) -> list[str]:
+    """The other files that import it, whether or not they ran."""
+    others = [each for each in sources.python_files if each != path]
+    return [each for each in others if module_of(path) in _words_of_imports(sources, each)]
+
+
+def _words_of_imports(sources: Sources, path: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(_IMPORT.findall(sources.text(path)))))
+
+
 def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
     """Those of the step and those that they import, whether or not that code ran. `naming` is a pattern."""
     sources, found = evidence.sources, list(evidence.paths)
     for path in found:
-        imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(sources.text(path)))))
+        imported = _words_of_imports(sources, path)
         found += [each for each in sources.python_files if module_of(each) in imported and each not in found]
     return [path for path in found if re.search(naming, sources.text(path))]
 

@@ -13,7 +13,7 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.project import Callee, files_in_use, files_that_name, module_of
+from gapline.edits.project import Callee, files_in_use, files_that_name, importers
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
@@ -81,7 +81,7 @@ def _reads_in(spelling: Spelling, editing: Editing, line: int) -> list[_Read]:
         if not array or isinstance(array, cst.BaseNumber | cst.BaseString):
             continue
         inside_another = any(editing.file.is_in(call, other.call) for other in found)
-        plain_number = editing.held(array).kind in ("int", "float") and not _was_left(editing, array)
+        plain_number = editing.held(array).is_a_number and not _was_left(editing, array)
         if not (inside_another or plain_number):
             found.append(_Read(call, array))
     return found
@@ -189,7 +189,7 @@ def _keep_sum(spelling: Spelling, editing: Editing, name: cst.Name, reads: list[
     counts = any(below(statement, cst.Comparison)) or re.search(r"\.eq\(|\bint\(", file.code(statement))
     whole = editing.held(name).kind == "int" if editing.held(name).kind else bool(counts)
     is_narrow = spelling.lacks_float64 and files_in_use(editing.evidence, spelling.lacks_float64)
-    summed = spelling.summed.replace("double", "float") if is_narrow else spelling.summed
+    summed = spelling.summed_narrowly if is_narrow else spelling.summed
     for call, array in reads:
         editing.replace(call, "{0}" if whole else summed, array)
     return _read_at_uses(spelling, editing, name, "int" if whole else "float")
@@ -316,8 +316,6 @@ def _keep_result(spelling: Spelling, editing: Editing, read: _Read, moves: int) 
 
 def _require_private(editing: Editing, name: cst.Name) -> None:
     if editing.file.owner(name) is None:
-        module = module_of(editing.file.path)
-        importing = re.compile(rf"^\s*(from|import)\b.*\b{re.escape(module)}\b".encode(), re.MULTILINE)
-        for path in set(files_that_name(editing.sources, name.value)) - {editing.file.path}:
-            if importing.search(editing.sources.read(path)):
-                raise Refusal(f"{path} may read {name.value} too")
+        naming = files_that_name(editing.sources, name.value)
+        if readers := [path for path in importers(editing.sources, editing.file.path) if path in naming]:
+            raise Refusal(f"{readers[0]} may read {name.value} too")

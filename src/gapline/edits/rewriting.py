@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -210,6 +210,17 @@ class Editing:
                 )
             body.append(below)
         return block.with_changes(body=body)
+
+
+def rewritten_at(
+    evidence: Evidence, lines: Sequence[SourceLine], rewrite: Callable[[Editing, list[int]], None], sources: Sources
+) -> Sources:
+    """`rewrite` is given each file of those lines once, with their present numbers."""
+    for path in dict.fromkeys(line.path for line in lines):
+        editing = Editing(evidence, sources, path)
+        rewrite(editing, [editing.now(line) for line in lines if line.path == path])
+        sources = editing.done()
+    return sources
 
 
 class _Changer(cst.CSTTransformer):

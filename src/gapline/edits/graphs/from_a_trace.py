@@ -53,7 +53,7 @@ def _what_no_graph_repeats(editing: Editing, node: cst.CSTNode, can_move: bool) 
     ):
         return f"gives a kernel {file.code(node)}, which is in the host's memory"
     is_an_array = kind in ("cupy", "numba")  # which the helper binds anew after each replay
-    is_in_place = isinstance(file.parent(node), cst.AugAssign) and kind not in ("int", "float")
+    is_in_place = isinstance(file.parent(node), cst.AugAssign) and not editing.held(node).is_a_number
     if isinstance(node, cst.Attribute) and file.is_stored_to(node) and not (can_move or is_in_place or is_an_array):
         return "sets an attribute, which a graph would not repeat"
     return ""

@@ -7,14 +7,13 @@ optimizer.step()                     return loss
                                  loss = step(data)
 """
 
-import re
 from collections.abc import Iterator
 from functools import partial, reduce
-from pathlib import PurePosixPath
 from typing import Any
 
 import libcst as cst
 
+from gapline.edits.added_files import with_added_file
 from gapline.edits.evidence import Evidence
 from gapline.edits.flow import flow_of
 from gapline.edits.graphs import helper
@@ -72,30 +71,12 @@ def _with_a_graph(region: GraphRegion, name: str) -> Sources:
 
 
 def _with_the_helper(region: GraphRegion, regions: list[GraphRegion], sources: Sources) -> Sources:
-    """Beside the region's file, which imports it."""
     file = region.editing.file
     part = next((each.form.helper for each in regions if each.form.helper), region.rules.helper)
-    added, content = str(PurePosixPath(file.path).with_name(helper.NAME)), helper.helper_from(part)
-    if sources.exists(added) and sources.read(added) != content:
-        raise Refusal(f"there is a {added} already")
     names = sorted({each.form.decorator for each in regions if each.editing.file is file})
-    taken = f"{helper.NAME.removesuffix('.py')} import {', '.join(names)}"
-    editing = Editing(region.editing.evidence, sources.with_file(added, content), file.path)
-    if taken not in sources.text(file.path):
-        editing.insert_after_imports(_import_of(region, taken))
-    return editing.done()
-
-
-def _import_of(region: GraphRegion, taken: str) -> str:
-    """A file of a package may be run as a script too, and the other way round."""
-    editing, file = region.editing, region.editing.file
-    if editing.function_facts(file.function_of(region.statements[0])).package:
-        is_also_a_script = "__main__" in file.module.code and not re.search(r"(?m)^from \.", file.module.code)
-        if not is_also_a_script:
-            return f"from .{taken}"
-    elif not editing.sources.exists(str(PurePosixPath(file.path).with_name("__init__.py"))):
-        return f"from {taken}"
-    return f"if __package__:\n    from .{taken}\nelse:\n    from {taken}"
+    package = region.editing.function_facts(file.function_of(region.statements[0])).package
+    editing = Editing(region.editing.evidence, sources, file.path)
+    return with_added_file(editing, helper.NAME, helper.helper_from(part), names, package)
 
 
 def _require_a_fit_program(rules: GraphRules, evidence: Evidence) -> None:

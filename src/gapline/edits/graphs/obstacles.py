@@ -134,7 +134,7 @@ def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
     for other, function in callees(editing, statement):
         for count in (each.target for each in below(function, cst.AugAssign) if other.runs_in_every_step(each)):
             held = other.held(count)
-            if isinstance(count, cst.Attribute) and held.kind in ("int", "float") and not held.same:
+            if isinstance(count, cst.Attribute) and held.is_a_number and not held.same:
                 yield f"{other.file.where(count)} counts on the host, which a graph would not repeat"
         for call in below(function, cst.Call):
             if other.file.dotted(call) == "next":  # it cannot see a generator move, and a new one has not
@@ -155,11 +155,7 @@ def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], pass
     for node in below(statement, cst.BaseExpression):
         if isinstance(node, cst.Name | cst.Attribute) and file.code(node) not in own:
             held = editing.held(node)
-            if (
-                held.kind in ("int", "float")
-                and not held.same
-                and not any(file.is_in(node, each) for each in passed_in)
-            ):
+            if held.is_a_number and not held.same and not any(file.is_in(node, each) for each in passed_in):
                 yield f"{file.where(node)} reads {file.code(node)}, a number that changes from step to step"
 
 

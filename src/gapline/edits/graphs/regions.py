@@ -206,7 +206,7 @@ def _is_plain(rules: GraphRules, editing: Editing, name: cst.Name, statement: An
     """A number, a length, or a result of this step."""
     file, path = editing.file, editing.file.whole_path(name)
     is_counted = isinstance(user := file.parent(path), cst.Arg) and file.dotted(file.parent(user)) == "len"
-    return is_counted or editing.held(path).kind in ("int", "float") or _is_a_result(rules, editing, name, statement)
+    return is_counted or editing.held(path).is_a_number or _is_a_result(rules, editing, name, statement)
 
 
 def _is_a_result(rules: GraphRules, editing: Editing, name: cst.Name, statement: Any) -> bool:
@@ -239,7 +239,7 @@ def read_back_in(rules: GraphRules, editing: Editing, statement: Any) -> list[cs
     file, found = editing.file, list[cst.BaseExpression]()
     for call in below(statement, cst.Call) if only_part(statement) else ():
         array = rules.spelling.read_back(file, call)
-        if array and editing.held(array).kind not in ("int", "float"):
+        if array and not editing.held(array).is_a_number:
             found += [] if any(file.is_in(array, outer) for outer in found) else [array]
     conditional = (cst.IfExp, cst.BooleanOperation, cst.BaseComp, cst.Lambda)
     return [] if any(isinstance(each, conditional) for array in found for each in file.around(array)) else found

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gapline.edits.model import Edit, Grade, Refusal
+from gapline.edits.project import files_that_name, importers
 from gapline.edits.sources import SourceLine, Sources
 
 
@@ -37,11 +38,9 @@ class EditedFile:
     @cached_property
     def importers(self) -> dict[str, set[str]]:
         """The words in each other file that imports this one, or loads its CUDA C++. That file need not have run."""
-        file = PurePosixPath(self.path)
-        module = re.escape(file.parent.name if file.stem == "__init__" else file.stem)
-        reaches = rf"(?m)^\s*(?:from|import)\s.*\b{module}\b" if file.suffix == ".py" else re.escape(file.name)
-        texts = {path: self._sources.text(path) for path in self._sources.python_files if path != self.path}
-        return {path: set(re.findall(r"\w+", text)) for path, text in texts.items() if re.search(reaches, text)}
+        sources, name = self._sources, PurePosixPath(self.path).name
+        paths = importers(sources, self.path) if name.endswith(".py") else files_that_name(sources, name)
+        return {path: set(re.findall(r"\w+", sources.text(path))) for path in paths}
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:
         """The node, and all that hold it."""

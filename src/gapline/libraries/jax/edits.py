@@ -9,7 +9,7 @@ from gapline.edits import constants, readbacks, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.purity import require_pure
-from gapline.edits.rewriting import Editing
+from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import below
@@ -62,7 +62,7 @@ def _gathers(evidence: Evidence) -> Iterator[Edit]:
     leads = [lead for lead in evidence.leads if _INDEXING in lead.frames]
     editings = {line: Editing(evidence, evidence.sources, line.path) for lead in leads for line in lead.lines}
     if lines := [line for line, editing in editings.items() if _rows_picked_at(editing, line.number)]:
-        apply = partial(_compile_gathers, evidence, lines)
+        apply = partial(rewritten_at, evidence, lines, _compile_gathers)
         yield Edit("Pick the rows with one compiled call", lines[0], Grade.IDENTICAL, apply, stage=Stage.LAUNCHES)
 
 
@@ -77,18 +77,11 @@ def _rows_picked_at(editing: Editing, line: int) -> list[tuple[cst.Subscript, cs
     return found
 
 
-def _compile_gathers(evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sources:
-    for path in dict.fromkeys(line.path for line in lines):
-        editing = Editing(evidence, sources, path)
-        name, code = editing.new_name("take", "take_rows"), editing.file.code
-        picked = dict(
-            each for line in lines if line.path == path for each in _rows_picked_at(editing, editing.now(line))
-        )
-        for node, rows in picked.items():
-            editing.replace(node, f"{name}({code(node.value)}, {code(rows)})")
-        editing.insert_after_imports(_TAKE.format(name=name, jax=editing.module_name("jax")))
-        sources = editing.done()
-    return sources
+def _compile_gathers(editing: Editing, lines: list[int]) -> None:
+    name, code = editing.new_name("take", "take_rows"), editing.file.code
+    for node, rows in dict(each for line in lines for each in _rows_picked_at(editing, line)).items():
+        editing.replace(node, f"{name}({code(node.value)}, {code(rows)})")
+    editing.insert_after_imports(_TAKE.format(name=name, jax=editing.module_name("jax")))
 
 
 def _compilations(evidence: Evidence) -> Iterator[Edit]:

@@ -11,7 +11,7 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Stage
-from gapline.edits.rewriting import Editing
+from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import PythonFile, below, keyword, method_call
 from gapline.libraries.torch.edits.spelling import SPELLING
@@ -54,17 +54,15 @@ def lines(evidence: Evidence) -> list[SourceLine]:
 
 
 def rewritten(evidence: Evidence, sources: Sources) -> Sources:
-    wanted = lines(evidence)
-    for path in dict.fromkeys(line.path for line in wanted):
-        editing = Editing(evidence, sources, path)
-        at = [editing.now(line) for line in wanted if line.path == path]
-        uploads = list({each.call: each for line in at for each in _uploads_at(editing, line)}.values())
-        for upload in uploads:
-            _make_there(editing, upload)
-        if uploads:
-            editing.explain(uploads[0].call, _COMMENT)
-        sources = editing.done()
-    return sources
+    return rewritten_at(evidence, lines(evidence), _rewrite, sources)
+
+
+def _rewrite(editing: Editing, at: list[int]) -> None:
+    uploads = list({each.call: each for line in at for each in _uploads_at(editing, line)}.values())
+    for upload in uploads:
+        _make_there(editing, upload)
+    if uploads:
+        editing.explain(uploads[0].call, _COMMENT)
 
 
 def _make_there(editing: Editing, upload: _Upload) -> None:
@@ -125,7 +123,7 @@ def _needs_nothing_else(editing: Editing, value: cst.BaseExpression, made: list[
     calls = [call for call in below(value, cst.Call) if not _is_within(file, call, made)]
     names = [name for name in file.variables_in(value) if not _is_within(file, name, made)]
     return all(any(file.is_in(each, call) for each in made) for call in calls) and all(
-        file.dotted(name).partition(".")[0] == "torch" or editing.held(file.whole_path(name)).kind in ("int", "float")
+        file.dotted(name).partition(".")[0] == "torch" or editing.held(file.whole_path(name)).is_a_number
         for name in names
     )
 

@@ -11,7 +11,7 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Stage
-from gapline.edits.rewriting import Editing
+from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below
 
@@ -42,17 +42,16 @@ def _has_no_other_list(evidence: Evidence, line: SourceLine) -> bool:
 
 
 def rewritten(evidence: Evidence, sources: Sources) -> Sources:
+    return rewritten_at(evidence, _lines(evidence), _rewrite, sources)
+
+
+def _rewrite(editing: Editing, at: list[int]) -> None:
     """A list gives a copy and a slice a view, so that is copied."""
-    wanted = _lines(evidence)
-    for path in dict.fromkeys(line.path for line in wanted):
-        editing = Editing(evidence, sources, path)
-        found = dict(each for line in wanted if line.path == path for each in _indices_at(editing, editing.now(line)))
-        for node, code in found.items():
-            editing.replace(node, f"{code}.clone()")
-        if found:
-            editing.explain(next(iter(found)), _COMMENT)
-        sources = editing.done()
-    return sources
+    found = dict(each for line in at for each in _indices_at(editing, line))
+    for node, code in found.items():
+        editing.replace(node, f"{code}.clone()")
+    if found:
+        editing.explain(next(iter(found)), _COMMENT)
 
 
 def _indices_at(editing: Editing, line: int) -> list[tuple[cst.Subscript, str]]:

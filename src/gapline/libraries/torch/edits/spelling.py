@@ -14,4 +14,5 @@ SPELLING = Spelling(
     copied="{0}.detach().clone()",
     summed="{0}.detach().double()",
     lacks_float64=r"\bmps\b|torch\.accelerator",
+    summed_narrowly="{0}.detach().float()",
 )
