@@ -2,11 +2,12 @@
 
 import contextlib
 import gc
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gapline.edits.graphs.replaying import PLAIN, GraphKey, Graphs, Surroundings, are_the_same, closure
+from gapline.edits.graphs.replaying import PLAIN, GraphKey, Graphs, Surroundings, closure
 
 
 class InPlaceGraphs(Graphs):
@@ -16,10 +17,10 @@ class InPlaceGraphs(Graphs):
     watching: type["ArraySurroundings"]
 
     def key(self, function: Any, arguments: Any) -> GraphKey:
-        roots = [*closure(function), *arguments]
-        if not (self.surroundings and self.surroundings.are_those_of(roots)):
-            self.surroundings = self.watching(function, roots)
-        return GraphKey(self.surroundings.now(), (), tuple(map(self.surroundings.place_of, self.surroundings.arrays)))
+        roots, known = [*closure(function), *arguments], self.surroundings
+        if not (known and known.are_those_of(roots)):
+            known = self.surroundings = self.watching(function, roots)
+        return GraphKey(known.now(), (), tuple(map(known.place_of, known.arrays)))
 
     def lasting_part(self, key: GraphKey) -> Any:
         """The function may give an attribute or a global another array."""
@@ -51,25 +52,25 @@ class Rebinding:
 
     def replay(self, arguments: Any, surroundings: "ArraySurroundings") -> Any:
         results, bound = self.graph.replay(arguments, surroundings)
-        for at, value in zip(self.changed, bound, strict=True):
+        for number, at in enumerate(self.changed):
             space, name = surroundings.slots[at]
-            space[name] = value
+            space[name] = bound[number]
         return results
 
 
 class ArraySurroundings(Surroundings):
+    place_of: Any  # gives an array's address, shape, strides and type
+
     def __init__(self, function: Any, roots: list[Any]) -> None:
         super().__init__(function, roots)
-        self.named = [at for at, each in enumerate(roots + self.values) if self.is_array(each)]
-        named = [(roots + self.values)[at] for at in self.named]
+        self.named_values, self.values = roots + self.values, []  # only the latest, so that old arrays are freed
+        self.named = [at for at, each in enumerate(self.named_values) if self.is_array(each)]
+        named = [self.named_values[at] for at in self.named]
         for array in named:  # those that are left lie in defaults and bound methods
             del self.arrays[list(map(id, self.arrays)).index(id(array))]
         self.arrays[:0] = named
-        first_slot = len(roots) + len(self.values) - len(self.slots)
+        first_slot = len(self.named_values) - len(self.slots)
         self.arrays_in_slots = {number for number, at in enumerate(self.named) if at >= first_slot}
-
-    def place_of(self, array: Any) -> Any:
-        raise NotImplementedError
 
     def parts_of_code(self, item: Any) -> list[Any] | None:
         if type(item).__module__.startswith(("cupy._core.", "numba.")):  # a kernel, which keeps what it was made from
@@ -81,15 +82,13 @@ class ArraySurroundings(Surroundings):
         """One array may have taken the place of another."""
         if self.has_grown():
             return False
-        values = self.read()
-        before, now = self.roots + self.values, roots + values
-        if are_the_same(before, now):
-            return True
-        if len(before) != len(now) or not all(
-            old is new or self.are_alike(old, new) for old, new in zip(before, now, strict=True)
-        ):
+        before, now = self.named_values, roots + self.read()
+        if len(before) != len(now):
             return False
-        self.roots, self.values, self.arrays[: len(self.named)] = roots, values, [now[at] for at in self.named]
+        if changed := list(itertools.compress(range(len(now)), map(operator.is_not, before, now))):
+            if not all(self.are_alike(before[at], now[at]) for at in changed):
+                return False
+            self.roots, self.named_values, self.arrays[: len(self.named)] = roots, now, map(now.__getitem__, self.named)
         return True
 
     def are_alike(self, old: Any, new: Any) -> bool:
@@ -109,7 +108,7 @@ class ArraySurroundings(Surroundings):
                 return operator.itemgetter(at)
         if type(result) is tuple:
             makers = [self.maker_of(each, for_a_new_array) for each in result]
-            return lambda given: tuple(make(given) for make in makers)
+            return lambda given: tuple([make(given) for make in makers])
         if not self.is_array(result):
             raise RuntimeError("a replay cannot make that result anew")
         return for_a_new_array(result)  # type: ignore[no-any-return]

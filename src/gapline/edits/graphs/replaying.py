@@ -48,6 +48,7 @@ class Graphs:
     def __init__(self) -> None:
         self.graphs: dict[GraphKey, Any] = {}
         self.runs, self.runs_needed, self.misses = collections.Counter[Any](), 2, 0
+        self.calls = itertools.count(1)
         self.surroundings: Any = None
         self.thread = threading.get_ident()  # two at once would share a graph's memory
 
@@ -64,13 +65,14 @@ class Graphs:
         is_worth_a_look = self.misses < 64 or self.misses % 512 < 16
         if not (is_worth_a_look and (key := self.key_if_any(function, arguments))):
             return self.run(function, arguments)
-        if key not in self.graphs and self.runs[key.state] >= self.runs_needed:
+        graph = self.graphs.get(key)
+        if not graph and self.runs[key.state] >= self.runs_needed:
             self.add_graph(function, arguments)
-        if graph := self.graphs.pop(key, None):
-            self.graphs[key], self.misses = graph, 0  # the least recently used stays first
-            graph.replays += 1
-            return graph.replay(arguments, self.surroundings)
-        return self.trial_run(key, function, arguments)
+            graph = self.graphs.get(key)
+        if not graph:
+            return self.trial_run(key, function, arguments)
+        self.misses, graph.replays, graph.last_used = 0, graph.replays + 1, next(self.calls)
+        return graph.replay(arguments, self.surroundings)
 
     def trial_run(self, key: GraphKey, function: Any, arguments: Any) -> Any:
         """A replay runs no Python, so the function must change nothing there, and print nothing."""
@@ -85,14 +87,15 @@ class Graphs:
         return results
 
     def add_graph(self, function: Any, arguments: Any) -> None:
-        if len(self.graphs) == self.most and self.graphs.pop(next(iter(self.graphs))).replays < 100:
+        oldest = min(self.graphs, key=lambda key: self.graphs[key].last_used, default=None)
+        if oldest and len(self.graphs) == self.most and self.graphs.pop(oldest).replays < 100:
             self.runs_needed *= 2  # recording cost more than that graph saved
         surroundings, attributes = self.surroundings, self.surroundings.attributes_now()
         try:
             Graphs.is_recording = True
             graph = self.record(function, arguments)
             self.graphs[self.key(function, arguments)] = graph
-            graph.replays, graph.keeps_alive = 0, self.surroundings
+            graph.replays, graph.last_used, graph.keeps_alive = 0, 0, self.surroundings
         except Exception:  # as when it waits for the GPU
             self.runs_needed *= 4
             surroundings.go_back_to(attributes)  # as the function stopped halfway, and now runs from its start
@@ -148,6 +151,7 @@ class Surroundings:
         self.constants = frozenset([tuple(self.fixed)])  # which remembers its hash
         self.empty = [each for each in self.views if not each]  # as most of a model's are, which are for hooks
         self.filled = [each for each in self.views if each]
+        self.getters, self.slot_names = [space.get for space, _ in self.slots], [name for _, name in self.slots]
         self.values, self.sizes = self.read(), list(map(len, self.spaces))
 
     def walk(self, items: list[Any]) -> None:
@@ -214,7 +218,7 @@ class Surroundings:
             self.names |= names - {"__init__", "__init__()"}  # or every attribute would count as read
             named = [name[:-1] for name in names if name.endswith(".")]
             self.fixed.append(item.__code__)
-            cells = () if item is self.function else Closure(item)  # its own are among the roots
+            cells = Closure(item) if item.__closure__ and item is not self.function else ()  # its own are roots
             self.views.append(cells)
             found = self.take(item.__globals__, named)
             classes = [each for each in found if isinstance(each, type) and is_read_by_name(each)]
@@ -243,7 +247,7 @@ class Surroundings:
         return [namespace[name] for name in present]
 
     def read(self) -> list[Any]:
-        return [*itertools.chain.from_iterable(self.filled), *(space.get(name) for space, name in self.slots)]
+        return [*itertools.chain.from_iterable(self.filled), *map(operator.call, self.getters, self.slot_names)]
 
     def are_those_of(self, roots: list[Any]) -> bool:
         """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
@@ -253,7 +257,7 @@ class Surroundings:
         return any(self.empty) or self.sizes != list(map(len, self.spaces))
 
     def now(self) -> Any:
-        return self.constants, tuple(map(self.value_of, self.opaque))
+        return self.constants, *map(self.value_of, self.opaque)
 
     def value_of(self, item: Any) -> Any:
         with contextlib.suppress(Exception):
@@ -281,13 +285,14 @@ class Closure:
         self.function = function
 
     def __iter__(self) -> Iterator[Any]:
-        return closure(self.function)
+        return iter(closure(self.function))
 
 
-def closure(function: Any) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # it has no value yet
-            yield cell.cell_contents
+def closure(function: Any) -> list[Any]:
+    try:
+        return [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # one has no value yet
+        return [cell.cell_contents for cell in function.__closure__ if not repr(cell).endswith("empty>")]
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import re
 import sys
 from collections.abc import Callable
@@ -24,11 +25,10 @@ def cuda_graph(function: Any) -> Callable[..., Any]:
 
 
 class CupySurroundings(ArraySurroundings):
+    place_of = operator.attrgetter("data.ptr", "shape", "strides", "dtype")
+
     def is_array(self, item: Any) -> bool:
         return isinstance(item, cupy.ndarray)
-
-    def place_of(self, array: Any) -> Any:
-        return array.data.ptr, array.shape, array.strides, array.dtype
 
     def can_be_recorded(self) -> bool:
         kinds = {each[0].__name__ for each in self.fixed if type(each) is tuple}

@@ -25,8 +25,11 @@ class NumbaSurroundings(ArraySurroundings):
         return hasattr(type(item), "__cuda_array_interface__") and not isinstance(item, numpy.ndarray)
 
     def place_of(self, array: Any) -> Any:
-        address = array.device_ctypes_pointer.value if hasattr(array, "gpu_data") else array.data.ptr  # or CuPy's
-        return address or 0, array.shape, array.strides, array.dtype
+        if not hasattr(array, "gpu_data"):  # it is CuPy's
+            return array.data.ptr, array.shape, array.strides, array.dtype
+        if not hasattr(array, "place_in_a_graph"):  # Numba's never move, and are slow to ask
+            array.place_in_a_graph = array.device_ctypes_pointer.value or 0, array.shape, array.strides, array.dtype
+        return array.place_in_a_graph
 
     def holds(self, array: Any) -> bool:
         """Or a view of it. Any other array would be freed while the graph still used it."""
