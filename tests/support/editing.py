@@ -29,6 +29,7 @@ class Program:
     library: str = "torch"
     frames: str = ""
     observed: bool = True
+    step_ns: float = 1e9
 
     def __post_init__(self):
         self.source = textwrap.dedent(self.source).lstrip("\n")
@@ -46,7 +47,7 @@ class Program:
         leads = [Lead(pattern, "", self.library, tuple(lines), self.frames, 1e6) for pattern, lines in marked.items()]
         traced = {str(line): facts for pattern, facts in _IN_A_TRACE.items() for line in marked.get(pattern, ())}
         observed = msgspec.structs.replace(observed, **{"memory": 0} | overruled)  # others may share the GPU
-        return Evidence(Sources(self.folder), leads, str(loop), 1e9, observed, traced)
+        return Evidence(Sources(self.folder), leads, str(loop), self.step_ns, observed, traced)
 
     def edited(self, title, **overruled):
         """The sources after the one edit whose title starts so. Raises its refusal."""

@@ -163,7 +163,7 @@ class Editing:
 
     def decorate(self, function: cst.FunctionDef, code: str) -> None:
         decorator = cst.Decorator(cst.parse_expression(code))
-        self.change(function, lambda each: each.with_changes(decorators=[decorator]))
+        self.change(function, lambda each: each.with_changes(decorators=[decorator, *each.decorators]))
 
     def remove(self, statement: cst.CSTNode) -> None:
         self._removed.add(statement)

@@ -15,6 +15,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import PythonFile, below
+from gapline.libraries.numba.edits import launches
 
 SPELLING = Spelling(
     "numba",
@@ -123,5 +124,6 @@ def _is_handed_on(file: PythonFile, array: cst.Name) -> bool:
 EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits)),
     _launches_on_host_arrays,
+    launches.offers,
     partial(from_a_trace.offers, _GRAPHS),
 )
