@@ -17,6 +17,8 @@ import numpy
 with contextlib.suppress(ImportError):  # a program may do without them
     from cuda.bindings import driver
 
+NUMBERS: Any = int, float, numpy.number, numpy.bool_
+
 
 def quick_launch(kernel: Any) -> Any:
     if "cuda.bindings.driver" in sys.modules and hasattr(kernel, "overloads"):
@@ -41,9 +43,10 @@ def launch(as_numba_does: Any, prepared: dict[Any, Any], arguments: Any, how: An
 
 def described(arguments: Any, how: Any) -> tuple[Any, list[Any]]:
     """All that chooses among the kernel's compiled versions, and the values of its parameters."""
-    kinds, values = [threading.get_ident(), int(driver.cuCtxGetCurrent()[1])], []
+    kinds: list[Any] = [threading.get_ident(), int(driver.cuCtxGetCurrent()[1])]
+    values = []
     for each in arguments:
-        if isinstance(each, (int, float, numpy.number, numpy.bool_)):
+        if isinstance(each, NUMBERS):
             kind, value = type(each), each
         else:
             kind, value = getattr(each, "for_quick_launch", None) or described_array(each, how)
