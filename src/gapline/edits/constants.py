@@ -1,16 +1,18 @@
 """Makes an upload or an allocation once, where every step made the same one."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import libcst as cst
 
-from gapline.edits.evidence import Evidence
+from gapline.edits.evidence import Evidence, LineFacts
+from gapline.edits.kernel_arguments import may_be_written
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.project import require_unchanging_parts
-from gapline.edits.rewriting import Editing
-from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.rewriting import Editing, rewritten_at
+from gapline.edits.sources import SourceLine
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
@@ -22,11 +24,34 @@ _OF_THE_SHAPE = ("shape", "dtype", "size")
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
+    """One edit for all those of a function, as each alone may be too small to show a gain."""
+    by_function = defaultdict(list)
     for line in evidence.lines_of(spelling.library, *_PATTERNS):
         editing = Editing(evidence, evidence.sources, line.path)
-        if any(_may_be_constant(editing, call) for call in _made_at(spelling, editing, line.number)):
-            apply = partial(_make_once, spelling, evidence, line)
-            yield Edit("Make it once, before the steps", line, Grade.IDENTICAL, apply, stage=Stage.COPIES)
+        if _constants_at(spelling, editing, line.number):
+            by_function[line.path, editing.file.function_of(editing.file.statement_at(line.number))].append(line)
+    for named in by_function.values():
+        lines = list(dict.fromkeys([*named, *_lines_beside(spelling, evidence, named[0])]))
+        apply = partial(rewritten_at, evidence, lines, partial(_make_once, spelling))
+        answers = tuple(lead for lead in evidence.leads_of(spelling.library, *_PATTERNS) if lead.lines[0] in lines)
+        title = "Make it once, before the steps"
+        yield Edit(title, named[0], Grade.IDENTICAL, apply, stage=Stage.COPIES, answers=answers)
+
+
+def _lines_beside(spelling: Spelling, evidence: Evidence, line: SourceLine) -> Iterator[SourceLine]:
+    """The others of its block that were seen to upload a constant."""
+    editing = Editing(evidence, evidence.sources, line.path)
+    file = editing.file
+    for statement in filter(only_part, file.parent(file.statement_at(line.number)).body):
+        own = SourceLine(line.path, file.line(statement))
+        if "host" in evidence.traced.get(str(own), LineFacts()).does and _constants_at(spelling, editing, own.number):
+            yield own
+
+
+def _constants_at(spelling: Spelling, editing: Editing, line: int) -> list[cst.Call]:
+    """The outermost."""
+    calls = [call for call in _made_at(spelling, editing, line) if _may_be_constant(editing, call)]
+    return [call for call in calls if not any(call is not other and editing.file.is_in(call, other) for other in calls)]
 
 
 def _made_at(spelling: Spelling, editing: Editing, line: int) -> list[cst.Call]:
@@ -48,26 +73,37 @@ def _may_be_constant(editing: Editing, call: cst.Call) -> bool:
     return pure and not any(scope and file.is_in(each, scope) for each in bindings)
 
 
-def _make_once(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
-    editing = Editing(evidence, sources, line.path)
-    file = editing.file
-    calls = [call for call in _made_at(spelling, editing, editing.now(line)) if _may_be_constant(editing, call)]
-    if not calls:
-        raise Refusal("another edit has changed that line")
-    for call in (call for call in calls if not any(call is not other and file.is_in(call, other) for other in calls)):
-        anchor, allocates = before_the_steps(editing, call), spelling.name_of(file, call) in spelling.allocations
-        for variable in file.variables_in(call):
-            require_constant(editing, variable, anchor, [call])
-        statement = only_part(file.statement_of(call))
-        target = statement.targets[0].target if isinstance(statement, cst.Assign) and statement.value is call else None
-        _require_reusable(editing, call, target, allocates=allocates)
-        first = next((name.value for name in file.variables_in(call) if not file.dotted(name)), "constant")
-        name = editing.new_name(
-            f"{first}_on_gpu" if not allocates else f"{file.code(target) if target else 'spare'}_buffer"
-        )
-        editing.insert_before(anchor, f"# Made once, as it is the same in every step.\n{name} = {file.code(call)}")
+def _make_once(spelling: Spelling, editing: Editing, lines: list[int]) -> None:
+    calls = dict.fromkeys(call for line in lines for call in _constants_at(spelling, editing, line))
+    refusals, moved = [], defaultdict[cst.CSTNode, list[str]](list)
+    for call in sorted(calls, key=editing.file.line):
+        try:
+            anchor = before_the_steps(editing, call)
+            name = _name_for_constant(spelling, editing, call, anchor)
+        except Refusal as refusal:
+            refusals.append(refusal)
+            continue
+        moved[anchor].append(f"{name} = {editing.file.code(call)}")
         editing.replace(call, name)
-    return editing.done()
+    if not moved:
+        raise refusals[0] if refusals else Refusal("another edit has changed that line")
+    for anchor, assignments in moved.items():
+        editing.insert_before(anchor, "\n".join(["# Made once, as it is the same in every step.", *assignments]))
+
+
+def _name_for_constant(spelling: Spelling, editing: Editing, call: cst.Call, anchor: cst.CSTNode) -> str:
+    """Refuses unless it is one."""
+    file = editing.file
+    allocates = spelling.name_of(file, call) in spelling.allocations
+    for variable in file.variables_in(call):
+        require_constant(editing, variable, anchor, [call])
+    statement = only_part(file.statement_of(call))
+    target = statement.targets[0].target if isinstance(statement, cst.Assign) and statement.value is call else None
+    _require_reusable(editing, call, target, allocates=allocates)
+    if allocates:
+        return editing.new_name(f"{file.code(target) if target else 'spare'}_buffer")
+    first = next((name.value for name in file.variables_in(call) if not file.dotted(name)), "constant")
+    return editing.new_name(f"{first}_on_gpu")
 
 
 def before_the_steps(editing: Editing, node: cst.CSTNode) -> Any:
@@ -79,6 +115,9 @@ def before_the_steps(editing: Editing, node: cst.CSTNode) -> Any:
         return loops[-1]
     if function is None or file.is_method(function):
         raise Refusal("a method has no place for what is made once")
+    names = file.variables_in(node)
+    if given := next((name for name in names if file.owner(name) is function), None):
+        raise Refusal(f"{given.value} has no value before {function.name.value} is called")
     return function
 
 
@@ -125,7 +164,7 @@ def _require_reusable(editing: Editing, call: cst.Call, target: cst.CSTNode | No
     file = editing.file
     if target is None:
         in_place = isinstance(parent := file.parent(call), cst.Attribute) and parent.attr.value.endswith("_")
-        if allocates or in_place or isinstance(parent, cst.Return):
+        if allocates or in_place or isinstance(parent, cst.Return) or may_be_written(editing, call):
             raise Refusal("what is made there may be changed or kept")
         return
     if not isinstance(target, cst.Name):
@@ -134,5 +173,6 @@ def _require_reusable(editing: Editing, call: cst.Call, target: cst.CSTNode | No
         parent = file.parent(mention)
         appended = method_name(file.parent(parent)) in ("append", "put")
         kept = appended or isinstance(parent, cst.Assign | cst.Return | cst.Yield | cst.Element | cst.DictElement)
-        if file.is_read_here(mention) and (kept or (not allocates and file.is_changed_here(mention))):
+        is_changed = file.is_changed_here(mention) or may_be_written(editing, file.whole_path(mention))
+        if file.is_read_here(mention) and (kept or (is_changed and not allocates)):
             raise Refusal(f"{file.where(mention)} changes or keeps {target.value}")

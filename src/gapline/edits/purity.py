@@ -19,7 +19,7 @@ def require_pure(editing: Editing, function: cst.FunctionDef) -> None:
     waiting = [function]
     for each in waiting:
         own = reached[each]
-        _require_no_effect(own.file, each)
+        require_no_effect(own.file, each)
         for name in _read_from_outside(own, each):
             _require_constant(own, name, each)
             for other, called in _functions_behind(own, name):
@@ -33,7 +33,7 @@ def has_an_effect(file: PythonFile, call: cst.Call) -> bool:
     return logs or bool(_SIDE_EFFECTS.match(file.dotted(call)))
 
 
-def _require_no_effect(file: PythonFile, function: cst.FunctionDef) -> None:
+def require_no_effect(file: PythonFile, function: cst.FunctionDef) -> None:
     changed = filter(file.is_changed_here, file.variables_in(function.body))
     effects = [
         *(name for name in changed if not _is_own_scratch(file, name, function)),

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from gapline.edits.constants import mentions_from
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import below, method_call, method_name, only_part
+from gapline.edits.waits import require_work_in_order
 
 # Those that every library has, under NumPy's name and with its meaning.
 ELEMENTWISE = (
@@ -106,6 +108,7 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
     if len(uses) > 1 and any(method_name(call) != "detach" for call in below(download.array, cst.Call)):
         raise Refusal("the array has no name on the GPU, so it would be computed anew for each use")
     on_gpu, reductions = f"{module}.asarray({{}})" if foreign else "{0}", dict[cst.Call, None]()
+    own_on_gpu = (foreign and _viewed_once(editing, download, module)) or on_gpu
     for use in uses:
         reduction = _reduction_of(editing, use)
         if not reduction or (download.name and not _follows_at_once(spelling, editing, download, use)):
@@ -113,7 +116,7 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
         if evidence.observed.steps and not editing.facts(reduction).visits:
             raise Refusal(f"{file.where(use)} did not run, and the GPU's functions do not take all that NumPy's do")
         reductions[reduction] = None
-        editing.replace(use, on_gpu, download.array)
+        editing.replace(use, own_on_gpu, download.array)
     for reduction in reductions:
         _translate(spelling, editing, reduction, download, module, on_gpu)
     editing.explain(next(iter(reductions)), "Reduced on the GPU, so that one number is downloaded and not the array.")
@@ -121,6 +124,22 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
         return editing.done()
     editing.remove(file.statement_of(download.call))
     return editing.done().retiring(download.name.value)
+
+
+def _viewed_once(editing: Editing, download: _Download, module: str) -> str:
+    """The name of a view that is made before the loop, if the array stays the same, as making one is slow."""
+    file, array, loops = editing.file, download.array, editing.file.loops_around(download.call)
+    if not (isinstance(array, cst.Name) and loops) or file.is_conditional(array, loops[0]):
+        return ""
+    if any(map(file.is_bound_here, mentions_from(file, array, loops[0]))):
+        return ""
+    try:
+        require_work_in_order(editing)  # as each new view would wait for the array's stream
+    except Refusal:
+        return ""
+    name = editing.new_name(f"{array.value}_view")
+    editing.insert_before(loops[0], f"{name} = {module}.asarray({array.value})  # the same memory")
+    return name
 
 
 def _translate(

@@ -6,7 +6,7 @@ import libcst as cst
 
 from gapline.edits.syntax import PythonFile, keyword, method_call, method_name
 
-_MAKE_A_NEW_ARRAY = ("sum", "mean", "max", "min", "norm", "std", "var")
+REDUCING_METHODS = ("sum", "mean", "max", "min", "norm", "std", "var")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Spelling:
 
     def kept(self, array: cst.BaseExpression) -> str:
         """The template for a value that is read later. One that has just been computed is nobody else's."""
-        is_new = isinstance(array, cst.BinaryOperation) or method_name(array) in _MAKE_A_NEW_ARRAY
+        is_new = isinstance(array, cst.BinaryOperation) or method_name(array) in REDUCING_METHODS
         return self.detached if is_new else self.copied
 
     def name_of(self, file: PythonFile, call: cst.CSTNode) -> str:

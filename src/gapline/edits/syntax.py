@@ -16,7 +16,7 @@ Node = TypeVar("Node", bound=cst.CSTNode)
 LOOPS = (cst.For, cst.While)
 _STATEMENTS = (cst.SimpleStatementLine, cst.BaseCompoundStatement)
 _CHANGING_METHODS = (
-    *("fill", "set", "sort", "resize", "put", "reverse"),
+    *("fill", "set", "copy_to_device", "sort", "resize", "put", "reverse"),
     *("append", "extend", "insert", "update", "setdefault", "pop", "popleft", "remove", "discard", "clear"),
 )
 _CHANGE_THEIR_FIRST_ARGUMENT = ("shuffle", "copyto", "fill_diagonal", "setattr")

@@ -10,13 +10,13 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import PythonFile, below, only_part
+from gapline.edits.spelling import REDUCING_METHODS, Spelling
+from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
 # On one stream, and with copies that wait by themselves, the order of the work needs no wait.
-_NEEDS_ORDER = re.compile(
-    r"Stream\(|\bstream\b|non_blocking|blocking\s*=\s*False|pinned|pin_memory\(|managed|mapped|distributed|dlpack"
-    r"|elapsed_time"
+_NEEDS_ORDER = (
+    r"Stream\(|external_stream|per_thread|non_blocking|blocking\s*=\s*False|pinned|pin_memory\(|managed|mapped"
+    r"|distributed|dlpack|elapsed_time"
 )
 _CLOCKS = re.compile(r"time\.(time|perf_counter|monotonic|process_time)|timeit\.|datetime\.")
 
@@ -52,8 +52,10 @@ def _drop(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sou
     if not (name := _bare_call(spelling, editing, editing.now(line))):
         raise Refusal("another edit has changed that line")
     call = next(below(statement, cst.Call))
-    if name in spelling.waits:
-        _require_one_stream(editing)
+    if name in spelling.waits and _is_followed_by_a_readback(spelling, editing, statement):
+        require_work_in_order(editing)  # Numba's own streams wait for the default one, and it for them
+    elif name in spelling.waits:
+        require_work_in_order(editing, r"|\bstream\b")
         _keep_clocks_right(editing, statement)
     inner = [each for each in below(call, cst.Call) if each is not call]
     if inner and name.endswith("block_until_ready"):
@@ -65,10 +67,29 @@ def _drop(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sou
     return editing.done()
 
 
-def _require_one_stream(editing: Editing) -> None:
+def require_work_in_order(editing: Editing, more_signs: str = "") -> None:
     for path in editing.evidence.paths:
-        if sign := _NEEDS_ORDER.search((editing.sources.original(path) or b"").decode(errors="replace")):
+        text = (editing.sources.original(path) or b"").decode(errors="replace")
+        if sign := re.search(_NEEDS_ORDER + more_signs, text):
             raise Refusal(f"{path} has `{sign[0]}`, so the wait may be what keeps its work in order")
+
+
+def _is_followed_by_a_readback(spelling: Spelling, editing: Editing, wait: cst.CSTNode) -> bool:
+    """On the default stream, which waits for the same work before the host can do anything else."""
+    file, block = editing.file, list(editing.file.parent(wait).body)
+    following = block[block.index(wait) + 1 :][:1]
+    call = next(below(wait, cst.Call))
+    if not following or call.args or not spelling.name_of(file, call).endswith("synchronize"):
+        return False
+    value = getattr(only_part(following[0]), "value", None)
+    read = value.value if isinstance(value, cst.Subscript) else value
+    if not isinstance(read, cst.Call) or not (spelling.read_back(file, read) or method_name(read) == "get"):
+        return False
+    others = [each for each in below(read, cst.Call) if not file.dotted(each).startswith(f"{spelling.arrays}.")]
+    is_only_that = all(each is read or method_name(each) in REDUCING_METHODS for each in others)
+    on_the_host = any(editing.held(name).kind in ("numpy", "collection") for name in file.variables_in(read))
+    line = editing.sources.originally(SourceLine(file.path, file.line(read)))
+    return is_only_that and not on_the_host and line in editing.evidence.lines_of(spelling.library, "readback_in_loop")
 
 
 def _keep_clocks_right(editing: Editing, wait: cst.CSTNode) -> None:

@@ -68,13 +68,12 @@ def test_cupy(tmp_path, title, body, written):
     assert [each for each in written if each not in text] == [], text
 
 
-def test_a_function_that_reads_a_changing_global_is_not_fused(tmp_path):
+def test_a_changing_global_is_handed_to_the_fused_function(tmp_path):
     body = (
         "def cool(a):\n    return cp.exp(-a / heat) * 2  # unfused_elementwise\n"
         "for heat in range(9):  # step\n    cool(x)"
     )
-    with pytest.raises(Refusal, match="reads heat"):
-        edited(tmp_path, CUPY + body, "Fuse", "cupy")
+    assert "return fused(a, heat)" in edited(tmp_path, CUPY + body, "Fuse", "cupy")
 
 
 NUMBA = """
@@ -119,8 +118,16 @@ def test_a_numba_kernels_results_reach_all_that_read_them(tmp_path, old, new, wr
     assert written in edited(tmp_path, source, "Keep the kernels'", "numba", rates="numpy", totals="numpy")
 
 
-def test_a_numba_buffer_that_is_only_reduced_is_not_downloaded(tmp_path):
-    source = """
+@pytest.mark.parametrize(
+    ("more", "reduced"),
+    [
+        ("", "grid_view"),
+        ("    grid, old = old, grid", "cp.asarray(grid)"),
+        ("cuda.external_stream", "cp.asarray(grid)"),
+    ],
+)
+def test_a_numba_buffer_that_is_only_reduced_is_not_downloaded(tmp_path, more, reduced):
+    source = f"""
     import numpy as np
     from numba import cuda
     host = np.zeros(4)
@@ -130,10 +137,11 @@ def test_a_numba_buffer_that_is_only_reduced_is_not_downloaded(tmp_path):
         grid.copy_to_host(host, stream)  # pageable_copy
         stream.synchronize()
         error = np.abs(host).max()
+    {more}
     """
     text = edited(tmp_path, source, "Reduce the array", "numba")
     assert "import cupy as cp\n" in text and "copy_to_host" not in text
-    assert "error = cp.abs(cp.asarray(grid)).max().get()[()]" in text
+    assert f"error = cp.abs({reduced}).max().get()[()]" in text
 
 
 JAX = """
@@ -202,3 +210,106 @@ def test_jax_picks_a_batch_with_one_compiled_call_and_other_arrays_as_before(tmp
     expected, changed = program.printed(), program.edited("Pick the rows")
     assert "[take(data[name], rows) for name in data]" in changed.text("main.py")
     assert program.printed(changed) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "value", "written"),
+    [
+        ("", "draw() * a + draw() * a", "fused(draw(), a, draw())"),
+        ("", "cp.fft.fft(a * b / c)", "cp.fft.fft(fused(a, b, c))"),
+        ("", "cp.sqrt(a, out=b) * c + a", "fused(cp.sqrt(a, out=b), c, a)"),
+        ("", "cp.where(a > 0)[0] * b + c", "fused(cp.where(a > 0)[0], b, c)"),
+        ("", "(a is None) * b + c", "fused((a is None), b, c)"),
+        ("", "f(a\n    * b + c)", "return a * b + c"),
+        ("xp = cp\n", "xp.exp(a) * b", "except ImportError:"),
+    ],
+)
+def test_what_is_fused_and_what_is_handed_in(tmp_path, before, value, written):
+    head, _, rest = value.partition("\n")
+    body = f"{before}while True:  # step\n    u = {head}  # unfused_elementwise\n{rest}"
+    assert written in edited(tmp_path, CUPY + body, "Fuse", "cupy")
+
+
+def test_numbers_are_left_to_python(tmp_path):
+    body = "while True:  # step\n    u = (n // 2 + 1) * a + b  # unfused_elementwise"
+    assert "fused((n // 2 + 1), a, b)" in edited(tmp_path, CUPY + body, "Fuse", "cupy", n="int")
+
+
+def test_an_expression_whose_call_changes_an_array_is_not_fused(tmp_path):
+    body = "def wall(a):\n    if late:\n        a[0] = 0\n    return a\n"
+    body += "while True:  # step\n    u = a * 2 + wall(a)  # unfused_elementwise"
+    with pytest.raises(Refusal, match="not offered"):
+        edited(tmp_path, CUPY + body, "Fuse", "cupy")
+
+
+FUSED_ON_A_GPU = {
+    "a number beside float32": "single * rate + single",
+    "a literal beside float32": "single * 0.1 + 2",
+    "NumPy's number beside float32": "single * np.float64(rate) + single",
+    "whole numbers": "whole * number / 7 + whole // 3 - whole % 5",
+    "a truth": "(1 - mask).astype(cp.float32) * rate + mask",
+    "a complex number": "cp.exp(turn * cp.abs(single) ** 2)",
+    "another type later": "single * (2j if number > 20 else 2) + single",
+    "rows and columns": "cp.where(mask[:, None], single * rate, single[:, None] - 1)",
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("value", FUSED_ON_A_GPU.values(), ids=FUSED_ON_A_GPU)
+def test_fused_operations_give_the_same_types_and_values(tmp_path, value):
+    source = CUPY + "whole = cp.arange(-3, 3, dtype='int32')\nsingle, mask = whole.astype('float32'), whole > 0\n"
+    source += "for number in range(30):  # step\n    rate, turn = number / 4, number * 0.125j\n"
+    source += f"    u = {value}  # unfused_elementwise\n    print(u.dtype, (u.get().round(2) + 0).tolist())"
+    program = Program(tmp_path, source, "cupy")
+    expected = program.printed()
+    assert program.printed(program.edited("Fuse")) == expected
+
+
+UPLOADS = """
+from numba import cuda
+import numpy as np
+@cuda.jit
+def kernel(first, second, third):
+    if first[0] > 1000:
+        third[0] = first[0] + second[0]
+first, second, third = np.ones(2), np.ones(2), np.ones(2)
+def draw():
+    a = cuda.to_device(first)  # pageable_copy
+    b = cuda.to_device(second)  # pageable_copy
+    c = cuda.to_device(third)  # pageable_copy
+    kernel[1, 2](a, b, c)
+while True:  # step
+    draw()
+"""
+
+
+def test_a_functions_uploads_are_one_edit_but_for_one_that_a_kernel_may_write(tmp_path):
+    text = edited(tmp_path, UPLOADS, "Make it once", "numba")
+    assert "first_on_gpu = cuda.to_device(first)\nsecond_on_gpu = cuda.to_device(second)\n" in text
+    assert "c = cuda.to_device(third)" in text
+
+
+RESIDUAL = """
+from numba import cuda
+import cupy as cp, time
+stream = {stream}
+while error > 1:  # step
+    kernel[1, 2, stream](grid)
+    stream.synchronize()  # sync_in_loop
+    {between}
+    error = cp.abs(view).max().get()[()]  # readback_in_loop
+    print(time.time())
+"""
+
+
+def test_a_wait_before_a_readback_is_dropped_though_the_step_has_a_stream_and_a_clock(tmp_path):
+    assert "synchronize" not in edited(tmp_path, RESIDUAL.format(stream="cuda.stream()", between=""), "Drop", "numba")
+
+
+@pytest.mark.parametrize(
+    ("stream", "between"),
+    [("cuda.external_stream(other)", ""), ("cp.cuda.Stream(True)", ""), ("cuda.stream()", "print(host[0])")],
+)
+def test_a_wait_that_a_readback_does_not_make_up_for_is_kept(tmp_path, stream, between):
+    with pytest.raises(Refusal, match="keeps its work in order"):
+        edited(tmp_path, RESIDUAL.format(stream=stream, between=between), "Drop", "numba")

@@ -10,6 +10,7 @@ import libcst as cst
 from gapline.edits import constants, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
 from gapline.edits.graphs import from_a_trace
+from gapline.edits.kernel_arguments import may_be_written
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
@@ -35,9 +36,9 @@ def _launch_at(editing: Editing, line: int) -> cst.Call | None:
     return next((call for call in editing.file.calls_at(line) if isinstance(call.func, cst.Subscript)), None)
 
 
-def _host_arguments(editing: Editing, launch: cst.Call | None) -> dict[int, cst.Name]:
-    given = {at: each.value for at, each in enumerate(launch.args if launch else ())}
-    return {at: name for at, name in given.items() if isinstance(name, cst.Name) and editing.held(name).kind == "numpy"}
+def _host_arguments(editing: Editing, launch: cst.Call | None) -> list[cst.Name]:
+    given = [each.value for each in (launch.args if launch else ())]
+    return [name for name in given if isinstance(name, cst.Name) and editing.held(name).kind == "numpy"]
 
 
 def _launches_on_host_arrays(evidence: Evidence) -> Iterator[Edit]:
@@ -61,17 +62,17 @@ def _keep_on_gpu(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
     comment = "# Numba would copy a host array in and back at every launch.\n"
     cuda = editing.module_name("numba.cuda")
     for name, places in (uses := _host_arrays_in(editing, anchor)).items():
-        written = any(_may_write(file, launch, at) for launch, at, _ in places)
+        written = any(may_be_written(editing, each) for each in places)
         try:
-            constants.require_constant(editing, places[0][2], anchor, [each for _, _, each in places])
+            constants.require_constant(editing, places[0], anchor, [*places])
             if written:
-                _require_unread_until_its_end(file, places[0][2], anchor)
+                _require_unread_until_its_end(file, places[0], anchor)
         except Refusal as refusal:
             refusals.append(refusal)
             continue
         new = editing.new_name(f"{name}_on_gpu")
         editing.insert_before(anchor, f"{comment}{new} = {cuda}.to_device({name})")
-        for _, _, each in places:
+        for each in places:
             editing.replace(each, new)
         if written:
             editing.insert_after(anchor, f"{new}.copy_to_host({name})")
@@ -93,32 +94,13 @@ def _require_unread_until_its_end(file: PythonFile, name: cst.Name, loop: cst.CS
             raise Refusal(f"{file.where(mention)} may read {name.value} as {alias.value}")
 
 
-def _host_arrays_in(editing: Editing, anchor: cst.CSTNode) -> dict[str, list[tuple[cst.Call, int, cst.Name]]]:
-    """Each with the launches that take it, and its place among their arguments."""
+def _host_arrays_in(editing: Editing, anchor: cst.CSTNode) -> dict[str, list[cst.Name]]:
+    """Each with the places where a launch takes it."""
     uses = defaultdict(list)
     for launch in (call for call in below(anchor, cst.Call) if isinstance(call.func, cst.Subscript)):
-        for at, name in _host_arguments(editing, launch).items():
-            uses[name.value].append((launch, at, name))
+        for name in _host_arguments(editing, launch):
+            uses[name.value].append(name)
     return uses
-
-
-def _may_write(file: PythonFile, launch: cst.Call, position: int) -> bool:
-    name = file.code(cst.ensure_type(launch.func, cst.Subscript).value)
-    kernel = next(iter(file.functions_named(name)), None)
-    if kernel is None or position >= len(kernel.params.params):
-        return True
-    array = kernel.params.params[position].name
-    mentions = [mention for each in (array, *file.aliases(array)) for mention in file.mentions(each)]
-    return any(file.is_changed_here(each) or _is_handed_on(file, each) for each in mentions)
-
-
-def _is_handed_on(file: PythonFile, array: cst.Name) -> bool:
-    """It, or a row of it, to a function that may write there."""
-    user = file.parent(path := file.whole_path(array))
-    if not isinstance(user, cst.Arg) or isinstance(path, cst.Attribute):
-        return False
-    function = file.dotted(file.parent(user))
-    return not (function.isalpha() or function.startswith("math."))
 
 
 EDITORS = (
