@@ -46,7 +46,7 @@ def test_no_command_writes_a_canary(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(project)
     monkeypatch.setenv("API_TOKEN", "canary-variable")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(interleaving, "TURNS", 2)
+    monkeypatch.setattr(interleaving, "TURNS", 1)
     Path("train.py").write_text(PROGRAM)
     direct = (PYTHON, project / "train.py", "--key", "canary-argument")
     shell = f"KEY=canary-shell {PYTHON} {project}/train.py --key=canary-shell"

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from select import select
-from statistics import fmean, median
 
 import psutil
 
@@ -20,15 +19,17 @@ from gapline.base.rounds import as_given, back_and_forth, in_turns
 from gapline.capture import jobs
 from gapline.capture.launch import POLL_S
 from gapline.capture.probe import channel
+from gapline.capture.probe.steps.turn import TurnBlock
+from gapline.capture.step_times import TimedTurns, is_steady, step_times
 from gapline.capture.steps import NO_PROBE
 from gapline.capture.turns import Version, timed_program
 
-TURNS, _FEWEST_TURNS = 7, 2
+TURNS, _FEWEST_TURNS = 3, 2
 PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
 _ENOUGH_S = 20  # of turns. Slow steps even out the host's noise by themselves
-_UNSTEADY = 2  # a run's slowest turn over its quickest
+_FEWEST_BLOCKS = 2  # of which the first warms up
 _MOST_MEMORY = 0.7  # of the GPU's, and of what the host has free, for all that are loaded at once
 
 
@@ -48,26 +49,28 @@ class Size:
         return PATIENCE_S + 10 * self.load_s
 
 
-@dataclass
+@dataclass(frozen=True)
 class Timings:
-    runs: list[list[int]] = field(default_factory=list)  # the mean step of each turn, in nanoseconds
+    step_ns: list[float]  # of each run
+    is_steady: bool = True
     line: str = ""  # of the loop
     failure: str = ""
 
-    @property
-    def step_ns(self) -> list[float]:
-        """Of each run."""
-        return [fmean(_counted(turns)) for turns in self.runs]
 
-    @property
-    def is_steady(self) -> bool:
-        """What disturbs all runs at the same time leaves their means alike, and shows only between turns."""
-        return median(max(turns) / min(turns) for turns in map(_counted, self.runs)) < _UNSTEADY
+@dataclass
+class _Tally:
+    """Of one program's runs so far."""
 
+    runs: list[TimedTurns] = field(default_factory=list)
+    line: str = ""
+    failure: str = ""
 
-def _counted(turns: list[int]) -> list[int]:
-    """The first ones warm up, and use up the batches that were made while the program loaded."""
-    return turns[(len(turns) + 1) // 3 :]
+    def add(self, line: str, blocks: list[TurnBlock], failure: str) -> None:
+        if self.line not in ("", line) and not failure:
+            failure = f"was timed at {self.line} and then at {line}. Name its loop with --step-line"
+        self.line, self.failure = line, self.failure or failure
+        if not failure:
+            self.runs.append(TimedTurns(blocks))
 
 
 class _TimedRun:
@@ -76,7 +79,7 @@ class _TimedRun:
     def __init__(self, version: Version, stack: ExitStack) -> None:
         self._output, self._command = stack.enter_context(tempfile.TemporaryFile()), version.command  # noqa: SIM115
         self.timed = stack.enter_context(timed_program(version, self._output, short_turns=True))
-        self.by_loop: dict[str, list[int]] = {}  # one that warms up or evaluates may be found too
+        self.by_loop: dict[str, list[TurnBlock]] = {}  # one that warms up or evaluates may be found too
         self.hung = False
 
     @property
@@ -84,14 +87,14 @@ class _TimedRun:
         return max(self.by_loop, key=lambda line: len(self.by_loop[line]), default="")
 
     @property
-    def turns(self) -> list[int]:
+    def blocks(self) -> list[TurnBlock]:
         return self.by_loop.get(self.line, [])
 
     @property
     def failure(self) -> str:
         if status := self.timed.program.wait(0):
             return jobs.failure("hung" if self.hung else jobs.ending(status), self._output, self._command)
-        if len(self.turns) >= _FEWEST_TURNS:
+        if sum(block.is_warm for block in self.blocks) >= _FEWEST_BLOCKS:
             return ""
         if not channel.was_noted(self.timed.steps.listener.getsockname(), "started"):
             return f"was not timed. {NO_PROBE.removesuffix('.')}"
@@ -107,9 +110,9 @@ def time_programs(
     size: Size | None = None,
 ) -> list[Timings]:
     """Stops early if the first program fails, as the others are held against it. With no `size`, one run shows it."""
-    timings = [Timings() for _ in programs]
+    tallies = [_Tally() for _ in programs]
     left = list(in_turns(range(len(programs)), back_and_forth, rounds=runs))
-    while left and not timings[0].failure:
+    while left and not tallies[0].failure:
         with ExitStack() as stack:
             began, free = time.monotonic(), psutil.virtual_memory().available
             group = [_TimedRun(programs[left[0]], stack)]
@@ -122,17 +125,18 @@ def time_programs(
             say(f"timing {len(group)} at once, with {len(left) - len(group)} to follow.")
             _wait_for(group, patience_s, say)
             _take_turns(group, patience_s, say)
-            results = [Timings([run.turns], run.line.removeprefix("@"), run.failure) for run in group]
-        for index, result in zip(left, results, strict=False):
-            own = timings[index]
-            if result.failure and not own.failure and len(group) > 1 and _works_alone(programs[index], patience_s, say):
+            results = [(run.line.removeprefix("@"), run.blocks, run.failure) for run in group]
+        for index, (line, blocks, failure) in zip(left, results, strict=False):
+            is_news = failure and not tallies[index].failure
+            if is_news and len(group) > 1 and _works_alone(programs[index], patience_s, say):
                 say("the program does not work beside copies of itself, so they run one at a time.")
                 return time_programs(programs, runs, say, side_by_side=False, size=size)
-            if own.line not in ("", result.line) and not result.failure:
-                result.failure = f"was timed at {own.line} and then at {result.line}. Name its loop with --step-line"
-            own.runs, own.line, own.failure = own.runs + result.runs, result.line, own.failure or result.failure
-        left = [index for index in left[width:] if not timings[index].failure]
-    return timings
+            tallies[index].add(line, blocks, failure)
+        left = [index for index in left[width:] if not tallies[index].failure]
+    times = step_times([tally.runs for tally in tallies])
+    return [
+        Timings(own, is_steady(each.runs), each.line, each.failure) for own, each in zip(times, tallies, strict=True)
+    ]
 
 
 def _works_alone(program: Version, patience_s: float, say: Callable[[str], None]) -> bool:
@@ -157,8 +161,8 @@ def _wait_for(group: list[_TimedRun], patience_s: float, say: Callable[[str], No
         heard = select([run.timed for run in busy], [], [], POLL_S)[0]
         waited = time.monotonic() - began
         for run in busy:
-            if run.timed in heard and (message := run.timed.listen()).subject == "timed":
-                run.by_loop.setdefault(message.facts["line"], []).extend(message.facts["step_ns"])
+            if run.timed in heard and (message := run.timed.listen()).subject == "block":
+                run.by_loop.setdefault(message.facts["line"], []).append(TurnBlock(*message.facts["block"]))
             if waited > patience_s:
                 run.hung = True
                 run.timed.end()
@@ -169,8 +173,8 @@ def _wait_for(group: list[_TimedRun], patience_s: float, say: Callable[[str], No
 
 def _take_turns(group: list[_TimedRun], patience_s: float, say: Callable[[str], None]) -> None:
     def is_due(run: _TimedRun, rounds_done: int) -> bool:
-        has_time = rounds_done <= _FEWEST_TURNS or time.monotonic() < began + _ENOUGH_S
-        return bool(run.timed.waiting) and len(run.turns) < TURNS and has_time
+        has_time = rounds_done < _FEWEST_TURNS or time.monotonic() < began + _ENOUGH_S
+        return bool(run.timed.waiting) and all(block.turn < TURNS for block in run.blocks) and has_time
 
     with jobs.gpu_lock():
         began = time.monotonic()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from statistics import fmean
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from gapline.base.units import duration, plural
@@ -40,7 +40,7 @@ class Measured(NamedTuple):
     @staticmethod
     def of(base: Timings, changed: Timings) -> "Measured":
         change = compare(base.step_ns, changed.step_ns, paired=True)
-        return Measured(fmean(base.step_ns), change, base.is_steady and changed.is_steady)
+        return Measured(geometric_mean(base.step_ns), change, base.is_steady and changed.is_steady)
 
 
 class Gain(NamedTuple):
@@ -150,7 +150,7 @@ class Search:
         timings = self.laboratory.time(versions, _RUNS)
         if not any(each.failure for each in timings) and any(map(_is_in_doubt, pairwise(timings[len(unchanged) :]))):
             more = self.laboratory.time(versions, _RUNS)
-            timings = [replace(new, runs=old.runs + new.runs) for old, new in zip(timings, more, strict=True)]
+            timings = [replace(new, step_ns=old.step_ns + new.step_ns) for old, new in zip(timings, more, strict=True)]
         if failure := timings[0].failure or timings[len(unchanged)].failure:
             raise UnchangedProgramFailed(failure)
         return timings[0], timings[len(unchanged) :]

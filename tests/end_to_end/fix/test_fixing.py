@@ -42,7 +42,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(interleaving, "TURNS", 3)
+    monkeypatch.setattr(interleaving, "TURNS", 2)
     Path("main.py").write_text(PROGRAM)
 
 

@@ -29,7 +29,7 @@ while True:
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(interleaving, "TURNS", 3)
+    monkeypatch.setattr(interleaving, "TURNS", 2)
     Path("main.py").write_text(LOOP)
     Path("library.py").write_text("delays = {}")
     before = set(psutil.Process().children(recursive=True))
@@ -74,7 +74,7 @@ def test_a_program_that_cannot_run_twice_at_once_runs_alone():
         "import socket\ndelays = {}\n(s := socket.socket(socket.AF_UNIX)).bind(f'\\0{__file__}')"
     )
     sharing = replace(program(), isolation=Isolation(network=True))
-    assert [(each.failure, len(each.runs)) for each in time_programs([sharing] * 2, 2, print)] == [("", 2)] * 2
+    assert [(each.failure, len(each.step_ns)) for each in time_programs([sharing] * 2, 2, print)] == [("", 2)] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,22 @@
 """The timed steps, on a made-up host and GPU whose true step is known."""
 
+from contextlib import suppress
 from itertools import count
 from statistics import mean
 
 import pytest
 
 from gapline.capture.probe.ranks import rank
-from gapline.capture.probe.steps import timing
+from gapline.capture.probe.steps import timing, turn
 from gapline.capture.probe.steps.rare_work import _joined_by_beat
+from gapline.capture.step_times import TimedTurns, is_steady, step_times
 
 MS = 1_000_000
 
 
 class Machine:
     def __init__(self):
-        self.now = self.done = 0
+        self.now = self.done = self.woke = 0
 
     def host(self, ms):
         self.now += ms * MS
@@ -69,9 +71,74 @@ def test_a_short_program_has_steps_enough(monkeypatch, step_ms, most_steps):
     assert timed(monkeypatch, lambda machine, _: machine.host(step_ms))[1] <= most_steps
 
 
+def in_turns(monkeypatch, step, run_length=None):
+    """A run's three turns, and nothing of the program between them."""
+    machine, blocks = Machine(), []
+    monkeypatch.setattr(turn, "perf_counter_ns", lambda: machine.now)
+    monkeypatch.setattr(turn.gpu, "wait", machine.wait)
+    turns, numbers = turn.Turns((), blocks.append), count(4)
+    for _ in range(3):
+        machine.woke = machine.now
+        next(script := turns.take())
+        with suppress(StopIteration):
+            for number in numbers:
+                step(machine, number)
+                if run_length and number % run_length == 0:
+                    script.send(False)
+                script.send(True)
+    return TimedTurns(blocks)
+
+
+def compared(monkeypatch, *steps, run_length=None):
+    return [ns / MS for (ns,) in step_times([[in_turns(monkeypatch, step, run_length)] for step in steps])]
+
+
+def with_stall(step_ms, stall_ms, every):
+    return lambda machine, number: machine.host(step_ms + stall_ms * (number % every == 0))
+
+
+@pytest.mark.parametrize(("step", "true_ms"), STEPS.values(), ids=STEPS)
+def test_the_true_step_is_found_in_turns(monkeypatch, step, true_ms):
+    assert compared(monkeypatch, step) == pytest.approx([true_ms], rel=0.01)
+
+
 def test_a_turn_of_slow_steps_leads_in_only_if_the_gpu_lags(monkeypatch):
-    assert timed(monkeypatch, lambda m, _: m.host(550), script=timing.time_turn(None)) == (550, 3)
-    assert timed(monkeypatch, lambda m, _: (m.host(1), m.launch(550)), script=timing.time_turn(None))[1] == 4
+    assert in_turns(monkeypatch, lambda m, _: m.host(550)).steps == 3 * 3
+    assert in_turns(monkeypatch, lambda m, _: (m.host(1), m.launch(550))).steps == 3 * 4
+
+
+@pytest.mark.parametrize(("step_ms", "cold_ms"), [(0.2, 25), (4, 100), (12, 30)])
+def test_the_slow_steps_after_standing_still_do_not_count(monkeypatch, step_ms, cold_ms):
+    def step(machine, _):
+        machine.host(step_ms * (2 if machine.now - machine.woke < cold_ms * MS else 1))
+
+    assert compared(monkeypatch, step) == pytest.approx([step_ms], rel=0.01)
+
+
+@pytest.mark.parametrize("every", [110, 200, 300])
+def test_an_evaluation_that_only_the_quick_version_comes_to_is_not_held_against_it(monkeypatch, every):
+    assert compared(monkeypatch, with_stall(20, 2000, every), with_stall(1, 2000, every)) == pytest.approx([20, 1])
+
+
+@pytest.mark.parametrize("every", [5, 13, 25, 40])
+def test_an_edit_that_moves_time_to_the_start_of_short_epochs_is_slower(monkeypatch, every):
+    before, after = compared(monkeypatch, with_stall(10, 0, 1), with_stall(2, 20 * every, every), run_length=every)
+    assert (before, after) == (10, pytest.approx(22, rel=0.35))
+
+
+@pytest.mark.parametrize("every", [10, 25, 50])
+def test_a_readback_that_waits_for_many_steps_is_no_stall(monkeypatch, every):
+    def step(machine, number):
+        machine.host(0.01), machine.launch(2 + 0.0001 * number)
+        if number % every == 0:
+            machine.wait()
+
+    assert compared(monkeypatch, step) == pytest.approx([2.02], rel=0.02)
+
+
+def test_a_disturbance_that_hits_all_runs_alike_makes_a_timing_unsteady(monkeypatch):
+    assert not is_steady([in_turns(monkeypatch, lambda m, number: m.host(30 if number > 70 else 10))])
+    assert is_steady([in_turns(monkeypatch, lambda m, number: m.host(30 if number < 5 else 10))])
 
 
 @pytest.mark.parametrize("phase", [1, 40, 99])

@@ -27,7 +27,7 @@ class Laboratory:
     def time(self, versions, runs):
         self.timed.append([letters(each) for each in versions])
         steps = [self.step_ms[letters(each)] * 1e6 for each in versions]
-        return [Timings([[round(ns + 1000 * run * at)] * 7 for run in range(runs)]) for at, ns in enumerate(steps)]
+        return [Timings([ns + 1000 * run * at for run in range(runs)]) for at, ns in enumerate(steps)]
 
 
 def letters(sources):
@@ -95,8 +95,3 @@ def test_a_graph_is_planned_anew_once_a_copy_has_left_its_way(search, with_c, ke
 @pytest.mark.parametrize(("planned_steps", "kept"), [(100, ""), (10_000, "a")])
 def test_a_start_up_must_be_paid_back(search, planned_steps, kept):
     assert letters(search("a", "", {"": 10, "a": 5}, warm_up_s=20, planned_steps=planned_steps).best) == kept
-
-
-def test_a_disturbance_that_hits_all_runs_alike_makes_a_timing_unsteady():
-    assert not Timings([[9, 16, 15, 27, 21, 61, 23], [9, 14, 16, 32, 63, 55, 20]]).is_steady
-    assert Timings([[50, 16, 15, 14, 16, 15, 14], [40, 14, 16, 15, 15, 17, 15]]).is_steady

@@ -34,7 +34,7 @@ class Orders:
     check: dict[str, Any] | None = None  # in place of all else, record results: the arguments of `CheckedRun`
     fewer_if_slow: bool = False  # than `steps` are traced, where that number is not the user's
     passed_over: Sequence[str] = ()  # the lines of loops that an earlier run showed to be no step
-    short_turns: bool = False  # steps that are only timed get one block a turn, steady or not
+    short_turns: bool = False  # steps that are only timed get a few blocks a turn, steady or not
     counting: str = ""  # in a run under Nsight Compute, a folder for the sources of its kernels
     counting_after_s: int = 0  # and the delay after which that is to start
 

@@ -23,7 +23,8 @@ from .meeting import Meeting
 from .periods import named_periods
 from .rare_work import RareWork
 from .settings import compilations, settings
-from .timing import TimedSteps, time_steps, time_turn
+from .timing import TimedSteps, time_steps
+from .turn import Turns
 
 DOMAIN, CAPTURE = "gapline", "capture"  # nsys records while any process has this range open
 TRACED, ATTRIBUTED, END = "traced step", "attributed step", "end of steps"
@@ -33,7 +34,8 @@ _MOST_ATTEMPTS = 3
 _FEWEST_TRACED, _ENOUGH_TRACED_NS = 3, 1e9  # two of anything may be chance, and a second can be 50,000 calls
 _WITH_NO_LOOP_S = 2
 _RECORDING_STOPS_S = 0.1  # nsys takes about a millisecond, and longer on a busy host
-_FIRST_STEPS = 4  # which compile and take memory. A loop that had to be looked for is past them
+_FIRST_STEPS = 6  # which compile, take memory and record graphs. A loop that had to be looked for is past them
+_COUNTED_STEPS = 4  # at most, as some kernels are not launched in every step
 
 
 def time_in_turns(orders: Orders, place: FollowedLoop) -> Script[None]:
@@ -42,12 +44,16 @@ def time_in_turns(orders: Orders, place: FollowedLoop) -> Script[None]:
         yield from next_step()
     own, heard = rank() or Rank(0, 1), ask(orders.address, "found", line=place.line)
     gpu.wait()
-    timed, periods = None, named_periods(place.paths)
+    periods = named_periods(place.paths)
+    turns = Turns(periods, lambda block: ask(orders.address, "block", line=place.line, block=block))
     while heard:
         if own.number or not ask(orders.address, "turn", pid=os.getpid(), ranks=own.size, memory=gpu.memory_share()):
             return  # another process is the one that is timed
-        timed = yield from (time_turn(timed, periods) if orders.short_turns else time_steps(periods))
-        heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
+        if orders.short_turns:
+            yield from turns.take()
+        else:
+            timed = yield from time_steps(periods)
+            heard = ask(orders.address, "timed", line=place.line, steps=timed.steps, step_ns=timed.step_ns)
 
 
 def count(orders: Orders, place: FollowedLoop) -> Script[None]:
@@ -56,7 +62,7 @@ def count(orders: Orders, place: FollowedLoop) -> Script[None]:
         yield from next_step()
     gpu.wait()
     gpu.start_profiler()
-    for _ in range(_FIRST_STEPS):
+    for _ in range(_COUNTED_STEPS):
         yield from next_step()
     gpu.wait()
     os.kill(os.getpid(), signal.SIGKILL)

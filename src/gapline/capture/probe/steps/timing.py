@@ -58,7 +58,7 @@ def time_steps(periods: Collection[int] = (), *, usual_only: bool = False) -> Sc
     latest, most_steps = (yield from _single_step()), float("inf")
     quickest_ns, stalls_to_skip = latest.step_ns, _MOST_BLOCKS if usual_only else 0
     while not (steady := steady_blocks(blocks)):
-        period = _period(periods, quickest_ns)
+        period = longest_period(periods, quickest_ns)
         steps = int(min(block_steps(latest.step_ns, period), most_steps))
         if not (block := (yield from _block(steps, latest.lead_in)) or (yield from _block(steps, latest.lead_in))):
             most_steps = max(steps // 2, 1)  # the loop's runs are too short for this many
@@ -75,22 +75,6 @@ def time_steps(periods: Collection[int] = (), *, usual_only: bool = False) -> Sc
     return TimedSteps(steps, step_ns, sum(block.host_ns for block in steady) / steps, median_ns)
 
 
-def time_turn(last: TimedSteps | None, periods: Collection[int] = ()) -> Script[TimedSteps]:
-    """One block, steady or not, with any time between two runs of the loop: an edit may move time there."""
-    first = yield from _single_step()  # which finds the GPU idle, as no other step does
-    step_ns = last.step_ns[0] if last else first.step_ns
-    steps = block_steps(step_ns, _period(periods, min(step_ns, first.step_ns)))
-    if first.lead_in:
-        yield from next_step()
-    began = perf_counter_ns()
-    for _ in range(steps):
-        yield from next_step()
-    host_ns = perf_counter_ns() - began
-    gpu.wait()
-    tail_ns = perf_counter_ns() - began - host_ns
-    return TimedSteps(steps, [round((host_ns + max(tail_ns - first.tail_ns, 0)) / steps)], host_ns / steps)
-
-
 def block_steps(step_ns: float, period: int = 1) -> int:
     """Few enough for a short program, and even, as steps often alternate between quick and slow."""
     fewest = 4 if step_ns < _SLOW_STEP_NS else 2 if step_ns < 1e9 else 1
@@ -99,8 +83,8 @@ def block_steps(step_ns: float, period: int = 1) -> int:
     return max(round(steps / period), 1) * period
 
 
-def _period(periods: Collection[int], step_ns: float) -> int:
-    """The longest that a block can hold, as the shorter ones tend to divide it."""
+def longest_period(periods: Collection[int], step_ns: float) -> int:
+    """Of those that a block can hold, as the shorter ones tend to divide it."""
     return max((each for each in periods if each >= _RARE and each * step_ns <= _LONGEST_PERIOD_NS), default=1)
 
 
