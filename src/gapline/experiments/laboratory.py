@@ -42,6 +42,7 @@ class Laboratory:
     say: Callable[[str], None]
     planned_steps: float = float("inf")
     _references: dict[_Conditions, Reference] = field(default_factory=dict)
+    _checked: list[tuple[tuple[Sources, Grade], Checked]] = field(default_factory=list)
 
     @property
     def size(self) -> Size:
@@ -62,11 +63,17 @@ class Laboratory:
 
     def check(self, versions: Sequence[tuple[Sources, Grade]]) -> list[Checked]:
         """Each has the grade that its edits may reach. Randomness is pinned only where the results differ without."""
-        found = self._check(versions, pinned=False)
-        again = [at for at, (_, grade) in enumerate(versions) if _may_be_chance(found[at], grade)]
-        for at, checked in zip(again, self._check([versions[at] for at in again], pinned=True), strict=True):
+        new = [version for version in versions if not self._known(version)]
+        found = self._check(new, pinned=False)
+        again = [at for at, (_, grade) in enumerate(new) if _may_be_chance(found[at], grade)]
+        for at, checked in zip(again, self._check([new[at] for at in again], pinned=True), strict=True):
             found[at] = checked
-        return found
+        self._checked += zip(new, found, strict=True)
+        return [self._known(version)[0] for version in versions]
+
+    def _known(self, version: tuple[Sources, Grade]) -> list[Checked]:
+        """The rungs below a wrong one come again in the next round."""
+        return [checked for earlier, checked in self._checked if earlier == version]
 
     def _check(self, versions: Sequence[tuple[Sources, Grade]], *, pinned: bool) -> list[Checked]:
         wanted = [

@@ -131,8 +131,9 @@ def results_of(version: Version, checks: Sequence[MiniatureRun], size: Size) -> 
                 stack = all_runs.enter_context(ExitStack())
                 running[number] = _Running(version, check, stack), stack
             time.sleep(POLL_S)
+            goal = _goal(checks, found)
             for number, (run, stack) in list(running.items()):
-                if run.is_over(size.patience_s, _goal(checks, found)):
+                if run.is_over(size.patience_s, goal):
                     found[number] = run.results()
                     stack.close()
                     del running[number]

@@ -68,17 +68,15 @@ class Search:
     _no_gain: dict[tuple[str, SourceLine], int] = field(default_factory=dict)  # with how many had been kept by then
     _warm_up_ns: float = 0  # of the best so far
     _diagnosed: Sources = field(init=False)  # the version for which the waiting edits were offered
-    _gains_diagnosed: int = 0  # how many that has
+    _kept_since: list[Edit] = field(default_factory=list)
 
     def run(self, first: Sequence[Edit], diagnose_again: Callable[[Sources], Sequence[Edit]]) -> None:
         self.waiting, self._diagnosed = self._new(first), self.best
-        while self.waiting or self._diagnosed is not self.best:
-            since = [gain.edit for gain in self.gains[self._gains_diagnosed :]]
-            quick = [
-                edit for edit in self.waiting if edit.stage is not Stage.COMPILING and not _is_outdated(edit, since)
-            ]
-            if not quick and self._diagnosed is not self.best:
-                self.waiting, self._diagnosed, self._gains_diagnosed = [], self.best, len(self.gains)
+        while self.waiting or self._kept_since:
+            current = (edit for edit in self.waiting if not _is_outdated(edit, self._kept_since))
+            quick = [edit for edit in current if edit.stage is not Stage.COMPILING]
+            if not quick and self._kept_since:
+                self.waiting, self._diagnosed, self._kept_since = [], self.best, []
                 self.waiting = self._new(diagnose_again(self.best))
             else:
                 self._round(quick or self.waiting[:1])
@@ -139,7 +137,7 @@ class Search:
 
     def _why_refused(self, edit: Edit, refusal: Refusal) -> str:
         with suppress(Refusal):
-            if self._diagnosed is not self.best and edit.apply(self._diagnosed):
+            if self._kept_since and edit.apply(self._diagnosed):
                 return "an edit that was kept has taken its place"
         return str(refusal)
 
@@ -185,6 +183,7 @@ class Search:
     def _keep(self, rung: Rung, gain: Gain) -> None:
         self.best, self._warm_up_ns = rung.sources, gain.checked.warm_up_ns
         self.gains.append(gain)
+        self._kept_since.append(rung.edit)
         self.dropped.pop(_key(rung.edit), None)
         self._settled.add(_key(rung.edit))
         self.waiting = [each for each in self.waiting if each is not rung.edit]
