@@ -38,6 +38,8 @@ def hold(folder: Path) -> IO[bytes]:
 
 def sweep(parent: Path | None = None) -> None:
     """Removes the folders that no living process holds."""
+    if "GAPLINE_SANDBOX" in os.environ:  # through an overlay, no lock that is held outside can be seen
+        return
     with suppress(OSError):
         for folder in list((parent or Path(tempfile.gettempdir())).glob(f"{_PREFIX}*")):
             with suppress(OSError), (folder / ".gitignore").open("r+b") as lock:

@@ -76,7 +76,6 @@ class GaplineMagics(Magics):
             "argv": [*UNDER_NSYS, sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
             "display_name": _KERNEL_TITLE,
             "language": "python",
-            "interrupt_mode": "message",  # a signal would go to nsys, and end it
             "env": {"GAPLINE_NSYS": str(nsys.program())},  # Jupyter's PATH may be another
         }
         with private_folder() as scratch:

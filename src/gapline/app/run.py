@@ -18,7 +18,7 @@ from gapline.app.recorded import RunUnderNsys
 from gapline.app.run_folder import RAW
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
-from gapline.capture import driver, held_writes, jobs, nsys, program, raw_files, signals
+from gapline.capture import driver, held_writes, jobs, nsys, program, signals
 from gapline.capture.launch import require_runnable
 from gapline.capture.probe.ranks import Rank, rank
 from gapline.capture.probing import FORKED, Probing, probing
@@ -123,11 +123,10 @@ def _claim(stack: ExitStack, out: Path, own: Rank | None, window: Window) -> Pat
 @signals.put_off()
 def _put_in_place(sandbox: Sandbox, out: Path) -> None:
     if sandbox.ended_by_itself and (left := held_writes.put_in_place(sandbox)):
-        raw_files.guard(kept := raw_files.unused(out, "kept"))
-        for path in left:
-            (kept / path.parent.relative_to(sandbox.files)).mkdir(parents=True, exist_ok=True)
-            shutil.move(path, kept / path.relative_to(sandbox.files))
-        tell(f"some files that the program wrote had been changed by something else meanwhile. Its own are in {kept}.")
+        tell(
+            "some files that the program wrote could not be put in place, as something else had changed them "
+            f"meanwhile, or the disk is full. They are in {held_writes.keep(left, sandbox, out)}."
+        )
 
 
 @dataclass

@@ -9,23 +9,18 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import psutil
-
 from gapline.base.text import shorten
 from gapline.capture import driver
-from gapline.capture.launch import launched, unseen
+from gapline.capture.launch import POLL_S, launched, unseen
 from gapline.capture.machine import redact
 from gapline.capture.sandbox import Sandbox
 
 HOLDS_GPU = "GAPLINE_HOLDS_GPU"  # in a program whose starter has the lock, and waits for it to end
-_JOB = "GAPLINE_JOB"
 _LAST_BYTES = 4096
 _SANDBOX_HINTS = {
     r"Network is unreachable|name resolution|Connection(Refused)?Error|[Oo]ffline ?[Mm]ode": (
@@ -36,8 +31,11 @@ _SANDBOX_HINTS = {
 
 
 @contextmanager
-def gpu_lock() -> Iterator[None]:
-    """Keeps two measurements off one GPU, whichever checkout or user they come from."""
+def gpu_lock(give_up: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """Keeps two measurements off one GPU, whichever checkout or user they come from.
+
+    `give_up` ends the wait, for a caller to which Ctrl-C does not come as an exception.
+    """
     if HOLDS_GPU in os.environ:
         yield
         return
@@ -55,22 +53,11 @@ def gpu_lock() -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             print("Waiting for another measurement on this GPU to end.", file=sys.stderr)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            waiting = threading.Thread(target=fcntl.flock, args=(lock.fileno(), fcntl.LOCK_EX), daemon=True)
+            waiting.start()
+            while waiting.is_alive() and not give_up():
+                waiting.join(POLL_S)
         yield
-
-
-@contextmanager
-def tagged() -> Iterator[dict[str, str]]:
-    """A variable to start a job with. Every process that has it is gone at the end."""
-    tag = f"{os.getpid()}-{uuid.uuid4().hex}"
-    try:
-        yield {_JOB: tag}
-    finally:
-        # By tag, as nsys starts its program from a daemon, outside this process's tree and group.
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get(_JOB) == tag:
-                    process.kill()
 
 
 def timed(
@@ -86,21 +73,6 @@ def timed(
         if (status := program.wait(seconds)) is None:
             raise subprocess.TimeoutExpired(command, seconds)
         return status, program.news.get("elapsed_ns", 0)
-
-
-def end_with_starter() -> None:
-    """Makes a job end when the process that ran it is killed, so that it cannot disturb the next measurement."""
-    if _JOB not in os.environ:
-        return
-    starter = psutil.Process(int(os.environ[_JOB].partition("-")[0]))
-
-    def watch() -> None:
-        with suppress(psutil.Error):
-            while starter.is_running() and starter.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def ending(status: int) -> str:

@@ -131,10 +131,11 @@ def launched(
             start_new_session=True,  # Ctrl-C is for the program, and a kill of gapline's group must leave its keeper
         )
         stack.callback(_wait_for, outermost)
+        stack.callback(listener.close)  # first, or after Ctrl-C a launcher that comes late would wait for its orders
         while not select([listener], [], [], POLL_S)[0]:
             if outermost.poll() is not None:
                 raise GaplineError(
-                    f"{'nsys did' if under else 'gapline could'} not start the program: {complaint(log)}"
+                    f"{'The profiler did' if under else 'gapline could'} not start the program: {complaint(log)}"
                 )
         program = Launched(outermost, log, stack.enter_context(listener.accept()[0]))
         stack.callback(program.kill)
@@ -145,7 +146,9 @@ def launched(
         if error := program.news.get("error"):
             raise CannotRun(f"{command[0]} cannot be run: {os.strerror(error)}. If it is a script, check its #! line.")
         if "pid" not in program.news:
-            raise GaplineError("nsys ended before the program had started. Run gapline doctor.")
+            raise GaplineError("The profiler ended before the program had started. Run gapline doctor.")
+        if sandbox and not sandbox.isolation:
+            sandbox.keep_shared_memory(program.news["launcher"])
         yield program
 
 

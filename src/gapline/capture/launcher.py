@@ -2,7 +2,7 @@
 
 It outlives gapline, so that whatever ends gapline ends all that the program started. It also undoes what nsys does to
 a program: pipes for its output, closed descriptors, a cleared umask and a lost exit status. `launch.py` is the other
-end of the socket. The reader knows this file by its path.
+end of the socket.
 """
 
 import ctypes

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,8 @@ from nsys_tidy.kinds import is_whole_report
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
 
 # None of these needs privileges. CPU sampling and context switches would.
-_TRACING = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", "--cuda-graph-trace=node")
+_TRACING = ("--trace=cuda,nvtx", "--cuda-graph-trace=node")
+RECORDING = ("--sample=none", "--cpuctxsw=none", "--force-overwrite=true")
 # XLA's ranges carry strings that nsys's importer often cannot find, and it then drops all the later events.
 _WITHOUT_XLAS_RANGES = "--nvtx-domain-exclude=TSL"
 # The default end of a range kills the program, and hides its exit code.
@@ -82,24 +83,36 @@ class Profiling(NamedTuple):
 
 
 @contextmanager
-def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[Profiling]:
-    """For profiling a command into `report`, whose folder must be private.
-
-    nsys lets every user read its temporary files, which hold the environment. So it gets a folder of its own for them,
-    and the program gets `temporary`, or else the one that it would have had.
-    """
-    if "--output" in map(_flag_name, flags):
-        raise GaplineError("gapline names the trace itself, so nsys cannot be given -o or --output.")
-    output = str(report.absolute()).replace("%", "%%")  # nsys expands %p, %h and %q{NAME}
-    chooses_domains = any(flag.startswith("--nvtx-domain-") for flag in flags)
-    defaults = (*_TRACING, "--force-overwrite=true", *[_WITHOUT_XLAS_RANGES] * (not chooses_domains))
-    own = [*overridden(defaults, flags), f"--output={output}"]
+def _with_private_scratch(words: Sequence[str], temporary: str | None = None) -> Iterator[Profiling]:
+    """nsys lets every user read its temporary files, which hold the environment. So it gets a folder of its own for
+    them, and the program gets `temporary`, or else the one that it would have had."""
     temporary = temporary or os.environ.get("TMPDIR")
     restored = [f"TMPDIR={temporary}"] if temporary else ["-u", "TMPDIR"]
     with short_folder() as scratch:
         nsys = ["env", f"TMPDIR={scratch}", str(program())]
-        yield Profiling(nsys, [*nsys, "profile", *own, *flags, "env", *restored], scratch)
-        for stranded in scratch.glob("nsys-report-*.nsys-rep"):  # if it could not be moved to its place
+        yield Profiling(nsys, [*nsys, *words, "env", *restored], scratch)
+
+
+def ready_to_record() -> AbstractContextManager[Profiling]:
+    """For a command of which nothing is recorded until it runs `nsys start`."""
+    return _with_private_scratch(["launch", *_TRACING, "--wait=primary"])  # which can leave out no domain of ranges
+
+
+def output_flag(report: Path) -> str:
+    return "--output=" + str(report.absolute()).replace("%", "%%")  # nsys expands %p, %h and %q{NAME}
+
+
+@contextmanager
+def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[Profiling]:
+    """For profiling a command into `report`, whose folder must be private. `temporary` is the command's TMPDIR."""
+    if "--output" in map(_flag_name, flags):
+        raise GaplineError("gapline names the trace itself, so nsys cannot be given -o or --output.")
+    chooses_domains = any(flag.startswith("--nvtx-domain-") for flag in flags)
+    defaults = (*_TRACING, *RECORDING, *[_WITHOUT_XLAS_RANGES] * (not chooses_domains))
+    words = ["profile", *overridden(defaults, flags), output_flag(report), *flags]
+    with _with_private_scratch(words, temporary) as profiler:
+        yield profiler
+        for stranded in profiler.scratch.glob("nsys-report-*.nsys-rep"):  # if it could not be moved to its place
             shutil.move(stranded, report.parent)
     if not report.exists() and (first := report.with_suffix(".1.nsys-rep")).exists():  # of a range that repeats
         first.rename(report)

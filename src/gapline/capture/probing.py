@@ -31,8 +31,9 @@ class Probing:
         """`how` is for `program.capture`."""
         with ExitStack() as turn:
             if self.orders.gpu and not rank():  # a job's other ranks may share the GPU, and cannot wait
-                if self.steps:  # programs may load side by side
-                    self.steps.begin_turn, self.steps.end_turn = lambda: turn.enter_context(jobs.gpu_lock()), turn.close
+                if steps := self.steps:  # programs may load side by side
+                    steps.begin_turn = lambda: turn.enter_context(jobs.gpu_lock(give_up=lambda: steps.interrupted))
+                    steps.end_turn = turn.close
                 else:
                     turn.enter_context(jobs.gpu_lock())
             return program.capture(

@@ -184,6 +184,7 @@ class _OpenCapture:
         """Ends the capture before a signal ends the program, whose buffered CUDA events would go with it."""
         first, self.ending.passed_signal = not self.ending.passed_signal, number
         if self.steps:
+            self.steps.interrupted = True
             self.steps.release()
         if first and not self._written:
             self._stopper = subprocess.Popen(

@@ -19,9 +19,8 @@ from gapline.capture import driver, nsys
 from gapline.capture.probe import nvtx
 
 _SESSION = "NSYS_PROFILING_SESSION_ID"
-_NSYS_LAG_S = (
-    0.5  # where CUDA is in use, `nsys start` can return before the process records, and the first steps are lost
-)
+# Where CUDA is in use, `nsys start` can return before the process records, and the first steps are lost.
+_NSYS_LAG_S = 0.5
 UNDER_NSYS = (sys.executable, "-m", "gapline.capture.nsys_session")  # the words that go before a command
 
 
@@ -58,8 +57,7 @@ class NsysSession(Recorder):
 
     def start(self, folder: Path) -> None:
         self._report = folder.absolute() / "trace.nsys-rep"
-        output = str(self._report).replace("%", "%%")
-        self._order("start", "--sample=none", "--cpuctxsw=none", "--force-overwrite=true", f"--output={output}")
+        self._order("start", *nsys.RECORDING, nsys.output_flag(self._report))
         time.sleep(_NSYS_LAG_S)
 
     def stop(self) -> Path:

@@ -7,14 +7,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from gapline.base.errors import GaplineError
 from gapline.capture import mirror, sockets
-from gapline.capture.confinement.overlay import FILES, stand_in
+from gapline.capture.confinement.overlay import FILES, IN_SHARED_MEMORY, stand_in
 from gapline.capture.probe import SANDBOX_VARIABLE
 
 _CONFINE = Path(__file__).with_name("confinement") / "__main__.py"
@@ -50,18 +50,30 @@ class Sandbox:
     layered: bool  # by an overlay. Otherwise it runs in a mirror of the user's folder, and other writes fail
     began_ns: int = field(default_factory=time.time_ns)
     ended_by_itself: bool = False  # the program, and not because gapline stopped it
+    _shared_memory: int | None = None  # a descriptor of the folder that takes the writes to /dev/shm
 
     @property
     def files(self) -> Path:
         return self.folder / FILES
 
+    @property
+    def layers(self) -> list[Path]:
+        """Each has what the program wrote to /a/b as a/b."""
+        in_memory = [] if self._shared_memory is None else [Path(f"/proc/self/fd/{self._shared_memory}", FILES)]
+        return [self.files, *in_memory]
+
+    def keep_shared_memory(self, pid: int) -> None:
+        """Only a process inside sees that folder. People save results there too, as it is quick."""
+        with suppress(OSError):
+            self._shared_memory = os.open(f"/proc/{pid}/root{self.folder / IN_SHARED_MEMORY}", os.O_DIRECTORY)
+
+    def close(self) -> None:
+        if self._shared_memory is not None:
+            os.close(self._shared_memory)
+
     def holding(self, path: Path) -> Path:
         """Where the program's version of a file is kept."""
         return self.files / path.resolve().relative_to("/")
-
-    def seen(self, path: Path) -> Path:
-        """What the program calls one of the user's files."""
-        return path.resolve() if self.layered else self.holding(path)
 
     def put(self, changed: Mapping[str, bytes]) -> None:
         """Gives the program other versions of some files, by their paths from the root."""
@@ -81,11 +93,7 @@ class Sandbox:
         """A command and its environment, made to run inside."""
         variables = {**environment, SANDBOX_VARIABLE: "added" if self.isolation else "asked for"}
         if self.layered:
-            named = (Path(part) for text in (*words, *environment.values()) for part in text.split("=") if part)
-            for path in (Path.cwd(), Path.home(), Path("/var/tmp"), *filter(Path.is_absolute, named)):
-                with suppress(OSError, ValueError):
-                    if path.is_dir() and os.access(path, os.W_OK):
-                        stand_in(path.resolve(), self.folder)
+            self._prepare_folders_named_in([*words, *environment.values()])
         if self.isolation:
             variables = {name: value for name, value in variables.items() if name not in _OF_A_TRACKED_RUN}
             variables |= self._isolating(self.isolation)
@@ -93,12 +101,20 @@ class Sandbox:
         plan = {
             "layered": self.layered,
             "folder": str(self.folder),
-            "start_in": str(self.seen(Path.cwd())),
+            "start_in": str(Path.cwd() if self.layered else self.holding(Path.cwd())),
             "writable": [str(path.resolve()) for path in (self.folder, *writable)],
             "cut_off": bool(self.isolation),
             "network": not self.isolation or self.isolation.network,
         }
         return [sys.executable, "-I", "-S", str(_CONFINE), json.dumps(plan), *words], variables
+
+    def _prepare_folders_named_in(self, texts: Sequence[str]) -> None:
+        """With no root, an overlay cannot take a write below another user's folder, such as /home, unless so helped."""
+        named = (Path(part) for text in texts for part in text.split("=") if part)
+        for path in (Path.cwd(), Path.home(), Path("/var/tmp"), *filter(Path.is_absolute, named)):
+            with suppress(OSError, ValueError):
+                if path.is_dir() and os.access(path, os.W_OK):
+                    stand_in(path.resolve(), self.folder)
 
     def _isolating(self, isolation: Isolation) -> dict[str, str]:
         variables = {**_TRACKERS_OFF, "MLFLOW_TRACKING_URI": (self.folder / "mlruns").as_uri()}
@@ -144,8 +160,11 @@ def require_confinement(isolation: Isolation) -> None:
 
 @contextmanager
 def _sandbox(root: Path, isolation: Isolation | None, *, layered: bool) -> Iterator[Sandbox]:
-    with sockets.short_folder() as folder:
-        yield Sandbox(folder.resolve(), root.resolve(), isolation, layered)
+    with (
+        sockets.short_folder() as folder,
+        closing(Sandbox(folder.resolve(), root.resolve(), isolation, layered)) as box,
+    ):
+        yield box
 
 
 @cache

@@ -27,7 +27,7 @@ def put_off() -> Iterator[None]:
 
 
 @contextmanager
-def passed_on(group: int, before_ending: Callable[[int], None]) -> Iterator[None]:
+def passed_on(group: int, before_ending: Callable[[int], None] = lambda _: None) -> Iterator[None]:
     def pass_on(number: int, _: object) -> None:
         if number in _ENDING:
             before_ending(number)

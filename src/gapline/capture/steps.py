@@ -41,6 +41,7 @@ class Steps:
     say: Callable[[str], None]
     heard: dict[str, dict[str, Any]] = field(default_factory=dict)  # the latest facts of each subject
     closed_at: float | None = None
+    interrupted: bool = False  # by a signal, such as Ctrl-C
     notes: dict[int, str] = field(default_factory=dict)  # for the trace, by pid, from after the capture
     begin_turn: Callable[[], object] = lambda: None  # on the GPU, as the first loop is found
     end_turn: Callable[[], object] = lambda: None

@@ -7,8 +7,6 @@ from gapline.base.bytecode import keep_bytecode
 
 keep_bytecode()
 
-from gapline.capture import jobs  # noqa: E402
 from gapline.harness import worker  # noqa: E402
 
-jobs.end_with_starter()
 worker.serve(Path(sys.argv[1]))

@@ -2,9 +2,7 @@
 
 import json
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -13,12 +11,15 @@ from typing import Any
 
 from gapline.base import files
 from gapline.base.errors import GaplineError, Skipped, WorkloadFailed, WorkloadSkipped
-from gapline.capture import jobs
+from gapline.capture import jobs, launcher
+from gapline.capture.launch import launched
+from trace_tables.scratch import private_folder
 
 Message = dict[str, Any]
 
 _RAISED = {error.__name__: error for error in (GaplineError, Skipped, WorkloadFailed, WorkloadSkipped)}
-_POLL_S = 0.01  # nsys starts its program from a daemon, which passes on no pipe to answer through
+_POLL_S = 0.01
+_OUTPUTS = (1, 2)  # descriptors, which a worker shares with this process
 
 
 class Worker:
@@ -27,13 +28,13 @@ class Worker:
     def __init__(self, time_limit_s: float | None, profiler: Sequence[str | Path] = ()) -> None:
         self.is_profiled = bool(profiler)
         self._time_limit_s, self._waited_s = time_limit_s, 0.0
-        with ExitStack() as owned:
-            self._answer = Path(owned.enter_context(tempfile.TemporaryDirectory(prefix="gapline-")), "answer.json")
-            command = [*profiler, sys.executable, "-m", "gapline.harness", self._answer]
-            tag = owned.enter_context(jobs.tagged())
-            self._process = subprocess.Popen(command, env=os.environ | tag, stdin=subprocess.PIPE)
-            owned.callback(self._process.communicate)
-            owned.callback(self._process.kill)
+        reading, writing = os.pipe()
+        with ExitStack() as owned, os.fdopen(reading):
+            self._requests = owned.enter_context(os.fdopen(writing, "wb", buffering=0))
+            self._answer = owned.enter_context(private_folder()) / "answer.json"
+            command = [sys.executable, "-m", "gapline.harness", str(self._answer)]
+            under = list(map(str, profiler))
+            self._program = owned.enter_context(launched(command, {}, (reading, *_OUTPUTS), under=under))
             self._owned = owned.pop_all()
 
     def close(self) -> None:
@@ -41,16 +42,14 @@ class Worker:
         self._owned.close()
 
     def send(self, task: str, **arguments: Any) -> None:
-        assert self._process.stdin
         with suppress(BrokenPipeError):  # receive() says how it ended
-            self._process.stdin.write(json.dumps({"task": task, **arguments}).encode() + b"\n")
-            self._process.stdin.flush()
+            self._requests.write(json.dumps({"task": task, **arguments}).encode() + b"\n")
 
     def receive(self) -> Message:
-        while self._process.poll() is None and not self._answer.exists():
+        while self._program.wait(0) is None and not self._answer.exists():
             self._pause()
         if not self._answer.exists():
-            raise WorkloadFailed(f"its process {jobs.ending(self._process.returncode)} before it had finished")
+            raise WorkloadFailed(f"its process {jobs.ending(self._program.status or 0)} before it had finished")
         answer = files.read_json(self._answer)
         self._answer.unlink()
         if "raised" in answer:
@@ -63,13 +62,16 @@ class Worker:
 
     def wait_for_exit(self) -> None:
         """Raises the error of a last request, if its answer was not received."""
-        while self._process.poll() is None:
+        while self._program.wait(0) is None:
+            self._pause()
+        self._program.order(launcher.KILL)  # for what it has left running
+        while self._program.outermost.poll() is None:  # a profiler now writes its report
             self._pause()
         if self._answer.exists():
             self.receive()
         self.close()
-        if self._process.returncode:
-            raise WorkloadFailed(f"its process {jobs.ending(self._process.returncode)}")
+        if self._program.status:
+            raise WorkloadFailed(f"its process {jobs.ending(self._program.status)}")
 
     def _pause(self) -> None:
         """Counts against the time limit, which the wait for another process's turn to end does not."""

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,6 +15,8 @@ from support.command import GAPLINE, in_this_process
 
 import gapline
 from gapline.capture import jobs
+from gapline.capture.probing import probing
+from gapline.capture.window import Window
 
 pytestmark = pytest.mark.nsys
 
@@ -166,4 +169,15 @@ def test_every_user_can_lock_the_gpu_whatever_the_umask(monkeypatch, tmp_path):
         os.umask(umask)
     (lock,) = set(locks) - before
     assert lock.stat().st_mode & 0o777 == 0o644
+    lock.unlink()
+
+
+def test_ctrl_c_ends_the_wait_for_another_measurement(monkeypatch, tmp_path):
+    monkeypatch.setattr(jobs.driver, "first_gpu", lambda: SimpleNamespace(uuid=str(tmp_path)))
+    Path("loop.py").write_text("import time\nwhile True:\n    time.sleep(0.01)")
+    monkeypatch.setattr(jobs, "print", lambda *_, **__: signal.raise_signal(signal.SIGINT), raising=False)
+    window = Window(steps=3, step_line="loop.py:3")
+    with jobs.gpu_lock(), probing([sys.executable, "loop.py"], window, Path(), print) as probed:
+        (lock,) = (Path(each.path) for each in psutil.Process().open_files() if "gapline-gpu-" in each.path)
+        assert probed.capture(tmp_path / "trace.nsys-rep", []).passed_signal == signal.SIGINT
     lock.unlink()

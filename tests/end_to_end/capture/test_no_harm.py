@@ -1,6 +1,8 @@
 """A program under gapline loses no file, leaves nothing behind, and behaves as it does alone."""
 
+import errno
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,8 +19,10 @@ from support.command import GAPLINE, in_this_process, run_gapline
 from gapline.base.errors import GaplineError
 from gapline.capture import held_writes, jobs, sandbox
 from gapline.capture.launch import Launched
+from gapline.capture.recorders import UNDER_NSYS
 from gapline.capture.sandbox import Isolation, held_back
 from gapline.capture.turns import Version
+from trace_tables.scratch import private_folder
 
 PYTHON = sys.executable
 PYTHONS = [PYTHON, *filter(None, os.environ.get("GAPLINE_TEST_PYTHONS", "").split(os.pathsep))]
@@ -101,7 +105,7 @@ def test_with_no_way_to_confine_it_no_run_is_added(monkeypatch, project):
         pass
 
 
-def test_a_program_that_ends_by_itself_leaves_what_it_would_have_alone(project, tmp_path):
+def test_a_program_that_ends_by_itself_leaves_what_it_would_have_alone(overlay, project):
     source = """
     import os, shutil
     open("log", "a").write("+"), os.remove("gone"), shutil.rmtree("old"), os.mkdir("old"), open("old/new", "w")
@@ -110,22 +114,101 @@ def test_a_program_that_ends_by_itself_leaves_what_it_would_have_alone(project, 
     Path("old").mkdir()
     for name in ("log", "gone", "old/stale", "opened", "contested"):
         Path(name).write_text(name)
-    with held_back(project) as box:
-        if box is None:
-            pytest.skip("there is no overlay here")
+    with overlay() as box:
         assert inside(box, source) == (0, "")
         for name in ("contested", "old/saved meanwhile"):
             Path(name).write_text("mine")
-        assert [path.read_text() for path in held_writes.put_in_place(box)] == ["its"]
+        assert [path.read_text() for path in held_writes.put_in_place(box).values()] == ["its"]
     mine = {"contested": b"mine", "old/saved meanwhile": b"mine", "opened": b"opened"}
     assert tree(project) == {"log": b"log+", "a/latest": b"log+", "old/new": b"", **mine}
 
 
+@pytest.fixture
+def overlay(project):
+    """Gives the sandbox of a run that the user asked for."""
+    if reason := sandbox._why_not(True, True, project):
+        pytest.skip(reason)
+    return lambda: held_back(project)
+
+
+def test_a_file_is_replaced_by_another_of_its_size_and_age(overlay, project):
+    for name in ("best", "last"):
+        Path(name).write_text(name)
+        os.utime(name, (1e9, 1e9))  # as in an archive
+    with overlay() as box:
+        inside(box, "import os; os.replace('last', 'best')")
+        assert not held_writes.put_in_place(box)
+    assert tree(project) == {"best": b"last"}
+
+
+def test_a_file_that_was_moved_there_meanwhile_is_not_replaced(overlay, project):
+    Path("mine").write_text("mine")
+    with overlay() as box:
+        inside(box, "open('best', 'w').write('its')")
+        Path("mine").rename("best")
+        assert list(held_writes.put_in_place(box)) == [project / "best"]
+    assert tree(project) == {"best": b"mine"}
+
+
+def test_what_it_saves_in_shared_memory_is_held_back_and_then_put_in_place(overlay):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, overlay() as box:
+        inside(box, f"open('{folder}/model', 'w').write('trained')")
+        assert tree(Path(folder)) == {}
+        assert not held_writes.put_in_place(box)
+        assert tree(Path(folder)) == {"model": b"trained"}
+
+
+def test_a_folder_that_the_command_names_is_not_made_again(overlay, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(named := tmp_path / "scratch"))
+    named.mkdir()
+    with overlay() as box:
+        inside(box, "import os; os.mkdir('empty')")
+        named.rmdir()
+        assert not held_writes.put_in_place(box)
+    assert Path("empty").is_dir() and not named.exists()
+
+
+def test_with_a_full_disk_its_files_stay_in_the_temporary_folder(overlay, project, monkeypatch):
+    def no_room(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("last").write_text("trained")
+    with overlay() as box:
+        inside(box, "import os; os.rename('last', 'best')")
+        monkeypatch.setattr(shutil, "copyfile", no_room)
+        kept = held_writes.keep(held_writes.put_in_place(box), box, project)
+    assert (kept / project.relative_to("/") / "best").read_text() == "trained"
+    assert list(project.iterdir()) == []
+    shutil.rmtree(kept)
+
+
+def test_a_program_that_uses_gapline_removes_no_other_commands_scratch_folder(overlay, tmp_path):
+    with private_folder(tmp_path) as in_use, overlay() as box:
+        source = f"import pathlib, trace_tables.scratch as s; s.sweep(pathlib.Path({str(tmp_path)!r}))"
+        assert inside(box, source) == (0, "")
+        held_writes.put_in_place(box)
+        assert in_use.exists()
+
+
+@pytest.mark.nsys
+def test_a_command_that_waits_under_nsys_gets_ctrl_c_and_ends_with_its_starter():
+    source = """
+    import os, signal, time
+    signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+    print(os.getpid(), flush=True)
+    time.sleep(600)
+    """
+    with subprocess.Popen([*UNDER_NSYS, PYTHON, "-c", textwrap.dedent(source)], stdout=subprocess.PIPE) as job:
+        program = psutil.Process(int(job.stdout.readline()))
+        job.send_signal(signal.SIGINT)
+        assert job.stdout.readline() == b"interrupted\n"
+        job.kill()
+    assert not psutil.wait_procs([program], timeout=30)[1]
+
+
 @pytest.mark.nsys
 @pytest.mark.parametrize("moment", ["nsys ends", "its files are put in place"])
-def test_ctrl_c_after_a_program_has_ended_loses_none_of_its_files(project, monkeypatch, capsys, moment):
-    if sandbox._why_not(True, True, project):
-        pytest.skip("there is no overlay here")
+def test_ctrl_c_after_a_program_has_ended_loses_none_of_its_files(overlay, project, monkeypatch, capsys, moment):
     owner, name = (Launched, "order") if moment == "nsys ends" else (held_writes, "_replace")
     original = getattr(owner, name)
 

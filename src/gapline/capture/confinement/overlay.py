@@ -18,7 +18,10 @@ from pathlib import Path
 
 from gapline.capture.confinement.system import call
 
-FILES = "files"
+FILES, IN_SHARED_MEMORY = "files", "shared"  # the second is a FOLDER of its own, for /dev/shm
+OWN_ATTRIBUTES = "user.overlay."  # which the program does not see
+# Of a folder: the program removed it and made it again, or else gapline made it to take the writes to one that exists.
+MADE_ANEW, STANDS_IN = f"{OWN_ATTRIBUTES}opaque", f"{OWN_ATTRIBUTES}gapline"
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
 _BIND, _MOVE, _RECURSIVE, _UNBINDABLE, _PRIVATE = 0x1000, 0x2000, 0x4000, 0x20000, 0x40000
@@ -95,8 +98,8 @@ class _View:
             self.cover(part)
 
     def overlay_in_memory(self, path: Path) -> None:
-        """What is written there is gone with the last process."""
-        (store := self._in_memory / "shared").mkdir()
+        """What is written there is gone with the last process, unless gapline has opened the folder that holds it."""
+        (store := self._folder / IN_SHARED_MEMORY).mkdir(exist_ok=True)
         _mount("tmpfs", store, kind="tmpfs")
         if not self._overlay(path, store):
             raise OSError(0, "it cannot be overlaid", str(path))
@@ -121,6 +124,8 @@ def stand_in(path: Path, store: Path) -> Path:
         if path != _TOP:
             stand_in(path.parent, store)
         made.mkdir()
+        with suppress(OSError):
+            os.setxattr(made, STANDS_IN, b"y")
         original = path.stat()
         made.chmod(stat.S_IMODE(original.st_mode) | stat.S_IRWXU)
         with suppress(OSError):

@@ -63,7 +63,7 @@ def _is_filled(cell: CellType) -> bool:
 
 def summary_of(value: Any) -> dict[str, Any] | None:
     """A number is summed as an array of one is, since an edit may keep it on the GPU."""
-    if type(value) in (bool, int, float):
+    if type(value) is float or (type(value) in (bool, int) and abs(value) <= sys.float_info.max):
         precision = _FLOAT32 * (type(value) is float)  # it may have been read from one
         return {"size": 1, "precision": precision, "sums": [float(value)], "norms": [abs(float(value))]}
     with suppress(Exception):  # as for an array that has been freed, or that a compiler is tracing
