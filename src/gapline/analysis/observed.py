@@ -67,10 +67,10 @@ def periodic_work_in(trace: Trace, step: StepProfile | None, min_share: float) -
         return
     mean_ns = (step.step_ns if step else periodic[0].step_ns) + sum(work.ns / work.every for work in periodic)
     for work in periodic:
-        if (cost_ns := work.ns / work.every) >= (
-            min_share if work.every > 1 else max(min_share, _MORE_THAN_NOISE)
-        ) * mean_ns:
-            said, advice = _ON_A_BEAT if work.every > 1 else _WITH_NO_BEAT
+        cost_ns, has_a_beat = work.ns / work.every, work.every > 1
+        least_share = min_share if has_a_beat else max(min_share, _MORE_THAN_NOISE)
+        if cost_ns >= least_share * mean_ns:
+            said, advice = _ON_A_BEAT if has_a_beat else _WITH_NO_BEAT
             what = say(said, work.every, duration(work.ns), percent(cost_ns / mean_ns), duration(mean_ns))
             times = round(work.wall_ns), round(mean_ns), round(cost_ns)
             yield Observation("periodic_work", what, say(advice), work.count, *times, work.lines)

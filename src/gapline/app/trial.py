@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -38,6 +38,11 @@ _CHANGES = {
     Grade.OTHER_RANDOM_NUMBERS: "other random numbers are drawn",
     Grade.LOWER_PRECISION: "a product is right to about three digits",
 }
+
+
+class _Applied(NamedTuple):
+    edits: list[Edit]  # those that changed something
+    sources: Sources
 
 
 def trial(command: Sequence[str], against: str | None, out: Path, adding: RunsToAdd, runs: int, alone: bool) -> int:
@@ -92,7 +97,9 @@ def _against(programs: Sequence[Version], runs: int, alone: bool) -> Trial:
 
 def try_settings(program: Version, first: Diagnosed, runs: int, alone: bool) -> Trial:
     unchanged, laboratory = first.evidence.sources, Laboratory(program, first.evidence, first.load_s, tell)
-    settings = [edit for edit in first.edits if edit.setting and _that_apply(unchanged, [edit])]
+    offered = (_applied(unchanged, [edit]) for edit in first.edits if edit.setting)
+    singly = [version for version in offered if version.edits]
+    settings = [version.edits[0] for version in singly]
     findings = {
         edit: [each for each in first.diagnosis.found if lead_of(each, unchanged) in edit.answers] for edit in settings
     }
@@ -102,39 +109,38 @@ def try_settings(program: Version, first: Diagnosed, runs: int, alone: bool) -> 
         return Trial(FORMAT, (), 0, (), untried=untried)
     tell(f"trying {listing(edit.setting for edit in settings)}.")
 
-    def measure(wanted: list[list[Edit]]) -> list[Attempt]:
-        sets = [_that_apply(unchanged, each) for each in wanted]
-        base, *changed = laboratory.time([_with(unchanged, each) for each in ([], *sets)], runs, side_by_side=not alone)
+    def measure(versions: list[_Applied]) -> list[Attempt]:
+        sources = [unchanged, *(version.sources for version in versions)]
+        base, *changed = laboratory.time(sources, runs, side_by_side=not alone)
         if base.failure:
             raise ProgramFailed(base.failure)
-        attempts = (
-            _attempt([edit.setting for edit in each], base, timing) for each, timing in zip(sets, changed, strict=True)
-        )
-        return [_explained(attempt, each, findings) for attempt, each in zip(attempts, sets, strict=True)]
+        return [
+            _explained(_attempt([edit.setting for edit in edits], base, timing), edits, findings)
+            for (edits, _), timing in zip(versions, changed, strict=True)
+        ]
 
-    attempts = measure([[edit] for edit in settings] + [settings] * (len(settings) > 1))
+    def together(edits: list[Edit]) -> list[_Applied]:
+        return [_applied(unchanged, edits)] if len(edits) > 1 else []
+
+    attempts = measure([*singly, *together(settings)])
     # One that gains nothing alone stays in, as another bottleneck may have hidden its gain.
     harmless = [
         edit for edit, tried in zip(settings, attempts, strict=False) if tried.verdict not in ("failed", "slower")
     ]
     if len(harmless) < len(settings):
-        attempts[len(settings) :] = measure([harmless]) if len(harmless) > 1 else []
+        attempts[len(settings) :] = measure(together(harmless)) if len(harmless) > 1 else []
     return Trial(FORMAT, (first.evidence.loop.removeprefix("@"),), runs, tuple(attempts), _best(attempts), untried)
 
 
-def _that_apply(sources: Sources, edits: list[Edit]) -> list[Edit]:
+def _applied(sources: Sources, edits: list[Edit]) -> _Applied:
     """One after the other. An earlier one may stand in a later one's way."""
-    found = []
+    made = []
     for edit in edits:
         with suppress(Refusal):
-            if (changed := edit.apply(sources)).changed != sources.changed:
-                sources = changed
-                found.append(edit)
-    return found
-
-
-def _with(sources: Sources, edits: list[Edit]) -> Sources:
-    return reduce(lambda so_far, edit: edit.apply(so_far), edits, sources)
+            if (edited := edit.apply(sources)).changed != sources.changed:
+                sources = edited
+                made.append(edit)
+    return _Applied(made, sources)
 
 
 def _untried(finding: Finding) -> Untried:

@@ -8,11 +8,12 @@ from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.pipeline.project import Project
 from gapline.store import recording
+from gapline.store.counters import COUNTERS
+from gapline.store.kernels import KERNELS
 
 # What every release has put in such a file: for a figure, the colour of its text. It may stand anywhere, as a merge or
 # a spreadsheet may have changed what is around it.
 _SIGNS = {".md": rb"<!-- Made by gapline ", ".csv": rb"workload\W+variant\W+role", ".svg": rb"#737c87"}
-_OF_A_RECORDING = re.compile(r"(recording|outcome|kernels|counters)\.json|trace(-\d+)?\.sqlite\.xz")
 
 
 def is_generated(path: Path) -> bool:
@@ -36,4 +37,8 @@ def require_room_for_recording(project: Project, name: str) -> None:
 
 def beside_recording(folder: Path) -> dict[str, bytes]:
     """Such as the user's notes, which a new recording must keep."""
-    return {name: data for name, data in files.read_folder(folder).items() if not _OF_A_RECORDING.fullmatch(name)}
+    return {name: data for name, data in files.read_folder(folder).items() if not _is_of_a_recording(name)}
+
+
+def _is_of_a_recording(name: str) -> bool:
+    return name in (*recording.FILES, KERNELS, COUNTERS) or recording.is_further_trace(name)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -55,6 +56,10 @@ class Recording:
 
 def trace_name(case_number: int) -> str:
     return f"trace-{case_number + 1}.sqlite.xz" if case_number else TRACE
+
+
+def is_further_trace(name: str) -> bool:
+    return bool(re.fullmatch(r"trace-\d+\.sqlite\.xz", name))
 
 
 def encode(manifest: dict[str, Any], *traces: bytes) -> dict[str, bytes]:

@@ -23,7 +23,7 @@ def need_for(source: SourceLines, stack: Sequence[str], uploading: Collection[st
     for file, number in map(split_location, reversed(stack)):
         if not (around := source.statements_around(file, number)):
             break
-        flow = _Flow({line for name, line in map(split_location, uploading) if name == file})
+        flow = _ValueFlow({line for name, line in map(split_location, uploading) if name == file})
         flow.follow(around, parts)
         need, parts = max(need, flow.need), flow.returned
         if not any(parts):
@@ -31,7 +31,7 @@ def need_for(source: SourceLines, stack: Sequence[str], uploading: Collection[st
     return need
 
 
-class _Flow:
+class _ValueFlow:
     """Of a value through one turn of a loop, or else through the rest of a function."""
 
     def __init__(self, uploading: set[int]) -> None:
