@@ -102,17 +102,16 @@ def _put_off(spelling: Spelling, evidence: Evidence, sources: Sources, line: Sou
     needed = Refusal(f"the host needs the value in every step, at {sources.originally(line)}")
     if not (reads and statement and moves):
         raise needed
-    if not (
-        isinstance(statement, cst.Assign | cst.AugAssign | cst.Return) or _collection_in(editing, statement, reads)
-    ):
+    collection = _collection_in(editing, statement, reads)
+    if not (collection or isinstance(statement, cst.Assign | cst.AugAssign | cst.Return)):
         raise needed
     for read in reads:
         _require_an_array(editing, read)
     is_whole_value = getattr(statement, "value", None) is reads[0].call
     if name := _sum_in(editing, statement, reads):
         moved = _keep_sum(spelling, editing, name, reads)
-    elif name := _collection_in(editing, statement, reads):
-        moved = _keep_collection(spelling, editing, name, reads)
+    elif collection:
+        moved = _keep_collection(spelling, editing, collection, reads)
     elif is_whole_value and (name := _only_target(statement)):
         moved = _keep_variable(spelling, editing, name, reads[0])
     elif is_whole_value and isinstance(statement, cst.Return):
