@@ -28,6 +28,9 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of Pythons
     for library in ("OPENBLAS", "OMP"):  # whose threads spin, and the other workers need the cores
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and driver.first_gpu() is None:
+        # It names the GPU's lock. With one for all, a worker would wait for another, and print that.
+        os.environ["CUDA_VISIBLE_DEVICES"] = f"-1{worker.removeprefix('gw')}"
     gc.set_threshold(100_000)  # as the command has it. Each search of all that is loaded takes a good part of a second
     # Under nohup or `&` these are ignored, and children would inherit that. They do not inherit a handler.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
