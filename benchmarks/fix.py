@@ -9,7 +9,8 @@ loop, which gapline is not told. `NAME.patch` beside the list is an edit to hold
 turns on the GPU with a clock in their loop and no other part of gapline.
 
 It also holds the promise of each report's first finding, and of each finding that a kept edit carries out, against
-the saving that `gapline fix` measured for that edit.
+the saving that `gapline fix` measured for that edit. Where `NAME.patch` follows the first advice of `gapline run`, the
+step that was promised is printed beside it.
 """
 
 import argparse
@@ -127,8 +128,11 @@ def time_alone(programs: list[Listed], out: Path, load_s: float, *, diagnose: bo
 
 def said_by_gapline(folder: Path) -> dict[str, float]:
     said = {}
-    with suppress(FileNotFoundError, KeyError, TypeError):
-        said["run: step"] = json.loads((folder / "run/report.json").read_text())["step"]["step_ns"] / 1e6
+    for command, report in {"run": folder / "run/report.json", "diagnosis": folder / "report.json"}.items():
+        with suppress(FileNotFoundError, KeyError, TypeError, IndexError):
+            facts = json.loads(report.read_text())
+            said[f"{command}: step"] = step_ms = facts["step"]["step_ns"] / 1e6
+            said[f"{command}: promised"] = step_ms - facts["findings"][0]["step_saving_ns"] / 1e6
     with suppress(FileNotFoundError):
         result = json.loads((folder / "fix.json").read_text())
         said |= {"fix: before": result["base_step_ns"] / 1e6, "fix: after": result["step_ns"] / 1e6}
