@@ -68,6 +68,27 @@ HANDLED = {
         "inside": "rate = rate * state.scale",
         "later": "state.scale = 2; late = False",
     },
+    "a time among the settings, which the step does not read": {
+        "before": "settings = {'scale': 1, 'time': 0.0}",
+        "inside": "rate = rate * settings['scale']",
+        "step": THERE_AND_BACK + "\nsettings['time'] += 0.5",
+        "later": "settings['scale'] = 2",
+    },
+    "a setting that is read with no name": {
+        "before": "settings = {'scale': 1}",
+        "inside": "rate = rate * sum(settings.values())",
+        "later": "settings['scale'] = 2",
+    },
+    "a setting that is read with no name later": {
+        "before": "settings = {'time': 0}",
+        "inside": "rate = rate * 2 if late and any(each == 50 for each in settings.values()) else rate",
+        "step": THERE_AND_BACK + "\nsettings['time'] += 1",
+    },
+    "a setting that is set with no name later": {
+        "before": "settings = {'count': 0}",
+        "inside": "late and settings.update(count=0)",
+        "step": THERE_AND_BACK + "\nsettings['count'] += 1\nprint(settings)",
+    },
     "an upload that begins later": {"inside": "old = upload(table) if late else old"},
     "a download that begins later": {"inside": "rate = rate / (1 + download(old)[3] ** 2) if late else rate"},
     "a count that begins later": {"inside": "if late: table[0] += 1; rate = rate / table[0]"},

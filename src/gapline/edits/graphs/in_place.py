@@ -15,11 +15,12 @@ class InPlaceGraphs(Graphs):
 
     most = 8
     watching: type["ArraySurroundings"]
+    goes_by_keys = True  # until a recording fails, which may be as it read a number that it does not name
 
     def key(self, function: Any, arguments: Any) -> GraphKey:
         roots, known = [*closure(function), *arguments], self.surroundings
-        if not (known and known.are_those_of(roots)):
-            known = self.surroundings = self.watching(function, roots)
+        if not (known and known.goes_by_keys == self.goes_by_keys and known.are_those_of(roots)):
+            known = self.surroundings = self.watching(function, roots, self.goes_by_keys)
         return GraphKey(known.now(), (), tuple(map(known.place_of, known.arrays)))
 
     def lasting_part(self, key: GraphKey) -> Any:
@@ -28,7 +29,12 @@ class InPlaceGraphs(Graphs):
         return key.held, [place for at, place in enumerate(key.places) if at not in in_slots]
 
     def record(self, function: Any, arguments: Any) -> Any:
-        return Rebinding(self.graph_of, function, arguments, self.surroundings)
+        went_by_keys = self.goes_by_keys
+        self.goes_by_keys &= not self.surroundings.unread
+        with hidden(self.surroundings.unread):
+            graph = Rebinding(self.graph_of, function, arguments, self.surroundings)
+        self.goes_by_keys = went_by_keys
+        return graph
 
     def graph_of(self, function: Any, arguments: Any) -> Any:
         raise NotImplementedError
@@ -61,7 +67,8 @@ class Rebinding:
 class ArraySurroundings(Surroundings):
     place_of: Any  # gives an array's address, shape, strides and type
 
-    def __init__(self, function: Any, roots: list[Any]) -> None:
+    def __init__(self, function: Any, roots: list[Any], goes_by_keys: bool) -> None:
+        self.goes_by_keys = goes_by_keys
         super().__init__(function, roots)
         self.named_values, self.values = roots + self.values, []  # only the latest, so that old arrays are freed
         self.named = [at for at, each in enumerate(self.named_values) if self.is_array(each)]
@@ -71,6 +78,18 @@ class ArraySurroundings(Surroundings):
         self.arrays[:0] = named
         first_slot = len(self.named_values) - len(self.slots)
         self.arrays_in_slots = {number for number, at in enumerate(self.named) if at >= first_slot}
+
+    def walk(self, items: list[Any]) -> None:
+        self.unread: list[tuple[Any, str]] = []
+        super().walk(items)
+
+    def parts_of(self, item: Any) -> list[Any]:
+        """A dict of settings often holds the time too. So a number counts only if your code names its key."""
+        if not (self.goes_by_keys and type(item) is dict and all(type(key) is str for key in item)):
+            return super().parts_of(item)
+        unread = {key for key, value in item.items() if type(value) in (int, float)} - self.names
+        self.unread += [(item, key) for key in unread]
+        return [*self.contents(item.keys()), *self.take(item, item.keys() - unread)]
 
     def parts_of_code(self, item: Any) -> list[Any] | None:
         if type(item).__module__.startswith(("cupy._core.", "numba.")):  # a kernel, which keeps what it was made from
@@ -112,6 +131,28 @@ class ArraySurroundings(Surroundings):
         if not self.is_array(result):
             raise RuntimeError("a replay cannot make that result anew")
         return for_a_new_array(result)  # type: ignore[no-any-return]
+
+
+class Unreadable:
+    def fail(self, *_: Any) -> Any:
+        raise RuntimeError("a graph would keep this number")
+
+    __getattribute__ = __bool__ = __eq__ = __repr__ = __float__ = __index__ = fail
+
+
+@contextlib.contextmanager
+def hidden(numbers: list[tuple[Any, str]]) -> Iterator[None]:
+    """So that a recording shows that it does without them."""
+    before, stand_in = [space[key] for space, key in numbers], Unreadable()
+    try:
+        for space, key in numbers:
+            space[key] = stand_in
+        yield
+        if any(space.get(key) is not stand_in for space, key in numbers):
+            raise RuntimeError("a replay would not set that number")
+    finally:
+        for (space, key), value in zip(numbers, before, strict=True):
+            space[key] = value
 
 
 def is_plain(item: Any) -> bool:
