@@ -20,7 +20,10 @@ class EmulatedGraph(TorchDispatchMode):
         self.operations, self.overwritten = [], []
 
     def __torch_dispatch__(self, operator, types, arguments=(), named=None):
-        if torch.Tag.data_dependent_output in operator.tags or ("lift_fresh" in operator.name() and arguments[0].dim()):
+        is_an_upload = "lift_fresh" in operator.name() and arguments[0].dim()
+        if is_an_upload and torch._C._only_lift_cpu_tensors():  # the graph keeps it, and copies it in each replay
+            operator, arguments = torch.ops.aten.clone.default, (arguments[0].clone(),)
+        elif is_an_upload or torch.Tag.data_dependent_output in operator.tags:
             raise RuntimeError("operation not permitted when stream is capturing")
         for value, parameter in zip(arguments, operator._schema.arguments, strict=False):
             if operator._schema.is_mutable or "batch_norm" in operator.name():

@@ -1,6 +1,5 @@
 """The edit that makes a step one CUDA graph: each trap is handled, over whole epochs, or refused."""
 
-import re
 import textwrap
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import pytest
 from support.editing import Program
 from support.forked import in_a_fork, observe
 from support.needs import needs
+from support.training import SCRIPTED, STEP, TITLE, numbers, training
 
 from gapline.edits.evidence import Evidence, Lead, Observed
 from gapline.edits.model import Refusal
@@ -16,51 +16,6 @@ from gapline.edits.sources import SourceLine, Sources
 from gapline.libraries.torch.edits import graph
 
 pytestmark = needs("torch")
-
-TITLE = "Run the step as one CUDA graph"
-TRAINING = """
-import random, torch
-from torch import nn
-from torch.optim import lr_scheduler
-device = "cuda" if torch.cuda.is_available() else "cpu"
-torch.manual_seed(0), random.seed(0)
-SCALE = 1.0
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Dropout(0.2), nn.Linear(16, 1))
-        self.temperature, self.calls = 1.0, 0
-    def forward(self, x):
-        {forward}
-        return self.layers(x) / self.temperature * SCALE
-model = Model().to(device)
-optimizer = {optimizer}
-batches, kept = list(torch.randn(100, 4, device=device).split(8)), []
-{before}
-for epoch in range(4):
-    for number, x in enumerate(batches):  # step
-{step}
-    {after_epoch}
-print([float(each.sum()) for each in (*kept, *model.parameters())])
-"""
-STEP = """
-optimizer.zero_grad()
-output = model(x)  # launch_bound
-loss = (output - x[:, :1]).square().mean()
-loss.backward()
-optimizer.step()
-"""
-SCRIPTED = "export = lambda: torch.jit.script(model)"  # so the model's own code must stay as it is
-USUAL = {"forward": "", "before": "", "after_epoch": "", "optimizer": "torch.optim.Adam(model.parameters(), 0.01)"}
-
-
-def training(folder, step=STEP, **parts):
-    return Program(folder, TRAINING.format(step=textwrap.indent(step.strip(), " " * 8), **USUAL | parts))
-
-
-def numbers(printed):
-    return [float(each) for each in re.findall(r"-?\d+\.?\d*(?:e-?\d+)?", printed)]
-
 
 HANDLED = {
     "a last batch of another size": {},
@@ -340,6 +295,9 @@ IN_TWO_PASSES = {
         "        print(end='')\n        return y\nmodel.__class__ = Child",
         **LATER,
     },
+    "an earlier result that is changed in place": {
+        "step": WAITING.replace("loss = (", "print(number)\noutput *= 2\nloss = (model(x / 2) + ")
+    },
     "the host's work in the model": {"forward": "x = x + random.random()", "step": STEP},
 }
 
@@ -456,8 +414,8 @@ def test_what_no_graph_would_repeat_runs_as_written(tmp_path, parts):
     [
         ({"forward": "x = x * float(x.sum() > 0)"}, "main.py:13 waits for the GPU"),
         ({"forward": "x = x + random.random()"}, "main.py:13 does other work"),
-        ({"forward": "x = x[:, [3, 0, 2, 1]]"}, "main.py:13 uploads a Python list"),
-        ({"forward": "x = x[:, [0, 1, 2, 3]] + x[:, [3, 0, 2, 1]]"}, "main.py:13 uploads a Python list"),
+        ({"forward": "x = x[:, random.sample(range(4), 4)]"}, "main.py:13 uploads a Python list"),
+        ({"forward": "x = x[:, [0, 1, 2, 3]] + x[:, [*random.sample(range(4), 4)]]"}, "main.py:13 uploads a Python"),
         (
             {
                 "forward": "x = torch.mm(links, self.layers[0].weight[:8])[: len(x)]",

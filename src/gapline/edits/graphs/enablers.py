@@ -1,8 +1,9 @@
 """Small edits that go with a graph, as it could not hold their lines otherwise. Alone they may gain nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -17,11 +18,13 @@ _REMOVED = frozenset({"host", "uploads", "waits"})
 
 class Enabler(NamedTuple):
     lines: Callable[[Evidence], list[SourceLine]]  # that then neither wait for the GPU, nor copy to or from it
-    rewritten: Callable[[Evidence, Sources], Sources]
+    rewritten: Callable[[Evidence, Sources], Sources] = lambda _, sources: sources
     grade: Callable[[Evidence], Grade] = lambda _: Grade.ROUNDING
+    helper: Path | None = None  # a part of the added file that it needs
+    note: str = ""
 
 
-def as_if_made(enablers: tuple[Enabler, ...], evidence: Evidence) -> Evidence:
+def as_if_made(enablers: Sequence[Enabler], evidence: Evidence) -> Evidence:
     """What would have been observed then, at their lines and the ones that lead to them."""
     gone = {line for each in enablers for line in each.lines(evidence)}
     observed, left = evidence.observed, defaultdict[str, set[str]](set)

@@ -17,66 +17,89 @@ from gapline.edits.added_files import with_added_file
 from gapline.edits.evidence import Evidence
 from gapline.edits.flow import flow_of
 from gapline.edits.graphs import helper
-from gapline.edits.graphs.enablers import as_if_made
-from gapline.edits.graphs.obstacles import returned_by, uploads_to_a_model
-from gapline.edits.graphs.regions import GraphRegion, best_regions, keeps_its_value, read_back_in
+from gapline.edits.graphs.enablers import Enabler, as_if_made
+from gapline.edits.graphs.hoisting import as_an_argument
+from gapline.edits.graphs.obstacles import returned_by
+from gapline.edits.graphs.regions import GraphRegion, best_regions
 from gapline.edits.graphs.rules import GraphForm, GraphRules
+from gapline.edits.graphs.sinking import keeps_its_value, taken_by
 from gapline.edits.graphs.variables import bind_first, is_read_outside, signature
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below, only_part
 
-_STARVING = ("host_bound", "unexplained_time", "readback_in_loop", "sync_in_loop", "pageable_copy")
+_WAITING = ("readback_in_loop", "sync_in_loop")
 _REPLAY_NS, _LEAST_GAIN = 80_000, 0.1  # about what `fewest_launches` take, and the share of a step that is worth a try
 _NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
 
 
 def offers(rules: GraphRules, evidence: Evidence, lines: list[SourceLine]) -> Iterator[Edit]:
     """`lines` are those of the findings that it answers. Another may have been given the launches' time."""
-    observed = evidence.observed
+    observed, library = evidence.observed, rules.spelling.library
     launches = max((facts.launches for facts in observed.lines.values()), default=0) / max(observed.steps, 1)
-    if (launches / rules.fewest_launches - 1) * _REPLAY_NS > _LEAST_GAIN * evidence.step_ns:
-        lines = lines or evidence.lines_of(rules.spelling.library, *_STARVING)
+    # Most of what a wait costs is the time in which the host then launches onto an idle GPU.
+    after_waits_ns = sum(lead.saving_ns for lead in evidence.leads_of(library, *_WAITING)) * bool(rules.on_the_host)
+    if max((launches / rules.fewest_launches - 1) * _REPLAY_NS, after_waits_ns) > _LEAST_GAIN * evidence.step_ns:
+        lines = lines or evidence.lines_of(library, "host_bound", "unexplained_time", "pageable_copy", *_WAITING)
     if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
         line, apply = evidence.own_loop or lines[0], partial(_graph, rules, evidence)
         grade = max((Grade.ROUNDING, *(each.grade(evidence) for each in rules.enablers)), key=lambda each: each.rank)
-        yield Edit("Run the step as one CUDA graph", line, grade, apply, _NOTE, Stage.LAUNCHES, replays=True)
+        note = " ".join([_NOTE, *(each.note for each in rules.enablers if each.note and each.lines(evidence))])
+        yield Edit("Run the step as one CUDA graph", line, grade, apply, note, Stage.LAUNCHES, replays=True)
+
+
+def _planned(rules: GraphRules, evidence: Evidence, sources: Sources) -> tuple[list[GraphRegion], list[Enabler]]:
+    """With only the enablers that those regions need."""
+    enablers = [each for each in rules.enablers if each.lines(evidence)]
+    while True:
+        enabled = reduce(lambda version, enabler: enabler.rewritten(evidence, version), enablers, sources)
+        regions = best_regions(rules, as_if_made(enablers, evidence), enabled)
+        needed = [each for each in enablers if any(any(map(region.runs, each.lines(evidence))) for region in regions)]
+        if needed == enablers:
+            return regions, needed
+        enablers = needed
 
 
 def _graph(rules: GraphRules, evidence: Evidence, sources: Sources) -> Sources:
     rules.require_a_fit_program(evidence)
     _require_a_fit_program(rules, evidence)
-    for enabler in rules.enablers:
-        sources = enabler.rewritten(evidence, sources)
-    regions = best_regions(rules, as_if_made(rules.enablers, evidence), sources)
+    regions, enablers = _planned(rules, evidence, sources)
+    sources = regions[0].editing.sources
     # From the bottom up, so that each is still found from its file's start.
     for region in sorted(regions, key=lambda each: -each.line):
         lines = sorted(each.line for each in regions if each.editing.file is region.editing.file)
         name = "step" if len(lines) == 1 else f"step_part_{lines.index(region.line) + 1}"
         sources = _with_a_graph(region.moved_to(sources), name)
+    parts = [rules.helper, *(each.form.helper for each in regions), *(each.helper for each in enablers)]
+    content = helper.helper_from(*filter(None, parts))
     for region in regions:
-        sources = _with_the_helper(region, regions, sources)
+        sources = _with_the_helper(region, regions, content, sources)
     return sources
 
 
 def _with_a_graph(region: GraphRegion, name: str) -> Sources:
-    evidence, file = region.editing.evidence, region.editing.file
-    count = _move_host_work_below(region)
-    carried = _set_attributes_below(region) | _pass_uploads_in(region)
+    evidence, file, run = region.editing.evidence, region.editing.file, region.run
+    block = file.parent(region.statements[0])
+    number = list(below(file.module, cst.IndentedBlock)).index(block)  # which nothing below its start changes
+    start = list(block.body).index(region.statements[0]) + len(run.put_before)
+    for statement in run.put_before:
+        region.editing.insert_before(region.statements[0], file.code(statement))
+        region.editing.remove(statement)
+    count = _move_host_work_below(region) - len(run.put_before)
+    carried = _set_attributes_below(region) | _pass_inputs_in(region)
     _return_below(region)
     editing = Editing(evidence, region.editing.done(), file.path)
-    statements = editing.file.run_of_statements(region.line, count)
+    statements = list(list(below(editing.file.module, cst.IndentedBlock))[number].body[start : start + count])
     return _in_a_function(region.rules, editing, region.form._replace(statements=statements), name, carried)
 
 
-def _with_the_helper(region: GraphRegion, regions: list[GraphRegion], sources: Sources) -> Sources:
+def _with_the_helper(region: GraphRegion, regions: list[GraphRegion], content: bytes, sources: Sources) -> Sources:
     file = region.editing.file
-    part = next((each.form.helper for each in regions if each.form.helper), region.rules.helper)
     names = sorted({each.form.decorator for each in regions if each.editing.file is file})
     package = region.editing.function_facts(file.function_of(region.statements[0])).package
     editing = Editing(region.editing.evidence, sources, file.path)
-    return with_added_file(editing, helper.NAME, helper.helper_from(part), names, package)
+    return with_added_file(editing, helper.NAME, content, names, package)
 
 
 def _require_a_fit_program(rules: GraphRules, evidence: Evidence) -> None:
@@ -90,17 +113,19 @@ def _require_a_fit_program(rules: GraphRules, evidence: Evidence) -> None:
 def _move_host_work_below(region: GraphRegion) -> int:
     """Gives how many statements the region then has."""
     editing, count = region.editing, len(region.statements)
-    for statement in region.put_after:
+    for statement in region.run.put_after:
         moved = Editing(editing.evidence, editing.sources, editing.file.path)
-        arrays = read_back_in(region.rules, editing, statement)
-        changing = [array for array in arrays if not keeps_its_value(region, array, statement)]
+        later = [each for each in region.statements if editing.file.lines(each)[-1] >= editing.file.line(statement)]
+        later = [each for each in later if each is not statement]
+        arrays = taken_by(region.rules, editing, statement)
+        changing = [each for each in arrays if not keeps_its_value(region.rules, editing, each, statement, later)]
         taken = [_taken_now(region, moved, statement, array) for array in changing]
         if taken:
             editing.change(statement, partial(_with_body, editing.statements("; ".join(taken))[0].body))
             moved.change(statement, lambda each: each.with_changes(leading_lines=()))
         else:
             editing.remove(statement)
-            count -= 1
+            count -= statement in region.statements
         editing.insert_after(region.statements[-1], editing.file.code(moved.changed(statement)))
     return count
 
@@ -113,12 +138,22 @@ def _taken_now(region: GraphRegion, moved: Editing, statement: Any, array: cst.B
     """The assignment that keeps a tensor's present value, for a readback that is `moved` below."""
     editing, file, part = region.editing, region.editing.file, only_part(statement)
     target = part.targets[0].target if isinstance(part, cst.Assign) else None
-    if isinstance(target, cst.Name) and file.parent(file.parent(array)) is getattr(part, "value", None):
+    is_its_value = file.parent(file.parent(array)) is getattr(part, "value", None)
+    if isinstance(target, cst.Name) and is_its_value and _is_set_only_here(region, target):
         name = target.value
     else:
         name = editing.new_name(f"{array.value if isinstance(array, cst.Name) else 'value'}_now")
     moved.replace(array, name)
-    return f"{name} = " + ("{0}" if isinstance(array, cst.Call) else region.rules.copied).format(file.code(array))
+    spelling = region.rules.spelling
+    is_new = isinstance(array, cst.Call | cst.BinaryOperation) and spelling.kept(array) == spelling.detached
+    return f"{name} = " + ("{0}" if is_new else region.rules.copied).format(file.code(array))
+
+
+def _is_set_only_here(region: GraphRegion, target: cst.Name) -> bool:
+    """And not read above, so that it can stand for the tensor until that is read back."""
+    file = region.editing.file
+    first, *others = (each for each in file.variables_in(*region.statements) if each.value == target.value)
+    return first is target and not any(map(file.is_bound_here, others))
 
 
 def _set_attributes_below(region: GraphRegion) -> dict[str, str]:
@@ -127,7 +162,7 @@ def _set_attributes_below(region: GraphRegion) -> dict[str, str]:
     Gives the attributes that are read first, by the names of their variables.
     """
     editing, file = region.editing, region.editing.file
-    own = [each for each in region.statements if each not in region.put_after]
+    own = region.run.held
     attributes = [node for statement in own for node in below(statement, cst.Attribute)]
     stored: dict[str, cst.Attribute] = {}
     carried = {}
@@ -157,18 +192,26 @@ def _return_below(region: GraphRegion) -> None:
         is_read_outside(editing, name, region.statements) or file.owner(name) is not file.function_of(last)
         for name in bound
     )
-    if (returned := returned_by(last)) and (region.put_after or any(map(file.is_stored_to, attributes)) or is_shared):
+    if (returned := returned_by(last)) and (
+        region.run.put_after or any(map(file.is_stored_to, attributes)) or is_shared
+    ):
         name = editing.new_name("result")
         target = cst.AssignTarget(cst.Name(name))
         editing.change(returned, lambda each: cst.Assign([target], each.value))
         editing.insert_after(last, f"return {name}")
 
 
-def _pass_uploads_in(region: GraphRegion) -> dict[str, str]:
+def _pass_inputs_in(region: GraphRegion) -> dict[str, str]:
     """Gives their code, by the names of the parameters that stand for them."""
-    editing, passed = region.editing, {}
-    for value in uploads_to_a_model(region.rules, editing, region.statements[0]):
-        passed[name := editing.new_name("on_gpu")] = editing.file.code(value)
+    editing, passed, indices = region.editing, dict[str, str](), dict[str, str]()
+    for value in region.run.passed_in:
+        if not (name := indices.get(code := editing.file.code(value), "")):
+            held = ((each.value, editing.held(each)) for each in editing.file.variables_in(value))
+            source = next((name for name, each in held if each.kind and not each.is_a_number), "data")
+            name = editing.new_name(f"{source}_part" if isinstance(value, cst.Subscript) else f"{source}_on_gpu")
+            passed[name] = as_an_argument(region.rules, editing, value)
+        if isinstance(value, cst.Name):
+            indices[code] = name
         editing.replace(value, name)
     return passed
 
@@ -176,7 +219,7 @@ def _pass_uploads_in(region: GraphRegion) -> dict[str, str]:
 def _in_a_function(rules: GraphRules, editing: Editing, form: GraphForm, name: str, carried: dict[str, str]) -> Sources:
     statements = form.statements
     first, flow = statements[0], flow_of(editing.file, statements)
-    given, results = signature(editing, statements, flow)
+    given, results = signature(rules, editing, statements, flow)
     given += [name for name in carried if name in flow.needed and name not in given]
     if returns := returned_by(statements[-1]):
         results = []

@@ -12,9 +12,9 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 @cache
-def helper_from(part: Path) -> bytes:
-    """A library's part, below those that it builds on, with one docstring and one block of imports."""
-    parts = list(dict.fromkeys(_with_its_foundations(part)))
+def helper_from(*wanted: Path) -> bytes:
+    """A library's parts, below those that they build on, with one docstring and one block of imports."""
+    parts = list(dict.fromkeys(each for part in wanted for each in _with_its_foundations(part)))
     modules, names, bodies = set[str](), defaultdict[str, set[str]](set), list[str]()
     for each in parts:
         for node in (imports := _imports(each)):

@@ -1,16 +1,18 @@
 """What keeps a statement out of a CUDA graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import libcst as cst
 
 from gapline.edits.flow import flow_of
 from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.project import changes_of
 from gapline.edits.purity import has_an_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import below, method_name, only_part
+from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
 _OBSERVED = {
     "host": "works on the host's memory",
@@ -25,36 +27,25 @@ LEAVES_OR_DEFINES = (
     *(cst.Global, cst.Nonlocal, cst.FunctionDef, cst.ClassDef, cst.Import, cst.ImportFrom),
 )
 _LOOK_AT_THEIR_FUNCTION = ("super()", "locals()", "vars()", "eval(", "exec(")
+_OF_THE_SHAPE = ("shape", "size", "numel")
 _KEEPS_OR_WAITS = ("append", "extend", "put", "synchronize", "record")
 
 
-def obstacle(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any]) -> str:
-    """In words, or nothing. `earlier` are the statements before it that would be in the same graph."""
-    passed_in = [] if earlier else uploads_to_a_model(rules, editing, statement)
-    found = (
-        *rules.obstacles(editing, statement),
-        *_observed(rules, editing, statement, passed_in),
-        *_in_its_syntax(rules, editing, statement),
-        *_effects_of_its_callees(editing, statement),
-        *_changing_numbers(editing, statement, earlier, passed_in),
+def obstacle(
+    rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any], passed_in: Sequence[Any] = ()
+) -> str:
+    """In words, or nothing. `earlier` would be in the same graph, and `passed_in` be computed before that."""
+    found = chain(
+        rules.obstacles(editing, statement),
+        _observed(rules, editing, statement, passed_in),
+        _in_its_syntax(rules, editing, statement, passed_in),
+        _effects_of_its_callees(editing, statement),
+        _changing_numbers(editing, statement, earlier, passed_in),
     )
-    return found[0] if found else ""
+    return next(found, "")
 
 
-def uploads_to_a_model(rules: GraphRules, editing: Editing, statement: Any) -> list[cst.BaseExpression]:
-    """`x.cuda()` of `y = model(x.cuda())`. Where that begins a graph, the upload is made outside, and passed in."""
-    part, file = only_part(statement), editing.file
-    if not (isinstance(part, cst.Assign) and isinstance(call := part.value, cst.Call)):
-        return []
-    if editing.held(call.func).kind not in rules.on_the_gpu[1:] or any(each.star for each in call.args):
-        return []
-    computed = {each.value: list(below(each.value, cst.Call)) for each in call.args}
-    uploads = any(rules.spelling.is_upload(file, each) for calls in computed.values() for each in calls)
-    was_seen = editing.facts(statement).does & {"host", "uploads"}
-    return [value for value, calls in computed.items() if calls] if uploads and was_seen else []
-
-
-def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: list[Any]) -> Iterator[str]:
+def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any]) -> Iterator[str]:
     file, facts, part = editing.file, editing.facts(statement), only_part(statement)
     if not editing.evidence.observed.steps:
         if any(
@@ -63,15 +54,35 @@ def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: li
         ):
             yield f"{file.where(statement)} copies between the host and the GPU"
         return
-    does = facts.does
-    if passed_in:
-        does = (does & {"varies"}).union(*(other.facts(each).does for other, each in callees(editing, statement)))
+    does = _done_without(rules, editing, statement, passed_in) if passed_in else facts.does
     yield from (f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in does)
     if "sometimes" in does and editing.times_entered(file.parent(statement)) >= editing.evidence.observed.steps:
         yield f"{_cause(editing, statement, 'sometimes')} works in only some of the steps"
     binds_nothing = isinstance(part, cst.Expr | cst.AugAssign)
     if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in rules.setting_up:
         yield f"{file.where(statement)} only changes something on the host"
+
+
+def _done_without(rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any]) -> frozenset[str]:
+    """What a line did with the host is put down to those parts of it, unless something else there tells of that."""
+    file, does = editing.file, editing.facts(statement).does
+    rest = [
+        node for node in below(statement, cst.BaseExpression) if not any(file.is_in(node, each) for each in passed_in)
+    ]
+    if "reads back" in does or any(
+        rules.spelling.read_back(file, node) or editing.held(node).kind in rules.on_the_host for node in rest
+    ):
+        return does
+    explained = {
+        "host",
+        "uploads",
+        "waits",
+        *(["varies"] if any(isinstance(each, cst.Subscript) for each in passed_in) else []),
+    }
+    with_inputs = {file.statement_of(each) for each in passed_in}
+    others = [editing.facts(node) for node in rest if file.statement_of(node) not in with_inputs]
+    others += [other.facts(function) for other, function in callees(editing, statement)]
+    return (does - explained).union(*(each.does & does for each in others))
 
 
 def _cause(editing: Editing, statement: Any, what: str) -> str:
@@ -99,9 +110,36 @@ def callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.Fun
                 yield other, function
 
 
-def _in_its_syntax(rules: GraphRules, editing: Editing, statement: Any) -> Iterator[str]:
-    file = editing.file
-    for node in below(statement, cst.CSTNode):
+def functions_called(editing: Editing, nodes: list[Any]) -> list[tuple[PythonFile, cst.FunctionDef]]:
+    """Those that they were seen to lead to, and those of their own file that they name."""
+    named = [(editing.file, function) for function in editing.file.functions_behind(*nodes)] if nodes else []
+    return named + [(other.file, function) for each in nodes for other, function in callees(editing, each)]
+
+
+def is_measured(editing: Editing, name: cst.Name) -> bool:
+    """As in `len(x)` or `x.size(0)`, which do not read what it holds."""
+    file, parent = editing.file, editing.file.parent(name)
+    user = file.parent(file.whole_path(name))
+    if isinstance(user, cst.Arg) and file.dotted(file.parent(user)) == "len":
+        return True
+    return isinstance(parent, cst.Attribute) and parent.attr.value in _OF_THE_SHAPE and bool(editing.held(name).shape)
+
+
+def changed_by_callees(editing: Editing, nodes: list[Any], names: set[str]) -> bool:
+    """Whether a function that they call changes an attribute, a key or an outer variable by one of those names."""
+    for file, function in functions_called(editing, nodes):
+        outer = [each for each in file.variables_in(function.body) if file.owner(each) is not function]
+        if any(each.value in names and (file.is_bound_here(each) or file.is_changed_here(each)) for each in outer):
+            return True
+        named = [name for name in names if name in file.code(function)]
+        if any(file.is_in(change, function) for name in named for change in changes_of(file, name)):
+            return True
+    return False
+
+
+def _in_its_syntax(rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any]) -> Iterator[str]:
+    file, outside = editing.file, {node for each in passed_in for node in below(each, cst.Call)}
+    for node in (each for each in below(statement, cst.CSTNode) if each not in outside):
         if isinstance(node, LEAVES_OR_DEFINES) and node is not returned_by(statement):
             yield f"{file.where(node)} cannot be moved into a function"
         elif isinstance(node, cst.Call):
@@ -146,7 +184,7 @@ def _effects_of_its_callees(editing: Editing, statement: Any) -> Iterator[str]:
                 yield f"{other.file.where(call)} has an effect that a graph would not repeat"
 
 
-def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], passed_in: list[Any]) -> Iterator[str]:
+def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], passed_in: Sequence[Any]) -> Iterator[str]:
     file = editing.file
     flow = flow_of(file, [*earlier, statement])
     own = {
@@ -161,9 +199,7 @@ def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], pass
 
 def read_too_soon(rules: GraphRules, editing: Editing, statements: list[Any]) -> str:
     """What the statements assign is set only after them, too late for a function that they call."""
-    file = editing.file
-    called = [(file, function) for function in file.functions_behind(*statements)]
-    called += [(other.file, function) for each in statements for other, function in callees(editing, each)]
+    file, called = editing.file, functions_called(editing, statements)
     targets = [name for each in statements for name in below(each, cst.Name) if _is_set_anew(rules, editing, name)]
     for its_file, function in called:
         for target in targets:

@@ -27,6 +27,8 @@ class GraphRules:
     helper: Path  # its part of the file that the patch adds
     fewest_launches: int  # in a step, which take as long as a replay with its checks
     on_the_gpu: tuple[str, ...]  # the words of its `kind_of`, an array's first
+    on_the_host: tuple[str, ...] = ()  # and of arrays there, if its graphs copy their arguments in
+    beside: str = ""  # the code that puts such an array, {0}, on the device of another, {1}
     most_memory: float = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
     copied: str = "{0}.copy()"
     in_place: tuple[str, ...] = ()  # attributes that the helper follows by itself

@@ -1,15 +1,21 @@
 """Which variables go into a graph's function, and which come out."""
 
+import math
+import re
 from typing import Any
 
 import libcst as cst
 
 from gapline.edits.flow import Flow, bound_before, flow_of
+from gapline.edits.graphs.obstacles import changed_by_callees
+from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import only_part
+from gapline.edits.syntax import method_call, only_part
+
+_MOST_COPIED = 1 << 20  # elements, which take no longer to copy than a launch does
 
 
-def signature(editing: Editing, statements: list[Any], flow: Flow) -> tuple[list[str], list[str]]:
+def signature(rules: GraphRules, editing: Editing, statements: list[Any], flow: Flow) -> tuple[list[str], list[str]]:
     """The variables that go in, and those that come out."""
     file = editing.file
     function, in_a_loop = file.function_of(statements[0]), bool(file.loops_around(file.parent(statements[0])))
@@ -20,6 +26,8 @@ def signature(editing: Editing, statements: list[Any], flow: Flow) -> tuple[list
         if is_carried or (outlives_the_call and function) or is_read_outside(editing, node, statements):
             results.append(name)
     given = [name for name, node in flow.needed.items() if name in flow.bound or _is_new_in_each_step(editing, node)]
+    tables = [name for name, node in flow.needed.items() if _is_a_table_made_anew(rules, editing, node, statements)]
+    given += [name for name in tables if name not in given]
     given += [name for name in results if name not in flow.always_bound and name not in given]
     changed = {
         name.value
@@ -75,6 +83,31 @@ def _is_new_in_each_step(editing: Editing, name: cst.Name) -> bool:
     if held.kind:
         return not held.same
     return bool(loop) and any(file.is_bound_here(each) and file.is_in(each, loop) for each in file.mentions(name))
+
+
+def _is_a_table_made_anew(rules: GraphRules, editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
+    """A small tensor that an outer loop makes, and whose rows are only read. Each would need a graph of its own."""
+    file, held = editing.file, editing.held(name)
+    if not (rules.on_the_host and held.kind == rules.on_the_gpu[0] and math.prod(held.shape) <= _MOST_COPIED):
+        return False
+    bindings = [each for each in file.mentions(name) if file.is_bound_here(each)]
+    is_made_anew = any(file.is_in(each, loop) for each in bindings for loop in file.loops_around(statements[0]))
+    code = "".join(
+        file.code(each) for mention in file.mentions(name) for each in file.head_of(file.statement_of(mention))
+    )
+    if not is_made_anew or re.search(r"requires_grad|Parameter", code):
+        return False
+    own = [each for each in file.variables_in(*statements) if each.value == name.value]
+    are_rows_read = all(_is_indexed(editing, each) and not file.is_changed_here(each) for each in own)
+    return are_rows_read and not changed_by_callees(editing, statements, {name.value})
+
+
+def _is_indexed(editing: Editing, node: Any) -> bool:
+    """As in `x[rows]` or `x.long()[rows]`."""
+    file = editing.file
+    while (method := method_call(call := file.parent(file.parent(node)))) and method.receiver is node:
+        node = call
+    return isinstance(file.parent(node), cst.Subscript)
 
 
 def bind_first(editing: Editing, statement: Any, arguments: list[cst.Name]) -> None:

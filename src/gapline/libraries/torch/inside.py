@@ -6,8 +6,10 @@ import random
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, wraps
 from itertools import islice
+from traceback import walk_stack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +22,8 @@ _EVALUATED_BATCHES = 24  # more than a step accumulates, and a small evaluation 
 _RAISE_AT_A_WAIT = 2
 _MOST_PARTS, _MOST_ITEMS = 2000, 20  # of a dataset, and of each list in it, which may hold all its samples
 _OPEN_FILES = ("sqlite3.Connection", "h5py._hl.files.File", "h5py._hl.dataset.Dataset", "cv2.VideoCapture")
+_UPLOADING = ("_to_copy", "copy_", "index", "index_put", "index_put_", "_index_put_impl_")  # as in uploaded_once.py
+_LARGEST_CONSTANT = 1 << 24  # bytes, of a mask or a table that a graph keeps. More would slow the observed steps
 _FIXED_BY_A_GRAPH = (bool, int, float, str, type(None))
 
 _fetching: list[Any] = []  # the batches that are being made
@@ -340,6 +344,7 @@ def _watch_operations(torch: Any, observer: Any) -> None:
     register_optimizer_step_pre_hook(partial(_begin_stepping, stepping))
     register_optimizer_step_post_hook(lambda *_: stepping.clear())
     known: dict[Any, tuple[bool, set[str]]] = {}  # a step may have a hundred thousand operations, of few kinds
+    traffic = _HostTraffic(torch, observer)
 
     class Watching(TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
@@ -357,6 +362,8 @@ def _watch_operations(torch: Any, observer: Any) -> None:
                 result, waited = _with_its_wait(torch, partial(operator, *arguments, **named or {}))
                 known[kind] = _what_it_does(torch, operator, given, _leaves([result]), waited, bool(stepping))
             launches, does = known[kind]
+            if does & {"host", "uploads", "waits", "download"}:
+                does = does | {traffic.word_for(operator, does, given, _leaves([result]))}
             if stepping and "capturable" in stepping[-1].defaults:  # its numbers can be moved to the GPU
                 observer.operation(launches, {"optimizer"}, _options_of(stepping[-1]))
             else:
@@ -364,6 +371,43 @@ def _watch_operations(torch: Any, observer: Any) -> None:
             return result
 
     Watching().__enter__()  # and never left, as the run ends with the observed steps
+
+
+class _HostTraffic:
+    """Tells why an operation needs the host, which decides whether a graph can do without that."""
+
+    def __init__(self, torch: Any, observer: Any) -> None:
+        self._torch, self._observer = torch, observer
+        self._first: dict[str, tuple[int, set[int]]] = {}  # each line's first step, and the values that it had then
+
+    def word_for(self, operator: Any, does: set[str], given: list[Any], made: list[Any]) -> str:
+        torch, name = self._torch, operator.overloadpacket.__name__
+        given, made = ([each for each in values if torch.is_tensor(each)] for values in (given, made))
+        taken = given if "uploads" in does else [each for each in given if not _works_on(torch, each)]
+        has_a_mask = "index" in name and any(each.dtype in (torch.bool, torch.uint8) for each in given[1:])
+        is_an_upload = "uploads" in does or (name in _UPLOADING and taken and not has_a_mask)
+        if "download" in does or ("waits" in does and not is_an_upload):
+            return "checks" if _is_checking_a_distribution() else "reads back"
+        stays = not any(_works_on(torch, each) for each in given + made)
+        if not (is_an_upload or stays) or torch.Tag.nondeterministic_seeded in operator.tags:
+            return "new data"
+        values = [] if "empty" in name else list(map(self._checksum, taken if is_an_upload else made))
+        step, known = self._first.setdefault(self._observer.own_line(), (self._observer.step, set()))
+        known.update(values if step == self._observer.step else ())
+        return "constant" if None not in values and known.issuperset(values) else "new data"
+
+    def _checksum(self, tensor: Any) -> Any:
+        with suppress(Exception):  # as for a sparse one
+            if tensor.nbytes <= _LARGEST_CONSTANT:
+                return zlib.crc32(tensor.detach().cpu().contiguous().view(-1).view(self._torch.uint8).numpy())
+        return None
+
+
+def _is_checking_a_distribution() -> bool:
+    return any(
+        frame.f_globals.get("__name__") == "torch.distributions.distribution"
+        for frame, _ in walk_stack(sys._getframe())
+    )
 
 
 def _with_its_wait(torch: Any, operate: Callable[[], Any]) -> tuple[Any, bool]:
@@ -402,7 +446,8 @@ def _what_it_does(
         "backward": torch._C._current_graph_task_id() >= 0,
         "autograd": torch.is_grad_enabled() and "_like" not in name and any(each.requires_grad for each in tensors),
         "optimizer": in_optimizer,
-        "host": not operator.is_view and any(each.dim() and each.numel() for each in on_host),
+        "host": not (operator.is_view or name == "aten::is_pinned")
+        and any(each.dim() and each.numel() for each in on_host),
         "waits": waited or (on_device and torch.Tag.data_dependent_output in operator.tags),
         "sparse": "mm" in name and any(_is_sorted_anew(torch, each) for each in tensors),
         "uploads": "lift_fresh" in name

@@ -31,7 +31,7 @@ _TRACING_CALLERS = ("torch.nn.", "torch._dynamo.", "torch.autograd.", "jax.", "f
 class Observer:
     def __init__(self, orders: Orders) -> None:
         self._file, self._paths = Path(orders.address).with_name(FILE), Paths(Path(orders.root))
-        self._thread, self._depth, self._step = 0, 0, 0
+        self._thread, self._depth, self.step = 0, 0, 0
         self._lines: dict[str, dict[str, Any]] = defaultdict(lambda: {"visits": 0, "launches": 0, "does": set()})
         self._work: dict[str, dict[int, int]] = defaultdict(dict)  # of each line in each step, as a hash
         self._functions: dict[str, dict[str, Any]] = {}
@@ -65,7 +65,7 @@ class Observer:
             self._lines[location]["launches"] += launches
             self._lines[location]["does"] |= does
             if "backward" not in does:  # which follows from the forward pass, and from whether gradients accumulate
-                self._work[location][self._step] = hash((self._work[location].get(self._step), signature))
+                self._work[location][self.step] = hash((self._work[location].get(self.step), signature))
 
     def steps(self) -> Script[None]:
         yield from next_step()
@@ -78,11 +78,11 @@ class Observer:
         hooks.add(self)
         try:
             began = perf_counter()
-            while self._step < _FEWEST_STEPS or (self._step < _MOST_STEPS and perf_counter() - began < _ENOUGH_S):
+            while self.step < _FEWEST_STEPS or (self.step < _MOST_STEPS and perf_counter() - began < _ENOUGH_S):
                 yield from next_step()
                 self._note_running()
-                self._step += 1
-                began = began if self._step > 1 else perf_counter()  # the first pays for imports
+                self.step += 1
+                began = began if self.step > 1 else perf_counter()  # the first pays for imports
         finally:
             hooks.remove(self)
         self._file.write_text(json.dumps(self._facts(), default=sorted))
@@ -124,7 +124,7 @@ class Observer:
                 attributes = vars(value) | vars(value).get("_modules", {})
                 values |= {f"{name}.{each}": attributes[each] for each in names if each in attributes}
         for name, value in values.items():
-            if len(held := self._held[function, name]) == self._step and (kind := _kind_of(value)):
+            if len(held := self._held[function, name]) == self.step and (kind := _kind_of(value)):
                 held.append((kind, value))
 
     def _function(self, frame: FrameType) -> str:
@@ -136,8 +136,8 @@ class Observer:
 
     def _facts(self) -> dict[str, Any]:
         for location, by_step in self._work.items():
-            work = [by_step[step] for step in range(self._step) if step in by_step]
-            unsteady = {"varies": len(set(work)) > 1, "sometimes": 0 < len(work) < self._step}
+            work = [by_step[step] for step in range(self.step) if step in by_step]
+            unsteady = {"varies": len(set(work)) > 1, "sometimes": 0 < len(work) < self.step}
             self._lines[location]["does"] |= {word for word, holds in unsteady.items() if holds}
         for (function, name), held in self._held.items():
             if held and function in self._functions:
@@ -148,7 +148,7 @@ class Observer:
                 facts = {"kind": kind, "same": bool(same), **_form_of(last)}
                 self._functions[function].setdefault("variables", {})[name] = facts
         return {
-            "steps": self._step,
+            "steps": self.step,
             "outer": self._outer,
             "lines": self._lines,
             "functions": self._functions,

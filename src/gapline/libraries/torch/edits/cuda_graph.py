@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from gapline.edits.graphs.replaying import GraphKey, Graphs, are_the_same
 from gapline.libraries.torch.edits.surroundings import TorchSurroundings, is_copied, on_gpu, read_from_closure
 
+WHILE_RECORDING: list[Callable[[Any], Any]] = []  # each gives a context for a graph
+
 
 def cuda_graph(function: Any) -> Callable[..., Any]:
     """For a function that holds its backward pass. Its tensors are copied in, and its results are detached copies."""
@@ -166,7 +168,9 @@ def recording(graph: Any, pool: Any = None) -> Iterator[None]:
     torch.clear_autocast_cache()
     try:
         capture = torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local")
-        with torch.cuda.stream(torch.cuda.current_stream()), capture:
+        with torch.cuda.stream(torch.cuda.current_stream()), capture, contextlib.ExitStack() as contexts:
+            for each in WHILE_RECORDING:
+                contexts.enter_context(each(graph))
             yield
     except Exception:
         with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):

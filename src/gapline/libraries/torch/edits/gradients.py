@@ -8,8 +8,8 @@ import libcst as cst
 
 from gapline.edits.flow import flow_of
 from gapline.edits.graphs.obstacles import callees, returned_by
-from gapline.edits.graphs.regions import read_back_in
 from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.graphs.sinking import taken_by
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
@@ -26,11 +26,20 @@ def forward_runs(editing: Editing, statements: list[Any]) -> Iterator[list[Any]]
         bound = flow_of(editing.file, [statement]).bound.keys()
         is_asked = not asked.isdisjoint(bound)
         fits = _is_forward_work(editing, statement) and not (is_asked and len(bound) > 1)
+        fits = fits and not _changes_an_earlier_result(editing, statement, run)
         run += [statement] if fits else []
         if is_asked or not fits:
             yield run
             run = []
     yield run
+
+
+def _changes_an_earlier_result(editing: Editing, statement: Any, run: list[Any]) -> bool:
+    """In place, as `loss += penalty` does. Its gradient could not flow back out of a graph's copy."""
+    file, needed = editing.file, flow_of(editing.file, [*run, statement]).needed
+    changed = (name for name in file.variables_in(statement) if name.value in needed and file.is_changed_here(name))
+    earlier = (each for name in changed for each in file.mentions(name) if file.line(each) < file.line(statement))
+    return any(file.is_bound_here(each) and "autograd" in editing.facts(each).does for each in earlier)
 
 
 def _asked_for_their_gradient(editing: Editing, beside: Any) -> set[str]:
@@ -97,7 +106,7 @@ def can_be_detached(rules: GraphRules, editing: Editing, statements: list[Any]) 
     if "backward" not in does and editing.evidence.observed.steps:  # which may begin later, or under another option
         return not (editing.evidence.lines_that("backward") or files_in_use(editing.evidence, _TRAINS))
     block = list(file.parent(first).body)
-    before = [each for each in block[: block.index(first)] if not read_back_in(rules, editing, each)]
+    before = [each for each in block[: block.index(first)] if not taken_by(rules, editing, each)]
     made_before = {
         name.value for each in before if "autograd" in editing.facts(each).does for name in _bound(editing, each)
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,15 @@ from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, method_name, only_part
-from gapline.libraries.torch.edits import factories, list_indices
+from gapline.libraries.torch.edits import factories, host_constants, list_indices, settings
 from gapline.libraries.torch.edits.gradients import backward_passes, can_be_detached, forward_runs, gradients_are_kept
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _OLDEST_TORCH = (2, 4)
-_BOTH_PASSES = 2  # a backward pass launches at least as much as the forward one
+_BOTH_PASSES = 1.5  # a backward pass launches about as much as the forward one, but with no Python between
 _TWO_GRAPHS = "CUDA graphs launch this and its backward pass, as Python was too slow."
 _TWO_PASSES = Path(__file__).with_name("two_passes.py")
+_NO_CHECKS = "Where the checks of `torch.distributions` are in its way, they go, and a bad argument raises no error."
 _SWITCHES = ("train", "eval", "requires_grad_")
 
 
@@ -64,6 +66,8 @@ _RULES = TorchRules(
     Path(__file__).with_name("cuda_graph.py"),
     fewest_launches=8,
     on_the_gpu=("tensor", "model", "2D model"),
+    on_the_host=("numpy", "host tensor", "pinned"),
+    beside="{module}.as_tensor({0}, device={1}.device)",
     copied="{0}.clone()",
     in_place=("data", "grad"),
     setting_up=("zero_grad", "unscale_", *_SWITCHES),
@@ -71,6 +75,8 @@ _RULES = TorchRules(
     enablers=(
         Enabler(list_indices.lines, list_indices.rewritten),
         Enabler(factories.lines, factories.rewritten, factories.grade),
+        Enabler(host_constants.lines, helper=Path(__file__).with_name("uploaded_once.py")),
+        Enabler(partial(host_constants.only_doing, word="checks"), settings.without_checks, note=_NO_CHECKS),
     ),
 )
 

@@ -99,6 +99,11 @@ def _validation(evidence: Evidence) -> Iterator[Edit]:
             )
 
 
+def without_checks(evidence: Evidence, sources: Sources) -> Sources:
+    """Of distributions' arguments, for a graph."""
+    return _skip_checks(evidence, "torch.distributions", evidence.lines_that("checks")[0], sources)
+
+
 def _skip_checks(evidence: Evidence, package: str, line: SourceLine, sources: Sources) -> Sources:
     for path in evidence.paths:
         editing = Editing(evidence, sources, path)

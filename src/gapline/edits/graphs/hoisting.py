@@ -1,0 +1,181 @@
+"""What a statement amid a graph's work takes from the host, and can be computed before that work begins.
+
+output = model(x)                            def step(x, y_on_gpu):
+loss = criterion(output, y.to(device))   →       ...
+                                             step(x, y.to(device))
+"""
+
+import re
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.flow import bound_before
+from gapline.edits.graphs.obstacles import changed_by_callees, functions_called, is_measured
+from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.rewriting import Editing
+from gapline.edits.syntax import below, method_call, only_part, root_name
+
+_PURE = re.compile(
+    r"(torch(\.cuda|\.autograd)?|numpy(\.random)?|math|random)\.(?!.*(seed|shuffle|load|save|set_))\w*[^\W_]"
+    r"|len|int|float|min|max|abs|round"
+)
+_DRAWS = re.compile(r"rand|normal|bernoulli|multinomial|poisson|dropout")
+_LEAVE_THE_GPU = ("cpu", "numpy", "tolist", "item", "to")
+_EVALUATED_LATER = (cst.IfExp, cst.BooleanOperation, cst.BaseComp, cst.Lambda, cst.NamedExpr)
+
+
+def can_go_first(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any], taken: list[Any]) -> bool:
+    """Whether an assignment can move above the `earlier` statements, of which the `taken` parts go there too."""
+    part, file = only_part(statement), editing.file
+    if not isinstance(part, cst.Assign) or editing.facts(statement).does & {"autograd", "reads back"}:
+        return False
+    targets = [each for target in part.targets for each in below(target.target, cst.BaseExpression)]
+    if not all(isinstance(each, cst.Name | cst.Tuple) for each in targets):
+        return False
+    mentions = [mention for name in file.variables_in(*part.targets) for mention in file.mentions(name)]
+    passed = [*earlier, *(function for _, function in functions_called(editing, earlier))]
+    if any(file.is_in(mention, each) for mention in mentions for each in passed):
+        return False
+    return _is_pure(rules, editing, part.value) and _is_ready(rules, editing, part.value, earlier, taken)
+
+
+def inputs_of(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any], taken: list[Any]) -> list[Any]:
+    """All of its uploads, its indices on the host and its slices by a changing number, or else none."""
+    file, found = editing.file, list[Any]()
+    for node in below(statement, cst.BaseExpression):
+        is_within = any(file.is_in(node, each) for each in found)
+        if not is_within and (_is_an_index(rules, editing, node) or _is_fetched(rules, editing, node)):
+            found.append(node)
+    for node in found:
+        own = [each for each in below(statement, cst.Call) if _ends_before(editing, each, node, found)]
+        is_pure = _is_pure(rules, editing, node) or not (earlier or own)
+        rest = [*earlier, *own, *([] if only_part(statement) else [statement])]
+        if not (is_pure and _always_runs(editing, node, statement)):
+            return []
+        if not _is_ready(rules, editing, node, rest, taken + found) or _takes_a_device_from(editing, node, rest):
+            return []
+    return found
+
+
+def as_an_argument(rules: GraphRules, editing: Editing, node: Any) -> str:
+    code = editing.file.code(node)
+    if not isinstance(node, cst.Name):
+        return code
+    array = editing.file.code(indexed_by(editing, node))
+    return rules.beside.format(code, array, module=editing.file.name_for(rules.spelling.arrays))
+
+
+def _is_an_index(rules: GraphRules, editing: Editing, node: Any) -> bool:
+    """A variable with integers on the host, which no other branch makes a slice or None."""
+    file, held = editing.file, editing.held(node)
+    if not (isinstance(node, cst.Name) and held.kind in rules.on_the_host and held.shape and not held.is_a_mask):
+        return False
+    bindings = [each for each in file.mentions(node) if file.is_bound_here(each)]
+    is_plain = len(bindings) == 1 and not (isinstance(file.parent(bindings[0]), cst.Param) or file.may_be_none(node))
+    array = indexed_by(editing, node)
+    is_plain = is_plain and bool(file.name_for(rules.spelling.arrays))
+    return is_plain and bool(array) and editing.held(array).kind == rules.on_the_gpu[0]
+
+
+def indexed_by(editing: Editing, index: cst.CSTNode) -> Any:
+    """`x` of `x[index]` or `x.long()[index]`."""
+    file = editing.file
+    if not isinstance(file.parent(index), cst.Index):
+        return None
+    array = file.parent(file.parent(file.parent(index))).value
+    while (method := method_call(array)) and method.name not in _LEAVE_THE_GPU:
+        array = method.receiver
+    return array
+
+
+def _takes_a_device_from(editing: Editing, node: Any, statements: list[Any]) -> bool:
+    """An index goes to the device of its array, which must then be there already."""
+    file = editing.file
+    if not isinstance(node, cst.Name):
+        return False
+    array = file.code(indexed_by(editing, node))
+    paths = (each for statement in statements for each in below(statement, cst.BaseExpression))
+    return any(file.is_stored_to(each) and f"{array}.".startswith(f"{file.code(each)}.") for each in paths)
+
+
+def _is_fetched(rules: GraphRules, editing: Editing, node: Any) -> bool:
+    file = editing.file
+    if rules.spelling.is_upload(file, node):
+        method = method_call(node)
+        is_there = method and not file.dotted(node) and editing.held(method.receiver).kind == rules.on_the_gpu[0]
+        return not is_there or root_name(method.receiver) is None  # type: ignore[union-attr]
+    if not isinstance(node, cst.Subscript) or editing.held(node.value).kind != rules.on_the_gpu[0]:
+        return False
+    numbers = (editing.held(file.whole_path(name)) for name in file.variables_in(*node.slice))
+    return not file.is_stored_to(node) and any(each.is_a_number and not each.same for each in numbers)
+
+
+def _ends_before(editing: Editing, call: cst.Call, node: Any, found: list[Any]) -> bool:
+    file = editing.file
+    order = list(below(file.statement_of(node), cst.BaseExpression))
+    is_apart = not (file.is_in(node, call) or any(file.is_in(call, each) for each in found))
+    return is_apart and call in order[: order.index(node)]
+
+
+def _always_runs(editing: Editing, node: Any, statement: Any) -> bool:
+    """Or is an index that is there, with its array, whichever branch is taken."""
+    file = editing.file
+    within = [each for each in file.around(node) if file.is_in(each, statement)]
+    if any(isinstance(each, _EVALUATED_LATER) for each in within):
+        return False
+    if isinstance(statement, cst.SimpleStatementLine):
+        return only_part(statement) is not None
+    array = indexed_by(editing, node) if isinstance(node, cst.Name) else None
+    is_there = isinstance(array, cst.Name) and {node.value, array.value} <= bound_before(file, statement)
+    return is_there and not file.may_be_none(array)  # type: ignore[arg-type]
+
+
+def _is_pure(rules: GraphRules, editing: Editing, value: Any) -> bool:
+    """It changes nothing but the host's generators, which the work that it passes does not use."""
+    file, arrays = editing.file, (rules.on_the_gpu[0], *rules.on_the_host, "collection")
+    for call in below(value, cst.Call):
+        method = method_call(call)
+        if method and not file.dotted(call):
+            root = root_name(method.receiver)
+            is_of_an_array = not root or any(editing.held(each).kind in arrays for each in (method.receiver, root))
+            changes = method.name.endswith("_") or (root and file.is_changed_here(root))
+            if changes or not is_of_an_array or _DRAWS.search(method.name):
+                return False
+            continue
+        is_an_alias = isinstance(call.func, cst.Name) and not file.dotted(call)  # as `Tensor = torch.cuda.FloatTensor`
+        values = file.values_of(call.func) if is_an_alias else [call]  # type: ignore[arg-type]
+        names = [file.dotted(each) if each else "" for each in values] or [""]
+        if not all(_PURE.fullmatch(name) and not (name.startswith("torch") and _DRAWS.search(name)) for name in names):
+            return False
+    return not any(below(value, cst.NamedExpr))
+
+
+def _is_ready(rules: GraphRules, editing: Editing, value: Any, earlier: list[Any], taken: list[Any]) -> bool:
+    """Whether the earlier code leaves all that it reads as it is."""
+    file = editing.file
+    names = [name for name in file.variables_in(value) if not file.dotted(name)]
+    others = [name for name in file.variables_in(*earlier) if not any(file.is_in(name, each) for each in taken)]
+    written = {name.value for name in others if file.is_bound_here(name) or file.is_changed_here(name)}
+    handed_on = {name.value for name in others if isinstance(file.parent(name), cst.Arg) or _is_asked(editing, name)}
+    measured = [name for name in names if editing.held(name).shape and is_measured(editing, name)]
+    for name in names:
+        held = editing.held(file.whole_path(name))
+        shared = {name.value, *(each.value for each in file.aliases(name))}
+        is_fixed = held.is_a_number or held.kind == "device" or name in measured
+        if shared & written or (shared & handed_on and not is_fixed):
+            return False
+    kinds = {editing.held(each).kind for each in below(value, cst.BaseExpression) if each not in measured}
+    changes_arrays = editing.facts(*earlier).does & {"backward", "optimizer"} or any(map(file.is_changed_here, others))
+    if changes_arrays and not kinds.isdisjoint(rules.on_the_gpu):  # which may be weights under another name
+        return False
+    code = [*map(file.code, earlier), *(own.code(each) for own, each in functions_called(editing, earlier))]
+    draws = any("random" in file.dotted(call) for call in below(value, cst.Call))
+    if draws and any("random" in each for each in code):
+        return False
+    return not changed_by_callees(editing, earlier, {name.value for name in below(value, cst.Name)})
+
+
+def _is_asked(editing: Editing, name: cst.Name) -> bool:
+    """By a method of its own, which may change it. What a user's method changes is looked for there."""
+    return editing.file.is_called(editing.file.parent(name)) and name.value != "self"
