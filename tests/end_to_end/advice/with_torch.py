@@ -441,4 +441,6 @@ def sparse_rows():
     dense = DATA[:256].view(64, 4).to(device).requires_grad_()
     before, after = (torch.sparse.mm(each, dense) for each in (x, x.coalesce().to_sparse_csr()))
     assert_close(after, before)
-    assert_close(*(torch.autograd.grad(each.sum(), dense) for each in (after, before)))
+    # Autograd's own thread may still want the interpreter as that ends, which aborts the process.
+    with torch.autograd.set_multithreading_enabled(False):
+        assert_close(*(torch.autograd.grad(each.sum(), dense) for each in (after, before)))

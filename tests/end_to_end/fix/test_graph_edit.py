@@ -177,6 +177,16 @@ HANDLED = {
         "step": STEP.replace("optimizer.step()", "update()"),
         "after_epoch": "SCALE += epoch == 1",
     },
+    "a helper object that each step makes anew": {
+        "before": "class Scaler:\n    def __init__(self, by):\n        self.by = [by]\n"
+        "    def scaled(self, x):\n        return x * self.by[0]",
+        "step": "scaler = Scaler(1.5 + (epoch > 1))\nprint(number)" + STEP.replace("(x)", "(scaler.scaled(x))"),
+    },
+    "another of two objects that are alike later": {
+        "forward": "x = x * 2 if phase is late else x",
+        "before": "class Phase: pass\nphase, late = Phase(), Phase()",
+        "after_epoch": "phase = late if epoch % 2 else Phase()",
+    },
     "a count beside the options": {
         "forward": "x = x * options.scale",
         "before": "options = __import__('argparse').Namespace(scale=2, seen=0)",
@@ -389,6 +399,23 @@ def test_it_is_offered_for_another_finding_where_the_launches_are_much_of_the_st
     evidence = training(tmp_path, STEP.replace("launch_bound", "host_bound")).evidence()
     for step_ns, is_offered in ((1e5, True), (1e9, False)):
         assert bool(list(graph.offers(replace(evidence, step_ns=step_ns)))) == is_offered
+
+
+def test_an_equal_object_or_number_in_each_step_does_not_make_it_search_the_model_again(tmp_path):
+    before = """
+import sys
+class Padder:
+    def __init__(self, shape):
+        self.sizes = [shape[1] * 1000.0, (1, "edge")]
+searches = set()
+"""
+    step = "padder, size = Padder(x.shape), x.shape[1] * 1000\nprint(number)"
+    step += STEP.replace("(x)", "(x * padder.sizes[0] / size)")
+    step += "if helper := sys.modules.get('cuda_' + 'graph'):\n"
+    step += "    searches.add(helper.TrainingGraphs.of(globals()['step'].args[0].__code__).surroundings)"
+    program = training(tmp_path, step, before=before, after_epoch="print(len(searches))")
+    printed = program.printed(program.edited(TITLE)).splitlines()
+    assert 0 < int(printed[-2]) < 10 and program.replays >= 45
 
 
 AS_WRITTEN = {

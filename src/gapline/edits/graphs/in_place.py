@@ -105,12 +105,12 @@ class ArraySurroundings(Surroundings):
         if len(before) != len(now):
             return False
         if changed := list(itertools.compress(range(len(now)), map(operator.is_not, before, now))):
-            if not all(self.are_alike(before[at], now[at]) for at in changed):
+            if not all(self.can_stand_for(before[at], now[at]) for at in changed):
                 return False
             self.roots, self.named_values, self.arrays[: len(self.named)] = roots, now, map(now.__getitem__, self.named)
         return True
 
-    def are_alike(self, old: Any, new: Any) -> bool:
+    def can_stand_for(self, old: Any, new: Any) -> bool:
         return type(old) is type(new) and (
             self.is_array(new) or (is_plain(old) and is_plain(new) and repr(old) == repr(new))
         )

@@ -162,6 +162,7 @@ class Surroundings:
         self.slots: list[tuple[Any, str]] = []  # attributes and globals, each with its namespace
         self.spaces: list[Any] = []  # those namespaces, which may get a new name
         self.dicts: list[dict[Any, Any]] = []  # which are put back if a recording fails
+        self.shared: set[int] = set()  # objects with more than one name
         seen: dict[int, int] = {}  # by its number, so that it shows which of two objects a second name stands for
         for item in items:
             if isinstance(item, self.plain):
@@ -171,11 +172,13 @@ class Surroundings:
                 items += self.parts_of_array(item, seen)
             elif id(item) in seen:
                 self.fixed.append(seen[id(item)])
+                self.shared.add(id(item))
             else:
                 seen[id(item)] = len(seen)
                 parts = self.parts_of(item)
                 self.fixed.append((type(item), len(parts)))
                 items += parts
+        self.seen = seen
 
     def is_array(self, item: Any) -> bool:
         raise NotImplementedError
@@ -205,7 +208,7 @@ class Surroundings:
             self.views.append(container)
             return list(container)
         self.dicts.append(container)
-        self.views.append(container.values())
+        self.views.append(container.values() if container else container)
         self.fixed += [key for key in container if isinstance(key, self.plain)]
         return list(container.values())
 
@@ -250,8 +253,27 @@ class Surroundings:
         return [*itertools.chain.from_iterable(self.filled), *map(operator.call, self.getters, self.slot_names)]
 
     def are_those_of(self, roots: list[Any]) -> bool:
-        """Whether no name has been bound anew, which is much quicker to tell than what they all hold."""
-        return not self.has_grown() and are_the_same(roots + self.read(), self.roots + self.values)
+        """Whether each name stands for the same as before, which is much quicker to tell than what they all hold."""
+        return not self.has_grown() and self.are_alike(self.roots, roots) and self.are_alike(self.values, self.read())
+
+    def are_alike(self, old: list[Any], new: list[Any], depth: int = 4) -> bool:
+        if are_the_same(old, new):
+            return True
+        pairs = itertools.compress(zip(old, new, strict=False), map(operator.is_not, old, new))
+        return depth > 0 and len(old) == len(new) and all(self.is_a_copy(*pair, depth - 1) for pair in pairs)
+
+    def is_a_copy(self, old: Any, new: Any, depth: int) -> bool:
+        """As a number, a list or a small object of yours is that each step makes anew."""
+        kind = type(old)
+        if kind is not type(new) or isinstance(old, self.plain):
+            return kind is type(new) and bool(old == new)
+        if id(old) in self.shared or id(new) in self.seen:
+            return False
+        if kind.__new__ is object.__new__ and hasattr(old, "__dict__") and is_read_by_name(kind):
+            old, new, kind = vars(old), vars(new), dict
+        if kind is dict:
+            return self.are_alike([*old, *old.values()], [*new, *new.values()], depth)
+        return kind in (list, tuple) and self.are_alike(old, new, depth)
 
     def has_grown(self) -> bool:
         return any(self.empty) or self.sizes != list(map(len, self.spaces))
@@ -316,6 +338,7 @@ def is_read_by_name(kind: type) -> bool:
     return all(map(is_yours, modules)) or issubclass(kind, (argparse.Namespace, types.SimpleNamespace))
 
 
+@functools.cache
 def is_yours(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     package = module.partition(".")[0]

@@ -53,8 +53,13 @@ class TorchGraphs(Graphs):
         held = self.surroundings.now(), layout, *shapes
         return GraphKey(held, (modes, torch.cuda.current_stream(), self.cleared_gradients()))
 
+    def add_graph(self, function: Any, arguments: Any) -> None:
+        self.surroundings = None  # which may know some objects only by equal, earlier ones
+        self.key(function, arguments)
+        super().add_graph(function, arguments)
+
     def cleared_gradients(self) -> tuple[bool, ...]:
-        return tuple(each.grad is None for each in self.surroundings.weights)
+        return tuple([each.grad is None for each in self.surroundings.weights])
 
     def run(self, function: Any, arguments: Any) -> Any:
         stepped: dict[Any, None] = {}

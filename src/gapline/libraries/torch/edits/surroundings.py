@@ -45,7 +45,9 @@ class TorchSurroundings(Surroundings):
         return [*self.attributes(array), *(hooks(array) for hooks in HOOKS_OF)] if is_new else []
 
     def read(self) -> list[Any]:
-        return [*super().read(), *map(HOOKS_OF[0], self.weights), *map(HOOKS_OF[1], self.weights)]
+        values = super().read()
+        values += itertools.chain(map(HOOKS_OF[0], self.weights), map(HOOKS_OF[1], self.weights))
+        return values
 
     def parts_of(self, item: Any) -> list[Any]:
         if isinstance(item, torch.Tensor):
@@ -62,7 +64,8 @@ class TorchSurroundings(Surroundings):
         held = vars(model)
         if isinstance(model, torch.nn.DataParallel) and len(model.device_ids) > 1:
             raise RuntimeError("a graph would miss the work of the other GPUs")
-        unread = {name for name, each in held.items() if is_yours(type(model).__module__) and is_of_a_library(each)}
+        own = held.items() if is_yours(type(model).__module__) else ()
+        unread = {name for name, each in own if is_of_a_library(each)}
         unread -= names_behind(type(model), self.names) if unread else set()
         return [type(model), *(self.take(held, held.keys() - unread) if unread else self.contents(held))]
 
