@@ -13,11 +13,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from select import select
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from gapline.base.errors import GaplineError
 from gapline.capture import launcher, mirror, process_tree, signals, sockets
 from gapline.capture.sandbox import Sandbox
+from trace_tables.scratch import hold
 
 POLL_S = 0.05
 _TOOLS_END_S = 10
@@ -25,6 +26,11 @@ _TOOLS_END_S = 10
 
 class CannotRun(GaplineError):
     """The system refuses to start the program."""
+
+
+class Profiler(NamedTuple):
+    words: Sequence[str]  # that go before a command
+    scratch: Path  # the private folder that it works in
 
 
 def require_runnable(command: Sequence[str], path: str | None = None) -> None:
@@ -97,28 +103,31 @@ def launched(
     streams: Sequence[int] | None = None,
     sandbox: Sandbox | None = None,
     *,
-    under: Sequence[str] = (),
+    under: Profiler | None = None,
     own_folders: Sequence[Path] = (),
-    held: Sequence[int] = (),
     wait_for_all: bool = False,
 ) -> Iterator[Launched]:
     """Whatever of the program still runs when the block is left is killed, unless it was ordered left.
 
     Args:
         streams: Its three standard descriptors. By default it gets all that gapline inherited.
-        under: The words of a profiler that starts the launcher.
-        own_folders: Where gapline and that profiler write, from inside the sandbox too.
-        held: Descriptors that the profiler keeps open.
+        under: A profiler, which then starts the launcher.
+        own_folders: Where gapline writes, from inside the sandbox too.
         wait_for_all: Whether the program's end waits for what it left in the background.
     """
     with ExitStack() as stack:
         listener = stack.enter_context(sockets.listening())
         log = Path(listener.getsockname()).with_name("log")
-        own_folders = [log.parent, *own_folders]
+        own_folders, held = [log.parent, *own_folders], []
         environment = {**os.environ, **variables}
         if sandbox and not sandbox.layered:
             command, environment = mirror.pointed_at(sandbox.root, sandbox.files, command, environment)
-        words = [*under, sys.executable, "-I", "-S", launcher.__file__, listener.getsockname(), *command]
+        words = [sys.executable, "-I", "-S", launcher.__file__, listener.getsockname(), *command]
+        if under:
+            words = [*under.words, *words]
+            own_folders.append(under.scratch)
+            # nsys may outlive gapline, and never ends if its folder is swept meanwhile.
+            held.append(stack.enter_context(hold(under.scratch)).fileno())
         if sandbox:
             words, environment = sandbox.confined(words, environment, own_folders)
         outermost = subprocess.Popen(

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gapline.base.errors import GaplineError, WorkloadFailed
+from gapline.capture.launch import Profiler
 from gapline.store.counters import CountedLine, Launch
 from nsys_tidy.locate import locate
 from trace_tables.scratch import private_folder
@@ -98,12 +99,12 @@ def within(name: str, domains: Sequence[str], *, any_thread: bool) -> list[str]:
 
 
 @contextmanager
-def counting(*filters: str) -> Iterator[tuple[list[str], list[Launch]]]:
-    """The words that go before a command, and a list that holds its launches once the block is left."""
+def counting(*filters: str) -> Iterator[tuple[Profiler, list[Launch]]]:
+    """What to run a command under, and a list that holds its launches once the block is left."""
     launches: list[Launch] = []
     with private_folder() as scratch:
         try:
-            yield words(scratch, *filters), launches
+            yield Profiler(words(scratch, *filters), scratch), launches
         except WorkloadFailed:
             _raise_complaint(scratch, "ERROR")  # which would be why it failed
             raise

@@ -8,10 +8,10 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from gapline.base.errors import GaplineError
 from gapline.capture import raw_files
+from gapline.capture.launch import Profiler
 from gapline.capture.sockets import short_folder
 from nsys_tidy.kinds import is_whole_report
 from nsys_tidy.locate import INSTALL_HINT, locate, why_absent
@@ -76,24 +76,25 @@ def overridden(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:
     return [flag for flag in defaults if _flag_name(flag) not in given]
 
 
-class Profiling(NamedTuple):
-    nsys: list[str]  # the words that go before another order to the same session
-    prefix: list[str]  # those that go before the command
-    scratch: Path
+def _working_in(scratch: Path) -> list[str]:
+    return ["env", f"TMPDIR={scratch}", str(program())]
+
+
+def stop_command(profiler: Profiler, session: str) -> list[str]:
+    return [*_working_in(profiler.scratch), "stop", f"--session={session}"]
 
 
 @contextmanager
-def _with_private_scratch(words: Sequence[str], temporary: str | None = None) -> Iterator[Profiling]:
+def _with_private_scratch(words: Sequence[str], temporary: str | None = None) -> Iterator[Profiler]:
     """nsys lets every user read its temporary files, which hold the environment. So it gets a folder of its own for
     them, and the program gets `temporary`, or else the one that it would have had."""
     temporary = temporary or os.environ.get("TMPDIR")
     restored = [f"TMPDIR={temporary}"] if temporary else ["-u", "TMPDIR"]
     with short_folder() as scratch:
-        nsys = ["env", f"TMPDIR={scratch}", str(program())]
-        yield Profiling(nsys, [*nsys, *words, "env", *restored], scratch)
+        yield Profiler([*_working_in(scratch), *words, "env", *restored], scratch)
 
 
-def ready_to_record() -> AbstractContextManager[Profiling]:
+def ready_to_record() -> AbstractContextManager[Profiler]:
     """For a command of which nothing is recorded until it runs `nsys start`."""
     return _with_private_scratch(["launch", *_TRACING, "--wait=primary"])  # which can leave out no domain of ranges
 
@@ -103,7 +104,7 @@ def output_flag(report: Path) -> str:
 
 
 @contextmanager
-def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[Profiling]:
+def profiling(report: Path, *flags: str, temporary: str | None = None) -> Iterator[Profiler]:
     """For profiling a command into `report`, whose folder must be private. `temporary` is the command's TMPDIR."""
     if "--output" in map(_flag_name, flags):
         raise GaplineError("gapline names the trace itself, so nsys cannot be given -o or --output.")

@@ -9,7 +9,7 @@ from gapline.capture.launch import launched
 
 def run(command: list[str]) -> int:
     """Gives its exit status as a shell would."""
-    with nsys.ready_to_record() as profiler, launched(command, {}, under=profiler.prefix) as program:
+    with nsys.ready_to_record() as profiler, launched(command, {}, under=profiler) as program:
         with signals.passed_on(program.news["pid"]):
             status = program.wait() or 0
         program.order(launcher.LEAVE)

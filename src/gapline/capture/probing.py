@@ -75,6 +75,8 @@ class Probing:
             return None
         if not probe.channel.was_noted(self.orders.address, "started"):
             return f"findings have no lines. {NO_PROBE}"
+        if self.command[1:2] == ["-c"] and "python" in Path(self.command[0]).name:  # whose code is in no file
+            return None
         return (
             "findings have no lines, as no file of yours ran in a Python that had gapline's probe. Name the folder of "
             "your files with --source. A launcher must add to PYTHONPATH, and not replace it."

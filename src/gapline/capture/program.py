@@ -18,7 +18,6 @@ from gapline.capture import launcher, nsys, signals
 from gapline.capture.launch import POLL_S, Launched, complaint, launched
 from gapline.capture.sandbox import Sandbox
 from gapline.capture.steps import Steps
-from trace_tables.scratch import hold
 
 _FLUSH_S = 5  # that a signal is held back for, while nsys fetches the program's events
 _LONGEST_WRITING_S = 300  # after which nsys is taken to hang
@@ -76,20 +75,19 @@ def capture(
         name, variables = f"gapline-{uuid.uuid4().hex}", environment or {}
         own = nsys.overridden(("--kill=none", "--wait=primary", f"--session-new={name}"), flags)
         temporary = str(sandbox.folder) if sandbox and not sandbox.layered else variables.get("TMPDIR")
-        profiling = stack.enter_context(nsys.profiling(report, *own, *flags, temporary=temporary))
+        profiler = stack.enter_context(nsys.profiling(report, *own, *flags, temporary=temporary))
         program = stack.enter_context(
             launched(
                 command,
                 variables,
                 streams,
                 sandbox,
-                under=profiling.prefix,
-                own_folders=[profiling.scratch, report.parent.absolute(), *own_folders],
-                held=[stack.enter_context(hold(profiling.scratch)).fileno()],  # nsys may outlive gapline
+                under=profiler,
+                own_folders=[report.parent.absolute(), *own_folders],
                 wait_for_all="--wait all" in " ".join(flags).replace("=", " "),
             )
         )
-        stop_command = [*profiling.nsys, "stop", f"--session={name}"]
+        stop_command = nsys.stop_command(profiler, name)
         session = _OpenCapture(stop_command, report, program, sandbox, stop, steps, while_watched, after_steps, say)
         if session.follow(seconds) and not (nsys.captured(report) or session.ending.status):
             raise GaplineError(f"nsys failed: {complaint(program.log)}")

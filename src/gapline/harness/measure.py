@@ -18,10 +18,9 @@ from typing import Any
 from gapline.base.errors import GaplineError, WorkloadFailed
 from gapline.base.labels import ROLES, label_of
 from gapline.capture import jobs
+from gapline.capture.launch import Profiler
 from gapline.harness.memory import MemoryUse, is_crowded, peak_of_first
 from gapline.harness.processes import Message, Worker
-
-Profiler = Sequence[str | Path]
 
 _MOST_AT_ONCE = 4  # the usual three that are timed, and the one that is traced
 # Only these failures get a second try, which would hide a wrong result or a fault that comes now and then.
@@ -39,12 +38,12 @@ class Measurement:
 
     def check(self) -> dict[str, Any]:
         with ExitStack() as stack:
-            (worker,) = self._loaded(stack, [()])
+            (worker,) = self._loaded(stack, [None])
             return worker.ask("check")["workload"]
 
-    def time(self, processes: int, profiler: Profiler = ()) -> dict[str, Any]:
+    def time(self, processes: int, profiler: Profiler | None = None) -> dict[str, Any]:
         """The workload's description, with each case's samples from every process. One more runs under the profiler."""
-        due: list[Profiler] = [(), *([profiler] if profiler else []), *[()] * (processes - 1)]
+        due: list[Profiler | None] = [None, *([profiler] if profiler else []), *[None] * (processes - 1)]
         with jobs.gpu_lock():
             try:
                 return self._in_turns(due, _MOST_AT_ONCE)
@@ -60,7 +59,7 @@ class Measurement:
             worker.ask("run_once", labels=labels)
             _finish([worker])
 
-    def _in_turns(self, due: list[Profiler], at_once: int) -> dict[str, Any]:
+    def _in_turns(self, due: list[Profiler | None], at_once: int) -> dict[str, Any]:
         timed: list[Message] = []
         with ExitStack() as stack:
             waiting, due = self._loaded(stack, due[:at_once]), due[at_once:]
@@ -80,7 +79,7 @@ class Measurement:
         uses = [MemoryUse(*answer["memory"]) for answer in (start, timed[0], *beside_it)]
         return _gathered(checked, timed, peak_of_first(*uses))
 
-    def _loaded(self, stack: ExitStack, profilers: list[Profiler]) -> list[Worker]:
+    def _loaded(self, stack: ExitStack, profilers: list[Profiler | None]) -> list[Worker]:
         """New processes that have imported the script and opened the GPU."""
         claims = stack.enter_context(TemporaryDirectory(prefix="gapline-"))
         workers = [stack.enter_context(closing(Worker(self.time_limit_s, profiler))) for profiler in profilers]

@@ -4,15 +4,13 @@ import json
 import os
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 from gapline.base import files
 from gapline.base.errors import GaplineError, Skipped, WorkloadFailed, WorkloadSkipped
 from gapline.capture import jobs, launcher
-from gapline.capture.launch import launched
+from gapline.capture.launch import Profiler, launched
 from trace_tables.scratch import private_folder
 
 Message = dict[str, Any]
@@ -25,16 +23,15 @@ _OUTPUTS = (1, 2)  # descriptors, which a worker shares with this process
 class Worker:
     """A process of `gapline.harness`. A request is a line of its input, and the answer a file."""
 
-    def __init__(self, time_limit_s: float | None, profiler: Sequence[str | Path] = ()) -> None:
-        self.is_profiled = bool(profiler)
+    def __init__(self, time_limit_s: float | None, profiler: Profiler | None = None) -> None:
+        self.is_profiled = profiler is not None
         self._time_limit_s, self._waited_s = time_limit_s, 0.0
         reading, writing = os.pipe()
         with ExitStack() as owned, os.fdopen(reading):
             self._requests = owned.enter_context(os.fdopen(writing, "wb", buffering=0))
             self._answer = owned.enter_context(private_folder()) / "answer.json"
             command = [sys.executable, "-m", "gapline.harness", str(self._answer)]
-            under = list(map(str, profiler))
-            self._program = owned.enter_context(launched(command, {}, (reading, *_OUTPUTS), under=under))
+            self._program = owned.enter_context(launched(command, {}, (reading, *_OUTPUTS), under=profiler))
             self._owned = owned.pop_all()
 
     def close(self) -> None:

@@ -83,6 +83,6 @@ def _measure_script(workload: HarnessScript, report: Path, processes: int, time_
         measurement = Measurement(
             workload.script, time_limit_s, overrides=workload.parameters, noted=report.absolute().with_name(NOTED)
         )
-        timings = measurement.time(processes, profiler.prefix)
+        timings = measurement.time(processes, profiler)
     nsys.require_report(report)
     return timings

@@ -22,7 +22,7 @@ from gapline.capture.launch import Launched
 from gapline.capture.recorders import UNDER_NSYS
 from gapline.capture.sandbox import Isolation, held_back
 from gapline.capture.turns import Version
-from trace_tables.scratch import private_folder
+from trace_tables.scratch import private_folder, sweep
 
 PYTHON = sys.executable
 PYTHONS = [PYTHON, *filter(None, os.environ.get("GAPLINE_TEST_PYTHONS", "").split(os.pathsep))]
@@ -202,8 +202,11 @@ def test_a_command_that_waits_under_nsys_gets_ctrl_c_and_ends_with_its_starter()
         program = psutil.Process(int(job.stdout.readline()))
         job.send_signal(signal.SIGINT)
         assert job.stdout.readline() == b"interrupted\n"
+        family = psutil.Process(job.pid).children(recursive=True)
         job.kill()
-    assert not psutil.wait_procs([program], timeout=30)[1]
+    sweep()  # as the next command does
+    living = psutil.wait_procs([program, *family], timeout=30)[1]
+    assert not [each for each in living if each.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.mark.nsys

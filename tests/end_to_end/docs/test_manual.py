@@ -48,6 +48,7 @@ def test_the_readmes_commands_work_in_a_fresh_copy_with_no_gpu(tmp_path):
     script = "".join(blocks(README, "sh")).replace("make test", "make --dry-run test | grep pytest")
     done = shell(script, tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "findings have no lines" not in done.stderr
     for page in (*ROOT.glob("reports/*.md"), ROOT / "reports/results.csv"):
         assert (tmp_path / "reports" / page.name).read_text() == page.read_text(), page.name
     assert "`cp.cuda.Device().synchronize()`" in (tmp_path / "gapline-report/report.md").read_text()
