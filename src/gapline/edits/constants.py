@@ -14,7 +14,7 @@ from gapline.edits.project import require_unchanging_parts
 from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import PythonFile, below, method_name, only_part
+from gapline.edits.syntax import LOOPS, PythonFile, below, method_name, only_part
 
 _PATTERNS = ("pageable_copy", "alloc_in_loop", "round_trip")
 # Calls that give the same for the same arguments.
@@ -154,7 +154,7 @@ def mentions_from(file: PythonFile, name: cst.Name, anchor: cst.CSTNode) -> Iter
             continue
         function = file.function_of(mention)
         in_another_function = function is not None and not file.is_in(file.parent(anchor), function)
-        is_below = isinstance(anchor, cst.FunctionDef) and file.line(mention) >= file.line(anchor)
+        is_below = not isinstance(anchor, LOOPS) and file.line(mention) >= file.line(anchor)
         if in_another_function or is_below or file.is_in(mention, anchor):
             yield mention
 

@@ -31,6 +31,7 @@ class Held(Struct, frozen=True):
     same: bool  # in every step
     shape: tuple[int, ...] = ()  # of an array
     is_a_mask: bool = False
+    leaves: str = ""  # of a tree of arrays: a word of a library's `leaves_of`
 
     @property
     def is_a_number(self) -> bool:

@@ -1,5 +1,6 @@
 """Questions that take more than one of the user's files. They go by names, and so err towards finding too much."""
 
+import math
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -10,11 +11,11 @@ import libcst as cst
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
-from gapline.edits.sources import Sources
-from gapline.edits.syntax import PythonFile, below
+from gapline.edits.sources import SourceLine, Sources
+from gapline.edits.syntax import LOOPS, PythonFile, below
 
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:.*\([^)]*|.*)", re.MULTILINE)
-_SETS_UP = ("__init__", "__post_init__")
+_SETS_UP = ("__init__", "__post_init__", "setup")
 _CALLED_AS_IT_IS = re.compile(r"@(staticmethod|classmethod|torch\.(no_grad|inference_mode|enable_grad))\b")
 
 
@@ -35,6 +36,14 @@ def importers(sources: Sources, path: str) -> list[str]:
     return [each for each in others if module_of(path) in _words_of_imports(sources, each)]
 
 
+def readers_elsewhere(editing: Editing, name: cst.Name) -> list[str]:
+    """The files that may read a global of this one."""
+    if editing.file.owner(name) is not None:
+        return []
+    naming = files_that_name(editing.sources, name.value)
+    return [path for path in importers(editing.sources, editing.file.path) if path in naming]
+
+
 def _words_of_imports(sources: Sources, path: str) -> set[str]:
     return set(re.findall(r"\w+", " ".join(_IMPORT.findall(sources.text(path)))))
 
@@ -46,6 +55,13 @@ def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
         imported = _words_of_imports(sources, path)
         found += [each for each in sources.python_files if module_of(each) in imported and each not in found]
     return [path for path in found if re.search(naming, sources.text(path))]
+
+
+def is_called_in_a_loop(editing: Editing) -> bool:
+    """Whether the function that holds the step's loop is, as for each epoch."""
+    callers = map(SourceLine.parse, editing.evidence.observed.outer[:-1])
+    files = [(Editing(editing.evidence, editing.sources, line.path), line) for line in callers]
+    return any(own.file.loops_around(own.file.statement_at(own.now(line))) for own, line in files)
 
 
 def calls_of(editing: Editing, function: str) -> list[cst.Call]:
@@ -108,15 +124,16 @@ class Callee(NamedTuple):
         return True
 
 
-def changes_of(file: PythonFile, wanted: str) -> Iterator[cst.CSTNode]:
-    """Of an attribute, a key or a global by that name, other than where it is first set up."""
+def changes_of(file: PythonFile, wanted: str, set_up_by: float = math.inf) -> Iterator[cst.CSTNode]:
+    """Of an attribute, a key or a global by that name, other than where it is first set up, as up to that line."""
     names = [each for each in below(file.module, cst.Name) if each.value == wanted]
     attributes = [path for name in names if (path := file.with_its_owner(name)) is not name]
     globals_ = [name for name in names if file.is_variable(name) and file.owner(name) is None]
     items = [each for each in below(file.module, cst.Subscript) if _key_of(each) == wanted]
     for node in (*attributes, *globals_, *items):
         function = file.function_of(node)
-        sets_up = function.name.value in _SETS_UP if function else not file.loops_around(node)
+        is_early = not file.loops_around(node) and file.line(node) < set_up_by
+        sets_up = function.name.value in _SETS_UP if function else is_early
         if not sets_up and (file.is_stored_to(node) or file.is_changed_here(node)):
             yield node
 
@@ -139,7 +156,13 @@ def require_unchanging_parts(editing: Editing, name: cst.Name, anchor: cst.CSTNo
 def _require_unchanging(editing: Editing, part: str, anchor: cst.CSTNode) -> None:
     for path in files_in_use(editing.evidence, rf"\b{re.escape(part)}\b"):
         file = Editing(editing.evidence, editing.sources, path).file
-        for change in changes_of(file, part):
+        for change in changes_of(file, part, math.inf if isinstance(anchor, LOOPS) else _running_line(editing, path)):
             beside_it = path == editing.file.path and file.function_of(change) is editing.file.function_of(anchor)
             if not (beside_it and file.line(change) < file.line(anchor)):
                 raise Refusal(f"{file.where(change)} may change {part}")
+
+
+def _running_line(editing: Editing, path: str) -> float:
+    """Of a script, in which the steps were seen. What is kept from then on is still there for the lines below."""
+    lines = [SourceLine.parse(each) for each in editing.evidence.observed.outer[:1]]
+    return next((editing.now(line) for line in lines if line.path == path), math.inf)

@@ -13,7 +13,7 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.project import Callee, files_in_use, files_that_name, importers
+from gapline.edits.project import Callee, files_in_use, files_that_name, is_called_in_a_loop, readers_elsewhere
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
@@ -187,6 +187,10 @@ def _keep_sum(spelling: Spelling, editing: Editing, name: cst.Name, reads: list[
     file, statement = editing.file, editing.file.statement_of(name)
     counts = any(below(statement, cst.Comparison)) or re.search(r"\.eq\(|\bint\(", file.code(statement))
     whole = editing.held(name).kind == "int" if editing.held(name).kind else bool(counts)
+    begins = [each for each in file.mentions(name) if file.is_bound_here(each) and not file.is_in(each, statement)]
+    begins_anew = any(map(file.loops_around, begins)) or is_called_in_a_loop(editing)
+    if spelling.sums_in_float32 and isinstance(only_part(statement), cst.AugAssign) and not (whole or begins_anew):
+        raise Refusal(f"{name.value} sums the whole run, for which float32 has too few digits")
     is_narrow = spelling.lacks_float64 and files_in_use(editing.evidence, spelling.lacks_float64)
     summed = spelling.summed_narrowly if is_narrow else spelling.summed
     for call, array in reads:
@@ -314,7 +318,5 @@ def _keep_result(spelling: Spelling, editing: Editing, read: _Read, moves: int) 
 
 
 def _require_private(editing: Editing, name: cst.Name) -> None:
-    if editing.file.owner(name) is None:
-        naming = files_that_name(editing.sources, name.value)
-        if readers := [path for path in importers(editing.sources, editing.file.path) if path in naming]:
-            raise Refusal(f"{readers[0]} may read {name.value} too")
+    if readers := readers_elsewhere(editing, name):
+        raise Refusal(f"{readers[0]} may read {name.value} too")

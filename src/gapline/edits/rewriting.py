@@ -30,6 +30,7 @@ class Editing:
         self._before: dict[cst.CSTNode, list[Any]] = defaultdict(list)
         self._after: dict[cst.CSTNode, list[Any]] = defaultdict(list)
         self._named: set[str] = set()
+        self._imported: set[str] = set()
         self._removed: set[cst.CSTNode] = set()
         self._inserted: set[cst.CSTNode] = set()
         self._facts = {
@@ -134,7 +135,10 @@ class Editing:
         self.change(statement, lambda _: new)
 
     def insert_before(self, node: cst.CSTNode, code: str) -> None:
-        self._before[self.file.statement_of(node)] += self.statements(code)
+        self.put_before(node, self.statements(code))
+
+    def put_before(self, node: cst.CSTNode, statements: list[Any]) -> None:
+        self._before[self.file.statement_of(node)] += statements
 
     def insert_after(self, node: cst.CSTNode, code: str) -> None:
         self._after[self.file.statement_of(node)] += self.statements(code)
@@ -158,7 +162,9 @@ class Editing:
         if name := self.file.name_for(module):
             return name
         name = self.file.free_name(usual or module, module) if usual else module
-        self.insert_after_imports(f"import {module}" + f" as {name}" * (name != module))
+        if (statement := f"import {module}" + f" as {name}" * (name != module)) not in self._imported:
+            self._imported.add(statement)
+            self.insert_after_imports(statement)
         return name
 
     def decorate(self, function: cst.FunctionDef, code: str) -> None:

@@ -26,6 +26,7 @@ class Spelling:
     summed: str = "{0}"  # and one to add up as Python adds floats
     lacks_float64: str = ""  # a pattern for a device that the program may choose, on which that would raise
     summed_narrowly: str = "{0}"  # where it may
+    sums_in_float32: bool = False  # whatever is asked for
 
     def kept(self, array: cst.BaseExpression) -> str:
         """The template for a value that is read later. One that has just been computed is nobody else's."""

@@ -362,4 +362,6 @@ class PythonFile:
         if path is node:
             return False
         method = path.attr.value if isinstance(path, cst.Attribute) and self.is_called(path) else ""
+        if method == "update" and len(user.args) > 1 and isinstance(self.parent(user), cst.Assign):
+            return False  # as an optimiser of Optax, which gives its new state
         return method.endswith("_") or method in _CHANGING_METHODS or self.is_stored_to(path)

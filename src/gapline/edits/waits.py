@@ -59,7 +59,7 @@ def _drop(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sou
         _keep_clocks_right(editing, statement)
     inner = [each for each in below(call, cst.Call) if each is not call]
     if inner and name.endswith("block_until_ready"):
-        editing.replace(call, "{0}", call.args[0].value if call.args else inner[0])
+        editing.replace(call, "{0}", call.args[0].value if call.args else call.func.children[0])
     else:
         editing.remove(statement)
     if len(file.parent(statement).body) == 1 and not inner:

@@ -160,7 +160,7 @@ for number in range(9):  # step
 
 
 @pytest.mark.parametrize(
-    ("title", "written"), [("Compile", "@jax.jit\ndef update"), ("Upload", "score(points_on_gpu, weights)")]
+    ("title", "written"), [("Compile", "@jax.jit\ndef step"), ("Upload", "score(points_on_gpu, weights)")]
 )
 def test_jax(tmp_path, title, written):
     pytest.importorskip("jax")

@@ -4,6 +4,7 @@ In `inside.py`, each function is optional and gets the library's module first:
 
 - `settings(library)`: a function for each fact about how it is set up
 - `kind_of(library, value)`: a word for one of its objects, such as `tensor`
+- `leaves_of(library, value)`: a word for what a tree of arrays holds
 - `parts_of(library, value)`: by name, what one of its objects holds of a program's results
 - `numbers_of(library, value)`: a flat array, its type's precision, and what turns a NumPy array into one like it
 - `nudge(library, value, share)`: changes an array in place by about that share, as rounding does

@@ -1,8 +1,13 @@
 """JAX's part of the probe. `capture/probe/libraries.py` says what each function is for."""
 
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
+
+_STATEFUL = r"\brandom\.|\bflax\.nnx\.|PRNGSequence|\b_io\."
+_PURE = r"builtins\.(function|str)\b|functools\.partial|GradientTransformation|linen\.module\.Module|haiku.*Transformed"
 
 
 def settings(jax: Any) -> dict[str, Callable[[], Any]]:
@@ -22,7 +27,30 @@ def _is_array(jax: Any, value: Any) -> bool:
 
 
 def kind_of(jax: Any, value: Any) -> str | None:
-    return "jax" if _is_array(jax, value) else "jitted" if type(value).__name__ == "PjitFunction" else None
+    """A `pure` one never changes, and a `stateful` one does so when it is used."""
+    if isinstance(value, jax.Array) or type(value).__name__ == "PjitFunction":
+        return "jax" if isinstance(value, jax.Array) else "jitted"
+    if not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):  # it has only been imported
+        return None
+    bases = " ".join(f"{each.__module__}.{each.__name__}" for each in type(value).__mro__)
+    if isinstance(value, Iterator) or re.search(_STATEFUL, bases):
+        return "stateful"
+    return "pure" if re.search(_PURE, bases) else "tree" if leaves_of(jax, value) else None
+
+
+def leaves_of(jax: Any, value: Any) -> str | None:
+    """`jax` if `jax.jit` would give it back as it is. A training state may begin with a plain count of its steps."""
+    with suppress(Exception):
+        leaves = jax.tree_util.tree_leaves(value)
+        arrays = [each for each in leaves if type(each) not in (int, float)]
+        if not arrays or leaves[0] is value or not all(hasattr(each, "dtype") for each in arrays):
+            return None
+        counts = sum(type(each) is int for each in leaves) if hasattr(value, "replace") else 0
+        if sum(isinstance(each, jax.Array) for each in arrays) + counts < len(leaves):
+            return "mixed"
+        dicts = jax.tree_util.tree_leaves(value, lambda each: type(each) is dict and list(each) != sorted(each))
+        return "jax in another order" if any(type(each) is dict for each in dicts) else "jax"
+    return None
 
 
 def parts_of(jax: Any, value: Any) -> dict[Any, Any] | None:

@@ -146,6 +146,7 @@ class Observer:
                 if kind == "int" and "float" in dict(held):  # a sum that has just been set to 0 again
                     kind = "float"
                 facts = {"kind": kind, "same": bool(same), **_form_of(last)}
+                facts["leaves"] = libraries.ask_each("leaves_of", last) or ""
                 self._functions[function].setdefault("variables", {})[name] = facts
         return {
             "steps": self.step,

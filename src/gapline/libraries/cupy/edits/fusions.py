@@ -132,7 +132,7 @@ def _calls_change_nothing(editing: Editing, expression: cst.CSTNode) -> bool:
     """They will all come before its operations, and no longer between them."""
     try:
         for function in editing.file.functions_behind(expression):
-            require_no_effect(editing.file, function)
+            require_no_effect(editing, function)
     except Refusal:
         return False
     return True

@@ -8,11 +8,11 @@ import libcst as cst
 from gapline.edits import constants, readbacks, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import below
+from gapline.libraries.jax.edits import compiling
 
 SPELLING = Spelling(
     "jax",
@@ -21,6 +21,8 @@ SPELLING = Spelling(
     downloads=frozenset({"numpy.asarray", "numpy.array", "jax.device_get"}),
     uploads=frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"}),
     waits=frozenset({".block_until_ready", "jax.block_until_ready"}),
+    summed="{0}.astype(float)",
+    sums_in_float32=True,
     in_numpy="NUMPY.asarray({})",
 )
 _INDEXING = "jax/_src/numpy/indexing.py"
@@ -79,60 +81,16 @@ def _rows_picked_at(editing: Editing, line: int) -> list[tuple[cst.Subscript, cs
 
 def _compile_gathers(editing: Editing, lines: list[int]) -> None:
     name, code = editing.new_name("take", "take_rows"), editing.file.code
-    for node, rows in dict(each for line in lines for each in _rows_picked_at(editing, line)).items():
+    if not (picked := dict(each for line in lines for each in _rows_picked_at(editing, line))):
+        raise Refusal("another edit has changed those lines")
+    for node, rows in picked.items():
         editing.replace(node, f"{name}({code(node.value)}, {code(rows)})")
     editing.insert_after_imports(_TAKE.format(name=name, jax=editing.module_name("jax")))
-
-
-def _compilations(evidence: Evidence) -> Iterator[Edit]:
-    """Of the outermost functions that the step calls on the way to a finding's lines."""
-    for lead in evidence.leads_of("jax", "launch_bound", "unfused_elementwise", "host_bound")[:1]:
-        functions = _functions_to(evidence, lead.lines[0])
-        possible = [line for line in functions if _can_jit(evidence, line)]
-        for line in (possible or functions)[:1]:  # if none is, its owner hears why
-            apply = partial(_jit, evidence, line)
-            yield Edit("Compile the function with `jax.jit`", line, Grade.ROUNDING, apply, stage=Stage.LAUNCHES)
-
-
-def _can_jit(evidence: Evidence, line: SourceLine) -> bool:
-    try:
-        _jit(evidence, line, evidence.sources)
-    except Refusal:
-        return False
-    return True
-
-
-def _functions_to(evidence: Evidence, line: SourceLine) -> list[SourceLine]:
-    editing = Editing(evidence, evidence.sources, line.path)
-    function = editing.file.function_of(editing.file.statement_at(line.number))
-    callers = [SourceLine.parse(each) for each in editing.function_facts(function).callers]
-    called_there = [first for first, facts in evidence.functions() if str(line) in facts.callers]
-    found = []
-    for each in [*callers, line]:
-        other = Editing(evidence, evidence.sources, each.path)
-        own = other.file.function_of(other.file.statement_at(each.number))
-        if own and not (other.step_loop and other.file.is_in(other.step_loop, own)):
-            found.append(SourceLine(each.path, other.file.first_line(own)))
-    depth = {first: len(facts.callers) for first, facts in evidence.functions()}
-    return sorted(dict.fromkeys([*found, *called_there]), key=lambda first: depth.get(first, 0))
-
-
-def _jit(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
-    editing = Editing(evidence, sources, line.path)
-    file, function = editing.file, editing.file.function_at(editing.now(line))
-    if function is None or function.decorators or file.is_method(function):
-        raise Refusal("only a plain function can take `jax.jit` as it stands")
-    require_pure(editing, function)
-    if branch := next(below(function, cst.If), None) or next(below(function, cst.While), None):
-        raise Refusal(f"{file.where(branch)} may branch on a value that `jax.jit` would hide")
-    editing.decorate(function, f"{editing.module_name('jax')}.jit")
-    editing.explain(function, "Compiled as a whole, so that XLA can fuse its operations and launch them together.")
-    return editing.done()
 
 
 EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits, readbacks)),
     _uploads,
+    compiling.offers,
     _gathers,
-    _compilations,
 )

@@ -1,0 +1,206 @@
+"""JAX's steps as one compiled call: each trap is handled over a whole run, or refused. They run on the CPU too."""
+
+import re
+import textwrap
+
+import numpy as np
+import pytest
+from support.editing import Program
+from support.needs import needs
+
+from gapline.edits.model import Refusal
+
+pytestmark = needs("jax")
+
+TITLE = "Compile the step"
+SOURCE = """
+import argparse, jax, numpy as np
+import jax.numpy as jnp
+options, draws = argparse.Namespace(scale=1.0, size=4), np.random.default_rng(0)
+weights, key, rate, late, time, count = jnp.ones(4), jax.random.key(0), 0.1, False, 0.0, 4
+def loss(weights, target):
+    {inside}
+    return ((weights - target) ** 2).sum()
+{before}
+for number in range(24):  # step
+{step}  # launch_bound
+    if number == 16:
+        {later}
+print(weights.tolist(), time)
+"""
+DESCEND = "slope = jax.grad(loss)(weights, 3.0)\nweights = weights - rate * slope"
+HANDLED = {
+    "a rate that changes later": ({"later": "rate /= 2"}, "weights = step(weights, rate)"),
+    "a setting that changes later": (
+        {"step": "weights = jnp.tanh(weights) * options.scale + 1", "later": "options.scale = 2.0"},
+        "step(weights, options.scale)",
+    ),
+    "a shape that changes later": (
+        {
+            "step": "key, own = jax.random.split(key)\nweights += jax.random.normal(own, (count, 4)).sum(0)",
+            "later": "count = 2",
+        },
+        "static_argnames",
+    ),
+    "a time that stays Python's": (
+        {"step": "weights = jnp.sin(weights) + time\ntime += 1e-9 + 1 / 3\nweights = weights * 2 + 1"},
+        "\n    time += 1e-9",
+    ),
+    "two draws of the host's": (
+        {"step": "weights = weights * draws.random() + draws.random()"},
+        "step(weights, draws.random(), draws.random())",
+    ),
+    "batches from a generator": (
+        {
+            "before": "def stream():\n    while True:\n        yield draws.random(4)\nbatches = stream()",
+            "step": "weights -= 0.1 * jax.grad(loss)(weights, next(batches))",
+        },
+        "step(weights, next(batches))",
+    ),
+    "a result that is read later": ({"later": "print(slope.tolist())"}, "slope, weights = step("),
+    "a dict whose order is read later": (
+        {
+            "step": DESCEND + "\nboth = {'z': weights * 2, 'a': slope}",
+            "later": "print(*both.values())",
+        },
+        "\n    both = {",
+    ),
+    "attributes, in a method that also counts": (
+        {
+            "before": "class Model:\n    def fit(self):\n        self.count += 1\n"
+            "        self.weights = jnp.tanh(self.weights) + self.count\n"
+            "model = Model()\nmodel.weights, model.count = weights, 0",
+            "step": "model.fit()\nweights = model.weights",
+        },
+        "self.weights = step(self.weights, self.count)",
+    ),
+    "a function that is called with other things later": (
+        {
+            "before": "def move(x):\n    x += 1\n    return x * 0.5",
+            "step": "weights = move(weights)",
+            "later": "time = move(1 + 1e-9)",
+        },
+        "\ndef move",
+    ),
+}
+
+
+def program_of(folder, step=DESCEND, inside="", before="", later="pass"):
+    source = SOURCE.format(step=textwrap.indent(step, "    "), inside=inside, before=before, later=later)
+    return Program(folder, source, "jax")
+
+
+def assert_the_same_results(program, sources):
+    """All but Python's own last number may differ by rounding."""
+    old, new = (list(map(float, re.findall(r"-?[\d.]+(?:e-?\d+)?", program.printed(each)))) for each in (None, sources))
+    assert np.allclose(old, new, rtol=1e-4) and old[-1] == new[-1]
+
+
+@pytest.mark.parametrize(("parts", "written"), HANDLED.values(), ids=HANDLED)
+def test_a_whole_run_gives_the_same_results(tmp_path, parts, written):
+    program = program_of(tmp_path, **parts)
+    sources = program.edited(TITLE)
+    assert written in sources.text("main.py"), sources.text("main.py")
+    assert_the_same_results(program, sources)
+
+
+def test_a_loop_that_each_epoch_calls_is_compiled_once(tmp_path):
+    source = """
+    import jax, jax.numpy as jnp
+    def epoch(weights, squash, rate):
+        for _ in range(12):  # step
+            weights = squash(weights) * rate + 1  # launch_bound
+        return weights
+    weights = jnp.ones(4)
+    for squash in (jnp.tanh, jnp.sin):
+        weights = epoch(weights, squash, 0.5)
+    print(weights.tolist(), 0)
+    """
+    program = Program(tmp_path, source, "jax")
+    sources = program.edited(TITLE)
+    assert "\ndef step(weights, squash, rate):" in sources.text("main.py")
+    assert_the_same_results(program, sources)
+
+
+@pytest.mark.parametrize("change", ["solver.rate = 2", "scale = 2"])
+def test_what_changes_between_two_runs_of_the_loop_is_not_compiled_in(tmp_path, change):
+    source = f"""
+    import jax.numpy as jnp
+    scale = 1
+    class Solver:
+        def __init__(self):
+            self.u, self.rate = jnp.ones(4), 1
+        def slope(self, u):
+            return jnp.sin(u) * self.rate * scale
+        def advance(self):
+            self.u = self.u + self.slope(self.u) / 100  # launch_bound
+    def run():
+        for _ in range(12):  # step
+            solver.advance()
+    solver = Solver()
+    run()
+    {change}
+    run()
+    print(solver.u.tolist(), 0)
+    """
+    program = Program(tmp_path, source, "jax")
+    assert_the_same_results(program, program.edited(TITLE))
+
+
+ONE_CALL = "weights = weights - 0.1 * jax.grad(loss)(weights, 3.0)"
+REFUSED = {
+    "a global that changes later": ({"inside": "target = target * rate", "later": "rate = 0.2"}, "reads rate"),
+    "a global that only a function binds": (
+        {"inside": "target = target * heat", "before": "def cool(to):\n    global heat\n    heat = to\ncool(1)"},
+        "reads heat",
+    ),
+    "a global of a lambda": (
+        {"before": "own = lambda x, _: (x * rate).sum()", "later": "rate = 0.2"}
+        | {"step": ONE_CALL.replace("loss", "own")},
+        "reads rate",
+    ),
+    "settings that are handed on, and changed under another name": (
+        {
+            "before": "def move(x, given):\n    return x * given.scale\ndef cool(it):\n    it.scale /= 2",
+            "step": "weights = move(weights, options)",
+            "later": "cool(options)",
+        },
+        "may change scale",
+    ),
+    "a generator of the host's": ({"inside": "target = target + 1e-9 * draws.random()"}, "has a state"),
+    "a branch that another option takes": (
+        {"inside": "if late:\n        target = 0 if weights.max() > 9 else target"},
+        "did not run",
+    ),
+    "a library's call for its effect": ({"before": "import gc", "inside": "gc.enable()"}, "has an effect"),
+    "a print": ({"inside": "late and print(target)"}, "has an effect"),
+}
+
+
+@pytest.mark.parametrize(("parts", "reason"), REFUSED.values(), ids=REFUSED)
+def test_a_call_that_a_trace_would_get_wrong_is_refused(tmp_path, parts, reason):
+    with pytest.raises(Refusal, match=reason):
+        program_of(tmp_path, **{"step": ONE_CALL} | parts).edited(TITLE)
+
+
+def test_a_step_that_is_one_compiled_call_is_left_alone(tmp_path):
+    with pytest.raises(Refusal, match="not offered"):
+        program_of(tmp_path, before="move = jax.jit(jnp.sin)", step="weights = move(weights)").edited(TITLE)
+
+
+@pytest.mark.parametrize("is_reset", [True, False])
+def test_only_a_sum_that_begins_anew_is_left_in_float32(tmp_path, is_reset):
+    source = f"""
+    total = 0.0
+    for epoch in range(9):
+        {"total = 0.0" * is_reset}
+        for batch in batches:  # step
+            total += float(loss(batch))  # readback_in_loop
+        print(total)
+    """
+    program = Program(tmp_path, source, "jax", observed=False)
+    if is_reset:
+        assert "total += loss(batch).astype(float)" in program.edited("Read the value").text("main.py")
+    else:
+        with pytest.raises(Refusal, match="too few digits"):
+            program.edited("Read the value")
