@@ -215,6 +215,13 @@ def test_whole_epochs_give_the_same_results(tmp_path, parts):
 
 WAITING = STEP.replace("loss.backward()", "if loss.item() < 1e9:\n    loss.backward()")
 LATER = {"after_epoch": "model.temperature += epoch == 1"}
+METRIC = """
+class Metric(nn.Module):
+    __module__, count = "torchmetrics.metric", 0
+    def forward(self, x):
+        self.count += 1
+model.seen = Metric()
+"""
 IN_TWO_PASSES = {
     "a wait before the backward pass": {},
     "a temperature that changes later": LATER,
@@ -246,7 +253,7 @@ IN_TWO_PASSES = {
     },
     "a gradient that goes on to another model": {
         "before": "first = nn.Linear(4, 4).to(device)\noptimizer.add_param_group({'params': first.parameters()})",
-        "step": "x = first(x * number)" + WAITING + "kept.append(first.weight.detach().clone())",
+        "step": "x = first(x.roll(number))" + WAITING + "kept.append(first.weight.detach().clone())",
     },
     "a penalty on the gradient that begins later": {
         "step": "x = x.clone().requires_grad_()\nprint(number)"
@@ -299,6 +306,16 @@ IN_TWO_PASSES = {
         "    self.calls += 1\n    return output",
         "step": WAITING.replace("model(x)  # launch_bound", "judged(model, x)"),
     },
+    "a metric among the layers": {
+        "before": METRIC,
+        "step": WAITING + "model.seen(output)",
+        "after_epoch": "print(model.seen.count)",
+    },
+    "a metric that the model finds by a name that it builds, later": {
+        "forward": "self.temperature > 1 and getattr(self, 'SEEN'.lower())(x)",
+        "before": METRIC,
+        "after_epoch": "model.temperature += epoch == 1; print(model.seen.count)",
+    },
     "a parent's method": {
         "before": "class Child(Model):\n    def forward(self, x):\n        x = self.layers(self.layers(x) * x) * x\n"
         "        if self.temperature > 1:\n            x = x + super().forward(x)\n        y = self.layers(x)\n"
@@ -333,6 +350,14 @@ def test_a_result_that_a_later_backward_pass_needs_is_not_detached(tmp_path):
     step = STEP.replace("loss.backward()\noptimizer.step()", "loss.backward(retain_graph=True)")
     step += "print(number, random.random())\nmore = output * 2 + model(x)\nif epoch > 1:\n    more.sum().backward()\n"
     program = training(tmp_path, step + "optimizer.step()")
+    expected = numbers(program.printed())
+    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+
+
+def test_a_result_that_an_inner_loop_trains_later_is_not_detached(tmp_path):
+    step = STEP.replace("loss.backward()\noptimizer.step()", "loss.backward(retain_graph=True)\nprint(random.random())")
+    step += "for output in [output * 2] * (epoch > 1):\n    output.sum().backward()\noptimizer.step()"
+    program = training(tmp_path, step)
     expected = numbers(program.printed())
     assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
 
@@ -451,7 +476,7 @@ def test_what_no_graph_would_repeat_runs_as_written(tmp_path, parts):
             "sparse product",
         ),
         ({"forward": "print('forward')"}, "main.py:13 has an effect"),
-        ({"step": STEP.replace("model(x)", "model(x * number)")}, "from step to step"),
+        ({"step": STEP.replace("model(x)", "model(x.roll(number))")}, "from step to step"),
     ],
 )
 def test_a_step_that_no_graph_can_hold_is_refused_at_its_line(tmp_path, parts, reason):

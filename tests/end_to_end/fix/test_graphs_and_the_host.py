@@ -1,5 +1,6 @@
 """The host's work amid a step goes above the graph, below it or into it, and stays where that would change results."""
 
+import textwrap
 from dataclasses import replace
 
 import msgspec
@@ -51,6 +52,7 @@ IN_ONE_GRAPH = {
         before="Tensor = torch.cuda.FloatTensor if device == 'cuda' else torch.FloatTensor",
     ),
     "a slice by the step's number": amid("", "output - table[number : number + 1]"),
+    "a weight that changes in every step": amid("weight = min(1.0, number / 9)", "(1 - weight) * output + weight * x"),
     "a running average that starts as None": amid(
         "size = output.abs().mean()\nif average is None:\n    average = size.item()\nelse:\n"
         "    average = 0.9 * average + 0.1 * size.item()\nprint(f'{average:.4f}')",
@@ -116,9 +118,29 @@ optimizer.step()
     before = DATA + "inputs, wanted = torch.cat(batches), torch.zeros(100, 1, device=device)"
     program = training(tmp_path, step, before=before, after_epoch="inputs, wanted = inputs.flip(0), wanted + 1")
     expected, edited = numbers(program.printed()), program.edited(TITLE)
-    assert edited.text("main.py").count("torch.as_tensor(rows, device=inputs.device)") == 1
+    assert edited.text("main.py").count("torch.as_tensor(rows).to(inputs.device, non_blocking=True)") == 1
     assert numbers(program.printed(edited)) == pytest.approx(expected, rel=2e-3, abs=2e-4)
     assert program.replays >= 48
+
+
+def test_the_count_of_an_inner_loop_stays_out_of_the_graph_for_its_turns(tmp_path):
+    step = """
+for turn in range(6):
+    place = turn + 1
+    with torch.no_grad():
+        output = model(x).tanh().sum(0)  # launch_bound
+        table[place] = output
+    print(random.random())
+kept.append(table.clone())
+"""
+    program, text = edited_alike(tmp_path, {"step": step, "before": DATA})
+    assert program.replays >= 300, text
+
+
+def test_an_inner_loop_that_runs_in_some_steps_gets_a_graph(tmp_path):
+    step = "if number % 2:\n    for _ in range(3):" + textwrap.indent(STEP + "print(random.random())", " " * 8)
+    program, text = edited_alike(tmp_path, {"step": step})
+    assert "@cuda_graph\n" in text and program.replays >= 60
 
 
 STAYS_IN_ORDER = {
@@ -136,6 +158,11 @@ STAYS_IN_ORDER = {
     ),
     "rows that the model changes later": amid("", "output - table[rows].sum()", **with_a_method("rows[0] = 3"))
     | {"step": "rows = np.arange(2) + number % 7" + amid("", "output - table[rows].sum()")["step"]},
+    "a factor that the model changes later": amid(
+        "", "model.calls * output", **with_a_method("self.calls *= 2", after_epoch=LATER)
+    )
+    | {"step": "model.calls = number / 9" + amid("", "model.calls * output")["step"]},
+    "a factor of a number": amid("", "output * round(number * x.size(1) / 40)"),
     "a count that the loss reads later": amid(
         "seen += 1", "weighed(output)", before="def weighed(y):\n    return y * seen / 9 if SCALE > 1 else y"
     )

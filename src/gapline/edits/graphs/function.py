@@ -20,7 +20,7 @@ from gapline.edits.graphs import helper
 from gapline.edits.graphs.enablers import Enabler, as_if_made
 from gapline.edits.graphs.hoisting import as_an_argument
 from gapline.edits.graphs.obstacles import returned_by
-from gapline.edits.graphs.regions import GraphRegion, best_regions
+from gapline.edits.graphs.regions import LEAST_GAIN, GraphRegion, best_regions
 from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.graphs.sinking import keeps_its_value, taken_by
 from gapline.edits.graphs.variables import bind_first, is_read_outside, signature
@@ -30,7 +30,7 @@ from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below, only_part
 
 _WAITING = ("readback_in_loop", "sync_in_loop")
-_REPLAY_NS, _LEAST_GAIN = 80_000, 0.1  # about what `fewest_launches` take, and the share of a step that is worth a try
+_REPLAY_NS = 80_000  # about what `fewest_launches` take
 _NOTE = "It adds cuda_graph.py, which records again whenever a shape, a mode or a number changes."
 
 
@@ -40,7 +40,7 @@ def offers(rules: GraphRules, evidence: Evidence, lines: list[SourceLine]) -> It
     launches = max((facts.launches for facts in observed.lines.values()), default=0) / max(observed.steps, 1)
     # Most of what a wait costs is the time in which the host then launches onto an idle GPU.
     after_waits_ns = sum(lead.saving_ns for lead in evidence.leads_of(library, *_WAITING)) * bool(rules.on_the_host)
-    if max((launches / rules.fewest_launches - 1) * _REPLAY_NS, after_waits_ns) > _LEAST_GAIN * evidence.step_ns:
+    if max((launches / rules.fewest_launches - 1) * _REPLAY_NS, after_waits_ns) > LEAST_GAIN * evidence.step_ns:
         lines = lines or evidence.lines_of(library, "host_bound", "unexplained_time", "pageable_copy", *_WAITING)
     if lines and not any(b"cuda_graph" in evidence.sources.read(path) for path in evidence.paths):
         line, apply = evidence.own_loop or lines[0], partial(_graph, rules, evidence)
@@ -203,15 +203,16 @@ def _return_below(region: GraphRegion) -> None:
 
 def _pass_inputs_in(region: GraphRegion) -> dict[str, str]:
     """Gives their code, by the names of the parameters that stand for them."""
-    editing, passed, indices = region.editing, dict[str, str](), dict[str, str]()
+    editing, passed, shared = region.editing, dict[str, str](), dict[str, str]()
     for value in region.run.passed_in:
-        if not (name := indices.get(code := editing.file.code(value), "")):
-            held = ((each.value, editing.held(each)) for each in editing.file.variables_in(value))
-            source = next((name for name, each in held if each.kind and not each.is_a_number), "data")
+        if not (name := shared.get(code := editing.file.code(value), "")):
+            held = [(each.value, editing.held(each)) for each in editing.file.variables_in(value)]
+            arrays = [name for name, each in held if each.kind and not each.is_a_number]
+            source = next(iter(arrays or [name for name, each in held if not each.same and each.kind]), "value")
             name = editing.new_name(f"{source}_part" if isinstance(value, cst.Subscript) else f"{source}_on_gpu")
-            passed[name] = as_an_argument(region.rules, editing, value)
+            passed[name] = as_an_argument(region.rules, editing, value, region.run.held)
         if isinstance(value, cst.Name):
-            indices[code] = name
+            shared[code] = name
         editing.replace(value, name)
     return passed
 

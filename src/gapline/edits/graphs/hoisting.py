@@ -11,14 +11,20 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.flow import bound_before
-from gapline.edits.graphs.obstacles import changed_by_callees, functions_called, is_measured
+from gapline.edits.graphs.obstacles import changed_by_callees, functions_called, is_a_changing_number, is_measured
 from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.model import Refusal
+from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, method_call, only_part, root_name
 
 _PURE = re.compile(
     r"(torch(\.cuda|\.autograd)?|numpy(\.random)?|math|random)\.(?!.*(seed|shuffle|load|save|set_))\w*[^\W_]"
     r"|len|int|float|min|max|abs|round"
+)
+_ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide)
+_OTHER_PRECISIONS = (
+    r"float16|float64|\b(half|double|autocast)\b"  # to which a tensor would be rounded, as a number is not
 )
 _DRAWS = re.compile(r"rand|normal|bernoulli|multinomial|poisson|dropout")
 _LEAVE_THE_GPU = ("cpu", "numpy", "tolist", "item", "to")
@@ -41,11 +47,11 @@ def can_go_first(rules: GraphRules, editing: Editing, statement: Any, earlier: l
 
 
 def inputs_of(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any], taken: list[Any]) -> list[Any]:
-    """All of its uploads, its indices on the host and its slices by a changing number, or else none."""
+    """All of its uploads, its indices on the host, and its changing numbers or the slices by them. Or else none."""
     file, found = editing.file, list[Any]()
     for node in below(statement, cst.BaseExpression):
         is_within = any(file.is_in(node, each) for each in found)
-        if not is_within and (_is_an_index(rules, editing, node) or _is_fetched(rules, editing, node)):
+        if not is_within and any(test(rules, editing, node) for test in (_is_an_index, _is_fetched, _is_a_factor)):
             found.append(node)
     for node in found:
         own = [each for each in below(statement, cst.Call) if _ends_before(editing, each, node, found)]
@@ -53,23 +59,27 @@ def inputs_of(rules: GraphRules, editing: Editing, statement: Any, earlier: list
         rest = [*earlier, *own, *([] if only_part(statement) else [statement])]
         if not (is_pure and _always_runs(editing, node, statement)):
             return []
-        if not _is_ready(rules, editing, node, rest, taken + found) or _takes_a_device_from(editing, node, rest):
+        if not _is_ready(rules, editing, node, rest, taken + found):
+            return []
+        if not (_is_fetched(rules, editing, node) or _device_for(rules, editing, node, [*earlier, statement])):
             return []
     return found
 
 
-def as_an_argument(rules: GraphRules, editing: Editing, node: Any) -> str:
-    code = editing.file.code(node)
-    if not isinstance(node, cst.Name):
-        return code
-    array = editing.file.code(indexed_by(editing, node))
-    return rules.beside.format(code, array, module=editing.file.name_for(rules.spelling.arrays))
+def as_an_argument(rules: GraphRules, editing: Editing, node: Any, held: list[Any]) -> str:
+    """`held` are the graph's statements."""
+    code = editing.file.code(node.with_changes(lpar=(), rpar=()))
+    if _is_fetched(rules, editing, node):
+        return editing.file.code(node)
+    if not (device := _device_for(rules, editing, node, held)):
+        raise Refusal(f"{editing.file.where(node)} reads {code}, which changes from step to step")
+    return rules.uploading.format(code, device, module=editing.file.name_for(rules.spelling.arrays))
 
 
 def _is_an_index(rules: GraphRules, editing: Editing, node: Any) -> bool:
     """A variable with integers on the host, which no other branch makes a slice or None."""
     file, held = editing.file, editing.held(node)
-    if not (isinstance(node, cst.Name) and held.kind in rules.on_the_host and held.shape and not held.is_a_mask):
+    if not (isinstance(node, cst.Name) and held.kind in rules.on_the_host[:-1] and held.shape and not held.is_a_mask):
         return False
     bindings = [each for each in file.mentions(node) if file.is_bound_here(each)]
     is_plain = len(bindings) == 1 and not (isinstance(file.parent(bindings[0]), cst.Param) or file.may_be_none(node))
@@ -89,16 +99,6 @@ def indexed_by(editing: Editing, index: cst.CSTNode) -> Any:
     return array
 
 
-def _takes_a_device_from(editing: Editing, node: Any, statements: list[Any]) -> bool:
-    """An index goes to the device of its array, which must then be there already."""
-    file = editing.file
-    if not isinstance(node, cst.Name):
-        return False
-    array = file.code(indexed_by(editing, node))
-    paths = (each for statement in statements for each in below(statement, cst.BaseExpression))
-    return any(file.is_stored_to(each) and f"{array}.".startswith(f"{file.code(each)}.") for each in paths)
-
-
 def _is_fetched(rules: GraphRules, editing: Editing, node: Any) -> bool:
     file = editing.file
     if rules.spelling.is_upload(file, node):
@@ -107,8 +107,67 @@ def _is_fetched(rules: GraphRules, editing: Editing, node: Any) -> bool:
         return not is_there or root_name(method.receiver) is None  # type: ignore[union-attr]
     if not isinstance(node, cst.Subscript) or editing.held(node.value).kind != rules.on_the_gpu[0]:
         return False
-    numbers = (editing.held(file.whole_path(name)) for name in file.variables_in(*node.slice))
-    return not file.is_stored_to(node) and any(each.is_a_number and not each.same for each in numbers)
+    return not file.is_stored_to(node) and _has_a_changing_number(editing, *node.slice)
+
+
+def _has_a_changing_number(editing: Editing, *nodes: Any) -> bool:
+    file = editing.file
+    paths = map(file.whole_path, file.variables_in(*nodes))
+    return any(is_a_changing_number(editing, path, file.statement_of(path)) for path in paths)
+
+
+def _is_a_factor(rules: GraphRules, editing: Editing, node: Any) -> bool:
+    """A changing number in arithmetic with a tensor, as a loss's weight is. A tensor of one element does the same."""
+    operation = editing.file.parent(node)
+    if not (isinstance(operation, cst.BinaryOperation) and isinstance(operation.operator, _ARITHMETIC)):
+        return False
+    other = operation.right if node is operation.left else operation.left
+    return (
+        _is_a_number(editing, node)
+        and _has_a_changing_number(editing, node)
+        and _is_a_tensor(rules, editing, other)
+        and bool(editing.file.name_for(rules.spelling.arrays))
+        and not files_in_use(editing.evidence, _OTHER_PRECISIONS)
+    )
+
+
+def _is_a_number(editing: Editing, node: Any) -> bool:
+    if isinstance(node, cst.BinaryOperation):
+        return _is_a_number(editing, node.left) and _is_a_number(editing, node.right)
+    if isinstance(node, cst.UnaryOperation):
+        return _is_a_number(editing, node.expression)
+    return isinstance(node, cst.Integer | cst.Float) or editing.held(node).is_a_number
+
+
+def _is_a_tensor(rules: GraphRules, editing: Editing, node: Any) -> bool:
+    if isinstance(node, cst.BinaryOperation):
+        return _is_a_tensor(rules, editing, node.left) or _is_a_tensor(rules, editing, node.right)
+    if isinstance(node, cst.UnaryOperation):
+        return _is_a_tensor(rules, editing, node.expression)
+    if not isinstance(node, cst.Call):
+        return editing.held(node).kind == rules.on_the_gpu[0]
+    if (method := method_call(node)) and method.name in (*_LEAVE_THE_GPU, "size", "numel", "dim"):
+        return False
+    is_the_librarys = editing.file.dotted(node).startswith(f"{rules.spelling.arrays}.")
+    is_of_a_tensor = bool(method and _is_a_tensor(rules, editing, method.receiver))
+    return is_the_librarys or is_of_a_tensor or editing.held(node.func).kind in rules.on_the_gpu[1:]
+
+
+def _device_for(rules: GraphRules, editing: Editing, node: Any, statements: list[Any]) -> str:
+    """The code for that of an index's array, or for a number that of a tensor or a model which the statements read."""
+    file = editing.file
+    if array := indexed_by(editing, node):
+        paths = [array]
+    else:
+        always = ((name, each) for each in statements for name in file.variables_in(each))
+        names = [name for name, each in always if not (file.is_conditional(name, each) or file.may_be_none(name))]
+        paths = [path for name in names for path in (name, file.parent(name))]
+    parts = [each for statement in statements for each in below(statement, cst.BaseExpression)]
+    stored = tuple(f"{file.code(each)}." for each in parts if file.is_stored_to(each))
+    for path in (each for each in paths if editing.held(each).kind in rules.on_the_gpu):
+        if not f"{file.code(path)}.".startswith(stored):
+            return rules.device_of[editing.held(path).kind != rules.on_the_gpu[0]].format(file.code(path))
+    return ""
 
 
 def _ends_before(editing: Editing, call: cst.Call, node: Any, found: list[Any]) -> bool:

@@ -27,6 +27,7 @@ LEAVES_OR_DEFINES = (
     *(cst.Global, cst.Nonlocal, cst.FunctionDef, cst.ClassDef, cst.Import, cst.ImportFrom),
 )
 _LOOK_AT_THEIR_FUNCTION = ("super()", "locals()", "vars()", "eval(", "exec(")
+_MOST_TURNS = 4  # of an inner loop, each of which can have a graph of its own
 _OF_THE_SHAPE = ("shape", "size", "numel")
 _KEEPS_OR_WAITS = ("append", "extend", "put", "synchronize", "record")
 
@@ -56,33 +57,41 @@ def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: Se
         return
     does = _done_without(rules, editing, statement, passed_in) if passed_in else facts.does
     yield from (f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in does)
-    if "sometimes" in does and editing.times_entered(file.parent(statement)) >= editing.evidence.observed.steps:
+    if "sometimes" in does and _is_beside_steady_work(editing, statement):
         yield f"{_cause(editing, statement, 'sometimes')} works in only some of the steps"
     binds_nothing = isinstance(part, cst.Expr | cst.AugAssign)
     if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in rules.setting_up:
         yield f"{file.where(statement)} only changes something on the host"
 
 
+def _is_beside_steady_work(editing: Editing, statement: Any) -> bool:
+    """And not in a block that runs as a whole in some steps, if several times over."""
+    file, block = editing.file, editing.file.parent(statement)
+    if editing.times_entered(block) < editing.evidence.observed.steps:
+        return False
+    loops = file.loops_around(block)
+    if not loops or loops[0] is editing.step_loop:
+        return True
+    return any(facts.launches and "sometimes" not in facts.does for facts in map(editing.facts, loops[0].body.body))
+
+
 def _done_without(rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any]) -> frozenset[str]:
     """What a line did with the host is put down to those parts of it, unless something else there tells of that."""
     file, does = editing.file, editing.facts(statement).does
+    outside = {node for each in passed_in for node in below(each, cst.BaseExpression)}
     rest = [
-        node for node in below(statement, cst.BaseExpression) if not any(file.is_in(node, each) for each in passed_in)
+        node for node in below(statement, cst.BaseExpression) if node not in outside and not file.is_stored_to(node)
     ]
-    if "reads back" in does or any(
+    with_the_host = any(
         rules.spelling.read_back(file, node) or editing.held(node).kind in rules.on_the_host for node in rest
-    ):
-        return does
-    explained = {
-        "host",
-        "uploads",
-        "waits",
-        *(["varies"] if any(isinstance(each, cst.Subscript) for each in passed_in) else []),
-    }
+    )
+    explained = set() if with_the_host or "reads back" in does else {"host", "uploads", "waits"}
     with_inputs = {file.statement_of(each) for each in passed_in}
-    others = [editing.facts(node) for node in rest if file.statement_of(node) not in with_inputs]
-    others += [other.facts(function) for other, function in callees(editing, statement)]
-    return (does - explained).union(*(each.does & does for each in others))
+    others = [editing.facts(node).does for node in rest if file.statement_of(node) not in with_inputs]
+    others += [other.facts(function).does - {"varies"} for other, function in callees(editing, statement)]
+    if any(is_a_changing_number(editing, node, statement) for node in outside):
+        explained.add("varies")
+    return (does - explained).union(*(does & each for each in others))
 
 
 def _cause(editing: Editing, statement: Any, what: str) -> str:
@@ -191,10 +200,27 @@ def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], pass
         name.value for name in file.variables_in(*earlier, statement) if file.is_bound_here(name)
     } - flow.needed.keys()
     for node in below(statement, cst.BaseExpression):
-        if isinstance(node, cst.Name | cst.Attribute) and file.code(node) not in own:
-            held = editing.held(node)
-            if held.is_a_number and not held.same and not any(file.is_in(node, each) for each in passed_in):
-                yield f"{file.where(node)} reads {file.code(node)}, a number that changes from step to step"
+        is_read = isinstance(node, cst.Name | cst.Attribute) and not any(file.is_in(node, each) for each in passed_in)
+        if is_read and file.code(node) not in own and is_a_changing_number(editing, node, statement):
+            yield f"{file.where(node)} reads {file.code(node)}, a number that changes from step to step"
+
+
+def is_a_changing_number(editing: Editing, node: Any, statement: Any) -> bool:
+    """Between two runs of the statement. The probe looks once in a step, and so misses an inner loop's count."""
+    file, held = editing.file, editing.held(node)
+    if not (held.is_a_number and held.same and isinstance(node, cst.Name)):
+        return held.is_a_number and not held.same
+    loops = file.loops_around(file.parent(statement))
+    often = [each for each in loops if editing.times_entered(each.body) > _MOST_TURNS * editing.evidence.observed.steps]
+    names = [node]
+    for name in names:
+        for binding in filter(file.is_bound_here, file.mentions(name)):
+            if any(file.is_in(binding, loop) for loop in often) and not file.is_in(binding, statement):
+                if not (value := file.assigned_to(binding)):  # as in a `for`, or with `+=`
+                    return True
+                numbers = (each for each in file.variables_in(value) if editing.held(each).is_a_number)
+                names += [each for each in numbers if each not in names]
+    return False
 
 
 def read_too_soon(rules: GraphRules, editing: Editing, statements: list[Any]) -> str:

@@ -17,6 +17,8 @@ from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below
 
 _LEAST_SHARE, _LEAST_OWN_SHARE = 0.3, 0.1  # of the step's launches, for all graphs together and for each
+LEAST_GAIN = 0.1  # the share of a step that is worth a try
+_IF_ESTIMATED = 0.75  # so that one graph for both passes wins over a pair, whose backward launches are a guess
 _MOST_CALLS = 2  # in a step, of a model's own function. More are those of its layers, which would each need a graph
 _TAKES_MODELS_APART = (
     r"jit\.(script|trace)|onnx\.export|to_(onnx|torchscript)|torch\.(export|fx|func|vmap)\b|functorch"
@@ -91,7 +93,9 @@ def best_regions(rules: GraphRules, evidence: Evidence, sources: Sources) -> lis
             obstacles.append((region.launches, reason))
         else:
             chosen.append(region)
-    if chosen and sum(each.launches for each in chosen) >= _LEAST_SHARE * total:
+    share = sum(each.launches for each in chosen) / max(total, 1)
+    saving_ns = share * sum(lead.saving_ns for lead in evidence.leads_of(rules.spelling.library, "launch_bound"))
+    if chosen and (share >= _LEAST_SHARE or saving_ns >= LEAST_GAIN * evidence.step_ns):
         return chosen
     raise Refusal(max(obstacles)[1] if obstacles else "no run of your own statements launches most of the step's work")
 
@@ -103,7 +107,8 @@ def _merit(region: GraphRegion) -> tuple[float, ...]:
     """
     editing = region.editing
     in_a_model = editing.function_facts(editing.file.function_of(region.statements[0])).in_library_call
-    return region.launches, -region.times_entered, not in_a_model
+    launches = region.launches * (_IF_ESTIMATED if region.form.worth > 1 else 1)
+    return launches, -region.times_entered, not in_a_model
 
 
 def _blocks(evidence: Evidence, sources: Sources) -> Iterator[tuple[Editing, list[Any]]]:

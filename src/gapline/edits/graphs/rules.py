@@ -27,8 +27,9 @@ class GraphRules:
     helper: Path  # its part of the file that the patch adds
     fewest_launches: int  # in a step, which take as long as a replay with its checks
     on_the_gpu: tuple[str, ...]  # the words of its `kind_of`, an array's first
-    on_the_host: tuple[str, ...] = ()  # and of arrays there, if its graphs copy their arguments in
-    beside: str = ""  # the code that puts such an array, {0}, on the device of another, {1}
+    on_the_host: tuple[str, ...] = ()  # and of arrays there, a pinned one's last, if its graphs copy arguments in
+    uploading: str = ""  # the code that puts an array or a number, {0}, on a device, {1}, with no wait
+    device_of: tuple[str, ...] = ()  # and that which gives the device of an array, and of a model
     most_memory: float = 0.4  # of the GPU's, as a graph keeps a step's memory for itself, beside what evaluation takes
     copied: str = "{0}.copy()"
     in_place: tuple[str, ...] = ()  # attributes that the helper follows by itself

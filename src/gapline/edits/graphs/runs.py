@@ -60,8 +60,8 @@ def _placed(rules: GraphRules, editing: Editing, statement: Any, run: StatementR
     if rules.on_the_host and editing.evidence.observed.steps:
         inputs = inputs_of(rules, editing, statement, passed, run.passed_in) if can_join else []
         fits = inputs and not obstacle(rules, editing, statement, run.held, inputs)
-        shares_an_index = fits and all(isinstance(each, cst.Name) for each in inputs)  # which is uploaded only once
-        if not shares_an_index and can_go_first(rules, editing, statement, passed, run.passed_in):
+        are_shared = fits and all(isinstance(each, cst.Name) for each in inputs)  # and so uploaded only once
+        if not are_shared and can_go_first(rules, editing, statement, passed, run.passed_in):
             return alone._replace(put_before=[statement])
         if fits:
             return alone._replace(passed_in=inputs)

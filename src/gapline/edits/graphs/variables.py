@@ -43,7 +43,7 @@ def is_read_outside(editing: Editing, name: cst.Name, statements: list[Any]) -> 
     for mention in file.mentions(name):
         is_used = file.is_read_here(mention) or isinstance(only_part(file.statement_of(mention)), cst.Del)
         is_inside = any(file.is_in(mention, statement) for statement in statements)
-        is_apart = _is_past(editing, mention, statements[0]) or _has_its_own_value(editing, mention, statements[0])
+        is_apart = _is_past(editing, mention, statements[0]) or has_its_own_value(editing, mention, statements[0])
         if is_used and not (is_inside or is_apart):
             return True
     return False
@@ -58,7 +58,7 @@ def _is_past(editing: Editing, name: cst.Name, region: Any) -> bool:
     return is_run_where_it_stands and is_local and file.line(name) < file.line(region) and not comes_again
 
 
-def _has_its_own_value(editing: Editing, name: cst.Name, region: Any) -> bool:
+def has_its_own_value(editing: Editing, name: cst.Name, region: Any) -> bool:
     """It is bound above, in a loop or block that the region is no part of, as an evaluation's `output` is."""
     file = editing.file
     inner: Any = name

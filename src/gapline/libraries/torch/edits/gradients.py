@@ -10,6 +10,7 @@ from gapline.edits.flow import flow_of
 from gapline.edits.graphs.obstacles import callees, returned_by
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.graphs.sinking import taken_by
+from gapline.edits.graphs.variables import has_its_own_value
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
@@ -125,16 +126,18 @@ def _feeds_a_later_pass(editing: Editing, statements: list[Any], step: cst.CSTNo
     is_handed_out = any(file.is_stored_to(each) and each.attr.value not in ("data", "grad") for each in attributes)
     if others and (returned_by(statements[-1]) or is_handed_out):
         return True
-    fed = {name.value for name in _bound(editing, *statements)}
-    for statement in (each for each in below(step, cst.SimpleStatementLine) if file.line(each) > end):
-        bound = {name.value for name in _bound(editing, statement)}
-        read = filter(file.is_read_here, file.variables_in(statement))
+    fed, fed_below = {name.value for name in _bound(editing, *statements)}, set[str]()
+    later = (each for each in below(step, cst.BaseStatement) if file.line(each) > end)
+    for statement in (each for each in later if isinstance(each, cst.SimpleStatementLine | cst.For)):
+        bound = {name.value for name in _bound(editing, *file.head_of(statement))}
+        read = [name for name in file.variables_in(*file.head_of(statement)) if file.is_read_here(name)]
+        read = [name for name in read if name.value in fed_below or not has_its_own_value(editing, name, statements[0])]
         if any(_carries_gradients(editing, name, fed) for name in read):
             is_seen = "backward" in editing.facts(statement).does or (others and returned_by(statement))
             if is_seen or backward_passes(editing, statement, *file.functions_behind(statement)):
                 return True
-            fed |= bound
-        elif file.parent(statement) is file.parent(statements[0]):
+            fed, fed_below = fed | bound, fed_below | bound
+        elif file.parent(statement) is file.parent(statements[0]) and not isinstance(statement, cst.For):
             fed -= bound
     return False
 

@@ -20,7 +20,7 @@ from gapline.libraries.torch.edits.gradients import backward_passes, can_be_deta
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _OLDEST_TORCH = (2, 4)
-_BOTH_PASSES = 1.5  # a backward pass launches about as much as the forward one, but with no Python between
+_BOTH_PASSES = 2  # a backward pass launches about as much as the forward one
 _TWO_GRAPHS = "CUDA graphs launch this and its backward pass, as Python was too slow."
 _TWO_PASSES = Path(__file__).with_name("two_passes.py")
 _NO_CHECKS = "Where the checks of `torch.distributions` are in its way, they go, and a bad argument raises no error."
@@ -67,7 +67,8 @@ _RULES = TorchRules(
     fewest_launches=8,
     on_the_gpu=("tensor", "model", "2D model"),
     on_the_host=("numpy", "host tensor", "pinned"),
-    beside="{module}.as_tensor({0}, device={1}.device)",
+    uploading="{module}.as_tensor({0}).to({1}, non_blocking=True)",
+    device_of=("{0}.device", "next({0}.parameters()).device"),
     copied="{0}.clone()",
     in_place=("data", "grad"),
     setting_up=("zero_grad", "unscale_", *_SWITCHES),

@@ -25,6 +25,8 @@ def _may_read_the_batch(evidence: Evidence, line: SourceLine) -> bool:
     """Its labels are the same for many steps where the data is sorted."""
     editing = Editing(evidence, evidence.sources, line.path)
     file, statement = editing.file, editing.file.statement_at(line.number)
-    held = map(editing.held, file.variables_in(*file.head_of(statement)))
-    is_new = any(each.kind in _MAY_HOLD_A_BATCH and not each.same for each in held)
+    names = file.variables_in(*file.head_of(statement))
+    rebound = {name.value for name in names if file.is_bound_here(name)}  # so that its kind then is not known
+    read = [name for name in names if file.is_read_here(name) and not editing.held(name).same]
+    is_new = any(name.value in rebound or editing.held(name).kind in _MAY_HOLD_A_BATCH for name in read)
     return is_new and "new data" in editing.facts(file.function_of(statement) or file.module).does

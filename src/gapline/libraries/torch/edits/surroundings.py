@@ -19,6 +19,7 @@ SPARSE_PARTS = {
     torch.sparse_csr: ("crow_indices", "col_indices", "values"),
     torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
 }
+FIND_ANY_LAYER = {"getattr.", "_modules", "children()", "modules()", "named_children()", "named_modules()"}
 HOOKS_OF = operator.attrgetter("_backward_hooks"), operator.attrgetter("_post_accumulate_grad_hooks")
 
 
@@ -60,14 +61,20 @@ class TorchSurroundings(Surroundings):
         return self.parts_of_optimizer(item) if isinstance(item, torch.optim.Optimizer) else super().parts_of(item)
 
     def parts_of_model(self, model: Any) -> list[Any]:
-        """All that it holds, as PyTorch reads that too, but for a trainer or its like that no code asks for."""
-        held = vars(model)
+        """All that it holds, as PyTorch reads that too, but for a trainer or a metric that no code asks for."""
+        held, layers = vars(model), model._modules
         if isinstance(model, torch.nn.DataParallel) and len(model.device_ids) > 1:
             raise RuntimeError("a graph would miss the work of the other GPUs")
-        own = held.items() if is_yours(type(model).__module__) else ()
-        unread = {name for name, each in own if is_of_a_library(each)}
-        unread -= names_behind(type(model), self.names) if unread else set()
-        return [type(model), *(self.take(held, held.keys() - unread) if unread else self.contents(held))]
+        own = (held | layers).items() if is_yours(type(model).__module__) else ()
+        if not (unread := {name for name, each in own if is_of_a_library(each)}):
+            return [type(model), *self.contents(held)]
+        reads_any_layer = self.names & FIND_ANY_LAYER or hasattr(type(model), "__getitem__")
+        unread -= names_behind(type(model), self.names) | (layers.keys() if reads_any_layer else set())
+        return [
+            type(model),
+            *self.take(held, held.keys() - unread - {"_modules"}),
+            *self.take(layers, layers.keys() - unread),
+        ]
 
     def parts_of_optimizer(self, optimizer: Any) -> list[Any]:
         self.views.append(optimizer.param_groups)
@@ -147,6 +154,8 @@ def can_have_a_gradient(tensor: Any) -> bool:
 
 
 def is_of_a_library(item: Any) -> bool:
+    if any(kind.__module__.startswith("torchmetrics.") for kind in type(item).__mro__):
+        return True
     is_data = callable(item) or isinstance(item, (torch.Tensor, dict))
     return hasattr(item, "__dict__") and not is_data and not is_yours(type(item).__module__)
 
