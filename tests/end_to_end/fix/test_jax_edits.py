@@ -141,10 +141,9 @@ def test_what_changes_between_two_runs_of_the_loop_is_not_compiled_in(tmp_path, 
     run()
     {change}
     run()
-    print(solver.u.tolist(), 0)
     """
-    program = Program(tmp_path, source, "jax")
-    assert_the_same_results(program, program.edited(TITLE))
+    with pytest.raises(Refusal, match="may change"):
+        Program(tmp_path, source, "jax").edited(TITLE)
 
 
 ONE_CALL = "weights = weights - 0.1 * jax.grad(loss)(weights, 3.0)"

@@ -154,8 +154,9 @@ class Trace:
     def _require_pure_callees(self, statement: Any, handed_in: list[cst.CSTNode]) -> None:
         """Both those that it names, and those that it was seen to lead to."""
         file = self.editing.file
-        traced = [name for name in file.variables_in(statement) if not any(file.is_in(name, e) for e in handed_in)]
-        outside = file.functions_behind(*handed_in) if handed_in else []
+        calls = [call for each in handed_in for call in below(each, cst.Call)]
+        traced = [name for name in below(statement, cst.Name) if not any(file.is_in(name, call) for call in calls)]
+        outside = file.functions_behind(*calls) if calls else []
         seen = [(own, each) for own, each in seen_under(self.editing, statement) if each not in outside]
         named = [(self.editing, each) for name in traced for each in file.functions_named(name.value)]
         for own, function in dict.fromkeys([*named, *seen]):
