@@ -35,6 +35,7 @@ from gapline.capture.jobs import gpu_lock
 from gapline.edits.sources import SourceLine, Sources
 
 _GAPLINE = [sys.executable, "-m", "gapline"]
+_RUN_S = 20  # for a capture, and the watch for rare work
 _KEPT = 0.8  # of a promise
 _HARM = r"a step is then .* slower|the program then "  # reasons for which an edit is dropped
 _NO_GAIN = r"it gains nothing for sure"
@@ -83,9 +84,11 @@ class Logged:
 
 
 def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
-    """It lies beside the program's folder, so that relative paths to data hold."""
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=program.folder.parent, ignore_cleanup_errors=True)))
-    shutil.copytree(program.folder, copy, dirs_exist_ok=True)
+    """It lies beside the program's folder, so that relative paths to data hold. The loop may be above that folder."""
+    top = Path(os.path.commonpath([program.folder, (program.folder / program.loop.path).resolve()]))
+    beside = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=top.parent, ignore_cleanup_errors=True)))
+    shutil.copytree(top, beside, dirs_exist_ok=True)
+    copy = beside / program.folder.relative_to(top)
     if patch:
         subprocess.run(["git", "apply", patch], cwd=copy, env={"GIT_DIR": os.devnull}, check=True)
     file = copy / program.loop.path
@@ -120,7 +123,7 @@ def time_alone(programs: list[Listed], out: Path, load_s: float, *, diagnose: bo
             times = {program.name: dict[str, float]() for program in programs}
             for (name, version), each in clocked.items():
                 times[name][version] = each.timed_ms()
-        deadline = time.monotonic() + 15 + 4 * len(programs)
+        deadline = time.monotonic() + _RUN_S * len(programs)
         for each in diagnosed:
             each.wait_for("^gapline: wrote", deadline)
     return times
