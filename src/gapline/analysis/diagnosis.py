@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from gapline.analysis.findings import Finding, findings_of, one_for_each_cause
 from gapline.analysis.observed import Observation, late_rank_in, periodic_work_in
 from gapline.analysis.pricing import Pricing
 from gapline.base.errors import GaplineError
+from gapline.base.prose import Text
 from gapline.steps.profile import StepProfile
 from gapline.steps.profiles import Givens, profiles_of, steps_in
 from gapline.store.counters import Launch
@@ -90,6 +91,14 @@ class Diagnosis:
             dict.fromkeys(list(_RANGE_COLUMNS)[1:], "sum") | {"trusted": "all"}
         )
         return totals.assign(saving_ns=totals["saving_ns"].where(totals["trusted"]))
+
+    def with_no_promise(self, advice: Mapping[Finding, Text]) -> "Diagnosis":
+        """For those findings, whose fix has been tried in vain. Each gets that advice instead."""
+        pricing = {step: each.without([finding.fix for finding in advice]) for step, each in self.pricing.items()}
+        advised = (
+            replace(each, advice=advice[each], assumes=Text()) if each in advice else each for each in self.found
+        )
+        return replace(self, pricing=pricing, found=[replace(each, pricing=pricing[each.step]) for each in advised])
 
     def _range(self, runs: np.ndarray, busy_ns: np.ndarray, pid: int) -> tuple[int, dict[str, Any]]:
         start, end, path = self.paths.start[runs], self.paths.end[runs], self.paths.of_range[runs[0]]

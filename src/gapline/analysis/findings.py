@@ -75,7 +75,7 @@ class Finding:
     @property
     def is_promised(self) -> bool:
         """Else no fix is known, and its savings are only what the cause costs."""
-        return self.fix.is_promised
+        return self.fix not in self.pricing.chosen.costs
 
     @property
     def promised_ns(self) -> float | None:

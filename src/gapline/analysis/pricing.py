@@ -1,5 +1,6 @@
 """Finds the patterns in one kind of step, and prices their fixes."""
 
+import copy
 from collections.abc import Collection, Iterator
 from functools import reduce
 
@@ -23,6 +24,14 @@ class Pricing:
         self.profiled = Prices(step, time.simulation.recorded, min(step.recorded_busy_ns / max(step.recorded_ns, 1), 1))
         fixes = list(_fixes(step))
         self.chosen = choose(self.prices, self.bounds, fixes, step, min_share) if fixes else Chosen([], [], [], [], [])
+
+    def without(self, fixes: Collection[Fix]) -> "Pricing":
+        """Those have turned out not to work, and so are only costs."""
+        *promised, costs = self.chosen
+        left = copy.copy(self)
+        kept = ([fix for fix in each if fix not in fixes] for each in promised)
+        left.chosen = Chosen(*kept, costs=[*costs, *(fix for fix in self.chosen.every if fix in fixes)])  # type: ignore[misc]
+        return left
 
     def saved_by(self, fixes: Collection[Fix]) -> float:
         """Of a step with no profiler, by all of them together."""

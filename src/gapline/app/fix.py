@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from gapline.analysis.diagnosis import Diagnosis
 from gapline.app import run_folder
 from gapline.app.diagnosing import Diagnosed, RunsToAdd, diagnosed
 from gapline.app.recorded import ProgramFailed
@@ -18,6 +19,7 @@ from gapline.app.report import write_report
 from gapline.base import files
 from gapline.base.errors import GaplineError
 from gapline.base.progress import tell
+from gapline.base.prose import say
 from gapline.base.verdict import Change
 from gapline.capture import nsys, signals
 from gapline.capture.program import title
@@ -29,12 +31,16 @@ from gapline.experiments.search import Gain, Measured, Search, UnchangedProgramF
 from gapline.render.json import record_json
 from gapline.render.terminal import plain_text, summary
 from gapline.report.fix import FORMAT, Dropped, Fixing, Kept, Promise, fix_section
+from gapline.report.names import with_code
 from gapline.report.trial import Saving
 from trace_tables.scratch import private_folder
 
 PATCH, RESULT = "fix.patch", "fix.json"
 _USUAL_BUDGET_S, _BUDGET_IN_DIAGNOSES = 170, 10  # the second is for a program that is slow to start
 _TOO_SHORT = "the program has no loop that runs for long enough to time an edit in"
+_NO_GRAPH = (
+    "A CUDA graph was tried and dropped, as {}. More work in each launch, as from larger batches, spreads the cost."
+)
 _NOT_OBSERVED = "the loop ended, or stood still, before gapline had seen what its lines do. Let it run for longer"
 
 _Promises = dict[tuple[str, SourceLine], tuple[Promise, ...]]  # by an edit's title and line
@@ -66,7 +72,7 @@ def fix(
         patch = search.best.patch(_from_here(program.root))
         result = _result(search, first, promises, stopped)
         section = fix_section(result, patch.decode(errors="replace"))
-        report = write_report(first.diagnosis, work, first.whole, name=title(command), patch=section)
+        report = write_report(_as_tried(first, search), work, first.whole, name=title(command), patch=section)
         lost = stopped == "interrupted" and not patch
         folder = run_folder.publish(work, out, "fix", tell, "interrupted" * lost)
         if patch:
@@ -134,6 +140,17 @@ def _promises(found: Diagnosed, version: Sources) -> _Promises:
         )
         for edit in found.edits
     }
+
+
+def _as_tried(first: Diagnosed, search: Search) -> Diagnosis:
+    """Where the graph was dropped, its findings promise nothing."""
+    advice = {
+        finding: say(_NO_GRAPH, with_code(reason))
+        for edit in first.edits
+        if edit.replays and (reason := search.dropped.get((edit.title, edit.line)))
+        for finding in carried_out(edit, first.diagnosis, first.evidence.sources, first.evidence.loop)
+    }
+    return first.diagnosis.with_no_promise(advice)
 
 
 def _result(search: Search, first: Diagnosed, promises: _Promises, stopped: str) -> Fixing:

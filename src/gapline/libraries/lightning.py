@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 FRAMES = r"^(?:pytorch_)?lightning\w*/"
 LOGGING = r"lightning\w*/(?:pytorch/)?(?:core/module\.py:(?:\w+\.)?log(?:_dict)?$|trainer/connectors/logger_connector/)"
+TRAINING = r"lightning\w*/(?:pytorch/)?loops/"
 MOVING_A_BATCH = r"lightning\w*/.*:(?:\w+\.)?move_data_to_device$"
 
 LIBRARY = Library("lightning", "Lightning", logging=LOGGING)
@@ -21,6 +22,13 @@ ADVICE = {
             "steps. Leave out of that any value that a callback or scheduler monitors, or whose mean over the epoch "
             "you need.",
             frames=LOGGING,
+        ),
+    ),
+    "launch_bound": (
+        Advice(
+            "Lightning's Trainer runs the backward pass and the optimiser itself, so no one CUDA graph can hold this "
+            "step. gapline fix tries a graph each for the forward and the backward pass, which saves a part of this.",
+            "trainer",
         ),
     ),
     "pageable_copy": (

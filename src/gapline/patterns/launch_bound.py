@@ -12,7 +12,7 @@ import numpy as np
 
 from gapline.base.prose import Text, code, say, sentences
 from gapline.base.units import duration
-from gapline.libraries import Advice, Library, libraries, pattern_for, torch, transformers
+from gapline.libraries import Advice, Library, libraries, lightning, pattern_for, torch, transformers
 from gapline.libraries.torch import operators
 from gapline.patterns.shared import servers
 from gapline.patterns.shared.busy import SHORTEST_CHAIN
@@ -53,7 +53,9 @@ class LaunchBound(Pattern):
     gate_count = "launches"
     family = Family.STARVING
     has_one_caller = False
-    promises_nothing = frozenset({"varies", "steered", "uncapturable", "server_has_graphs", "one_call_with_data"})
+    promises_nothing = frozenset(
+        {"varies", "steered", "uncapturable", "server_has_graphs", "one_call_with_data", "trainer"}
+    )
     phrases: ClassVar = {
         "same_memory": "A graph always uses the same memory and the same numbers, so copy new inputs into the old "
         "arrays",
@@ -219,7 +221,13 @@ def _form(step: StepProfile, launches: Array, run: Array) -> str:
         return ""
     if calls.kernel_named(pattern_for("compiled"))[launches].any():
         return "compiled"
-    return "piece" if library.name == "torch" and _asks_a_model_once(step, launches, run) else ""
+    return _form_in_pytorch(step, launches, run) if library.name == "torch" else ""
+
+
+def _form_in_pytorch(step: StepProfile, launches: Array, run: Array) -> str:
+    if step.trains and step.origins.inside(lightning.TRAINING)[0][launches].mean() > 0.5:
+        return "trainer"
+    return "piece" if _asks_a_model_once(step, launches, run) else ""
 
 
 def _uploads_in_every_step(step: StepProfile) -> bool:

@@ -31,7 +31,7 @@ class UnfusedOptimizer(BusyPattern):
     title = "An optimiser that is not fused"
     priority = 130
     advice = (Advice("Use an optimiser whose update is one kernel."),)
-    assumes: ClassVar = {"": "the optimiser is one of those two"}
+    assumes: ClassVar = {"": "the optimiser is Adam or AdamW, whose update can be fused"}
 
     def fixed_ns(self, step: StepProfile, free: Array) -> Array:
         kernels, ns = step.kernels, step.kernels.ns.copy()

@@ -5,6 +5,8 @@ from support.editing import Program
 from support.forked import in_a_fork, in_miniature
 from support.needs import needs
 
+from gapline.capture import driver
+from gapline.edits.evidence import OptimizerFacts
 from gapline.edits.model import Refusal
 
 pytestmark = needs("torch")
@@ -317,3 +319,27 @@ def test_a_run_in_miniature_cuts_an_evaluation_short_but_not_the_batches_of_its_
     Program(tmp_path, source)
     in_a_fork(in_miniature, tmp_path)
     assert (tmp_path / "counts").read_text() == "100 100 24 24"
+
+
+CHOSEN_ELSEWHERE = {
+    "options": "optimizer = torch.optim.Adam([weight], **dict(lr=0.1, foreach=True))",
+    "a class": "def make(name):\n    return getattr(torch.optim, name)([weight], 0.1)\noptimizer = make('AdamW')",
+}
+
+
+@pytest.mark.parametrize("making", CHOSEN_ELSEWHERE.values(), ids=CHOSEN_ELSEWHERE)
+def test_an_optimizer_that_is_chosen_elsewhere_is_fused_only_if_it_can_be(tmp_path, making):
+    body = f"""weight, group = torch.ones(4, device=device, requires_grad=True), 7
+{making}
+for row in rows:  # step
+    (row * weight).sum().backward()
+    optimizer.step()  # unfused_optimizer
+print(f"{{weight.sum():.3f}}", group, optimizer.param_groups[0].get("fused"))"""
+    made = program(tmp_path, body)
+    line = next(at for at, text in enumerate(made.source.splitlines(), 1) if "[weight]" in text)
+    expected = made.printed()
+    edited = made.edited("Fuse", optimizers=(OptimizerFacts(f"main.py:{line}", "Adam", True),))
+    assert "fused=True" in edited.text("main.py")
+    assert made.printed(edited) == (expected.replace("None", "True") if driver.first_gpu() else expected)
+    other = edited.text("main.py").replace("'AdamW'", "'RMSprop'").replace("optim.Adam([", "optim.RMSprop([")
+    assert made.printed(edited.with_file("main.py", other)).endswith("None\n")

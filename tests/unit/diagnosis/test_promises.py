@@ -6,6 +6,7 @@ import pytest
 from support.machine import US
 from support.marked_steps import NUMBA, diagnosed, launches
 
+from gapline.base.prose import say
 from gapline.edits.model import Edit, Grade
 from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.offers import carried_out
@@ -156,3 +157,26 @@ def test_an_edit_is_held_to_the_promise_of_the_finding_that_it_carries_out(tmp_p
         return [finding.pattern for finding in carried_out(edit, diagnosis, Sources(tmp_path), "a.py:1")]
 
     assert (patterns(1, replays=True), patterns(3), patterns(2)) == (["launch_bound"], ["readback_in_loop"], [])
+
+
+def test_no_graph_of_the_whole_step_is_promised_under_lightnings_trainer(tmp_path):
+    def step(machine, number):
+        at(machine, "a.py:2:<module>", "@lightning/pytorch/loops/fit_loop.py:1:run", FORWARD[1])
+        launches(machine, 30)
+        launches(machine, 30, name="void at::native::multi_tensor_apply_kernel<backward>")
+
+    finding = by_pattern(tmp_path, step)["launch_bound"]
+    assert not finding.is_promised and "Lightning's Trainer" in str(finding.advice)
+
+
+def test_a_fix_that_was_tried_in_vain_is_only_a_cost(tmp_path):
+    def step(machine, number):
+        at(machine, *FORWARD)
+        launches(machine, 30)
+
+    diagnosis = diagnosed(tmp_path, step)
+    (before,) = diagnosis.found
+    (after,) = diagnosis.with_no_promise({before: say("No graph.")}).found
+    assert before.promised_ns and before.pricing.saved_together
+    assert (after.promised_ns, after.pricing.saved_together, str(after.advice)) == (None, 0, "No graph.")
+    assert after.step_saving_ns == before.step_saving_ns

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import libcst as cst
 
@@ -11,10 +12,18 @@ from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.project import files_in_use, files_that_name
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import PythonFile, below, keyword, method_call, method_name
+from gapline.edits.syntax import PythonFile, below, keyword, method_call, method_name, only_part
 
 _WORTH_COMPILING = 0.1  # of the step, since compiling takes longer than all other trials together
 _LOADS_AN_OPTIMIZER = r"(?i)opt\w*\.load_state_dict\(|\.load_state_dict\(.*opt"
+_FUSED = "Fused, its step is one kernel for all the weights."
+_FUSING = """\
+# {comment}
+if type({name}) in ({torch}.optim.Adam, {torch}.optim.AdamW) and not {name}.state:
+    for {group} in {name}.param_groups:
+        if all(each.is_cuda and each.is_floating_point() for each in {group}["params"]):
+            {group}.update(fused=True, foreach=None)
+"""
 _NEED_THE_USUAL_LAYOUT = r"parameters_to_vector|safetensors"
 _TURNS_TF32_OFF = {"torch.set_float32_matmul_precision": '"high"', "torch.backends.cuda.matmul.allow_tf32": "True"}
 
@@ -150,14 +159,32 @@ def _fuse_optimizers(evidence: Evidence, lines: list[SourceLine], sources: Sourc
         raise Refusal(f"{resuming[0]} loads checkpoints, and with a GradScaler a fused optimizer fails on an older one")
     for line in lines:
         editing = Editing(evidence, sources, line.path)
-        calls = editing.file.calls_at(editing.now(line))
-        call = next((each for each in calls if ".optim." in editing.file.dotted(each)), None)
-        if call is None or keyword(call, "foreach") or any(each.star == "**" for each in call.args):
-            raise Refusal(f"the optimizer's options at {line} are chosen elsewhere")
-        editing.set_argument(call, "fused", f"{editing.module_name('torch')}.cuda.is_available()")
-        editing.explain(call, "Fused, its step is one kernel for all the weights.")
+        file, torch = editing.file, editing.module_name("torch")
+        calls = file.calls_at(editing.now(line))
+        call = next((each for each in calls if re.search(r"^torch\.optim\..*[A-Z]", file.dotted(each))), None)
+        if call and not (keyword(call, "foreach") or any(each.star == "**" for each in call.args)):
+            editing.set_argument(call, "fused", f"{torch}.cuda.is_available()")
+            editing.explain(call, _FUSED)
+        else:
+            _fuse_once_made(editing, file.statement_at(editing.now(line)), torch)
         sources = editing.done()
     return sources
+
+
+def _fuse_once_made(editing: Editing, statement: Any, torch: str) -> None:
+    """Its class or its options are chosen elsewhere, so the program looks at what it got."""
+    part = only_part(statement)
+    name = editing.file.code(part.targets[0].target) if isinstance(part, cst.Assign) else ""
+    if not (isinstance(part, cst.Assign | cst.Return) and part.value and re.fullmatch(r"[\w.]*", name)):
+        raise Refusal(f"the optimizer's options at {editing.file.where(statement)} are chosen elsewhere")
+    if not name:
+        name = editing.new_name("optimizer", "made")
+        editing.change(part, lambda each: cst.Assign([cst.AssignTarget(cst.Name(name))], each.value))
+    editing.insert_after(
+        statement, _FUSING.format(comment=_FUSED, name=name, torch=torch, group=editing.new_name("group"))
+    )
+    if isinstance(part, cst.Return):
+        editing.insert_after(statement, f"return {name}")
 
 
 def _on_models(evidence: Evidence, kinds: tuple[str, ...], comment: str, call: str, sources: Sources) -> Sources:
