@@ -148,11 +148,18 @@ def setting(name, value, given=None):
         setattr(gpu, name, before)
 
 
-def cupy_stream(non_blocking=False):
-    def ended():
-        return Some(graphExec=end_capture())
+class CupyStream:
+    begin_capture = staticmethod(begin_capture)
 
-    return setting("stream", 2 if non_blocking else 1, Some(begin_capture=begin_capture, end_capture=ended))
+    def __enter__(self):
+        self.before, gpu.stream = gpu.stream, 1
+        return self
+
+    def __exit__(self, *_):
+        gpu.stream = self.before
+
+    def end_capture(self):
+        return Some(graphExec=end_capture())
 
 
 class RandomState:
@@ -166,7 +173,7 @@ def rand(size):
 
 def emulated_cupy():
     gpu.generator = generator = RandomState()
-    cuda = Some(Memory=Memory, MemoryPointer=MemoryPointer, MemoryPool=MemoryPool, Stream=cupy_stream)
+    cuda = Some(Memory=Memory, MemoryPointer=MemoryPointer, MemoryPool=MemoryPool, Stream=CupyStream)
     cuda.alloc, cuda.using_allocator = lambda size: gpu.malloc(size), functools.partial(setting, "malloc")
     cuda.runtime, cuda.get_current_stream = Some(getDevice=int, graphLaunch=replay), lambda: Some(ptr=gpu.stream)
     random = Some(rand=rand, seed=id, _generator=Some(_random_states={0: generator}))

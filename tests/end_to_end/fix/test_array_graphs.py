@@ -118,6 +118,10 @@ ONLY_IN = {
             "    self.part = self.u[2:]\nState.move = move",
             "step": "state.move()\nstate.part += number\nif number % 25 == 0:\n    kept.append(state.u)",
         },
+        "inputs at many places": {
+            "before": "ring = [upload(np.arange(16.0) + at) for at in range(12)]",
+            "step": "w = ring[number % 12]\nw = w + cp.sin(w) * rate + u  # launch_bound\nkept.append(w)",
+        },
         "an output that is kept": {"step": THERE_AND_BACK + "\ntotal = u.sum()  # launch_bound\nkept.append(total)"},
         "results that share memory": {
             "step": "w = u * 2  # launch_bound\npart = w[3:]\nadvance(w, u, rate)\npart += number\nkept.append(w)"
@@ -183,6 +187,14 @@ ONLY_ON_A_GPU = {
             "before": "def aside(x):\n    with cp.cuda.Stream():\n        x += 1",
             "inside": "late and (f := extra[0])(old)",
             "later": "extra = [aside]",
+        },
+    ),
+    "the same step on two streams at once": (
+        "cupy",
+        {
+            "before": "sides = [(cp.cuda.Stream(), cp.arange(2e6) + at) for at in range(2)]\n"
+            "def move(x):\n    x += cp.sin(cp.sin(x) * 2) * 3  # launch_bound",
+            "step": "for side, x in sides:\n    with side:\n        move(x)\nkept = [x[-9:] for _, x in sides]",
         },
     ),
     "a launch on another stream": (

@@ -13,7 +13,7 @@ from gapline.edits.graphs.replaying import PLAIN, GraphKey, Graphs, Surroundings
 class InPlaceGraphs(Graphs):
     """There is one for each set of places in memory, so two buffers that take turns get two."""
 
-    most = 8
+    most = 32  # as a pool may give a step's arrays other places for a long while
     watching: type["ArraySurroundings"]
     goes_by_keys = True  # until a recording fails, which may be as it read a number that it does not name
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gapline.edits.graphs.in_place import ArraySurroundings, InPlaceGraphs, no_collection
+from gapline.edits.graphs.replaying import GraphKey
 
 with contextlib.suppress(ImportError):  # a program may fall back on NumPy
     import cupy
@@ -44,28 +45,41 @@ class CupySurroundings(ArraySurroundings):
 class CupyGraphs(InPlaceGraphs):
     watching = CupySurroundings
 
+    def key(self, function: Any, arguments: Any) -> GraphKey:
+        held, _, places = super().key(function, arguments)
+        return GraphKey(held, cupy.cuda.get_current_stream().ptr, places)
+
     def graph_of(self, function: Any, arguments: Any) -> Any:
         if not self.surroundings.can_be_recorded():
             raise RuntimeError("a graph would miss some of its work")
-        return CupyGraph(function, arguments, self.surroundings)
+        stream = cupy.cuda.get_current_stream().ptr
+        others = (graph.graph.memory for key, graph in self.graphs.items() if key.modes == stream)
+        return CupyGraph(function, arguments, self.surroundings, next(others, None) or GraphMemory())
 
     def host_state(self, arguments: Any) -> Any:
         generators = cupy.random._generator._random_states.values()
         return super().host_state(arguments), [(each, each._rk_seed) for each in generators]
 
 
-class CupyGraph:
-    def __init__(self, function: Any, arguments: Any, surroundings: CupySurroundings) -> None:
-        blocks: list[Any] = []  # its own memory, which nothing else may be given while it lives
+class GraphMemory:
+    """Nothing else may be given it. A function's graphs on one stream share it, as each is done with it at its end."""
+
+    def __init__(self) -> None:
+        blocks: list[Any] = []
 
         def allocate(size: int) -> Any:
             blocks.append(cupy.cuda.Memory(size))
             return cupy.cuda.MemoryPointer(blocks[-1], 0)
 
-        self.blocks, self.pool, self.made = blocks, cupy.cuda.MemoryPool(allocate), dict[int, Any]()
-        # CuPy raises at a copy to or from the host, and at a call of cuBLAS, cuSOLVER or cuRAND.
         # A blocking stream, so that any work on the default stream is an error, and cannot slip past the recording.
-        with no_collection(), cupy.cuda.Stream() as stream, cupy.cuda.using_allocator(self.pool.malloc):
+        self.blocks, self.pool, self.stream = blocks, cupy.cuda.MemoryPool(allocate), cupy.cuda.Stream()
+
+
+class CupyGraph:
+    def __init__(self, function: Any, arguments: Any, surroundings: CupySurroundings, memory: GraphMemory) -> None:
+        self.memory, self.made = memory, dict[int, Any]()
+        # CuPy raises at a copy to or from the host, and at a call of cuBLAS, cuSOLVER or cuRAND.
+        with no_collection(), memory.stream as stream, cupy.cuda.using_allocator(memory.pool.malloc):
             stream.begin_capture()
             try:
                 results = function(*arguments)
@@ -80,9 +94,11 @@ class CupyGraph:
         memory, copies = array.data.mem, self.copies
         if type(array) is not cupy.ndarray:
             raise RuntimeError("a replay cannot make that result anew")
-        if not any(0 <= memory.ptr - block.ptr < block.size for block in self.blocks):
+        block = next((each for each in self.memory.blocks if 0 <= memory.ptr - each.ptr < each.size), None)
+        if block is None:
             return lambda _: array.view()
-        self.made[start := memory.ptr] = cupy.cuda.MemoryPointer(memory, 0), memory.size
+        start = memory.ptr
+        self.made[start] = cupy.cuda.MemoryPointer(block, start - block.ptr), memory.size
         shape, dtype, offset, strides = array.shape, array.dtype, array.data.ptr - start, array.strides
         return lambda _: cupy.ndarray(shape, dtype, copies[start] + offset, strides)
 
