@@ -66,6 +66,13 @@ IN_ONE_GRAPH = {
         before="shares = []",
         after_epoch="print(shares)",
     ),
+    "a meter that is given a tensor": amid(
+        "error = output.detach().abs().mean()\nmeter.update(error, len(x))\n"
+        "if number % 4 == 3:\n    print(f'{error:.3f}')",
+        before="class Meter:\n    total = count = 0\n    def update(self, value, size):\n"
+        "        self.total += value * size\n        self.count += size\nmeter = Meter()",
+        after_epoch="print(float(meter.total) / meter.count)",
+    ),
     "a download that is kept": amid("kept.append(output.detach().cpu().numpy())"),
     "a log beside the model": amid(
         "run.log.append(output.mean().item())",
@@ -143,6 +150,13 @@ def test_an_inner_loop_that_runs_in_some_steps_gets_a_graph(tmp_path):
     assert "@cuda_graph\n" in text and program.replays >= 60
 
 
+def test_a_graph_ends_before_a_scaler_notes_what_it_has_unscaled(tmp_path):
+    update = "scaler.scale(loss).backward()\nscaler.unscale_(optimizer)\nscaler.step(optimizer)\nscaler.update()"
+    step = STEP.replace("loss.backward()\noptimizer.step()", update)
+    program, text = edited_alike(tmp_path, {"step": step, "before": "scaler = torch.amp.GradScaler(device)"})
+    assert "@cuda_graph\n" in text and program.replays >= 30, text
+
+
 STAYS_IN_ORDER = {
     "an upload of what the model changes later": amid(
         f"y = {UPLOAD}", "output - y", **with_a_method("labels[:] += 0.1")
@@ -167,6 +181,23 @@ STAYS_IN_ORDER = {
         "seen += 1", "weighed(output)", before="def weighed(y):\n    return y * seen / 9 if SCALE > 1 else y"
     )
     | {"after_epoch": "SCALE += epoch == 1"},
+    "a rate that follows a readback": amid(
+        "size = output.abs().mean().item()\ngroup['lr'] = size * (number % 2) / 9",
+        before="group = optimizer.param_groups[0]",
+    ),
+    "a layer's option that counts up": amid(
+        "dropout.p += 0.02 * (epoch > 1)", "model(x) + output", before="dropout = model.layers[2]\ndropout.p = 0.0"
+    ),
+    "a log that looks at the weights": amid(
+        "size = output.mean()\nwatch.update(size)",
+        before="class Watch:\n    def update(self, _):\n"
+        "        print(float(next(model.parameters()).sum()))\nwatch = Watch()",
+    ),
+    "a view of the weights in a dictionary": amid(
+        "",
+        before="parts = {'bias': model.layers[0].bias.data}",
+        step="own = parts['bias'][number]\nkept.append(own + model(x).sum())",
+    ),
     "a readback that the next one needs": amid(
         "scale = output.mean().item()\nprint((output * scale).sum().item())", "model(x / 2) + output"
     ),
@@ -186,6 +217,7 @@ ON_A_GPU = {
         "torch.randperm(4, device=x.device)",
     ),
     "a mask in the type of the input": ("x = x @ torch.ones(4, 4).tril().type_as(x)", "type_as"),
+    "a draw whose spread is checked": ("x = x + torch.distributions.Normal(x.tanh(), 0.5).sample()", "validate_args"),
     "a store of a number": ("x = x.clone(); x[0, 0] = 1.0; x[:, torch.LongTensor([1, 3])] = 0.5", "LongTensor"),
     "a table that is filled row by row": (
         "rows = torch.zeros(2, 4); rows[1] = torch.linspace(0, 1, 4).sin(); x = x + rows.to(x.device).sum(0)",

@@ -225,8 +225,12 @@ def _is_ready(rules: GraphRules, editing: Editing, value: Any, earlier: list[Any
         if shared & written or (shared & handed_on and not is_fixed):
             return False
     kinds = {editing.held(each).kind for each in below(value, cst.BaseExpression) if each not in measured}
+    paths = (file.whole_path(name) for name in names if name not in measured)
+    is_of_the_hosts = editing.facts(value).does & {"host", "uploads"} or all(
+        editing.held(each).is_a_number for each in paths
+    )
     changes_arrays = editing.facts(*earlier).does & {"backward", "optimizer"} or any(map(file.is_changed_here, others))
-    if changes_arrays and not kinds.isdisjoint(rules.on_the_gpu):  # which may be weights under another name
+    if changes_arrays and not (is_of_the_hosts and kinds.isdisjoint(rules.on_the_gpu)):  # it may read the weights
         return False
     code = [*map(file.code, earlier), *(own.code(each) for own, each in functions_called(editing, earlier))]
     draws = any("random" in file.dotted(call) for call in below(value, cst.Call))

@@ -34,7 +34,8 @@ def must_follow(rules: GraphRules, editing: Editing, statement: Any, waiting: An
         part = "" if file.is_called(file.parent(name)) else _attribute_of(editing, name)
         is_written = _is_written(editing, name)
         for other in (each for each in file.variables_in(statement) if each.value == name.value):
-            is_apart = part and _attribute_of(editing, other) not in ("", part)
+            is_a_method = file.is_called(file.parent(other)) and not editing.held(file.parent(other)).kind
+            is_apart = part and _attribute_of(editing, other) not in ("", part) and not is_a_method
             if not is_apart and (is_written or _is_written(editing, other)):
                 return True
         if is_written and any(_names(editing, own, function, name, part) for own, function in functions):
@@ -102,15 +103,17 @@ def _only_logs(rules: GraphRules, editing: Editing, statement: Any, waiting: lis
         return False
     arrays = taken_by(rules, editing, statement)
     names = [name for name in _outside(editing, statement, arrays) if not is_measured(editing, name)]
-    reads_back = any(rules.spelling.read_back(file, node) for node in nodes)
-    is_wanted = arrays or (reads_back and isinstance(statement, cst.If)) or _only_counts(editing, statement, waiting)
+    results = [name for name in names if rules.on_the_host and _is_a_result(rules, editing, name, statement)]
+    if any(_is_written(editing, name) for name in results if not arrays):
+        return False
     if isinstance(statement, cst.If):  # which may not have run, so nothing but its text tells what it does
-        return bool(is_wanted) and all(
-            _logs(editing, each) or _is_plain(rules, editing, each, statement) for each in names
-        )
-    called = [name for name in names if file.is_called(file.whole_path(name))]
-    is_steady = not editing.facts(statement).does & _UNSTEADY
-    return bool(is_wanted) and is_steady and all(_logs(editing, each) for each in called)
+        is_wanted = bool(results) or any(rules.spelling.read_back(file, node) for node in nodes)
+        fits = all(_logs(editing, each) or _is_plain(rules, editing, each, statement) for each in names)
+    else:
+        is_wanted = bool(arrays or (results and isinstance(only_part(statement), cst.Expr)))
+        called = [name for name in names if file.is_called(file.whole_path(name)) and name not in results]
+        fits = all(_logs(editing, each) for each in called) and not editing.facts(statement).does & _UNSTEADY
+    return fits and (is_wanted or _only_counts(editing, statement, waiting))
 
 
 def _only_counts(editing: Editing, statement: Any, waiting: list[Any]) -> bool:
@@ -120,7 +123,9 @@ def _only_counts(editing: Editing, statement: Any, waiting: list[Any]) -> bool:
     numbers = {name.value for name in file.variables_in(statement) if editing.held(name).is_a_number}
     counts = isinstance(part, cst.AugAssign) and editing.held(part.target).is_a_number
     is_timed = any(file.dotted(call).startswith("time.") for call in below(statement, cst.Call))
-    return bool(counts or pending & numbers) and not (is_timed or editing.facts(statement).launches)
+    stored = (each for each in below(statement, cst.BaseExpression) if file.is_stored_to(each))
+    sets_an_option = not all(re.fullmatch(r"(self\.)?\w+", file.code(each)) for each in stored)  # which a library reads
+    return bool(counts or pending & numbers) and not (is_timed or sets_an_option or editing.facts(statement).launches)
 
 
 def _logs(editing: Editing, name: cst.Name) -> bool:

@@ -363,7 +363,7 @@ def _watch_operations(torch: Any, observer: Any) -> None:
                 known[kind] = _what_it_does(torch, operator, given, _leaves([result]), waited, bool(stepping))
             launches, does = known[kind]
             if does & {"host", "uploads", "waits", "download"}:
-                does = does | {traffic.word_for(operator, does, given, _leaves([result]))}
+                does = does | traffic.words_for(operator, does, given, _leaves([result]))
             if stepping and "capturable" in stepping[-1].defaults:  # its numbers can be moved to the GPU
                 observer.operation(launches, {"optimizer"}, _options_of(stepping[-1]))
             else:
@@ -380,7 +380,12 @@ class _HostTraffic:
         self._torch, self._observer = torch, observer
         self._first: dict[str, tuple[int, set[int]]] = {}  # each line's first step, and the values that it had then
 
-    def word_for(self, operator: Any, does: set[str], given: list[Any], made: list[Any]) -> str:
+    def words_for(self, operator: Any, does: set[str], given: list[Any], made: list[Any]) -> set[str]:
+        if operator.name() == "aten::normal.Tensor_Tensor" and "host" not in does:  # which uploaded_once.py mends too
+            return {"checks", "constant"}
+        return {self._word_for(operator, does, given, made)}
+
+    def _word_for(self, operator: Any, does: set[str], given: list[Any], made: list[Any]) -> str:
         torch, name = self._torch, operator.overloadpacket.__name__
         given, made = ([each for each in values if torch.is_tensor(each)] for values in (given, made))
         taken = given if "uploads" in does else [each for each in given if not _works_on(torch, each)]

@@ -1,5 +1,6 @@
 """PyTorch's rules for the edit that runs a step as one CUDA graph."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +12,11 @@ import libcst as cst
 from gapline.edits.evidence import Evidence
 from gapline.edits.graphs import function
 from gapline.edits.graphs.enablers import Enabler
+from gapline.edits.graphs.obstacles import functions_called
 from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import below, method_name, only_part
+from gapline.edits.syntax import below, method_call, method_name, only_part
 from gapline.libraries.torch.edits import factories, host_constants, list_indices, settings
 from gapline.libraries.torch.edits.gradients import backward_passes, can_be_detached, forward_runs, gradients_are_kept
 from gapline.libraries.torch.edits.spelling import SPELLING
@@ -24,6 +26,7 @@ _BOTH_PASSES = 2  # a backward pass launches about as much as the forward one
 _TWO_GRAPHS = "CUDA graphs launch this and its backward pass, as Python was too slow."
 _TWO_PASSES = Path(__file__).with_name("two_passes.py")
 _NO_CHECKS = "Where the checks of `torch.distributions` are in its way, they go, and a bad argument raises no error."
+_OF_THE_UPDATE = re.compile(r"""parameters\(|state_dict\(|\[["']lr["']\] *[-+*/]?=[^=]""")  # the weights, or their rate
 _SWITCHES = ("train", "eval", "requires_grad_")
 
 
@@ -43,10 +46,16 @@ class TorchRules(GraphRules):
         return [each for each in statements if method_name(getattr(only_part(each), "value", None)) in names]
 
     def must_stay(self, editing: Editing, statement: Any) -> bool:
-        return bool(backward_passes(editing, statement))
+        called = (file.code(function) for file, function in functions_called(editing, [statement]))
+        is_part_of_the_update = any(
+            map(_OF_THE_UPDATE.search, (editing.file.code(only_part(statement) or statement), *called))
+        )
+        return is_part_of_the_update or bool(backward_passes(editing, statement))
 
     def forms(self, editing: Editing, statements: list[Any]) -> Iterator[GraphForm]:
         """Where one graph cannot hold both passes, each run of forward work gets a pair of graphs."""
+        if not (statements := _before_a_scalers_own_state(editing, statements)):
+            return
         does = editing.facts(*statements).does
         if editing.evidence.observed.steps and "autograd" not in does:
             if not does & {"backward", "optimizer"}:  # an optimizer alone is better fused
@@ -59,6 +68,17 @@ class TorchRules(GraphRules):
         for run in forward_runs(editing, statements):
             if "autograd" in editing.facts(*run).does:
                 yield GraphForm(run, "cuda_graph_with_backward", _TWO_GRAPHS, worth, _TWO_PASSES)
+
+
+def _before_a_scalers_own_state(editing: Editing, statements: list[Any]) -> list[Any]:
+    """A `GradScaler` notes on the host what it has unscaled, until its `update()`."""
+    calls = [getattr(only_part(each), "value", None) for each in statements]
+    for at, call in enumerate(calls):
+        if (method := method_call(call)) and method.name == "unscale_" and editing.facts(statements[at]).launches:
+            ending = f"{editing.file.code(method.receiver)}.update("
+            if not any(ending in editing.file.code(each) for each in statements[at:]):
+                return statements[:at]
+    return statements
 
 
 _RULES = TorchRules(

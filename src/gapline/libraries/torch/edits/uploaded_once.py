@@ -23,6 +23,9 @@ class UploadedOnce(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
         named = named or {}
+        if operator is torch.ops.aten.normal.Tensor_Tensor:  # the same numbers, but with no wait to check the spread
+            mean, spread = torch.broadcast_tensors(*arguments)
+            return mean.new_empty(mean.shape).normal_(**named).mul_(spread).add_(mean)
         if operator.overloadpacket.__name__ in UPLOADING and (named.get("device") or arguments[0].device).type != "cpu":
             indices = tree_flatten(arguments[1])[0] if "index" in operator.name() else ()
             if not any(torch.is_tensor(each) and each.dtype in (torch.bool, torch.uint8) for each in indices):
