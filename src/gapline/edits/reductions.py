@@ -29,7 +29,7 @@ _OF_THE_BUFFER = ("dtype", "shape", "size", "ndim", "nbytes")
 _ALIASES = {"cupy": "cp", "jax.numpy": "jnp"}
 
 
-class _Download(NamedTuple):
+class Download(NamedTuple):
     call: cst.Call
     array: cst.BaseExpression
     name: cst.Name | None  # that gets it, unless it is used at once
@@ -39,42 +39,44 @@ class _Download(NamedTuple):
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
     for line in evidence.lines_of(spelling.library):
         editing = Editing(evidence, evidence.sources, line.path)
-        download = _download_at(spelling, editing, line.number)
+        download = download_at(spelling, editing, line.number)
         if download and any(_reduction_of(editing, use) for use in _uses(editing, download)):
             note = "It needs CuPy, which is installed." * (spelling.arrays.partition(".")[0] != spelling.library)
             apply = partial(_reduce_on_gpu, spelling, evidence, line)
             yield Edit("Reduce the array on the GPU", line, Grade.ROUNDING, apply, note, Stage.COPIES)
 
 
-def _download_at(spelling: Spelling, editing: Editing, line: int) -> _Download | None:
+def download_at(spelling: Spelling, editing: Editing, line: int) -> Download | None:
     file = editing.file
     for call in file.calls_at(line):
         parent, method = file.parent(call), method_call(call)
         if array := spelling.downloaded(file, call):
             target = parent.targets[0].target if isinstance(parent, cst.Assign) else None
-            return _Download(call, array, target if isinstance(target, cst.Name) else None)
+            return Download(call, array, target if isinstance(target, cst.Name) else None)
         into_a_buffer = method and spelling.name_of(file, call) in spelling.downloads and isinstance(parent, cst.Expr)
         if into_a_buffer and method and call.args and isinstance(buffer := call.args[0].value, cst.Name):
-            return _Download(call, method.receiver, buffer, into_a_buffer=True)
+            return Download(call, method.receiver, buffer, into_a_buffer=True)
     return None
 
 
-def _uses(editing: Editing, download: _Download) -> list[cst.CSTNode]:
+def _uses(editing: Editing, download: Download) -> list[cst.CSTNode]:
     if not (name := download.name):
         return [download.call]
     file = editing.file
     uses = [each for each in file.mentions(name) if each is not name and file.is_read_here(each)]
-    return [each for each in uses if not (download.into_a_buffer and _needs_no_contents(editing, each, download))]
+    return [each for each in uses if not (download.into_a_buffer and needs_no_contents(editing, each, download))]
 
 
-def _needs_no_contents(editing: Editing, use: cst.Name, download: _Download) -> bool:
-    """Before its loop, a buffer holds nothing that was downloaded."""
+def needs_no_contents(editing: Editing, use: cst.Name, download: Download) -> bool:
+    """Before its loop, a variable holds nothing that was downloaded. But other code may keep a buffer, and read it."""
     file, parent, loops = editing.file, editing.file.parent(use), editing.file.loops_around(download.call)
-    if isinstance(parent, cst.Attribute) and parent.attr.value in _OF_THE_BUFFER:
+    if download.into_a_buffer and isinstance(parent, cst.Attribute) and parent.attr.value in _OF_THE_BUFFER:
         return True
-    return (
-        bool(loops) and file.function_of(use) is file.function_of(loops[-1]) and file.line(use) < file.line(loops[-1])
-    )
+    taker = file.dotted(file.parent(parent)) if isinstance(parent, cst.Arg) else ""
+    is_only_read = isinstance(parent, cst.Attribute) or taker.partition(".")[0] in ("numpy", "numba", "cupy", "len")
+    is_written = file.is_bound_here(use) or file.is_changed_here(use)
+    is_above = loops and file.function_of(use) is file.function_of(loops[-1]) and file.line(use) < file.line(loops[-1])
+    return bool(is_above) and (is_written or is_only_read or not download.into_a_buffer)
 
 
 def _reduction_of(editing: Editing, node: cst.CSTNode) -> cst.Call | None:
@@ -98,7 +100,7 @@ def _reduction_of(editing: Editing, node: cst.CSTNode) -> cst.Call | None:
 
 def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sources: Sources) -> Sources:
     editing = Editing(evidence, sources, line.path)
-    file, download = editing.file, _download_at(spelling, editing, editing.now(line))
+    file, download = editing.file, download_at(spelling, editing, editing.now(line))
     if not download:
         raise Refusal("another edit has taken its download away")
     foreign = spelling.arrays.partition(".")[0] != spelling.library
@@ -126,7 +128,7 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
     return editing.done().retiring(download.name.value)
 
 
-def _viewed_once(editing: Editing, download: _Download, module: str) -> str:
+def _viewed_once(editing: Editing, download: Download, module: str) -> str:
     """The name of a view that is made before the loop, if the array stays the same, as making one is slow."""
     file, array, loops = editing.file, download.array, editing.file.loops_around(download.call)
     if not (isinstance(array, cst.Name) and loops) or file.is_conditional(array, loops[0]):
@@ -143,7 +145,7 @@ def _viewed_once(editing: Editing, download: _Download, module: str) -> str:
 
 
 def _translate(
-    spelling: Spelling, editing: Editing, reduction: cst.Call, download: _Download, module: str, on_gpu: str
+    spelling: Spelling, editing: Editing, reduction: cst.Call, download: Download, module: str, on_gpu: str
 ) -> None:
     file, own = editing.file, getattr(download.name, "value", "")
     if any(editing.held(name).kind == "numpy" for name in file.variables_in(reduction) if name.value != own):
@@ -157,7 +159,7 @@ def _translate(
         editing.replace(reduction, _as_it_was(spelling, editing, download))
 
 
-def _as_it_was(spelling: Spelling, editing: Editing, download: _Download) -> str:
+def _as_it_was(spelling: Spelling, editing: Editing, download: Download) -> str:
     """The template for a result on the host. A Python number would raise where NumPy's only warns, as at `1 / x`."""
     if spelling.name_of(editing.file, download.call) == ".cpu":
         return "{0}.cpu()"
@@ -165,7 +167,7 @@ def _as_it_was(spelling: Spelling, editing: Editing, download: _Download) -> str
     return f"{spelling.in_numpy.replace('NUMPY', numpy)}[()]"
 
 
-def _follows_at_once(spelling: Spelling, editing: Editing, download: _Download, use: cst.CSTNode) -> bool:
+def _follows_at_once(spelling: Spelling, editing: Editing, download: Download, use: cst.CSTNode) -> bool:
     """With only waits and other uses between, none of which touches the array on the GPU."""
     file, first = editing.file, editing.file.statement_of(download.call)
     block = list(file.parent(first).body)

@@ -313,3 +313,84 @@ def test_a_wait_before_a_readback_is_dropped_though_the_step_has_a_stream_and_a_
 def test_a_wait_that_a_readback_does_not_make_up_for_is_kept(tmp_path, stream, between):
     with pytest.raises(Refusal, match="keeps its work in order"):
         edited(tmp_path, RESIDUAL.format(stream=stream, between=between), "Drop", "numba")
+
+
+def test_a_buffer_that_other_code_keeps_is_still_filled(tmp_path):
+    source = """
+    import numpy as np
+    host = np.zeros(4)
+    window = Window(host)
+    while error > 1:  # step
+        grid.copy_to_host(host)  # pageable_copy
+        error = np.abs(host).max()
+        window.draw()
+    """
+    with pytest.raises(Refusal, match=r"main\.py:3 needs the array"):
+        edited(tmp_path, source, "Reduce the array", "numba")
+
+
+def test_all_the_waits_of_a_step_go_in_one_edit(tmp_path):
+    wait = "    kernel[1, 2](grid)\n    cuda.synchronize()  # sync_in_loop\n"
+    source = f"from numba import cuda\nimport time\nfor _ in range(9):  # step\n{wait * 2}print(time.time())"
+    text = edited(tmp_path, source, "Drop", "numba")
+    assert text.count("synchronize") == 1 and "\ncuda.synchronize()  # once" in text
+
+
+PLOTTED = """
+from numba import cuda
+import numpy as np, time
+@cuda.jit
+def kernel(old, new):
+    new[cuda.grid(1)] = old[cuda.grid(1)] + 1
+u, v, host = cuda.to_device(np.zeros(2)), cuda.to_device(np.zeros(2)), np.zeros(2)
+for number in range(30):  # step
+    {first}
+    kernel[1, 2](u, v)
+    u, v = v, u
+    host = u.copy_to_host()  # pageable_copy
+    {between}
+    if number % 12 == 11:
+        print(host)
+        {rarely}
+print(host)
+"""
+
+
+def plotting(folder, first="", between="", rarely=""):
+    return Program(folder, PLOTTED.format(first=first, between=between, rarely=rarely), "numba")
+
+
+def test_a_download_moves_to_the_steps_that_use_it_and_to_the_end(tmp_path):
+    program = plotting(tmp_path)
+    expected, sources = program.printed(), program.edited("Download")
+    assert "\n    host =" not in sources.text("main.py") and program.printed(sources) == expected
+
+
+@pytest.mark.parametrize(
+    ("parts", "reason"),
+    [
+        ({"between": "u, v = v, u"}, "may change u"),
+        ({"between": "if number == 20:\n        kernel[1, 2](*pair)"}, "may change u"),
+        ({"first": "if number == 20:\n        print(host)"}, "may need host"),
+        ({"rarely": "host[0] = 0"}, "may need host"),
+        ({"between": "if number == 20:\n        break"}, "may end a step"),
+        ({"first": "began = time.time()"}, "reads a clock"),
+    ],
+)
+def test_a_download_that_would_then_differ_stays(tmp_path, parts, reason):
+    with pytest.raises(Refusal, match=reason):
+        plotting(tmp_path, **parts).edited("Download")
+
+
+@needs("jax")
+def test_jax_takes_a_slice_with_one_compiled_call_also_past_the_end(tmp_path):
+    source = """
+    import jax.numpy as jnp
+    data = jnp.arange(20.0).reshape(10, 2)
+    for number in range(-6, 14):  # step
+        print(data[number : number + 3], data[number // 2, :], data[:number], data[number::2])  # unexplained_time
+    """
+    program = Program(tmp_path, source, "jax", step_ns=1e6)
+    expected, changed = program.printed(), program.edited("Pick the rows")
+    assert "take(data, slice(number, number + 3)), take(data, number // 2)" in changed.text("main.py")
+    assert program.printed(changed) == expected

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from gapline.edits import constants, masked_stores, readbacks, reductions, round_trips, waits
+from gapline.edits import constants, masked_stores, rare_downloads, readbacks, reductions, round_trips, waits
 from gapline.edits.graphs import from_a_trace
 from gapline.edits.graphs.enablers import Enabler
 from gapline.edits.spelling import Spelling
@@ -28,6 +28,7 @@ _GRAPHS = from_a_trace.InPlaceRules(
     enablers=(Enabler(partial(masked_stores.lines, SPELLING), partial(masked_stores.rewritten, SPELLING)),),
 )
 EDITORS = (
+    partial(rare_downloads.offers, SPELLING),
     *(partial(each.offers, SPELLING) for each in (constants, masked_stores, round_trips, reductions, waits, readbacks)),
     fusions.offers,
     partial(from_a_trace.offers, _GRAPHS),

@@ -5,14 +5,13 @@ from functools import partial
 
 import libcst as cst
 
-from gapline.edits import constants, readbacks, reductions, round_trips, waits
+from gapline.edits import constants, rare_downloads, readbacks, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
-from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.rewriting import Editing, rewritten_at
+from gapline.edits.model import Edit, Grade, Stage
+from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.edits.syntax import below
-from gapline.libraries.jax.edits import compiling
+from gapline.libraries.jax.edits import compiling, indexing
 
 SPELLING = Spelling(
     "jax",
@@ -25,14 +24,6 @@ SPELLING = Spelling(
     sums_in_float32=True,
     in_numpy="NUMPY.asarray({})",
 )
-_INDEXING = "jax/_src/numpy/indexing.py"
-_TAKE = """
-
-def {name}(array, rows, compiled={jax}.jit(lambda array, rows: array[rows])):
-    # Outside jax.jit, JAX works out such an index anew each time, in a dozen launches.
-    is_a_gather = isinstance(array, {jax}.Array) and getattr(rows, "dtype", bool) != bool
-    return compiled(array, rows) if is_a_gather else array[rows]
-"""
 
 
 def _host_arguments(editing: Editing, line: int) -> list[cst.Name]:
@@ -60,37 +51,10 @@ def _upload_once(evidence: Evidence, line: SourceLine, sources: Sources) -> Sour
     return editing.done()
 
 
-def _gathers(evidence: Evidence) -> Iterator[Edit]:
-    leads = [lead for lead in evidence.leads if _INDEXING in lead.frames]
-    editings = {line: Editing(evidence, evidence.sources, line.path) for lead in leads for line in lead.lines}
-    if lines := [line for line, editing in editings.items() if _rows_picked_at(editing, line.number)]:
-        apply = partial(rewritten_at, evidence, lines, _compile_gathers)
-        yield Edit("Pick the rows with one compiled call", lines[0], Grade.IDENTICAL, apply, stage=Stage.LAUNCHES)
-
-
-def _rows_picked_at(editing: Editing, line: int) -> list[tuple[cst.Subscript, cst.BaseExpression]]:
-    """`x[rows]` or `x[rows, ...]`, by an array of numbers."""
-    file, found = editing.file, []
-    for node in (each for part in file.head_of(file.statement_at(line)) for each in below(part, cst.Subscript)):
-        rows, rest = getattr(node.slice[0].slice, "value", None), [file.code(each.slice) for each in node.slice[1:]]
-        if rows and rest in ([], ["..."]) and editing.held(node.value).kind in ("jax", ""):
-            held = editing.held(rows)
-            found += [(node, rows)] if held.shape and not held.is_a_mask and not file.is_stored_to(node) else []
-    return found
-
-
-def _compile_gathers(editing: Editing, lines: list[int]) -> None:
-    name, code = editing.new_name("take", "take_rows"), editing.file.code
-    if not (picked := dict(each for line in lines for each in _rows_picked_at(editing, line))):
-        raise Refusal("another edit has changed those lines")
-    for node, rows in picked.items():
-        editing.replace(node, f"{name}({code(node.value)}, {code(rows)})")
-    editing.insert_after_imports(_TAKE.format(name=name, jax=editing.module_name("jax")))
-
-
 EDITORS = (
+    partial(rare_downloads.offers, SPELLING),
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits, readbacks)),
     _uploads,
     compiling.offers,
-    _gathers,
+    indexing.offers,
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import libcst as cst
 
-from gapline.edits import constants, reductions, round_trips, waits
+from gapline.edits import constants, rare_downloads, reductions, round_trips, waits
 from gapline.edits.evidence import Evidence
 from gapline.edits.graphs import from_a_trace
 from gapline.edits.kernel_arguments import may_be_written
@@ -104,6 +104,7 @@ def _host_arrays_in(editing: Editing, anchor: cst.CSTNode) -> dict[str, list[cst
 
 
 EDITORS = (
+    partial(rare_downloads.offers, SPELLING),
     *(partial(each.offers, SPELLING) for each in (constants, round_trips, reductions, waits)),
     _launches_on_host_arrays,
     launches.offers,
