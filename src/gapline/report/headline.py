@@ -109,9 +109,8 @@ def _best(diagnosis: Diagnosis, step: StepProfile, findings: Sequence[FindingRec
         yield say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", causes[0])
         return
     if not first.is_promised:
-        yield say(
-            "**The largest cost is {} of {}:** {}.", duration(first.step_saving_ns), a_step_of(first.step), causes[0]
-        )
+        of_a_step = say(" of {}", a_step_of(first.step)) if first.step.unit else ""
+        yield say("**The largest cost is {}{}:** {}.", duration(first.step_saving_ns), of_a_step, causes[0])
     fixes = {number: each for number, each in enumerate(diagnosis.found, 1) if each.trusted and each.is_promised}
     for number, best in list(fixes.items())[:1]:
         if best.step is step:

@@ -1,6 +1,7 @@
 """What is a step and what is not, its kinds, and the time outside them, in made-up programs."""
 
 import json
+import re
 
 import pytest
 from support.kineto import Kineto
@@ -209,6 +210,17 @@ def test_time_that_no_pattern_knows_has_an_owner(tmp_path):
     assert (finding.pattern, finding.location, finding.step_saving_ns) == ("unexplained_time", "a.py:3", None)
     assert "cudaPointerGetAttributes" in str(finding.what)
     assert sum(cells(report.sections, "Host")) == pytest.approx(report.step.step_ns, rel=0.01)
+
+
+def test_with_no_loop_the_largest_cost_is_that_of_no_step(tmp_path):
+    def program(machine):
+        machine.line("a.py:3")
+        for number in range(12):
+            machine.launch(10, name=f"kernel_{number}")
+            machine.host(300)
+
+    headline = str(report_on(run(program).export.read(tmp_path)).headline)
+    assert "There is no loop" in headline and re.search(r"The largest cost is [\d.]+ ms:", headline)
 
 
 def profiled(folder, each_step, steps=8):
