@@ -13,7 +13,8 @@ from gapline.capture import raw_files
 from gapline.capture.confinement.overlay import MADE_ANEW, OWN_ATTRIBUTES, STANDS_IN
 from gapline.capture.sandbox import Sandbox
 
-_SEMAPHORES = "/dev/shm/sem.*"  # which a process that is killed leaves behind, as nsys's do
+# Semaphores, and what the driver and nsys share with other processes. A copy of one is no result, and no longer shared.
+_NO_RESULTS = ("/dev/shm/sem.*", "/dev/shm/cuda[._]*", "/dev/shm/NSys*", "/dev/shm/nccl-*")
 
 
 def put_in_place(sandbox: Sandbox) -> dict[Path, Path]:
@@ -50,7 +51,7 @@ def _merge(written: Path, folder: Path, began_ns: int) -> Iterator[tuple[Path, P
             if stat.S_ISDIR(mode):
                 _make_folder(own, place, began_ns)
                 yield from _merge(own, place, began_ns)
-            elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not place.match(_SEMAPHORES):
+            elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not any(map(place.match, _NO_RESULTS)):
                 _replace(own, place, began_ns)
         except OSError:
             if own.suffix != ".pyc":

@@ -26,7 +26,9 @@ _SANDBOX_HINTS = {
     r"Network is unreachable|name resolution|Connection(Refused)?Error|[Oo]ffline ?[Mm]ode": (
         ". The runs that gapline adds have no network, unless you give --network"
     ),
-    r"Read-only file system|Permission denied|Value too large": ". It wrote to a place that no sandbox here can cover",
+    r"Read-only file system|Permission denied|Value too large": (
+        ". It may have written to a place that no sandbox here can cover, or else it needs --network"
+    ),
 }
 
 

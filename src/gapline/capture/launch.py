@@ -22,6 +22,7 @@ from trace_tables.scratch import hold
 
 POLL_S = 0.05
 _TOOLS_END_S = 10
+_LAUNCHER = (sys.executable, "-I", "-S", launcher.__file__)
 
 
 class CannotRun(GaplineError):
@@ -118,18 +119,17 @@ def launched(
     with ExitStack() as stack:
         listener = stack.enter_context(sockets.listening())
         log = Path(listener.getsockname()).with_name("log")
-        own_folders, held = [log.parent, *own_folders], []
-        environment = {**os.environ, **variables}
-        if sandbox and not sandbox.layered:
-            command, environment = mirror.pointed_at(sandbox.root, sandbox.files, command, environment)
-        words = [sys.executable, "-I", "-S", launcher.__file__, listener.getsockname(), *command]
-        if under:
-            words = [*under.words, *words]
-            own_folders.append(under.scratch)
-            # nsys may outlive gapline, and never ends if its folder is swept meanwhile.
-            held.append(stack.enter_context(hold(under.scratch)).fileno())
-        if sandbox:
+        own_folders = [log.parent, *own_folders, *([under.scratch] if under else [])]
+        # nsys may outlive gapline, and never ends if its folder is swept meanwhile.
+        held = [stack.enter_context(hold(under.scratch)).fileno()] if under else []
+        starters = [*(under.words if under else []), *_LAUNCHER, listener.getsockname()]
+        words, environment = [*starters, *command], {**os.environ, **variables}
+        if sandbox and sandbox.layered:
             words, environment = sandbox.confined(words, environment, own_folders)
+        elif sandbox:  # Landlock would keep nsys from the files that it makes in /tmp, so it binds the program alone
+            in_mirror, environment = mirror.pointed_at(sandbox.root, sandbox.files, command, environment)
+            confined, environment = sandbox.confined(in_mirror, environment, own_folders)
+            words = [*starters, *confined]
         outermost = subprocess.Popen(
             words,
             env=environment,

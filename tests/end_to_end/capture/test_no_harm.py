@@ -16,6 +16,7 @@ import psutil
 import pytest
 from support.command import GAPLINE, in_this_process, run_gapline
 
+from gapline.app.recorded import in_scratch
 from gapline.base.errors import GaplineError
 from gapline.capture import held_writes, jobs, sandbox
 from gapline.capture.launch import Launched
@@ -97,6 +98,24 @@ def test_an_added_run_reaches_no_server_unless_it_may(confinement, project, netw
     with socket.create_server(("127.0.0.1", 0)) as tracker, sandbox.scratch_run(project, Isolation(network)) as box:
         status, _ = inside(box, f"import socket; socket.create_connection({tracker.getsockname()})")
     assert (status == 0) == network
+
+
+@pytest.mark.nsys
+def test_an_added_run_is_recorded_with_its_lines_and_still_reaches_no_server(confinement, project, tmp_path):
+    source = """
+    import socket, sys
+    open("checkpoint", "w")
+    assert socket.socket().connect_ex(("127.0.0.1", int(sys.argv[1])))
+    while True:
+        step()
+    """
+    (work := tmp_path / "work").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as tracker:
+        program = Version([*words(source)[-2:], str(tracker.getsockname()[1])], project, "main.py:2")
+        with in_scratch(program, 3, work, print) as captured:
+            trace, _ = captured.read()
+    assert "main.py:2" in set(trace.marks["name"])
+    assert list(tree(project)) == ["main.py"]
 
 
 def test_with_no_way_to_confine_it_no_run_is_added(monkeypatch, project):
