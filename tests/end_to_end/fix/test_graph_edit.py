@@ -338,6 +338,45 @@ def test_a_step_that_one_graph_cannot_hold_gets_one_for_each_pass(tmp_path, part
     assert program.replays >= 20
 
 
+KEEPING = {
+    "what it has computed": {
+        "forward": "self.hidden = self.layers[0](x).softmax(1); x = x + self.hidden[:, :4]",
+        "after_epoch": "kept.append(model.hidden.detach())",
+    },
+    "a state, which is reset and deleted between epochs": {
+        "forward": "self.state = x.mean(0) + (0 if getattr(self, 'state', None) is None else self.state / 2); "
+        "x = x + self.state",
+        "after_epoch": "delattr(model, 'state') if epoch == 1 else setattr(model, 'state', None)",
+    },
+    "a buffer that only training replaces": {
+        "forward": "self.training and setattr(self, 'mean', self.mean * 0.9 + x.mean(0)); x = x - self.mean",
+        "before": "model.register_buffer('mean', torch.zeros(4, device=device))",
+        "after_epoch": "model.train(epoch != 1); kept.append(model.state_dict()['mean'])",
+    },
+    "a normalised weight": {
+        "before": "nn.utils.spectral_norm(model.layers[0]); nn.utils.weight_norm(model.layers[3])\n"
+        "optimizer = torch.optim.Adam(model.parameters(), 0.01)"
+    },
+}
+
+
+@pytest.mark.parametrize("step", [STEP, WAITING], ids=["one graph", "two passes"])
+@pytest.mark.parametrize("parts", KEEPING.values(), ids=KEEPING)
+def test_a_tensor_that_a_layer_keeps_goes_in_and_out_of_the_graph(tmp_path, parts, step):
+    program = training(tmp_path, step, **parts)
+    expected = numbers(program.printed())
+    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert program.replays >= 25
+
+
+def test_a_tensor_that_a_layer_keeps_still_carries_its_gradient(tmp_path):
+    step = WAITING.replace("if loss", "print(random.random())\nloss = loss + model.penalty * (epoch > 1)\nif loss")
+    program = training(tmp_path, step, forward="self.penalty = self.layers[0](x).square().mean()")
+    expected = numbers(program.printed())
+    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert program.replays >= 25
+
+
 def test_two_updates_with_the_host_between_them_get_a_graph_each(tmp_path):
     second = STEP.replace("model(x)", "model(x.flip(1))")
     program = training(tmp_path, f"{STEP}print(number, random.random()){second}")

@@ -70,8 +70,9 @@ IN_ONE_GRAPH = {
         "error = output.detach().abs().mean()\nmeter.update(error, len(x))\n"
         "if number % 4 == 3:\n    print(f'{error:.3f}')",
         before="class Meter:\n    total = count = 0\n    def update(self, value, size):\n"
-        "        self.total += value * size\n        self.count += size\nmeter = Meter()",
-        after_epoch="print(float(meter.total) / meter.count)",
+        "        self.total += value * size\n        self.count += size\n"
+        "        self.mean = self.total / self.count\nmeter = Meter()",
+        after_epoch="print(float(meter.mean))",
     ),
     "a download that is kept": amid("kept.append(output.detach().cpu().numpy())"),
     "a log beside the model": amid(

@@ -112,7 +112,8 @@ def _only_logs(rules: GraphRules, editing: Editing, statement: Any, waiting: lis
     else:
         is_wanted = bool(arrays or (results and isinstance(only_part(statement), cst.Expr)))
         called = [name for name in names if file.is_called(file.whole_path(name)) and name not in results]
-        fits = all(_logs(editing, each) for each in called) and not editing.facts(statement).does & _UNSTEADY
+        unsteady = _UNSTEADY if arrays else {"sometimes"}  # as only arrays that it takes stay in the graph
+        fits = all(_logs(editing, each) for each in called) and not editing.facts(statement).does & unsteady
     return fits and (is_wanted or _only_counts(editing, statement, waiting))
 
 

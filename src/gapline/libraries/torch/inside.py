@@ -261,6 +261,7 @@ def observe(torch: Any, observer: Any) -> None:
         iterators = torch.utils.data.dataloader._BaseDataLoaderIter
         _after(iterators, "__next__", lambda each: read.append(each._index_sampler))
         _watch_operations(torch, observer)
+        _watch_attributes(torch, observer)
 
     observer.when_observing.append(begin)
     observer.when_done["loaders"] = of(torch.utils.data.DataLoader, partial(_loader, torch, observer, read))
@@ -334,6 +335,17 @@ def _begin_stepping(stepping: list[Any], optimizer: Any, arguments: Any, named: 
     stepping.append(optimizer)
     given = (*arguments[:1], *map(apart, arguments[1:]))
     return given, {name: apart(each) for name, each in named.items()}
+
+
+def _watch_attributes(torch: Any, observer: Any) -> None:
+    set_attribute = torch.nn.Module.__setattr__
+
+    def watched(layer: Any, name: str, value: Any) -> None:
+        if type(value) is torch.Tensor and _works_on(torch, value) and value is not getattr(layer, name, None):
+            observer.operation(False, {"keeps"}, 0)
+        set_attribute(layer, name, value)
+
+    torch.nn.Module.__setattr__ = watched
 
 
 def _watch_operations(torch: Any, observer: Any) -> None:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from gapline.edits.graphs.replaying import GraphKey, Graphs, are_the_same
 from gapline.libraries.torch.edits.surroundings import TorchSurroundings, is_copied, on_gpu, read_from_closure
 
+EXTRAS: list[type] = []  # classes that add to every kind of graphs
 WHILE_RECORDING: list[Callable[[Any], Any]] = []  # each gives a context for a graph
 
 
@@ -29,6 +30,11 @@ class TorchGraphs(Graphs):
     def __init__(self) -> None:
         super().__init__()
         self.optimizers: list[Any] = []  # that the function steps
+
+    @classmethod
+    @functools.cache
+    def of(cls, code: Any) -> Any:
+        return type(cls.__name__, (*EXTRAS, cls), {})()
 
     @classmethod
     def replaying(cls, function: Callable[..., Any]) -> Callable[..., Any]:

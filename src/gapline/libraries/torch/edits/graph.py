@@ -97,6 +97,7 @@ _RULES = TorchRules(
         Enabler(list_indices.lines, list_indices.rewritten),
         Enabler(factories.lines, factories.rewritten, factories.grade),
         Enabler(host_constants.lines, helper=Path(__file__).with_name("uploaded_once.py")),
+        Enabler(partial(host_constants.only_doing, word="keeps"), helper=Path(__file__).with_name("kept_tensors.py")),
         Enabler(partial(host_constants.only_doing, word="checks"), settings.without_checks, note=_NO_CHECKS),
     ),
 )
