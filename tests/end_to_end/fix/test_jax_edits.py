@@ -182,6 +182,17 @@ def test_a_call_that_a_trace_would_get_wrong_is_refused(tmp_path, parts, reason)
         program_of(tmp_path, **{"step": ONE_CALL} | parts).edited(TITLE)
 
 
+def test_the_yardsticks_nudge_reaches_an_array_under_every_name(tmp_path):
+    source = """
+    import jax.numpy as jnp
+    from gapline.capture.probe.results import nudge_all
+    weights = jnp.array([0.3, 2.0])
+    nudge_all([weights], 1e-3)
+    print(0 < abs(float((weights * 2)[0]) - 0.6) - 1e-6 < 1e-3, weights[1], weights.dtype)
+    """
+    assert Program(tmp_path, source, "jax").printed() == "True 2.0 float32\n"
+
+
 def test_a_step_that_is_one_compiled_call_is_left_alone(tmp_path):
     with pytest.raises(Refusal, match="not offered"):
         program_of(tmp_path, before="move = jax.jit(jnp.sin)", step="weights = move(weights)").edited(TITLE)

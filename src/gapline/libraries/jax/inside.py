@@ -69,3 +69,14 @@ def numbers_of(jax: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] 
     if flat.dtype.kind == "V":  # bfloat16 and its like
         return flat.astype("float32"), float(jax.numpy.finfo(flat.dtype).eps), numpy.asarray
     return flat, -1, numpy.asarray
+
+
+def nudge(jax: Any, value: Any, share: float) -> bool | None:
+    """An array never changes, so it is given another's memory."""
+    if not (_is_array(jax, value) and value.dtype.kind == "f" and not value.weak_type):
+        return None
+    numpy = sys.modules["numpy"]
+    host = numpy.array(value)
+    host *= 1 + share * numpy.sin(host * 1e4) * (host != host.round())
+    value._replace_with(jax.device_put(host, value.sharding if value.committed else None))
+    return True
