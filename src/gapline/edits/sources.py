@@ -105,11 +105,14 @@ class Sources:
         before, after, changes = _compared(old, new)
         for kind, start, end, new_start, new_end in changes:
             if start < line.number <= end:
-                if kind != "replace":
-                    return line._replace(number=new_start + (line.number - start if kind == "equal" else 1))
+                if kind == "equal":
+                    return line._replace(number=new_start + line.number - start)
                 wanted = before[line.number - 1]
+                added = (at for other, *_, first, last in changes if other != "equal" for at in range(first, last))
+                if moved := [at for at in added if wanted and after[at] == wanted]:
+                    return line._replace(number=min(moved, key=lambda at: abs(at - new_start)) + 1)
                 scores = [difflib.SequenceMatcher(None, wanted, text).ratio() for text in after[new_start:new_end]]
-                return line._replace(number=new_start + scores.index(max(scores)) + 1)
+                return line._replace(number=new_start + (scores.index(max(scores)) if scores else 0) + 1)
         return line
 
     def patch(self, prefix: str = "") -> bytes:

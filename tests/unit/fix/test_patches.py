@@ -55,3 +55,11 @@ def test_a_line_is_followed_into_a_function_and_back(tmp_path):
     )
     assert [edited.now(SourceLine("main.py", number)).number for number in (1, 2, 3)] == [1, 3, 5]
     assert edited.originally(SourceLine("main.py", 5)).number == 3
+
+
+def test_a_loop_is_followed_when_its_body_moves_above_it(tmp_path):
+    body = "    a = f(a)\n    b = g(b)\n"
+    (tmp_path / "main.py").write_text(f"for x in data:\n{body}    log(a)\n")
+    edited = Sources(tmp_path).with_file("main.py", f"def step():\n{body}for x in data:\n    step()\n    log(a)\n")
+    assert edited.now(SourceLine("main.py", 1)).number == 4
+    assert edited.originally(SourceLine("main.py", 4)).number == 1

@@ -54,6 +54,8 @@ def _rows_picked_at(editing: Editing, line: int) -> dict[cst.Subscript, str]:
     file, statement, found = editing.file, editing.file.statement_at(line), {}
     if is_jitted(file, function := file.function_of(statement)) or editing.function_facts(function).in_library_call:
         return {}
+    if "dynamic_slice_in_dim" in file.code(function or statement):  # as the function that this edit adds has
+        return {}
     for node in (each for part in file.head_of(statement) for each in below(part, cst.Subscript)):
         takes_whole_rows = all(file.code(each.slice).strip() in ("...", ":") for each in node.slice[1:])
         is_read = not file.is_stored_to(node) and not file.code(node.value).endswith(".at")
