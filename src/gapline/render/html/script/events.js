@@ -14,7 +14,8 @@ export function firstAbove(sorted, limit) {
 /** The event at a time, or the nearest within reach, or -1. @param {Events} events @param {number} time */
 export function eventAt({ start, end }, time, reach = Number.MAX_VALUE) {
   const next = firstAbove(end, time);
-  const [before, after] = [time - (end[next - 1] ?? -Infinity), (start[next] ?? Infinity) - time];
+  const before = time - (end[next - 1] ?? -Infinity);
+  const after = (start[next] ?? Infinity) - time;
   if (Math.min(before, after) > reach) return -1;
   return after <= before ? next : next - 1;
 }

@@ -15,6 +15,7 @@ export function listenToPointer(viewer, panel) {
   const { canvas } = panel;
   let [lastX, dragged] = [0, 0];
   canvas.addEventListener("pointerdown", (event) => {
+    if (event.button) return; // a context menu takes the release, so the drag would never end
     canvas.setPointerCapture(event.pointerId);
     [lastX, dragged] = [event.clientX, 0];
   });
@@ -23,7 +24,8 @@ export function listenToPointer(viewer, panel) {
     viewer.hover(dragging || event.pointerType === "touch" ? undefined : event);
     if (!dragging) return;
     viewer.pan((lastX - event.clientX) / canvas.clientWidth);
-    [lastX, dragged] = [event.clientX, dragged + Math.abs(lastX - event.clientX)];
+    dragged += Math.abs(lastX - event.clientX);
+    lastX = event.clientX;
   });
   canvas.addEventListener("pointerleave", () => viewer.hover(undefined));
   canvas.addEventListener("click", (event) => {

@@ -26,7 +26,8 @@ const KEYS = [
 /** @param {Viewer[]} viewers The recording's is the first. */
 export function listenToKeys(viewers) {
   addEventListener("keydown", (event) => {
-    const [key, target] = [event.key.toLowerCase(), event.target instanceof Element ? event.target : document.body];
+    const key = event.key.toLowerCase();
+    const target = event.target instanceof Element ? event.target : document.body;
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || target.matches("input")) return;
     if (key === "/") {
       event.preventDefault();

@@ -107,8 +107,11 @@ function useSlot({ context, palette }, slot) {
  * @param {Sheet} sheet @param {Events} events @param {Float32Array} shares @param {number} slots
  */
 function addUp({ scene, width }, events, shares, slots) {
-  const [{ start, end, kind }, [from, to]] = [events, scene.shown];
-  const [scale, searching, matches] = [width / (to - from), !!scene.matches, scene.matches?.get(events)];
+  const { start, end, kind } = events;
+  const [from, to] = scene.shown;
+  const scale = width / (to - from);
+  const searching = Boolean(scene.matches);
+  const matches = scene.matches?.get(events);
   const wide = [];
   for (let i = firstAbove(end, from), last = firstAbove(start, to); i < last; i++) {
     const left = start[i] > from ? (start[i] - from) * scale : 0;
@@ -116,7 +119,7 @@ function addUp({ scene, width }, events, shares, slots) {
     const slot = 2 * kind[i] + (searching && !matches?.[i] ? 1 : 0);
     const first = left | 0;
     const final = right | 0;
-    shares[first * slots + slot] += (final > first ? first + 1 : right) - left + 1e-9;
+    shares[first * slots + slot] += (final > first ? first + 1 : right) - left + 1e-9; // an instant shows too
     if (final > first) shares[final * slots + slot] += right - final;
     if (final > first + 1) wide.push([i, slot]);
   }

@@ -36,10 +36,8 @@ export class Panel {
     this.rows = [];
     this.labels.replaceChildren();
     for (const track of this.group.tracks) {
-      const [seen, most] = [
-        track.rows.filter((row) => this.seen.has(row)),
-        this.unfolded.has(track) ? MOST_ROWS : FIRST_ROWS,
-      ];
+      const seen = track.rows.filter((row) => this.seen.has(row));
+      const most = this.unfolded.has(track) ? MOST_ROWS : FIRST_ROWS;
       const shown = seen.filter((row, depth) => depth < most || this.opened.has(row));
       if (!shown.length) continue;
       const label = make("div", "", make("span", "", track.label), seen.length > FIRST_ROWS && this.fold(track));
@@ -81,7 +79,8 @@ export class Panel {
   /** @param {MouseEvent} event @param {Interval} shown @returns {Spot | undefined} */
   spotAt({ clientX, clientY }, [from, to]) {
     const { left, top, width } = this.canvas.getBoundingClientRect();
-    const [events, pixel] = [this.rows[Math.floor((clientY - top) / ROW_HEIGHT)], (to - from) / width];
+    const events = this.rows[Math.floor((clientY - top) / ROW_HEIGHT)];
+    const pixel = (to - from) / width;
     const index = events ? eventAt(events, from + (clientX - left) * pixel, REACH_PIXELS * pixel) : -1;
     return index < 0 ? undefined : { group: this.group, events, index };
   }

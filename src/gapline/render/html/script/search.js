@@ -43,7 +43,8 @@ export class SearchBox {
 /** A text must hold every word. A line must be that very one, as `a.py:1` is not `a.py:12`.
  * @param {Scene} scene @param {string} query */
 function matching({ data, view }, query) {
-  const [{ strings }, words] = [data.timeline, query.toLowerCase().split(/\s+/)];
+  const { strings } = data.timeline;
+  const words = query.toLowerCase().split(/\s+/);
   const isLine = /:\d+$/.test(query) && strings.includes(query);
   const wanted = strings.map((text) => (isLine ? text === query : words.every((w) => text.toLowerCase().includes(w))));
   /** @type {Map<Events, Uint8Array>} */
@@ -62,10 +63,13 @@ function matching({ data, view }, query) {
 function summary({ data, view, matches }) {
   let [count, onGpu, gpuNs] = [0, 0, 0];
   for (const row of rowsOf(view.groups)) {
-    const [flags, isStream] = [matches?.get(row.events) ?? NO_MATCH, isWork(data, { ...row, index: 0 })];
+    const flags = matches?.get(row.events) ?? NO_MATCH;
+    const isStream = isWork(data, { ...row, index: 0 });
     for (let i = flags.indexOf(1); i >= 0; i = flags.indexOf(1, i + 1)) {
       count++;
-      if (isStream) [onGpu, gpuNs] = [onGpu + 1, gpuNs + row.events.end[i] - row.events.start[i]];
+      if (!isStream) continue;
+      onGpu++;
+      gpuNs += row.events.end[i] - row.events.start[i];
     }
   }
   const work = onGpu ? `, ${onGpu.toLocaleString("en")} of them on the GPU for ${duration(gpuNs)}` : "";

@@ -136,7 +136,8 @@ export class Viewer {
     const spot = pointer && this.panels.find(({ canvas }) => canvas === under)?.spotAt(pointer, this.scene.shown);
     this.tooltip.replaceChildren(...(spot ? [describe(this.scene, spot)] : []));
     if (!spot) return;
-    const [{ clientX, clientY }, { offsetWidth: width, offsetHeight: height, style }] = [pointer, this.tooltip];
+    const { clientX, clientY } = pointer;
+    const { offsetWidth: width, offsetHeight: height, style } = this.tooltip;
     style.left = `${Math.max(Math.min(clientX + 14, innerWidth - width - 24), 0)}px`;
     style.top = `${clientY + 18 + height < innerHeight ? clientY + 18 : Math.max(clientY - height - 12, 0)}px`;
   }
@@ -164,7 +165,8 @@ export class Viewer {
   /** Selects an event and brings it on screen, wherever it is. Every jump ends here. @param {Spot | undefined} spot */
   goTo(spot) {
     if (!spot) return;
-    const [[start, end], [from, to]] = [timesOf(spot), this.scene.shown];
+    const [start, end] = timesOf(spot);
+    const [from, to] = this.scene.shown;
     const inView = Math.min(end, to) - Math.max(start, from);
     if (inView < Math.min(end - start, (to - from) / 2)) this.show(start - (to - from) / 4, to - from);
     this.select(spot);
@@ -174,7 +176,8 @@ export class Viewer {
   /** @param {Spot} spot */
   scrollTo(spot) {
     reveal(this.root, "nearest");
-    const [row, { top, bottom }] = [this.panelOf(spot).topOf(spot.events), this.scroller.getBoundingClientRect()];
+    const row = this.panelOf(spot).topOf(spot.events);
+    const { top, bottom } = this.scroller.getBoundingClientRect();
     const isHidden = row < top + ROW_HEIGHT || row + ROW_HEIGHT > bottom; // the axis takes the first row
     if (isHidden) this.scroller.scrollTop += row - top - (bottom - top) / 3;
   }
