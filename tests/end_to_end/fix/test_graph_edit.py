@@ -453,6 +453,14 @@ def test_a_return_stays_in_the_graph_and_only_what_is_read_comes_out(tmp_path):
     assert "loss = step(x)\n        print(loss.item())\n" in edited.text("main.py")
 
 
+def test_a_variable_that_only_a_branch_of_the_graph_binds_has_a_value_before_it(tmp_path):
+    body = STEP.replace("loss = (", "if SCALE:\n    extra = output * 2\nif SCALE:\n    output = extra\nloss = (")
+    before = "def update(x):\n    print(end='')" + textwrap.indent(body, "    ")
+    program = training(tmp_path, "update(x)", before=before)
+    expected = numbers(program.printed())
+    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+
+
 def test_a_script_beside_an_init_file_can_still_be_imported_from_its_package(tmp_path):
     (tmp_path / "__init__.py").touch()
     edited = training(tmp_path).edited(TITLE).text("main.py")
@@ -484,6 +492,7 @@ searches = set()
 
 AS_WRITTEN = {
     "what cannot be watched": {"forward": "odd.layout", "before": "odd = torch.eye(4, device=device).to_sparse_bsr(2)"},
+    "a replica of DataParallel's": {"before": "model = model._replicate_for_data_parallel()"},
     "a seed that is set in the step": {"forward": "torch.manual_seed(3)"},
     "a GPU that is not the current one": {
         "before": "import sys, unittest.mock\nif helper := sys.modules.get('cuda_' + 'graph'):\n"

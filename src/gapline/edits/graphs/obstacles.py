@@ -15,9 +15,10 @@ from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
 _OBSERVED = {
+    "sparse": "has a sparse product that sorts its matrix each time, and so waits for the GPU",
+    "reads back": "waits for the GPU",
     "host": "works on the host's memory",
     "uploads": "uploads a Python list or number each time",
-    "sparse": "has a sparse product that sorts its matrix each time, and so waits for the GPU",
     "cublas": "calls cuBLAS, cuSPARSE, cuSOLVER or cuRAND, which CuPy cannot record",
     "waits": "waits for the GPU",
     "varies": "does other work, or has other shapes or numbers, from step to step",

@@ -22,7 +22,7 @@ _IF_ESTIMATED = 0.75  # so that one graph for both passes wins over a pair, whos
 _MOST_CALLS = 2  # in a step, of a model's own function. More are those of its layers, which would each need a graph
 _TAKES_MODELS_APART = (
     r"jit\.(script|trace)|onnx\.export|to_(onnx|torchscript)|torch\.(export|fx|func|vmap)\b|functorch"
-    r"|(?<!\bre)\.compile\b|\bDataParallel"
+    r"|(?<!\bre)\.compile\b"
 )
 
 

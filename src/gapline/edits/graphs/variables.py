@@ -116,5 +116,6 @@ def bind_first(editing: Editing, statement: Any, arguments: list[cst.Name]) -> N
     bound = bound_before(file, statement)
     if names := [each.value for each in arguments if each.value not in bound and file.owner(each) is function]:
         body = function.body.body if function else file.module.body
-        first = next(each for each in body if any(name.value in names for name in file.variables_in(each)))
+        naming = (each for each in body if any(name.value in names for name in file.variables_in(each)))
+        first = min(next(naming), next(each for each in body if file.is_in(statement, each)), key=file.line)
         editing.insert_before(first, f"{' = '.join(names)} = None")

@@ -63,7 +63,7 @@ class TorchSurroundings(Surroundings):
     def parts_of_model(self, model: Any) -> list[Any]:
         """All that it holds, as PyTorch reads that too, but for a trainer or a metric that no code asks for."""
         held, layers = vars(model), model._modules
-        if isinstance(model, torch.nn.DataParallel) and len(model.device_ids) > 1:
+        if "_is_replica" in held or (isinstance(model, torch.nn.DataParallel) and len(model.device_ids) > 1):
             raise RuntimeError("a graph would miss the work of the other GPUs")
         own = (held | layers).items() if is_yours(type(model).__module__) else ()
         if not (unread := {name for name, each in own if is_of_a_library(each)}):
