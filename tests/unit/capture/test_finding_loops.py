@@ -15,7 +15,7 @@ from gapline.capture.probe.steps.finder import Finder, _likely, _SampledFunction
 from gapline.capture.probe.steps.hooks import stack_of
 from gapline.capture.probe.steps.loops import loops_of
 from gapline.capture.probe.steps.resting import RestingWatch
-from gapline.capture.probe.steps.tally import Tally
+from gapline.capture.probe.steps.tally import LoopTally
 from gapline.capture.probe.steps.watch import new_watch
 
 MS = 1e-3
@@ -76,7 +76,7 @@ def test_a_warm_up_is_told_from_a_first_phase(first, second, warms_up):
 
 def first_to_qualify(inner_count, inner_s, rest_s, *, inner_trains=False, outer_trains=False, first_s=0.0):
     """Plays an outer loop with an inner one in it, and gives which qualified, after how many of its iterations."""
-    outer, inner, now = Tally("outer"), Tally("inner"), 0.0
+    outer, inner, now = LoopTally("outer"), LoopTally("inner"), 0.0
     for _ in range(1000):
         for tally in (outer, *[inner] * inner_count):
             tally.began(now)
@@ -114,7 +114,7 @@ def test_the_step_is_the_innermost_loop_that_fills_the_time(arguments, options, 
 
 
 def test_an_unlikely_loop_must_run_for_its_patience():
-    tally, now = Tally("layers", patience_s=10), count(step=0.05)
+    tally, now = LoopTally("layers", patience_s=10), count(step=0.05)
     while not tally.evidence():
         tally.began(next(now))
     assert tally.iterations == pytest.approx(10 / 0.05, abs=3)
@@ -141,7 +141,7 @@ def seconds_until_taken(finder, tally, iterations_s, run_length=None, *, trains_
     [([14] * 9 + [400], True, 10), ([30], True, 3), ([30], False, 0.25), ([160], True, 0.25)],
 )
 def test_a_loop_that_may_fill_an_array_is_given_time_to_end(tmp_path, iterations_us, leads_on, taken_s):
-    finder, tally = Finder(Orders(str(tmp_path), gpu=False), Paths(tmp_path)), Tally("a.py:1", leads_on=leads_on)
+    finder, tally = Finder(Orders(str(tmp_path), gpu=False), Paths(tmp_path)), LoopTally("a.py:1", leads_on=leads_on)
     assert seconds_until_taken(finder, tally, [us / 1e6 for us in iterations_us]) == pytest.approx(taken_s, abs=0.02)
 
 
@@ -149,7 +149,7 @@ def test_a_loop_that_may_fill_an_array_is_given_time_to_end(tmp_path, iterations
 def test_short_runs_add_up_unless_they_are_parts_of_a_training_step(tmp_path, trains_between, taken_s):
     finder = Finder(Orders(str(tmp_path), gpu=False), Paths(tmp_path))
     finder._optimizer_exists = lambda: True
-    assert seconds_until_taken(finder, Tally("a.py:1"), [1.5 * MS], 400, trains_between=trains_between) == taken_s
+    assert seconds_until_taken(finder, LoopTally("a.py:1"), [1.5 * MS], 400, trains_between=trains_between) == taken_s
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ class _EventAttributes(ctypes.Structure):
     )
 
 
-class _Profiler:
+class _InjectedFunctions:
     """The functions that the profiler gave. It keeps pointers into this object, which must therefore live on."""
 
     def __init__(self, path: str) -> None:
@@ -72,9 +72,9 @@ class _Profiler:
 
 
 @cache
-def _profiler() -> _Profiler | None:
+def _profiler() -> _InjectedFunctions | None:
     path = os.environ.get("NVTX_INJECTION64_PATH")
-    return _Profiler(path) if path else None
+    return _InjectedFunctions(path) if path else None
 
 
 Preparer = Callable[[str, str], Callable[[], object]]

@@ -42,7 +42,7 @@ def _body_of(loop: CodeLoop) -> _LoopBody:
     )
 
 
-class Turns:
+class KernelLoopRun:
     """One run of a loop."""
 
     def __init__(self, loop: CodeLoop, runs: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from gapline.kernels.ptx import flow
 from gapline.kernels.ptx.arithmetic import Words, as_words, operation, typed
 from gapline.kernels.ptx.code import Code, Instruction, bits_of
 from gapline.kernels.ptx.flow import BasicBlock, CodeLoop
-from gapline.kernels.ptx.loops import Turns
+from gapline.kernels.ptx.loops import KernelLoopRun
 from gapline.kernels.ptx.memory import Argument, Memory, MemoryRegion
 from gapline.kernels.ptx.threads import WARP, Mask, Threads, Value, literal
 
@@ -61,7 +61,7 @@ class Machine:
         writes = Counter(name for each in code.instructions for name in each.results)
         self._rewritten = {name for name, times in writes.items() if times > 1}
         self._steps: dict[Instruction, Callable[[Mask], None]] = {}
-        self._turns: dict[CodeLoop, Turns] = {}
+        self._turns: dict[CodeLoop, KernelLoopRun] = {}
         self._compared: dict[CodeLoop | None, dict[Instruction, tuple[Value, Value, Mask]]] = defaultdict(dict)
         self._sides: dict[BasicBlock, list[set[BasicBlock]]] = {}
         self._at = np.where(threads.exists, 0, _ENDED)
@@ -79,7 +79,7 @@ class Machine:
                     self._go_round(block.turns, active, patient=2 * budget > _MOST_INSTRUCTIONS)
                     continue
                 if block.loop and block is block.loop.header and block.loop not in self._turns:
-                    self._turns[block.loop] = Turns(block.loop, self.runs)
+                    self._turns[block.loop] = KernelLoopRun(block.loop, self.runs)
                 for instruction in block.instructions:
                     self._execute(instruction, block, active)
                 self._branch(block, active)
@@ -237,7 +237,7 @@ class Machine:
         return jumps
 
     def _go_round(self, loop: CodeLoop, active: Mask, *, patient: bool) -> None:
-        turns = self._turns.setdefault(loop, Turns(loop, self.runs))
+        turns = self._turns.setdefault(loop, KernelLoopRun(loop, self.runs))
         if turns.is_endless:
             self.guessed |= loop.blocks
             way_out = next((way for _, way in loop.exits if way), None)

@@ -24,7 +24,7 @@ from . import gpu
 from .ahead import loop_lies_ahead
 from .hooks import stack_of
 from .loops import Loop, entry_of, loops_of
-from .tally import Tally, median
+from .tally import LoopTally, median
 from .watch import Watch, new_watch
 
 # Library code below which no loop is the step: importing, compiling, tuning, loading, and launching other programs.
@@ -68,7 +68,7 @@ class _SampledFunction:
 
 class Finder:
     def __init__(self, orders: Orders, paths: Paths) -> None:
-        self.tallies: dict[tuple[Loop, int], Tally] = {}  # by loop and thread
+        self.tallies: dict[tuple[Loop, int], LoopTally] = {}  # by loop and thread
         self._orders, self._paths = orders, paths
         self._functions: dict[int, _SampledFunction] = {}
         self._activity = gpu.GpuWatch()
@@ -129,13 +129,13 @@ class Finder:
             self._worked.append(now)
         return bool(self._worked) and now - self._worked[-1] < self._quiet_s
 
-    def _is_too_quick(self, loop: Loop, tally: Tally) -> bool:
+    def _is_too_quick(self, loop: Loop, tally: LoopTally) -> bool:
         if max(tally.run.durations) < 10 * _QUICKEST_STEP_S and median(tally.run.durations) < _QUICKEST_STEP_S:
             self._too_quick.add(loop)
             tally.run.ended = True
         return loop in self._too_quick
 
-    def _qualifies(self, loop: Loop, tally: Tally) -> bool:
+    def _qualifies(self, loop: Loop, tally: LoopTally) -> bool:
         if loop in self._chosen or self._orders.step_line:
             return not tally.run.ended
         interval = tally.line not in self._orders.passed_over and tally.evidence(_patience_to_fill(tally))
@@ -193,7 +193,7 @@ class Finder:
                 if patience_s < _UNLIKELY_S or perf_counter() - self._watched_since > _QUIET_S:
                     if (loop, thread) not in self.tallies:
                         leads_on = function.own and loop_lies_ahead(loop, frames, self._paths)
-                        self.tallies[loop, thread] = Tally(f"{function.path}:{loop.lines[0]}", leads_on=leads_on)
+                        self.tallies[loop, thread] = LoopTally(f"{function.path}:{loop.lines[0]}", leads_on=leads_on)
                     self.tallies[loop, thread].patience_s = patience_s
                     yield loop
 
@@ -214,14 +214,14 @@ class Finder:
                 yield from [(each, loop, 0) for each, line in places for loop in each.loops_at(line)][-1:]
 
 
-def _patience_to_fill(tally: Tally) -> float:
+def _patience_to_fill(tally: LoopTally) -> float:
     """A loop that goes item by item, with another still to come, is given the time to end: it may fill an array."""
     if not (tally.leads_on and tally.run.goes_item_by_item):
         return 0
     return _UNLIKELY_S if tally.run.is_lopsided else _SECOND_CHOICE_S
 
 
-def _end_if_capturing(tally: Tally) -> None:
+def _end_if_capturing(tally: LoopTally) -> None:
     """And so on, before any run is long enough to qualify."""
     tally.run.ended |= gpu.is_capturing_graph()
 

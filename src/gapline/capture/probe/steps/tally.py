@@ -24,7 +24,7 @@ def median(values: Iterable[float]) -> float:
 
 
 @dataclass
-class Run:
+class LoopRun:
     began: float
     iterations: int = 0
     trained: int = 0  # calls of an optimizer
@@ -58,11 +58,11 @@ class Run:
 
 
 @dataclass
-class Tally:
+class LoopTally:
     line: str
     patience_s: float = 0  # how long one run must last, for a loop that is unlikely to be the step
-    run: Run = field(default_factory=lambda: Run(0, ended=True))
-    last_run: Run = field(default_factory=lambda: Run(0))
+    run: LoopRun = field(default_factory=lambda: LoopRun(0, ended=True))
+    last_run: LoopRun = field(default_factory=lambda: LoopRun(0))
     iterations: int = 0
     leads_on: bool = False  # to another loop of the user's
     repeated_s: float = 0  # the length of all the runs that repeat
@@ -75,7 +75,7 @@ class Tally:
     def began(self, now: float) -> None:
         if self.run.ended:
             self.repeated_s += self.run.length_s * self.run.repeats
-            self.last_run, self.run = self.run, Run(now, repeats=self._repeating)
+            self.last_run, self.run = self.run, LoopRun(now, repeats=self._repeating)
             self._repeating = True
         else:
             self.run.slowest_s = max(self.run.slowest_s, now - self.run.starts[-1])
