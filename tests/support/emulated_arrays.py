@@ -184,7 +184,9 @@ def emulated_cupy():
 
 class DeviceArray(Array):
     __cuda_array_interface__, __cuda_ndarray__, gpu_data = None, True, None
-    copy_to_host = Array.get
+
+    def copy_to_host(self, into=None):
+        return self.get() if into is None else np.copyto(into, self.get())
 
     @property
     def device_ctypes_pointer(self):
@@ -215,7 +217,7 @@ class Launch:
         vars(self).update(dispatcher=dispatcher, griddim=griddim, blockdim=blockdim, stream=stream, sharedmem=sharedmem)
 
     def __call__(self, *given):
-        values = [each.copy() if isinstance(each, np.ndarray) else getattr(each, "raw", each) for each in given]
+        values = [getattr(each, "raw", each) for each in given]
 
         def work():
             for gpu.thread in range(self.griddim * self.blockdim):

@@ -99,10 +99,28 @@ def require_constant_since(editing: Editing, name: cst.Name, anchor: cst.CSTNode
     is_bound_once = len(bindings) < 2 and not any(map(file.loops_around, bindings))
     is_bound_once &= all(_is_bound_by_its_owner(file, each) for each in bindings)
     is_bound_anew = not is_bound_once and any(map(file.is_bound_here, mentions_from(file, name, anchor)))
-    is_changed = editing.held(name).kind != "jax" and any(map(file.is_changed_here, mentions))
+    is_changed = editing.held(name).kind != "jax" and _may_be_changed(file, name)
     if not file.dotted(name) and (is_bound_anew or is_changed):
         raise Refusal(f"it reads {name.value}, which may change, and a trace would keep the first value")
     require_unchanging_parts(editing, name, anchor)
+
+
+def _may_be_changed(file: PythonFile, name: cst.Name) -> bool:
+    """In place, under any of its names, or by a function of this file that it is given to."""
+    for mention in (each for own in (name, *file.aliases(name)) for each in file.mentions(own)):
+        call = file.parent(file.parent(mention)) if isinstance(file.parent(mention), cst.Arg) else None
+        takers = file.functions_named(file.code(call.func).rpartition(".")[2]) if isinstance(call, cst.Call) else []
+        inside = [each for taker in takers for own in taker.params.params for each in file.mentions(own.name)]
+        changed = [each for each in filter(file.is_changed_here, inside) if _changes_an_item(file, each)]
+        if file.is_changed_here(mention) or changed:
+            return True
+    return False
+
+
+def _changes_an_item(file: PythonFile, name: cst.Name) -> bool:
+    """An attribute is followed by its name, and `x += 1` is most often of a number."""
+    parent = file.parent(name)
+    return isinstance(parent, cst.Subscript) or (file.is_called(parent) and isinstance(parent, cst.Attribute))
 
 
 def _is_bound_by_its_owner(file: PythonFile, name: cst.Name) -> bool:

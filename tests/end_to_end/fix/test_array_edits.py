@@ -394,3 +394,43 @@ def test_jax_takes_a_slice_with_one_compiled_call_also_past_the_end(tmp_path):
     expected, changed = program.printed(), program.edited("Pick the rows")
     assert "take(data, slice(number, number + 3)), take(data, number // 2)" in changed.text("main.py")
     assert program.printed(changed) == expected
+
+
+ON_THE_HOST = """
+from numba import cuda
+import numpy as np
+@cuda.jit
+def kernel(old, new):
+    new[cuda.grid(1)] = old[1 - cuda.grid(1)] + 1
+u, v, frames = np.arange(2.0), np.zeros(2), []
+first = u
+for number in range(15):  # step
+    kernel[1, 2](u, v)  # pageable_copy
+    {exchange}
+    if number % 12 == 11:
+        {rarely}
+print(u, v, first, frames)
+"""
+
+
+def on_the_host(folder, exchange="u, v = v, u", rarely="frames.append(u.copy())"):
+    return Program(folder, ON_THE_HOST.format(exchange=exchange, rarely=rarely), "numba")
+
+
+@pytest.mark.parametrize("exchange", ["u, v = v, u", "u[:] = v"])
+def test_host_arrays_that_take_turns_stay_on_the_gpu_but_for_a_rare_look(tmp_path, exchange):
+    program = on_the_host(tmp_path, exchange)
+    expected, sources = program.printed(), program.edited("Keep the kernels'")
+    assert "kernel[1, 2](u_on_gpu, v_on_gpu)" in sources.text("main.py")
+    assert program.printed(sources) == expected
+
+
+@pytest.mark.parametrize("rarely", ["v[0] = 0", "frames.append(u)", "reset(u)", "u = u * 2", "print(first)"])
+def test_host_arrays_that_a_rare_branch_may_change_or_keep_stay_on_the_host(tmp_path, rarely):
+    with pytest.raises(Refusal, match=r"main\.py:12 may"):
+        on_the_host(tmp_path, rarely=rarely).edited("Keep the kernels'")
+
+
+def test_a_step_that_is_timed_still_waits_for_its_kernel(tmp_path):
+    program = on_the_host(tmp_path, exchange="import time; time.time()")
+    assert "v_on_gpu)  # pageable_copy\n    cuda.synchronize()" in program.edited("Keep the kernels'").text("main.py")

@@ -166,6 +166,14 @@ REFUSED = {
         },
         "may change scale",
     ),
+    "a table that a function changes later": (
+        {
+            "before": "table = np.ones(4)\ndef cool(values):\n    values[:] = 0",
+            "inside": "target = target * table",
+            "later": "cool(table)",
+        },
+        "reads table",
+    ),
     "a generator of the host's": ({"inside": "target = target + 1e-9 * draws.random()"}, "has a state"),
     "a branch that another option takes": (
         {"inside": "if late:\n        target = 0 if weights.max() > 9 else target"},
