@@ -377,6 +377,16 @@ def test_a_tensor_that_a_layer_keeps_still_carries_its_gradient(tmp_path):
     assert program.replays >= 25
 
 
+def test_a_kept_tensor_whose_backward_pass_begins_later_is_not_detached(tmp_path):
+    step = STEP + "print(random.random())\nif epoch > 1:\n    (model.penalty + side.bias.sum()).backward()\n"
+    step += "    kept.append(+side.weight.grad)"
+    program = training(
+        tmp_path, step, forward="self.penalty = side(x).sum()", before="side = nn.Linear(4, 1).to(device)"
+    )
+    expected = numbers(program.printed())
+    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+
+
 def test_two_updates_with_the_host_between_them_get_a_graph_each(tmp_path):
     second = STEP.replace("model(x)", "model(x.flip(1))")
     program = training(tmp_path, f"{STEP}print(number, random.random()){second}")

@@ -84,6 +84,10 @@ IN_ONE_GRAPH = {
     "one name for two readbacks": amid("value = output.mean().item()\nprint(value)\nvalue = output.max().item()"),
     "a view of a weight that is read back": amid("print(model.layers[3].bias.view(()).item())"),
     "a distribution": amid("judge = torch.distributions.Normal(output, output.exp())", "judge.log_prob(x)"),
+    "attention, which leaves its seed on the host": {
+        "forward": "heads = self.layers[0](x)[None, None]; "
+        "x = x + nn.functional.scaled_dot_product_attention(heads, heads, heads)[0, 0, :, :4]"
+    },
     "a list as an index": {"forward": "x = x[:, [3, 0, 2, -3]]"},
     "a mask that NumPy builds, and that changes later": {
         "forward": "x = x @ torch.from_numpy(np.triu(np.ones((4, 4), 'f'), int(self.temperature))).to(device)",
@@ -198,6 +202,9 @@ STAYS_IN_ORDER = {
         "",
         before="parts = {'bias': model.layers[0].bias.data}",
         step="own = parts['bias'][number]\nkept.append(own + model(x).sum())",
+    ),
+    "a log of what a layer then changes in place": amid(
+        "kept.append(output.detach().sum())", "clip(output)", before="clip = nn.Hardtanh(-0.1, 0.1, inplace=True)"
     ),
     "a readback that the next one needs": amid(
         "scale = output.mean().item()\nprint((output * scale).sum().item())", "model(x / 2) + output"

@@ -1,5 +1,6 @@
 """Statements amid a graph's work that are for the host, and can wait until the graph has run."""
 
+import math
 import re
 from typing import Any
 
@@ -38,11 +39,20 @@ def must_follow(rules: GraphRules, editing: Editing, statement: Any, waiting: An
             is_apart = part and _attribute_of(editing, other) not in ("", part) and not is_a_method
             if not is_apart and (is_written or _is_written(editing, other)):
                 return True
+        is_read_whole = editing.held(name).kind == rules.on_the_gpu[0] and not is_measured(editing, name)
+        if is_read_whole and math.prod(editing.held(name).shape) > 1 and _is_handed_on(editing, name, statement):
+            return True
         if is_written and any(_names(editing, own, function, name, part) for own, function in functions):
             return True
         if changed_by_callees(editing, [statement], {part or name.value}):
             return True
     return False
+
+
+def _is_handed_on(editing: Editing, name: cst.Name, statement: Any) -> bool:
+    """To a function, which might change it in place."""
+    same = (each for each in editing.file.variables_in(statement) if each.value == name.value)
+    return any(isinstance(editing.file.parent(each), cst.Arg) for each in same)
 
 
 def _names(editing: Editing, its_file: PythonFile, function: cst.FunctionDef, name: cst.Name, attribute: str) -> bool:
@@ -149,6 +159,7 @@ def _is_a_result(rules: GraphRules, editing: Editing, name: cst.Name, statement:
     bindings = [each for each in above if each.value == name.value and file.is_bound_here(each)]
     return (
         editing.held(name).kind == rules.on_the_gpu[0]
+        and _attribute_of(editing, name) != "grad"
         and bool(bindings)
         and all(editing.facts(each).launches for each in bindings)
     )
