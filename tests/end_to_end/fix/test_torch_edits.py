@@ -161,6 +161,11 @@ print(f"{grid.sum():.3f} {other.sum():.3f}")
 """,
         ["grid[...] = torch.where(mask, grid - (other ** 2 / 3), grid)"],
     ),
+    "lists that count from the end": (
+        "Index by slices",
+        "for row in rows:  # step\n    print(rows[:2, [-1]], rows[:1, [-3, -2]], rows[:1, [-1, 0]])  # pageable_copy",
+        ["rows[:2, -1:].clone(), rows[:1, -3:-1].clone(), rows[:1, [-1, 0]]"],
+    ),
     "a mask of rows": (
         "Sum under the mask",
         """

@@ -71,10 +71,16 @@ def _indices_at(editing: Editing, line: int) -> list[tuple[cst.Subscript, str]]:
 
 def _as_a_slice(index: Any) -> str:
     items = [each.value for each in index.elements] if isinstance(index, cst.List) else []
-    numbers = [each.evaluated_value for each in items if isinstance(each, cst.Integer)]
-    if not numbers or numbers != list(range(numbers[0], numbers[0] + len(items))):
+    numbers = [number for number in map(_whole_number, items) if number is not None]
+    if not numbers or numbers != list(range(numbers[0], numbers[0] + len(items))) or numbers[0] < 0 <= numbers[-1]:
         return ""
-    return f"{numbers[0]}:{numbers[-1] + 1}"
+    return f"{numbers[0]}:{numbers[-1] + 1 or ''}"
+
+
+def _whole_number(node: Any) -> int | None:
+    is_negative = isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus)
+    digits = node.expression if is_negative else node
+    return digits.evaluated_value * (-1 if is_negative else 1) if isinstance(digits, cst.Integer) else None
 
 
 def _reads_a_tensor(editing: Editing, node: cst.Subscript) -> bool:
