@@ -206,6 +206,9 @@ STAYS_IN_ORDER = {
     "a log of what a layer then changes in place": amid(
         "kept.append(output.detach().sum())", "clip(output)", before="clip = nn.Hardtanh(-0.1, 0.1, inplace=True)"
     ),
+    "a sum into a buffer that is read above": amid(
+        "output = output + spare\ny = torch.add(table[:1], number, out=spare)", before="spare = table[:1] * 0"
+    ),
     "a readback that the next one needs": amid(
         "scale = output.mean().item()\nprint((output * scale).sum().item())", "model(x / 2) + output"
     ),

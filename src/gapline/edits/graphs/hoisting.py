@@ -23,9 +23,8 @@ _PURE = re.compile(
     r"|len|int|float|min|max|abs|round"
 )
 _ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide)
-_OTHER_PRECISIONS = (
-    r"float16|float64|\b(half|double|autocast)\b"  # to which a tensor would be rounded, as a number is not
-)
+# With these, a tensor would be rounded otherwise than a number is.
+_OTHER_PRECISIONS = r"float16|float64|\b(half|double|autocast)\b"
 _DRAWS = re.compile(r"rand|normal|bernoulli|multinomial|poisson|dropout")
 _LEAVE_THE_GPU = ("cpu", "numpy", "tolist", "item", "to")
 _EVALUATED_LATER = (cst.IfExp, cst.BooleanOperation, cst.BaseComp, cst.Lambda, cst.NamedExpr)
@@ -102,9 +101,10 @@ def indexed_by(editing: Editing, index: cst.CSTNode) -> Any:
 def _is_fetched(rules: GraphRules, editing: Editing, node: Any) -> bool:
     file = editing.file
     if rules.spelling.is_upload(file, node):
-        method = method_call(node)
-        is_there = method and not file.dotted(node) and editing.held(method.receiver).kind == rules.on_the_gpu[0]
-        return not is_there or root_name(method.receiver) is None  # type: ignore[union-attr]
+        source = node.args[0] if file.dotted(node) else node.func
+        names = (name for name in file.variables_in(source) if not is_measured(editing, name))
+        paths = (path for name in names for path in (name, file.parent(name)))
+        return not any(editing.held(path).kind in rules.on_the_gpu for path in paths if file.code(path) != "self")
     if not isinstance(node, cst.Subscript) or editing.held(node.value).kind != rules.on_the_gpu[0]:
         return False
     return not file.is_stored_to(node) and _has_a_changing_number(editing, *node.slice)
@@ -198,8 +198,7 @@ def _is_pure(rules: GraphRules, editing: Editing, value: Any) -> bool:
         if method and not file.dotted(call):
             root = root_name(method.receiver)
             is_of_an_array = not root or any(editing.held(each).kind in arrays for each in (method.receiver, root))
-            changes = method.name.endswith("_") or (root and file.is_changed_here(root))
-            if changes or not is_of_an_array or _DRAWS.search(method.name):
+            if method.name.endswith("_") or not is_of_an_array or _DRAWS.search(method.name):
                 return False
             continue
         is_an_alias = isinstance(call.func, cst.Name) and not file.dotted(call)  # as `Tensor = torch.cuda.FloatTensor`
@@ -207,7 +206,7 @@ def _is_pure(rules: GraphRules, editing: Editing, value: Any) -> bool:
         names = [file.dotted(each) if each else "" for each in values] or [""]
         if not all(_PURE.fullmatch(name) and not (name.startswith("torch") and _DRAWS.search(name)) for name in names):
             return False
-    return not any(below(value, cst.NamedExpr))
+    return not (any(below(value, cst.NamedExpr)) or any(map(file.is_changed_here, file.variables_in(value))))
 
 
 def _is_ready(rules: GraphRules, editing: Editing, value: Any, earlier: list[Any], taken: list[Any]) -> bool:
@@ -226,9 +225,8 @@ def _is_ready(rules: GraphRules, editing: Editing, value: Any, earlier: list[Any
             return False
     kinds = {editing.held(each).kind for each in below(value, cst.BaseExpression) if each not in measured}
     paths = (file.whole_path(name) for name in names if name not in measured)
-    is_of_the_hosts = editing.facts(value).does & {"host", "uploads"} or all(
-        editing.held(each).is_a_number for each in paths
-    )
+    are_numbers = all(editing.held(each).is_a_number for each in paths)
+    is_of_the_hosts = are_numbers or editing.facts(value).does & {"host", "uploads"}
     changes_arrays = editing.facts(*earlier).does & {"backward", "optimizer"} or any(map(file.is_changed_here, others))
     if changes_arrays and not (is_of_the_hosts and kinds.isdisjoint(rules.on_the_gpu)):  # it may read the weights
         return False
