@@ -15,6 +15,7 @@ from gapline.capture.sandbox import Sandbox
 
 # Semaphores, and what the driver and nsys share with other processes. A copy of one is no result, and no longer shared.
 _NO_RESULTS = ("/dev/shm/sem.*", "/dev/shm/cuda[._]*", "/dev/shm/NSys*", "/dev/shm/nccl-*")
+_CACHES = ("*.pyc", "ComputeCache/index")  # which any other program may change meanwhile, at no loss
 
 
 def put_in_place(sandbox: Sandbox) -> dict[Path, Path]:
@@ -54,7 +55,7 @@ def _merge(written: Path, folder: Path, began_ns: int) -> Iterator[tuple[Path, P
             elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not any(map(place.match, _NO_RESULTS)):
                 _replace(own, place, began_ns)
         except OSError:
-            if own.suffix != ".pyc":
+            if not any(map(place.match, _CACHES)):
                 yield place, own
 
 

@@ -169,6 +169,14 @@ def test_a_file_that_was_moved_there_meanwhile_is_not_replaced(overlay, project)
     assert tree(project) == {"best": b"mine"}
 
 
+def test_the_drivers_cache_may_change_meanwhile(overlay):
+    Path("ComputeCache").mkdir()
+    with overlay() as box:
+        inside(box, "open('ComputeCache/index', 'w').write('its')")
+        Path("ComputeCache/index").write_text("another program's")
+        assert not held_writes.put_in_place(box)
+
+
 def test_what_it_saves_in_shared_memory_is_held_back_and_then_put_in_place(overlay):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, overlay() as box:
         inside(box, f"open('{folder}/model', 'w').write('trained')")
