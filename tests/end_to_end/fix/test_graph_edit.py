@@ -60,6 +60,7 @@ HANDLED = {
         "after_epoch": "optimizer.load_state_dict(__import__('copy').deepcopy(optimizer.state_dict()))"
     },
     "an output that is kept": {"step": STEP + "kept.append(output.detach())"},
+    "a sample that is kept with its history": {"before": "sample = model(batches[0])"},
     "an early stop": {"step": STEP + "if epoch == 2 and loss.item() > 0:\n    break"},
     "a readback in the middle": {
         "step": STEP.replace("loss.backward()", "value = loss.item()\nloss.backward()") + "print(value)"
@@ -503,6 +504,10 @@ searches = set()
 AS_WRITTEN = {
     "what cannot be watched": {"forward": "odd.layout", "before": "odd = torch.eye(4, device=device).to_sparse_bsr(2)"},
     "a replica of DataParallel's": {"before": "model = model._replicate_for_data_parallel()"},
+    "a hook on a weight's accumulator": {
+        "before": "node = torch.autograd.graph.get_gradient_edge(model.layers[0].weight).node\n"
+        "node.register_prehook(lambda gradients: (gradients[0] * 0,))"
+    },
     "a seed that is set in the step": {"forward": "torch.manual_seed(3)"},
     "a GPU that is not the current one": {
         "before": "import sys, unittest.mock\nif helper := sys.modules.get('cuda_' + 'graph'):\n"

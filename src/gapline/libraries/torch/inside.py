@@ -469,7 +469,7 @@ def _what_it_does(
         "sparse": "mm" in name and any(_is_sorted_anew(torch, each) for each in tensors),
         "uploads": "lift_fresh" in name
         and any(_works_on(torch, each) and (each.is_cuda or each.dim()) for each in tensors),
-        "download": "copy" in name  # and not attention, which leaves its seed on the host
+        "download": "attention" not in name  # which leaves its seed on the host
         and on_device
         and any(each is result for each in on_host for result in made),
         "convolution": "convolution" in name,

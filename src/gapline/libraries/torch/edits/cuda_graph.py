@@ -92,6 +92,18 @@ class TrainingGraphs(TorchGraphs):
         results = super().run(function, arguments)
         return results if self.can_be_made_anew(results) else tree_map(detached, results)
 
+    def record(self, function: Any, arguments: Any) -> Any:
+        """So would any result that the program has kept with its history, unless the weights get new accumulators."""
+        has_ranks = torch.distributed.is_available() and torch.distributed.is_initialized()  # whose hooks are on those
+        for weight in filter(is_trained, () if has_ranks else filter(is_copied, self.surroundings.weights)):
+            node, data = torch.autograd.graph.get_gradient_edge(weight).node, weight.data
+            with node.register_hook(id) as after, node.register_prehook(id) as before:
+                if len(after.hooks_dict_ref()) + len(before.hooks_dict_ref()) > 2:
+                    raise RuntimeError("a replay would not run that hook")
+            weight.data = data.new_empty(0, dtype=torch.half if data.dtype == torch.float else torch.float)
+            weight.data = data
+        return super().record(function, arguments)
+
 
 class RecordedCall:
     """A call on copies of the arguments' tensors, which each replay fills anew."""
