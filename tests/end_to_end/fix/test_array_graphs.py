@@ -194,7 +194,7 @@ ONLY_ON_A_GPU = {
         {
             "before": "sides = [(cp.cuda.Stream(), cp.arange(2e6) + at) for at in range(2)]\n"
             "def move(x):\n    x += cp.sin(cp.sin(x) * 2) * 3  # launch_bound",
-            "step": "for side, x in sides:\n    with side:\n        move(x)\nkept = [x[-9:] for _, x in sides]",
+            "step": "for side, x in sides:\n    with side:\n        move(x)\n        kept.append(x[-9:])",
         },
     ),
     "a launch on another stream": (

@@ -30,6 +30,6 @@ _GRAPHS = from_a_trace.InPlaceRules(
 EDITORS = (
     partial(rare_downloads.offers, SPELLING),
     *(partial(each.offers, SPELLING) for each in (constants, masked_stores, round_trips, reductions, waits, readbacks)),
-    fusions.offers,
     partial(from_a_trace.offers, _GRAPHS),
+    fusions.offers,
 )

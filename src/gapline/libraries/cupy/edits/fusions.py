@@ -54,7 +54,8 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
     if lines := [line for line, editing in editings.items() if _fusible(editing, line.number, fewest)]:
         apply = partial(rewritten_at, evidence, lines, partial(_fuse, fewest))
         first = next((line for line in named if line in lines), named[0])
-        yield Edit("Fuse the element-wise operations", first, Grade.ROUNDING, apply, stage=Stage.LAUNCHES)
+        stage = Stage.KERNELS if large else Stage.LAUNCHES  # where a graph, which comes first, may make it needless
+        yield Edit("Fuse the element-wise operations", first, Grade.ROUNDING, apply, stage=stage)
 
 
 def _function_of_cupy(editing: Editing, node: cst.CSTNode) -> str:

@@ -21,7 +21,7 @@ from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below
-from gapline.libraries.jax.edits.tracing import NoWorkOfJax, Trace, seen_under
+from gapline.libraries.jax.edits.tracing import NoWorkOfJax, TracedRun, seen_under
 
 _PATTERNS = ("launch_bound", "unfused_elementwise", "host_bound", "unexplained_time", "readback_in_loop")
 _FEWEST_CALLS = 2  # of JAX, where one compiled call is to take their place
@@ -31,7 +31,7 @@ _OPERATIONS = (cst.Call, cst.BinaryOperation, cst.UnaryOperation, cst.Comparison
 
 class _Run(NamedTuple):
     statements: list[Any]
-    trace: Trace
+    trace: TracedRun
     results: list[str]
 
 
@@ -95,7 +95,7 @@ def _blocks_under(editing: Editing, statement: Any) -> Iterator[tuple[Editing, A
 
 def _longest_run(editing: Editing, statements: list[Any]) -> tuple[_Run | None, Refusal | None]:
     """From the first. All that it binds for other code must come out of `jax.jit` as it was."""
-    trace, best = Trace(editing, _anchor(editing, statements[0])), None
+    trace, best = TracedRun(editing, _anchor(editing, statements[0])), None
     for count, statement in enumerate(statements, 1):
         try:
             trace.add(statement)
@@ -107,7 +107,7 @@ def _longest_run(editing: Editing, statements: list[Any]) -> tuple[_Run | None, 
     return best, None
 
 
-def _is_needed(trace: Trace, code: str, statements: list[Any]) -> bool:
+def _is_needed(trace: TracedRun, code: str, statements: list[Any]) -> bool:
     editing, node = trace.editing, trace.bound[code]
     if not isinstance(node, cst.Name) or code in trace.arrays:
         return True

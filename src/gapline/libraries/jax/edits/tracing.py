@@ -29,7 +29,7 @@ class NoWorkOfJax(Refusal):
 
 
 @dataclass
-class Trace:
+class TracedRun:
     """Of a run of statements, in a function that would be defined before `anchor`."""
 
     editing: Editing
@@ -57,9 +57,9 @@ class Trace:
         self.bound |= {file.code(each): each for each in targets}
         self.mentions += targets[in_place:]
 
-    def so_far(self) -> "Trace":
+    def so_far(self) -> "TracedRun":
         gathered: Any = self.bound, self.arrays, self.from_the_host, self.mentions
-        return Trace(self.editing, self.anchor, *map(copy, gathered))
+        return TracedRun(self.editing, self.anchor, *map(copy, gathered))
 
     def holds_arrays(self, node: cst.CSTNode) -> bool:
         held = self.editing.held(node)
