@@ -41,6 +41,7 @@ _TOO_SHORT = "the program has no loop that runs for long enough to time an edit 
 _NO_GRAPH = (
     "A CUDA graph was tried and dropped, as {}. More work in each launch, as from larger batches, spreads the cost."
 )
+_NO_GPU_WORK = "the program was not seen to use a GPU"
 _NOT_OBSERVED = "the loop ended, or stood still, before gapline had seen what its lines do. Let it run for longer"
 
 _Promises = dict[tuple[str, SourceLine], tuple[Promise, ...]]  # by an edit's title and line
@@ -113,6 +114,8 @@ def _search(search: Search, first: Diagnosed, promises: _Promises, steps: int | 
     except Exception as error:
         tell(f"{traceback.format_exc()}That is a fault of gapline's. What has been gained so far stands.")
         return f"gapline failed, with {type(error).__name__}"
+    if first.diagnosis.trace.devices.empty and not first.edits:
+        return _NO_GPU_WORK
     if first.evidence.observed.steps:
         return ""
     return _NOT_OBSERVED if first.evidence.loop else _TOO_SHORT

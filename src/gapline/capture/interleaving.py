@@ -114,14 +114,12 @@ def time_programs(
     left = list(in_turns(range(len(programs)), back_and_forth, rounds=runs))
     while left and not tallies[0].failure:
         with ExitStack() as stack:
-            began, free = time.monotonic(), psutil.virtual_memory().available
-            group = [_TimedRun(programs[left[0]], stack)]
             if size is None:
-                _wait_for(group, math.inf, say)
-                size = _size_of(group[0], free, time.monotonic() - began)
-            fit, patience_s = size.at_once(len(programs)) if side_by_side else 1, size.patience_s
-            width = fit // len(programs) * len(programs) or fit  # whole rounds, if one fits
-            group += [_TimedRun(programs[index], stack) for index in left[1:width]]
+                first, size = _sized(programs[left[0]], stack, say)
+            else:
+                first = _TimedRun(programs[left[0]], stack)
+            at_once, patience_s = _at_once(size, len(programs)) if side_by_side else 1, size.patience_s
+            group = [first, *(_TimedRun(programs[index], stack) for index in left[1:at_once])]
             say(f"timing {len(group)} at once, with {len(left) - len(group)} to follow.")
             _wait_for(group, patience_s, say)
             _take_turns(group, patience_s, say)
@@ -132,7 +130,7 @@ def time_programs(
                 say("the program does not work beside copies of itself, so they run one at a time.")
                 return time_programs(programs, runs, say, side_by_side=False, size=size)
             tallies[index].add(line, blocks, failure)
-        left = [index for index in left[width:] if not tallies[index].failure]
+        left = [index for index in left[at_once:] if not tallies[index].failure]
     times = step_times([tally.runs for tally in tallies])
     return [
         Timings(own, is_steady(each.runs), each.line, each.failure) for own, each in zip(times, tallies, strict=True)
@@ -147,11 +145,21 @@ def _works_alone(program: Version, patience_s: float, say: Callable[[str], None]
         return not alone[0].failure
 
 
-def _size_of(first: _TimedRun, free_before: int, load_s: float) -> Size:
-    asked = first.timed.waiting
+def _sized(program: Version, stack: ExitStack, say: Callable[[str], None]) -> tuple[_TimedRun, Size]:
+    """A run that has loaded by itself, and so shows what each takes."""
+    began, free_before = time.monotonic(), psutil.virtual_memory().available
+    run = _TimedRun(program, stack)
+    _wait_for([run], math.inf, say)
+    asked, load_s = run.timed.waiting, time.monotonic() - began
     if not asked or asked.facts["ranks"] > 1:  # a stopped rank leaves the others' kernels spinning
-        return Size(1, load_s)
-    return Size(max(asked.facts["memory"], 1 - psutil.virtual_memory().available / free_before), load_s)
+        return run, Size(1, load_s)
+    return run, Size(max(asked.facts["memory"], 1 - psutil.virtual_memory().available / free_before), load_s)
+
+
+def _at_once(size: Size, versions: int) -> int:
+    """Whole rounds of all versions, if one fits."""
+    fit = size.at_once(versions)
+    return fit // versions * versions or fit
 
 
 def _wait_for(group: list[_TimedRun], patience_s: float, say: Callable[[str], None]) -> None:

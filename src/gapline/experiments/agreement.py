@@ -38,7 +38,9 @@ def distance(one: Summary, other: Summary) -> float:
     """The largest difference of a block, as a share of a usual block's size."""
     if one["size"] != other["size"] or (one["size"] > 1 and one["precision"] != other["precision"]):
         return math.inf
-    first, second = (np.array([each["sums"], each["norms"]], float) for each in (one, other))
+    if one["blocks"] == other["blocks"]:
+        return 0
+    first, second = (np.frombuffer(bytes.fromhex(each["blocks"])).reshape(2, -1) for each in (one, other))
     finite = np.isfinite(first) & np.isfinite(second)
     if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
         return math.inf

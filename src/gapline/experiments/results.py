@@ -21,6 +21,8 @@ from gapline.capture.turns import Version
 from gapline.experiments.miniature import Miniature
 
 _SEEDS = {"PYTHONHASHSEED": "0", "CUPY_SEED": "0"}
+# Each run has a thread for every core. Those that spun as they waited would starve the other runs.
+_SHARING_CORES = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 _LAST_STEP = checking.STEPS_IN_A_ROUND * checking.ROUNDS - 1
 _SILENCE_S = 20  # after a round, for evaluation and the program's end. Past that, only its steps are compared
 _LARGEST_FILE = 4 << 20
@@ -77,7 +79,9 @@ class _Running:
             "searches_anyway": check.program.searches_anyway,
             "last_step": last_step,
         }
-        changed = replace(version, changed=check.program.files, variables={**version.variables, **_SEEDS})
+        changed = replace(
+            version, changed=check.program.files, variables={**version.variables, **_SEEDS, **_SHARING_CORES}
+        )
         self._program, probed, self._sandbox = stack.enter_context(
             changed.started(self._output, self._errors, check=orders)
         )

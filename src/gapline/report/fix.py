@@ -82,11 +82,10 @@ def fix_section(fixing: Fixing, patch: str) -> Page:
 
 def _conclusion(fixing: Fixing) -> Text:
     if not fixing.kept:
+        if fixing.stopped:
+            return say("**There is no patch.**")
         tried = "No edit was both right and surely faster" if fixing.dropped else "gapline has no edit for this program"
-        undecided = "The search stopped before it had found an edit that is right and faster"
-        return say(
-            "**{}.** The findings say what else may help.", undecided if fixing.stopped and fixing.dropped else tried
-        )
+        return say("**{}.** Each finding keeps its advice.", tried)
     return say(
         "**With the patch a step takes {}, and not {}: {} times the speed.** That is measured with no profiler, in "
         "the loop at {}." + _ROUGH * (not fixing.steady),

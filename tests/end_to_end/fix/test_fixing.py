@@ -159,6 +159,12 @@ def test_with_nothing_gained_in_its_budget_there_is_no_patch(capsys, monkeypatch
     assert not Path("gapline-report/fix.patch").exists() and Path("main.py").read_text() == PROGRAM
 
 
+def test_a_program_that_uses_no_gpu_is_told_so(capsys):
+    done, result = fix(capsys)
+    assert (done.code, result["stopped"]) == (0, "the program was not seen to use a GPU")
+    assert "There is no patch." in done.out and "finding" not in done.out
+
+
 def test_a_program_that_fails_leaves_the_last_results(capsys):
     Path("gapline-report").mkdir()
     Path("gapline-report/fix.json").write_text("[]")

@@ -6,7 +6,8 @@ In `inside.py`, each function is optional and gets the library's module first:
 - `kind_of(library, value)`: a word for one of its objects, such as `tensor`
 - `leaves_of(library, value)`: a word for what a tree of arrays holds
 - `parts_of(library, value)`: by name, what one of its objects holds of a program's results
-- `numbers_of(library, value)`: a flat array, its type's precision, and what turns a NumPy array into one like it
+- `numbers_of(library, value, few)`: a flat array, its type's precision, and what turns a NumPy array into one like it.
+  One of no more than `few` numbers is on the host
 - `nudge(library, value, share)`: changes an array in place by about that share, as rounding does
 - `repeat(library, run)`: makes its random numbers those of every other run
 - `observe(library, observer)`: tells the observer what the program makes with it

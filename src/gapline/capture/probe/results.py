@@ -1,10 +1,11 @@
 """A program's results at one moment: every array and number that its variables lead to, by the way to it.
 
-An array is summed in blocks, where it lies, so that all of it counts and little is stored.
+An array is summed in blocks, so that all of it counts and little is stored.
 """
 
 import argparse
 import sys
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ IN_CLOSURE = "<closure>"  # in a path, before the name of a variable
 _BLOCKS = 128
 _MOST_ITEMS, _DEEPEST, _MOST_VALUES = 1000, 8, 20_000  # so that a dataset held as lists takes no time
 _LARGEST_ON_HOST = 1 << 26  # numbers. A larger array is a dataset, and would take seconds each time
+_LARGEST_TO_DOWNLOAD = 1 << 18  # numbers. Summing on a GPU takes several waits, and each is long where runs share it
 _FLOAT32 = 2.0**-23
 _GOLDEN = 0.618034  # whose multiples spread evenly
 
@@ -65,10 +67,11 @@ def summary_of(value: Any) -> dict[str, Any] | None:
     """A number is summed as an array of one is, since an edit may keep it on the GPU."""
     if type(value) is float or (type(value) in (bool, int) and abs(value) <= sys.float_info.max):
         precision = _FLOAT32 * (type(value) is float)  # it may have been read from one
-        return {"size": 1, "precision": precision, "sums": [float(value)], "norms": [abs(float(value))]}
+        return _summary(1, precision, [float(value)], [abs(float(value))])
     with suppress(Exception):  # as for an array that has been freed, or that a compiler is tracing
-        if numbers := libraries.ask_each("numbers_of", value) or _on_host(value):
-            return _in_blocks(*numbers)
+        if numbers := libraries.ask_each("numbers_of", value, _LARGEST_TO_DOWNLOAD) or _on_host(value):
+            with sys.modules["numpy"].errstate(all="ignore"):  # the program may have asked it to raise
+                return _in_blocks(*numbers)
     return None
 
 
@@ -95,7 +98,12 @@ def _in_blocks(flat: Any, precision: float, like: Callable[[Any], Any]) -> dict[
     for blocks in (flat[:whole].reshape(-1, length), flat[whole:].reshape(1, -1))[: 1 + (whole < size)]:
         sums += (blocks * weights[: blocks.shape[1]]).sum(1).tolist()
         squares += (blocks * blocks).sum(1).tolist()
-    return {"size": size, "precision": precision, "sums": sums, "norms": [square**0.5 for square in squares]}
+    return _summary(size, precision, sums, [square**0.5 for square in squares])
+
+
+def _summary(size: int, precision: float, sums: list[float], norms: list[float]) -> dict[str, Any]:
+    """The numbers go as bytes, as a model has a million, which take seconds to write in decimals."""
+    return {"size": size, "precision": precision, "blocks": array("d", sums + norms).tobytes().hex()}
 
 
 def nudge_all(values: Iterable[Any], share: float) -> None:

@@ -1,5 +1,6 @@
 """CuPy's part of the probe. `capture/probe/libraries.py` says what each function is for."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,12 @@ def kind_of(cupy: Any, value: Any) -> str | None:
     return "cupy" if isinstance(value, cupy.ndarray) else None
 
 
-def numbers_of(cupy: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
-    return (value.reshape(-1), -1, cupy.asarray) if isinstance(value, cupy.ndarray) else None
+def numbers_of(cupy: Any, value: Any, few: int) -> tuple[Any, float, Callable[[Any], Any]] | None:
+    if not isinstance(value, cupy.ndarray):
+        return None
+    if value.size <= few:
+        return value.get().reshape(-1), -1, sys.modules["numpy"].asarray
+    return value.reshape(-1), -1, cupy.asarray
 
 
 def nudge(cupy: Any, value: Any, share: float) -> bool | None:

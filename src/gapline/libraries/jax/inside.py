@@ -60,7 +60,7 @@ def parts_of(jax: Any, value: Any) -> dict[Any, Any] | None:
     return dict(enumerate(jax.tree_util.tree_leaves(value)))
 
 
-def numbers_of(jax: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
+def numbers_of(jax: Any, value: Any, few: int) -> tuple[Any, float, Callable[[Any], Any]] | None:
     """On the host, as JAX would compile anew for each shape."""
     if not _is_array(jax, value):
         return None

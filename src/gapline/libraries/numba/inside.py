@@ -15,7 +15,7 @@ def kind_of(numba: Any, value: Any) -> str | None:
     return "numba" if _is_array(value) else "kernel" if type(value).__name__.endswith("CUDADispatcher") else None
 
 
-def numbers_of(numba: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
+def numbers_of(numba: Any, value: Any, few: int) -> tuple[Any, float, Callable[[Any], Any]] | None:
     if not _is_array(value) or value.dtype.kind not in "biufc":
         return None
     return value.copy_to_host().reshape(-1), -1, sys.modules["numpy"].asarray

@@ -132,12 +132,15 @@ def parts_of(torch: Any, value: Any) -> dict[Any, Any] | None:
     return None
 
 
-def numbers_of(torch: Any, value: Any) -> tuple[Any, float, Callable[[Any], Any]] | None:
+def numbers_of(torch: Any, value: Any, few: int) -> tuple[Any, float, Callable[[Any], Any]] | None:
     if not isinstance(value, torch.Tensor):
         return None
-    flat = (torch.view_as_real(value.detach()) if value.is_complex() else value.detach()).reshape(-1)
+    value = value.detach().cpu() if value.numel() <= few else value.detach()
+    flat = (torch.view_as_real(value) if value.is_complex() else value).reshape(-1)
     precision = torch.finfo(flat.dtype).eps if flat.is_floating_point() else 0.0
     wide = flat.float() if precision > torch.finfo(torch.float64).eps else flat.double()
+    if wide.is_cpu:  # NumPy starts no threads
+        return wide.numpy(), precision, sys.modules["numpy"].asarray
     return wide, precision, lambda weights: torch.tensor(weights, device=flat.device)
 
 

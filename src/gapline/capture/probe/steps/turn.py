@@ -12,7 +12,7 @@ from .timing import Block, block_steps, longest_period
 # A program that has stood still is slower by a fifth for some steps, and with many threads by far more for this long.
 _COLD_NS = 100e6
 _MOST_COLD_BLOCKS = 2  # a short program must have steps enough
-_TURN_NS, _MOST_BLOCKS = 200e6, 3
+_TURN_NS, _MOST_BLOCKS = 150e6, 3
 
 
 class TurnBlock(NamedTuple):
