@@ -61,11 +61,14 @@ class Laboratory:
             list(map(self.version, versions)), runs, self.say, side_by_side=side_by_side, size=self.size
         )
 
-    def check(self, versions: Sequence[tuple[Sources, Grade]]) -> list[Checked]:
-        """Each has the grade that its edits may reach. Randomness is pinned only where the results differ without."""
+    def check(self, versions: Sequence[tuple[Sources, Grade]], *, draws_otherwise: bool = False) -> list[Checked]:
+        """Each has the grade that its edits may reach.
+
+        Randomness is pinned only where the results differ without. With `draws_otherwise`, that is known of them all.
+        """
         new = [version for version in versions if not self._known(version)]
-        found = self._check(new, pinned=False)
-        again = [at for at, (_, grade) in enumerate(new) if _may_be_chance(found[at], grade)]
+        found = self._check(new, pinned=draws_otherwise)
+        again = [at for at, (_, grade) in enumerate(new) if _may_be_chance(found[at], grade) and not draws_otherwise]
         for at, checked in zip(again, self._check([new[at] for at in again], pinned=True), strict=True):
             found[at] = checked
         self._checked += zip(new, found, strict=True)

@@ -101,8 +101,9 @@ class Search:
         if not (ladder := self._ladder(edits)):
             return
         self.say(f"comparing results: {'; '.join(rung.edit.title for rung in ladder)}.")
+        pinned = any(gain.checked.grade is Grade.OTHER_RANDOM_NUMBERS for gain in self.gains)
         try:
-            checks = self.laboratory.check([(rung.sources, rung.grade) for rung in ladder])
+            checks = self.laboratory.check([(rung.sources, rung.grade) for rung in ladder], draws_otherwise=pinned)
         except Refusal as refusal:
             checks = [Checked(f"its results cannot be compared: {refusal}", Grade.IDENTICAL, 0, 0)] * len(ladder)
         objections = list(map(_objection, ladder, checks))

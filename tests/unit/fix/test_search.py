@@ -16,7 +16,7 @@ class Laboratory:
         self.evidence, self.planned_steps = SimpleNamespace(sources=sources), planned_steps
         self.step_ms, self.wrong, self.warm_up_s, self.timed = step_ms, wrong, warm_up_s, []
 
-    def check(self, versions):
+    def check(self, versions, draws_otherwise):
         objections = ["its results differ" * bool(set(self.wrong) & set(letters(each))) for each, _ in versions]
         replays = [sum(map(str.isupper, letters(each))) for each, _ in versions]
         return [
