@@ -56,6 +56,13 @@ def test_a_kernel_that_is_compiled_anew_is_refused(tmp_path):
         program_of(tmp_path, before="late and kernel.recompile()").edited(TITLE)
 
 
+def test_a_kernel_of_numbas_simulator_stays_as_it_is():
+    from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+    kernel = FakeCUDAKernel(lambda: None, device=False)
+    assert helper.quick_launch(kernel) is kernel
+
+
 def device_array(shape, strides, dtype, address=4096):
     from numba.cuda.cudadrv import devicearray, driver
 

@@ -21,7 +21,7 @@ NUMBERS: Any = int, float, numpy.number, numpy.bool_
 
 
 def quick_launch(kernel: Any) -> Any:
-    if "cuda.bindings.driver" in sys.modules and hasattr(kernel, "overloads"):
+    if "cuda.bindings.driver" in sys.modules and hasattr(kernel, "call"):  # which the simulator's have not
         kernel.call = functools.partial(launch, kernel.call, {})
     return kernel
 
