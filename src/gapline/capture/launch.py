@@ -60,6 +60,7 @@ class Launched:
     log: Path  # of that
     channel: socket.socket
     news: dict[str, Any] = field(default_factory=dict)
+    _frozen: list[int] = field(default_factory=list)
 
     @property
     def status(self) -> int | None:
@@ -91,10 +92,10 @@ class Launched:
 
     def freeze(self) -> None:
         signals.send(self.news["pid"], signal.SIGSTOP)  # at once, as finding all its processes takes a while
-        process_tree.freeze(self.news["launcher"])
+        self._frozen = process_tree.freeze(self.news["launcher"])
 
     def thaw(self) -> None:
-        process_tree.send(process_tree.below(self.news["launcher"]), signal.SIGCONT)
+        process_tree.send(self._frozen, signal.SIGCONT)
 
 
 @contextmanager
