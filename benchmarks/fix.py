@@ -84,13 +84,16 @@ class Logged:
 
 
 def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
-    """It lies beside the program's folder, so that relative paths to data hold. The loop may be above that folder."""
+    """It lies beside the program's folder, so that relative paths to data hold.
+
+    Where the loop's file lies outside that folder, the copy and the patch are of the one that holds both.
+    """
     top = Path(os.path.commonpath([program.folder, (program.folder / program.loop.path).resolve()]))
     beside = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=top.parent, ignore_cleanup_errors=True)))
     shutil.copytree(top, beside, dirs_exist_ok=True)
     copy = beside / program.folder.relative_to(top)
     if patch:
-        subprocess.run(["git", "apply", patch], cwd=copy, env={"GIT_DIR": os.devnull}, check=True)
+        subprocess.run(["git", "apply", patch], cwd=beside, env={"GIT_DIR": os.devnull}, check=True)
     file = copy / program.loop.path
     line = Sources(program.folder, {program.loop.path: file.read_bytes()}).now(program.loop).number
     tree = ast.parse(file.read_bytes())
