@@ -57,6 +57,10 @@ HANDLED = {
         },
         "step(weights, next(batches))",
     ),
+    "a seed that grows": (
+        {"step": "own = jax.random.key(number * 10**8)\nweights += jax.random.normal(own, (4,))"},
+        "step(weights, own)",
+    ),
     "a result that is read later": ({"later": "print(slope.tolist())"}, "slope, weights = step("),
     "a dict whose order is read later": (
         {
@@ -180,6 +184,10 @@ REFUSED = {
         "did not run",
     ),
     "a library's call for its effect": ({"before": "import gc", "inside": "gc.enable()"}, "has an effect"),
+    "a library's object": (
+        {"before": "import queue\nwaiting = queue.Queue()", "inside": "target = target + waiting.qsize()"},
+        "has a state",
+    ),
     "a print": ({"inside": "late and print(target)"}, "has an effect"),
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.model import Refusal
+from gapline.edits.project import files_in_use
 from gapline.edits.purity import is_jitted, require_constant_since, require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
@@ -20,6 +21,7 @@ _NEEDS_VALUES = re.compile(r"jax\.(device_get|block_until_ready|(debug|profiler|
 _READS_BACK = ("item", "tolist", "block_until_ready")
 _HARMLESS = re.compile(r"len|range|zip|enumerate|reversed|tuple|list|dict|sum|abs|functools\.partial|math\.\w+")
 _TAKES_SIZES = re.compile(r"\b(a?range|zeros|ones|eye|reshape|split|one_hot|permutation)$")
+_TAKES_A_SEED = re.compile(r"jax\.random\.(PRNGKey|key|fold_in)")
 _CHOOSING = (cst.If, cst.IfExp, cst.While, cst.Assert, cst.BooleanOperation)
 _NOT_MOVED = (cst.IfExp, cst.BooleanOperation, cst.NamedExpr, cst.Yield, cst.Await, cst.FormattedString)
 
@@ -126,6 +128,9 @@ class TracedRun:
             return
         if any(isinstance(each, cst.BaseComp | cst.Lambda) for each in file.around(node)) and calls:
             raise Refusal(f"{file.where(node)} would be computed only once")
+        user = file.parent(file.parent(node))
+        if isinstance(user, cst.Call) and _TAKES_A_SEED.fullmatch(file.dotted(user)) and not _is_a_path(node):
+            raise Refusal(f"{file.where(node)} computes a seed, which may outgrow the 32 bits of an argument")
         self.from_the_host[node] = self._is_static(node, changing)
 
     def _is_static(self, node: cst.BaseExpression, changing: list[cst.Name]) -> bool:
@@ -186,13 +191,25 @@ def _require_traceable(editing: Editing, function: Any) -> None:
     """What ran is tried before the edit is kept. What did not run must need no value."""
     file = editing.file
     for node in below(function.body, cst.CSTNode):
-        if isinstance(node, cst.Name | cst.Attribute) and editing.held(node).kind == "stateful":
+        if isinstance(node, cst.Name | cst.Attribute) and _may_have_a_state(editing, node):
             raise Refusal(f"{file.where(node)} has a state, which a trace would not move on")
         if isinstance(node, cst.Expr) and isinstance(node.value, cst.Call) and _is_of_a_library(editing, node.value):
             raise Refusal(f"{file.where(node)} has an effect that would happen only once")
         needs_values = isinstance(node, _CHOOSING) or (isinstance(node, cst.Call) and _needs_values(editing, node))
         if needs_values and editing.function_facts(file.function_of(node)).callers and not editing.facts(node).visits:
             raise Refusal(f"{file.where(node)} did not run, and may need a value that `jax.jit` would hide")
+
+
+def _may_have_a_state(editing: Editing, node: cst.Name | cst.Attribute) -> bool:
+    """So may any library's object from outside the function, of which a method is called."""
+    file, kind, method = editing.file, editing.held(node).kind, editing.file.parent(node)
+    if kind or not (isinstance(node, cst.Name) and isinstance(method, cst.Attribute) and file.is_called(method)):
+        return kind == "stateful"
+    owner = file.owner(node)
+    is_local = node.value == "self" or isinstance(owner, cst.BaseComp | cst.Lambda) or owner is file.function_of(node)
+    is_from_outside = file.is_variable(node) and not (is_local or file.dotted(node))
+    was_seen = editing.function_facts(file.function_of(node)).callers
+    return bool(is_from_outside and was_seen) and not files_in_use(editing.evidence, rf"def {method.attr.value}\b")
 
 
 def _needs_values(editing: Editing, call: cst.Call) -> bool:
