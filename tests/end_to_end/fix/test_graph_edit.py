@@ -378,12 +378,47 @@ def test_a_tensor_that_a_layer_keeps_still_carries_its_gradient(tmp_path):
     assert program.replays >= 25
 
 
-def test_a_kept_tensor_whose_backward_pass_begins_later_is_not_detached(tmp_path):
-    step = STEP + "print(random.random())\nif epoch > 1:\n    (model.penalty + side.bias.sum()).backward()\n"
+SOLVER = """
+class Solver:
+    def take(self, x):
+        self.real = x * 1
+    def forward(self):
+        self.fake = model(self.real)  # launch_bound
+    def update(self):
+        optimizer.zero_grad()
+        self.forward()
+        self.loss = (self.fake - self.real).square().mean()
+        self.loss.backward()
+        optimizer.step()
+class Batch:
+    def __init__(self, x):
+        self.text, self.label, self.name = x * 1, x[:, :1] * 2, random.random()
+def judged():
+    return model(x).square().mean()
+solver = Solver()
+"""
+NEW_IN_EACH_STEP = {
+    "an attribute": "solver.take(x)\nprint(random.random())\nsolver.update()\n"
+    "print(float(solver.loss), float(solver.fake.sum()))",
+    "a field of the batch": "batch = Batch(x)" + STEP.replace("(x)", "(batch.text)").replace("x[:, :1]", "batch.label"),
+    "a global": STEP.replace("loss = (", "loss = (judged() + "),
+}
+
+
+@pytest.mark.parametrize("step", NEW_IN_EACH_STEP.values(), ids=NEW_IN_EACH_STEP)
+def test_a_new_tensor_that_is_no_variable_of_the_loop_is_copied_in_too(tmp_path, step):
+    program = training(tmp_path, step, before=SOLVER)
+    expected, edited = numbers(program.printed()), program.edited(TITLE)
+    assert numbers(program.printed(edited)) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert "@cuda_graph\n" in edited.text("main.py") and program.replays >= 40, edited.text("main.py")
+
+
+@pytest.mark.parametrize("keeper", ["model", "solver"])
+def test_a_kept_tensor_whose_backward_pass_begins_later_is_not_detached(tmp_path, keeper):
+    step = STEP + f"print(random.random())\nif epoch > 1:\n    ({keeper}.penalty + side.bias.sum()).backward()\n"
     step += "    kept.append(+side.weight.grad)"
-    program = training(
-        tmp_path, step, forward="self.penalty = side(x).sum()", before="side = nn.Linear(4, 1).to(device)"
-    )
+    parts = {"forward": f"{keeper}.penalty = side(x).sum()", "before": SOLVER + "side = nn.Linear(4, 1).to(device)"}
+    program = training(tmp_path, step, **parts)
     expected = numbers(program.printed())
     assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
 

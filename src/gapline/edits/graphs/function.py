@@ -7,6 +7,7 @@ optimizer.step()                     return loss
                                  loss = step(data)
 """
 
+import re
 from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any
@@ -53,12 +54,16 @@ def _planned(rules: GraphRules, evidence: Evidence, sources: Sources) -> tuple[l
     """With only the enablers that those regions need."""
     enablers = [each for each in rules.enablers if each.lines(evidence)]
     while True:
-        enabled = reduce(lambda version, enabler: enabler.rewritten(evidence, version), enablers, sources)
+        enabled = _enabled(enablers, evidence, sources)
         regions = best_regions(rules, as_if_made(enablers, evidence), enabled)
         needed = [each for each in enablers if any(any(map(region.runs, each.lines(evidence))) for region in regions)]
-        if needed == enablers:
+        if enabled.changed == _enabled(needed, evidence, sources).changed:
             return regions, needed
         enablers = needed
+
+
+def _enabled(enablers: list[Enabler], evidence: Evidence, sources: Sources) -> Sources:
+    return reduce(lambda version, enabler: enabler.rewritten(evidence, version), enablers, sources)
 
 
 def _graph(rules: GraphRules, evidence: Evidence, sources: Sources) -> Sources:
@@ -209,9 +214,10 @@ def _pass_inputs_in(region: GraphRegion) -> dict[str, str]:
             held = [(each.value, editing.held(each)) for each in editing.file.variables_in(value)]
             arrays = [name for name, each in held if each.kind and not each.is_a_number]
             source = next(iter(arrays or [name for name, each in held if not each.same and each.kind]), "value")
-            name = editing.new_name(f"{source}_part" if isinstance(value, cst.Subscript) else f"{source}_on_gpu")
+            suffix = "part" if isinstance(value, cst.Subscript) else "on_gpu"
+            name = editing.new_name(code.replace(".", "_") if re.fullmatch(r"\w+\.\w+", code) else f"{source}_{suffix}")
             passed[name] = as_an_argument(region.rules, editing, value, region.run.held)
-        if isinstance(value, cst.Name):
+        if isinstance(value, cst.Name | cst.Attribute):
             shared[code] = name
         editing.replace(value, name)
     return passed

@@ -53,22 +53,44 @@ def inputs_of(rules: GraphRules, editing: Editing, statement: Any, earlier: list
         if not is_within and any(test(rules, editing, node) for test in (_is_an_index, _is_fetched, _is_a_factor)):
             found.append(node)
     for node in found:
-        own = [each for each in below(statement, cst.Call) if _ends_before(editing, each, node, found)]
+        own = _calls_before(editing, node, found) if only_part(statement) else [statement]
         is_pure = _is_pure(rules, editing, node) or not (earlier or own)
-        rest = [*earlier, *own, *([] if only_part(statement) else [statement])]
         if not (is_pure and _always_runs(editing, node, statement)):
             return []
-        if not _is_ready(rules, editing, node, rest, taken + found):
+        if not _is_ready(rules, editing, node, earlier + own, taken + found):
             return []
         if not (_is_fetched(rules, editing, node) or _device_for(rules, editing, node, [*earlier, statement])):
             return []
     return found
 
 
+def fields_of(rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any], taken: list[Any]) -> list[Any]:
+    """As `batch.text`, where each step has a new `batch`. A graph copies in only the arguments that are tensors."""
+    file = editing.file
+    fields = [node for node in below(statement, cst.Attribute) if _is_a_field(rules, editing, node)]
+    fields = [node for node in fields if not any(file.is_in(node, each) for each in taken)]
+    return [
+        node
+        for node in fields
+        if _always_runs(editing, node, statement)
+        and _is_ready(rules, editing, node, [*earlier, *_calls_before(editing, node, taken + fields)], taken + fields)
+    ]
+
+
+def _is_a_field(rules: GraphRules, editing: Editing, node: Any) -> bool:
+    held, file = editing.held(node), editing.file
+    is_new = isinstance(node, cst.Attribute) and held.kind == rules.on_the_gpu[0] and not held.same
+    if not is_new or file.code(node.value) == "self":
+        return False
+    return not any(
+        file.is_stored_to(file.parent(each)) for each in file.mentions(node.value) if not file.is_bound_here(each)
+    )
+
+
 def as_an_argument(rules: GraphRules, editing: Editing, node: Any, held: list[Any]) -> str:
     """`held` are the graph's statements."""
     code = editing.file.code(node.with_changes(lpar=(), rpar=()))
-    if _is_fetched(rules, editing, node):
+    if _is_fetched(rules, editing, node) or _is_a_field(rules, editing, node):
         return editing.file.code(node)
     if not (device := _device_for(rules, editing, node, held)):
         raise Refusal(f"{editing.file.where(node)} reads {code}, which changes from step to step")
@@ -170,11 +192,12 @@ def _device_for(rules: GraphRules, editing: Editing, node: Any, statements: list
     return ""
 
 
-def _ends_before(editing: Editing, call: cst.Call, node: Any, found: list[Any]) -> bool:
+def _calls_before(editing: Editing, node: Any, taken: list[Any]) -> list[Any]:
+    """Those of its own statement that end before it begins, and stay in the graph."""
     file = editing.file
     order = list(below(file.statement_of(node), cst.BaseExpression))
-    is_apart = not (file.is_in(node, call) or any(file.is_in(call, each) for each in found))
-    return is_apart and call in order[: order.index(node)]
+    calls = (each for each in order[: order.index(node)] if isinstance(each, cst.Call) and not file.is_in(node, each))
+    return [call for call in calls if not any(file.is_in(call, each) for each in taken)]
 
 
 def _always_runs(editing: Editing, node: Any, statement: Any) -> bool:

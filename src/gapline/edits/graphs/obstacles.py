@@ -1,6 +1,7 @@
 """What keeps a statement out of a CUDA graph."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -110,14 +111,17 @@ def _original_lines(editing: Editing, statement: Any) -> set[str]:
     return {str(editing.sources.originally(SourceLine(path, line))) for line in editing.file.lines(statement)}
 
 
-def callees(editing: Editing, statement: Any) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+@lru_cache(maxsize=256)  # each test of a statement asks for them
+def callees(editing: Editing, statement: Any) -> list[tuple[Editing, cst.FunctionDef]]:
     """The user's functions that it was seen to lead to, outermost first."""
-    own = _original_lines(editing, statement)
+    own, found = _original_lines(editing, statement), []
+    editing_of = cache(partial(Editing, editing.evidence, editing.sources))
     for first, facts in sorted(editing.evidence.functions(), key=lambda each: len(each[1].callers)):
         if own.intersection(facts.callers):
-            other = Editing(editing.evidence, editing.sources, first.path)
+            other = editing_of(first.path)
             if function := other.file.function_at(other.now(first)):
-                yield other, function
+                found.append((other, function))
+    return found
 
 
 def functions_called(editing: Editing, nodes: list[Any]) -> list[tuple[PythonFile, cst.FunctionDef]]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.graphs.hoisting import can_go_first, inputs_of
+from gapline.edits.graphs.hoisting import can_go_first, fields_of, inputs_of
 from gapline.edits.graphs.obstacles import obstacle
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.graphs.sinking import can_wait, must_follow, taken_by
@@ -56,7 +56,7 @@ def _placed(rules: GraphRules, editing: Editing, statement: Any, run: StatementR
     alone, passed = StatementRun.of(statement), [each for each in run.statements if each not in run.put_before]
     can_join = not any(must_follow(rules, editing, statement, each) for each in run.put_after)
     if not obstacle(rules, editing, statement, run.held):
-        return alone if can_join else None
+        return _with_inputs(rules, editing, statement, [], run) if can_join else None
     if rules.on_the_host and editing.evidence.observed.steps:
         inputs = inputs_of(rules, editing, statement, passed, run.passed_in) if can_join else []
         fits = inputs and not obstacle(rules, editing, statement, run.held, inputs)
@@ -64,12 +64,20 @@ def _placed(rules: GraphRules, editing: Editing, statement: Any, run: StatementR
         if not are_shared and can_go_first(rules, editing, statement, passed, run.passed_in):
             return alone._replace(put_before=[statement])
         if fits:
-            return alone._replace(passed_in=inputs)
+            return _with_inputs(rules, editing, statement, inputs, run)
     taken = taken_by(rules, editing, statement)
     can_be_taken = not any(must_follow(rules, editing, array, each) for array in taken for each in run.put_after)
     if can_be_taken and can_wait(rules, editing, statement, run.put_after):
         return alone._replace(put_after=[statement])
     return _placed_one_by_one(rules, editing, statement, run) if can_join else None
+
+
+def _with_inputs(
+    rules: GraphRules, editing: Editing, statement: Any, inputs: list[Any], run: StatementRun
+) -> StatementRun:
+    passed = [each for each in run.statements if each not in run.put_before]
+    fields = fields_of(rules, editing, statement, passed, run.passed_in + inputs) if rules.on_the_host else []
+    return StatementRun.of(statement)._replace(passed_in=inputs + fields)
 
 
 def _placed_one_by_one(rules: GraphRules, editing: Editing, block: Any, run: StatementRun) -> StatementRun | None:

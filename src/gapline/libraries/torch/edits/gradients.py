@@ -15,6 +15,7 @@ from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import PythonFile, below, keyword, method_name
+from gapline.libraries.torch.edits import new_tensors
 
 _TRAINS = r"\bbackward\b|\bautograd\b|\boptim\b|\bTrainer\b|\.fit\("
 _CUT_OFF = ("detach", "data", "item", "shape", "size")
@@ -124,12 +125,13 @@ def _feeds_a_later_pass(editing: Editing, statements: list[Any], step: cst.CSTNo
     others = passes - _lines_of_its_work(editing, step)
     attributes = (each for statement in statements for each in below(statement, cst.Attribute))
     is_handed_out = any(file.is_stored_to(each) and each.attr.value not in ("data", "grad") for each in attributes)
-    keeps = "keeps" in editing.facts(*statements).does  # a result, in an attribute of a model
-    if others and (returned_by(statements[-1]) or is_handed_out or keeps):
+    if new_tensors.are_left_by(editing, statements):  # where any code can find them
+        own = {line for statement in statements for line in _lines_of_its_work(editing, statement)}
+        if _lines_with_a_backward_pass(editing) - own:
+            return True
+    if others and (returned_by(statements[-1]) or is_handed_out):
         return True
     fed, fed_below = {name.value for name in _bound(editing, *statements)}, set[str]()
-    if keeps:
-        fed |= {name.value for name in file.variables_in(*statements) if _holds_a_model(editing, name)}
     later = (each for each in below(step, cst.BaseStatement) if file.line(each) > end)
     for statement in (each for each in later if isinstance(each, cst.SimpleStatementLine | cst.For)):
         bound = {name.value for name in _bound(editing, *file.head_of(statement))}
@@ -143,10 +145,6 @@ def _feeds_a_later_pass(editing: Editing, statements: list[Any], step: cst.CSTNo
         elif file.parent(statement) is file.parent(statements[0]) and not isinstance(statement, cst.For):
             fed -= bound
     return False
-
-
-def _holds_a_model(editing: Editing, name: cst.Name) -> bool:
-    return any(editing.held(each).kind.endswith("model") for each in (name, editing.file.parent(name)))
 
 
 def _leaves_a_pass_undone(editing: Editing, statements: list[Any]) -> bool:

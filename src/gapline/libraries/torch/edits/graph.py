@@ -17,7 +17,7 @@ from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, method_call, method_name, only_part
-from gapline.libraries.torch.edits import factories, host_constants, list_indices, settings
+from gapline.libraries.torch.edits import factories, host_constants, list_indices, new_tensors, settings
 from gapline.libraries.torch.edits.gradients import backward_passes, can_be_detached, forward_runs, gradients_are_kept
 from gapline.libraries.torch.edits.spelling import SPELLING
 
@@ -97,7 +97,7 @@ _RULES = TorchRules(
         Enabler(list_indices.lines, list_indices.rewritten),
         Enabler(factories.lines, factories.rewritten, factories.grade),
         Enabler(host_constants.lines, helper=Path(__file__).with_name("uploaded_once.py")),
-        Enabler(partial(host_constants.only_doing, word="keeps"), helper=Path(__file__).with_name("kept_tensors.py")),
+        Enabler(new_tensors.lines, helper=Path(__file__).with_name("kept_tensors.py")),
         Enabler(partial(host_constants.only_doing, word="checks"), settings.without_checks, note=_NO_CHECKS),
     ),
 )

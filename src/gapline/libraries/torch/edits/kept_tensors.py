@@ -1,6 +1,7 @@
-"""Tensors that a model's layers keep as attributes, for the file that the graph's edit adds."""
+"""Attributes and globals that get a new tensor in each step, for the file that the graph's edit adds."""
 
 import threading
+import weakref
 from typing import Any
 
 import torch
@@ -11,16 +12,20 @@ from gapline.libraries.torch.edits.surroundings import is_copied
 
 
 class KeepingTensors(TorchGraphs):
-    """An attribute that the function sets, as in `self.attention = ...`, counts as an argument and as a result."""
+    """Each counts as an argument, and as a result where the function sets it, as in `self.attention = ...`."""
+
+    most_kept = 512  # which only objects that are themselves new in each step would reach
 
     def __init__(self) -> None:
         super().__init__()
         self.kept: dict[tuple[int, str], Any] = {}  # the namespace of each
+        self.last_seen: list[tuple[Any, dict[Any, Any]]] = []
         self.slots: list[tuple[Any, str]] = []  # those of them that this call carries
 
     def call(self, function: Any, *arguments: Any) -> Any:
         if threading.get_ident() != self.thread:
             return function(*arguments)
+        self.note_new_tensors()
         known = ((space, name) for (_, name), space in self.kept.items() if name in space)
         slots = self.slots = [(space, name) for space, name in known if space[name] is None or is_copied(space[name])]
         values = swapped(slots, [None] * len(slots))
@@ -52,14 +57,23 @@ class KeepingTensors(TorchGraphs):
         return super().record(self.carrying(function), arguments)
 
     def trial_run(self, key: GraphKey, function: Any, arguments: Any) -> Any:
-        layers = [each for each in self.surroundings.dicts + self.surroundings.spaces if "_buffers" in each]
-        spaces = [(each, dict(each)) for layer in layers for each in (layer, layer["_buffers"])]
-        results = super().trial_run(key, function, arguments)
-        for space, before in spaces:
-            for name, value in space.items():
-                if value is not before.get(name) and type(value) is torch.Tensor and is_copied(value):
+        spaces = [each for each in self.surroundings.dicts + self.surroundings.spaces if isinstance(each, dict)]
+        self.last_seen = [(space, {name: weakref.ref(each) for name, each in tensors_in(space)}) for space in spaces]
+        return super().trial_run(key, function, arguments)
+
+    def note_new_tensors(self) -> None:
+        """Since the last trial began, by the names that the function can read."""
+        read_whole = set(map(id, self.surroundings.dicts)) if self.last_seen else ()
+        for space, seen in self.last_seen:
+            for name, tensor in tensors_in(space):
+                is_read = self.surroundings.names & {name, f"{name}."} or "_buffers" in space or id(space) in read_whole
+                if is_read and not (name in seen and seen[name]() is tensor) and len(self.kept) < self.most_kept:
                     self.kept[id(space), name] = space
-        return results
+        self.last_seen = []
+
+
+def tensors_in(space: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return [(name, each) for name, each in space.items() if type(each) is torch.Tensor and is_copied(each)]
 
 
 def swapped(slots: list[tuple[Any, str]], values: Any) -> list[Any]:
