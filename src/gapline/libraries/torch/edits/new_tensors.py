@@ -20,7 +20,8 @@ def lines(evidence: Evidence) -> list[SourceLine]:
             line = SourceLine.parse(location)
             editing = Editing(evidence, evidence.sources, line.path)
             head = editing.file.head_of(editing.file.statement_at(line.number))
-            if any(_is_new(editing, node) for part in head for node in below(part, cst.BaseExpression)):
+            new = (node for part in head for node in below(part, cst.BaseExpression) if _is_new(editing, node))
+            if not all(_is_a_result_of_the_loop(editing, node) for node in new):
                 found.append(line)
     return found
 
@@ -35,6 +36,14 @@ def are_left_by(editing: Editing, statements: list[Any]) -> bool:
         if other.file.is_stored_to(node)
     )
     return "keeps" in editing.facts(*statements).does or any(_is_new(other, node) for other, node in stored)
+
+
+def _is_a_result_of_the_loop(editing: Editing, node: Any) -> bool:
+    """The edit itself makes a variable of that, as of `self.loss`."""
+    file, loop = editing.file, editing.step_loop
+    same = [each for each in below(loop, cst.Attribute) if file.code(each) == file.code(node)] if loop else []
+    stored = list(filter(file.is_stored_to, same))
+    return node in same and bool(stored) and all("autograd" in editing.facts(each).does for each in stored)
 
 
 def _is_new(editing: Editing, node: Any) -> bool:
