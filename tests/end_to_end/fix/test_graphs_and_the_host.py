@@ -88,6 +88,12 @@ IN_ONE_GRAPH = {
         "forward": "heads = self.layers[0](x)[None, None]; "
         "x = x + nn.functional.scaled_dot_product_attention(heads, heads, heads)[0, 0, :, :4]"
     },
+    "an assertion": amid("assert output.shape == (len(x), 1)"),
+    "a list and a dictionary that the step fills": {
+        "step": "outputs = []\nparts = {}\nfor layer in model.layers:\n    x = layer(x)  # launch_bound\n"
+        "    outputs.append(x.square().mean())\nparts['all'] = sum(outputs)\noutputs.append(x)\noptimizer.zero_grad()\n"
+        "parts['all'].backward()\noptimizer.step()\nprint(len(outputs), float(parts['all']), float(outputs[1]))"
+    },
     "a list as an index": {"forward": "x = x[:, [3, 0, 2, -3]]"},
     "a mask that NumPy builds, and that changes later": {
         "forward": "x = x @ torch.from_numpy(np.triu(np.ones((4, 4), 'f'), int(self.temperature))).to(device)",
@@ -153,6 +159,13 @@ def test_an_inner_loop_that_runs_in_some_steps_gets_a_graph(tmp_path):
     step = "if number % 2:\n    for _ in range(3):" + textwrap.indent(STEP + "print(random.random())", " " * 8)
     program, text = edited_alike(tmp_path, {"step": step})
     assert "@cuda_graph\n" in text and program.replays >= 60
+
+
+def test_an_assertion_that_fails_later_still_does(tmp_path):
+    program = training(tmp_path, **amid("assert model.temperature < 2, 'too hot'", after_epoch=LATER))
+    with pytest.raises(AssertionError, match="too hot"):
+        program.printed(program.edited(TITLE))
+    assert program.replays >= 15
 
 
 def test_a_graph_ends_before_a_scaler_notes_what_it_has_unscaled(tmp_path):

@@ -13,7 +13,7 @@ from gapline.edits.project import changes_of
 from gapline.edits.purity import has_an_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, below, method_name, only_part
+from gapline.edits.syntax import PythonFile, below, method_call, method_name, only_part
 
 _OBSERVED = {
     "sparse": "has a sparse product that sorts its matrix each time, and so waits for the GPU",
@@ -31,24 +31,46 @@ LEAVES_OR_DEFINES = (
 _LOOK_AT_THEIR_FUNCTION = ("super()", "locals()", "vars()", "eval(", "exec(")
 _MOST_TURNS = 4  # of an inner loop, each of which can have a graph of its own
 _OF_THE_SHAPE = ("shape", "size", "numel")
-_KEEPS_OR_WAITS = ("append", "extend", "put", "synchronize", "record")
+_FILLS = ("append", "extend")
+_KEEPS_OR_WAITS = (*_FILLS, "put", "synchronize", "record")
 
 
 def obstacle(
     rules: GraphRules, editing: Editing, statement: Any, earlier: list[Any], passed_in: Sequence[Any] = ()
 ) -> str:
     """In words, or nothing. `earlier` would be in the same graph, and `passed_in` be computed before that."""
+    harmless = {node for each in passed_in for node in below(each, cst.Call)}
+    harmless |= set(_filling_its_own_lists(editing, statement, earlier) if rules.on_the_host else ())
     found = chain(
         rules.obstacles(editing, statement),
-        _observed(rules, editing, statement, passed_in),
-        _in_its_syntax(rules, editing, statement, passed_in),
+        _observed(rules, editing, statement, passed_in, harmless),
+        _in_its_syntax(rules, editing, statement, harmless),
         _effects_of_its_callees(editing, statement),
         _changing_numbers(editing, statement, earlier, passed_in),
     )
     return next(found, "")
 
 
-def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any]) -> Iterator[str]:
+def empty_collection_set_by(statement: Any) -> str:
+    """The variable of `outputs = []`."""
+    part = only_part(statement)
+    if not (isinstance(part, cst.Assign) and isinstance(part.value, cst.List | cst.Dict) and not part.value.elements):
+        return ""
+    target = part.targets[0].target
+    return target.value if isinstance(target, cst.Name) else ""
+
+
+def _filling_its_own_lists(editing: Editing, statement: Any, earlier: list[Any]) -> list[cst.Call]:
+    own = set(map(empty_collection_set_by, [*earlier, *below(statement, cst.SimpleStatementLine)]))
+    calls = ((call, method_call(call)) for call in below(statement, cst.Call))
+    return [
+        call for call, method in calls if method and method.name in _FILLS and editing.file.code(method.receiver) in own
+    ]
+
+
+def _observed(
+    rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any], harmless: set[cst.Call]
+) -> Iterator[str]:
     file, facts, part = editing.file, editing.facts(statement), only_part(statement)
     if not editing.evidence.observed.steps:
         if any(
@@ -61,7 +83,7 @@ def _observed(rules: GraphRules, editing: Editing, statement: Any, passed_in: Se
     yield from (f"{_cause(editing, statement, what)} {words}" for what, words in _OBSERVED.items() if what in does)
     if "sometimes" in does and _is_beside_steady_work(editing, statement):
         yield f"{_cause(editing, statement, 'sometimes')} works in only some of the steps"
-    binds_nothing = isinstance(part, cst.Expr | cst.AugAssign)
+    binds_nothing = isinstance(part, cst.Expr | cst.AugAssign) and part.value not in harmless
     if binds_nothing and not facts.launches and method_name(getattr(part, "value", None)) not in rules.setting_up:
         yield f"{file.where(statement)} only changes something on the host"
 
@@ -151,10 +173,11 @@ def changed_by_callees(editing: Editing, nodes: list[Any], names: set[str]) -> b
     return False
 
 
-def _in_its_syntax(rules: GraphRules, editing: Editing, statement: Any, passed_in: Sequence[Any]) -> Iterator[str]:
-    file, outside = editing.file, {node for each in passed_in for node in below(each, cst.Call)}
-    for node in (each for each in below(statement, cst.CSTNode) if each not in outside):
-        if isinstance(node, LEAVES_OR_DEFINES) and node is not returned_by(statement):
+def _in_its_syntax(rules: GraphRules, editing: Editing, statement: Any, harmless: set[cst.Call]) -> Iterator[str]:
+    """An assertion is tested for each state before that gets a graph."""
+    file = editing.file
+    for node in (each for each in below(statement, cst.CSTNode) if each not in harmless):
+        if isinstance(node, LEAVES_OR_DEFINES) and not (isinstance(node, cst.Assert) or node is returned_by(statement)):
             yield f"{file.where(node)} cannot be moved into a function"
         elif isinstance(node, cst.Call):
             if isinstance(node.func, cst.Name) and file.code(node).startswith(_LOOK_AT_THEIR_FUNCTION):

@@ -12,7 +12,7 @@ import libcst as cst
 from gapline.edits.evidence import Evidence
 from gapline.edits.graphs import function
 from gapline.edits.graphs.enablers import Enabler
-from gapline.edits.graphs.obstacles import functions_called
+from gapline.edits.graphs.obstacles import empty_collection_set_by, functions_called
 from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.rewriting import Editing
@@ -38,12 +38,17 @@ class TorchRules(GraphRules):
             raise Refusal("that needs PyTorch 2.4 or later")
 
     def belonging(self, editing: Editing, statements: list[Any], working: list[Any]) -> list[Any]:
-        """A graph that holds `eval()` takes the `train()` beside it too, so that it leaves the model as it found it."""
+        """So that it leaves all as it found it: the `train()` beside an `eval()`, and the start of a list it fills."""
         names = ["zero_grad", *(("backward", "step") if not editing.evidence.observed.steps else ())]
         between = statements[statements.index(working[0]) : statements.index(working[-1])] if working else []
         if any(method_name(call) in _SWITCHES for each in between + working for call in below(each, cst.Call)):
             names += _SWITCHES
-        return [each for each in statements if method_name(getattr(only_part(each), "value", None)) in names]
+        filled = {name.value for name in editing.file.variables_in(*working) if editing.file.is_changed_here(name)}
+        return [
+            each
+            for each in statements
+            if method_name(getattr(only_part(each), "value", None)) in names or empty_collection_set_by(each) in filled
+        ]
 
     def must_stay(self, editing: Editing, statement: Any) -> bool:
         called = (file.code(function) for file, function in functions_called(editing, [statement]))
