@@ -91,8 +91,8 @@ def _with_a_graph(region: GraphRegion, name: str) -> Sources:
     for statement in run.put_before:
         region.editing.insert_before(region.statements[0], file.code(statement))
         region.editing.remove(statement)
-    count = _move_host_work_below(region) - len(run.put_before)
     carried = _set_attributes_below(region) | _pass_inputs_in(region)
+    count = _move_host_work_below(region) - len(run.put_before)
     _return_below(region)
     editing = Editing(evidence, region.editing.done(), file.path)
     statements = list(list(below(editing.file.module, cst.IndentedBlock))[number].body[start : start + count])
@@ -151,7 +151,7 @@ def _taken_now(region: GraphRegion, moved: Editing, statement: Any, array: cst.B
     moved.replace(array, name)
     spelling = region.rules.spelling
     is_new = isinstance(array, cst.Call | cst.BinaryOperation) and spelling.kept(array) == spelling.detached
-    return f"{name} = " + ("{0}" if is_new else region.rules.copied).format(file.code(array))
+    return f"{name} = " + ("{0}" if is_new else region.rules.copied).format(file.code(editing.changed(array)))
 
 
 def _is_set_only_here(region: GraphRegion, target: cst.Name) -> bool:
@@ -167,7 +167,8 @@ def _set_attributes_below(region: GraphRegion) -> dict[str, str]:
     Gives the attributes that are read first, by the names of their variables.
     """
     editing, file = region.editing, region.editing.file
-    own = region.run.held
+    taken = [array for each in region.run.put_after for array in taken_by(region.rules, editing, each)]
+    own = sorted(region.run.held + taken, key=file.line)
     attributes = [node for statement in own for node in below(statement, cst.Attribute)]
     stored: dict[str, cst.Attribute] = {}
     carried = {}

@@ -174,10 +174,11 @@ def changed_by_callees(editing: Editing, nodes: list[Any], names: set[str]) -> b
 
 
 def _in_its_syntax(rules: GraphRules, editing: Editing, statement: Any, harmless: set[cst.Call]) -> Iterator[str]:
-    """An assertion is tested for each state before that gets a graph."""
+    """An assertion is tested for each state before that gets a graph. Its handler would miss the results so far."""
     file = editing.file
+    staying = () if any(isinstance(each, cst.Try) for each in file.around(statement)) else cst.Assert
     for node in (each for each in below(statement, cst.CSTNode) if each not in harmless):
-        if isinstance(node, LEAVES_OR_DEFINES) and not (isinstance(node, cst.Assert) or node is returned_by(statement)):
+        if isinstance(node, LEAVES_OR_DEFINES) and not (isinstance(node, staying) or node is returned_by(statement)):
             yield f"{file.where(node)} cannot be moved into a function"
         elif isinstance(node, cst.Call):
             if isinstance(node.func, cst.Name) and file.code(node).startswith(_LOOK_AT_THEIR_FUNCTION):
@@ -260,7 +261,21 @@ def read_too_soon(rules: GraphRules, editing: Editing, statements: list[Any]) ->
             readers = file.mentions(target) if file.is_variable(target) else _attributes_named(function, target.value)
             if any(its_file.is_in(each, function) and not its_file.is_stored_to(each) for each in readers):
                 return f"{function.name.value} reads {target.value}, which {file.where(target)} sets"
+    for target in filter(file.is_variable, targets):
+        for reader in filter(file.is_read_here, file.mentions(target)):
+            if _is_in_a_callback(file, reader, statements):
+                return f"{file.where(reader)} may read {target.value} as soon as {file.where(target)} has set it"
     return ""
+
+
+def _is_in_a_callback(file: PythonFile, name: cst.Name, statements: list[Any]) -> bool:
+    """Such as a hook, which may come to run amid the statements although they do not name it."""
+    function = next((each for each in file.around(name) if isinstance(each, cst.FunctionDef | cst.Lambda)), None)
+    if not function or file.is_in(statements[0], function) or any(file.is_in(function, each) for each in statements):
+        return False
+    if isinstance(function, cst.Lambda) or file.is_method(function):
+        return True
+    return any(each is not function.name and not file.is_called(each) for each in file.mentions(function.name))
 
 
 def _is_set_anew(rules: GraphRules, editing: Editing, name: cst.Name) -> bool:

@@ -10,7 +10,7 @@ from gapline.edits.flow import Flow, bound_before, flow_of
 from gapline.edits.graphs.obstacles import changed_by_callees
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import method_call, only_part
+from gapline.edits.syntax import below, method_call, only_part
 
 _MOST_COPIED = 1 << 20  # elements, which take no longer to copy than a launch does
 
@@ -46,7 +46,10 @@ def is_read_outside(editing: Editing, name: cst.Name, statements: list[Any]) -> 
         is_apart = _is_past(editing, mention, statements[0]) or has_its_own_value(editing, mention, statements[0])
         if is_used and not (is_inside or is_apart):
             return True
-    return False
+    calls = below(file.function_of(statements[0]) or file.module, cst.Call)
+    reading_all = (call.func for call in calls if not call.args and file.dotted(call) in ("locals", "vars"))
+    start = file.line([statements[0], *file.loops_around(statements[0])][-1])
+    return any(file.line(each) >= start for each in reading_all)
 
 
 def _is_past(editing: Editing, name: cst.Name, region: Any) -> bool:
