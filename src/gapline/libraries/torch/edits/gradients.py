@@ -14,11 +14,12 @@ from gapline.edits.graphs.variables import has_its_own_value
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, below, keyword, method_name
+from gapline.edits.syntax import PythonFile, below, keyword, method_call, method_name, root_name
 from gapline.libraries.torch.edits import new_tensors
 
 _TRAINS = r"\bbackward\b|\bautograd\b|\boptim\b|\bTrainer\b|\.fit\("
 _CUT_OFF = ("detach", "data", "item", "shape", "size")
+_HOLD_THEIR_PARTS = (cst.Element, cst.DictElement, cst.List, cst.Tuple, cst.Dict, cst.BaseComp, cst.IfExp)
 
 
 def forward_runs(editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:
@@ -72,26 +73,25 @@ def gradients_are_kept(editing: Editing, statements: list[Any]) -> bool:
     for path in files_in_use(editing.evidence, r"\.grad\b"):
         file = Editing(editing.evidence, editing.sources, path).file
         for gradient in (each for each in below(file.module, cst.Attribute) if each.attr.value == "grad"):
-            if _is_put_away(file, file.widest_view(gradient)) and _outlasts_a_step(editing, file, gradient):
+            if (place := _put_away_in(file, file.widest_view(gradient))) and _outlasts_a_step(editing, file, place):
                 return True
     return False
 
 
-def _is_put_away(file: PythonFile, value: cst.CSTNode) -> bool:
-    """Into a list, a dictionary or an attribute."""
-    user = file.parent(value)
-    if isinstance(user, cst.Arg):
-        return method_name(file.parent(user)) == "append"
-    if isinstance(user, cst.Assign):
-        return not isinstance(user.targets[0].target, cst.Name)
-    return isinstance(user, cst.ListComp | cst.DictComp) and isinstance(file.parent(user), cst.Assign)
+def _put_away_in(file: PythonFile, value: cst.CSTNode) -> cst.CSTNode | None:
+    """The variable, list or attribute that gets it, alone or among others."""
+    user = next(each for each in file.around(value) if not isinstance(each, _HOLD_THEIR_PARTS))
+    if isinstance(user, cst.Arg) and (method := method_call(file.parent(user))):
+        return method.receiver if method.name in ("append", "extend", "update") else None
+    return user.targets[0].target if isinstance(user, cst.Assign) else None
 
 
-def _outlasts_a_step(editing: Editing, file: PythonFile, node: cst.CSTNode) -> bool:
-    """What another function collects, as an optimizer does, is taken to be for its own use."""
-    function = file.function_of(node)
-    steps = editing.step_loop
-    return function is None or bool(steps and file is editing.file and function is file.function_of(steps))
+def _outlasts_a_step(editing: Editing, file: PythonFile, place: cst.CSTNode) -> bool:
+    """What another function collects in a variable of its own, as an optimizer does, is taken to be for its own use."""
+    function, root, steps = file.function_of(place), root_name(place), editing.step_loop
+    if not (function and root) or root.value == "self" or file.owner(root) is not function:
+        return True
+    return bool(steps and file is editing.file and function is file.function_of(steps))
 
 
 def _is_forward_work(editing: Editing, statement: Any) -> bool:

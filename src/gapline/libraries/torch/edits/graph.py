@@ -26,7 +26,8 @@ _BOTH_PASSES = 2  # a backward pass launches about as much as the forward one
 _TWO_GRAPHS = "CUDA graphs launch this and its backward pass, as Python was too slow."
 _TWO_PASSES = Path(__file__).with_name("two_passes.py")
 _NO_CHECKS = "Where the checks of `torch.distributions` are in its way, they go, and a bad argument raises no error."
-_OF_THE_UPDATE = re.compile(r"""parameters\(|state_dict\(|\[["']lr["']\] *[-+*/]?=[^=]""")  # the weights, or their rate
+# The weights, their rate, or what the backward pass must find.
+_OF_THE_UPDATE = re.compile(r"""(parameters|state_dict|retain_grad|register_hook)\(|\[["']lr["']\] *[-+*/]?=[^=]""")
 _SWITCHES = ("train", "eval", "requires_grad_")
 
 
@@ -43,7 +44,8 @@ class TorchRules(GraphRules):
         between = statements[statements.index(working[0]) : statements.index(working[-1])] if working else []
         if any(method_name(call) in _SWITCHES for each in between + working for call in below(each, cst.Call)):
             names += _SWITCHES
-        filled = {name.value for name in editing.file.variables_in(*working) if editing.file.is_changed_here(name)}
+        mentions = editing.file.variables_in(*between, *working)
+        filled = {name.value for name in mentions if editing.file.is_changed_here(name)}
         return [
             each
             for each in statements
