@@ -1,5 +1,6 @@
 """PyTorch's part of the file that the graph's edit adds."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -75,7 +76,13 @@ class TorchGraphs(Graphs):
         return results
 
     def can_be_made_anew(self, results: Any) -> bool:
-        return not any(map(is_trained, tree_flatten(results)[0]))
+        """Not if a list among them has another name too, as a copy would not follow its changes."""
+        lists = containers_in(results)
+        is_shared = len(set(lists)) < len(lists) or not self.surroundings.seen.keys().isdisjoint(lists)
+        return not (is_shared or any(map(self.needs_its_history, tree_flatten(results)[0])))
+
+    def needs_its_history(self, result: Any) -> bool:
+        return is_trained(result)
 
     def host_state(self, arguments: Any) -> Any:
         rates = [group.get("lr") for each in self.optimizers for group in each.param_groups]
@@ -87,10 +94,13 @@ class TorchGraphs(Graphs):
 
 
 class TrainingGraphs(TorchGraphs):
-    def run(self, function: Any, arguments: Any) -> Any:
+    def needs_its_history(self, result: Any) -> bool:
+        return is_trained(result) and (result.is_leaf or result.retains_grad)
+
+    def trial_run(self, key: GraphKey, function: Any, arguments: Any) -> Any:
         """What autograd remembers of a step is tied to its stream, and would spoil a recording."""
-        results = super().run(function, arguments)
-        return results if self.can_be_made_anew(results) else tree_map(detached, results)
+        results = super().trial_run(key, function, arguments)
+        return tree_map(detached, results) if self.can_be_made_anew(results) else results
 
     def record(self, function: Any, arguments: Any) -> Any:
         """So would any result that the program has kept with its history, unless the weights get new accumulators."""
@@ -108,18 +118,26 @@ class TrainingGraphs(TorchGraphs):
 class RecordedCall:
     """A call on copies of the arguments' tensors, which each replay fills anew."""
 
+    replays: int
+
     def __init__(self, arguments: Any, around: list[Any]) -> None:
         leaves, self.given_layout = tree_flatten(arguments)
         self.graph, self.around = torch.cuda.CUDAGraph(), around
+        users = collections.Counter(map(memory_of, filter(is_copied, leaves + around)))
+        self.shared = {at for at, each in enumerate(leaves) if is_copied(each) and users[memory_of(each)] > 1}
+        self.changed_unseen: set[int] = set()  # with no new version, as through `.data` or by a batch norm
         with torch.inference_mode(False):  # or they would not count their changes
             self.inputs = [each.detach().clone() if is_copied(each) else each for each in leaves]
 
     def call(self, function: Any, inputs: list[Any]) -> list[Any]:
         versions = {at: each._version for at, each in enumerate(inputs) if is_copied(each)}
+        addresses = [inputs[at].data_ptr() for at in versions]
         outputs, self.layout = tree_flatten(function(*tree_unflatten(inputs, self.given_layout)))
         if not all(is_copied(each) or isinstance(each, TorchSurroundings.plain) for each in outputs):
             raise RuntimeError("a replay cannot make that result anew")
         self.changed = [at for at, version in versions.items() if inputs[at]._version != version]
+        if self.shared.intersection(self.changed) or addresses != [inputs[at].data_ptr() for at in versions]:
+            raise RuntimeError("a copy cannot stand for a tensor that changes so")
         changed = {id(inputs[at]): at for at in self.changed}
         self.passed_on = {number: changed[id(each)] for number, each in enumerate(outputs) if id(each) in changed}
         return outputs  # type: ignore[no-any-return]
@@ -128,9 +146,14 @@ class RecordedCall:
         """What it changes in place, it changes for its caller too."""
         with torch.no_grad():
             copy_into(self.inputs, leaves)
+            watched = enumerate(self.inputs if self.replays <= 3 else ())  # as each look waits for the GPU
+            before = {at: each.clone() for at, each in watched if is_copied(each) and at not in self.changed}
             self.graph.replay()
+            self.changed_unseen |= {at for at in before if not before[at].allclose(self.inputs[at], 0, 0, True)}
             for at in self.changed:
                 leaves[at].copy_(self.inputs[at])
+            for at in self.changed_unseen:
+                leaves[at].data.copy_(self.inputs[at])
 
     def handed_out(self, results: list[Any], leaves: list[Any]) -> Any:
         for number, at in self.passed_on.items():
@@ -228,6 +251,14 @@ def capturable(optimizers: list[Any]) -> Iterator[list[tuple[dict[str, Any], Any
 
 def leaves_of(arguments: Any) -> list[Any]:
     return list(arguments) if all(map(torch.is_tensor, arguments)) else tree_flatten(arguments)[0]
+
+
+def containers_in(item: Any) -> list[int]:
+    """The identities of those that can change."""
+    if not isinstance(item, (tuple, list, dict, collections.deque)):
+        return []
+    inner = [each for part in (item.values() if isinstance(item, dict) else item) for each in containers_in(part)]
+    return inner if isinstance(item, tuple) else [id(item), *inner]
 
 
 def memory_of(tensor: Any) -> Any:

@@ -45,8 +45,8 @@ class PassGraphs(TorchGraphs):
     def run(self, function: Any, arguments: Any) -> Any:
         return function(*arguments)
 
-    def can_be_made_anew(self, results: Any) -> bool:
-        return True
+    def needs_its_history(self, result: Any) -> bool:
+        return False
 
     def record(self, function: Any, arguments: Any) -> Any:
         return ForwardGraph(function, arguments, self.surroundings.dense)
