@@ -173,7 +173,11 @@ class TorchGraph(RecordedCall):
                 outputs = self.call(function, self.inputs)
                 self.put_gradients_where_they_were()
             lasting = set(map(memory_of, self.around))  # a view of the program's own tensor stays one
-            self.outputs = [(detached(each), is_copied(each) and memory_of(each) not in lasting) for each in outputs]
+            self.outputs = list(map(detached, outputs))
+            self.own: dict[Any, list[int]] = {}  # the numbers of the other results, by the memory that they share
+            for at, each in enumerate(outputs):
+                if is_copied(each) and memory_of(each) not in lasting:
+                    self.own.setdefault((memory_of(each), each.dtype, each.is_conj(), each.is_neg()), []).append(at)
             self.gradients_after = [each.grad for each in self.weights]
         finally:
             self.set_gradients(self.gradients_before)
@@ -201,7 +205,11 @@ class TorchGraph(RecordedCall):
         self.launch(leaves)
         if not are_the_same(gradients, self.gradients_after):
             self.set_gradients(self.gradients_after)
-        return self.handed_out([each.clone() if is_its_own else each for each, is_its_own in self.outputs], leaves)
+        results = list(self.outputs)
+        for numbers in self.own.values():
+            for at, copy in zip(numbers, copied_together([results[at] for at in numbers]), strict=True):
+                results[at] = copy
+        return self.handed_out(results, leaves)
 
     def set_gradients(self, gradients: list[Any]) -> None:
         for weight, gradient in zip(self.weights, gradients, strict=True):
@@ -231,6 +239,15 @@ def recording(graph: Any, pool: Any = None) -> Iterator[None]:
 def copy_into(recorded: list[Any], given: Any) -> None:
     if pairs := [(old, new) for old, new in zip(recorded, given, strict=True) if old is not new and is_copied(old)]:
         torch._foreach_copy_(*zip(*pairs, strict=True))
+
+
+def copied_together(views: list[Any]) -> list[Any]:
+    """Views of one tensor become views of one copy, so that a change of one still shows in the others."""
+    first = views[0]
+    if len(views) == 1:
+        return [first.clone()]
+    whole = first.as_strided([first.untyped_storage().nbytes() // first.element_size()], [1], 0).clone()
+    return [whole.as_strided(each.shape, each.stride(), each.storage_offset()) for each in views]
 
 
 @contextlib.contextmanager
