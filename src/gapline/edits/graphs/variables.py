@@ -9,6 +9,7 @@ import libcst as cst
 from gapline.edits.flow import Flow, bound_before, flow_of
 from gapline.edits.graphs.obstacles import changed_by_callees
 from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, method_call, only_part
 
@@ -118,6 +119,9 @@ def bind_first(editing: Editing, statement: Any, arguments: list[cst.Name]) -> N
     file, function = editing.file, editing.file.function_of(statement)
     bound = bound_before(file, statement)
     if names := [each.value for each in arguments if each.value not in bound and file.owner(each) is function]:
+        for name in names:
+            if re.search(rf"""["']{name}["'] +(not +)?in +(locals|globals|vars|dir)\(\)""", file.code(file.module)):
+                raise Refusal(f"the program asks whether {name} has a value, and the graph would need it to have one")
         body = function.body.body if function else file.module.body
         naming = (each for each in body if any(name.value in names for name in file.variables_in(each)))
         first = min(next(naming), next(each for each in body if file.is_in(statement, each)), key=file.line)
