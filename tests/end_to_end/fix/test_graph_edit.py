@@ -203,6 +203,60 @@ HANDLED = {
         "before": "def coin():\n    return random.random() < 0.3",
         "after_epoch": "model.temperature += epoch == 1",
     },
+    "a batch that is changed through its data later": {
+        "forward": "self.temperature > 1 and x.data.mul_(0.5)",
+        "after_epoch": "model.temperature += epoch == 0",
+    },
+    "a batch that gets other data later": {
+        "forward": "self.temperature > 1 and setattr(x, 'data', x.data * 0.5)",
+        "after_epoch": "model.temperature += epoch == 1",
+    },
+    "a batch with a second name that is changed in place later": {
+        "forward": "self.temperature > 1 and x.mul_(0.5); x = x + self.source",
+        "before": "model.source = batches[0]",
+        "step": "model.source = x\nprint(number)" + STEP,
+        "after_epoch": "model.temperature += epoch == 1",
+    },
+    "a result that is changed later, and a view of it": {
+        "step": STEP.replace("loss = (", "last = output.detach()[2:, 0]\nloss = (")
+        + "print(random.random())\nif epoch > 1:\n    output.detach().clamp_(0, 0.01)\nprint(float(last.sum()))"
+    },
+    "results that are read through locals() later": {
+        "step": STEP + "if epoch > 1:\n    print('{output.shape} {loss:.3f}'.format(**locals()))"
+    },
+    "a log in the middle of a result in an attribute": {
+        "before": "class Log: pass",
+        "step": STEP.replace("loss.backward()", "print(loss.item())\nloss.backward()").replace("loss", "Log.loss"),
+    },
+    "a readback in the middle of an attribute that had a value": {
+        "before": "class Log: loss = torch.zeros((), device=device)",
+        "step": STEP.replace("loss.backward()", "value = loss.item()\nloss.backward()").replace("loss", "Log.loss")
+        + "print(value)",
+    },
+    "a list that is filled after the last launch of the forward pass": {
+        "step": "losses = []"
+        + STEP.replace("loss.backward()", "losses.append(loss)\nloss.backward()")
+        + "print(len(losses), float(losses[0]))"
+    },
+    "a list that a hook fills later": {
+        "before": "def note(layer, given, result):\n    features.append(result.mean())\nfeatures = []",
+        "step": STEP.replace("output =", "features = []\noutput =").replace(".mean()", ".mean() + sum(features)"),
+        "after_epoch": "epoch == 1 and model.layers[0].register_forward_hook(note)",
+    },
+    "a result that a lambda reads later": {
+        "before": "penalty = lambda: output.mean() if SCALE > 1 else 0",
+        "step": STEP.replace(".mean()", ".mean() + penalty()"),
+        "after_epoch": "SCALE += epoch == 1",
+    },
+    "an assertion whose failure is caught": {
+        "before": "state = torch.zeros(1, device=device)",
+        "step": "try:"
+        + textwrap.indent(STEP, "    ").replace(
+            "loss = (", "state = state + output.detach().mean()\n    assert len(x) == 8\n    loss = ("
+        )
+        + "except AssertionError:\n    pass",
+        "after_epoch": "print(float(state))",
+    },
 }
 
 
@@ -289,6 +343,22 @@ IN_TWO_PASSES = {
         "step": "optimizer.zero_grad()\noptimizer.step(closure)",
     },
     "gradients that are kept from step to step": {"step": STEP + "kept.append(model.layers[0].weight.grad.data)"},
+    "lists of gradients that are kept later": {
+        "before": "history = []",
+        "step": STEP + "if epoch > 1:\n    history.append([each.grad for each in model.parameters()])",
+        "after_epoch": "print([float(each[0].sum()) for each in history])",
+    },
+    "a gradient that is compared with the last one later": {
+        "step": STEP
+        + "now = model.layers[0].weight.grad\nif epoch > 1:\n    print(float((now - last).norm()))\nlast = now"
+    },
+    "a gradient that is kept by way of a variable later": {
+        "step": STEP + "if epoch > 1:\n    gradient = model.layers[0].weight.grad.detach()\n    kept.append(gradient)"
+    },
+    "a result whose retained gradient is read later": {
+        "step": STEP.replace("loss = (", "output.retain_grad()\nloss = (")
+        + "if epoch > 1:\n    print(float(output.grad.sum()))"
+    },
     "a later gradient of one result by another": {
         "step": WAITING.replace(
             "output = model(x)", "hidden = model.layers[0](x)[:, :4]\noutput = model(hidden)"
@@ -357,6 +427,16 @@ KEEPING = {
     "a normalised weight": {
         "before": "nn.utils.spectral_norm(model.layers[0]); nn.utils.weight_norm(model.layers[3])\n"
         "optimizer = torch.optim.Adam(model.parameters(), 0.01)"
+    },
+    "an average that is changed through its data, and begins anew": {
+        "forward": "self.last = x * 2; self.mean.data.add_(x.mean(0))",
+        "before": "model.mean = torch.zeros(4, device=device)",
+        "after_epoch": "kept.append(model.mean); model.mean = torch.zeros(4, device=device)",
+    },
+    "statistics of the batches that are moved between epochs": {
+        "forward": "self.last = x * 2",
+        "before": "model.layers.insert(2, nn.BatchNorm1d(16, device=device))",
+        "after_epoch": "model.double().float(); print(float(model.layers[2].running_var.sum()))",
     },
 }
 
@@ -544,6 +624,24 @@ AS_WRITTEN = {
         "node.register_prehook(lambda gradients: (gradients[0] * 0,))"
     },
     "a seed that is set in the step": {"forward": "torch.manual_seed(3)"},
+    "a result that is the optimizer's own group": {
+        "step": STEP.replace("loss = (", "group = optimizer.param_groups[0]\nloss = (")
+        + "if epoch > 1:\n    group['lr'] *= 0.5"
+    },
+    "a result that is the program's own list": {
+        "before": "history = {'train': []}",
+        "step": STEP.replace("loss = (", "log = history['train']\nloss = (")
+        + "if epoch > 1 and number == 9:\n    log.append(loss.item())",
+        "after_epoch": "print(history)",
+    },
+    "two results that are one list": {
+        "step": STEP.replace("loss = (", "means = []\nsame = means\nmeans.append(output.mean())\nloss = (")
+        + "print(random.random())\nif epoch > 1:\n    means.append(1)\nprint(len(same))"
+    },
+    "a layer's result whose retained gradient is read later": {
+        "forward": "x = self.layers[0](x)[:, :4]; x.retain_grad(); self.hidden = x",
+        "step": STEP + "if epoch > 1:\n    print(float(model.hidden.grad.sum()))",
+    },
     "a GPU that is not the current one": {
         "before": "import sys, unittest.mock\nif helper := sys.modules.get('cuda_' + 'graph'):\n"
         "    unittest.mock.patch.object(helper.torch.cuda, 'current_device', lambda: 1).start()"
@@ -575,6 +673,13 @@ def test_what_no_graph_would_repeat_runs_as_written(tmp_path, parts):
         ),
         ({"forward": "print('forward')"}, "main.py:13 has an effect"),
         ({"step": STEP.replace("model(x)", "model(x.roll(number))")}, "from step to step"),
+        (
+            {
+                "step": STEP.replace("loss = (", "if epoch > 1:\n    extra = output.mean()\nloss = (")
+                + "if 'extra' in globals():\n    print(extra)"
+            },
+            "asks whether extra has a value",
+        ),
     ],
 )
 def test_a_step_that_no_graph_can_hold_is_refused_at_its_line(tmp_path, parts, reason):
