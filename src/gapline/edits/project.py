@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import product
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import LOOPS, PythonFile, below
+from gapline.edits.syntax import LOOPS, PythonFile, below, only_part, root_name
 
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:.*\([^)]*|.*)", re.MULTILINE)
+_KEEPS = re.compile(r"\b([A-Z]\w*|dict|partial)$")  # what it is given
 _SETS_UP = ("__init__", "__post_init__", "setup")
 _CALLED_AS_IT_IS = re.compile(r"@(staticmethod|classmethod|torch\.(no_grad|inference_mode|enable_grad))\b")
 
@@ -57,11 +59,63 @@ def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
     return [path for path in found if re.search(naming, sources.text(path))]
 
 
+def functions_reached(editing: Editing, node: cst.CSTNode) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+    """The user's, in any file, that it names or that those name in turn, whether or not they ran."""
+    files = [Editing(editing.evidence, editing.sources, path) for path in files_in_use(editing.evidence)]
+    found = [node]
+    for each in found:
+        for name, own in product(dict.fromkeys(name.value for name in below(each, cst.Name)), files):
+            for function in own.file.functions_named(name):
+                if function not in found and not editing.file.is_in(node, function):
+                    found.append(function)
+                    yield own, function
+
+
+def _callers(editing: Editing) -> Iterator[tuple[PythonFile, Any]]:
+    """The statements that lead to the function that holds the step's loop."""
+    for line in map(SourceLine.parse, editing.evidence.observed.outer[:-1]):
+        own = Editing(editing.evidence, editing.sources, line.path)
+        yield own.file, own.file.statement_at(own.now(line))
+
+
 def is_called_in_a_loop(editing: Editing) -> bool:
     """Whether the function that holds the step's loop is, as for each epoch."""
-    callers = map(SourceLine.parse, editing.evidence.observed.outer[:-1])
-    files = [(Editing(editing.evidence, editing.sources, line.path), line) for line in callers]
-    return any(own.file.loops_around(own.file.statement_at(own.now(line))) for own, line in files)
+    return any(file.loops_around(statement) for file, statement in _callers(editing))
+
+
+def require_one_end(editing: Editing, loop: Any, needed: list[cst.Name], *, for_callers: bool = False) -> None:
+    """For a statement after the loop, which reads the `needed` variables. A `try` may be there for Ctrl-C."""
+    file = editing.file
+    own = [node for node in below(loop, cst.CSTNode) if isinstance(node, cst.Return | cst.Yield)]
+    ways_out = [file.where(node) for node in (*own, *filter(None, [loop.orelse]))]
+    for each, statement in [(file, loop), *(_callers(editing) if for_callers else ())]:
+        ways_out += [each.where(node) for node in each.around(statement) if isinstance(node, cst.Try)]
+    if ways_out:
+        raise Refusal(f"{ways_out[0]} may end the loop, and pass over what must follow it")
+    for name in needed:
+        mentions = file.mentions(name)
+        bindings = [each for each in mentions if file.is_bound_here(each)]
+        is_read_anyway = any(file.line(each) > file.lines(loop)[-1] for each in mentions)
+        if bindings and all(file.is_in(each, loop) for each in bindings) and not is_read_anyway:
+            raise Refusal(f"{name.value} has no value after a loop with no steps")
+
+
+def holders_of(editing: Editing, name: cst.Name) -> list[cst.Name]:
+    """Where its array comes from or is put, as `model` after `u = model.u` or `model = Model(u)`. Or its parameter."""
+    file, found = editing.file, list[cst.Name | None]()
+    for mention in (each for own in (name, *file.aliases(name)) for each in file.mentions(own)):
+        parent, statement = file.parent(mention), only_part(file.statement_of(mention))
+        is_given = isinstance(parent, cst.Arg) and _KEEPS.search(file.code(file.parent(parent).func))
+        if isinstance(parent, cst.Param):
+            found.append(mention)
+        elif isinstance(value := file.assigned_to(mention), cst.Attribute | cst.Subscript):
+            found.append(root_name(value))
+        elif isinstance(statement, cst.Assign) and file.is_read_here(mention):
+            target = statement.targets[0].target
+            is_put_into = statement.value is mention and isinstance(target, cst.Attribute)
+            if is_given or is_put_into or isinstance(parent, cst.Element | cst.DictElement):
+                found.append(root_name(target))
+    return [each for each in found if each]
 
 
 def calls_of(editing: Editing, function: str) -> list[cst.Call]:
@@ -145,12 +199,15 @@ def _key_of(item: cst.Subscript) -> object:
 def require_unchanging_parts(editing: Editing, name: cst.Name, anchor: cst.CSTNode) -> None:
     """From the anchor on, no code may change the `rate` of `args.rate` or `options["rate"]`, under any name."""
     file, path = editing.file, editing.file.whole_path(name)
-    node: Any = path.value if file.is_called(path) and isinstance(path, cst.Attribute) else path
-    while node is not name:
-        part = node.attr.value if isinstance(node, cst.Attribute) else _key_of(node)
-        if isinstance(part, str):
-            _require_unchanging(editing, part, anchor)
-        node = node.value
+    paths = [path.value if file.is_called(path) and isinstance(path, cst.Attribute) else path]
+    if editing.held(name).kind == "numpy":  # which is still `self.table` after `table = self.table`
+        paths += file.values_of(name)
+    for node in paths:
+        while isinstance(node, cst.Attribute | cst.Subscript):
+            part = node.attr.value if isinstance(node, cst.Attribute) else _key_of(node)
+            if isinstance(part, str):
+                _require_unchanging(editing, part, anchor)
+            node = node.value
 
 
 def _require_unchanging(editing: Editing, part: str, anchor: cst.CSTNode) -> None:

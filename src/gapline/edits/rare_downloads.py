@@ -13,15 +13,15 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.project import readers_elsewhere
-from gapline.edits.reductions import Download, download_at, needs_no_contents
+from gapline.edits.project import holders_of, readers_elsewhere, require_one_end
+from gapline.edits.reductions import Download, download_at, uses_of
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import below, only_part
-from gapline.edits.waits import clocks_in, require_work_in_order
+from gapline.edits.waits import clock_in_a_step, clocks_in, require_work_in_order
 
-_LEAVING = (cst.Break, cst.Continue, cst.Return, cst.Yield, cst.Raise)
+_LEAVING = (cst.Break, cst.Continue, cst.Raise)
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
@@ -30,17 +30,11 @@ def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
     for line in evidence.lines_of(spelling.library) if evidence.observed.steps else ():
         editing = Editing(evidence, evidence.sources, line.path)
         download = download_at(spelling, editing, line.number)
-        if download and download.name and not any(map(editing.runs_in_every_step, _uses(editing, download))):
+        if download and download.name and not any(map(editing.runs_in_every_step, uses_of(editing, download))):
             lines.append(line)
     if lines:
         apply = partial(_move_all, spelling, evidence, lines)
         yield Edit("Download the array only where it is used", lines[0], Grade.IDENTICAL, apply, stage=Stage.COPIES)
-
-
-def _uses(editing: Editing, download: Download) -> list[cst.Name]:
-    file, name = editing.file, download.name
-    mentions = [each for own in (name, *file.aliases(name)) for each in file.mentions(own)] if name else []
-    return [each for each in mentions if each is not name and not needs_no_contents(editing, each, download)]
 
 
 def _move_all(spelling: Spelling, evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sources:
@@ -61,10 +55,10 @@ def _move(editing: Editing, download: Download | None) -> Sources:
     if not (download and download.name):
         raise Refusal("another edit has taken its download away")
     file, loop, statement = editing.file, editing.step_loop, editing.file.statement_of(download.call)
-    if not only_part(statement) or file.parent(file.parent(statement)) is not loop or loop.orelse:
+    if not only_part(statement) or file.parent(file.parent(statement)) is not loop:
         raise Refusal("it is no statement of the loop itself")
     below_it = list(loop.body.body)[list(loop.body.body).index(statement) + 1 :]
-    uses = _uses(editing, download)
+    uses = uses_of(editing, download)
     branch = next((each for each in below_it if isinstance(each, cst.If) and _holds_any(editing, each, uses)), None)
     after = [use for use in uses if file.function_of(use) is file.function_of(loop) and _is_below(editing, use, loop)]
     for use in uses:
@@ -72,11 +66,14 @@ def _move(editing: Editing, download: Download | None) -> Sources:
             raise Refusal(f"{file.where(use)} may need {download.name.value} of any step")
     _require_the_same_array(editing, download, below_it, branch)
     _require_no_need_of_its_wait(editing, download.name)
+    is_needed_at_the_end = bool(after) or any(clocks_in(editing))
+    is_unbound_anyway = after and all(file.is_read_here(each) for each in file.mentions(download.name) if each is not download.name)
+    require_one_end(editing, loop, file.variables_in(download.array) * (is_needed_at_the_end and not is_unbound_anyway))
     code = file.code(only_part(statement) or statement)
     if branch:
         editing.insert_before(branch.body.body[0], f"# Downloaded only in the steps that use it.\n{code}")
     editing.remove(statement)
-    if not (after or any(clocks_in(editing))):
+    if not is_needed_at_the_end:
         return editing.done().retiring(download.name.value)
     editing.insert_after(loop, f"{code}  # once, as the last step left it")
     return editing.done().retiring(f"{download.name.value} in the loop")
@@ -99,15 +96,17 @@ def _require_the_same_array(editing: Editing, download: Download, below_it: list
     file, loop, array = editing.file, editing.step_loop, download.array
     if not isinstance(array, cst.Name) or len(loop.body.body) == 1:
         raise Refusal(f"any code may change {file.code(array)}")
-    for mention in (each for name in (array, *file.aliases(array)) for each in file.mentions(name)):
-        if file.function_of(mention) is not file.function_of(loop) or any(file.is_in(mention, e) for e in below_it):
+    later = [*below_it, *([loop.test] if isinstance(loop, cst.While) else ())]
+    owners = [each for holder in holders_of(editing, array) for each in file.mentions(holder)]
+    owners = [each for each in owners if file.is_changed_here(each) or file.is_called(file.whole_path(each))]
+    for mention in [*(each for name in (array, *file.aliases(array)) for each in file.mentions(name)), *owners]:
+        if file.function_of(mention) is not file.function_of(loop) or any(file.is_in(mention, e) for e in later):
             raise Refusal(f"{file.where(mention)} may change {array.value} before it is downloaded")
     for call in (each for statement in below_it for each in below(statement, cst.Call)):
         may_launch = isinstance(call.func, cst.Subscript) or not (branch and file.is_in(call, branch.body))
         if may_launch and not file.dotted(call).isalpha():
             raise Refusal(f"{file.where(call)} may change {array.value} before it is downloaded")
-    leaving = [node for node in below(loop, cst.CSTNode) if isinstance(node, _LEAVING)]
-    if way_out := next(iter([*leaving, *(each for each in file.around(loop) if isinstance(each, cst.Try))]), None):
+    if way_out := next((node for node in below(loop, cst.CSTNode) if isinstance(node, _LEAVING)), None):
         raise Refusal(f"{file.where(way_out)} may end a step before or after its download")
 
 
@@ -115,6 +114,5 @@ def _require_no_need_of_its_wait(editing: Editing, name: cst.Name) -> None:
     require_work_in_order(editing, r"|\bstream\b")
     if readers := readers_elsewhere(editing, name):
         raise Refusal(f"{readers[0]} may read {name.value} too")
-    for other, clock in clocks_in(editing):
-        if other.facts(clock).visits:
-            raise Refusal(f"{other.file.where(clock)} reads a clock, whose time would then leave out the GPU's work")
+    if clock := clock_in_a_step(editing, editing.step_loop):
+        raise Refusal(f"{clock} reads a clock, whose time would then leave out the GPU's work")

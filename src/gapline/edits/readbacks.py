@@ -18,6 +18,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import alternatives, below, method_call, method_name, only_part, root_name
+from gapline.edits.waits import require_no_need_of_its_wait
 
 _PATTERNS = ("readback_in_loop", "logging_in_loop")
 _MOST_MOVES = 4  # of one value: out of a function, into a variable, and on into a sum
@@ -107,6 +108,7 @@ def _put_off(spelling: Spelling, evidence: Evidence, sources: Sources, line: Sou
         raise needed
     for read in reads:
         _require_an_array(editing, read)
+    require_no_need_of_its_wait(editing, statement)
     is_whole_value = getattr(statement, "value", None) is reads[0].call
     if name := _sum_in(editing, statement, reads):
         moved = _keep_sum(spelling, editing, name, reads)

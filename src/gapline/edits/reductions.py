@@ -13,6 +13,7 @@ import libcst as cst
 from gapline.edits.constants import mentions_from
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.project import holders_of, readers_elsewhere
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
@@ -51,7 +52,7 @@ def download_at(spelling: Spelling, editing: Editing, line: int) -> Download | N
     for call in file.calls_at(line):
         parent, method = file.parent(call), method_call(call)
         if array := spelling.downloaded(file, call):
-            target = parent.targets[0].target if isinstance(parent, cst.Assign) else None
+            target = parent.targets[0].target if isinstance(parent, cst.Assign) and len(parent.targets) == 1 else None
             return Download(call, array, target if isinstance(target, cst.Name) else None)
         into_a_buffer = method and spelling.name_of(file, call) in spelling.downloads and isinstance(parent, cst.Expr)
         if into_a_buffer and method and call.args and isinstance(buffer := call.args[0].value, cst.Name):
@@ -62,12 +63,21 @@ def download_at(spelling: Spelling, editing: Editing, line: int) -> Download | N
 def _uses(editing: Editing, download: Download) -> list[cst.CSTNode]:
     if not (name := download.name):
         return [download.call]
-    file = editing.file
-    uses = [each for each in file.mentions(name) if each is not name and file.is_read_here(each)]
-    return [each for each in uses if not (download.into_a_buffer and needs_no_contents(editing, each, download))]
+    return [each for each in uses_of(editing, download) if download.into_a_buffer or editing.file.is_read_here(each)]
 
 
-def needs_no_contents(editing: Editing, use: cst.Name, download: Download) -> bool:
+def uses_of(editing: Editing, download: Download) -> list[cst.Name]:
+    """Of the variable that gets it. A buffer's are also those of its views, and of all that holds it."""
+    file, name = editing.file, download.name
+    if not name:
+        return []
+    own = [name, *(file.aliases(name) if download.into_a_buffer else ())]
+    mentions = [each for variable in own for each in file.mentions(variable) if each is not name]
+    holders = holders_of(editing, name) if download.into_a_buffer else []
+    return [*(each for each in mentions if not _needs_no_contents(editing, each, download)), *holders]
+
+
+def _needs_no_contents(editing: Editing, use: cst.Name, download: Download) -> bool:
     """Before its loop, a variable holds nothing that was downloaded. But other code may keep a buffer, and read it."""
     file, parent, loops = editing.file, editing.file.parent(use), editing.file.loops_around(download.call)
     if download.into_a_buffer and isinstance(parent, cst.Attribute) and parent.attr.value in _OF_THE_BUFFER:
@@ -103,6 +113,8 @@ def _reduce_on_gpu(spelling: Spelling, evidence: Evidence, line: SourceLine, sou
     file, download = editing.file, download_at(spelling, editing, editing.now(line))
     if not download:
         raise Refusal("another edit has taken its download away")
+    if readers := download.name and readers_elsewhere(editing, download.name):
+        raise Refusal(f"{readers[0]} may read the array too")
     foreign = spelling.arrays.partition(".")[0] != spelling.library
     if foreign and evidence.observed.steps and spelling.arrays not in evidence.observed.installed:
         raise Refusal("that takes CuPy, which is not installed")

@@ -8,16 +8,23 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.project import files_in_use, functions_reached, require_one_end
 from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import REDUCING_METHODS, Spelling
 from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
+# Memory that the host, or another library, works on while the GPU does.
+_SHARES_MEMORY = (
+    r"_pinned\w*\(|pinned(_array\w*)?\(|(empty|zeros)\w*\(.*pin_memory|cpu.*non_blocking|\bblocking\s*=\s*False"
+    r"|_managed\b|(managed|mapped)_array|mpi4py|get_ipc_handle"
+)
 # On one stream, and with copies that wait by themselves, the order of the work needs no wait.
 _NEEDS_ORDER = (
-    r"Stream\(|external_stream|per_thread|non_blocking|blocking\s*=\s*False|pinned|pin_memory\(|managed|mapped"
-    r"|distributed|dlpack|elapsed_time"
+    rf"{_SHARES_MEMORY}|Stream\(|external_stream|per_thread|non_blocking|pinned|pin_memory\(|managed|mapped"
+    r"|distributed|nccl|dlpack|elapsed_time|\.data\.ptr|data_ptr\(|device_ctypes_pointer"
 )
+_STANDS_IN = "This readback waits for the GPU, and the step needs that wait."
 _FREEING = ("torch.cuda.empty_cache", ".free_all_blocks")
 _CLOCKS = re.compile(r"time\.(time|perf_counter|monotonic|process_time)|timeit\.|datetime\.")
 
@@ -70,15 +77,27 @@ def _drop_in_a_file(spelling: Spelling, refusals: list[Refusal], editing: Editin
             refusals.append(refusal)
             continue
         call, *inner = below(statement, cst.Call)
+        branch = file.parent(file.parent(statement))
         if inner and file.code(call.func).endswith("block_until_ready"):
             editing.replace(call, "{0}", call.args[0].value if call.args else call.func.children[0])
+        elif _does_nothing_else(file, branch):
+            editing.remove(branch)
+            removed.append(statement := branch)
         else:
             editing.remove(statement)
             removed.append(statement)
-            if all(each in removed for each in file.parent(statement).body):
-                editing.insert_after(statement, "pass")
+        if all(each in removed for each in file.parent(statement).body):
+            editing.insert_after(statement, "pass")
     for code in filter(None, after_the_loop):
         editing.insert_after(editing.step_loop, f"{code}  # once, for the time that is taken of the loop")
+
+
+def _does_nothing_else(file: PythonFile, branch: Any) -> bool:
+    """As `if torch.cuda.is_available():` before a wait."""
+    if not isinstance(branch, cst.If) or branch.orelse or isinstance(file.parent(branch), cst.If):
+        return False
+    asks_only = all(method_name(call) == "is_available" for call in below(branch.test, cst.Call))
+    return len(branch.body.body) == 1 and asks_only and not any(below(branch.test, cst.NamedExpr))
 
 
 def _what_makes_up_for(spelling: Spelling, editing: Editing, line: int) -> str:
@@ -88,47 +107,70 @@ def _what_makes_up_for(spelling: Spelling, editing: Editing, line: int) -> str:
         return ""
     if name not in spelling.waits:
         raise Refusal("another edit has changed that line")
-    if _is_followed_by_a_readback(spelling, editing, statement):
-        require_work_in_order(editing)  # Numba's own streams wait for the default one, and it for them
-        return ""
-    require_work_in_order(editing, r"|\bstream\b")
-    return _wait_for_clocks(editing, statement)
+    try:
+        require_work_in_order(editing, r"|\bstream\b")
+        return _wait_for_clocks(editing, statement)
+    except Refusal:
+        if not (readback := _readback_after(spelling, editing, statement)):
+            raise
+    require_work_in_order(editing)  # Numba's own streams wait for the default one, and it for them
+    editing.explain(readback, _STANDS_IN)
+    return ""
 
 
 def require_work_in_order(editing: Editing, more_signs: str = "") -> None:
-    for path in editing.evidence.paths:
+    _require_none_of(editing, _NEEDS_ORDER + more_signs)
+
+
+def require_no_need_of_its_wait(editing: Editing, readback: cst.CSTNode) -> None:
+    if _STANDS_IN in editing.file.code(editing.file.statement_of(readback)):
+        raise Refusal(f"{editing.file.where(readback)} waits for the GPU, and the step needs that wait")
+    _require_none_of(editing, _SHARES_MEMORY)
+
+
+def _require_none_of(editing: Editing, signs: str) -> None:
+    for path in files_in_use(editing.evidence):
         text = (editing.sources.original(path) or b"").decode(errors="replace")
-        if sign := re.search(_NEEDS_ORDER + more_signs, text):
+        if sign := re.search(signs, text):
             raise Refusal(f"{path} has `{sign[0]}`, so the wait may be what keeps its work in order")
+    file = editing.file
+    for call in below(file.module, cst.Call):
+        if editing.held(call.func).kind == "jitted" or file.dotted(call) in ("jax.device_put", "jax.numpy.asarray"):
+            for name in (each.value for each in call.args if isinstance(each.value, cst.Name)):
+                changes = [each for each in file.mentions(name) if file.is_changed_here(each)]
+                if editing.held(name).kind == "numpy" and editing.held(name).same and any(map(file.loops_around, changes)):
+                    raise Refusal(f"the step changes {name.value}, which JAX may still be copying")
 
 
-def _is_followed_by_a_readback(spelling: Spelling, editing: Editing, wait: cst.CSTNode) -> bool:
+def _readback_after(spelling: Spelling, editing: Editing, wait: cst.CSTNode) -> cst.Call | None:
     """On the default stream, which waits for the same work before the host can do anything else."""
     file, block = editing.file, list(editing.file.parent(wait).body)
     following = block[block.index(wait) + 1 :][:1]
     call = next(below(wait, cst.Call))
     if not following or call.args or not spelling.name_of(file, call).endswith("synchronize"):
-        return False
+        return None
     value = getattr(only_part(following[0]), "value", None)
     read = value.value if isinstance(value, cst.Subscript) else value
     if not isinstance(read, cst.Call) or not (spelling.read_back(file, read) or method_name(read) == "get"):
-        return False
+        return None
     others = [each for each in below(read, cst.Call) if not file.dotted(each).startswith(f"{spelling.arrays}.")]
     is_only_that = all(each is read or method_name(each) in REDUCING_METHODS for each in others)
     on_the_host = any(editing.held(name).kind in ("numpy", "collection") for name in file.variables_in(read))
     line = editing.sources.originally(SourceLine(file.path, file.line(read)))
-    return is_only_that and not on_the_host and line in editing.evidence.lines_of(spelling.library, "readback_in_loop")
+    was_seen = line in editing.evidence.lines_of(spelling.library, "readback_in_loop")
+    return read if is_only_that and was_seen and not on_the_host else None
 
 
 def _wait_for_clocks(editing: Editing, wait: cst.CSTNode) -> str:
     """A time that is taken around the whole loop needs one wait after it. One inside a step needs this one."""
-    file, loop, clocks = editing.file, editing.step_loop, list(clocks_in(editing))
-    can_move = loop in file.loops_around(wait) and not file.is_conditional(wait, loop)
-    can_move &= not _computes(file, wait)
-    for other, clock in clocks:
-        if not can_move or other.facts(clock).visits or other.file.is_in(clock, loop):
-            raise Refusal(f"{other.file.where(clock)} reads a clock, whose time would then leave out the GPU's work")
-    return file.code(next(below(wait, cst.Call))) if clocks else ""
+    file, loop, call = editing.file, editing.step_loop, next(below(wait, cst.Call))
+    if not (clocks := [other.file.where(clock) for other, clock in clocks_in(editing)]):
+        return ""
+    can_move = loop in file.loops_around(wait) and not file.is_conditional(wait, loop) and not _computes(file, wait)
+    if clock := clock_in_a_step(editing, loop) if can_move else clocks[0]:
+        raise Refusal(f"{clock} reads a clock, whose time would then leave out the GPU's work")
+    require_one_end(editing, loop, file.variables_in(call))
+    return file.code(call)
 
 
 def _computes(file: PythonFile, wait: cst.CSTNode) -> bool:
@@ -137,8 +179,17 @@ def _computes(file: PythonFile, wait: cst.CSTNode) -> bool:
 
 
 def clocks_in(editing: Editing) -> Iterator[tuple[Editing, cst.Call]]:
-    for path in editing.evidence.paths:
+    for path in files_in_use(editing.evidence, "time"):
         other = Editing(editing.evidence, editing.sources, path)
         yield from (
             (other, call) for call in below(other.file.module, cst.Call) if _CLOCKS.match(other.file.dotted(call))
         )
+
+
+def clock_in_a_step(editing: Editing, loop: cst.CSTNode) -> str:
+    """The line of one that any step may read, if only a rare one."""
+    places = [loop, *(function for _, function in functions_reached(editing, loop))]
+    for other, clock in clocks_in(editing):
+        if other.facts(clock).visits or any(other.file.is_in(clock, each) for each in places):
+            return other.file.where(clock)
+    return ""

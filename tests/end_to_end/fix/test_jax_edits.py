@@ -61,6 +61,14 @@ HANDLED = {
         {"step": "own = jax.random.key(number * 10**8)\nweights += jax.random.normal(own, (4,))"},
         "step(weights, own)",
     ),
+    "a call of the host's that rebinds the key later": (
+        {
+            "before": "def batch():\n    global key\n    if late:\n        key = jax.random.key(9)\n    return 1",
+            "step": "key, own = jax.random.split(key)\nweights += jax.random.normal(own, (4,)) * batch()",
+            "later": "late = True",
+        },
+        "@jax.jit",
+    ),
     "a result that is read later": ({"later": "print(slope.tolist())"}, "slope, weights = step("),
     "a dict whose order is read later": (
         {
@@ -182,6 +190,20 @@ REFUSED = {
     "a branch that another option takes": (
         {"inside": "if late:\n        target = 0 if weights.max() > 9 else target"},
         "did not run",
+    ),
+    "a function that only another option calls": (
+        {
+            "before": "def clip(x):\n    return x / 2 if x.max() > 9 else x",
+            "inside": "if late:\n        weights = clip(weights)",
+        },
+        "did not run",
+    ),
+    "a product of whole numbers that outgrows 32 bits": (
+        {
+            "before": "def move(x, done):\n    tokens = done * 10**8\n    return x * jnp.minimum(1, tokens / 1e9)",
+            "step": "weights = move(weights, number)",
+        },
+        "32 bits",
     ),
     "a library's call for its effect": ({"before": "import gc", "inside": "gc.enable()"}, "has an effect"),
     "a library's object": (
