@@ -10,7 +10,7 @@ import libcst as cst
 from gapline.edits.evidence import Evidence, LineFacts
 from gapline.edits.kernel_arguments import may_be_written
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.project import require_unchanging_parts
+from gapline.edits.project import files_in_use, require_unchanging_parts
 from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine
 from gapline.edits.spelling import Spelling
@@ -20,6 +20,7 @@ _PATTERNS = ("pageable_copy", "alloc_in_loop", "round_trip")
 # Calls that give the same for the same arguments.
 _PURE = ("torch.tensor", "torch.from_numpy", "torch.as_tensor", "torch.Tensor", "numpy.array", "numpy.asarray", "len")
 _PURE_METHODS = ("to", "cuda", "type", "float", "half", "long", "astype")
+_CHOOSES_A_GPU = r"Device\(.*\)\.use\(|with .*\b([dD]evice\(|gpus\[)|\b(select_device|setDevice|set_device)\("
 _OF_THE_SHAPE = ("shape", "dtype", "size")
 
 
@@ -118,6 +119,8 @@ def before_the_steps(editing: Editing, node: cst.CSTNode) -> Any:
     names = file.variables_in(node)
     if given := next((name for name in names if file.owner(name) is function), None):
         raise Refusal(f"{given.value} has no value before {function.name.value} is called")
+    if paths := files_in_use(editing.evidence, _CHOOSES_A_GPU):
+        raise Refusal(f"{paths[0]} chooses a GPU, perhaps only after {function.name.value} is defined")
     return function
 
 

@@ -2,24 +2,40 @@
 
 import libcst as cst
 
-from gapline.edits.project import files_in_use
+from gapline.edits.project import functions_named
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile
+from gapline.edits.syntax import PythonFile, method_call
 
 
-def may_be_written(editing: Editing, argument: cst.CSTNode) -> bool:
-    """Whether it is given to a kernel that may write to it."""
+def may_be_written(editing: Editing, argument: cst.CSTNode, under: tuple[cst.CSTNode, ...] = ()) -> bool:
+    """Whether it is given to a kernel that may write to it, at once or through functions other than those `under`."""
     file = editing.file
     given = file.parent(argument)
-    launch = file.parent(given)
-    if not (isinstance(given, cst.Arg) and isinstance(getattr(launch, "func", None), cst.Subscript)):
+    call = file.parent(given)
+    if not (isinstance(given, cst.Arg) and isinstance(call, cst.Call)):
         return False
-    name, position = file.code(launch.func.value).rpartition(".")[2], launch.args.index(given)
-    if given.keyword or not name.isidentifier() or any(each.star for each in launch.args):
-        return True
-    files = [Editing(editing.evidence, editing.sources, path).file for path in files_in_use(editing.evidence, name)]
-    kernels = [(each, kernel) for each in files for kernel in each.functions_named(name)]
-    return not kernels or any(_may_write(*each, position) for each in kernels)
+    kernel, position = _kernel_of(call), call.args.index(given)
+    name = file.code(kernel or call.func).rpartition(".")[2]
+    functions = list(functions_named(editing, {name})) if name.isidentifier() else []
+    is_by_position = not (given.keyword or any(each.star for each in call.args))
+    if kernel:
+        is_known = functions and is_by_position
+        return not is_known or any(_may_write(own.file, function, position) for own, function in functions)
+    for own, function in functions:
+        parameters = [*function.params.posonly_params, *function.params.params, *function.params.kwonly_params]
+        if is_by_position:  # a method may or may not be given its own object
+            parameters = parameters[position:][: 1 + own.file.is_method(function)]
+        uses = [own.file.whole_path(use) for each in parameters for use in own.file.mentions(each.name)]
+        if function not in under and any(may_be_written(own, use, (*under, function)) for use in uses):
+            return True
+    return False
+
+
+def _kernel_of(call: cst.Call) -> cst.CSTNode | None:
+    """`kernel` of `kernel[grid, block](...)`, or of `kernel.forall(size)(...)`."""
+    if (method := method_call(call.func)) and method.name == "forall":
+        return method.receiver
+    return call.func.value if isinstance(call.func, cst.Subscript) else None
 
 
 def _may_write(file: PythonFile, kernel: cst.FunctionDef, position: int) -> bool:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import product
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -61,14 +60,19 @@ def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
 
 def functions_reached(editing: Editing, node: cst.CSTNode) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """The user's, in any file, that it names or that those name in turn, whether or not they ran."""
-    files = [Editing(editing.evidence, editing.sources, path) for path in files_in_use(editing.evidence)]
     found = [node]
     for each in found:
-        for name, own in product(dict.fromkeys(name.value for name in below(each, cst.Name)), files):
-            for function in own.file.functions_named(name):
-                if function not in found and not editing.file.is_in(node, function):
-                    found.append(function)
-                    yield own, function
+        for own, function in functions_named(editing, {name.value for name in below(each, cst.Name)}):
+            if function not in found and not editing.file.is_in(node, function):
+                found.append(function)
+                yield own, function
+
+
+def functions_named(editing: Editing, names: set[str]) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+    """In any file that is in use."""
+    for path in files_in_use(editing.evidence, rf"\bdef\s+({'|'.join(names)})\b") if names else ():
+        own = Editing(editing.evidence, editing.sources, path)
+        yield from ((own, function) for name in sorted(names) for function in own.file.functions_named(name))
 
 
 def _callers(editing: Editing) -> Iterator[tuple[PythonFile, Any]]:

@@ -67,8 +67,10 @@ def _move(editing: Editing, download: Download | None) -> Sources:
     _require_the_same_array(editing, download, below_it, branch)
     _require_no_need_of_its_wait(editing, download.name)
     is_needed_at_the_end = bool(after) or any(clocks_in(editing))
-    is_unbound_anyway = after and all(file.is_read_here(each) for each in file.mentions(download.name) if each is not download.name)
-    require_one_end(editing, loop, file.variables_in(download.array) * (is_needed_at_the_end and not is_unbound_anyway))
+    fails_with_no_steps = after and sum(map(file.is_bound_here, file.mentions(download.name))) == 1
+    fails_with_no_steps = fails_with_no_steps and not download.into_a_buffer
+    needed = file.variables_in(download.array) if is_needed_at_the_end and not fails_with_no_steps else []
+    require_one_end(editing, loop, needed)
     code = file.code(only_part(statement) or statement)
     if branch:
         editing.insert_before(branch.body.body[0], f"# Downloaded only in the steps that use it.\n{code}")

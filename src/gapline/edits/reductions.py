@@ -61,7 +61,7 @@ def download_at(spelling: Spelling, editing: Editing, line: int) -> Download | N
 
 
 def _uses(editing: Editing, download: Download) -> list[cst.CSTNode]:
-    if not (name := download.name):
+    if not download.name:
         return [download.call]
     return [each for each in uses_of(editing, download) if download.into_a_buffer or editing.file.is_read_here(each)]
 

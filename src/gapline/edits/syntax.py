@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import chain, count
@@ -20,6 +21,7 @@ _CHANGING_METHODS = (
     *("append", "extend", "insert", "update", "setdefault", "pop", "popleft", "remove", "discard", "clear"),
 )
 _CHANGE_THEIR_FIRST_ARGUMENT = ("shuffle", "copyto", "fill_diagonal", "setattr")
+_WRITES_INTO_AN_ARRAY = re.compile(r"(numpy|cupy)\.(put\w*|place|\w+\.at)")
 _VIEWING_METHODS = ("view", "reshape", "ravel", "flatten", "squeeze", "unsqueeze", "detach", "numpy")
 _VIEWING_FUNCTIONS = ("torch.from_numpy", "torch.as_tensor", "numpy.asarray")
 
@@ -305,7 +307,8 @@ class PythonFile:
         pairs = [
             (target, viewed)
             for target in self.variables_in(self.module)
-            if self.is_stored_to(target) and (viewed := self._viewed_by(self.assigned_to(target)))
+            if self.is_stored_to(target)
+            for viewed in filter(None, map(self._viewed_by, alternatives(self.assigned_to(target))))
         ]
         found, known = [name], set(self.mentions(name))
         while new := [other for pair in pairs if known.intersection(pair) for other in pair if other not in known]:
@@ -357,6 +360,7 @@ class PythonFile:
         if isinstance(user, cst.Arg):
             call = self.parent(user)
             changes_first = self.code(call.func).rpartition(".")[2] in _CHANGE_THEIR_FIRST_ARGUMENT
+            changes_first |= bool(_WRITES_INTO_AN_ARRAY.fullmatch(self.dotted(call)))
             if keyword(call, "out") is user or (changes_first and call.args[0] is user):
                 return True
         if path is node:

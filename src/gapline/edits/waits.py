@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import libcst as cst
 
@@ -16,7 +17,7 @@ from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
 # Memory that the host, or another library, works on while the GPU does.
 _SHARES_MEMORY = (
-    r"_pinned\w*\(|pinned(_array\w*)?\(|(empty|zeros)\w*\(.*pin_memory|cpu.*non_blocking|\bblocking\s*=\s*False"
+    r"(?<!is_)pinned\w*\(|(empty|zeros)\w*\(.*pin_memory|cpu.*non_blocking|\bblocking\s*=\s*False"
     r"|_managed\b|(managed|mapped)_array|mpi4py|get_ipc_handle"
 )
 # On one stream, and with copies that wait by themselves, the order of the work needs no wait.
@@ -134,12 +135,17 @@ def _require_none_of(editing: Editing, signs: str) -> None:
         if sign := re.search(signs, text):
             raise Refusal(f"{path} has `{sign[0]}`, so the wait may be what keeps its work in order")
     file = editing.file
+    for name in _given_to_jax(editing):
+        held, changes = editing.held(name), filter(file.is_changed_here, file.mentions(name))
+        if held.kind == "numpy" and held.same and any(map(file.loops_around, changes)):
+            raise Refusal(f"the step changes {name.value}, which JAX may still be copying")
+
+
+def _given_to_jax(editing: Editing) -> Iterator[cst.Name]:
+    file = editing.file
     for call in below(file.module, cst.Call):
         if editing.held(call.func).kind == "jitted" or file.dotted(call) in ("jax.device_put", "jax.numpy.asarray"):
-            for name in (each.value for each in call.args if isinstance(each.value, cst.Name)):
-                changes = [each for each in file.mentions(name) if file.is_changed_here(each)]
-                if editing.held(name).kind == "numpy" and editing.held(name).same and any(map(file.loops_around, changes)):
-                    raise Refusal(f"the step changes {name.value}, which JAX may still be copying")
+            yield from (each.value for each in call.args if isinstance(each.value, cst.Name))
 
 
 def _readback_after(spelling: Spelling, editing: Editing, wait: cst.CSTNode) -> cst.Call | None:

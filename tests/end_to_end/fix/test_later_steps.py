@@ -1,12 +1,13 @@
 """Edits of CuPy, Numba and JAX programs that would pass a short check, and go wrong in a later step or another run."""
 
+import ast
 import re
 import textwrap
 
 import pytest
 from support.editing import Program
 
-from gapline.edits.evidence import FunctionFacts, Held
+from gapline.edits.evidence import FunctionFacts, Held, LineFacts
 from gapline.edits.model import Refusal
 from gapline.experiments.offers import from_libraries
 
@@ -36,6 +37,11 @@ def within(head, body):
     return f"{head}\n{textwrap.indent(body, '    ')}"
 
 
+def in_every_step(source):
+    loop = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.For))
+    return [statement.lineno for statement in loop.body]
+
+
 def edited(folder, library, titles, body, **files):
     """`u` and `v` were seen to hold the host's arrays, unless the program is CuPy's."""
     for name, text in files.items():
@@ -43,7 +49,9 @@ def edited(folder, library, titles, body, **files):
     variables = dict.fromkeys("uv", Held("cupy" if library == "cupy" else "numpy", True))
     facts = FunctionFacts(variables=variables | {"update": Held("jitted", True)})
     program = Program(folder, START + KERNELS + body, library, observed=False)
-    evidence = program.evidence(functions={f"main.py:{line}": facts for line in range(30)})
+    functions = {f"main.py:{line}": facts for line in range(30)}
+    lines = {f"main.py:{line}": LineFacts(visits=4) for line in in_every_step(program.source)}
+    evidence = program.evidence(steps=4, lines=lines, functions=functions, installed=("cupy",))
     sources, edits = evidence.sources, list(from_libraries(evidence))
     for title in titles.split(", "):
         sources = next(edit for edit in edits if edit.title.startswith(title)).apply(sources)
@@ -100,8 +108,8 @@ REFUSED = {
     "a download for a rare report's clock": (
         "cupy",
         DOWNLOAD,
-        REPORT + "u = cp.ones(2)\n" + loop(GETTING, "if number == 99:\n    print(host)", rarely="print(time.time())"),
-        "may change u|reads a clock",
+        REPORT + loop("move(u)", GETTING, rarely="print(host); report()"),
+        "reads a clock",
     ),
     "a download of what its owner then changes": (
         "cupy",

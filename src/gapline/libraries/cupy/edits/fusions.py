@@ -13,7 +13,7 @@ import libcst as cst
 
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.project import files_that_name
+from gapline.edits.project import files_that_name, functions_reached
 from gapline.edits.purity import require_no_effect, require_pure
 from gapline.edits.reductions import ELEMENTWISE
 from gapline.edits.rewriting import Editing, rewritten_at
@@ -132,8 +132,8 @@ def _fusible(editing: Editing, line: int, fewest: int) -> list[cst.CSTNode]:
 def _calls_change_nothing(editing: Editing, expression: cst.CSTNode) -> bool:
     """They will all come before its operations, and no longer between them."""
     try:
-        for function in editing.file.functions_behind(expression):
-            require_no_effect(editing, function)
+        for own, function in functions_reached(editing, expression):
+            require_no_effect(own, function)
     except Refusal:
         return False
     return True
@@ -169,7 +169,7 @@ def _fuse(fewest: int, editing: Editing, lines: list[int]) -> None:
     nodes = dict.fromkeys(node for line in sorted(lines) for node in _fusible(editing, line, fewest))
     if not nodes:
         raise Refusal("another edit has changed those lines")
-    decorator, defined = _decorator(editing), dict[str, str]()
+    file, decorator, defined = editing.file, _decorator(editing), dict[str, str]()
     for node in nodes:
         if isinstance(node, cst.FunctionDef):
             editing.decorate(node, decorator)
@@ -180,7 +180,9 @@ def _fuse(fewest: int, editing: Editing, lines: list[int]) -> None:
             comment = f"# {_COMMENT}\n" * (not defined)
             defined[definition] = editing.new_name("fused")
             editing.insert_after_imports(f"\n\n{comment}@{decorator}\ndef {defined[definition]}{definition}")
-        editing.change(node, partial(_instead, editing.expression(f"{defined[definition]}({', '.join(given)})")))
+        call = f"{defined[definition]}({', '.join(given)})"
+        touches_a_keyword = re.search(rf"\w{re.escape(file.code(node))}", file.code(file.statement_of(node)))
+        editing.change(node, partial(_instead, editing.expression(f"({call})" if touches_a_keyword else call)))
 
 
 def _instead(new: cst.CSTNode, _: cst.CSTNode) -> cst.CSTNode:

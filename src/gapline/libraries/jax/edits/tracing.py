@@ -10,7 +10,7 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.model import Refusal
-from gapline.edits.project import files_in_use
+from gapline.edits.project import files_in_use, functions_reached
 from gapline.edits.purity import is_jitted, require_constant_since, require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
@@ -55,7 +55,10 @@ class TracedRun:
         handed_in = set(self.from_the_host)
         for node in (*targets[:in_place], part.value):
             self._read(node)
-        self._require_pure_callees(statement, [each for each in self.from_the_host if each not in handed_in])
+        new = [each for each in self.from_the_host if each not in handed_in]
+        self._require_pure_callees(statement, new)
+        for node in self.from_the_host:
+            self._require_nothing_shared(node, self.bound if node in new else {})
         self.bound |= {file.code(each): each for each in targets}
         self.mentions += targets[in_place:]
 
@@ -156,6 +159,17 @@ class TracedRun:
             return True
         return False
 
+    def _require_nothing_shared(self, of_the_host: cst.CSTNode, bound_before: dict[str, cst.CSTNode]) -> None:
+        """Its calls will come after all the run's arrays are read, and before any is bound."""
+        calls = below(of_the_host, cst.Call)
+        for own, function in (each for call in calls for each in functions_reached(self.editing, call)):
+            for name in own.file.variables_in(function.body):
+                if name.value == "self" or own.file.owner(name) is not function:
+                    path = own.file.parent(name) if name.value == "self" else name
+                    code = own.file.code(path)
+                    if code in bound_before or (code in self.arrays and own.file.is_stored_to(path)):
+                        raise Refusal(f"{own.file.where(name)} uses {code} amid the statements")
+
     def _require_pure_callees(self, statement: Any, handed_in: list[cst.CSTNode]) -> None:
         """Both those that it names, and those that it was seen to lead to."""
         file = self.editing.file
@@ -196,8 +210,23 @@ def _require_traceable(editing: Editing, function: Any) -> None:
         if isinstance(node, cst.Expr) and isinstance(node.value, cst.Call) and _is_of_a_library(editing, node.value):
             raise Refusal(f"{file.where(node)} has an effect that would happen only once")
         needs_values = isinstance(node, _CHOOSING) or (isinstance(node, cst.Call) and _needs_values(editing, node))
-        if needs_values and editing.function_facts(file.function_of(node)).callers and not editing.facts(node).visits:
+        if needs_values and not editing.facts(node).visits:
             raise Refusal(f"{file.where(node)} did not run, and may need a value that `jax.jit` would hide")
+        if isinstance(node, cst.BinaryOperation) and _multiplies_a_count(editing, node):
+            raise Refusal(f"{file.where(node)} computes a whole number, which may outgrow the 32 bits of an argument")
+
+
+def _multiplies_a_count(editing: Editing, operation: cst.BinaryOperation) -> bool:
+    """One that its function is given, such as the step's number, and by whole numbers only."""
+    file = editing.file
+    if not isinstance(operation.operator, cst.Multiply | cst.Power | cst.LeftShift):
+        return False
+    names = file.variables_in(operation)
+    helds = [editing.held(file.whole_path(name)) for name in names]
+    has_a_fraction = any(isinstance(each, cst.Float | cst.Divide) for each in below(operation, cst.CSTNode))
+    changing = [name for name, held in zip(names, helds, strict=True) if not held.same]
+    is_given = any(isinstance(file.parent(each), cst.Param) for name in changing for each in file.mentions(name))
+    return is_given and not has_a_fraction and all(held.kind == "int" for held in helds)
 
 
 def _may_have_a_state(editing: Editing, node: cst.Name | cst.Attribute) -> bool:

@@ -14,10 +14,11 @@ from gapline.edits import constants
 from gapline.edits.evidence import Evidence
 from gapline.edits.kernel_arguments import may_be_written
 from gapline.edits.model import Edit, Grade, Refusal, Stage
+from gapline.edits.project import holders_of, require_one_end
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import REDUCING_METHODS
-from gapline.edits.syntax import LOOPS, PythonFile, below, method_name, only_part
+from gapline.edits.syntax import LOOPS, PythonFile, below, method_name, only_part, root_name
 from gapline.edits.waits import clocks_in
 
 _COMMENT = "# Numba would copy a host array in and back at every launch."
@@ -36,11 +37,15 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
 
 
 def _launch_at(editing: Editing, line: int) -> cst.Call | None:
-    return next((call for call in editing.file.calls_at(line) if isinstance(call.func, cst.Subscript)), None)
+    return next(filter(_is_a_launch, editing.file.calls_at(line)), None)
+
+
+def _is_a_launch(call: cst.Call) -> bool:
+    return isinstance(call.func, cst.Subscript)
 
 
 def _launches_in(node: cst.CSTNode) -> list[cst.Call]:
-    return [call for call in below(node, cst.Call) if isinstance(call.func, cst.Subscript)]
+    return list(filter(_is_a_launch, below(node, cst.Call)))
 
 
 def _host_arguments(editing: Editing, launch: cst.Call | None) -> list[cst.Name]:
@@ -121,14 +126,30 @@ class _Twins:
         constants.require_constant(self.editing, first, self.anchor, [*self.given[name], *self.exchanges, *only_read])
         if not self.is_written(name):
             return
-        leaves = any(isinstance(node, cst.Return | cst.Yield) for node in below(self.anchor, cst.CSTNode))
-        is_guarded = any(isinstance(node, cst.Try) for node in file.around(self.anchor))  # as against Ctrl-C
-        if not isinstance(self.anchor, LOOPS) or leaves or is_guarded or self.anchor.orelse:
+        if not isinstance(self.anchor, LOOPS):
             raise Refusal(f"there is no one place at which {name} could be copied back")
+        holders = holders_of(self.editing, first)
+        require_one_end(self.editing, self.anchor, [], for_callers=bool(holders))
+        if reader := next((each for holder in holders for each in self._readers_through(holder)), None):
+            raise Refusal(f"{file.where(reader)} may read {name}")
         for alias in file.aliases(first):
             mention = next(constants.mentions_from(file, alias, self.anchor), None)
             if mention and alias.value not in self.partners(name):
                 raise Refusal(f"{file.where(mention)} may read {name} as {alias.value}")
+
+    def _readers_through(self, holder: cst.Name) -> Iterator[cst.CSTNode]:
+        """A callback may read the caller's array, and any use of an object may read the array that it holds."""
+        file = self.file
+        if isinstance(file.parent(holder), cst.Param):
+            for call in below(self.anchor, cst.Call):
+                root = root_name(call.func)
+                if root and root.value not in self.given and not (_is_a_launch(call) or file.is_changed_here(root)):
+                    yield from (call for each in file.mentions(root) if isinstance(file.parent(each), cst.Param))
+        elif holder.value not in self.given:
+            for use in constants.mentions_from(file, holder, self.anchor):
+                is_for_a_launch = any(file.is_in(use, launch.func) for launch in _launches_in(self.anchor))
+                if not (is_for_a_launch or self.editing.held(file.whole_path(use)).is_a_number):
+                    yield use
 
     def made(self, names: list[str]) -> Sources:
         editing, cuda = self.editing, self.editing.module_name("numba.cuda")
