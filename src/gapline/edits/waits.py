@@ -17,8 +17,8 @@ from gapline.edits.syntax import PythonFile, below, method_name, only_part
 
 # Memory that the host, or another library, works on while the GPU does.
 _SHARES_MEMORY = (
-    r"(?<!is_)pinned\w*\(|(empty|zeros)\w*\(.*pin_memory|cpu.*non_blocking|\bblocking\s*=\s*False"
-    r"|_managed\b|(managed|mapped)_array|mpi4py|get_ipc_handle"
+    r"(?<!is_)pinned\w*\(|(empty|zeros)\w*\(.*pin_memory|(\.|[(=]['\"])cpu\b.*non_blocking"
+    r"|\bblocking\s*=\s*False|_managed\b|(managed|mapped)_array|mpi4py|get_ipc_handle"
 )
 # On one stream, and with copies that wait by themselves, the order of the work needs no wait.
 _NEEDS_ORDER = (

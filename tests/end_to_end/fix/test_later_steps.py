@@ -229,6 +229,17 @@ def test_refused(tmp_path, library, titles, body, reason):
 MADE = {
     "a wait goes with its condition": ("cupy", WAIT, loop("move(u)", f"if on_gpu:\n    {WAITING}"), r"move\(u\)\n$"),
     "a wait and then its readback": ("cupy", f"{WAIT}, {READ}", loop(WAITING, SUMMING), r"u\.sum\(\)\.astype"),
+    "a readback beside a pinning loader and a clock": (
+        "torch",
+        READ,
+        "import torch\nloader = DataLoader(data, pin_memory=True)\ntotal = 0.0\n"
+        + loop(
+            "x = x.to('cuda' if on_gpu else 'cpu', non_blocking=True)",
+            "total += model(x).item()  # readback_in_loop",
+            rarely="print(total, time.time())",
+        ),
+        r"total \+= model\(x\)\.detach",
+    ),
     "a timer around the loop": (
         "cupy",
         WAIT,
