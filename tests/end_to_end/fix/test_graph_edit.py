@@ -356,7 +356,7 @@ IN_TWO_PASSES = {
         "step": STEP + "if epoch > 1:\n    gradient = model.layers[0].weight.grad.detach()\n    kept.append(gradient)"
     },
     "a result whose retained gradient is read later": {
-        "step": STEP.replace("loss = (", "output.retain_grad()\nloss = (")
+        "step": STEP.replace("loss = (", "output.retain_grad()\nloss = (model(x / 2) + ")
         + "if epoch > 1:\n    print(float(output.grad.sum()))"
     },
     "a later gradient of one result by another": {
