@@ -193,7 +193,7 @@ ONLY_ON_A_GPU = {
         "cupy",
         {
             "before": "sides = [(cp.cuda.Stream(), cp.arange(2e6) + at) for at in range(2)]\n"
-            "def move(x):\n    x += cp.sin(cp.sin(x) * 2) * 3  # launch_bound",
+            "def move(x):\n    y = cp.sin(x) * 2  # launch_bound\n    x += cp.sin(y) * 3  # launch_bound",
             "step": "for side, x in sides:\n    with side:\n        move(x)\n        kept.append(x[-9:])",
         },
     ),
