@@ -38,6 +38,7 @@ loss = (output - x[:, :1]).square().mean()
 loss.backward()
 optimizer.step()
 """
+WAITING = STEP.replace("loss.backward()", "if loss.item() < 1e9:\n    loss.backward()")
 SCRIPTED = "export = lambda: torch.jit.script(model)"  # so the model's own code must stay as it is
 USUAL = {"forward": "", "before": "", "after_epoch": "", "optimizer": "torch.optim.Adam(model.parameters(), 0.01)"}
 

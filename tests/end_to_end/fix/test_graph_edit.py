@@ -8,7 +8,7 @@ import pytest
 from support.editing import Program
 from support.forked import in_a_fork, observe
 from support.needs import needs
-from support.training import SCRIPTED, STEP, TITLE, numbers, training
+from support.training import SCRIPTED, STEP, TITLE, WAITING, numbers, training
 
 from gapline.edits.evidence import Evidence, Lead, Observed
 from gapline.edits.model import Refusal
@@ -268,7 +268,6 @@ def test_whole_epochs_give_the_same_results(tmp_path, parts):
     assert program.replays >= 15
 
 
-WAITING = STEP.replace("loss.backward()", "if loss.item() < 1e9:\n    loss.backward()")
 LATER = {"after_epoch": "model.temperature += epoch == 1"}
 METRIC = """
 class Metric(nn.Module):

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from gapline.edits.graphs.replaying import GraphKey, Graphs, are_the_same
 from gapline.libraries.torch.edits.surroundings import TorchSurroundings, is_copied, on_gpu, read_from_closure
+from gapline.libraries.torch.edits.views import View, as_views, memory_of
 
 EXTRAS: list[type] = []  # classes that add to every kind of graphs
 WHILE_RECORDING: list[Callable[[Any], Any]] = []  # each gives a context for a graph
@@ -53,7 +54,9 @@ class TorchGraphs(Graphs):
             raise RuntimeError("a graph holds only the current GPU's work")
         if not self.surroundings.names.isdisjoint({"manual_seed", "manual_seed()"}):
             raise RuntimeError("a replay would not set the seed")
-        shapes = [(each.shape, each.dtype, each.requires_grad) if is_copied(each) else 0 for each in leaves]
+        shapes = [
+            is_copied(each) and (each.shape, each.dtype, each.requires_grad, each.is_contiguous()) for each in leaves
+        ]
         layout = are_the_same(leaves, list(arguments)) or repr(tree_flatten(arguments)[1])
         precision = torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda")
         modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), precision
@@ -120,12 +123,15 @@ class RecordedCall:
 
     replays: int
 
-    def __init__(self, arguments: Any, around: list[Any]) -> None:
+    def __init__(self, arguments: Any, surroundings: Any) -> None:
         leaves, self.given_layout = tree_flatten(arguments)
-        self.graph, self.around = torch.cuda.CUDAGraph(), around
-        users = collections.Counter(map(memory_of, filter(is_copied, leaves + around)))
-        self.shared = {at for at, each in enumerate(leaves) if is_copied(each) and users[memory_of(each)] > 1}
-        self.changed_unseen: set[int] = set()  # with no new version, as through `.data` or by a batch norm
+        self.graph, self.around = torch.cuda.CUDAGraph(), surroundings.dense
+        tensors = {at: each for at, each in enumerate(leaves) if is_copied(each)}
+        users = collections.Counter(map(memory_of, [*tensors.values(), *self.around]))
+        self.shared = {at for at, each in tensors.items() if users[memory_of(each)] > 1}
+        self.strided = {at for at, each in tensors.items() if not each.is_contiguous()}
+        # With no new version, as by a batch norm. A write through `.data` may change no value until late in the run.
+        self.changed_unseen = tensors.keys() - self.shared if "data" in surroundings.names else set()
         with torch.inference_mode(False):  # or they would not count their changes
             self.inputs = [each.detach().clone() if is_copied(each) else each for each in leaves]
 
@@ -138,9 +144,15 @@ class RecordedCall:
         self.changed = [at for at, version in versions.items() if inputs[at]._version != version]
         if self.shared.intersection(self.changed) or addresses != [inputs[at].data_ptr() for at in versions]:
             raise RuntimeError("a copy cannot stand for a tensor that changes so")
-        changed = {id(inputs[at]): at for at in self.changed}
-        self.passed_on = {number: changed[id(each)] for number, each in enumerate(outputs) if id(each) in changed}
         return outputs  # type: ignore[no-any-return]
+
+    def new_tensors_behind(self, outputs: list[Any], given: list[Any]) -> list[Any]:
+        """`given` is what the recording had for the arguments, and for the tensors around."""
+        self.views, new = as_views(outputs, given)
+        for view in (each for each in self.views if isinstance(each, View) and each.whole in self.strided):
+            if view.layout or view.whole not in self.changed:
+                raise RuntimeError("of the argument's copy that is a view, and of the argument it may not be")
+        return new
 
     def launch(self, leaves: list[Any]) -> None:
         """What it changes in place, it changes for its caller too."""
@@ -153,11 +165,12 @@ class RecordedCall:
             for at in self.changed:
                 leaves[at].copy_(self.inputs[at])
             for at in self.changed_unseen:
-                leaves[at].data.copy_(self.inputs[at])
+                if can_be_written(leaves[at]):
+                    leaves[at].data.copy_(self.inputs[at])
 
-    def handed_out(self, results: list[Any], leaves: list[Any]) -> Any:
-        for number, at in self.passed_on.items():
-            results[number] = leaves[at]
+    def handed_out(self, copies: list[Any], leaves: list[Any]) -> Any:
+        wholes = leaves + self.around + copies
+        results = [each.among(wholes) if isinstance(each, View) else each for each in self.views]
         return tree_unflatten(results, self.layout)
 
 
@@ -165,19 +178,14 @@ class TorchGraph(RecordedCall):
     def __init__(self, function: Any, arguments: Any, surroundings: Any, optimizers: list[Any]) -> None:
         if any(map(is_trained, leaves_of(arguments))):
             raise RuntimeError("a gradient cannot leave a graph")
-        super().__init__(arguments, surroundings.dense)
+        super().__init__(arguments, surroundings)
         self.weights, self.last_rates = surroundings.weights, list[Any]()
         self.gradients_before = [each.grad for each in self.weights]
         try:
             with capturable(optimizers) as self.rates, recording(self.graph):
                 outputs = self.call(function, self.inputs)
                 self.put_gradients_where_they_were()
-            lasting = set(map(memory_of, self.around))  # a view of the program's own tensor stays one
-            self.outputs = list(map(detached, outputs))
-            self.own: dict[Any, list[int]] = {}  # the numbers of the other results, by the memory that they share
-            for at, each in enumerate(outputs):
-                if is_copied(each) and memory_of(each) not in lasting:
-                    self.own.setdefault((memory_of(each), each.dtype, each.is_conj(), each.is_neg()), []).append(at)
+            self.outputs = self.new_tensors_behind(list(map(detached, outputs)), self.inputs + self.around)
             self.gradients_after = [each.grad for each in self.weights]
         finally:
             self.set_gradients(self.gradients_before)
@@ -205,11 +213,7 @@ class TorchGraph(RecordedCall):
         self.launch(leaves)
         if not are_the_same(gradients, self.gradients_after):
             self.set_gradients(self.gradients_after)
-        results = list(self.outputs)
-        for numbers in self.own.values():
-            for at, copy in zip(numbers, copied_together([results[at] for at in numbers]), strict=True):
-                results[at] = copy
-        return self.handed_out(results, leaves)
+        return self.handed_out([each.clone() for each in self.outputs], leaves)
 
     def set_gradients(self, gradients: list[Any]) -> None:
         for weight, gradient in zip(self.weights, gradients, strict=True):
@@ -241,13 +245,9 @@ def copy_into(recorded: list[Any], given: Any) -> None:
         torch._foreach_copy_(*zip(*pairs, strict=True))
 
 
-def copied_together(views: list[Any]) -> list[Any]:
-    """Views of one tensor become views of one copy, so that a change of one still shows in the others."""
-    first = views[0]
-    if len(views) == 1:
-        return [first.clone()]
-    whole = first.as_strided([first.untyped_storage().nbytes() // first.element_size()], [1], 0).clone()
-    return [whole.as_strided(each.shape, each.stride(), each.storage_offset()) for each in views]
+def can_be_written(tensor: Any) -> bool:
+    is_expanded = any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return not is_expanded and (torch.is_inference_mode_enabled() or not tensor.is_inference())
 
 
 @contextlib.contextmanager
@@ -276,10 +276,6 @@ def containers_in(item: Any) -> list[int]:
         return []
     inner = [each for part in (item.values() if isinstance(item, dict) else item) for each in containers_in(part)]
     return inner if isinstance(item, tuple) else [id(item), *inner]
-
-
-def memory_of(tensor: Any) -> Any:
-    return tensor.untyped_storage().data_ptr()
 
 
 def is_trained(item: Any) -> bool:

@@ -49,7 +49,7 @@ class PassGraphs(TorchGraphs):
         return False
 
     def record(self, function: Any, arguments: Any) -> Any:
-        return ForwardGraph(function, arguments, self.surroundings.dense)
+        return ForwardGraph(function, arguments, self.surroundings)
 
 
 class Branch(NamedTuple):
@@ -123,17 +123,19 @@ class Connection(torch.autograd.Function):
 class ForwardGraph(RecordedCall, Pass):
     """Autograd's record of it is kept, and each replay fills the tensors anew that are saved there."""
 
-    def __init__(self, function: Any, arguments: Any, around: list[Any]) -> None:
-        RecordedCall.__init__(self, arguments, around)
-        leaves = leaves_of(arguments)
+    def __init__(self, function: Any, arguments: Any, surroundings: Any) -> None:
+        RecordedCall.__init__(self, arguments, surroundings)
+        leaves, around = leaves_of(arguments), self.around
         # The program's own tensors are tied to another stream than a recording's, and count their changes.
         stand_ins = [
             each.data.requires_grad_(own.requires_grad) if is_copied(each) else each
             for each, own in zip(self.inputs + around, leaves + around, strict=True)
         ]
         no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks("a replay would not run this hook")
-        with recording(self.graph), no_checkpoints, StandingIn(around, stand_ins[len(leaves) :]):
+        standing_in = StandingIn(around, stand_ins[len(leaves) :])
+        with recording(self.graph), no_checkpoints, standing_in:
             outputs = self.call(function, stand_ins[: len(leaves)])
+        outputs = self.new_tensors_behind(standing_in.swapped(outputs), stand_ins)
         if any(stand_ins[at].grad_fn for at in self.changed):
             raise RuntimeError("its caller's tensor would not get that gradient")
         histories = [history_of(each) for each in outputs if is_trained(each)]
