@@ -22,6 +22,7 @@ from trace_tables.scratch import hold
 
 POLL_S = 0.05
 _TOOLS_END_S = 10
+_PROFILER_STARTS = 2  # as on a busy host nsys now and then gives up before the program has begun
 _LAUNCHER = (sys.executable, "-I", "-S", launcher.__file__)
 
 
@@ -131,22 +132,27 @@ def launched(
             in_mirror, environment = mirror.pointed_at(sandbox.root, sandbox.files, command, environment)
             confined, environment = sandbox.confined(in_mirror, environment, own_folders)
             words = [*starters, *confined]
-        outermost = subprocess.Popen(
-            words,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=stack.enter_context(log.open("wb")),
-            stderr=subprocess.STDOUT,
-            pass_fds=held,
-            start_new_session=True,  # Ctrl-C is for the program, and a kill of gapline's group must leave its keeper
-        )
-        stack.callback(_wait_for, outermost)
-        stack.callback(listener.close)  # first, or after Ctrl-C a launcher that comes late would wait for its orders
-        while not select([listener], [], [], POLL_S)[0]:
-            if outermost.poll() is not None:
-                raise GaplineError(
-                    f"{'The profiler did' if under else 'gapline could'} not start the program: {complaint(log)}"
-                )
+        output = stack.enter_context(log.open("ab"))
+        for _ in range(_PROFILER_STARTS if under else 1):
+            output.truncate(0)
+            outermost = subprocess.Popen(
+                words,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                pass_fds=held,
+                start_new_session=True,  # Ctrl-C is for the program. A kill of gapline's group must leave its keeper
+            )
+            stack.callback(_wait_for, outermost)
+            stack.callback(listener.close)  # first, or after Ctrl-C a launcher that comes late would wait for orders
+            if _launcher_comes(listener, outermost):
+                break
+            if under:
+                _end_agents(under)
+        else:
+            starter = "The profiler did" if under else "gapline could"
+            raise GaplineError(f"{starter} not start the program: {complaint(log)}")
         program = Launched(outermost, log, stack.enter_context(listener.accept()[0]))
         stack.callback(program.kill)
         scratch = str(sandbox.files) if sandbox else ""
@@ -172,6 +178,24 @@ def unseen(output: IO[bytes], errors: IO[bytes] | None = None) -> Iterator[tuple
 def complaint(log: Path) -> str:
     said = log.read_text(errors="replace").partition("usage:")[0].replace("Collecting data...", "")
     return " ".join(said.split())[:400] or "it said nothing. Run gapline doctor."
+
+
+def _launcher_comes(listener: socket.socket, starter: subprocess.Popen[bytes]) -> bool:
+    while not select([listener], [], [], POLL_S)[0]:
+        if starter.poll() is not None:
+            return False
+    return True
+
+
+def _end_agents(profiler: Profiler) -> None:
+    """One that nsys has left would run for ever, and keep the session's name."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TMPDIR") == str(profiler.scratch):
+                process.kill()
+    shutil.rmtree(profiler.scratch / "nvidia", ignore_errors=True)  # which has the list of sessions
 
 
 def _wait_for(process: subprocess.Popen[bytes]) -> None:

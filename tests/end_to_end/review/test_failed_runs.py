@@ -38,5 +38,6 @@ def test_a_crash_or_an_empty_capture_stands_until_a_run_goes_well(capsys):
         assert record(capsys, *words, "--", sys.executable, "-c", PROGRAM.format(0 if words else 3))
         done = run_gapline(capsys, "diff", "before", "after")
         assert done.code == 1 and said in done.out
-    assert not record(capsys, "--", sys.executable, "-c", PROGRAM.format(0))
+    done = run_gapline(capsys, "run", "--out", "after", "--", sys.executable, "-c", PROGRAM.format(0))
+    assert done.code == 0, done.err
     assert run_gapline(capsys, "diff", "after", "after").code == 0
