@@ -191,7 +191,7 @@ def test_a_long_loop_of_launches_is_marked_again_every_second(tmp_path, python):
     source = """
     import time
     from library import probe
-    launch, end = ([0.1] * 2000).copy, time.perf_counter() + 2.5
+    launch, end = ([0.1] * 25_000).copy, time.perf_counter() + 2.5  # as slow as a launch, on a quick host too
     while time.perf_counter() < end:
         launch()
         probe()
