@@ -191,13 +191,13 @@ def test_a_long_loop_of_launches_is_marked_again_every_second(tmp_path, python):
     source = """
     import time
     from library import probe
-    launch, end = ([0.1] * 25_000).copy, time.perf_counter() + 2.5  # as slow as a launch, on a quick host too
+    launch, end = ([0.1] * 25_000).copy, time.perf_counter() + 3.5  # as slow as a launch, on a quick host too
     while time.perf_counter() < end:
         launch()
         probe()
     """
     _, probes = profile(tmp_path, python, source)
-    assert {given for _, given in probes[len(probes) // 2 :]} == {"main.py:6", "-"}
+    assert {given for _, given in probes[len(probes) // 3 :]} == {"main.py:6", "-"}
 
 
 @pytest.mark.nsys
