@@ -42,7 +42,7 @@ def _may_write(file: PythonFile, kernel: cst.FunctionDef, position: int) -> bool
     if position >= len(kernel.params.params):
         return True
     array = kernel.params.params[position].name
-    mentions = [mention for each in (array, *file.aliases(array)) for mention in file.mentions(each)]
+    mentions = file.mentions_with_aliases(array)
     return any(file.is_changed_here(each) or _is_handed_on(file, each) for each in mentions)
 
 

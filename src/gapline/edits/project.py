@@ -107,7 +107,7 @@ def require_one_end(editing: Editing, loop: Any, needed: list[cst.Name], *, for_
 def holders_of(editing: Editing, name: cst.Name) -> list[cst.Name]:
     """Where its array comes from or is put, as `model` after `u = model.u` or `model = Model(u)`. Or its parameter."""
     file, found = editing.file, list[cst.Name | None]()
-    for mention in (each for own in (name, *file.aliases(name)) for each in file.mentions(own)):
+    for mention in file.mentions_with_aliases(name):
         parent, statement = file.parent(mention), only_part(file.statement_of(mention))
         is_given = isinstance(parent, cst.Arg) and _KEEPS.search(file.code(file.parent(parent).func))
         if isinstance(parent, cst.Param):

@@ -107,7 +107,7 @@ def require_constant_since(editing: Editing, name: cst.Name, anchor: cst.CSTNode
 
 def _may_be_changed(file: PythonFile, name: cst.Name) -> bool:
     """In place, under any of its names, or by a function of this file that it is given to."""
-    for mention in (each for own in (name, *file.aliases(name)) for each in file.mentions(own)):
+    for mention in file.mentions_with_aliases(name):
         call = file.parent(file.parent(mention)) if isinstance(file.parent(mention), cst.Arg) else None
         takers = file.functions_named(file.code(call.func).rpartition(".")[2]) if isinstance(call, cst.Call) else []
         inside = [each for taker in takers for own in taker.params.params for each in file.mentions(own.name)]

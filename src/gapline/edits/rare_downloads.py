@@ -101,7 +101,7 @@ def _require_the_same_array(editing: Editing, download: Download, below_it: list
     later = [*below_it, *([loop.test] if isinstance(loop, cst.While) else ())]
     owners = [each for holder in holders_of(editing, array) for each in file.mentions(holder)]
     owners = [each for each in owners if file.is_changed_here(each) or file.is_called(file.whole_path(each))]
-    for mention in [*(each for name in (array, *file.aliases(array)) for each in file.mentions(name)), *owners]:
+    for mention in [*file.mentions_with_aliases(array), *owners]:
         if file.function_of(mention) is not file.function_of(loop) or any(file.is_in(mention, e) for e in later):
             raise Refusal(f"{file.where(mention)} may change {array.value} before it is downloaded")
     for call in (each for statement in below_it for each in below(statement, cst.Call)):

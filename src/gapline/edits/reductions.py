@@ -71,10 +71,9 @@ def uses_of(editing: Editing, download: Download) -> list[cst.Name]:
     file, name = editing.file, download.name
     if not name:
         return []
-    own = [name, *(file.aliases(name) if download.into_a_buffer else ())]
-    mentions = [each for variable in own for each in file.mentions(variable) if each is not name]
-    holders = holders_of(editing, name) if download.into_a_buffer else []
-    return [*(each for each in mentions if not _needs_no_contents(editing, each, download)), *holders]
+    mentions = file.mentions_with_aliases(name) if download.into_a_buffer else file.mentions(name)
+    uses = [each for each in mentions if each is not name and not _needs_no_contents(editing, each, download)]
+    return uses + (holders_of(editing, name) if download.into_a_buffer else [])
 
 
 def _needs_no_contents(editing: Editing, use: cst.Name, download: Download) -> bool:

@@ -316,6 +316,9 @@ class PythonFile:
             known.update(mention for each in new for mention in self.mentions(each))
         return found[1:]
 
+    def mentions_with_aliases(self, name: cst.Name) -> list[cst.Name]:
+        return [mention for each in (name, *self.aliases(name)) for mention in self.mentions(each)]
+
     def _viewed_by(self, value: Any) -> cst.Name | None:
         if isinstance(value, cst.Subscript):
             return self._viewed_by(value.value)
