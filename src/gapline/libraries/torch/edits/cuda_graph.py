@@ -142,6 +142,7 @@ class RecordedCall:
         if not all(is_copied(each) or isinstance(each, TorchSurroundings.plain) for each in outputs):
             raise RuntimeError("a replay cannot make that result anew")
         self.changed = [at for at, version in versions.items() if inputs[at]._version != version]
+        self.changed_unseen.difference_update(self.changed)
         if self.shared.intersection(self.changed) or addresses != [inputs[at].data_ptr() for at in versions]:
             raise RuntimeError("a copy cannot stand for a tensor that changes so")
         return outputs  # type: ignore[no-any-return]
