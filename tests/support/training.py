@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+import pytest
+
 from support.editing import Program
 
 TITLE = "Run the step as one CUDA graph"
@@ -49,3 +51,11 @@ def training(folder, step=STEP, **parts):
 
 def numbers(printed):
     return [float(each) for each in re.findall(r"-?\d+\.?\d*(?:e-?\d+)?", printed)]
+
+
+def assert_the_same_results(program):
+    """Of the program as it is and with its graph. Gives the edited source."""
+    expected, edited = numbers(program.printed()), program.edited(TITLE)
+    source = edited.text("main.py")
+    assert numbers(program.printed(edited)) == pytest.approx(expected, rel=2e-3, abs=2e-4), source
+    return source

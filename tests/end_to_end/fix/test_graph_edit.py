@@ -8,7 +8,7 @@ import pytest
 from support.editing import Program
 from support.forked import in_a_fork, observe
 from support.needs import needs
-from support.training import SCRIPTED, STEP, TITLE, WAITING, numbers, training
+from support.training import SCRIPTED, STEP, TITLE, WAITING, assert_the_same_results, numbers, training
 
 from gapline.edits.evidence import Evidence, Lead, Observed
 from gapline.edits.model import Refusal
@@ -263,8 +263,7 @@ HANDLED = {
 @pytest.mark.parametrize("parts", HANDLED.values(), ids=HANDLED)
 def test_whole_epochs_give_the_same_results(tmp_path, parts):
     program = training(tmp_path, **parts)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
     assert program.replays >= 15
 
 
@@ -444,16 +443,14 @@ KEEPING = {
 @pytest.mark.parametrize("parts", KEEPING.values(), ids=KEEPING)
 def test_a_tensor_that_a_layer_keeps_goes_in_and_out_of_the_graph(tmp_path, parts, step):
     program = training(tmp_path, step, **parts)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
     assert program.replays >= 25
 
 
 def test_a_tensor_that_a_layer_keeps_still_carries_its_gradient(tmp_path):
     step = WAITING.replace("if loss", "print(random.random())\nloss = loss + model.penalty * (epoch > 1)\nif loss")
     program = training(tmp_path, step, forward="self.penalty = self.layers[0](x).square().mean()")
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
     assert program.replays >= 25
 
 
@@ -498,8 +495,7 @@ def test_a_kept_tensor_whose_backward_pass_begins_later_is_not_detached(tmp_path
     step += "    kept.append(+side.weight.grad)"
     parts = {"forward": f"{keeper}.penalty = side(x).sum()", "before": SOLVER + "side = nn.Linear(4, 1).to(device)"}
     program = training(tmp_path, step, **parts)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
 
 
 def test_two_updates_with_the_host_between_them_get_a_graph_each(tmp_path):
@@ -514,16 +510,14 @@ def test_a_result_that_a_later_backward_pass_needs_is_not_detached(tmp_path):
     step = STEP.replace("loss.backward()\noptimizer.step()", "loss.backward(retain_graph=True)")
     step += "print(number, random.random())\nmore = output * 2 + model(x)\nif epoch > 1:\n    more.sum().backward()\n"
     program = training(tmp_path, step + "optimizer.step()")
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
 
 
 def test_a_result_that_an_inner_loop_trains_later_is_not_detached(tmp_path):
     step = STEP.replace("loss.backward()\noptimizer.step()", "loss.backward(retain_graph=True)\nprint(random.random())")
     step += "for output in [output * 2] * (epoch > 1):\n    output.sum().backward()\noptimizer.step()"
     program = training(tmp_path, step)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
 
 
 def test_a_function_that_was_seen_with_no_gradients_still_gives_them(tmp_path):
@@ -542,8 +536,7 @@ def test_what_a_function_changes_in_place_under_inference_mode_reaches_its_calle
     before = "def judged(x):\n    x *= 0.9\n    return model(x).tanh()  # launch_bound"
     step = "with torch.inference_mode():\n    print(number)\n    own = x * (1 + number)\n"
     program = training(tmp_path, f"{step}    kept += [judged(own), own]\n{with_backward}", before=before)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
     assert program.replays >= 40
 
 
@@ -563,8 +556,7 @@ def update(x):
         "fake = update(x)\nif epoch > 1:\n    (fake + first.bias).sum().backward()\n    kept.append(+first.weight.grad)"
     )
     program = training(tmp_path, step, before=before)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
 
 
 def test_a_return_stays_in_the_graph_and_only_what_is_read_comes_out(tmp_path):
@@ -582,8 +574,7 @@ def test_a_variable_that_only_a_branch_of_the_graph_binds_has_a_value_before_it(
     body = STEP.replace("loss = (", "if SCALE:\n    extra = output * 2\nif SCALE:\n    output = extra\nloss = (")
     before = "def update(x):\n    print(end='')" + textwrap.indent(body, "    ")
     program = training(tmp_path, "update(x)", before=before)
-    expected = numbers(program.printed())
-    assert numbers(program.printed(program.edited(TITLE))) == pytest.approx(expected, rel=2e-3, abs=2e-4)
+    assert_the_same_results(program)
 
 
 def test_a_script_beside_an_init_file_can_still_be_imported_from_its_package(tmp_path):

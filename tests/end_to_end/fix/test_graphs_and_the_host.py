@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 from support.needs import needs
-from support.training import STEP, TITLE, numbers, training
+from support.training import STEP, TITLE, assert_the_same_results, numbers, training
 
 from gapline.edits.evidence import LineFacts
 from gapline.edits.model import Grade
@@ -38,9 +38,7 @@ def with_a_method(body, **parts):
 
 def edited_alike(folder, parts):
     program = training(folder, **parts)
-    expected, edited = numbers(program.printed()), program.edited(TITLE)
-    assert numbers(program.printed(edited)) == pytest.approx(expected, rel=2e-3, abs=2e-4), edited.text("main.py")
-    return program, edited.text("main.py")
+    return program, assert_the_same_results(program)
 
 
 IN_ONE_GRAPH = {
