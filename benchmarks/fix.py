@@ -6,7 +6,8 @@ Each line of LIST is `NAME FOLDER FILE:LINE COMMAND...`, with FOLDER from the li
 loop, which gapline is not told. `NAME.patch` beside the list is an edit to hold gapline's against.
 
 `gapline fix` runs for each program of which OUT has no fix.json yet. Then all versions load side by side, and take
-turns on the GPU with a clock in their loop and no other part of gapline.
+turns on the GPU with a clock in their loop and no other part of gapline. Each is started three times, as two starts of
+one program differ in speed, and its figure is their median.
 
 It also holds the promise of each report's first finding, and of each finding that a kept edit carries out, against
 the saving that `gapline fix` measured for that edit. Where `NAME.patch` follows the first advice of `gapline run`, the
@@ -25,17 +26,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gapline.capture.jobs import gpu_lock
 from gapline.edits.sources import SourceLine, Sources
 
 _GAPLINE = [sys.executable, "-m", "gapline"]
 _RUN_S = 20  # for a capture, and the watch for rare work
+_STARTS = 3
 _KEPT = 0.8  # of a promise
 _HARM = r"a step is then .* slower|the program then "  # reasons for which an edit is dropped
 _NO_GAIN = r"it gains nothing for sure"
@@ -105,15 +110,16 @@ def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
 
 
 def time_alone(programs: list[Listed], out: Path, load_s: float, *, diagnose: bool) -> dict[str, dict[str, float]]:
-    clocked, diagnosed = dict[tuple[str, str], Logged](), []
+    clocked, diagnosed = dict[tuple[str, str, int], Logged](), []
     with ExitStack() as stack:
         with gpu_lock():  # at which each gapline run waits, once it has found its loop
             for program in programs:
                 own = out / program.name
-                for version, patch in {"as is": None, "patch": own / "fix.patch", "by hand": program.by_hand}.items():
+                versions = {"as is": None, "patch": own / "fix.patch", "by hand": program.by_hand}
+                for start, (version, patch) in product(range(_STARTS), versions.items()):
                     if patch is None or patch.exists():
-                        copy = clocked_copy(program, patch, stack)
-                        clocked[program.name, version] = Logged(program.command, copy, own / f"{version}.log", stack)
+                        copy, log = clocked_copy(program, patch, stack), own / f"{version} {start}.log"
+                        clocked[program.name, version, start] = Logged(program.command, copy, log, stack)
                 if diagnose:
                     run = [*_GAPLINE, "run", "--steps=10", f"--out={own / 'run'}", "--", *program.command]
                     diagnosed.append(Logged(run, program.folder, own / "run.log", stack))
@@ -123,13 +129,14 @@ def time_alone(programs: list[Listed], out: Path, load_s: float, *, diagnose: bo
             for each in clocked.values():
                 if not each.said("^loaded$"):
                     each.kill()
-            times = {program.name: dict[str, float]() for program in programs}
-            for (name, version), each in clocked.items():
-                times[name][version] = each.timed_ms()
+            times = {program.name: defaultdict[str, list[float]](list) for program in programs}
+            for (name, version, _), each in clocked.items():
+                times[name][version].append(each.timed_ms())
         deadline = time.monotonic() + _RUN_S * len(programs)
         for each in diagnosed:
             each.wait_for("^gapline: wrote", deadline)
-    return times
+    print(f"Each start, in ms: {json.dumps(times)}")
+    return {name: {version: float(np.median(ms)) for version, ms in own.items()} for name, own in times.items()}
 
 
 def said_by_gapline(folder: Path) -> dict[str, float]:
