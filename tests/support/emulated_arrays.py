@@ -211,6 +211,9 @@ class CUDADispatcher:
     def __getitem__(self, shape):
         return Launch(self, *shape)
 
+    def forall(self, ntasks, tpb=0, stream=0):
+        return Launch(self, 1, ntasks, stream)
+
 
 class Launch:
     def __init__(self, dispatcher, griddim, blockdim, stream=0, sharedmem=0):

@@ -1,10 +1,11 @@
-"""What a kernel that is written in Python, and launched as `kernel[grid, block](...)`, may do to its arguments."""
+"""What a kernel that is written in Python may do to its arguments."""
 
 import libcst as cst
 
+from gapline.edits.launches import launch_in
 from gapline.edits.project import functions_named
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile, method_call
+from gapline.edits.syntax import PythonFile
 
 
 def may_be_written(editing: Editing, argument: cst.CSTNode, under: tuple[cst.CSTNode, ...] = ()) -> bool:
@@ -14,11 +15,11 @@ def may_be_written(editing: Editing, argument: cst.CSTNode, under: tuple[cst.CST
     call = file.parent(given)
     if not (isinstance(given, cst.Arg) and isinstance(call, cst.Call)):
         return False
-    kernel, position = _kernel_of(call), call.args.index(given)
-    name = file.code(kernel or call.func).rpartition(".")[2]
-    functions = list(functions_named(editing, {name})) if name.isidentifier() else []
+    launch, position = launch_in(call), call.args.index(given)
+    name = file.code(launch.kernel if launch else call.func).rpartition(".")[2]
+    functions = list(functions_named(editing, {name}))
     is_by_position = not (given.keyword or any(each.star for each in call.args))
-    if kernel:
+    if launch:
         is_known = functions and is_by_position
         return not is_known or any(_may_write(own.file, function, position) for own, function in functions)
     for own, function in functions:
@@ -29,13 +30,6 @@ def may_be_written(editing: Editing, argument: cst.CSTNode, under: tuple[cst.CST
         if function not in under and any(may_be_written(own, use, (*under, function)) for use in uses):
             return True
     return False
-
-
-def _kernel_of(call: cst.Call) -> cst.CSTNode | None:
-    """`kernel` of `kernel[grid, block](...)`, or of `kernel.forall(size)(...)`."""
-    if (method := method_call(call.func)) and method.name == "forall":
-        return method.receiver
-    return call.func.value if isinstance(call.func, cst.Subscript) else None
 
 
 def _may_write(file: PythonFile, kernel: cst.FunctionDef, position: int) -> bool:

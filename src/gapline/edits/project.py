@@ -70,7 +70,7 @@ def functions_reached(editing: Editing, node: cst.CSTNode) -> Iterator[tuple[Edi
 
 def functions_named(editing: Editing, names: set[str]) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """In any file that is in use."""
-    for path in files_in_use(editing.evidence, rf"\bdef\s+({'|'.join(names)})\b") if names else ():
+    for path in files_in_use(editing.evidence, rf"\bdef\s+({'|'.join(map(re.escape, names))})\b") if names else ():
         own = Editing(editing.evidence, editing.sources, path)
         yield from ((own, function) for name in sorted(names) for function in own.file.functions_named(name))
 

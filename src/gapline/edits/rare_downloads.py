@@ -11,7 +11,9 @@ from typing import Any
 
 import libcst as cst
 
+from gapline.edits.clocks import clock_in_a_step, clocks_in
 from gapline.edits.evidence import Evidence
+from gapline.edits.launches import launch_in
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.project import holders_of, readers_elsewhere, require_one_end
 from gapline.edits.reductions import Download, download_at, uses_of
@@ -19,7 +21,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import below, only_part
-from gapline.edits.waits import clock_in_a_step, clocks_in, require_work_in_order
+from gapline.edits.waits import require_work_in_order
 
 _LEAVING = (cst.Break, cst.Continue, cst.Raise)
 
@@ -105,7 +107,7 @@ def _require_the_same_array(editing: Editing, download: Download, below_it: list
         if file.function_of(mention) is not file.function_of(loop) or any(file.is_in(mention, e) for e in later):
             raise Refusal(f"{file.where(mention)} may change {array.value} before it is downloaded")
     for call in (each for statement in below_it for each in below(statement, cst.Call)):
-        may_launch = isinstance(call.func, cst.Subscript) or not (branch and file.is_in(call, branch.body))
+        may_launch = launch_in(call) or not (branch and file.is_in(call, branch.body))
         if may_launch and not file.dotted(call).isalpha():
             raise Refusal(f"{file.where(call)} may change {array.value} before it is downloaded")
     if way_out := next((node for node in below(loop, cst.CSTNode) if isinstance(node, _LEAVING)), None):

@@ -7,9 +7,10 @@ from typing import Any
 
 import libcst as cst
 
+from gapline.edits.clocks import clock_in_a_step, clocks_in
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
-from gapline.edits.project import files_in_use, functions_reached, require_one_end
+from gapline.edits.project import files_in_use, require_one_end
 from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import REDUCING_METHODS, Spelling
@@ -27,7 +28,6 @@ _NEEDS_ORDER = (
 )
 _STANDS_IN = "This readback waits for the GPU, and the step needs that wait."
 _FREEING = ("torch.cuda.empty_cache", ".free_all_blocks")
-_CLOCKS = re.compile(r"time\.(time|perf_counter|monotonic|process_time)|timeit\.|datetime\.")
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
@@ -182,20 +182,3 @@ def _wait_for_clocks(editing: Editing, wait: cst.CSTNode) -> str:
 def _computes(file: PythonFile, wait: cst.CSTNode) -> bool:
     """As `step(x).block_until_ready()` does, and `cupy.cuda.Device().synchronize()` does not."""
     return any(".cuda." not in file.dotted(call) for call in list(below(wait, cst.Call))[1:])
-
-
-def clocks_in(editing: Editing) -> Iterator[tuple[Editing, cst.Call]]:
-    for path in files_in_use(editing.evidence, "time"):
-        other = Editing(editing.evidence, editing.sources, path)
-        yield from (
-            (other, call) for call in below(other.file.module, cst.Call) if _CLOCKS.match(other.file.dotted(call))
-        )
-
-
-def clock_in_a_step(editing: Editing, loop: cst.CSTNode) -> str:
-    """The line of one that any step may read, if only a rare one."""
-    places = [loop, *(function for _, function in functions_reached(editing, loop))]
-    for other, clock in clocks_in(editing):
-        if other.facts(clock).visits or any(other.file.is_in(clock, each) for each in places):
-            return other.file.where(clock)
-    return ""

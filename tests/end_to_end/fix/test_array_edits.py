@@ -417,7 +417,7 @@ def on_the_host(folder, exchange="u, v = v, u", rarely="frames.append(u.copy())"
     return Program(folder, ON_THE_HOST.format(exchange=exchange, rarely=rarely), "numba")
 
 
-@pytest.mark.parametrize("exchange", ["u, v = v, u", "u[:] = v"])
+@pytest.mark.parametrize("exchange", ["u, v = v, u", "u[:] = v", "kernel.forall(2)(v, u)"])
 def test_host_arrays_that_take_turns_stay_on_the_gpu_but_for_a_rare_look(tmp_path, exchange):
     program = on_the_host(tmp_path, exchange)
     expected, sources = program.printed(), program.edited("Keep the kernels'")

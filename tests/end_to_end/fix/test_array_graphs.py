@@ -240,6 +240,12 @@ def test_what_only_the_real_libraries_do(tmp_path, library, parts):
             {"before": "side = cuda.stream()", "step": "kernel[1, 16, side](u, v, rate)  # launch_bound"},
             "main.py:18 launches on a stream of its own",
         ),
+        ("numba", {"step": "kernel.forall(16)(table, v, rate)  # launch_bound"}, "main.py:18 gives a kernel table"),
+        (
+            "numba",
+            {"before": "side = cuda.stream()", "step": "kernel.forall(16, stream=side)(u, v, rate)  # launch_bound"},
+            "main.py:18 launches on a stream of its own",
+        ),
         ("numba", {"before": "import threading"}, "main.py has threads"),
     ],
 )

@@ -26,6 +26,9 @@ WAITING = "cp.cuda.Device().synchronize()  # sync_in_loop"
 SUMMING = "total += float(u.sum())  # readback_in_loop"
 GETTING = "host = u.get()  # pageable_copy"
 LAUNCHING = "move[1, 2](u)  # pageable_copy"
+ADD = "@cuda.jit\ndef add(rates, totals):\n    totals[0] += rates[0]\n"
+ADDING = "add[1, 2](u, totals)  # pageable_copy"  # which writes to no array of the host's
+STILL_WAITS = r"u_on_gpu.*\n    cuda\.synchronize\(\)"
 
 
 def loop(*lines, rarely=""):
@@ -167,6 +170,24 @@ REFUSED = {
         within("def run(u, callback):", loop(LAUNCHING, rarely="callback(number)")),
         "may read u",
     ),
+    "a kernel's array that a table's function is given": (
+        "numba",
+        KEEP,
+        loop(LAUNCHING, rarely="savers[kind](u)"),
+        "may change u",
+    ),
+    "a kernel's array that a table of callbacks may read": (
+        "numba",
+        KEEP,
+        within("def run(u, callbacks):", loop(LAUNCHING, rarely="callbacks[0](number)")),
+        "may read u",
+    ),
+    "a download of what a rare forall changes under another name": (
+        "numba",
+        DOWNLOAD,
+        loop("move[1, 2](d)", "host = d.copy_to_host()  # pageable_copy", rarely="print(host); move.forall(2)(all[0])"),
+        "may change d",
+    ),
     "a kernel's array that NumPy changes": (
         "numba",
         KEEP,
@@ -257,6 +278,45 @@ MADE = {
         KEEP,
         within("def run(u, frames):", loop(LAUNCHING, rarely="print(u.max(), number)")),
         r"move\[1, 2\]\(u_on_gpu\)",
+    ),
+    "a launch by forall": ("numba", KEEP, loop("move.forall(2)(u)  # pageable_copy"), r"forall\(2\)\(u_on_gpu\)"),
+    "a launch whose shape is one variable": (
+        "numba",
+        KEEP,
+        loop("move[shape](u)  # pageable_copy"),
+        r"move\[shape\]\(u_on_gpu\)",
+    ),
+    "a launch before a rare report's clock": ("numba", KEEP, REPORT + loop(LAUNCHING, rarely="report()"), STILL_WAITS),
+    "a timed launch that only reads": ("numba", KEEP, ADD + loop(ADDING, "print(time.time())"), STILL_WAITS),
+    "a function's launch before a rare clock": (
+        "numba",
+        KEEP,
+        ADD + within("def advance():", ADDING + "\n") + loop("advance()", rarely="print(time.time())"),
+        STILL_WAITS,
+    ),
+    "a timer around launches that only read": (
+        "numba",
+        KEEP,
+        ADD + loop(ADDING) + "print(time.time())",
+        r"pageable_copy\ncuda\.synchronize\(\)",
+    ),
+    "a timer around launches that may return": (
+        "numba",
+        KEEP,
+        ADD + within("def solve():", loop(ADDING, rarely="return")) + "solve()\nprint(time.time())",
+        r"u_on_gpu.*\n        cuda\.synchronize\(\)",
+    ),
+    "a timer after the copy back": (
+        "numba",
+        KEEP,
+        loop(LAUNCHING) + "print(time.time())",
+        r"pageable_copy\nu_on_gpu\.copy_to_host\(u\)\nprint",
+    ),
+    "a launch whose result the host reads in managed memory": (
+        "numba",
+        KEEP,
+        ADD + "totals = cuda.managed_array(2)\n" + loop(ADDING, rarely="print(totals[0])"),
+        STILL_WAITS,
     ),
 }
 

@@ -11,6 +11,7 @@ from gapline.edits.evidence import Evidence, LineFacts
 from gapline.edits.graphs import function
 from gapline.edits.graphs.obstacles import callees
 from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.launches import launch_in
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
@@ -40,17 +41,12 @@ def _what_no_graph_repeats(editing: Editing, node: cst.CSTNode, can_move: bool) 
     file = editing.file
     if isinstance(node, cst.Call) and file.dotted(node).startswith("cupy.random."):
         return "draws random numbers, which a graph would draw only once"
-    is_a_launch = isinstance(node, cst.Subscript) and file.is_called(node)
-    if is_a_launch and any(file.code(each.slice) != "0" for each in getattr(node, "slice", ())[2:3]):
+    if (launch := launch_in(node)) and launch.stream and file.code(launch.stream) != "0":
         return "launches on a stream of its own, and only the default stream's work is recorded"
     if not isinstance(node, cst.Name | cst.Attribute) or isinstance(file.parent(node), cst.Param):
         return ""
-    kind, launch = editing.held(node).kind, file.parent(file.parent(node))
-    if (
-        kind == "numpy"
-        and isinstance(file.parent(node), cst.Arg)
-        and isinstance(getattr(launch, "func", None), cst.Subscript)
-    ):
+    kind, given = editing.held(node).kind, file.parent(node)
+    if kind == "numpy" and isinstance(given, cst.Arg) and launch_in(file.parent(given)):
         return f"gives a kernel {file.code(node)}, which is in the host's memory"
     is_an_array = kind in ("cupy", "numba")  # which the helper binds anew after each replay
     is_in_place = isinstance(file.parent(node), cst.AugAssign) and not editing.held(node).is_a_number

@@ -6,6 +6,7 @@ from typing import Any
 
 import libcst as cst
 
+from gapline.edits.clocks import clocks_below
 from gapline.edits.graphs.obstacles import LEAVES_OR_DEFINES, changed_by_callees, functions_called, is_measured
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.rewriting import Editing
@@ -133,7 +134,7 @@ def _only_counts(editing: Editing, statement: Any, waiting: list[Any]) -> bool:
     pending = {name.value for name in file.variables_in(*waiting) if file.is_bound_here(name)}
     numbers = {name.value for name in file.variables_in(statement) if editing.held(name).is_a_number}
     counts = isinstance(part, cst.AugAssign) and editing.held(part.target).is_a_number
-    is_timed = any(file.dotted(call).startswith("time.") for call in below(statement, cst.Call))
+    is_timed = clocks_below(file, statement)
     stored = (each for each in below(statement, cst.BaseExpression) if file.is_stored_to(each))
     sets_an_option = not all(re.fullmatch(r"(self\.)?\w+", file.code(each)) for each in stored)  # which a library reads
     return bool(counts or pending & numbers) and not (is_timed or sets_an_option or editing.facts(statement).launches)

@@ -11,15 +11,17 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits import constants
+from gapline.edits.clocks import clock_in_a_step, clocks_in
 from gapline.edits.evidence import Evidence
 from gapline.edits.kernel_arguments import may_be_written
+from gapline.edits.launches import is_surely_a_launch
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.project import holders_of, require_one_end
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import REDUCING_METHODS
 from gapline.edits.syntax import LOOPS, PythonFile, below, method_name, only_part, root_name
-from gapline.edits.waits import clocks_in
+from gapline.edits.waits import require_work_in_order
 
 _COMMENT = "# Numba would copy a host array in and back at every launch."
 _ONLY_READING = ("numpy", "matplotlib", "print", "float", "int", "len", "abs")
@@ -37,15 +39,11 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
 
 
 def _launch_at(editing: Editing, line: int) -> cst.Call | None:
-    return next(filter(_is_a_launch, editing.file.calls_at(line)), None)
+    return next((call for call in editing.file.calls_at(line) if is_surely_a_launch(editing, call)), None)
 
 
-def _is_a_launch(call: cst.Call) -> bool:
-    return isinstance(call.func, cst.Subscript)
-
-
-def _launches_in(node: cst.CSTNode) -> list[cst.Call]:
-    return list(filter(_is_a_launch, below(node, cst.Call)))
+def _launches_in(editing: Editing, node: cst.CSTNode) -> list[cst.Call]:
+    return [call for call in below(node, cst.Call) if is_surely_a_launch(editing, call)]
 
 
 def _host_arguments(editing: Editing, launch: cst.Call | None) -> list[cst.Name]:
@@ -73,7 +71,8 @@ class _Twins:
     def __init__(self, editing: Editing, anchor: Any) -> None:
         self.editing, self.file, self.anchor = editing, editing.file, anchor
         self.given = defaultdict[str, list[cst.Name]](list)  # each array, with the places where a launch takes it
-        for name in (each for launch in _launches_in(anchor) for each in _host_arguments(editing, launch)):
+        self.launches = _launches_in(editing, anchor)
+        for name in (each for launch in self.launches for each in _host_arguments(editing, launch)):
             self.given[name.value].append(name)
         body: list[Any] = list(anchor.body.body) if isinstance(anchor, LOOPS) else []
         self.exchanges = [each for each in body if self._is_a_swap(each) or self._is_a_copy(each)]
@@ -103,7 +102,7 @@ class _Twins:
         if not (isinstance(statement, cst.If) and isinstance(statement.body, cst.IndentedBlock)):
             return False
         is_rare = self.editing.evidence.observed.steps and not self.editing.runs_in_every_step(statement.body.body[0])
-        return bool(is_rare) and not _launches_in(statement)
+        return bool(is_rare) and not _launches_in(self.editing, statement)
 
     def partners(self, name: str) -> list[str]:
         """With itself. Either all of them get a twin, or none does."""
@@ -143,13 +142,26 @@ class _Twins:
         if isinstance(file.parent(holder), cst.Param):
             for call in below(self.anchor, cst.Call):
                 root = root_name(call.func)
-                if root and root.value not in self.given and not (_is_a_launch(call) or file.is_changed_here(root)):
+                if root and root.value not in self.given and not (call in self.launches or file.is_changed_here(root)):
                     yield from (call for each in file.mentions(root) if isinstance(file.parent(each), cst.Param))
         elif holder.value not in self.given:
             for use in constants.mentions_from(file, holder, self.anchor):
-                is_for_a_launch = any(file.is_in(use, launch.func) for launch in _launches_in(self.anchor))
+                is_for_a_launch = any(file.is_in(use, launch.func) for launch in self.launches)
                 if not (is_for_a_launch or self.editing.held(file.whole_path(use)).is_a_number):
                     yield use
+
+    def _needs_each_wait(self) -> bool:
+        """Numba copies back even an array that a kernel only reads, so each such launch waited for its kernel."""
+        editing, is_timed = self.editing, any(clocks_in(self.editing))
+        if is_timed and (not isinstance(self.anchor, LOOPS) or clock_in_a_step(editing, self.anchor)):
+            return True
+        try:
+            require_work_in_order(editing)
+            if is_timed:
+                require_one_end(editing, self.anchor, [])
+        except Refusal:
+            return True
+        return False
 
     def made(self, names: list[str]) -> Sources:
         editing, cuda = self.editing, self.editing.module_name("numba.cuda")
@@ -160,9 +172,12 @@ class _Twins:
         for name in names:
             for each in self.given[name]:
                 editing.replace(each, twin[name])
-        if back and any(other.facts(clock).visits for other, clock in clocks_in(editing)):
-            for launch in _launches_in(self.anchor):
-                editing.insert_after(launch, f"{cuda}.synchronize()  # as the copies did, for the time that is taken")
+        wait = f"{cuda}.synchronize()  # as the copies did"
+        if self._needs_each_wait():
+            for statement in dict.fromkeys(self.file.statement_of(each) for name in names for each in self.given[name]):
+                editing.insert_after(statement, wait)
+        elif not back and any(clocks_in(editing)):
+            editing.insert_after(self.anchor, f"{wait}, for the time that is taken of the loop")
         for statement in self.exchanges:
             if self._names_in(statement)[0] in twin:
                 self._exchange([twin[name] for name in self._names_in(statement)], statement)

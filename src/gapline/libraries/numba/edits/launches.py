@@ -11,6 +11,7 @@ import libcst as cst
 
 from gapline.edits.added_files import with_added_file
 from gapline.edits.evidence import Evidence
+from gapline.edits.launches import is_surely_a_launch, launch_in
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
@@ -37,12 +38,12 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
 
 
 def _launches(evidence: Evidence) -> Iterator[tuple[SourceLine, cst.Call, int]]:
-    """Those that ran, and how often."""
+    """Those that ran, and how often. `forall` launches a copy of its kernel, which a decorator does not reach."""
     for path in evidence.paths:
         editing = Editing(evidence, evidence.sources, path)
         for call in below(editing.file.module, cst.Call):
-            line = editing.file.line(call)
-            if isinstance(call.func, cst.Subscript) and len(call.func.slice) > 1 and editing.visits(line):
+            line, launch = editing.file.line(call), launch_in(call)
+            if launch and not launch.is_by_forall and editing.visits(line) and is_surely_a_launch(editing, call):
                 yield SourceLine(path, line), call, editing.visits(line)
 
 
