@@ -17,7 +17,7 @@ def may_be_written(editing: Editing, argument: cst.CSTNode, under: tuple[cst.CST
         return False
     launch, position = launch_in(call), call.args.index(given)
     name = file.code(launch.kernel if launch else call.func).rpartition(".")[2]
-    functions = list(functions_named(editing, {name}))
+    functions = list(functions_named(editing, name))
     is_by_position = not (given.keyword or any(each.star for each in call.args))
     if launch:
         is_known = functions and is_by_position

@@ -37,4 +37,4 @@ def is_surely_a_launch(editing: Editing, call: cst.Call) -> bool:
     if not isinstance(call.func, cst.Subscript) or len(call.func.slice) > 1:
         return True
     name = editing.file.code(launch.kernel).rpartition(".")[2]
-    return any(function.decorators for _, function in functions_named(editing, {name}))
+    return any(function.decorators for _, function in functions_named(editing, name))

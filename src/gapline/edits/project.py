@@ -15,6 +15,7 @@ from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import LOOPS, PythonFile, below, only_part, root_name
 
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:.*\([^)]*|.*)", re.MULTILINE)
+_DEFINITION = re.compile(r"\bdef\s+(?=(\w+))")
 _KEEPS = re.compile(r"\b([A-Z]\w*|dict|partial)$")  # what it is given
 _SETS_UP = ("__init__", "__post_init__", "setup")
 _CALLED_AS_IT_IS = re.compile(r"@(staticmethod|classmethod|torch\.(no_grad|inference_mode|enable_grad))\b")
@@ -60,19 +61,25 @@ def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
 
 def functions_reached(editing: Editing, node: cst.CSTNode) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """The user's, in any file, that it names or that those name in turn, whether or not they ran."""
-    found = [node]
+    found, paths = [node], files_in_use(editing.evidence)
     for each in found:
-        for own, function in functions_named(editing, {name.value for name in below(each, cst.Name)}):
+        for own, function in _defined_in(editing, paths, {name.value for name in below(each, cst.Name)}):
             if function not in found and not editing.file.is_in(node, function):
                 found.append(function)
                 yield own, function
 
 
-def functions_named(editing: Editing, names: set[str]) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+def functions_named(editing: Editing, name: str) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """In any file that is in use."""
-    for path in files_in_use(editing.evidence, rf"\bdef\s+({'|'.join(map(re.escape, names))})\b") if names else ():
-        own = Editing(editing.evidence, editing.sources, path)
-        yield from ((own, function) for name in sorted(names) for function in own.file.functions_named(name))
+    return _defined_in(editing, files_in_use(editing.evidence), {name})
+
+
+def _defined_in(editing: Editing, paths: list[str], names: set[str]) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+    """A file is parsed only if its text defines one of them."""
+    for path in paths:
+        if names.intersection(_DEFINITION.findall(editing.evidence.sources.text(path))):
+            own = Editing(editing.evidence, editing.sources, path)
+            yield from ((own, function) for name in sorted(names) for function in own.file.functions_named(name))
 
 
 def _callers(editing: Editing) -> Iterator[tuple[PythonFile, Any]]:

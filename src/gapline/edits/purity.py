@@ -8,7 +8,7 @@ import libcst as cst
 
 from gapline.edits.constants import mentions_from
 from gapline.edits.model import Refusal
-from gapline.edits.project import files_in_use, module_of, require_unchanging_parts
+from gapline.edits.project import files_in_use, functions_named, module_of, require_unchanging_parts
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below, method_name
 
@@ -21,11 +21,11 @@ def require_pure(editing: Editing, function: Any, anchor: cst.CSTNode | None = N
     `anchor` is the statement of its file from which on a trace is kept. Gives all the functions that it reaches.
     """
     reached = {function: editing}
-    waiting = [function]
+    waiting, own_modules = [function], set(map(module_of, files_in_use(editing.evidence)))
     for each in waiting:
         own = reached[each]
         require_no_effect(own, each)
-        for name in _read_from_outside(own, each):
+        for name in _read_from_outside(own, each, own_modules):
             require_constant_since(own, name, anchor if anchor and own.file is editing.file else each)
             for other, called in _functions_behind(own, name):
                 waiting += [called] * (called not in reached)
@@ -73,9 +73,9 @@ def _is_local(file: PythonFile, name: cst.Name, function: cst.FunctionDef) -> bo
     return owner is not None and file.is_in(owner, function)
 
 
-def _read_from_outside(editing: Editing, function: cst.FunctionDef) -> Iterator[cst.Name]:
+def _read_from_outside(editing: Editing, function: cst.FunctionDef, own_modules: set[str]) -> Iterator[cst.Name]:
     """The user's own variables and modules, and objects that it is given, such as a method's own."""
-    file, own_modules = editing.file, set(map(module_of, files_in_use(editing.evidence)))
+    file = editing.file
     for name in file.variables_in(function.body):
         if imported := file.dotted(name):
             if own_modules.intersection(imported.split(".")):
@@ -133,8 +133,8 @@ def _is_bound_by_its_owner(file: PythonFile, name: cst.Name) -> bool:
 def _functions_behind(editing: Editing, name: cst.Name) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """Those that `f`, `module.f` or `thing.f` may stand for."""
     file, path = editing.file, editing.file.whole_path(name)
-    last = (file.dotted(path) or file.code(path)).rpartition(".")[2]
-    is_of_this_file = path is name and not file.dotted(name)
-    for other in [file.path] if is_of_this_file else files_in_use(editing.evidence, rf"\bdef {re.escape(last)}\b"):
-        own = Editing(editing.evidence, editing.sources, other)
-        yield from ((own, function) for function in own.file.functions_named(last) if not is_jitted(own.file, function))
+    if path is name and not file.dotted(name):
+        named = [(editing, function) for function in file.functions_named(name.value)]
+    else:
+        named = list(functions_named(editing, (file.dotted(path) or file.code(path)).rpartition(".")[2]))
+    return ((own, function) for own, function in named if not is_jitted(own.file, function))
