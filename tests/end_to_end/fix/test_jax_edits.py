@@ -158,6 +158,79 @@ def test_what_changes_between_two_runs_of_the_loop_is_not_compiled_in(tmp_path, 
         Program(tmp_path, source, "jax").edited(TITLE)
 
 
+WARM = "def warm(x, {}):\n    {}\n    return x * jnp.minimum(1, tokens / 1e9) + 1\n"
+GROWING = {
+    "by an array's size": ("", "weights = weights + number * weights.size * 30_000_000 / 1e9"),
+    "in a seed": ("", "weights += jax.random.normal(jax.random.key((7 + number * len(weights) * 10**8) % 9), (4,))"),
+    "in a comprehension": ("", "weights = weights + sum([number * each / 1e9 for each in (1, 10**8)])"),
+    "under another name": (WARM.format("done", "count = done + 1; tokens = count * 10**8"), "warm(weights, number)"),
+    "under its own name": (WARM.format("tokens", "tokens = jnp.float32(tokens * 10**8)"), "warm(weights, number)"),
+    "by a length": (WARM.format("done", "tokens = done * len(x) * 30_000_000"), "warm(weights, done=number)"),
+    "by a sum": (WARM.format("done", "tokens = done + (2**31 - 20)"), "warm(weights, number)"),
+    "by pow": (WARM.format("done", "tokens = pow(done, 7)"), "warm(weights, number)"),
+    "only in a later epoch": (WARM.format("done", "tokens = done * 10**9"), "warm(weights, count // 2)"),
+    "as a function's result": (
+        "def after(done):\n    return done + 1\n" + WARM.format("done", "tokens = after(done) * 10**8"),
+        "warm(weights, number)",
+    ),
+    "in a lambda": ("warm = lambda x, done: x + done * 10**8 / 1e9", "warm(weights, number)"),
+    "in a function under another name": (
+        WARM.format("done", "tokens = done * len(x) * 30_000_000") + "move = warm",
+        "move(weights, number)",
+    ),
+    "in a dict": (WARM.format("state", "tokens = state['done'] * 10**8"), "warm(weights, {'done': number})"),
+    "as NumPy's number": (WARM.format("done", "tokens = done * 10**8"), "warm(weights, np.int64(number))"),
+    "before it is passed": (WARM.format("tokens", "pass"), "warm(weights, number * 10**8)"),
+    "as a running sum": (WARM.format("tokens", "pass") + "seen = 0", "seen += 10**8\nweights = warm(weights, seen)"),
+    "in the caller": (
+        "def warm(x, tokens):\n    x = x + jnp.float32(tokens) / 1e9\n    return x",
+        "warm(weights, number * 10**8)",
+    ),
+    "in a seed's variable": ("", "seed = number * 10**8\nweights += jax.random.normal(jax.random.key(seed), (4,))"),
+}
+
+
+@pytest.mark.parametrize(("before", "step"), GROWING.values(), ids=GROWING)
+def test_a_whole_number_that_outgrows_32_bits_stays_pythons(tmp_path, before, step):
+    step = step if re.search(r" \+?= ", step) else f"weights = {step}"
+    program = program_of(tmp_path, f"{step}\nweights = jnp.sin(weights) + weights", before=before, later="count = 8")
+    assert_the_same_results(program, program.edited(TITLE))
+
+
+BOUNDED = {
+    "in Adam's correction": ("def move(x, done):\n    return x * 2 * (1 - 0.9 ** (done + 1))", "move(weights, number)"),
+    "in a schedule": ("def move(x, done):\n    return x + 0.5 * done * 3 + (done - 4) / 9", "move(weights, number)"),
+    "beside a product of sizes": (
+        "def move(x, done, heads):\n    return x[: heads * 2] * 2 + done * x.mean() * 2",
+        "move(weights, number, 2)",
+    ),
+    "in a seed": ("", "weights + jax.random.normal(jax.random.fold_in(key, number), (4,))"),
+    "in a method": (
+        "class Model:\n    def move(self, x, done):\n        x = x * 2\n        return x + done\nmodel = Model()",
+        "model.move(weights, number)",
+    ),
+    "beside a tree's arithmetic": (
+        "def move(x, done):\n    return jax.tree.map(lambda each: each * each * 2 / (done + 1), x)",
+        "move(weights, number)",
+    ),
+    "beside a batch that the host scales": (
+        "def move(x, batch, done):\n    batch = batch * 2 - 1\n    return x + batch + done",
+        "move(weights, draws.random(4) * 2, number)",
+    ),
+    "in a product with an array": ("", "number * 3 * jnp.sin(weights) * 2"),
+    "in a slice of the host's": (
+        "rows = np.ones(200)\ndef move(x, batch):\n    return x + batch * 2",
+        "move(weights, rows[number * 4 : number * 4 + 4])",
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "value"), BOUNDED.values(), ids=BOUNDED)
+def test_a_count_that_cannot_outgrow_32_bits_is_passed_in(tmp_path, before, value):
+    sources = program_of(tmp_path, f"weights = {value}", before=before).edited(TITLE)
+    assert re.search(r"weights = step\(.*number", sources.text("main.py"))
+
+
 ONE_CALL = "weights = weights - 0.1 * jax.grad(loss)(weights, 3.0)"
 REFUSED = {
     "a global that changes later": ({"inside": "target = target * rate", "later": "rate = 0.2"}, "reads rate"),

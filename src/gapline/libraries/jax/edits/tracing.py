@@ -15,13 +15,13 @@ from gapline.edits.purity import is_jitted, require_constant_since, require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import PythonFile, below, method_name, only_part, root_name
+from gapline.libraries.jax.edits.overflow import require_32_bits, require_an_array_throughout
 
 _LIBRARIES = re.compile(r"(jax|optax|equinox|haiku|chex|flax(?!\.nnx))(\.|$)")
 _NEEDS_VALUES = re.compile(r"jax\.(device_get|block_until_ready|(debug|profiler|config)\..*)")
 _READS_BACK = ("item", "tolist", "block_until_ready")
 _HARMLESS = re.compile(r"len|range|zip|enumerate|reversed|tuple|list|dict|sum|abs|functools\.partial|math\.\w+")
 _TAKES_SIZES = re.compile(r"\b(a?range|zeros|ones|eye|reshape|split|one_hot|permutation)$")
-_TAKES_A_SEED = re.compile(r"jax\.random\.(PRNGKey|key|fold_in)")
 _CHOOSING = (cst.If, cst.IfExp, cst.While, cst.Assert, cst.BooleanOperation)
 _NOT_MOVED = (cst.IfExp, cst.BooleanOperation, cst.NamedExpr, cst.Yield, cst.Await, cst.FormattedString)
 
@@ -56,7 +56,8 @@ class TracedRun:
         for node in (*targets[:in_place], part.value):
             self._read(node)
         new = [each for each in self.from_the_host if each not in handed_in]
-        self._require_pure_callees(statement, new)
+        callees = self._pure_callees(statement, new)
+        require_32_bits(self.editing, statement, [each for each in new if not self.from_the_host[each]], callees)
         for node in self.from_the_host:
             self._require_nothing_shared(node, self.bound if node in new else {})
         self.bound |= {file.code(each): each for each in targets}
@@ -103,6 +104,7 @@ class TracedRun:
         elif self._is_a_variable(node):
             self.mentions.append(node)
             if file.code(node) not in self.bound:
+                require_an_array_throughout(self.editing, node)
                 self.arrays.setdefault(file.code(node), node)
         elif _is_a_value(file, node) and not self.is_of_jax(node):
             self._take_from_the_host(node)
@@ -131,9 +133,6 @@ class TracedRun:
             return
         if any(isinstance(each, cst.BaseComp | cst.Lambda) for each in file.around(node)) and calls:
             raise Refusal(f"{file.where(node)} would be computed only once")
-        user = file.parent(file.parent(node))
-        if isinstance(user, cst.Call) and _TAKES_A_SEED.fullmatch(file.dotted(user)) and not _is_a_path(node):
-            raise Refusal(f"{file.where(node)} computes a seed, which may outgrow the 32 bits of an argument")
         self.from_the_host[node] = self._is_static(node, changing)
 
     def _is_static(self, node: cst.BaseExpression, changing: list[cst.Name]) -> bool:
@@ -170,9 +169,9 @@ class TracedRun:
                     if code in bound_before or (code in self.arrays and own.file.is_stored_to(path)):
                         raise Refusal(f"{own.file.where(name)} uses {code} amid the statements")
 
-    def _require_pure_callees(self, statement: Any, handed_in: list[cst.CSTNode]) -> None:
-        """Both those that it names, and those that it was seen to lead to."""
-        file = self.editing.file
+    def _pure_callees(self, statement: Any, handed_in: list[cst.CSTNode]) -> list[tuple[Editing, Any]]:
+        """Both those that it names, and those that it was seen to lead to. Refuses if one cannot be traced."""
+        file, callees = self.editing.file, []
         calls = [call for each in handed_in for call in below(each, cst.Call)]
         traced = [name for name in below(statement, cst.Name) if not any(file.is_in(name, call) for call in calls)]
         outside = file.functions_behind(*calls) if calls else []
@@ -182,6 +181,8 @@ class TracedRun:
             if not is_jitted(own.file, function):
                 for each, reached in require_pure(own, function, self.anchor if own.file is file else None):
                     _require_traceable(each, reached)
+                    callees.append((each, reached))
+        return callees
 
 
 def seen_under(editing: Editing, statement: Any) -> Iterator[tuple[Editing, Any]]:
@@ -212,21 +213,6 @@ def _require_traceable(editing: Editing, function: Any) -> None:
         needs_values = isinstance(node, _CHOOSING) or (isinstance(node, cst.Call) and _needs_values(editing, node))
         if needs_values and not editing.facts(node).visits:
             raise Refusal(f"{file.where(node)} did not run, and may need a value that `jax.jit` would hide")
-        if isinstance(node, cst.BinaryOperation) and _multiplies_a_count(editing, node):
-            raise Refusal(f"{file.where(node)} computes a whole number, which may outgrow the 32 bits of an argument")
-
-
-def _multiplies_a_count(editing: Editing, operation: cst.BinaryOperation) -> bool:
-    """One that its function is given, such as the step's number, and by whole numbers only."""
-    file = editing.file
-    if not isinstance(operation.operator, cst.Multiply | cst.Power | cst.LeftShift):
-        return False
-    names = file.variables_in(operation)
-    helds = [editing.held(file.whole_path(name)) for name in names]
-    has_a_fraction = any(isinstance(each, cst.Float | cst.Divide) for each in below(operation, cst.CSTNode))
-    changing = [name for name, held in zip(names, helds, strict=True) if not held.same]
-    is_given = any(isinstance(file.parent(each), cst.Param) for name in changing for each in file.mentions(name))
-    return is_given and not has_a_fraction and all(held.kind == "int" for held in helds)
 
 
 def _may_have_a_state(editing: Editing, node: cst.Name | cst.Attribute) -> bool:

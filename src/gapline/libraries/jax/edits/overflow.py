@@ -1,0 +1,171 @@
+"""A whole number that is passed to `jax.jit` has 32 bits from then on, and may outgrow them only in a late step.
+
+So each is followed through the code that would be traced, until it meets an array or a fraction.
+"""
+
+import re
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.model import Refusal
+from gapline.edits.purity import is_jitted
+from gapline.edits.rewriting import Editing
+from gapline.edits.syntax import below
+from gapline.libraries.jax.edits.whole_numbers import (
+    KEEPS_IT_WHOLE,
+    MULTIPLYING,
+    MULTIPLYING_FUNCTIONS,
+    held_by,
+    is_a_count,
+    is_an_array,
+    may_be_large,
+    may_be_whole,
+    may_begin_as_a_count,
+    parameters_for,
+)
+
+_TAKES_A_SEED = re.compile(r"jax\.random\.(PRNGKey|key|fold_in)")
+_TAKES_ANY_SIZE = re.compile(rf"{_TAKES_A_SEED.pattern}|jax\.numpy\.(array|asarray|full\w*|b?float\d+|u?int\d+)")
+_HOLDS_ITS_ITEMS = re.compile(r"tuple|list|dict|zip|enumerate|reversed")
+_PASSING_ON = (
+    *(cst.UnaryOperation, cst.BooleanOperation, cst.Subscript, cst.Attribute),
+    *(cst.Element, cst.StarredElement, cst.DictElement, cst.Tuple, cst.List, cst.Dict, cst.BaseComp),
+)
+_BINDING = (cst.Assign, cst.AnnAssign, cst.NamedExpr, cst.For, cst.CompFor)
+
+Traced = list[tuple[Editing, Any]]
+
+
+def require_32_bits(editing: Editing, statement: Any, passed: list[cst.CSTNode], functions: Traced) -> None:
+    """`passed` are the statement's expressions that the host computes, and `functions` all that it would trace."""
+    flow = _Flow([(editing, statement), *functions])
+    for node in passed:
+        if _may_not_fit(editing, node):
+            raise _refusal(editing, node)
+        if may_be_whole(editing, node):
+            flow.follow(editing, node, is_a_count(editing, node))
+
+
+def require_an_array_throughout(editing: Editing, variable: cst.CSTNode) -> None:
+    if may_begin_as_a_count(editing, variable):
+        raise _refusal(editing, variable)
+
+
+def _refusal(editing: Editing, node: cst.CSTNode) -> Refusal:
+    where = editing.file.where(node)
+    return Refusal(f"{where} computes a whole number, which may outgrow the 32 bits of an argument")
+
+
+def _may_not_fit(editing: Editing, node: cst.CSTNode) -> bool:
+    """Where it goes straight to JAX's arithmetic, the unchanged program has the same limit."""
+    file, user = editing.file, editing.file.parent(node)
+    if isinstance(user, cst.Arg):
+        call = file.parent(user)
+        if _TAKES_A_SEED.fullmatch(file.dotted(call)) and not isinstance(node, cst.Name | cst.Attribute):
+            return True
+        has_the_same_limit = is_an_array(editing, call) and not _TAKES_ANY_SIZE.fullmatch(file.dotted(call))
+        has_the_same_limit &= not isinstance(call.func, cst.Call)  # as `jax.grad(loss)` is, which runs Python
+    else:
+        has_the_same_limit = is_an_array(editing, user.target if isinstance(user, cst.AugAssign) else user)
+        has_the_same_limit |= isinstance(user, cst.Index | cst.Slice)
+    return not has_the_same_limit and may_be_large(editing, node)
+
+
+class _Flow:
+    """Where `is_sure` is false, the value may as well be an array, and counts only where it was seen to be a number."""
+
+    def __init__(self, traced: Traced) -> None:
+        kinds = cst.FunctionDef | cst.Lambda
+        nodes = {node: own for own, code in traced for node in below(code, cst.CSTNode)}
+        self._functions = [(own, node) for node, own in nodes.items() if isinstance(node, kinds)]
+        self._calls = [(own, node) for node, own in nodes.items() if isinstance(node, cst.Call)]
+        self._followed: set[tuple[cst.CSTNode, bool]] = set()
+
+    def follow(self, editing: Editing, node: cst.CSTNode, is_sure: bool) -> None:
+        if (node, is_sure) in self._followed:
+            return
+        self._followed.add((node, is_sure))
+        user = editing.file.parent(node)
+        if isinstance(user, cst.BinaryOperation | cst.AugAssign):
+            self._through_arithmetic(editing, node, user, is_sure)
+        elif isinstance(user, cst.Arg):
+            self._through_a_call(editing, user, is_sure)
+        elif isinstance(user, cst.Return | cst.Lambda):
+            self._out_of(user if isinstance(user, cst.Lambda) else editing.file.function_of(user), is_sure)
+        elif isinstance(user, _BINDING):
+            for target in [each.target for each in getattr(user, "targets", [user])]:
+                is_the_one = isinstance(target, cst.Name) and not isinstance(user, cst.For | cst.CompFor)
+                for name in editing.file.variables_in(target):
+                    self._into(editing, name, is_sure, is_the_one)
+        elif isinstance(user, _PASSING_ON) or (isinstance(user, cst.IfExp) and node is not user.test):
+            self.follow(editing, user, is_sure)
+
+    def _through_arithmetic(self, editing: Editing, node: cst.CSTNode, operation: Any, is_sure: bool) -> None:
+        in_place = isinstance(operation, cst.AugAssign)
+        left, right = (operation.target, operation.value) if in_place else (operation.left, operation.right)
+        other, operator = right if node is left else left, operation.operator
+        if isinstance(operator, cst.Divide | cst.DivideAssign) or not may_be_whole(editing, other):
+            return
+        multiplies, adds = isinstance(operator, MULTIPLYING), isinstance(operator, cst.Add | cst.AddAssign)
+        if (multiplies and is_sure) or ((multiplies or (adds and is_sure)) and may_be_large(editing, other)):
+            raise _refusal(editing, operation)
+        if not in_place:
+            self.follow(editing, operation, is_sure)
+        elif isinstance(left, cst.Name):
+            self._into(editing, left, is_sure, is_the_one=True)
+
+    def _through_a_call(self, editing: Editing, given: cst.Arg, is_sure: bool) -> None:
+        call = editing.file.parent(given)
+        name = editing.file.dotted(call)
+        if is_sure and MULTIPLYING_FUNCTIONS.fullmatch(name) and all(may_be_whole(editing, e.value) for e in call.args):
+            raise _refusal(editing, call)
+        if KEEPS_IT_WHOLE.fullmatch(name) or _HOLDS_ITS_ITEMS.fullmatch(name):
+            self.follow(editing, call, is_sure)
+            return
+        named = self._named_by(call)
+        for own, function in named or self._hidden_behind(editing, call):
+            every = [each for each in function.params.children if isinstance(each, cst.Param)]
+            parameters = parameters_for(function, call, given) if named else every
+            for parameter in parameters:
+                self._into(own, parameter.name, is_sure, is_the_one=bool(named) and len(parameters) == 1)
+
+    def _named_by(self, call: cst.Call) -> Traced:
+        """As `loss` is by `loss(x)` and by `jax.grad(loss)(x)`. A wrapper with more arguments may shift them."""
+        function = call.func
+        while isinstance(function, cst.Call) and function.args and all(each.keyword for each in function.args[1:]):
+            function = function.args[0].value
+        name = getattr(function.attr if isinstance(function, cst.Attribute) else function, "value", None)
+        defined = [(own, each) for own, each in self._functions if isinstance(each, cst.FunctionDef)]
+        return [(own, each) for own, each in defined if each.name.value == name]
+
+    def _hidden_behind(self, editing: Editing, call: cst.Call) -> Traced:
+        """Any, unless it is compiled already or is an operation on arrays."""
+        file = editing.file
+        is_compiled = any(is_jitted(file, each) for each in file.functions_named(file.code(call.func)))
+        is_compiled |= held_by(editing, call.func).kind == "jitted"
+        is_an_operation = file.dotted(call).startswith(("jax.numpy.", "jax.random.", "jax.nn."))
+        return [] if is_compiled or is_an_operation else self._functions
+
+    def _out_of(self, function: Any, is_sure: bool) -> None:
+        for own, call in self._calls:
+            named = self._named_by(call)
+            if any(each is function for _, each in named or self._hidden_behind(own, call)):
+                self.follow(own, call, is_sure and bool(named))
+
+    def _into(self, editing: Editing, variable: cst.Name, is_sure: bool, is_the_one: bool) -> None:
+        """`is_the_one` is whether the variable gets that very value. What it was seen to hold was its last."""
+        file, held = editing.file, held_by(editing, variable)
+        mentions = file.mentions(variable)
+        reads = list(filter(file.is_read_here, mentions))
+        if is_sure and is_the_one:
+            if not may_be_whole(editing, variable):
+                rebound = [each for each in mentions if file.is_bound_here(each) and each is not variable]
+                last = max((file.lines(file.statement_of(each))[-1] for each in rebound), default=0)
+                reads = [each for each in reads if file.line(each) <= last]
+        elif held.kind in ("int", "collection") and (is_sure or not held.same):
+            is_sure = not held.leaves
+        else:
+            return
+        for each in reads:
+            self.follow(editing, each, is_sure)

@@ -1,0 +1,206 @@
+"""What the source and the observed steps say of the size of a whole number, which Python does not limit."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.evidence import FunctionFacts, Held
+from gapline.edits.project import files_in_use, functions_named
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine
+from gapline.edits.syntax import alternatives, below, root_name
+
+MULTIPLYING = (cst.Multiply, cst.Power, cst.LeftShift, cst.MultiplyAssign, cst.PowerAssign, cst.LeftShiftAssign)
+MULTIPLYING_FUNCTIONS = re.compile(r"pow|math\.prod|numpy\.(prod|power|multiply|square)")
+KEEPS_IT_WHOLE = re.compile(r"int|round|abs|min|max|sum|math\.(floor|ceil)|numpy\.u?int\d+")
+_GIVES_A_SIZE = re.compile(r"\b(shape|size|ndim|nbytes|item|tolist|\w*_count|process_index)\b")
+_GIVES_A_FRACTION = re.compile(r"float|math\.(?!floor|ceil|prod)\w+|numpy\.(pi|e|float\d+|sqrt|exp|log|sin|cos)")
+_LARGE = 1 << 16  # its square needs more than 32 bits
+
+
+def held_by(editing: Editing, node: cst.CSTNode) -> Held:
+    """As `editing.held`, but for a lambda's parameters too."""
+    file, root = editing.file, root_name(node)
+    if not (root and isinstance(owner := file.owner(root), cst.Lambda)):
+        return editing.held(node)
+    line = editing.sources.originally(SourceLine(file.path, file.line(owner)))
+    facts = editing.evidence.observed.functions.get(str(line), FunctionFacts())
+    return facts.variables.get(file.code(node), Held("", False))
+
+
+def is_an_array(editing: Editing, node: cst.CSTNode) -> bool:
+    """Surely, and one of JAX's, beside which a whole number has 32 bits with no `jax.jit` too."""
+    held, name = held_by(editing, node), editing.file.dotted(node)
+    match node:
+        case cst.BinaryOperation(left=left, right=right):
+            return is_an_array(editing, left) or is_an_array(editing, right)
+        case cst.UnaryOperation(expression=inner):
+            return is_an_array(editing, inner)
+        case cst.Call(func=function) if name.startswith("jax.") or held_by(editing, function).kind == "jitted":
+            return not _GIVES_A_SIZE.search(name)
+        case cst.Call(func=function):
+            return is_an_array(editing, function)
+        case cst.Attribute(value=owner, attr=attribute) if not held.kind:
+            return not _GIVES_A_SIZE.fullmatch(attribute.value) and is_an_array(editing, owner)
+        case cst.Subscript(value=owner):
+            return is_an_array(editing, owner)
+    return held.kind == "jax" or held.leaves.startswith("jax")
+
+
+def may_be_whole(editing: Editing, node: Any, under: tuple[str, ...] = ()) -> bool:
+    """`under` are the variables that led here, as one may be computed from itself."""
+    file = editing.file
+    if isinstance(node, cst.Float) or _GIVES_A_FRACTION.fullmatch(file.dotted(node)) or is_an_array(editing, node):
+        return False
+    if isinstance(node, cst.BinaryOperation):
+        are_whole = all(may_be_whole(editing, each, under) for each in (node.left, node.right))
+        return are_whole and not isinstance(node.operator, cst.Divide)
+    if isinstance(node, cst.UnaryOperation):
+        return may_be_whole(editing, node.expression, under)
+    if isinstance(node, cst.Subscript):
+        return held_by(editing, node.value).kind != "numpy" or not any(below(node, cst.Slice))
+    if not isinstance(node, cst.Name | cst.Attribute) or file.code(node) in under:
+        return True
+    if kind := held_by(editing, node).kind:
+        return kind in ("int", "collection", "tree")
+    values, under = file.values_of(node), (*under, file.code(node))
+    is_given = isinstance(node, cst.Name) and any(isinstance(file.parent(e), cst.Param) for e in file.mentions(node))
+    return is_given or not values or any(not each or may_be_whole(editing, each, under) for each in values)
+
+
+def is_a_count(editing: Editing, node: Any) -> bool:
+    """It is computed from a variable that holds a single number, where a call or an item may as well be a batch."""
+    if not may_be_whole(editing, node):
+        return False
+    if isinstance(node, cst.Name | cst.Attribute):
+        held, is_of_a_batch = held_by(editing, node), held_by(editing, root_name(node) or node).leaves
+        return held.kind == "int" or not (held.kind or is_of_a_batch)
+    return any(is_a_count(editing, each) for each in _operands(editing, node))
+
+
+def may_begin_as_a_count(editing: Editing, variable: cst.CSTNode) -> bool:
+    """As in `tokens = jnp.float32(tokens)`, where only the array was seen."""
+    return len(_stores(editing, variable)) > 1 and any(
+        is_a_count(own, value) and any(own.held(name).kind == "int" for name in own.file.variables_in(value))
+        for own, value in _values_behind(editing, variable)
+    )
+
+
+def may_be_large(editing: Editing, node: cst.CSTNode) -> bool:
+    """In any step, by all that it is computed from. A number that only ever grows by one is not."""
+    found, waiting = {node}, [(editing, node)]
+    for own, each in waiting:
+        if not may_be_whole(own, each):
+            continue
+        if _is_large_itself(own, each):
+            return True
+        is_a_remainder = isinstance(getattr(each, "operator", None), cst.Modulo)
+        operands = _operands(own, each)[1:] if is_a_remainder else _operands(own, each)
+        for other, source in [*((own, operand) for operand in operands), *_values_behind(own, each)]:
+            if source not in found:
+                found.add(source)
+                waiting.append((other, source))
+    return False
+
+
+def _is_large_itself(editing: Editing, node: cst.CSTNode) -> bool:
+    if isinstance(node, cst.Integer):
+        return node.evaluated_value >= _LARGE
+    if isinstance(node, cst.Name | cst.Attribute | cst.Subscript):
+        return _is_accumulated(editing, node)
+    operator = getattr(node, "operator", None)
+    if not (isinstance(operator, MULTIPLYING) or MULTIPLYING_FUNCTIONS.fullmatch(editing.file.dotted(node))):
+        return False
+    is_written_out = all(isinstance(each, cst.Integer) for each in _operands(editing, node))
+    return is_a_count(editing, node) or (is_written_out and not isinstance(operator, cst.Multiply))
+
+
+def _operands(editing: Editing, node: Any) -> list[Any]:
+    name = editing.file.dotted(node)
+    match node:
+        case cst.BinaryOperation(left=left, right=right):
+            return [left, right]
+        case cst.UnaryOperation(expression=inner):
+            return [inner]
+        case cst.IfExp():
+            return alternatives(node)
+        case cst.Tuple() | cst.List() | cst.Dict():
+            return [each.value for each in node.elements]
+        case cst.Call() if KEEPS_IT_WHOLE.fullmatch(name) or MULTIPLYING_FUNCTIONS.fullmatch(name):
+            return [each.value for each in node.args]
+    return []
+
+
+def _stores(editing: Editing, path: Any) -> list[Any]:
+    """An attribute may be set under another name of its object."""
+    file = editing.file
+    if isinstance(path, cst.Name):
+        same: list[Any] = file.mentions(path)
+    elif isinstance(path, cst.Attribute):
+        same = [each for each in below(file.module, cst.Attribute) if each.attr.value == path.attr.value]
+    else:
+        same = [each for each in below(file.module, cst.Subscript) if file.code(each) == file.code(path)]
+    return list(filter(file.is_stored_to, same))
+
+
+def _is_accumulated(editing: Editing, path: Any) -> bool:
+    """As by `tokens += batch_size`, or `tokens = tokens + batch_size`."""
+    file = editing.file
+    for store in _stores(editing, path):
+        change, value = file.parent(store), file.assigned_to(store)
+        operator: cst.CSTNode
+        if isinstance(change, cst.AugAssign):
+            operator, others = change.operator, [change.value]
+        elif isinstance(value, cst.BinaryOperation):
+            operator = value.operator
+            others = [each for each in (value.left, value.right) if file.code(each) != file.code(store)]
+        else:
+            continue
+        grows = isinstance(operator, (cst.Add, cst.AddAssign, *MULTIPLYING))
+        if grows and len(others) == 1 and file.code(others[0]) != "1":
+            return True
+    return False
+
+
+def _values_behind(editing: Editing, node: Any) -> Iterator[tuple[Editing, cst.CSTNode]]:
+    """What a call may return, or a variable be given."""
+    file = editing.file
+    if isinstance(node, cst.Call):
+        for own, function in functions_named(editing, file.code(node.func).rpartition(".")[2]):
+            yield from ((own, each.value) for each in below(function, cst.Return) if each.value)
+    for store in _stores(editing, node) if isinstance(node, cst.Name | cst.Attribute | cst.Subscript) else ():
+        binder = file.parent(store)
+        if value := file.assigned_to(store):
+            yield editing, value
+        if isinstance(binder, cst.Param) and isinstance(owner := file.owner(store), cst.FunctionDef):
+            yield from _arguments_for(editing, owner, binder)
+        elif isinstance(binder, cst.For) and isinstance(binder.iter, cst.Call) and len(binder.iter.args) == 3:
+            yield from ((editing, each.value) for each in binder.iter.args)  # a range that counts in strides
+
+
+def _arguments_for(
+    editing: Editing, function: cst.FunctionDef, parameter: cst.Param
+) -> Iterator[tuple[Editing, cst.CSTNode]]:
+    for path in files_in_use(editing.evidence, rf"\b{function.name.value}\("):
+        own = Editing(editing.evidence, editing.sources, path)
+        for call in below(own.file.module, cst.Call):
+            if own.file.code(call.func).rpartition(".")[2] == function.name.value:
+                fitting = [each for each in call.args if parameter in parameters_for(function, call, each)]
+                yield from ((own, each.value) for each in fitting)
+
+
+def parameters_for(function: Any, call: cst.Call, given: cst.Arg) -> list[cst.Param]:
+    """Those that may take the argument."""
+    by_position = [*function.params.posonly_params, *function.params.params]
+    every = [each for each in function.params.children if isinstance(each, cst.Param)]
+    if given.keyword:
+        found = [each for each in every if each.name.value == given.keyword.value]
+    elif any(each.star for each in call.args):
+        found = []
+    else:
+        is_bound = bool(by_position) and by_position[0].name.value in ("self", "cls")
+        is_bound &= getattr(call.args[0].value, "value", None) != "self"
+        found = by_position[call.args.index(given) + is_bound :][:1]
+    return found or every
