@@ -174,6 +174,7 @@ GROWING = {
         "warm(weights, number)",
     ),
     "in a lambda": ("warm = lambda x, done: x + done * 10**8 / 1e9", "warm(weights, number)"),
+    "as a default": ("", "jax.tree.map(lambda x, done=number: x + done * 10**8 / 1e9, weights)"),
     "in a function under another name": (
         WARM.format("done", "tokens = done * len(x) * 30_000_000") + "move = warm",
         "move(weights, number)",

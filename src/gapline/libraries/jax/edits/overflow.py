@@ -66,9 +66,10 @@ def _may_not_fit(editing: Editing, node: cst.CSTNode) -> bool:
             return True
         has_the_same_limit = is_an_array(editing, call) and not _TAKES_ANY_SIZE.fullmatch(file.dotted(call))
         has_the_same_limit &= not isinstance(call.func, cst.Call)  # as `jax.grad(loss)` is, which runs Python
-    else:
+    elif isinstance(user, cst.BinaryOperation | cst.AugAssign):
         has_the_same_limit = is_an_array(editing, user.target if isinstance(user, cst.AugAssign) else user)
-        has_the_same_limit |= isinstance(user, cst.Index | cst.Slice)
+    else:
+        has_the_same_limit = isinstance(user, cst.Index | cst.Slice)
     return not has_the_same_limit and may_be_large(editing, node)
 
 
@@ -93,6 +94,8 @@ class _Flow:
             self._through_a_call(editing, user, is_sure)
         elif isinstance(user, cst.Return | cst.Lambda):
             self._out_of(user if isinstance(user, cst.Lambda) else editing.file.function_of(user), is_sure)
+        elif isinstance(user, cst.Param):
+            self._into(editing, user.name, is_sure, is_the_one=True)
         elif isinstance(user, _BINDING):
             for target in [each.target for each in getattr(user, "targets", [user])]:
                 is_the_one = isinstance(target, cst.Name) and not isinstance(user, cst.For | cst.CompFor)
