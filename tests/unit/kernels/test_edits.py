@@ -193,6 +193,38 @@ def test_every_launch_of_a_swapped_kernel_gets_its_grid():
     assert extents(small) == [512, 64, 1]
 
 
+IN_A_FUNCTION = """
+def main(rows, columns):
+    a, block = floats(rows, columns), (16, 16)
+    grid = (math.ceil(rows / block[0]), math.ceil(columns / block[1]))
+    fill[grid, block](a, a)
+main(2048, 8192)
+"""
+IN_A_CLASS = """
+class Filler:
+    def __init__(self, rows, columns):
+        self.blocks = (math.ceil(rows / 16), math.ceil(columns / 16))
+    def run(self, a):
+        fill[self.blocks, (16, 16)](a, a)
+filler = Filler(2048, 8192)
+filler.run(floats(2048, 8192))
+"""
+
+
+@pytest.mark.parametrize(
+    ("launch", "expected"),
+    [
+        (IN_A_FUNCTION, "grid = (math.ceil(columns / block[0]), math.ceil(rows / block[1]))"),
+        (IN_A_FUNCTION.replace("    fill", "    print(grid)\n    fill"), "fill[(grid[1], grid[0]), block]"),
+        (IN_A_CLASS, "self.blocks = (math.ceil(columns / 16), math.ceil(rows / 16))"),
+        (IN_A_CLASS + "rows = filler.blocks[0]", "fill[(self.blocks[1], self.blocks[0]), (16, 16)]"),
+    ],
+)
+def test_a_grid_is_changed_where_it_is_defined_unless_other_code_reads_it(launch, expected):
+    text, _, (after,) = mended(program(NUMBA, BY_COLUMNS, launch), "uncoalesced_access")
+    assert expected in text and extents(after) == [8192, 2048, 1]
+
+
 def test_what_another_script_imports_keeps_its_meaning():
     path = program(NUMBA, BY_COLUMNS, "a = floats(4096, 4096)\nfill[(128, 512), (32, 8)](a, a)")
     path.with_name("other.py").write_text("from program import fill\nfill[(2, 64), (32, 8)](b, b)\n")

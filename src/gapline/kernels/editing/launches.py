@@ -97,21 +97,28 @@ def sites_like(site: LaunchSite, kernel: Kernel) -> list[LaunchSite]:
 
 def is_only_for(sites: Sequence[LaunchSite], node: ast.AST) -> bool:
     """Whether this code bears on nothing but the shapes of these launches. Another kernel may need its value."""
-    file = sites[0].file
+    file, inside = sites[0].file, []
     for holder in file.around(node):
+        inside.append(holder)
         if any(holder in (site.grid, site.block) or (holder is site.call and site.block is None) for site in sites):
             return True
         if isinstance(holder, ast.Assign | ast.AnnAssign | ast.FunctionDef):
-            inside = list(file.around(node))
             uses = [
                 each
                 for each in ast.walk(file.tree)
                 if isinstance(getattr(each, "ctx", None), ast.Load) and definition(file, each) in inside
             ]
-            names = {ast.unparse(use) for use in uses} if file.parents[holder] is file.tree else set()
-            is_imported = bool(names) and any(names & words for words in file.importers.values())
-            return bool(uses) and not is_imported and all(is_only_for(sites, use) for use in uses)
+            is_shared = _is_named_elsewhere(file, uses, is_global=file.parents[holder] is file.tree)
+            return bool(uses) and not is_shared and all(is_only_for(sites, use) for use in uses)
     return False
+
+
+def _is_named_elsewhere(file: EditedFile, uses: Sequence[ast.AST], *, is_global: bool) -> bool:
+    """A global by a file that imports this one, or an attribute of `self` from outside its class too."""
+    names = {ast.unparse(use).removeprefix("self.") for use in uses if is_global or isinstance(use, ast.Attribute)}
+    reads = (each for each in ast.walk(file.tree) if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
+    is_read_outside = not is_global and any(each.attr in names and not definition(file, each) for each in reads)
+    return is_read_outside or (bool(names) and any(names & words for words in file.importers.values()))
 
 
 def _three(value: Any) -> tuple[int, ...]:
@@ -179,12 +186,20 @@ def write_out(site: LaunchSite, coverage: Coverage, axes: int) -> None:
         joined = ", ".join(map(str, parts))
         return f"({joined})" if axes > 1 else joined if kernel.language == "numba" else f"({joined},)"
 
-    grid, conditions = [], []
+    grid, conditions, of_the_block = [], [], Evaluation(file)
+    block_is_fixed = not site.block or (
+        isinstance(block := of_the_block.of(site.block), int | tuple)
+        and of_the_block.is_constant
+        and _three(block) == tuple(coverage.old_sides)
+    )
     for axis, source in enumerate(coverage.source[:axes]):
         old, new = coverage.old_sides[source], coverage.new_sides[axis]
         threads = f"{side(site.grid, source)} * {side(site.block, source) if site.block else old}"
         evaluation = Evaluation(file)
         divides = isinstance(count := evaluation.of(site.grid), int | tuple) and evaluation.is_constant
+        if old == new and block_is_fixed:
+            grid.append(side(site.grid, source))
+            continue
         if coverage.is_guarded(axis):
             grid.append(f"({threads} + {new - 1}) // {new}")
             continue
@@ -193,8 +208,8 @@ def write_out(site: LaunchSite, coverage: Coverage, axes: int) -> None:
             conditions.append(f"{threads} % {new} == 0")
     if conditions and not site.block:
         raise Refusal("it has no mask, and its size may change")
-    for node, text in [(site.grid, written(grid))] + [(site.block, written(coverage.new_sides[:axes]))] * bool(
-        site.block
-    ):
-        assert node
+    texts = {site.grid: written(grid)}
+    if site.block and not (block_is_fixed and coverage.old_sides == coverage.new_sides):
+        texts[site.block] = written(coverage.new_sides[:axes])
+    for node, text in texts.items():
         file.rewrite(node, f"{text} if {' and '.join(conditions)} else {file.source(node)}" if conditions else text)

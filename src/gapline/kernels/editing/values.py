@@ -4,7 +4,9 @@ import ast
 import math
 import operator
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from gapline.kernels.editing.files import EditedFile
@@ -36,22 +38,28 @@ def definition(file: EditedFile, node: ast.AST) -> ast.expr | ast.FunctionDef | 
         return None
     name = ast.unparse(node)
     for scope in (each for each in file.around(node) if isinstance(each, ast.ClassDef if is_own else _SCOPES)):
-        if found := list(_bindings(file, scope, name, anywhere=is_own)):
+        if found := _bindings(file, scope).get(name):
             return found[0] if len(found) == 1 else None
     return None
 
 
-def _bindings(file: EditedFile, scope: ast.AST, name: str, *, anywhere: bool) -> Iterator[Any]:
-    """None for each that is no plain assignment."""
+@lru_cache(maxsize=64)  # a grid is worked out at many sizes, and each of its names would walk the whole scope
+def _bindings(file: EditedFile, scope: ast.AST) -> dict[str, list[Any]]:
+    """By name, with None for each that is no plain assignment. A class has those of all its methods."""
+    found = defaultdict[str, list[Any]](list)
     for node in ast.walk(scope):
-        stored = isinstance(getattr(node, "ctx", None), ast.Store) and ast.unparse(node) == name
-        named = name == (node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)) and node is not scope
-        if isinstance(node, ast.Global | ast.Nonlocal) and name in node.names:
-            yield from (None, None)
-        elif (stored or named) and (
-            anywhere or scope is next(each for each in file.around(file.parents[node]) if isinstance(each, _SCOPES))
-        ):
-            yield node if isinstance(node, ast.FunctionDef) else _assigned(file, node)
+        is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+        name = ast.unparse(node) if is_stored else node.arg if isinstance(node, ast.arg) else getattr(node, "name", "")
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            for shared in node.names:
+                found[shared] += None, None
+        elif name and node is not scope and (isinstance(scope, ast.ClassDef) or scope is _scope_of(file, node)):
+            found[name].append(node if isinstance(node, ast.FunctionDef) else _assigned(file, node))
+    return found
+
+
+def _scope_of(file: EditedFile, node: ast.AST) -> ast.AST:
+    return next(each for each in file.around(file.parents[node]) if isinstance(each, _SCOPES))
 
 
 def _assigned(file: EditedFile, target: ast.AST) -> ast.expr | None:
