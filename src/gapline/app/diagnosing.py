@@ -67,6 +67,7 @@ class Diagnosed:
     evidence: Evidence
     edits: list[Edit]  # none, unless its steps were observed
     load_s: float
+    failure: str  # of the program, as its steps were observed. It goes on from "the program"
 
 
 def diagnosed(
@@ -94,7 +95,7 @@ def diagnosed(
     diagnosis = diagnose(trace, source=_as_it_ran(sources, observed, work), kernels=kernels)
     evidence = evidence_of(diagnosis, sources, _of_own_files(observed, sources), loop)
     edits = offers(diagnosis, sources, evidence) if observed.steps else []
-    return Diagnosed(diagnosis, whole, evidence, edits, load_s)
+    return Diagnosed(diagnosis, whole, evidence, edits, load_s, captured.later_failure)
 
 
 def _as_it_ran(sources: Sources, observed: Observed, work: Path) -> Path:

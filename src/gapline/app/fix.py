@@ -114,6 +114,8 @@ def _search(search: Search, first: Diagnosed, promises: _Promises, steps: int | 
     except Exception as error:
         tell(f"{traceback.format_exc()}That is a fault of gapline's. What has been gained so far stands.")
         return f"gapline failed, with {type(error).__name__}"
+    if first.failure and not first.evidence.observed.steps:
+        return f"while gapline watched what its lines do, the program {first.failure}"
     if first.diagnosis.trace.devices.empty and not first.edits:
         return _NO_GPU_WORK
     if first.evidence.observed.steps:

@@ -1,5 +1,6 @@
 """From what nsys recorded to a trace that can be shared, for `run`, `try` and `fix`."""
 
+import signal
 import sqlite3
 import tempfile
 import threading
@@ -59,6 +60,7 @@ class RunUnderNsys:
         self._early: Future[None]
         self._trace: _Read | None = None
         self._notes_in_it: dict[int, str] = {}
+        self.later_failure = ""  # of the program, once its steps had been captured
 
     def run(self, flags: Sequence[str] = (), **how: Any) -> Ending:
         """`how` is for `program.capture`."""
@@ -185,3 +187,5 @@ def _run_unseen(captured: RunUnderNsys, version: Version, work: Path) -> None:
             (work / RAW).unlink(missing_ok=True)
             (work / TRACE).unlink(missing_ok=True)
             raise ProgramFailed(jobs.failure(jobs.ending(ending.status), output, version.command))
+        if ending.status not in (0, -signal.SIGKILL) or jobs.has_a_traceback(output):  # it may be killed as it exits
+            captured.later_failure = jobs.failure("failed", output, version.command)

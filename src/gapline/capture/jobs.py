@@ -85,10 +85,18 @@ def ending(status: int) -> str:
     return f"exited with status {status}"
 
 
+def _last_words(output: IO[bytes]) -> str:
+    output.seek(max(output.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
+    return output.read().decode(errors="replace").strip()
+
+
+def has_a_traceback(output: IO[bytes]) -> bool:
+    return bool(re.search(r'^  File ".*", line \d+, in ', _last_words(output), re.MULTILINE))
+
+
 def failure(how: str, output: IO[bytes], command: Sequence[str]) -> str:
     """How a sandboxed run ended, with its last error, in words that can be published."""
-    output.seek(max(output.seek(0, os.SEEK_END) - _LAST_BYTES, 0))
-    said = output.read().decode(errors="replace").strip()
+    said = _last_words(output)
     errors = [line for line in said.splitlines() if "Error:" in line] or said.splitlines()
     hint = next((hint for sign, hint in _SANDBOX_HINTS.items() if re.search(sign, said)), "")
     return f"{how} ({shorten(redact(errors[-1].strip(), command), 300)}){hint}" if errors else how

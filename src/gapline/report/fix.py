@@ -15,7 +15,7 @@ FORMAT = 1
 _RESULTS = {
     Grade.IDENTICAL: "The results are identical",
     Grade.ROUNDING: "The results differ only by rounding",
-    Grade.OTHER_RANDOM_NUMBERS: "It draws other random numbers. With those pinned, the results agree",
+    Grade.OTHER_RANDOM_NUMBERS: "The patch draws other random numbers. With those pinned, the results agree",
     Grade.LOWER_PRECISION: "The results agree to the lower precision",
 }
 _ROUGH = (

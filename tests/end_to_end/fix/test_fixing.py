@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.command import run_gapline
+from support.needs import needs
 
 from gapline.app import diagnosing
 from gapline.capture import interleaving
@@ -157,6 +158,14 @@ def test_with_nothing_gained_in_its_budget_there_is_no_patch(capsys, monkeypatch
     done, result = fix(capsys, "--budget", "0.1", "--apply")
     assert (done.code, result["kept"], "--budget" in result["stopped"]) == (0, [], True)
     assert not Path("gapline-report/fix.patch").exists() and Path("main.py").read_text() == PROGRAM
+
+
+@needs("torch")
+def test_a_program_that_fails_only_while_it_is_watched_is_told_its_error(capsys):
+    failing = "time.sleep(0.02); assert not torch._C._len_torch_dispatch_stack(), 'watched'"
+    Path("main.py").write_text(PROGRAM.replace("sys, time", "sys, time, torch").replace(FASTER[0], failing))
+    _, result = fix(capsys)
+    assert result["stopped"] == "while gapline watched what its lines do, the program failed (AssertionError: watched)"
 
 
 def test_a_program_that_uses_no_gpu_is_told_so(capsys):

@@ -348,3 +348,17 @@ print(f"{{weight.sum():.3f}}", group, optimizer.param_groups[0].get("fused"))"""
     assert made.printed(edited) == (expected.replace("None", "True") if driver.first_gpu() else expected)
     other = edited.text("main.py").replace("'AdamW'", "'RMSprop'").replace("optim.Adam([", "optim.RMSprop([")
     assert made.printed(edited.with_file("main.py", other)).endswith("None\n")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_ctc_loss_is_observed_with_some_lengths_on_the_host(tmp_path, device):
+    source = f"""
+        import torch
+        layer = torch.nn.LSTM(4, 5).to("{device}")
+        x, labels, lengths = (torch.tensor(each).to("{device}") for each in ([[[1.0] * 4] * 2] * 9, [1, 2, 3], [1, 2]))
+        for _ in range(100):  # step
+            loss = torch.nn.functional.ctc_loss(layer(x)[0].log_softmax(2), labels, torch.full((2,), 9), lengths)
+            loss.backward()
+    """
+    lines = Program(tmp_path, source).evidence().observed.lines
+    assert "backward" in lines["main.py:6"].does and ("waits" in lines["main.py:5"].does or device == "cpu")

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gapline.edits.model import Refusal
@@ -167,45 +168,44 @@ class Coverage:
         )
 
 
+def _constant_sides(file: EditedFile, lengths: ast.expr) -> tuple[int, ...] | None:
+    value = (evaluation := Evaluation(file)).of(lengths)
+    return _three(value) if isinstance(value, int | tuple) and evaluation.is_constant else None
+
+
+def _side(site: LaunchSite, lengths: ast.expr, axis: int, *, may_be_a_number: bool) -> str:
+    if may_be_a_number and not isinstance(resolved(site.file, lengths), ast.Tuple):
+        lengths = ast.Tuple([lengths])
+    if not isinstance(lengths, ast.Tuple):
+        return f"{ast.unparse(lengths)}[{axis}]"
+    node = lengths.elts[axis] if axis < len(lengths.elts) else ast.Constant(1)
+    return f"({ast.unparse(node)})" if isinstance(node, ast.BinOp | ast.IfExp | ast.UnaryOp) else ast.unparse(node)
+
+
 def write_out(site: LaunchSite, coverage: Coverage, axes: int) -> None:
     """Works the new grid out from the old one, at the launch. That needs no other line to change."""
     file, kernel = site.file, coverage.kernel
     if returned(resolved(file, site.grid)):
         raise Refusal("its grid is a function that does not follow its constants")
 
-    def side(lengths: ast.expr, axis: int) -> str:
-        if isinstance(lengths, ast.Tuple):
-            node = lengths.elts[axis] if axis < len(lengths.elts) else ast.Constant(1)
-            return (
-                f"({ast.unparse(node)})" if isinstance(node, ast.BinOp | ast.IfExp | ast.UnaryOp) else ast.unparse(node)
-            )
-        is_a_number = axes == 1 and kernel.language == "numba" and not isinstance(resolved(file, lengths), ast.Tuple)
-        return side(ast.Tuple([lengths]), 0) if is_a_number else f"{ast.unparse(lengths)}[{axis}]"
+    side = partial(_side, site, may_be_a_number=axes == 1 and kernel.language == "numba")
 
     def written(parts: Sequence[object]) -> str:
         joined = ", ".join(map(str, parts))
         return f"({joined})" if axes > 1 else joined if kernel.language == "numba" else f"({joined},)"
 
-    grid, conditions, of_the_block = [], [], Evaluation(file)
-    block_is_fixed = not site.block or (
-        isinstance(block := of_the_block.of(site.block), int | tuple)
-        and of_the_block.is_constant
-        and _three(block) == tuple(coverage.old_sides)
-    )
+    grid, conditions, blocks = [], [], _constant_sides(file, site.grid)
+    block_is_fixed = not site.block or _constant_sides(file, site.block) == tuple(coverage.old_sides)
     for axis, source in enumerate(coverage.source[:axes]):
         old, new = coverage.old_sides[source], coverage.new_sides[axis]
         threads = f"{side(site.grid, source)} * {side(site.block, source) if site.block else old}"
-        evaluation = Evaluation(file)
-        divides = isinstance(count := evaluation.of(site.grid), int | tuple) and evaluation.is_constant
         if old == new and block_is_fixed:
             grid.append(side(site.grid, source))
-            continue
-        if coverage.is_guarded(axis):
+        elif coverage.is_guarded(axis):
             grid.append(f"({threads} + {new - 1}) // {new}")
-            continue
-        grid.append(f"{threads} // {new}")
-        if not (divides and _three(count)[source] * old % new == 0):
-            conditions.append(f"{threads} % {new} == 0")
+        else:
+            grid.append(f"{threads} // {new}")
+            conditions += [] if blocks and blocks[source] * old % new == 0 else [f"{threads} % {new} == 0"]
     if conditions and not site.block:
         raise Refusal("it has no mask, and its size may change")
     texts = {site.grid: written(grid)}

@@ -264,6 +264,7 @@ def observe(torch: Any, observer: Any) -> None:
         iterators = torch.utils.data.dataloader._BaseDataLoaderIter
         _after(iterators, "__next__", lambda each: read.append(each._index_sampler))
         _watch_operations(torch, observer)
+        torch.ctc_loss = partial(_ctc_loss_as_if_unwatched, torch.ctc_loss)
         _watch_attributes(torch, observer)
 
     observer.when_observing.append(begin)
@@ -338,6 +339,12 @@ def _begin_stepping(stepping: list[Any], optimizer: Any, arguments: Any, named: 
     stepping.append(optimizer)
     given = (*arguments[:1], *map(apart, arguments[1:]))
     return given, {name: apart(each) for name, each in named.items()}
+
+
+def _ctc_loss_as_if_unwatched(ctc_loss: Callable[..., Any], scores: Any, targets: Any, *rest: Any, **named: Any) -> Any:
+    """Its lengths are read back into lists. A dispatch mode makes it take another way, which fails for the host's."""
+    lengths = [each.reshape(-1).tolist() if hasattr(each, "reshape") else each for each in rest[:2]]
+    return ctc_loss(scores, targets, *lengths, *rest[2:], **named)
 
 
 def _watch_attributes(torch: Any, observer: Any) -> None:

@@ -99,6 +99,9 @@ def record(orders: Orders, place: FollowedLoop) -> Script[None]:
         watch = observer.current or RareWork(place, timed, frames.user_code() if frames else [])
         try:
             yield from watch.steps()
+        except Exception as error:  # once it has been watched, the program may be killed
+            ask(orders.address, "failed", error=f"{type(error).__name__}: {error}")
+            raise
         finally:
             ask(orders.address, "watched", pid=os.getpid(), note=watch.note())
         _pause(orders)
