@@ -237,6 +237,8 @@ def _changing_numbers(editing: Editing, statement: Any, earlier: list[Any], pass
 def is_a_changing_number(editing: Editing, node: Any, statement: Any) -> bool:
     """Between two runs of the statement. The probe looks once in a step, and so misses an inner loop's count."""
     file, held = editing.file, editing.held(node)
+    if isinstance(node, cst.Name) and not file.is_variable(node):  # as in `optimizer.step`
+        return False
     if not (held.is_a_number and held.same and isinstance(node, cst.Name)):
         return held.is_a_number and not held.same
     loops = file.loops_around(file.parent(statement))

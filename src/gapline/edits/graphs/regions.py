@@ -149,4 +149,6 @@ def _regions(rules: GraphRules, editing: Editing, run: StatementRun) -> Iterator
     whole = trimmed(run.statements)
     for form in rules.forms(editing, whole) if whole else ():
         if kept := trimmed(form.statements):
-            yield GraphRegion(rules, editing, form._replace(statements=kept), run.cut_to(kept))
+            first = [each for each in kept if each in run.put_before or each in form.put_before]
+            own = run.cut_to(kept)._replace(put_before=first)
+            yield GraphRegion(rules, editing, form._replace(statements=kept), own)

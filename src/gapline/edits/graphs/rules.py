@@ -19,6 +19,7 @@ class GraphForm(NamedTuple):
     comment: str = "One CUDA graph launches all this, as Python could not keep the GPU busy."
     worth: float = 1  # the launches that it saves, for each of its statements' own
     helper: Path | None = None  # a part of the added file that only this form needs
+    put_before: tuple[Any, ...] = ()  # those of its statements that only this form cannot hold
 
 
 @dataclass(frozen=True)

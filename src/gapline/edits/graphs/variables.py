@@ -11,6 +11,7 @@ from gapline.edits.graphs.obstacles import changed_by_callees
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import below, method_call, only_part
 
 _MOST_COPIED = 1 << 20  # elements, which take no longer to copy than a launch does
@@ -27,8 +28,8 @@ def signature(rules: GraphRules, editing: Editing, statements: list[Any], flow: 
         if is_carried or (outlives_the_call and function) or is_read_outside(editing, node, statements):
             results.append(name)
     given = [name for name, node in flow.needed.items() if name in flow.bound or _is_new_in_each_step(editing, node)]
-    tables = [name for name, node in flow.needed.items() if _is_a_table_made_anew(rules, editing, node, statements)]
-    given += [name for name in tables if name not in given]
+    remade = [name for name, node in flow.needed.items() if _is_made_anew_at_times(rules, editing, node, statements)]
+    given += [name for name in remade if name not in given]
     given += [name for name in results if name not in flow.always_bound and name not in given]
     changed = {
         name.value
@@ -89,11 +90,33 @@ def _is_new_in_each_step(editing: Editing, name: cst.Name) -> bool:
     return bool(loop) and any(file.is_bound_here(each) and file.is_in(each, loop) for each in file.mentions(name))
 
 
-def _is_a_table_made_anew(rules: GraphRules, editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
-    """A small tensor that an outer loop makes, and whose rows are only read. Each would need a graph of its own."""
-    file, held = editing.file, editing.held(name)
+def _is_made_anew_at_times(rules: GraphRules, editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
+    """A small tensor that the observed steps shared. Each new one would need a graph of its own."""
+    held = editing.held(name)
     if not (rules.on_the_host and held.kind == rules.on_the_gpu[0] and math.prod(held.shape) <= _MOST_COPIED):
         return False
+    return _is_replaced_by_a_step(editing, name) or _is_a_table_made_anew(editing, name, statements)
+
+
+def _is_replaced_by_a_step(editing: Editing, name: cst.Name) -> bool:
+    """As points are that every tenth step draws. A parameter stands for any tensor like it in the step's call."""
+    file, line = editing.file, editing.evidence.own_loop
+    if not line:
+        return False
+    steps = Editing(editing.evidence, editing.sources, line.path)
+    loop, names = steps.step_loop, [name]
+    if any(isinstance(file.parent(each), cst.Param) for each in file.mentions(name)):
+        callers = map(SourceLine.parse, editing.function_facts(file.function_of(name)).callers)
+        calls = [steps.file.statement_at(steps.now(each)) for each in callers if each.path == line.path]
+        names += [each for each in steps.file.variables_in(*calls) if steps.held(each) == editing.held(name)]
+    bound = filter(steps.file.is_bound_here, steps.file.variables_in(loop.body)) if loop else ()
+    replaced = (each for each in bound if not steps.file.is_changed_here(each))
+    return any(mention in names for each in replaced for mention in steps.file.mentions(each))
+
+
+def _is_a_table_made_anew(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
+    """An outer loop makes it, and its rows are only read."""
+    file = editing.file
     bindings = [each for each in file.mentions(name) if file.is_bound_here(each)]
     is_made_anew = any(file.is_in(each, loop) for each in bindings for loop in file.loops_around(statements[0]))
     code = "".join(

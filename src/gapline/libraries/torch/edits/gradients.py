@@ -1,7 +1,6 @@
 """Where gradients may flow around some statements, which decides the kind of graph that they can have."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import libcst as cst
@@ -10,60 +9,17 @@ from gapline.edits.flow import flow_of
 from gapline.edits.graphs.obstacles import callees, returned_by
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.graphs.sinking import taken_by
-from gapline.edits.graphs.variables import has_its_own_value
+from gapline.edits.graphs.variables import has_its_own_value, signature
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, below, keyword, method_call, method_name, root_name
+from gapline.edits.syntax import PythonFile, below, method_call, only_part, root_name
 from gapline.libraries.torch.edits import new_tensors
 
 _TRAINS = r"\bbackward\b|\bautograd\b|\boptim\b|\bTrainer\b|\.fit\("
+_REQUIRES_A_GRADIENT = re.compile(r"requires_grad( *= *True|_\((True)?\))")
 _CUT_OFF = ("detach", "data", "item", "shape", "size")
 _HOLD_THEIR_PARTS = (cst.Element, cst.DictElement, cst.List, cst.Tuple, cst.Dict, cst.BaseComp, cst.IfExp)
-
-
-def forward_runs(editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:
-    """To autograd, no result of a graph comes from another. So one whose gradient is asked for ends a run."""
-    asked, run = _asked_for_their_gradient(editing, statements[0]), list[Any]()
-    for statement in statements:
-        bound = flow_of(editing.file, [statement]).bound.keys()
-        is_asked = not asked.isdisjoint(bound)
-        fits = _is_forward_work(editing, statement) and not (is_asked and len(bound) > 1)
-        fits = fits and not _changes_an_earlier_result(editing, statement, run)
-        run += [statement] if fits else []
-        if is_asked or not fits:
-            yield run
-            run = []
-    yield run
-
-
-def _changes_an_earlier_result(editing: Editing, statement: Any, run: list[Any]) -> bool:
-    """In place, as `loss += penalty` does. Its gradient could not flow back out of a graph's copy."""
-    file, needed = editing.file, flow_of(editing.file, [*run, statement]).needed
-    changed = (name for name in file.variables_in(statement) if name.value in needed and file.is_changed_here(name))
-    earlier = (each for name in changed for each in file.mentions(name) if file.line(each) < file.line(statement))
-    return any(file.is_bound_here(each) and "autograd" in editing.facts(each).does for each in earlier)
-
-
-def _asked_for_their_gradient(editing: Editing, beside: Any) -> set[str]:
-    file, asked = editing.file, list[cst.CSTNode]()
-    for call in below(file.function_of(beside) or file.module, cst.Call):
-        if _takes_a_gradient(editing, call):
-            asked += [inputs] if (inputs := keyword(call, "inputs")) else call.args[1:2]
-        elif method_name(call) in ("retain_grad", "register_hook"):
-            asked.append(call.func)
-        elif any(
-            _takes_a_gradient(editing, inner)
-            for function in file.functions_behind(call.func)
-            for inner in below(function, cst.Call)
-        ):
-            asked += call.args
-    names = file.variables_in(*asked)
-    return {name.value for name in names if _carries_gradients(editing, name, {name.value})}
-
-
-def _takes_a_gradient(editing: Editing, call: cst.Call) -> bool:
-    return editing.file.dotted(call) == "torch.autograd.grad"
 
 
 def gradients_are_kept(editing: Editing, statements: list[Any]) -> bool:
@@ -94,26 +50,38 @@ def _outlasts_a_step(editing: Editing, file: PythonFile, place: cst.CSTNode) -> 
     return bool(steps and file is editing.file and function is file.function_of(steps))
 
 
-def _is_forward_work(editing: Editing, statement: Any) -> bool:
-    clears = any(method_name(call) == "zero_grad" for call in below(statement, cst.Call))
-    return not (
-        clears or backward_passes(editing, statement) or editing.facts(statement).does & {"backward", "optimizer"}
-    )
-
-
 def can_be_detached(rules: GraphRules, editing: Editing, statements: list[Any]) -> bool:
     """Their results are detached, so no gradient can flow back into them, nor out of them to what came before."""
     file, first, does = editing.file, statements[0], editing.facts(*statements).does
     step = editing.step_loop if editing.step_loop in file.loops_around(first) else file.function_of(first)
     if "backward" not in does and editing.evidence.observed.steps:  # which may begin later, or under another option
         return not (editing.evidence.lines_that("backward") or files_in_use(editing.evidence, _TRAINS))
+    if is_fed(rules, editing, statements) or _is_given_a_leaf(rules, editing, statements):
+        return False
+    return not _feeds_a_later_pass(editing, statements, step or file.module)
+
+
+def is_fed(rules: GraphRules, editing: Editing, statements: list[Any]) -> bool:
+    """With a result that autograd has recorded above them."""
+    file, first = editing.file, statements[0]
     block = list(file.parent(first).body)
     before = [each for each in block[: block.index(first)] if not taken_by(rules, editing, each)]
     made_before = {
         name.value for each in before if "autograd" in editing.facts(each).does for name in _bound(editing, each)
     }
-    is_fed = any(_carries_gradients(editing, name, made_before) for name in flow_of(file, statements).needed.values())
-    return not is_fed and not _feeds_a_later_pass(editing, statements, step or file.module)
+    return any(carries_gradients(editing, name, made_before) for name in flow_of(file, statements).needed.values())
+
+
+def _is_given_a_leaf(rules: GraphRules, editing: Editing, statements: list[Any]) -> bool:
+    """An argument that requires a gradient, as a differential equation's points do. Its copy would get that."""
+    file, flow = editing.file, flow_of(editing.file, statements)
+    given, _ = signature(rules, editing, statements, flow)
+    tensors = (node for name, node in flow.needed.items() if name in given and editing.held(node).kind == "tensor")
+    for mention in (each for name in tensors for each in file.mentions(name)):
+        is_set = file.is_bound_here(mention) or file.is_changed_here(mention)
+        if is_set and _REQUIRES_A_GRADIENT.search(file.code(only_part(file.statement_of(mention)) or mention)):
+            return True
+    return False
 
 
 def _feeds_a_later_pass(editing: Editing, statements: list[Any], step: cst.CSTNode) -> bool:
@@ -137,7 +105,7 @@ def _feeds_a_later_pass(editing: Editing, statements: list[Any], step: cst.CSTNo
         bound = {name.value for name in _bound(editing, *file.head_of(statement))}
         read = [name for name in file.variables_in(*file.head_of(statement)) if file.is_read_here(name)]
         read = [name for name in read if name.value in fed_below or not has_its_own_value(editing, name, statements[0])]
-        if any(_carries_gradients(editing, name, fed) for name in read):
+        if any(carries_gradients(editing, name, fed) for name in read):
             is_seen = "backward" in editing.facts(statement).does or (others and returned_by(statement))
             if is_seen or backward_passes(editing, statement, *file.functions_behind(statement)):
                 return True
@@ -191,7 +159,7 @@ def _bound(editing: Editing, *statements: Any) -> list[cst.Name]:
     return [*stored, *filled, *filter(file.is_bound_here, file.variables_in(*statements))]
 
 
-def _carries_gradients(editing: Editing, name: cst.Name, among: set[str]) -> bool:
+def carries_gradients(editing: Editing, name: cst.Name, among: set[str]) -> bool:
     user = editing.file.parent(name)
     return name.value in among and not (isinstance(user, cst.Attribute) and user.attr.value in _CUT_OFF)
 

@@ -18,7 +18,8 @@ from gapline.edits.model import Edit, Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, method_call, method_name, only_part
 from gapline.libraries.torch.edits import factories, host_constants, list_indices, new_tensors, settings
-from gapline.libraries.torch.edits.gradients import backward_passes, can_be_detached, forward_runs, gradients_are_kept
+from gapline.libraries.torch.edits.forward_runs import clears_gradients, forward_runs
+from gapline.libraries.torch.edits.gradients import backward_passes, can_be_detached, gradients_are_kept
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 _OLDEST_TORCH = (2, 4)
@@ -72,9 +73,10 @@ class TorchRules(GraphRules):
             yield GraphForm(statements)
             return
         worth = _BOTH_PASSES if editing.evidence.lines_that("backward") else 1
-        for run in forward_runs(editing, statements):
+        for run in forward_runs(self, editing, statements):
             if "autograd" in editing.facts(*run).does:
-                yield GraphForm(run, "cuda_graph_with_backward", _TWO_GRAPHS, worth, _TWO_PASSES)
+                clearing = tuple(filter(clears_gradients, run))
+                yield GraphForm(run, "cuda_graph_with_backward", _TWO_GRAPHS, worth, _TWO_PASSES, clearing)
 
 
 def _before_a_scalers_own_state(editing: Editing, statements: list[Any]) -> list[Any]:

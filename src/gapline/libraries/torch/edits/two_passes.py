@@ -36,6 +36,7 @@ class PassGraphs(TorchGraphs):
     def key(self, function: Any, arguments: Any) -> GraphKey:
         with torch.autograd.graph.disable_saved_tensors_hooks("a checkpoint expects the same work twice"):
             key = super().key(function, arguments)
+        key = key._replace(modes=(key.modes, are_independent(leaves_of(arguments) + self.surroundings.dense)))
         keys = (key._replace(places=number) for number in range(self.most // 2))
         return next(each for each in keys if each not in self.graphs or not self.graphs[each].awaits_backward())
 
@@ -132,7 +133,7 @@ class ForwardGraph(RecordedCall, Pass):
             for each, own in zip(self.inputs + around, leaves + around, strict=True)
         ]
         no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks("a replay would not run this hook")
-        standing_in = StandingIn(around, stand_ins[len(leaves) :])
+        standing_in = StandingIn(around, stand_ins[len(leaves) :], are_independent(leaves + around))
         with recording(self.graph), no_checkpoints, standing_in:
             outputs = self.call(function, stand_ins[: len(leaves)])
         outputs = self.new_tensors_behind(standing_in.swapped(outputs), stand_ins)
@@ -182,13 +183,14 @@ class ForwardGraph(RecordedCall, Pass):
 
 
 class StandingIn(torch.overrides.TorchFunctionMode):
-    def __init__(self, tensors: list[Any], stand_ins: list[Any]) -> None:
+    def __init__(self, tensors: list[Any], stand_ins: list[Any], may_differentiate: bool) -> None:
         super().__init__()
+        self.refused = HOOKS + GRADIENTS + (() if may_differentiate else (torch.autograd.grad,))
         self.stand_ins = dict(zip(map(id, tensors), stand_ins, strict=True))
         self.originals = dict(zip(map(id, stand_ins), tensors, strict=True))
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
-        if function in HOOKS or function in GRADIENTS:
+        if function in self.refused:
             raise RuntimeError("a replay would not do this")
         result = function(*self.swapped(arguments), **self.swapped(named or {}))
         return self.originals.get(id(result), result)
@@ -199,6 +201,13 @@ class StandingIn(torch.overrides.TorchFunctionMode):
         if type(item) in (list, tuple):
             return type(item)(map(self.swapped, item))
         return self.stand_ins.get(id(item), item)
+
+
+def are_independent(tensors: list[Any]) -> bool:
+    """As their stand-ins are, or a derivative by one would miss its hooks, and the way through another."""
+    trained = list(filter(is_trained, tensors))
+    are_plain = all(each.is_leaf and not each._backward_hooks for each in trained)
+    return are_plain and len(set(map(id, trained))) == len(trained)
 
 
 def present(tensors: Any) -> list[Any]:
