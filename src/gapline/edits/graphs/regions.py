@@ -75,10 +75,27 @@ def _parts_of(statements: list[Any]) -> list[Any]:
 
 
 def best_regions(rules: GraphRules, evidence: Evidence, sources: Sources) -> list[GraphRegion]:
-    """None lies within another."""
+    """None lies within another.
+
+    An update that was seen only once may be too rare for the compared steps to replay it. So no other block gets a
+    graph beside it, and the edit is then dropped for having no replay.
+    """
+    blocks = list(_blocks(evidence, sources))
+    usual = [(editing, block) for editing, block in blocks if _is_usual(editing, block)]
+    updates = [each for each in blocks if each not in usual and "optimizer" in each[0].facts(*each[1].body).does]
+    refusals = []
+    for candidates in (usual, *([each] for each in updates)):
+        try:
+            return _best_in(rules, evidence, candidates)
+        except Refusal as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _best_in(rules: GraphRules, evidence: Evidence, blocks: list[tuple[Editing, Any]]) -> list[GraphRegion]:
     regions, obstacles = list[GraphRegion](), list[tuple[float, str]]()
-    for editing, block in _blocks(evidence, sources):
-        for run, stop in runs_in(rules, editing, block):
+    for editing, block in blocks:
+        for run, stop in runs_in(rules, editing, list(block.body)):
             regions += _regions(rules, editing, run)
             if stop:
                 is_simple = isinstance(stop, cst.SimpleStatementLine)  # or a statement within it says more
@@ -111,8 +128,8 @@ def _merit(region: GraphRegion) -> tuple[float, ...]:
     return launches, -region.times_entered, not in_a_model
 
 
-def _blocks(evidence: Evidence, sources: Sources) -> Iterator[tuple[Editing, list[Any]]]:
-    """Those that run in most steps, outermost first."""
+def _blocks(evidence: Evidence, sources: Sources) -> Iterator[tuple[Editing, Any]]:
+    """Those of a step, outermost first."""
     models_may_change = not files_in_use(evidence, _TAKES_MODELS_APART)
     called = {first: facts.in_library_call for first, facts in evidence.functions() if facts.callers}
     for line in [
@@ -124,10 +141,12 @@ def _blocks(evidence: Evidence, sources: Sources) -> Iterator[tuple[Editing, lis
         if top := editing.step_loop if line == evidence.own_loop else file.function_at(editing.now(line)):
             function = top if isinstance(top, cst.FunctionDef) else file.function_of(top)
             for block in below(top, cst.IndentedBlock):
-                entered = editing.times_entered(block)
-                is_usual = entered > 1 or any(map(editing.runs_in_every_step, block.body))
-                if file.function_of(block) is function and is_usual and entered <= most:
-                    yield editing, list(block.body)
+                if file.function_of(block) is function and editing.times_entered(block) <= most:
+                    yield editing, block
+
+
+def _is_usual(editing: Editing, block: Any) -> bool:
+    return editing.times_entered(block) > 1 or any(map(editing.runs_in_every_step, block.body))
 
 
 def _launches(rules: GraphRules, editing: Editing, statement: Any) -> int:

@@ -93,9 +93,20 @@ def _is_new_in_each_step(editing: Editing, name: cst.Name) -> bool:
 def _is_made_anew_at_times(rules: GraphRules, editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
     """A small tensor that the observed steps shared. Each new one would need a graph of its own."""
     held = editing.held(name)
-    if not (rules.on_the_host and held.kind == rules.on_the_gpu[0] and math.prod(held.shape) <= _MOST_COPIED):
+    if not rules.on_the_host or held.kind not in ("", rules.on_the_gpu[0]) or math.prod(held.shape) > _MOST_COPIED:
         return False
-    return _is_replaced_by_a_step(editing, name) or _is_a_table_made_anew(editing, name, statements)
+    if _is_of_a_rare_call(editing, name):
+        return True
+    return bool(held.kind) and (
+        _is_replaced_by_a_step(editing, name) or _is_a_table_made_anew(editing, name, statements)
+    )
+
+
+def _is_of_a_rare_call(editing: Editing, name: cst.Name) -> bool:
+    """The probe follows a function's variables only for as long as each step calls it."""
+    function = editing.file.function_of(name)
+    is_its_own = function is not None and editing.file.owner(name) is function and name.value != "self"
+    return is_its_own and bool(editing.function_facts(function).callers) and not editing.runs_in_every_step(name)
 
 
 def _is_replaced_by_a_step(editing: Editing, name: cst.Name) -> bool:

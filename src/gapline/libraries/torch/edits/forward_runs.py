@@ -7,7 +7,7 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.flow import flow_of
-from gapline.edits.graphs.obstacles import functions_called
+from gapline.edits.graphs.obstacles import callees, functions_called
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
@@ -83,9 +83,12 @@ def _names_a_gradient(file: PythonFile, nodes: list[Any]) -> bool:
 
 
 def _holds_its_derivatives(rules: GraphRules, editing: Editing, run: list[Any]) -> bool:
-    """All the way from their inputs. And no other code takes one by a result of the run."""
+    """All the way from their inputs, and so with the model. And no other code takes one by a result of the run."""
     asked, bound = _asked_for_their_gradient(editing, run[0], but_in=run), flow_of(editing.file, run).bound
-    return asked.isdisjoint(bound) and not is_fed(rules, editing, run)
+    code = [(editing, each) for each in run] + [pair for each in run for pair in callees(editing, each)]
+    called = (own.held(call.func).kind for own, node in code for call in below(node, cst.Call))
+    has_the_model = any(kind in rules.on_the_gpu[1:] for kind in called)
+    return has_the_model and asked.isdisjoint(bound) and not is_fed(rules, editing, run)
 
 
 def _parted_at_derivatives(editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:

@@ -78,8 +78,8 @@ def _is_given_a_leaf(rules: GraphRules, editing: Editing, statements: list[Any])
     given, _ = signature(rules, editing, statements, flow)
     tensors = (node for name, node in flow.needed.items() if name in given and editing.held(node).kind == "tensor")
     for mention in (each for name in tensors for each in file.mentions(name)):
-        is_set = file.is_bound_here(mention) or file.is_changed_here(mention)
-        if is_set and _REQUIRES_A_GRADIENT.search(file.code(only_part(file.statement_of(mention)) or mention)):
+        setting = file.assigned_to(mention) or (file.is_changed_here(mention) and only_part(file.statement_of(mention)))
+        if setting and _REQUIRES_A_GRADIENT.search(file.code(setting)):
             return True
     return False
 
