@@ -49,6 +49,14 @@ IN_ONE_PAIR = {
     "branches before the backward pass": {},
     "branches after the update": {"step": FORWARD + UPDATE + LOG + DRAW},
     "new points in every step": {"step": "points = drawn().requires_grad_()" + FORWARD + UPDATE + LOG},
+    "new points that a function makes ready": {
+        "before": "ready = lambda: drawn().requires_grad_()",
+        "step": "points = ready()" + FORWARD + UPDATE,
+    },
+    "a backward pass by a library": {
+        "before": "finish = torch.Tensor.backward",
+        "step": FORWARD + UPDATE.replace("loss.backward()", "finish(loss)") + DRAW,
+    },
     "a loss in a function that is given the points": {
         "before": "def judged(points, edge):\n    print(end='')"
         + textwrap.indent(FORWARD + "return loss, output", "    "),
@@ -93,6 +101,10 @@ TRAPS = {
         "before": "model(edge).sum().backward()",
         "step": SOLVING.replace("model.zero", "last = model.layers[0].weight.grad.sum()\nmodel.zero")
         + "kept.append(last)",
+    },
+    "a gradient under another name that is zeroed in place": {
+        "before": "model(edge).sum().backward()\nlast = model.layers[0].weight.grad",
+        "step": SOLVING.replace("model.zero_grad()", "size = last.sum()\nmodel.zero_grad(False)") + "kept.append(size)",
     },
     "a hook that reads the gradients later": {
         "before": "def note(layer, *_):\n    print(layer.weight.grad is None and 1)",

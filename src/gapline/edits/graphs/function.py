@@ -89,7 +89,7 @@ def _with_a_graph(region: GraphRegion, name: str) -> Sources:
     number = list(below(file.module, cst.IndentedBlock)).index(block)  # which nothing below its start changes
     start = list(block.body).index(region.statements[0]) + len(run.put_before)
     for statement in run.put_before:
-        region.editing.insert_before(region.statements[0], file.code(statement))
+        region.editing.insert_before(region.statements[0], file.code(statement).lstrip())
         region.editing.remove(statement)
     carried = _set_attributes_below(region) | _pass_inputs_in(region)
     count = _move_host_work_below(region) - len(run.put_before)

@@ -82,7 +82,7 @@ def best_regions(rules: GraphRules, evidence: Evidence, sources: Sources) -> lis
     """
     blocks = list(_blocks(evidence, sources))
     usual = [(editing, block) for editing, block in blocks if _is_usual(editing, block)]
-    updates = [each for each in blocks if each not in usual and "optimizer" in each[0].facts(*each[1].body).does]
+    updates = [each for each in blocks if each not in usual and "backward" in each[0].facts(*each[1].body).does]
     refusals = []
     for candidates in (usual, *([each] for each in updates)):
         try:

@@ -11,15 +11,15 @@ from gapline.edits.graphs.obstacles import callees, functions_called
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile, below, keyword, method_name, only_part
-from gapline.libraries.torch.edits.gradients import backward_passes, carries_gradients, is_fed
+from gapline.edits.syntax import PythonFile, below, method_name, only_part
+from gapline.libraries.torch.edits.gradients import backward_passes, carries_gradients, differentiated_by, is_fed
 
 
 def forward_runs(rules: GraphRules, editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:
-    """They may overlap. A `zero_grad()` amid one can go above it."""
+    """One that holds its derivatives comes with its parts. A `zero_grad()` amid a run can go above it."""
     for is_forward, group in groupby(statements, lambda each: _is_forward_work(editing, each)):
         if is_forward:
-            for run in _parted_where_gradients_are_needed(editing, list(group)):
+            for run in _parted_at_clearing(editing, list(group)):
                 if "backward" in editing.facts(*run).does and _holds_its_derivatives(rules, editing, run):
                     yield run
                 yield from map(_trimmed, _parted_at_derivatives(editing, run))
@@ -32,18 +32,21 @@ def clears_gradients(statement: Any) -> bool:
 
 def _is_forward_work(editing: Editing, statement: Any) -> bool:
     """It may take a derivative, but adds to no gradient."""
-    code = [statement, *(function for _, function in functions_called(editing, [statement]))]
-    does = editing.facts(statement).does
-    if "optimizer" in does or _calls(code if "backward" in does else [statement], "backward"):
+    does, code = editing.facts(statement).does, [(editing.file, statement)]
+    if "backward" in does:
+        code += functions_called(editing, [statement])
+        if not any(differentiated_by(file, node) for file, node in code):
+            return False
+    if "optimizer" in does or _calls([node for _, node in code], "backward"):
         return False
     return clears_gradients(statement) or not _calls([statement], "zero_grad")
 
 
-def _calls(nodes: list[Any], method: str) -> bool:
-    return any(method_name(call) == method for node in nodes for call in below(node, cst.Call))
+def _calls(nodes: list[Any], ending: str) -> bool:
+    return any(method_name(call).endswith(ending) for node in nodes for call in below(node, cst.Call))
 
 
-def _parted_where_gradients_are_needed(editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:
+def _parted_at_clearing(editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:
     """At each `zero_grad()` that cannot go first."""
     run: list[Any] = []
     for statement in statements:
@@ -63,6 +66,8 @@ def _trimmed(run: list[Any]) -> list[Any]:
 def _can_clear_first(editing: Editing, statement: Any, earlier: list[Any]) -> bool:
     """The earlier statements may come to call any other function, as a hook is called."""
     file = editing.file
+    if any(file.code(each.value) != "True" for each in below(statement, cst.Arg)):  # which zeroes them in place
+        return False
     names = [name for name in file.variables_in(*earlier) if file.is_bound_here(name) or file.is_changed_here(name)]
     if {name.value for name in names} & {name.value for name in file.variables_in(statement)}:
         return False
@@ -121,19 +126,8 @@ def _asked_for_their_gradient(editing: Editing, beside: Any, but_in: list[Any]) 
     for call in below(file.function_of(beside) or file.module, cst.Call):
         if method_name(call) in ("retain_grad", "register_hook"):
             asked.append(call.func)
-        elif any(file.is_in(call, each) for each in but_in):
-            continue
-        elif _takes_a_gradient(editing, call):
-            asked += [inputs] if (inputs := keyword(call, "inputs")) else call.args[1:2]
-        elif any(
-            _takes_a_gradient(editing, inner)
-            for function in file.functions_behind(call.func)
-            for inner in below(function, cst.Call)
-        ):
-            asked += call.args
+        elif not any(file.is_in(call, each) for each in but_in):
+            is_a_helper = any(differentiated_by(file, each) for each in file.functions_behind(call.func))
+            asked += call.args if is_a_helper else differentiated_by(file, call)
     names = file.variables_in(*asked)
     return {name.value for name in names if carries_gradients(editing, name, {name.value})}
-
-
-def _takes_a_gradient(editing: Editing, call: cst.Call) -> bool:
-    return editing.file.dotted(call) == "torch.autograd.grad"

@@ -13,11 +13,11 @@ from gapline.edits.graphs.variables import has_its_own_value, signature
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, below, method_call, only_part, root_name
+from gapline.edits.syntax import PythonFile, below, keyword, method_call, only_part, root_name
 from gapline.libraries.torch.edits import new_tensors
 
 _TRAINS = r"\bbackward\b|\bautograd\b|\boptim\b|\bTrainer\b|\.fit\("
-_REQUIRES_A_GRADIENT = re.compile(r"requires_grad( *= *True|_\((True)?\))")
+_REQUIRES_A_GRADIENT = re.compile(r"requires_grad( *= *True|_\((True)?\))|\bParameter\(")
 _CUT_OFF = ("detach", "data", "item", "shape", "size")
 _HOLD_THEIR_PARTS = (cst.Element, cst.DictElement, cst.List, cst.Tuple, cst.Dict, cst.BaseComp, cst.IfExp)
 
@@ -77,11 +77,19 @@ def _is_given_a_leaf(rules: GraphRules, editing: Editing, statements: list[Any])
     file, flow = editing.file, flow_of(editing.file, statements)
     given, _ = signature(rules, editing, statements, flow)
     tensors = (node for name, node in flow.needed.items() if name in given and editing.held(node).kind == "tensor")
+    by = file.variables_in(*(inputs for each in statements for inputs in differentiated_by(file, each)))
     for mention in (each for name in tensors for each in file.mentions(name)):
         setting = file.assigned_to(mention) or (file.is_changed_here(mention) and only_part(file.statement_of(mention)))
-        if setting and _REQUIRES_A_GRADIENT.search(file.code(setting)):
+        code = map(file.code, [setting, *file.functions_behind(setting)] if setting else [])
+        if mention in by or any(map(_REQUIRES_A_GRADIENT.search, code)):
             return True
     return False
+
+
+def differentiated_by(file: PythonFile, node: cst.CSTNode) -> list[cst.Arg]:
+    """The inputs of each `torch.autograd.grad` in it."""
+    calls = (call for call in below(node, cst.Call) if file.dotted(call) == "torch.autograd.grad")
+    return [each for call in calls for each in [keyword(call, "inputs"), *call.args[1:2]] if each]
 
 
 def _feeds_a_later_pass(editing: Editing, statements: list[Any], step: cst.CSTNode) -> bool:
