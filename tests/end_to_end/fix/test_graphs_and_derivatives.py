@@ -145,6 +145,12 @@ def test_a_tensor_that_only_some_steps_replace_needs_no_new_graph(tmp_path, part
     assert program.replays >= 48
 
 
+def test_a_tensor_that_a_called_function_replaces_later_is_read_anew(tmp_path):
+    before = "def turn():\n    global edge\n    if SCALE > 1:\n        edge = -edge\n    return 1"
+    step = STEP.replace("model(x)", "model(turn() * edge)").replace("x[:, :1]", "1") + DRAW
+    assert_the_same_results(solver(tmp_path, step, before, after_epoch="SCALE += epoch == 1"))
+
+
 def test_a_count_that_is_called_step_is_not_the_optimizers_method(tmp_path):
     program = training(tmp_path, STEP + "step += 1", before="step = 0")
     assert "            optimizer.step()\n" in assert_the_same_results(program)

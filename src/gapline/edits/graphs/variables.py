@@ -95,18 +95,19 @@ def _is_made_anew_at_times(rules: GraphRules, editing: Editing, name: cst.Name, 
     held = editing.held(name)
     if not rules.on_the_host or held.kind not in ("", rules.on_the_gpu[0]) or math.prod(held.shape) > _MOST_COPIED:
         return False
-    if _is_of_a_rare_call(editing, name):
-        return True
-    return bool(held.kind) and (
-        _is_replaced_by_a_step(editing, name) or _is_a_table_made_anew(editing, name, statements)
-    )
+    is_remade = held.kind and (_is_replaced_by_a_step(editing, name) or _is_a_remade_table(editing, name, statements))
+    may_be_new = is_remade or _is_of_a_rare_call(editing, name)
+    return may_be_new and not changed_by_callees(editing, statements, {name.value})
 
 
 def _is_of_a_rare_call(editing: Editing, name: cst.Name) -> bool:
     """The probe follows a function's variables only for as long as each step calls it."""
     function = editing.file.function_of(name)
-    is_its_own = function is not None and editing.file.owner(name) is function and name.value != "self"
-    return is_its_own and bool(editing.function_facts(function).callers) and not editing.runs_in_every_step(name)
+    if not function or editing.file.owner(name) is not function or name.value == "self":
+        return False
+    return bool(editing.function_facts(function).callers) and not any(
+        map(editing.runs_in_every_step, function.body.body)
+    )
 
 
 def _is_replaced_by_a_step(editing: Editing, name: cst.Name) -> bool:
@@ -125,7 +126,7 @@ def _is_replaced_by_a_step(editing: Editing, name: cst.Name) -> bool:
     return any(mention in names for each in replaced for mention in steps.file.mentions(each))
 
 
-def _is_a_table_made_anew(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
+def _is_a_remade_table(editing: Editing, name: cst.Name, statements: list[Any]) -> bool:
     """An outer loop makes it, and its rows are only read."""
     file = editing.file
     bindings = [each for each in file.mentions(name) if file.is_bound_here(each)]
@@ -136,8 +137,7 @@ def _is_a_table_made_anew(editing: Editing, name: cst.Name, statements: list[Any
     if not is_made_anew or re.search(r"requires_grad|Parameter", code):
         return False
     own = [each for each in file.variables_in(*statements) if each.value == name.value]
-    are_rows_read = all(_is_indexed(editing, each) and not file.is_changed_here(each) for each in own)
-    return are_rows_read and not changed_by_callees(editing, statements, {name.value})
+    return all(_is_indexed(editing, each) and not file.is_changed_here(each) for each in own)
 
 
 def _is_indexed(editing: Editing, node: Any) -> bool:
