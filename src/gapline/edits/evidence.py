@@ -22,6 +22,8 @@ class LineFacts(Struct, frozen=True):
     # step), new data, reads back, checks (a distribution's arguments). And keeps (a tensor, in a layer's attribute)
     does: frozenset[str] = frozenset()
     itself: frozenset[str] = frozenset()  # what of that is not done by another function of the user's
+    gpu_ns: float = 0  # in a trace
+    passes: int = 0  # and how many of its launches there are element-wise kernels over large arrays
 
 
 class Held(Struct, frozen=True):
@@ -32,6 +34,8 @@ class Held(Struct, frozen=True):
     shape: tuple[int, ...] = ()  # of an array
     is_a_mask: bool = False
     leaves: str = ""  # of a tree of arrays: a word of a library's `leaves_of`
+    dtype: str = ""
+    needs_a_gradient: bool = False
 
     @property
     def is_a_number(self) -> bool:

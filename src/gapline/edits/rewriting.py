@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -95,6 +96,13 @@ class Editing:
             )
 
         self.change(node, replaced)
+
+    def swap(self, node: cst.CSTNode, code: str) -> None:
+        """For a name or a call, which needs the node's brackets only where they part it from a keyword."""
+        old, around = re.escape(self.file.code(node)), self.file.code(self.file.parent(node))
+        touches_a_keyword = re.search(rf"\w{old}|{old}\w", around)
+        new = self.expression(f"({code})" if touches_a_keyword else code)
+        self.change(node, lambda _: new)
 
     def expression(self, code: str) -> Any:
         """It may have been broken over lines inside a call's brackets."""

@@ -15,10 +15,12 @@ from gapline.edits.model import Edit, Refusal, Stage
 from gapline.edits.sources import SourceLine, Sources
 from gapline.libraries import cupy, libraries, numba, part_of
 from gapline.patterns.shared import in_kernel
+from gapline.patterns.shared.busy import SHORTEST_KERNEL_NS
 from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
 from gapline.trace import notes
 from gapline.trace.arrays import NONE
+from gapline.trace.kernel_classes import ELEMENTWISE
 
 
 def lead_of(finding: Finding, sources: Sources, loop: str = "") -> Lead:
@@ -43,11 +45,17 @@ def _traced(step: StepProfile) -> dict[str, LineFacts]:
     launches = step.calls.are(CallKind.KERNEL, CallKind.MEMSET, CallKind.DEVICE_COPY)
     doing = {"host": step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD), "waits": step.calls.are(CallKind.WAIT)}
     doing["cublas"] = step.calls.kernel_named(cupy.CANNOT_CAPTURE) & ~step.calls.kernel_named(numba.LIBRARY.kernels)
-    found = {}
+    kernels, found = step.kernels, {}
+    passes = step.calls.flags(kernels.call[kernels.are(ELEMENTWISE) & (kernels.ns >= SHORTEST_KERNEL_NS)])
     for line in set(step.origins.line.tolist()) - {NONE}:
         own = step.origins.line == line
         does = frozenset(name for name, calls in doing.items() if (calls & own).any())
-        found[step.places.lines[line]] = LineFacts(launches=math.ceil(step.per_step(launches & own) - 0.01), does=does)
+        found[step.places.lines[line]] = LineFacts(
+            launches=math.ceil(step.per_step(launches & own) - 0.01),
+            does=does,
+            gpu_ns=step.per_step(launches & own, step.graph.duration),
+            passes=round(step.per_step(passes & own)),
+        )
     return found
 
 

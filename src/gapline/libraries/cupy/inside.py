@@ -16,6 +16,12 @@ def kind_of(cupy: Any, value: Any) -> str | None:
     return "cupy" if isinstance(value, cupy.ndarray) else None
 
 
+def leaves_of(cupy: Any, value: Any) -> str | None:
+    """`cupy` for a list of floating-point arrays."""
+    items = value if type(value) is list else []
+    return "cupy" if items and all(kind_of(cupy, each) and each.dtype.kind in "fc" for each in items) else None
+
+
 def numbers_of(cupy: Any, value: Any, few: int) -> tuple[Any, float, Callable[[Any], Any]] | None:
     if not isinstance(value, cupy.ndarray):
         return None

@@ -164,7 +164,9 @@ class Observer:
 
 def _form_of(array: Any) -> dict[str, Any]:
     with suppress(Exception):
-        return {"shape": list(map(int, array.shape)), "is_a_mask": str(array.dtype).endswith("bool")}
+        form = {"shape": list(map(int, array.shape)), "dtype": (dtype := str(array.dtype))}
+        needs_a_gradient = getattr(array, "requires_grad", None) is True
+        return form | {"is_a_mask": dtype.endswith("bool"), "needs_a_gradient": needs_a_gradient}
     return {}
 
 

@@ -3,7 +3,16 @@
 from functools import partial
 from pathlib import Path
 
-from gapline.edits import constants, masked_stores, rare_downloads, readbacks, reductions, round_trips, waits
+from gapline.edits import (
+    constants,
+    invariants,
+    masked_stores,
+    rare_downloads,
+    readbacks,
+    reductions,
+    round_trips,
+    waits,
+)
 from gapline.edits.graphs import from_a_trace
 from gapline.edits.graphs.enablers import Enabler
 from gapline.edits.spelling import Spelling
@@ -32,4 +41,5 @@ EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, masked_stores, round_trips, reductions, waits, readbacks)),
     partial(from_a_trace.offers, _GRAPHS),
     fusions.offers,
+    partial(invariants.offers, "cupy"),  # after fusing, which makes some of them cost nothing
 )

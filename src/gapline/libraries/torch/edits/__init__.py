@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from gapline.edits import constants, masked_stores, readbacks, reductions, round_trips, waits
+from gapline.edits import constants, invariants, masked_stores, readbacks, reductions, round_trips, waits
 from gapline.libraries.torch.edits import factories, graph, list_indices, loaders, masks, settings
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 EDITORS = (
     *(partial(each.offers, SPELLING) for each in (constants, masked_stores, round_trips, reductions, waits, readbacks)),
+    partial(invariants.offers, "tensor"),
     *loaders.EDITORS,
     masks.offers,
     list_indices.offers,

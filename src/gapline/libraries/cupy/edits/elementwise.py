@@ -1,0 +1,139 @@
+"""Which of an expression's operations `cupy.fuse` does just as CuPy does them one by one."""
+
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import libcst as cst
+
+from gapline.edits.array_calls import ELEMENTWISE, Effect, effect_of
+from gapline.edits.model import Refusal
+from gapline.edits.purity import require_pure
+from gapline.edits.rewriting import Editing
+from gapline.edits.sharing import plain_function
+from gapline.edits.syntax import below, method_call, method_name, only_part, root_name
+
+_A_TYPE = re.compile(r"(cp|xp|cupy|np|numpy)\.(float|int)(32|64)")
+_OF_NO_ARRAY = ("shape", "size", "ndim", "dtype", "nbytes", "item", "get", "tolist", "asnumpy")
+_NARROW_TYPES = ("bool", "int8", "uint8", "int16", "uint16")
+_GIVE_A_MASK = ("isnan", "isfinite", "logical_not", "logical_and", "logical_or")
+_BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)
+
+
+class Chain(NamedTuple):
+    """Of an expression: what it takes that is no such operation and no literal, and how many operations it has."""
+
+    operands: list[cst.CSTNode]
+    operations: int
+
+
+def chain_of(editing: Editing, node: cst.CSTNode) -> Chain:
+    """Arithmetic on numbers stays with Python, which has other types and errors."""
+    if not any(below(node, cst.Name)):
+        return Chain([], 0)
+    parts = _parts(editing, node)
+    is_on_the_host = any(editing.held(part).kind in ("numpy", "collection") for part in parts)
+    if is_on_the_host or not (parts and is_on_the_gpu(editing, node) and _keeps_its_type(editing, node)):
+        return Chain([node], 0)
+    chains = [chain_of(editing, part) for part in parts]
+    return Chain([each for chain in chains for each in chain.operands], sum(each.operations for each in chains) + 1)
+
+
+@lru_cache(maxsize=256)
+def operations_in(editing: Editing, function: cst.FunctionDef) -> int:
+    """Of a function that is nothing but such operations on its arguments. Any other has none."""
+    file, parameters = editing.file, function.params
+    parts: list[Any] = [only_part(each) for each in function.body.body[bool(function.get_docstring()) :]]
+    if file.is_method(function) or parameters.kwonly_params:
+        return 0
+    if not all(isinstance(part, cst.Assign | cst.Return) and part.value for part in parts):
+        return 0
+    bodies = [each.body for each in (function, *file.functions_behind(function))]
+    if any(each.value == function.name.value for each in file.variables_in(*bodies)):  # it calls itself
+        return 0
+    chains = [chain_of(editing, part.value) for part in parts]
+    names = [each for chain in chains for each in chain.operands]
+    targets = [each.target for part in parts for each in getattr(part, "targets", ())]
+    if not all(isinstance(each, cst.Name) and file.owner(each) is function for each in (*names, *targets)):
+        return 0
+    try:
+        require_pure(editing, function)
+    except Refusal:
+        return 0
+    return sum(each.operations for each in chains)
+
+
+def is_on_the_gpu(editing: Editing, node: Any) -> bool:
+    """Surely an array there. With nothing observed, anything may be."""
+    if parts := _parts(editing, node):
+        return any(is_on_the_gpu(editing, part) for part in parts)
+    if editing.held(node).kind or isinstance(node, cst.BaseNumber):
+        return editing.held(node).kind == "cupy"
+    if not editing.evidence.observed.steps:
+        return isinstance(node, cst.Name | cst.Attribute | cst.Subscript)
+    if name := _function_of_cupy(editing, node):
+        takes_an_array = any(is_on_the_gpu(editing, each.value) for each in node.args)
+        return name not in _OF_NO_ARRAY and (
+            takes_an_array or effect_of(editing, node) in (Effect.COMPUTES, Effect.MAKES)
+        )
+    if isinstance(node, cst.Subscript):
+        return is_on_the_gpu(editing, node.value) or editing.held(node.value).leaves == "cupy"
+    method = method_call(node)
+    return bool(method and method.name not in _OF_NO_ARRAY and is_on_the_gpu(editing, method.receiver))
+
+
+def _function_of_cupy(editing: Editing, node: cst.CSTNode) -> str:
+    """`fft.fft` of `cp.fft.fft(x)`. A global `xp` stands for CuPy or for NumPy."""
+    file = editing.file
+    root = root_name(node.func) if isinstance(node, cst.Call) else None
+    if not root or file.owner(root) is not None:
+        return ""
+    is_cupy = file.dotted(root) == "cupy" or root.value in ("xp", "cp")
+    return file.code(cst.ensure_type(node, cst.Call).func).partition(".")[2] if is_cupy else ""
+
+
+def _parts(editing: Editing, node: Any) -> list[cst.CSTNode]:
+    """Of an element-wise operation, or of a call of a function of nothing else. Anything else has none."""
+    if isinstance(node, cst.BinaryOperation) and not isinstance(node.operator, cst.MatrixMultiply):
+        return [node.left, node.right]
+    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus | cst.BitInvert):
+        return [node.expression]
+    if isinstance(node, cst.Comparison) and len(node.comparisons) == 1:
+        asks_otherwise = isinstance(node.comparisons[0].operator, cst.Is | cst.IsNot | cst.In | cst.NotIn)
+        return [] if asks_otherwise else [node.left, node.comparisons[0].comparator]
+    if not isinstance(node, cst.Call) or any(each.keyword or each.star for each in node.args):
+        return []
+    given: list[cst.CSTNode] = [each.value for each in node.args]
+    if (method := method_call(node)) and method.name == "astype" and len(given) == 1:
+        return [method.receiver] if _A_TYPE.fullmatch(editing.file.code(given[0])) else []
+    if function := plain_function(editing, node.func):
+        return given if len(given) == len(function.params.params) and operations_in(editing, function) else []
+    return given if ELEMENTWISE.get(_function_of_cupy(editing, node)) == len(given) else []
+
+
+def _keeps_its_type(editing: Editing, node: Any) -> bool:
+    """Fused, a number takes the narrowest type that it can, so that `mask * 0.1` is float16. And `2 ** a` raises."""
+    operator, parts = getattr(node, "operator", None), _parts(editing, node)
+    if isinstance(operator, cst.Power) and not is_on_the_gpu(editing, parts[0]):
+        return False
+    if plain_function(editing, getattr(node, "func", node)):
+        return not any(_may_be_narrow(editing, each) for each in parts)
+    return _gives_a_mask(editing, node) or isinstance(operator, _BITWISE) or not _may_be_narrow(editing, node)
+
+
+def _gives_a_mask(editing: Editing, node: cst.CSTNode) -> bool:
+    return isinstance(node, cst.Comparison) or _function_of_cupy(editing, node) in _GIVE_A_MASK
+
+
+def _may_be_narrow(editing: Editing, node: Any) -> bool:
+    """A mask or an array of small whole numbers, or what is made from nothing wider."""
+    parts = _parts(editing, node)
+    if _gives_a_mask(editing, node) or (parts and method_name(node) == "astype"):
+        return _gives_a_mask(editing, node)
+    if parts and (function := plain_function(editing, getattr(node, "func", node))):
+        return any(_may_be_narrow(editing, each.value) for each in below(function, cst.Return))
+    if parts:
+        values = parts[1:] if _function_of_cupy(editing, node) == "where" else parts
+        return all(_may_be_narrow(editing, each) for each in values if is_on_the_gpu(editing, each))
+    inside = below(node, cst.BaseExpression)
+    return any(editing.held(each).dtype in _NARROW_TYPES or _gives_a_mask(editing, each) for each in inside)

@@ -1,0 +1,151 @@
+"""The expressions, updates and runs of statements that can each become one kernel."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import libcst as cst
+
+from gapline.edits.array_calls import is_an_array
+from gapline.edits.flow import flow_of
+from gapline.edits.model import Refusal
+from gapline.edits.project import functions_reached, readers_elsewhere
+from gapline.edits.purity import require_no_effect
+from gapline.edits.rewriting import Editing
+from gapline.edits.sharing import Sharing
+from gapline.edits.syntax import below, only_part
+from gapline.libraries.cupy.edits.elementwise import chain_of, is_on_the_gpu
+
+FEWEST_OPERATIONS = 2  # the call of a fused function costs the host more than one launch, and less than two
+_UPDATES = (cst.AddAssign, cst.SubtractAssign, cst.MultiplyAssign, cst.DivideAssign)
+_RUN_LATER = (cst.Lambda, cst.BaseComp)
+
+
+class Fusible(NamedTuple):
+    assignments: tuple[Any, ...]  # those just above it, whose values nothing else needs
+    last: Any  # an expression, or an update in place
+
+    @property
+    def values(self) -> list[Any]:
+        last = self.last.value if isinstance(self.last, cst.AugAssign) else self.last
+        return [*(each.value for each in self.assignments), last]
+
+    def operands(self, editing: Editing) -> list[cst.CSTNode]:
+        """In the order in which they are evaluated, and with the variables of its own assignments."""
+        return [operand for value in self.values for operand in chain_of(editing, value).operands]
+
+    def operations(self, editing: Editing) -> int:
+        return isinstance(self.last, cst.AugAssign) + sum(chain_of(editing, each).operations for each in self.values)
+
+
+@lru_cache(maxsize=64)
+def fusible_in(editing: Editing, block: Any) -> list[Fusible]:
+    """The longest, among a block's own statements."""
+    file, found = editing.file, list[Fusible]()
+    for at, statement in reversed(list(enumerate(block.body))):
+        for node in below(part, cst.CSTNode) if (part := only_part(statement)) else ():
+            is_taken = any(file.is_in(node, own) for each in found for own in (*each.assignments, each.last))
+            if not is_taken and (longest := _longest_ending_in(editing, node, block.body[:at])):
+                found.append(longest)
+    return found
+
+
+def _longest_ending_in(editing: Editing, node: cst.CSTNode, above: Any) -> Fusible | None:
+    is_an_expression = isinstance(node, cst.BaseExpression) and chain_of(editing, node).operations
+    if not (is_an_expression or isinstance(node, cst.AugAssign)) or not _can_run(editing, fusible := Fusible((), node)):
+        return None
+    for statement in reversed(above):
+        longer = Fusible((only_part(statement), *fusible.assignments), node)
+        if not (_only_feeds(editing, longer.assignments[0], fusible) and _can_run(editing, longer)):
+            break
+        fusible = longer
+    return fusible if fusible.operations(editing) >= FEWEST_OPERATIONS else None
+
+
+def _only_feeds(editing: Editing, assignment: Any, fusible: Fusible) -> bool:
+    """Whether it is element-wise too, and nothing but those operations can read its value."""
+    file, last = editing.file, editing.file.statement_of(fusible.last)
+    if not (isinstance(assignment, cst.Assign) and len(assignment.targets) == 1):
+        return False
+    name = assignment.targets[0].target
+    if not (isinstance(name, cst.Name) and chain_of(editing, assignment.value).operations):
+        return False
+    mentions, later = file.mentions(name), [*fusible.assignments, last]
+    is_deferred = any(
+        isinstance(outer, _RUN_LATER) for each in (*mentions, fusible.last) for outer in file.around(each)
+    )
+    is_shared = any(file.function_of(each) is not file.function_of(name) for each in mentions)
+    if is_deferred or is_shared or readers_elsewhere(editing, name) or file.is_conditional(fusible.last, last):
+        return False
+    within = [each for each in mentions if any(file.is_in(each, own) for own in later)]
+    flow, operands = flow_of(file, later), fusible.operands(editing)
+    is_only_an_operand = all(each in operands for each in within if file.is_read_here(each))
+    is_done_with = name.value in flow.always_bound or len(mentions) == 1 + len(within)
+    return name.value in flow.needed and is_only_an_operand and is_done_with
+
+
+def _can_run(editing: Editing, fusible: Fusible) -> bool:
+    """Its operands will all be evaluated before its operations, and no longer between them."""
+    file, operands = editing.file, fusible.operands(editing)
+    later = operands[1:] if not fusible.assignments else [*operands[1:], *_beside(editing, fusible.last)]
+    if any(map(file.is_changed_here, file.variables_in(*later))) or any(
+        any(below(each, cst.NamedExpr)) for each in operands
+    ):
+        return False
+    try:
+        for node in (*fusible.values, *later):
+            for own, function in functions_reached(editing, node):
+                require_no_effect(own, function)
+    except Refusal:
+        return False
+    return not isinstance(fusible.last, cst.AugAssign) or _can_update(editing, fusible.last, operands)
+
+
+def _beside(editing: Editing, node: cst.CSTNode) -> list[cst.CSTNode]:
+    """The calls of its statement that end before it begins."""
+    file = editing.file
+    nodes = list(below(file.statement_of(node), cst.CSTNode))
+    return [each for each in nodes[: nodes.index(node)] if isinstance(each, cst.Call) and not file.is_in(node, each)]
+
+
+def _can_update(editing: Editing, update: cst.AugAssign, operands: list[cst.CSTNode]) -> bool:
+    """One kernel reads some elements after it has written others, so no other operand may overlap the target."""
+    file, target = editing.file, update.target
+    if not (isinstance(update.operator, _UPDATES) and file.surely_imports("cupy") and _is_in_place(editing, target)):
+        return False
+    others = [each for each in operands if not (each.deep_equals(target) or editing.held(each).is_a_number)]
+    if updated := _sharing(editing, target):
+        values: list[Any] = updated.origins
+        are_apart = not any(map(updated.reaches, others))
+    else:
+        values = _values_of_attribute(editing, target)
+        are_apart = all((own := _sharing(editing, each)) and not own.reaches(target) for each in others)
+    # A sum that begins as 0 is bound anew by its first update.
+    are_arrays = all(each and (is_on_the_gpu(editing, each) or is_an_array(editing, each)) for each in values)
+    return bool(values) and are_arrays and are_apart
+
+
+def _values_of_attribute(editing: Editing, target: cst.CSTNode) -> list[cst.CSTNode | None]:
+    """All that this file assigns to one of that name."""
+    file, name = editing.file, target.attr.value if isinstance(target, cst.Attribute) else ""
+    stores = [each for each in below(file.module, cst.Attribute) if each.attr.value == name and file.is_stored_to(each)]
+    return [file.assigned_to(each) for each in stores if not isinstance(file.parent(each), cst.AugAssign)]
+
+
+def _is_in_place(editing: Editing, target: cst.CSTNode) -> bool:
+    """An array of indices picks a copy."""
+    if not (editing.evidence.observed.steps and is_on_the_gpu(editing, target)):
+        return False
+    if not isinstance(target, cst.Subscript):
+        return isinstance(target, cst.Name | cst.Attribute)
+    indices = [each.slice.value for each in target.slice if isinstance(each.slice, cst.Index)]
+    are_plain = all(
+        isinstance(each, cst.Integer | cst.Ellipsis) or editing.held(each).kind == "int" for each in indices
+    )
+    return are_plain and (isinstance(target.value, cst.Name) or _is_in_place(editing, target.value))
+
+
+def _sharing(editing: Editing, node: cst.CSTNode) -> Sharing | None:
+    try:
+        return Sharing(editing, node)
+    except Refusal:
+        return None
