@@ -122,7 +122,7 @@ def compute(function, *given, out=None):
     return out
 
 
-for name in ("add", "sub", "mul"):
+for name in ("add", "sub", "mul", "gt"):
     setattr(Array, f"__{name}__", lambda *both, name=name: compute(getattr(operator, name), *both))
 
 
@@ -178,8 +178,11 @@ def emulated_cupy():
     cuda.runtime, cuda.get_current_stream = Some(getDevice=int, graphLaunch=replay), lambda: Some(ptr=gpu.stream)
     random = Some(rand=rand, seed=id, _generator=Some(_random_states={0: generator}))
     fft = Some(config=Some(get_plan_cache=list))
-    sin = functools.partial(compute, np.sin)
-    return {"cupy": {"ndarray": Array, "asarray": upload, "sin": sin, "cuda": cuda, "random": random, "fft": fft}}
+    names = {
+        name: functools.partial(compute, getattr(np, name)) for name in ("sin", "subtract", "where", "dot", "ones")
+    }
+    names["fuse"] = lambda: lambda function: function
+    return {"cupy": {"ndarray": Array, "asarray": upload, "cuda": cuda, "random": random, "fft": fft, **names}}
 
 
 class DeviceArray(Array):

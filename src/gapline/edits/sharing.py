@@ -9,7 +9,7 @@ from gapline.edits.array_calls import Effect, effect_of, is_an_array
 from gapline.edits.model import Refusal
 from gapline.edits.project import calls_of, readers_elsewhere
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import below, method_call
+from gapline.edits.syntax import below, method_call, only_part
 
 _OF_THE_FORM = ("shape", "dtype", "size", "ndim", "device", "nbytes")
 _OPERATORS = (cst.BinaryOperation, cst.UnaryOperation, cst.Comparison, cst.ComparisonTarget)
@@ -68,7 +68,9 @@ class Sharing:
 
     def _bound_at(self, target: cst.CSTNode) -> None:
         parent = self._file.parent(target)
-        if isinstance(parent, cst.Element | cst.Tuple | cst.List):
+        if value := self._opposite(parent):
+            self._comes_from(value)
+        elif isinstance(parent, cst.Element | cst.Tuple | cst.List):
             self._bound_at(parent)
         elif isinstance(parent, cst.For | cst.CompFor):
             self._comes_from(parent.iter)
@@ -128,8 +130,8 @@ class Sharing:
             self._goes_to_an_assignment(node, self._file.parent(user) if isinstance(user, cst.AssignTarget) else user)
         elif self._file.is_stored_to(node):  # as one of several targets
             self._lose_track(node)
-        elif isinstance(user, cst.For | cst.CompFor):
-            self._held_by(user.target)
+        elif target := user.target if isinstance(user, cst.For | cst.CompFor) else self._opposite(user):
+            self._held_by(target)
         elif isinstance(user, cst.Return):
             for call in self._calls_of(self._file.function_of(user)):
                 self._goes_to(call)
@@ -184,6 +186,17 @@ class Sharing:
             self._lose_track(call)
         if effect is Effect.VIEWS:
             self._goes_to(call)
+
+    def _opposite(self, element: cst.CSTNode) -> cst.CSTNode | None:
+        """`d` for the `b` of `a, b = c, d`, and `b` for its `d`."""
+        part = only_part(self._file.statement_of(element))
+        sides: list[Any] = [*(each.target for each in part.targets), part.value] if isinstance(part, cst.Assign) else []
+        if [type(each) for each in sides] != [cst.Tuple] * 2 or any(
+            any(below(each, cst.StarredElement)) for each in sides
+        ):
+            return None
+        pairs = zip(*(each.elements for each in sides), strict=False)
+        return next((pair[pair[0] is element].value for pair in pairs if element in pair), None)
 
     def _is_a_list(self, node: cst.CSTNode) -> bool:
         values = [node, *self._file.values_of(node)] if isinstance(node, cst.Name) else [node]

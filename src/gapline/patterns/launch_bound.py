@@ -100,7 +100,7 @@ class LaunchBound(Pattern):
         elif form == "fusable":
             passes = step.calls.flags(step.kernels.call[step.kernels.are(ELEMENTWISE)])
             passes &= step.calls.kernel_named(_library(step, launches).passes)
-            run = run + np.cumsum(~passes)
+            run = run + np.cumsum(~passes | step.calls.flags(step.kernels.call[step.kernels.shrinks]))
             launches = launches & passes & (np.bincount(run, passes)[run] >= SHORTEST_CHAIN)
         elif not form and _library(step, launches).loop_turn_ns:
             launches = launches & ~_continue_a_compiled_call(step)

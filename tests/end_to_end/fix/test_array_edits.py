@@ -35,7 +35,7 @@ def edited(folder, source, title, library, **held):
             "Fuse",
             "def price(a, b):\n    return a / cp.sqrt(b) * 2  # unfused_elementwise\n"
             "while True:  # step\n    price(x, y)\nprice(x, b=2)",
-            ["return fused(a, b)"],
+            ["return result_of_price(a, b)"],
         ),
         (
             "Reduce the array",
@@ -52,8 +52,8 @@ def edited(folder, source, title, library, **held):
             "Fuse",
             "while True:  # step\n    u[1:-1] = 0.5 * (u[2:] + u[:-2]) + rate * u[2:]  # unfused_elementwise",
             [
-                "def fused(x0, x1, rate):\n    return 0.5 * (x0 + x1) + rate * x0",
-                "u[1:-1] = fused(u[2:], u[:-2], rate)",
+                "def compute_u(u, u_2, rate):\n    return 0.5 * (u + u_2) + rate * u",
+                "u[1:-1] = compute_u(u[2:], u[:-2], rate)",
             ],
         ),
         (
@@ -73,7 +73,7 @@ def test_a_changing_global_is_handed_to_the_fused_function(tmp_path):
         "def cool(a):\n    return cp.exp(-a / heat) * 2  # unfused_elementwise\n"
         "for heat in range(9):  # step\n    cool(x)"
     )
-    assert "return fused(a, heat)" in edited(tmp_path, CUPY + body, "Fuse", "cupy")
+    assert "return result_of_cool(a, heat)" in edited(tmp_path, CUPY + body, "Fuse", "cupy")
 
 
 NUMBA = """
@@ -215,11 +215,11 @@ def test_jax_picks_a_batch_with_one_compiled_call_and_other_arrays_as_before(tmp
 @pytest.mark.parametrize(
     ("before", "value", "written"),
     [
-        ("", "draw() * a + draw() * a", "fused(draw(), a, draw())"),
-        ("", "cp.fft.fft(a * b / c)", "cp.fft.fft(fused(a, b, c))"),
-        ("", "cp.sqrt(a, out=b) * c + a", "fused(cp.sqrt(a, out=b), c, a)"),
-        ("", "cp.where(a > 0)[0] * b + c", "fused(cp.where(a > 0)[0], b, c)"),
-        ("", "(a is None) * b + c", "fused((a is None), b, c)"),
+        ("", "draw() * a + draw() * a", "compute_u(draw(), a, draw())"),
+        ("", "cp.fft.fft(a * b / c)", "cp.fft.fft(input_of_fft(a, b, c))"),
+        ("", "cp.sqrt(a, out=b) * c + a", "compute_u(cp.sqrt(a, out=b), c, a)"),
+        ("", "cp.where(a > 0)[0] * b + c", "compute_u(cp.where(a > 0)[0], b, c)"),
+        ("", "(a is None) * b + c", "compute_u((a is None), b, c)"),
         ("", "f(a\n    * b + c)", "return a * b + c"),
         ("xp = cp\n", "xp.exp(a) * b", "except ImportError:"),
     ],
@@ -232,7 +232,7 @@ def test_what_is_fused_and_what_is_handed_in(tmp_path, before, value, written):
 
 def test_numbers_are_left_to_python(tmp_path):
     body = "while True:  # step\n    u = (n // 2 + 1) * a + b  # unfused_elementwise"
-    assert "fused((n // 2 + 1), a, b)" in edited(tmp_path, CUPY + body, "Fuse", "cupy", n="int")
+    assert "compute_u((n // 2 + 1), a, b)" in edited(tmp_path, CUPY + body, "Fuse", "cupy", n="int")
 
 
 def test_an_expression_whose_call_changes_an_array_is_not_fused(tmp_path):
@@ -250,6 +250,9 @@ FUSED_ON_A_GPU = {
     "a truth": "(1 - mask).astype(cp.float32) * rate + mask",
     "a complex number": "cp.exp(turn * cp.abs(single) ** 2)",
     "another type later": "single * (2j if number > 20 else 2) + single",
+    "a mask and a number": "(single > 0) * 0.1 * single + mask * rate + cp.where(mask, 0.1, 0.3) * 2",
+    "a number's power": "2 ** (single * rate / 8 + 1) + single",
+    "functions for operators": "cp.divide(cp.subtract(single, rate), cp.add(cp.multiply(single, single), 1))",
     "rows and columns": "cp.where(mask[:, None], single * rate, single[:, None] - 1)",
 }
 

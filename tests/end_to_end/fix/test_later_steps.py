@@ -271,7 +271,7 @@ MADE = {
         "cupy",
         "Fuse",
         "def f(u):\n    print(u)\n    return(u * 2 + v)  # unfused_elementwise\n" + loop("f(u)"),
-        r"return ?\(?fused\(u, v\)",
+        r"return ?\(?result_of_f\(u, v\)",
     ),
     "a kernel's array that only the caller reads": (
         "numba",

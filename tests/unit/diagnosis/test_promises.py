@@ -118,6 +118,15 @@ def test_only_element_wise_operations_in_a_row_are_fused_around_cublas(tmp_path)
     assert (finding.form, finding.count) == ("fusable", 60) and finding.step_saving_ns < 6 * 25 * US
 
 
+def test_operations_on_a_smaller_array_are_not_fused_with_those_before_them(tmp_path):
+    def step(machine, number):
+        for name, blocks in [*[(ADD, 9)] * 6, *[(ADD, 1)] * 2, (PRODUCT, 1)]:
+            machine.host(20)
+            machine.launch(2, name=name, blocks=blocks)
+
+    assert by_pattern(tmp_path, step)["launch_bound"].count == 60
+
+
 @pytest.mark.parametrize(("batches", "form"), [(900, "loader"), (9, "short_epochs"), (900, "loads_on_the_gpu")])
 def test_workers_are_advised_only_where_they_run_and_pay(tmp_path, batches, form):
     def step(machine, number):

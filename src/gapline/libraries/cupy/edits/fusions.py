@@ -19,7 +19,7 @@ from gapline.edits.naming import name_for
 from gapline.edits.project import files_that_name, readers_elsewhere
 from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, below
+from gapline.edits.syntax import PythonFile, below, only_part
 from gapline.libraries.cupy.edits.elementwise import operations_in
 from gapline.libraries.cupy.edits.fusible import FEWEST_OPERATIONS, Fusible, fusible_in
 
@@ -65,7 +65,7 @@ def _to_fuse(editing: Editing, lines: list[int]) -> tuple[list[cst.FunctionDef],
             continue
         if function and _can_be_decorated(editing, function):
             functions.append(function)
-        else:
+        elif only_part(statement):
             beside = fusible_in(editing, file.parent(statement))
             fusibles += [each for each in beside if statement in map(file.statement_of, each.values)]
     return list(dict.fromkeys(functions)), list(dict.fromkeys(fusibles))

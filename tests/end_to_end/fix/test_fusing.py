@@ -1,0 +1,139 @@
+"""Statements that become one kernel, and those that must not. With no GPU, a fused function runs as written."""
+
+import textwrap
+
+import pytest
+from support.editing import Program
+
+from gapline.edits.evidence import FunctionFacts, Held
+from gapline.edits.model import Refusal
+
+START = "import cupy as cp\na, b, w, rate = cp.ones(4) * 0.5, cp.ones(4) * 3, cp.ones(4), 0.25\n"
+
+
+def program(folder, step, before="", after="print(w.get().round(6))", **options):
+    lines = [line if line.endswith(":") else f"{line}  # launch_bound" for line in step.splitlines()]
+    loop = "for number in range(12):  # step\n" + textwrap.indent("\n".join(lines), "    ")
+    return Program(folder, f"{START}{before}\n{loop}\n{after}\n", "cupy", **options)
+
+
+def fused(made):
+    try:
+        return made.edited("Fuse").text("main.py")
+    except Refusal:
+        return made.source
+
+
+FUSED = {
+    "a variable that is bound again": (
+        "",
+        "e = cp.subtract(a, cp.dot(a, w))\ne = cp.where(b > 1, e, a)\nw = cp.sin(e)\nprint(e.get().round(6))",
+        "e = compute_e(a, cp.dot(a, w), b)",
+    ),
+    "variables that nothing else reads": ("", "s = a * w\nt = s + b\nw = cp.sin(t) * s", "w = compute_w(a, w, b)"),
+    "a function amid them": (
+        "def slope(x):\n    return x * (x - 1)",
+        "t = w + a\nw = cp.sin(slope(t))",
+        "    t = w + a\n    return cp.sin(slope(t))\n",
+    ),
+    "an update": ("", "w += cp.dot(a, w) * 0.01", "update_w(w, cp.dot(a, w))"),
+    "an update by itself": ("", "t = w * rate\nw += t", "update_w(w, rate)"),
+    "an update of a slice": ("", "w[1:] += a[:-1] * rate", "update_w(w[1:], a[:-1], rate)"),
+    "an update of a list's item": (
+        "layers = [w, cp.ones(4)]",
+        "steps = [cp.sin(a)]\nsteps.append(cp.sin(b))\nfor k in range(2):\n    layers[k] += steps[k] * rate",
+        "update_layers(layers[k], steps[k], rate)",
+    ),
+    "an update of an attribute": (
+        "class Model: pass\nmodel = Model()\nmodel.w = cp.ones(4)",
+        "model.w += cp.dot(a, w) * rate\nw = cp.sin(model.w)",
+        "update_w(model.w, cp.dot(a, w), rate)",
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "step", "written"), FUSED.values(), ids=FUSED)
+def test_fused_statements_give_the_same(tmp_path, before, step, written):
+    made = program(tmp_path, step, before)
+    expected, sources = made.printed(), made.edited("Fuse")
+    assert written in sources.text("main.py")
+    assert made.printed(sources) == expected
+
+
+STILL_NEEDED = {
+    "in a rare branch": {"step": "t = a * w\nw = t + b\nif number == 999:\n    print(t)"},
+    "after the loop": {"after": "print(t)"},
+    "by the next step": {"before": "t = a", "step": "b = cp.sin(t)\nt = a * w\nw = t + b"},
+    "by a function": {"before": "def late():\n    return t", "step": "t = a * w\nt = t + cp.sin(late())"},
+    "by a lambda": {"before": "late = lambda: t", "step": "t = a * w\nt = t + cp.sin(late())"},
+    "by another operand": {"step": "t = a * w\nw = t + t.sum()"},
+    "by the rest of the statement": {"step": "t = a * w\nw = cp.dot(t + b, t)"},
+    "by another file": {"after": "import plots"},
+    "even where the rest does not run": {"step": "t = a * w\nw = t + b if number < 999 else w"},
+    "before a call changes its operand": {
+        "before": "def wall(x):\n    if number == 999:\n        x[0] = 0\n    return x",
+        "step": "t = a * w\nw = cp.dot(wall(a), t + b)",
+    },
+}
+
+
+@pytest.mark.parametrize("parts", STILL_NEEDED.values(), ids=STILL_NEEDED)
+def test_a_value_that_is_still_needed_is_still_computed(tmp_path, parts):
+    if "plots" in parts.get("after", ""):
+        (tmp_path / "plots.py").write_text("from main import t\n")
+    assert "t = a * w  #" in fused(program(tmp_path, **{"step": "t = a * w\nw = t + b"} | parts))
+
+
+NOT_IN_PLACE = {
+    "its neighbours": ("", "w[1:] += w[:-1] * rate"),
+    "a view under another name": ("back = w[::-1]", "w += back * rate"),
+    "a view from a later step on": ("", "w += a * rate\nif number == 999:\n    a = w[::-1]"),
+    "a view in a list": ("views = [a]\nviews.append(w[::-1])", "w += views[0] * rate"),
+    "a view from a function": ("def back():\n    return w[::-1]", "w += back() * a"),
+    "a view that an object holds": ("class Box: pass\nbox = Box()\nbox.back = w[::-1]", "w += box.back * rate"),
+    "a view of an attribute": (
+        "class Box: pass\nbox = Box()\nbox.w = cp.ones(4)\na = box.w[::-1]",
+        "box.w += a * rate",
+    ),
+    "a view that a caller passes": (
+        "def push(x, y):\n    x += y * rate  # launch_bound",
+        "push(w, a)\nif number == 999:\n    push(w[1:], w[:-1])",
+    ),
+    "a sum that begins anew as a number": ("", "w += a * b\nif number == 999:\n    w = 0"),
+    "a copy that indices pick": ("rows = slice(2)", "w[rows] += a[:2] * rate"),
+    "what may be a number of NumPy's": ("xp = cp", "w += a * rate"),
+}
+
+
+@pytest.mark.parametrize(("before", "step"), NOT_IN_PLACE.values(), ids=NOT_IN_PLACE)
+def test_an_update_that_one_kernel_would_get_wrong_stays(tmp_path, before, step):
+    assert "update_" not in fused(program(tmp_path, step, before))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "(a > 0) * 0.1",
+        "cp.where(a > 0, 0.1, 0.2)",
+        "(pixels - 1) / 255",
+        "pixels.T * rate * 2",
+        "2 ** (a + b)",
+        "wet(a) * 0.1",
+    ],
+)
+def test_what_a_fused_kernel_would_give_in_another_type_is_left(tmp_path, value):
+    made = program(tmp_path, f"w = {value}", "def wet(x):\n    return x > 0", observed=False)
+    held = {"a": Held("cupy", True), "x": Held("cupy", True), "pixels": Held("cupy", True, dtype="uint8")}
+    facts = FunctionFacts(variables=held | {"rate": Held("float", True)})
+    with pytest.raises(Refusal, match="not offered"):
+        made.edited("Fuse", steps=4, functions={"main.py:0": facts, "main.py:3": facts})
+
+
+def test_the_comments_of_fused_statements_stay(tmp_path):
+    text = fused(program(tmp_path, "# The force:\nt = a * w\nw = t + b"))
+    assert "    # The force:\n    # launch_bound\n    w = compute_w(a, w, b)" in text
+
+
+def test_a_finding_on_the_head_of_a_branch_leaves_the_other_lines_to_be_fused(tmp_path):
+    made = program(tmp_path, "if number:\n    w = a * w + b\nelif float(w.sum()) > 0:  \n    pass")
+    assert "compute_w(a, w, b)" in fused(made)
