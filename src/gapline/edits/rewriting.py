@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -34,6 +35,7 @@ class Editing:
         self._imported: set[str] = set()
         self._removed: set[cst.CSTNode] = set()
         self._inserted: set[cst.CSTNode] = set()
+        self.retired: set[str] = set()  # variables that are meant to hold something else afterwards
         self._facts = {
             sources.now(line).number: facts
             for location, facts in evidence.observed.lines.items()
@@ -190,7 +192,8 @@ class Editing:
         self.change(statement, lambda each: each.with_changes(leading_lines=[*each.leading_lines, line]))
 
     def done(self) -> Sources:
-        return self.sources.with_file(self.file.path, self.changed(self.file.module).bytes)
+        changed = self.sources.with_file(self.file.path, self.changed(self.file.module).bytes)
+        return reduce(Sources.retiring, self.retired, changed)
 
     def changed(self, node: cst.CSTNode) -> Any:
         return node.visit(_Changer(self))

@@ -31,6 +31,7 @@ FUSED = {
         "e = compute_e(a, cp.dot(a, w), b)",
     ),
     "variables that nothing else reads": ("", "s = a * w\nt = s + b\nw = cp.sin(t) * s", "w = compute_w(a, w, b)"),
+    "a variable that is built up": ("", "t = a * w\nt = t + b\nw = cp.sin(t)", "w = compute_w(a, w, b)"),
     "a function amid them": (
         "def slope(x):\n    return x * (x - 1)",
         "t = w + a\nw = cp.sin(slope(t))",
@@ -64,6 +65,9 @@ STILL_NEEDED = {
     "in a rare branch": {"step": "t = a * w\nw = t + b\nif number == 999:\n    print(t)"},
     "after the loop": {"after": "print(t)"},
     "by the next step": {"before": "t = a", "step": "b = cp.sin(t)\nt = a * w\nw = t + b"},
+    "by the next step, unless it binds it anew": {
+        "step": "if number < 999:\n    t = a\nb = cp.sin(t)\nt = a * w\nw = t + b"
+    },
     "by a function": {"before": "def late():\n    return t", "step": "t = a * w\nt = t + cp.sin(late())"},
     "by a lambda": {"before": "late = lambda: t", "step": "t = a * w\nt = t + cp.sin(late())"},
     "by another operand": {"step": "t = a * w\nw = t + t.sum()"},
@@ -137,3 +141,8 @@ def test_the_comments_of_fused_statements_stay(tmp_path):
 def test_a_finding_on_the_head_of_a_branch_leaves_the_other_lines_to_be_fused(tmp_path):
     made = program(tmp_path, "if number:\n    w = a * w + b\nelif float(w.sum()) > 0:  \n    pass")
     assert "compute_w(a, w, b)" in fused(made)
+
+
+def test_only_a_variable_that_keeps_an_earlier_value_is_not_compared(tmp_path):
+    step = "t = cp.dot(a, w)\ns = a * t\nt = s + b\nw = cp.sin(t)\nw = w * a"
+    assert program(tmp_path, step).edited("Fuse").retired == {"t"}

@@ -11,7 +11,10 @@ from gapline.edits.evidence import LineFacts
 from gapline.edits.model import Refusal
 from gapline.experiments.offers import from_libraries
 
-STARTS = {"cupy": "import cupy as xp\n", "torch": "import torch as xp\n"}
+STARTS = {
+    "cupy": "import cupy as xp\n",
+    "torch": "import torch as xp\nxp.set_default_device('cuda' if xp.cuda.is_available() else 'cpu')\n",
+}
 SOURCE = """\
 def load():
     table = xp.ones(4)

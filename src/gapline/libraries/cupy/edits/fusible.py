@@ -70,26 +70,35 @@ def _only_feeds(editing: Editing, assignment: Any, fusible: Fusible) -> bool:
     if not (isinstance(name, cst.Name) and chain_of(editing, assignment.value).operations):
         return False
     mentions, later = file.mentions(name), [*fusible.assignments, last]
-    is_deferred = any(
-        isinstance(outer, _RUN_LATER) for each in (*mentions, fusible.last) for outer in file.around(each)
-    )
+    around = [outer for each in (*mentions, fusible.last) for outer in file.around(each)]
+    is_deferred = any(isinstance(each, _RUN_LATER) for each in around)
     is_shared = any(file.function_of(each) is not file.function_of(name) for each in mentions)
     if is_deferred or is_shared or readers_elsewhere(editing, name) or file.is_conditional(fusible.last, last):
         return False
-    within = [each for each in mentions if any(file.is_in(each, own) for own in later)]
     flow, operands = flow_of(file, later), fusible.operands(editing)
-    is_only_an_operand = all(each in operands for each in within if file.is_read_here(each))
-    is_done_with = name.value in flow.always_bound or len(mentions) == 1 + len(within)
+    is_only_an_operand = all(each in operands for each in _reads_in(editing, name, later))
+    is_done_with = name.value in flow.always_bound or _is_done_with_after(editing, name, last)
     return name.value in flow.needed and is_only_an_operand and is_done_with
+
+
+def _reads_in(editing: Editing, name: cst.Name, nodes: list[Any]) -> list[cst.Name]:
+    file = editing.file
+    return [each for each in file.variables_in(*nodes) if each in file.mentions(name) and file.is_read_here(each)]
+
+
+def _is_done_with_after(editing: Editing, name: cst.Name, statement: cst.CSTNode) -> bool:
+    """Only its block's own statements use the variable, up to there, and they bind it before they read it."""
+    file, block = editing.file, list(editing.file.parent(statement).body)
+    until = list(filter(only_part, block[: block.index(statement) + 1]))
+    return set(file.mentions(name)) <= set(file.variables_in(*until)) and name.value not in flow_of(file, until).needed
 
 
 def _can_run(editing: Editing, fusible: Fusible) -> bool:
     """Its operands will all be evaluated before its operations, and no longer between them."""
     file, operands = editing.file, fusible.operands(editing)
     later = operands[1:] if not fusible.assignments else [*operands[1:], *_beside(editing, fusible.last)]
-    if any(map(file.is_changed_here, file.variables_in(*later))) or any(
-        any(below(each, cst.NamedExpr)) for each in operands
-    ):
+    binds = any(any(below(each, cst.NamedExpr)) for each in (*operands, *later))
+    if binds or any(map(file.is_changed_here, file.variables_in(*later))):
         return False
     try:
         for node in (*fusible.values, *later):

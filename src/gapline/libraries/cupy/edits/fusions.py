@@ -14,6 +14,7 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.evidence import Evidence
+from gapline.edits.flow import flow_of
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.naming import name_for
 from gapline.edits.project import files_that_name, readers_elsewhere
@@ -99,6 +100,7 @@ def _fuse(editing: Editing, lines: list[int]) -> None:
                 name, *(f"{name}_from_{each}" for each in sorted(parameters, key=len))
             )
             editing.insert_after_imports(f"\n\n{comment}@{decorator}\ndef {defined[definition]}{definition}")
+        _retire_what_is_left_behind(editing, fusible)
         _call_in_place_of(editing, fusible, f"{defined[definition]}({', '.join(given)})")
 
 
@@ -143,12 +145,8 @@ def _name_for_function(file: PythonFile, last: cst.CSTNode) -> str:
 def _own_names(editing: Editing, fusible: Fusible) -> list[cst.Name]:
     """The variables that its function will name as they are."""
     file = editing.file
-    larger = [each for each in fusible.operands(editing) if not isinstance(each, cst.Name)]
-    return [
-        each
-        for each in file.variables_in(*fusible.assignments, *fusible.values)
-        if each not in file.variables_in(*larger)
-    ]
+    handed_in = file.variables_in(*(each for each in fusible.operands(editing) if not isinstance(each, cst.Name)))
+    return [each for each in file.variables_in(*fusible.assignments, *fusible.values) if each not in handed_in]
 
 
 def _as_a_function(editing: Editing, fusible: Fusible) -> tuple[list[str], list[str], str]:
@@ -173,6 +171,17 @@ def _as_a_function(editing: Editing, fusible: Fusible) -> tuple[list[str], list[
     lines = [file.code(inner.changed(each)) for each in (*fusible.assignments, last)]
     lines[-1] = lines[-1] if updates else f"return ({lines[-1]})"
     return list(names.values()), given, ast.unparse(ast.parse("\n".join(lines)))
+
+
+def _retire_what_is_left_behind(editing: Editing, fusible: Fusible) -> None:
+    """A variable that is also bound further up now ends a step with that value, which nothing reads."""
+    file = editing.file
+    rebound = flow_of(file, [file.statement_of(fusible.last)]).bound
+    targets = [each.targets[0].target for each in fusible.assignments]
+    for name in targets:
+        is_bound_above = any(file.is_bound_here(each) and each not in targets for each in file.mentions(name))
+        if is_bound_above and name.value not in rebound:
+            editing.retired.add(name.value)
 
 
 def _call_in_place_of(editing: Editing, fusible: Fusible, call: str) -> None:
