@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -33,6 +35,7 @@ class Editing:
         self._imported: set[str] = set()
         self._removed: set[cst.CSTNode] = set()
         self._inserted: set[cst.CSTNode] = set()
+        self.retired: set[str] = set()  # variables that are meant to hold something else afterwards
         self._facts = {
             sources.now(line).number: facts
             for location, facts in evidence.observed.lines.items()
@@ -95,6 +98,13 @@ class Editing:
             )
 
         self.change(node, replaced)
+
+    def swap(self, node: cst.CSTNode, code: str) -> None:
+        """For a name or a call, which needs the node's brackets only where they part it from a keyword."""
+        old, around = re.escape(self.file.code(node)), self.file.code(self.file.parent(node))
+        touches_a_keyword = re.search(rf"\w{old}|{old}\w", around)
+        new = self.expression(f"({code})" if touches_a_keyword else code)
+        self.change(node, lambda _: new)
 
     def expression(self, code: str) -> Any:
         """It may have been broken over lines inside a call's brackets."""
@@ -182,7 +192,8 @@ class Editing:
         self.change(statement, lambda each: each.with_changes(leading_lines=[*each.leading_lines, line]))
 
     def done(self) -> Sources:
-        return self.sources.with_file(self.file.path, self.changed(self.file.module).bytes)
+        changed = self.sources.with_file(self.file.path, self.changed(self.file.module).bytes)
+        return reduce(Sources.retiring, self.retired, changed)
 
     def changed(self, node: cst.CSTNode) -> Any:
         return node.visit(_Changer(self))
