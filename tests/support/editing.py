@@ -15,6 +15,7 @@ from support.forked import in_a_fork, observe, run
 
 _IN_A_TRACE = {
     "launch_bound": LineFacts(launches=3),
+    "product": LineFacts(0, 3, frozenset({"product"})),
     "readback_in_loop": LineFacts(0, 3, frozenset({"waits"})),
     "pageable_copy": LineFacts(0, 3, frozenset({"host"})),
 }

@@ -16,7 +16,8 @@ from types import SimpleNamespace as Some
 
 import numpy as np
 
-gpu = Some(recording=None, stream=0, thread=0, memory=[])
+gpu = Some(recording=None, stream=0, thread=0, memory=[], cublas=Some(stream=0, workspace=None))
+HANDLE = 1 << 40
 
 
 def enqueue(work, stream):
@@ -73,7 +74,12 @@ class MemoryPointer:
         return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
 
     def copy_from_device_async(self, source, size):
-        enqueue(functools.partial(ctypes.memmove, self.ptr, source.ptr, size), gpu.stream)
+        copy_bytes(self.ptr, source.ptr, size, gpu.stream)
+
+
+def copy_bytes(target, source, size, stream):
+    enqueue(functools.partial(ctypes.memmove, target, source, size), stream)
+    return (0,)
 
 
 class MemoryPool:
@@ -92,7 +98,9 @@ class Array:
         self.shape, self.dtype, self.strides, self.size = raw.shape, raw.dtype, raw.strides, raw.size
 
     def __getitem__(self, index):
-        part = self.raw[index]
+        return self.like(self.raw[index])
+
+    def like(self, part):
         return type(self)(part.shape, part.dtype, self.data + (part.ctypes.data - self.data.ptr), part.strides)
 
     def __setitem__(self, index, value):
@@ -100,6 +108,25 @@ class Array:
 
     def __iadd__(self, other):
         return compute(operator.add, self, other, out=self)
+
+    def __isub__(self, other):
+        return compute(operator.sub, self, other, out=self)
+
+    def __neg__(self):
+        return compute(operator.neg, self)
+
+    def __len__(self):
+        return self.shape[0]
+
+    def __matmul__(self, other):
+        return dot(self, other)
+
+    @property
+    def T(self):
+        return self.like(self.raw.T)
+
+    def reshape(self, *shape):
+        return self.like(self.raw.reshape(shape, copy=False))
 
     def view(self):
         return self[...]
@@ -117,13 +144,65 @@ class Array:
 
 def compute(function, *given, out=None):
     values = [getattr(each, "raw", each) for each in given]
-    target = (out := out or Array(np.shape(function(*values)), float)).raw
+    target = (out := Array(np.shape(function(*values)), float) if out is None else out).raw
     enqueue(lambda: np.copyto(target, function(*values)), gpu.stream)
     return out
 
 
-for name in ("add", "sub", "mul"):
+for name in ("add", "sub", "mul", "truediv"):
     setattr(Array, f"__{name}__", lambda *both, name=name: compute(getattr(operator, name), *both))
+    setattr(Array, f"__r{name}__", lambda *both, name=name: compute(getattr(operator, name), *both[::-1]))
+
+
+def dot(a, b):
+    """As CuPy does it, by an attribute of its module, with factors that last only as long as the call."""
+    a, b = (compute(np.positive, each) for each in (a, b))
+    c, factors, k = Array(a.shape[:-1] + b.shape[1:], float), np.array([1.0, 0.0]), b.shape[0]
+    m, n, one = b.size // k, a.size // k, factors.ctypes.data
+    matrices = b.data.ptr, 1, m, a.data.ptr, 1, k, one + 8, c.data.ptr, 1, m
+    sys.modules["cupy"].cuda.cublas.gemmEx(HANDLE, 0, 0, m, n, k, one, *matrices, 70, 99)
+    factors[:] = np.nan
+    return c
+
+
+def gemm(handle, _, __, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, compute_type, algorithm):
+    assert (handle, compute_type) == (HANDLE, 70)
+    assert gpu.recording is None or gpu.cublas.workspace, "it would allocate one"
+    factor, workspace = float(at(alpha, (), float)), gpu.cublas.workspace
+    scratch = at(workspace, (n, m), float) if workspace else np.empty((n, m))
+
+    def work():
+        scratch[...] = factor * at(b, (n, k), float) @ at(a, (k, m), float)
+        at(c, (n, m), float)[...] = scratch
+
+    enqueue(work, gpu.cublas.stream)
+
+
+def set_stream(handle, stream):
+    gpu.cublas.stream, gpu.cublas.workspace = stream, None
+
+
+def emulated_cublas():
+    """CuPy's module of wrappers, whose file `ctypes` can open."""
+
+    def set_stream_or_refuse(handle, stream):
+        if gpu.recording is not None:
+            raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
+        set_stream(handle, stream)
+
+    def in_c(function):
+        return lambda *typed: function(*(each.value for each in typed))
+
+    library, load = Some(cublasGemmEx=in_c(gemm), cublasSetStream_v2=in_c(set_stream)), ctypes.CDLL
+    library.cublasSetWorkspace_v2 = in_c(lambda handle, address, size: setattr(gpu.cublas, "workspace", address))
+    ctypes.CDLL = lambda path, *more, **options: library if path.endswith(".cublas") else load(path, *more, **options)
+    unused = [kind + name for kind in "sdcz" for name in ("gemm", "gemv", "gemmBatched")] + ["gemmStridedBatchedEx"]
+    return Some(
+        gemmEx=lambda handle, *rest: set_stream_or_refuse(handle, gpu.stream) or gemm(handle, *rest),
+        setStream=set_stream_or_refuse,
+        check_status=id,
+        **dict.fromkeys(unused),
+    )
 
 
 def copy_with_host(*_):
@@ -178,8 +257,10 @@ def emulated_cupy():
     cuda.runtime, cuda.get_current_stream = Some(getDevice=int, graphLaunch=replay), lambda: Some(ptr=gpu.stream)
     random = Some(rand=rand, seed=id, _generator=Some(_random_states={0: generator}))
     fft = Some(config=Some(get_plan_cache=list))
-    sin = functools.partial(compute, np.sin)
-    return {"cupy": {"ndarray": Array, "asarray": upload, "sin": sin, "cuda": cuda, "random": random, "fft": fft}}
+    cuda.cublas, cuda.get_cublas_handle = emulated_cublas(), lambda: HANDLE
+    names = {name: functools.partial(compute, getattr(np, name)) for name in ("sin", "exp", "square", "sum")}
+    names |= {"ndarray": Array, "asarray": upload, "dot": dot, "copyto": lambda to, array: to.__setitem__(..., array)}
+    return {"cupy": names | {"cuda": cuda, "random": random, "fft": fft}}
 
 
 class DeviceArray(Array):
@@ -240,11 +321,15 @@ def emulated_numba():
 
     cuda = Some(jit=CUDADispatcher, grid=lambda _: gpu.thread, to_device=functools.partial(upload, kind=DeviceArray))
     cuda.stream, cuda.defer_cleanup = lambda: NumbaStream(1), contextlib.nullcontext
-    cuda.device_array = lambda size: DeviceArray((size,), float)
+    cuda.device_array = lambda shape, dtype=float, strides=None: DeviceArray(
+        tuple(np.ravel(shape).tolist()), dtype, None, strides
+    )
+    cuda.devicearray = Some(DeviceNDArray=DeviceArray)
     cuda.config, cuda.dispatcher = Some(CUDA_PER_THREAD_DEFAULT_STREAM=0), Some(_LaunchConfiguration=Launch)
     cuda.cudadrv = Some(driver=Some(device_to_device=copy, host_to_device=0, device_to_host=0, device_memset=0))
     driver = Some(cuStreamBeginCapture=begin_capture, cuStreamEndCapture=lambda _: (0, end_capture()), CUstream=int)
     driver.cuGraphInstantiate, driver.cuGraphLaunch = lambda graph, _: (0, graph), replay
+    driver.cuMemcpyDtoDAsync, driver.cuCtxGetCurrent = copy_bytes, lambda: (0, 1)
     driver.cuGraphDestroy = driver.cuGraphExecDestroy = id
     driver.CUstreamCaptureMode = Some(CU_STREAM_CAPTURE_MODE_RELAXED=2)
     return {"numba": {"cuda": cuda}, "cuda.bindings": {"driver": driver}}

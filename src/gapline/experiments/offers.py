@@ -42,7 +42,9 @@ def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop
 def _traced(step: StepProfile) -> dict[str, LineFacts]:
     launches = step.calls.are(CallKind.KERNEL, CallKind.MEMSET, CallKind.DEVICE_COPY)
     doing = {"host": step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD), "waits": step.calls.are(CallKind.WAIT)}
-    doing["cublas"] = step.calls.kernel_named(cupy.CANNOT_CAPTURE) & ~step.calls.kernel_named(numba.LIBRARY.kernels)
+    refused = step.calls.kernel_named(cupy.CANNOT_CAPTURE) & ~step.calls.kernel_named(numba.LIBRARY.kernels)
+    doing["product"] = refused & step.calls.kernel_named(cupy.DENSE_PRODUCT)
+    doing["cublas"] = refused & ~doing["product"]
     found = {}
     for line in set(step.origins.line.tolist()) - {NONE}:
         own = step.origins.line == line

@@ -171,7 +171,7 @@ def test_a_whole_run_gives_the_same_results(tmp_path, library, parts):
 
 
 ONLY_ON_A_GPU = {
-    "cuBLAS": ("cupy", {"inside": "old = cp.eye(16) @ old if late else old"}),
+    "a product that the trace did not show": ("cupy", {"inside": "old = cp.eye(16) @ old if late else old"}),
     "cuSOLVER": ("cupy", {"inside": "old = cp.linalg.solve(cp.eye(16), old) if late else old"}),
     "cuFFT": (
         "cupy",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import libcst as cst
@@ -10,30 +11,65 @@ from msgspec import structs
 from gapline.edits.evidence import Evidence, LineFacts
 from gapline.edits.graphs import function
 from gapline.edits.graphs.obstacles import callees
-from gapline.edits.graphs.rules import GraphRules
+from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.launches import launch_in
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import below
+from gapline.edits.syntax import below, method_call, only_part
 
 _THREADS = r"(?m)^\s*(from|import)\s.*\b(threading|concurrent|ThreadPool)\b"
+_CHANGE_A_LIST = ("append", "extend", "insert", "reverse", "pop")
 
 
 @dataclass(frozen=True)
 class InPlaceRules(GraphRules):
+    for_products: Path | None = None  # the part of the added file with which a graph can hold cuBLAS's
+
     def require_a_fit_program(self, evidence: Evidence) -> None:
         if paths := files_in_use(evidence, _THREADS):
             raise Refusal(f"{paths[0]} has threads, whose work on the GPU would fail during a recording")
 
     def obstacles(self, editing: Editing, statement: Any) -> Iterator[str]:
+        if "product" in editing.facts(statement).does and not self.for_products:
+            yield f"{editing.file.where(statement)} has a matrix product, which only CuPy's graphs can hold"
         for own, node in [(editing, statement), *callees(editing, statement)]:
             for part in below(node, cst.BaseExpression):
                 if (own is editing or own.facts(part).visits) and (
                     words := _what_no_graph_repeats(own, part, own is editing)
                 ):
                     yield f"{own.file.where(part)} {words}"
+
+    def harmless_calls(self, editing: Editing, statement: Any, earlier: list[Any]) -> list[Any]:
+        own = set(map(_list_set_by, [*earlier, *below(statement, cst.SimpleStatementLine)]))
+        methods = {call: method for call in below(statement, cst.Call) if (method := method_call(call))}
+        return [
+            call
+            for call, each in methods.items()
+            if each.name in _CHANGE_A_LIST and editing.file.code(each.receiver) in own
+        ]
+
+    def belonging(self, editing: Editing, statements: list[Any], working: list[Any]) -> list[Any]:
+        """Those that make the lists that it uses, as a graph cannot change one that it is given."""
+        used = {name.value for name in editing.file.variables_in(*working)}
+        last = statements.index(working[-1]) if working else 0
+        return [each for each in statements[:last] if _list_set_by(each) in used]
+
+    def forms(self, editing: Editing, statements: list[Any]) -> Iterator[GraphForm]:
+        if "product" in editing.facts(*statements).does:
+            yield GraphForm(statements, "cuda_graph_with_products", helper=self.for_products)
+        else:
+            yield GraphForm(statements)
+
+
+def _list_set_by(statement: Any) -> str:
+    """The variable of `activations = [x]`."""
+    part = only_part(statement)
+    if not (isinstance(part, cst.Assign) and isinstance(part.value, cst.List | cst.ListComp)):
+        return ""
+    target = part.targets[0].target
+    return target.value if isinstance(target, cst.Name) else ""
 
 
 def _what_no_graph_repeats(editing: Editing, node: cst.CSTNode, can_move: bool) -> str:

@@ -20,7 +20,7 @@ _OBSERVED = {
     "reads back": "waits for the GPU",
     "host": "works on the host's memory",
     "uploads": "uploads a Python list or number each time",
-    "cublas": "calls cuBLAS, cuSPARSE, cuSOLVER or cuRAND, which CuPy cannot record",
+    "cublas": "calls cuSPARSE, cuSOLVER, cuRAND or cuBLAS for more than a product, which CuPy cannot record",
     "waits": "waits for the GPU",
     "varies": "does other work, or has other shapes or numbers, from step to step",
 }
@@ -41,6 +41,7 @@ def obstacle(
     """In words, or nothing. `earlier` would be in the same graph, and `passed_in` be computed before that."""
     harmless = {node for each in passed_in for node in below(each, cst.Call)}
     harmless |= set(_filling_its_own_lists(editing, statement, earlier) if rules.on_the_host else ())
+    harmless |= set(rules.harmless_calls(editing, statement, earlier))
     found = chain(
         rules.obstacles(editing, statement),
         _observed(rules, editing, statement, passed_in, harmless),

@@ -44,6 +44,10 @@ class GraphRules:
         """Beyond those of every library."""
         return iter(())
 
+    def harmless_calls(self, editing: Editing, statement: Any, earlier: list[Any]) -> list[Any]:
+        """Those that change only what the statement, or one that is `earlier` in the same graph, has made."""
+        return []
+
     def belonging(self, editing: Editing, statements: list[Any], working: list[Any]) -> list[Any]:
         """Statements that launch nothing, but must be in the same graph as the `working` ones."""
         return []

@@ -6,6 +6,7 @@ COMPILING = r"^cupy/cuda/compiler\.py:"
 ASSIGNING_BY_A_MASK = r"scatter_\w+_mask"
 # The kernels of cuSPARSE, cuBLAS, cuSOLVER and cuRAND.
 CANNOT_CAPTURE = r"cusparse|csrmv|csrmm|coomv|cublas|gemm|gemv|nvjet|getrf|potrf|geqr|curand|gen_sequenced"
+DENSE_PRODUCT = r"^(?!.*(?:cusparse|csr|getrf|potrf|geqr|trs[mv])).*(?:[gG]em[mv]|nvjet|splitKreduce|cublasLt)"
 
 LIBRARY = Library(
     "cupy",

@@ -63,8 +63,8 @@ ADVICE = {
     "host_bound": (Advice(_RECOMPILING, "compiling", frames=COMPILING), Advice(_RECOMPILING, "compiling")),
     "launch_bound": (
         Advice(
-            "Join the element-wise operations with `cupy.fuse`. CuPy cannot capture this loop in a graph, as it calls "
-            "cuBLAS, cuSPARSE, cuSOLVER or cuRAND.",
+            "Join the element-wise operations with `cupy.fuse`. CuPy refuses to capture this loop in a graph, as it "
+            "calls cuBLAS, cuSPARSE, cuSOLVER or cuRAND. If that is only for dense matrix products, `gapline fix` can.",
             "fusable",
         ),
         Advice(

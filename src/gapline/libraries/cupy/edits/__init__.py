@@ -26,6 +26,7 @@ _GRAPHS = from_a_trace.InPlaceRules(
     fewest_launches=3,
     on_the_gpu=("cupy",),
     enablers=(Enabler(partial(masked_stores.lines, SPELLING), partial(masked_stores.rewritten, SPELLING)),),
+    for_products=Path(__file__).with_name("products.py"),
 )
 EDITORS = (
     partial(rare_downloads.offers, SPELLING),

@@ -10,6 +10,7 @@ from typing import Any
 
 from gapline.edits.graphs.in_place import ArraySurroundings, InPlaceGraphs, no_collection
 from gapline.edits.graphs.replaying import GraphKey
+from gapline.edits.graphs.wandering import span_of
 
 with contextlib.suppress(ImportError):  # a program may fall back on NumPy
     import cupy
@@ -30,6 +31,29 @@ class CupySurroundings(ArraySurroundings):
 
     def is_array(self, item: Any) -> bool:
         return isinstance(item, cupy.ndarray)
+
+    def likeness(self, array: Any) -> Any:
+        """cuBLAS chooses its kernels by the alignment."""
+        is_usual = type(array) is cupy.ndarray and array.size and array.dtype.kind in "biufc"
+        device = array.data.device_id
+        return (device, array.data.ptr % 16) if is_usual and device == cupy.cuda.runtime.getDevice() else None
+
+    def buffer_like(self, array: Any) -> Any:
+        low, high = span_of(self.place_of(array))
+        start = cupy.cuda.alloc(high - low + 16) + (low % 16 + array.data.ptr - low)
+        return cupy.ndarray(array.shape, array.dtype, start, array.strides)
+
+    def copy(self, target: Any, source: Any, size_if_dense: int) -> None:
+        if size_if_dense:
+            target.data.copy_from_device_async(source.data, size_if_dense)
+        else:
+            cupy.copyto(target, source)
+
+    def maker_of_a_view(self, view: Any, buffer: Any, at: int) -> Callable[[list[Any]], Any]:
+        if type(view) is not cupy.ndarray:
+            raise RuntimeError("a replay cannot make that result anew")
+        shape, dtype, offset, strides = view.shape, view.dtype, view.data.ptr - buffer.data.ptr, view.strides
+        return lambda given: cupy.ndarray(shape, dtype, given[at].data + offset, strides)
 
     def can_be_recorded(self) -> bool:
         kinds = {each[0].__name__ for each in self.fixed if type(each) is tuple}
@@ -87,7 +111,7 @@ class CupyGraph:
                 self.graph = stream.end_capture()
         self.plans = [node.plan for _, node in cupy.fft.config.get_plan_cache()]  # which own memory too
         self.copies: dict[int, Any] = {}
-        self.results = surroundings.maker_of(results, self.maker_of)
+        self.results = surroundings.maker_of(results, self.maker_of, set())
 
     def maker_of(self, array: Any) -> Callable[[Any], Any]:
         """The whole allocation is copied, so that two views of it stay so."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from gapline.edits.graphs.in_place import ArraySurroundings, InPlaceGraphs, is_plain, no_collection
+from gapline.edits.graphs.wandering import size_if_dense, span_of
 
 with contextlib.suppress(ImportError):  # a program may do without them
     from cuda.bindings import driver
@@ -34,11 +35,18 @@ class NumbaSurroundings(ArraySurroundings):
     def holds(self, array: Any) -> bool:
         """Or a view of it. Any other array would be freed while the graph still used it."""
         address = self.place_of(array)[0]
-        for start, shape, strides, _ in map(self.place_of, self.arrays):
-            reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-            if sum(min(each, 0) for each in reaches) <= address - start <= sum(max(each, 0) for each in reaches):
-                return True
-        return False
+        return any(low <= address < high for low, high in map(span_of, map(self.place_of, self.arrays)))
+
+    def likeness(self, array: Any) -> Any:
+        is_usual = type(array) is cuda.devicearray.DeviceNDArray and size_if_dense(self.place_of(array))
+        return (int(checked(driver.cuCtxGetCurrent())),) if is_usual else None
+
+    def buffer_like(self, array: Any) -> Any:
+        return cuda.device_array(array.shape, array.dtype, array.strides)
+
+    def copy(self, target: Any, source: Any, size_if_dense: int) -> None:
+        to, start = self.place_of(target)[0], self.place_of(source)[0]
+        checked(driver.cuMemcpyDtoDAsync(to, start, size_if_dense, driver.CUstream(0)))
 
 
 class NumbaGraphs(InPlaceGraphs):
@@ -63,7 +71,7 @@ class NumbaGraph:
                 graph = checked(driver.cuStreamEndCapture(handle))
                 weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
         self.results = surroundings.maker_of(
-            results, lambda view: (lambda _: view) if surroundings.holds(view) else cannot_be_recorded()
+            results, lambda view: (lambda _: view) if surroundings.holds(view) else cannot_be_recorded(), set()
         )
         self.graph, self.stream = checked(driver.cuGraphInstantiate(graph, 0)), driver.CUstream(0)
         weakref.finalize(self, driver.cuGraphExecDestroy, self.graph).atexit = False
