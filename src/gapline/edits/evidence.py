@@ -17,9 +17,8 @@ class LineFacts(Struct, frozen=True):
     visits: int = 0
     launches: int = 0
     # waits, host (it computes or copies there), uploads (a list), download, autograd, backward, optimizer,
-    # varies (from step to step), sometimes (it works in only some), sparse (a product that waits),
-    # product (of cuBLAS's, in a trace), cublas (all else of that and its like).
-    # Why PyTorch needs the host: constant (it takes the same from there in each
+    # varies (from step to step), sometimes (it works in only some), sparse (a product that waits), product (dense),
+    # cublas (or its like, in a trace). Why PyTorch needs the host: constant (it takes the same from there in each
     # step), new data, reads back, checks (a distribution's arguments). And keeps (a tensor, in a layer's attribute)
     does: frozenset[str] = frozenset()
     itself: frozenset[str] = frozenset()  # what of that is not done by another function of the user's

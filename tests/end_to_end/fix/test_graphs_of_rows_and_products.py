@@ -47,13 +47,7 @@ rows, u, matrix = (upload(draws.random(shape) / 8) for shape in [(300, 16), 16, 
 for i in range(290):  # step
 {step}
 {after}
-import sys
 print([download(each).tolist() for each in (rows, u, *kept)])
-if helper := sys.modules.get("cuda_graph"):
-    import gc
-    (graphs,) = [each for each in gc.get_objects() if isinstance(each, helper.Graphs)]
-    latest = max(graphs.graphs.values(), key=lambda each: each.last_used, default=None)
-    open("latest", "w").write(type(latest).__name__)
 """
 
 
@@ -91,7 +85,8 @@ IN_BOTH = {
         "after": "mix(u, state.x)",
     },
     "a layer that knows its last input": {
-        "before": "state.x = u\ndef forward(x):\n    mix(x, u)\n    if x is state.x:\n        mix(u, x)\n    state.x = x",
+        "before": "state.x = u\ndef forward(x):\n    mix(x, u)\n"
+        "    if x is state.x:\n        mix(u, x)\n    state.x = x",
         "step": "x = x if i % 30 == 29 else rows[i]\nforward(x)",
     },
 }
@@ -114,7 +109,8 @@ IN_CUPY = {
         "if i % 50 == 49:\n    kept.append(total)\n    total = 0",
     },
     "a list that the step makes and that is read later": {
-        "step": "x = rows[i]\nvalues = [x]\nfor k in range(2):\n    values.append(cp.sin(values[k]) + u)  # launch_bound\n"
+        "step": "x = rows[i]\nvalues = [x]\nfor k in range(2):\n"
+        "    values.append(cp.sin(values[k]) + u)  # launch_bound\n"
         "values.reverse()\nmix(values[0], u)\nvalues[2] += i\nkept.extend(values)\nvalues.clear()"
     },
 }
@@ -146,7 +142,8 @@ TRAPS = {
     },
     "a list that is another's by then": {
         "before": "def choose(own):\n    return kept",
-        "step": "values = [u]\nvalues = choose(values)\nvalues.append(cp.sin(u) * 2)  # launch_bound\nmix(values[-1], u)",
+        "step": "values = [u]\nvalues = choose(values)\n"
+        "values.append(cp.sin(u) * 2)  # launch_bound\nmix(values[-1], u)",
     },
     "a list with two names": {
         "step": "values = [cp.sin(u) * 2]  # launch_bound\nsame = values\nmix(values[0], u)\n"
@@ -169,9 +166,17 @@ def test_what_a_copy_would_spoil_keeps_its_results(tmp_path, parts):
     assert_the_same_results(program_of(tmp_path, **parts))
 
 
+NOTE_THE_LATEST_GRAPH = """
+import gc
+for graphs in [each.graphs for each in gc.get_objects() if type(each).__name__ == "CupyGraphs"]:
+    open("latest", "w").write(type(max(graphs.values(), key=lambda each: each.last_used)).__name__)
+"""
+
+
 @pytest.mark.parametrize(("places", "latest"), [(3, "Rebinding"), (12, "Rebinding"), (40, "OnBuffers")])
 def test_arrays_that_take_turns_are_worked_on_where_they_lie(tmp_path, places, latest):
-    assert_the_same_results(program := program_of(tmp_path, f"x = rows[i % {places}]\nmix(u, x)"))
+    program = program_of(tmp_path, f"x = rows[i % {places}]\nmix(u, x)", after=NOTE_THE_LATEST_GRAPH)
+    assert_the_same_results(program)
     assert (tmp_path / "latest").read_text() == latest and program.replays >= 280
 
 
@@ -194,7 +199,7 @@ for k in range(2):
 
 def test_a_small_network_s_whole_step_is_one_graph(tmp_path):
     program = program_of(tmp_path, **NETWORK)
-    assert re.search(r"x = rows\[i\]\n.*\n.*_with_products\n.*\n +layers = ", program.edited(TITLE).text("main.py"))
+    assert re.search(r"x = rows\[i\]\n\n.*\n.*_with_products\n.*\n +layers = ", program.edited(TITLE).text("main.py"))
     assert_the_same_results(program, rtol=1e-11)
     assert program.replays >= 280
 
@@ -294,7 +299,8 @@ def test_other_types_are_recorded_and_the_rest_of_cublas_runs_as_written(tmp_pat
     program = program_of(
         tmp_path,
         "u = cp.sin(matrix @ more(u)) + 0.1  # launch_bound product\nif i == 99:\n    late = True",
-        before=f"import cupy.cublas\nlate = False\ndef more(u):\n    if late:\n        return {late_work}\n    return u",
+        before="import cupy.cublas\nlate = False\n"
+        f"def more(u):\n    if late:\n        return {late_work}\n    return u",
     )
     assert_the_same_results(program, rtol=1e-3 if "float16" in late_work else 1e-11)
     assert program.replays >= 280 if is_recorded else 90 <= program.replays <= 100

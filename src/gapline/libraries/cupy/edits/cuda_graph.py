@@ -102,7 +102,7 @@ class GraphMemory:
 class CupyGraph:
     def __init__(self, function: Any, arguments: Any, surroundings: CupySurroundings, memory: GraphMemory) -> None:
         self.memory, self.made = memory, dict[int, Any]()
-        # CuPy raises at a copy to or from the host, and at a call of cuBLAS, cuSOLVER or cuRAND.
+        # CuPy raises at a copy to or from the host, and at its own calls of cuBLAS, cuSOLVER or cuRAND.
         with no_collection(), memory.stream as stream, cupy.cuda.using_allocator(memory.pool.malloc):
             stream.begin_capture()
             try:
