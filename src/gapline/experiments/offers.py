@@ -44,7 +44,9 @@ def evidence_of(diagnosis: Diagnosis, version: Sources, observed: Observed, loop
 def _traced(step: StepProfile) -> dict[str, LineFacts]:
     launches = step.calls.are(CallKind.KERNEL, CallKind.MEMSET, CallKind.DEVICE_COPY)
     doing = {"host": step.calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD), "waits": step.calls.are(CallKind.WAIT)}
-    doing["cublas"] = step.calls.kernel_named(cupy.CANNOT_CAPTURE) & ~step.calls.kernel_named(numba.LIBRARY.kernels)
+    refused = step.calls.kernel_named(cupy.CANNOT_CAPTURE) & ~step.calls.kernel_named(numba.LIBRARY.kernels)
+    doing["product"] = refused & step.calls.kernel_named(cupy.DENSE_PRODUCT)
+    doing["cublas"] = refused & ~doing["product"]
     kernels, found = step.kernels, {}
     passes = step.calls.flags(kernels.call[kernels.are(ELEMENTWISE) & (kernels.ns >= SHORTEST_KERNEL_NS)])
     for line in set(step.origins.line.tolist()) - {NONE}:
