@@ -32,6 +32,7 @@ class Held(Struct, frozen=True):
     shape: tuple[int, ...] = ()  # of an array
     is_a_mask: bool = False
     leaves: str = ""  # of a tree of arrays: a word of a library's `leaves_of`
+    is_foreign: bool = False  # `jax.jit` cannot take it
 
     @property
     def is_a_number(self) -> bool:
@@ -71,6 +72,9 @@ class Observed(Struct, frozen=True):
     outer: tuple[str, ...] = ()  # the user's lines that are running as a step begins, outermost first
     lines: dict[str, LineFacts] = field(default_factory=dict)
     functions: dict[str, FunctionFacts] = field(default_factory=dict)
+    # With JAX, what each line reads, and as `x =` what it stores. Further kinds are `text` and `foreign array`, and an
+    # array of the host's counts as the same if its shape is
+    values: dict[str, dict[str, Held]] = field(default_factory=dict)
     loaders: tuple[LoaderFacts, ...] = ()
     optimizers: tuple[OptimizerFacts, ...] = ()
     cores: int = 0

@@ -232,6 +232,125 @@ def test_a_count_that_cannot_outgrow_32_bits_is_passed_in(tmp_path, before, valu
     assert re.search(r"weights = step\(.*number", sources.text("main.py"))
 
 
+LOADED = """
+import jax, numpy as np, torch
+import jax.numpy as jnp
+class Table:
+    def __init__(self, values):
+        self.values, self.shape = np.asarray(values), tuple(values.shape)
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+def noise(key, rows):
+    return jax.random.normal(key, (rows, 4))
+def pull(weights, batch, how="mean"):
+    return getattr(jnp, how)(jnp.asarray(batch), 0) - weights
+def run(key):
+    state = {{"weights": jnp.ones(4), "speed": jnp.zeros(4), "name": "first"}}
+    same, pair = state, [jnp.ones(4), jnp.ones(4)]
+    def peek():
+        return float(state["weights"][0])
+    for epoch in range(3):
+        total, how = 0, "max" if epoch else "mean"
+        for batch in torch.utils.data.DataLoader(torch.arange(180.0).reshape(45, 4) / 99, 4):  # step
+            key, own = jax.random.split(key)  # launch_bound
+{step}
+            total += jnp.sin(state["weights"]).sum()
+        print(total, state["weights"].tolist(), pair[0].tolist(), len(batch))
+run(jax.random.key(0))
+"""
+MOVE = "state['weights'] = state[\"weights\"] * 0.9 + {}"
+UPLOAD = "batch = jnp.array(batch.numpy())\n"
+ONE_RUN = {
+    "a tensor's name that is bound anew": UPLOAD + MOVE.format("batch.mean(0)"),
+    "a tensor that is uploaded as it is": MOVE.format("jnp.asarray(batch).mean(0)"),
+    "its shape": "moved = jax.random.normal(own, shape=(batch.shape[0], 4))\n"
+    + UPLOAD
+    + MOVE.format("(moved * batch).sum(0)"),
+    "its length, in a function": MOVE.format("noise(own, len(batch)).sum(0) / batch.size(0)"),
+    "text that changes later": UPLOAD + MOVE.format("pull(state['speed'], batch, how)"),
+    "two entries": "state['speed'] += state['weights'] / 9\n" + MOVE.format("state['speed']"),
+    "a list's items": "pair[0], pair[1] = pair[1] / 2, pair[0] + 1\n" + MOVE.format("pair[0]"),
+}
+SEVERAL_RUNS = {
+    "its length in a variable": "rows = batch.shape[0]\n" + MOVE.format("noise(own, rows).sum(0)"),
+    "another library's array": "table = Table(batch)\ntable = jnp.asarray(table)\n" + MOVE.format("table.sum(0)"),
+    "a tensor that a function uploads": MOVE.format("pull(state['speed'], batch * 2)"),
+    "a dict with text": "both = {'x': batch.numpy(), 'path': 'a'}\n"
+    + MOVE.format("(lambda given: jnp.sin(given['x']))(both).sum(0)"),
+    "a number that becomes an array": "rows = own.size * 3\nmoved = jnp.ones(4) * float(rows)\nrows = jnp.sin(rows)\n"
+    + MOVE.format("moved * rows"),
+    "an entry that is read by a variable key": "name = 'weights'\n" + MOVE.format("1\npair[0] = jnp.sin(state[name])"),
+    "an entry that is read under another name": MOVE.format("1\npair[0] = jnp.sin(same['weights'])"),
+    "an entry that a method reads": MOVE.format("1\npair[0] = jnp.sin(same.get('weights'))"),
+    "an entry that the host reads": MOVE.format("1\npair[0] = pair[1] * peek()"),
+    "an item that is read from the end": "pair[1] = pair[0] / 2 + 1\n" + MOVE.format("pair[-1]"),
+    "an item that is read with the rest": "pair[0] = pair[0] / 2 + 1\n" + MOVE.format("sum(pair)"),
+    "a list that gets another name": "both = jax.tree.map(jnp.sin, pair), pair\npair[0] = pair[0] / 2 + 1\n"
+    + MOVE.format("both[1][0]"),
+}
+
+
+@pytest.mark.parametrize("name", ONE_RUN | SEVERAL_RUNS)
+def test_a_loaders_batches_and_a_dicts_entries_give_the_same_results_in_every_epoch(tmp_path, name):
+    step = textwrap.indent((ONE_RUN | SEVERAL_RUNS)[name], " " * 12)
+    program = Program(tmp_path, LOADED.format(step=step), "jax")
+    sources = program.edited(TITLE)
+    if name in ONE_RUN:
+        assert re.search(r"# step\n.* = step\(.*\n +print", sources.text("main.py")), sources.text("main.py")
+    assert_the_same_results(program, sources)
+
+
+PATH = """
+import jax.numpy as jnp
+DEPTH, LIMIT = 2, jnp.ones(())
+class Path:
+    def __init__(self, method):
+        self.method, self.order, self.mask, self.gain = method, 2, None, jnp.ones(())
+    def at(self, x, rate):
+        if self.method == "straight":
+            return jnp.sin(x) * rate + self.order + DEPTH
+        elif {test}:
+            return jnp.cos(x) + rate
+        raise NotImplementedError(self.method)
+import os
+path, x = Path(os.environ.get("METHOD", "straight")), jnp.ones(4)
+for number in range(12):  # step
+    x = path.at(x, number / 9)  # launch_bound
+print(x.tolist(), 0)
+"""
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        'self.method in ["curved", "bent"]',
+        "self.mask is None and not self.order > DEPTH",
+        "x.ndim == 1 or x.shape[-1] == len(x) * 2",
+    ],
+)
+def test_a_branch_that_a_trace_decides_alike_need_not_have_run(tmp_path, test):
+    program = Program(tmp_path, PATH.format(test=test), "jax")
+    sources = program.edited(TITLE)
+    old, new = (re.findall(r"[\d.]+", program.printed(each, METHOD="curved")) for each in (None, sources))
+    assert np.allclose(np.float32(old), np.float32(new))
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "rate > 0",
+        "x[0] > 0",
+        "self.gain > 0",
+        "LIMIT > 0",
+        'self.method == "bent" and x.max()',
+        "isinstance(rate, float)",
+    ],
+)
+def test_a_branch_that_did_not_run_and_may_need_a_traced_value_is_refused(tmp_path, test):
+    with pytest.raises(Refusal, match="did not run"):
+        Program(tmp_path, PATH.format(test=test), "jax").edited(TITLE)
+
+
 ONE_CALL = "weights = weights - 0.1 * jax.grad(loss)(weights, 3.0)"
 REFUSED = {
     "a global that changes later": ({"inside": "target = target * rate", "later": "rate = 0.2"}, "reads rate"),

@@ -5,6 +5,7 @@ In `inside.py`, each function is optional and gets the library's module first:
 - `settings(library)`: a function for each fact about how it is set up
 - `kind_of(library, value)`: a word for one of its objects, such as `tensor`
 - `leaves_of(library, value)`: a word for what a tree of arrays holds
+- `is_foreign(library, value)`: whether its compiler cannot take that as an argument
 - `parts_of(library, value)`: by name, what one of its objects holds of a program's results
 - `numbers_of(library, value, few)`: a flat array, its type's precision, and what turns a NumPy array into one like it.
   One of no more than `few` numbers is on the host

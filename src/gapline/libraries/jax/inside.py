@@ -26,11 +26,16 @@ def _is_array(jax: Any, value: Any) -> bool:
     return isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
 
 
+def _has_started() -> bool:
+    """And has not only been imported."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+
 def kind_of(jax: Any, value: Any) -> str | None:
     """A `pure` one never changes, and a `stateful` one does so when it is used."""
     if isinstance(value, jax.Array) or type(value).__name__ == "PjitFunction":
         return "jax" if isinstance(value, jax.Array) else "jitted"
-    if not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):  # it has only been imported
+    if not _has_started():
         return None
     bases = " ".join(f"{each.__module__}.{each.__name__}" for each in type(value).__mro__)
     if isinstance(value, Iterator) or re.search(_STATEFUL, bases):
@@ -51,6 +56,22 @@ def leaves_of(jax: Any, value: Any) -> str | None:
         dicts = jax.tree_util.tree_leaves(value, lambda each: type(each) is dict and list(each) != sorted(each))
         return "jax in another order" if any(type(each) is dict for each in dicts) else "jax"
     return None
+
+
+def is_foreign(jax: Any, value: Any) -> bool:
+    numpy = sys.modules["numpy"]
+    taken = (int, float, complex, numpy.number, numpy.bool_, numpy.ndarray, jax.Array)
+    with suppress(Exception):
+        return not all(isinstance(each, taken) for each in jax.tree_util.tree_leaves(value))
+    return True
+
+
+def observe(jax: Any, observer: Any) -> None:
+    def begin() -> None:
+        if _has_started():
+            observer.watch_lines()
+
+    observer.when_observing.append(begin)
 
 
 def parts_of(jax: Any, value: Any) -> dict[Any, Any] | None:

@@ -22,6 +22,7 @@ from ..ranks import rank
 from ..sources import Paths, module_of
 from . import gpu, hooks
 from .follower import Script, next_step
+from .line_values import LineValues
 
 FILE = "observed.json"
 _FEWEST_STEPS, _MOST_STEPS, _ENOUGH_S = 3, 5, 1
@@ -37,6 +38,7 @@ class Observer:
         self._functions: dict[str, dict[str, Any]] = {}
         self._held: dict[tuple[str, str], list[Any]] = defaultdict(list)  # by each variable, step by step
         self._outer: list[str] = []
+        self.line_values: LineValues | None = None
         self._own_path = cache(self._paths.of_own_file)  # which is asked at every call, and must make none itself
         self.when_observing: list[Any] = []  # functions of the libraries' parts, called as the steps begin
         self.when_done: dict[str, Any] = {}  # and those that give further facts, by name
@@ -90,6 +92,10 @@ class Observer:
     def note(self) -> str:
         return ""
 
+    def watch_lines(self) -> None:
+        self.line_values = LineValues(_kind_of)
+        self.when_done["values"] = self.line_values.facts
+
     def running(self, thread: int, stack: list[FrameType]) -> list[hooks.Tracer | None]:
         return [self.called(frame, "call", None) if thread == self._thread else None for frame in stack]
 
@@ -105,10 +111,13 @@ class Observer:
         return self._traced
 
     def _traced(self, frame: FrameType, event: str, argument: Any) -> None:
-        if event == "line":
-            self._lines[f"{self._paths.of(frame)}:{frame.f_lineno}"]["visits"] += 1
+        location = f"{self._paths.of(frame)}:{frame.f_lineno}" if event == "line" else None
+        if location:
+            self._lines[location]["visits"] += 1
         elif event == "return":
             self._note_variables(frame)
+        if self.line_values:
+            self.line_values.note(frame, location, self.step)
 
     def _note_running(self) -> None:
         for frame in hooks.stack_of(sys._getframe()):

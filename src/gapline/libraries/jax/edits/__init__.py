@@ -11,14 +11,14 @@ from gapline.edits.model import Edit, Grade, Stage
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
-from gapline.libraries.jax.edits import compiling, indexing
+from gapline.libraries.jax.edits import compiling, indexing, tracing
 
 SPELLING = Spelling(
     "jax",
     arrays="jax.numpy",
     array_type="jax.Array",
     downloads=frozenset({"numpy.asarray", "numpy.array", "jax.device_get"}),
-    uploads=frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"}),
+    uploads=tracing.UPLOADS,
     waits=frozenset({".block_until_ready", "jax.block_until_ready"}),
     summed="{0}.astype(float)",
     sums_in_float32=True,

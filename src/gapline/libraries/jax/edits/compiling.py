@@ -9,6 +9,7 @@ weights = weights - 0.1 * slope              return key, weights
 
 from collections.abc import Iterator
 from functools import partial, reduce
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 import libcst as cst
@@ -21,7 +22,9 @@ from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below
-from gapline.libraries.jax.edits.tracing import NoWorkOfJax, TracedRun, seen_under
+from gapline.libraries.jax.edits.callees import seen_under
+from gapline.libraries.jax.edits.tracing import NoWorkOfJax, TracedRun
+from gapline.libraries.jax.edits.values import key_of, spelled
 
 _PATTERNS = ("launch_bound", "unfused_elementwise", "host_bound", "unexplained_time", "readback_in_loop")
 _FEWEST_CALLS = 2  # of JAX, where one compiled call is to take their place
@@ -109,7 +112,8 @@ def _longest_run(editing: Editing, statements: list[Any]) -> tuple[_Run | None, 
 
 def _is_needed(trace: TracedRun, code: str, statements: list[Any]) -> bool:
     editing, node = trace.editing, trace.bound[code]
-    if not isinstance(node, cst.Name) or code in trace.arrays:
+    given = editing.file.variables_in(*trace.arrays.values(), *trace.from_the_host)
+    if not isinstance(node, cst.Name) or any(code == each.value for each in given):
         return True
     is_shared = editing.file.owner(node) is not editing.file.function_of(node)
     return is_shared or is_read_outside(editing, node, statements) or bool(readers_elsewhere(editing, node))
@@ -154,10 +158,12 @@ def _in_a_function(editing: Editing, run: _Run) -> None:
 
     def name_for(node: cst.CSTNode) -> str:
         """A call may give something else each time."""
-        key = node if any(below(node, cst.Call)) else file.code(node)
+        key = node if any(below(node, cst.Call)) else spelled(file, node)
         if key not in names:
-            wanted = node.attr.value if isinstance(node, cst.Attribute) else "given"
-            is_free = isinstance(node, cst.Attribute) and all(wanted != each.value for each in own_names)
+            part = node.attr.value if isinstance(node, cst.Attribute) else str(key_of(node) or "")
+            plain = "size" if trace.from_the_host.get(node) else "given"
+            wanted = part if part.isidentifier() and not iskeyword(part) else plain
+            is_free = wanted == part and all(wanted != each.value for each in own_names)
             is_free = is_free and wanted not in names.values()
             names[key] = node.value if isinstance(node, cst.Name) else wanted if is_free else inner.new_name(wanted)
         return names[key]
@@ -177,7 +183,8 @@ def _in_a_function(editing: Editing, run: _Run) -> None:
     body = [first.with_changes(leading_lines=first.leading_lines[blank:]), *rest]
     body += editing.statements(f"return {', '.join(returned)}")
     editing.put_before(trace.anchor, [definition.with_changes(body=cst.IndentedBlock(body))])
-    (call,) = editing.statements(f"{', '.join(run.results)} = {name}({', '.join(given.values())})")
+    results = [file.code(trace.bound[code]) for code in run.results]
+    (call,) = editing.statements(f"{', '.join(results)} = {name}({', '.join(given.values())})")
     editing.put_in_place_of(run.statements[0], call.with_changes(leading_lines=first.leading_lines[:blank]))
     for statement in run.statements[1:]:
         editing.remove(statement)

@@ -12,11 +12,11 @@ from gapline.edits.model import Refusal
 from gapline.edits.purity import is_jitted
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below
+from gapline.libraries.jax.edits.values import held_by
 from gapline.libraries.jax.edits.whole_numbers import (
     KEEPS_IT_WHOLE,
     MULTIPLYING,
     MULTIPLYING_FUNCTIONS,
-    held_by,
     is_a_count,
     is_an_array,
     may_be_large,

@@ -6,11 +6,10 @@ from typing import Any
 
 import libcst as cst
 
-from gapline.edits.evidence import FunctionFacts, Held
 from gapline.edits.project import files_in_use, functions_named
 from gapline.edits.rewriting import Editing
-from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import alternatives, below, root_name
+from gapline.libraries.jax.edits.values import held_by
 
 MULTIPLYING = (cst.Multiply, cst.Power, cst.LeftShift, cst.MultiplyAssign, cst.PowerAssign, cst.LeftShiftAssign)
 MULTIPLYING_FUNCTIONS = re.compile(r"pow|math\.prod|numpy\.(prod|power|multiply|square)")
@@ -18,16 +17,6 @@ KEEPS_IT_WHOLE = re.compile(r"int|round|abs|min|max|sum|math\.(floor|ceil)|numpy
 _GIVES_A_SIZE = re.compile(r"\b(shape|size|ndim|nbytes|item|tolist|\w*_count|process_index)\b")
 _GIVES_A_FRACTION = re.compile(r"float|math\.(?!floor|ceil|prod)\w+|numpy\.(pi|e|float\d+|sqrt|exp|log|sin|cos)")
 _LARGE = 1 << 16  # its square needs more than 32 bits
-
-
-def held_by(editing: Editing, node: cst.CSTNode) -> Held:
-    """As `editing.held`, but for a lambda's parameters too."""
-    file, root = editing.file, root_name(node)
-    if not (root and isinstance(owner := file.owner(root), cst.Lambda)):
-        return editing.held(node)
-    line = editing.sources.originally(SourceLine(file.path, file.line(owner)))
-    facts = editing.evidence.observed.functions.get(str(line), FunctionFacts())
-    return facts.variables.get(file.code(node), Held("", False))
 
 
 def is_an_array(editing: Editing, node: cst.CSTNode) -> bool:

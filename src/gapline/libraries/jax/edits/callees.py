@@ -1,0 +1,144 @@
+"""Whether `jax.jit` can trace the user's functions that a statement leads to, with their branches that did not run."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import libcst as cst
+
+from gapline.edits.model import Refusal
+from gapline.edits.project import files_in_use
+from gapline.edits.purity import is_jitted, require_pure
+from gapline.edits.rewriting import Editing
+from gapline.edits.sources import SourceLine
+from gapline.edits.syntax import below, method_name, root_name
+from gapline.libraries.jax.edits.overflow import Traced
+from gapline.libraries.jax.edits.values import held_by, is_a_path, measured_by
+
+LIBRARIES = re.compile(r"(jax|optax|equinox|haiku|chex|flax(?!\.nnx))(\.|$)")
+_NEEDS_VALUES = re.compile(r"jax\.(device_get|block_until_ready|(debug|profiler|config)\..*)")
+_READS_BACK = ("item", "tolist", "block_until_ready")
+HARMLESS = re.compile(r"len|range|zip|enumerate|reversed|tuple|list|dict|sum|abs|functools\.partial|math\.\w+")
+_TESTING = (cst.If, cst.IfExp, cst.While, cst.Assert)
+
+
+def traced_under(editing: Editing, statement: Any, anchor: cst.CSTNode, handed_in: list[cst.CSTNode]) -> Traced:
+    """The functions that it names, and those that it was seen to lead to. Refuses if one cannot be traced."""
+    file, callees = editing.file, []
+    calls = [call for each in handed_in for call in below(each, cst.Call)]
+    traced = [name for name in below(statement, cst.Name) if not any(file.is_in(name, call) for call in calls)]
+    outside = file.functions_behind(*calls) if calls else []
+    seen = [(own, each) for own, each in seen_under(editing, statement) if each not in outside]
+    named = [(editing, each) for name in traced for each in file.functions_named(name.value)]
+    for own, function in dict.fromkeys([*named, *seen]):
+        if not is_jitted(own.file, function):
+            for each, reached in require_pure(own, function, anchor if own.file is file else None):
+                _require_traceable(each, reached)
+                callees.append((each, reached))
+    return callees
+
+
+def seen_under(editing: Editing, statement: Any) -> Iterator[tuple[Editing, Any]]:
+    """The user's functions and lambdas that ran under it, but for a generator's, which feeds it."""
+    path = editing.file.path
+    lines = {str(editing.sources.originally(SourceLine(path, line))) for line in editing.file.lines(statement)}
+    found, feeding = [], set[str]()
+    for first, facts in editing.evidence.functions():
+        if lines.intersection(facts.callers):
+            own = editing if first.path == path else Editing(editing.evidence, editing.sources, first.path)
+            lambdas = [each for each in below(own.file.module, cst.Lambda) if own.file.line(each) == own.now(first)]
+            for each in filter(None, [own.file.function_at(own.now(first)), *lambdas]):
+                if any(below(each, cst.Yield)):
+                    feeding |= {str(own.sources.originally(SourceLine(first.path, n))) for n in own.file.lines(each)}
+                elif not own.file.is_in(each, statement):
+                    found.append((own, each, facts.callers))
+    return ((own, each) for own, each, callers in found if feeding.isdisjoint(callers))
+
+
+def _require_traceable(editing: Editing, function: Any) -> None:
+    """What ran is tried before the edit is kept. What did not run must need no value."""
+    file = editing.file
+    for node in below(function.body, cst.CSTNode):
+        if isinstance(node, cst.Name | cst.Attribute) and _may_have_a_state(editing, node):
+            raise Refusal(f"{file.where(node)} has a state, which a trace would not move on")
+        if isinstance(node, cst.Expr) and isinstance(node.value, cst.Call) and _is_of_a_library(editing, node.value):
+            raise Refusal(f"{file.where(node)} has an effect that would happen only once")
+        if isinstance(node, cst.BaseExpression) and held_by(editing, node).kind == "foreign array":
+            raise Refusal(f"{file.where(node)} reads {file.code(node)}, which is another library's array")
+        test = (
+            node.left if isinstance(node, cst.BooleanOperation) else node.test if isinstance(node, _TESTING) else None
+        )
+        chooses_by_a_value = test and not _is_known_to_a_trace(editing, test)
+        if (chooses_by_a_value or (isinstance(node, cst.Call) and needs_values(editing, node))) and not editing.facts(
+            node
+        ).visits:
+            raise Refusal(f"{file.where(node)} did not run, and may need a value that `jax.jit` would hide")
+
+
+def _is_known_to_a_trace(editing: Editing, node: Any) -> bool:
+    """Whatever the options are, as it is made of shapes, text, and settings, which `require_pure` holds constant."""
+    match node:
+        case cst.Integer() | cst.Float() | cst.SimpleString() | cst.Name(value="True" | "False" | "None"):
+            return True
+        case cst.Comparison(comparisons=[cst.ComparisonTarget(comparator=other)]) if _is_text_or_none(other):
+            return True
+        case cst.Comparison(left=left, comparisons=others):
+            parts = [left, *(each.comparator for each in others)]
+        case cst.BooleanOperation(left=left, right=right) | cst.BinaryOperation(left=left, right=right):
+            parts = [left, right]
+        case cst.UnaryOperation(expression=inner):
+            parts = [inner]
+        case cst.Tuple() | cst.List() | cst.Set():
+            parts = [each.value for each in node.elements]
+        case cst.Subscript(value=cst.Attribute(attr=cst.Name(value="shape")) as shape, slice=[index]):
+            parts = [shape, getattr(index.slice, "value", None)]
+        case _:
+            return bool(node) and (_is_a_shape(editing, node) or _is_a_setting(editing, node))
+    return all(_is_known_to_a_trace(editing, each) for each in parts)
+
+
+def _is_text_or_none(node: Any) -> bool:
+    """No array is compared with those by its values."""
+    if isinstance(node, cst.Tuple | cst.List | cst.Set):
+        return all(_is_text_or_none(each.value) for each in node.elements)
+    return isinstance(node, cst.SimpleString) or (isinstance(node, cst.Name) and node.value == "None")
+
+
+def _is_a_shape(editing: Editing, node: cst.CSTNode) -> bool:
+    """A `size` may as well be a field of a tree, whose numbers are traced."""
+    is_a_field = isinstance(node, cst.Attribute) and node.attr.value == "size"
+    return bool(measured_by(editing.file, node)) and not is_a_field
+
+
+def _is_a_setting(editing: Editing, node: cst.CSTNode) -> bool:
+    """A number in a global or in `self`. One in an argument may be traced."""
+    root = root_name(node)
+    if not (root and is_a_path(editing, node) and held_by(editing, node).is_a_number):
+        return False
+    return editing.file.owner(root) is None or (root.value == "self" and not held_by(editing, root).leaves)
+
+
+def _may_have_a_state(editing: Editing, node: cst.Name | cst.Attribute) -> bool:
+    """So may any library's object from outside the function, of which a method is called."""
+    file, kind, method = editing.file, editing.held(node).kind, editing.file.parent(node)
+    if kind or not (isinstance(node, cst.Name) and isinstance(method, cst.Attribute) and file.is_called(method)):
+        return kind == "stateful"
+    owner = file.owner(node)
+    is_local = node.value == "self" or isinstance(owner, cst.BaseComp | cst.Lambda) or owner is file.function_of(node)
+    is_from_outside = file.is_variable(node) and not (is_local or file.dotted(node))
+    was_seen = editing.function_facts(file.function_of(node)).callers
+    return bool(is_from_outside and was_seen) and not files_in_use(editing.evidence, rf"def {method.attr.value}\b")
+
+
+def needs_values(editing: Editing, call: cst.Call) -> bool:
+    reads_back = _NEEDS_VALUES.fullmatch(editing.file.dotted(call)) or method_name(call) in _READS_BACK
+    return bool(reads_back) or _is_of_a_library(editing, call)
+
+
+def _is_of_a_library(editing: Editing, call: cst.Call) -> bool:
+    """Or of Python, other than those that are known to take JAX's arrays as they are traced."""
+    name, file = editing.file.dotted(call), editing.file
+    if not name or LIBRARIES.match(name) or HARMLESS.fullmatch(name) or isinstance(file.parent(call), cst.Raise):
+        return False
+    own = {part for path in editing.sources.python_files for part in path.removesuffix(".py").split("/")}
+    return own.isdisjoint(name.split(".")[:2])
