@@ -3,7 +3,7 @@
 from functools import partial
 
 from gapline.edits import constants, masked_stores, readbacks, reductions, round_trips, waits
-from gapline.libraries.torch.edits import factories, graph, list_indices, loaders, masks, settings
+from gapline.libraries.torch.edits import factories, from_lists, graph, list_indices, loaders, masks, settings
 from gapline.libraries.torch.edits.spelling import SPELLING
 
 EDITORS = (
@@ -12,6 +12,7 @@ EDITORS = (
     masks.offers,
     list_indices.offers,
     factories.offers,
+    from_lists.offers,
     graph.offers,
     *settings.EDITORS,
 )
