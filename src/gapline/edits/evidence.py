@@ -30,7 +30,7 @@ class Held(Struct, frozen=True):
     kind: str  # int, float, collection, numpy, or a word of a library's `kind_of`
     same: bool  # in every step
     shape: tuple[int, ...] = ()  # of an array
-    is_a_mask: bool = False
+    is_a_mask: bool = False  # or, among the `values`, a bool
     leaves: str = ""  # of a tree of arrays: a word of a library's `leaves_of`
     is_foreign: bool = False  # `jax.jit` cannot take it
 

@@ -42,6 +42,15 @@ HANDLED = {
         },
         "static_argnames",
     ),
+    "a flag and an axis that JAX must know": (
+        {
+            "before": "axis = 0",
+            "step": "weights = weights + jax.random.choice(key, jnp.eye(4), (3,), replace=late, axis=axis).sum()"
+            "\nweights = jnp.sin(weights) + jax.random.choice(key, weights, (4,), replace=late)",
+            "later": "late, axis = True, 1",
+        },
+        "static_argnames=['late', 'axis']",
+    ),
     "a time that stays Python's": (
         {"step": "weights = jnp.sin(weights) + time\ntime += 1e-9 + 1 / 3\nweights = weights * 2 + 1"},
         "\n    time += 1e-9",
@@ -268,7 +277,7 @@ ONE_RUN = {
     + MOVE.format("(moved * batch).sum(0)"),
     "its length, in a function": MOVE.format("noise(own, len(batch)).sum(0) / batch.size(0)"),
     "text that changes later": UPLOAD + MOVE.format("pull(state['speed'], batch, how)"),
-    "two entries": "state['speed'] += state['weights'] / 9\n" + MOVE.format("state['speed']"),
+    "two entries": "state['speed'] -= state['weights'] / 99\n" + MOVE.format("state['speed']"),
     "a list's items": "pair[0], pair[1] = pair[1] / 2, pair[0] + 1\n" + MOVE.format("pair[0]"),
 }
 SEVERAL_RUNS = {
@@ -383,6 +392,10 @@ REFUSED = {
     "a branch that another option takes": (
         {"inside": "if late:\n        target = 0 if weights.max() > 9 else target"},
         "did not run",
+    ),
+    "a test that another option reaches": (
+        {"inside": "if late and weights.max() > 9:\n        target = 0"},
+        "needs a value",
     ),
     "a function that only another option calls": (
         {

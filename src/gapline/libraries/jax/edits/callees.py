@@ -11,15 +11,15 @@ from gapline.edits.project import files_in_use
 from gapline.edits.purity import is_jitted, require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import below, method_name, root_name
+from gapline.edits.syntax import below, method_name
+from gapline.libraries.jax.edits.branches import condition_of, is_known_to_a_trace, reads_an_array
 from gapline.libraries.jax.edits.overflow import Traced
-from gapline.libraries.jax.edits.values import held_by, is_a_path, measured_by
+from gapline.libraries.jax.edits.values import held_by
 
 LIBRARIES = re.compile(r"(jax|optax|equinox|haiku|chex|flax(?!\.nnx))(\.|$)")
 _NEEDS_VALUES = re.compile(r"jax\.(device_get|block_until_ready|(debug|profiler|config)\..*)")
 _READS_BACK = ("item", "tolist", "block_until_ready")
 HARMLESS = re.compile(r"len|range|zip|enumerate|reversed|tuple|list|dict|sum|abs|functools\.partial|math\.\w+")
-_TESTING = (cst.If, cst.IfExp, cst.While, cst.Assert)
 
 
 def traced_under(editing: Editing, statement: Any, anchor: cst.CSTNode, handed_in: list[cst.CSTNode]) -> Traced:
@@ -65,57 +65,12 @@ def _require_traceable(editing: Editing, function: Any) -> None:
             raise Refusal(f"{file.where(node)} has an effect that would happen only once")
         if isinstance(node, cst.BaseExpression) and held_by(editing, node).kind == "foreign array":
             raise Refusal(f"{file.where(node)} reads {file.code(node)}, which is another library's array")
-        test = (
-            node.left if isinstance(node, cst.BooleanOperation) else node.test if isinstance(node, _TESTING) else None
-        )
-        chooses_by_a_value = test and not _is_known_to_a_trace(editing, test)
-        if (chooses_by_a_value or (isinstance(node, cst.Call) and needs_values(editing, node))) and not editing.facts(
-            node
-        ).visits:
+        test = condition_of(node)
+        chooses = test and not is_known_to_a_trace(editing, test)
+        if (chooses or (isinstance(node, cst.Call) and needs_values(editing, node))) and not editing.facts(node).visits:
             raise Refusal(f"{file.where(node)} did not run, and may need a value that `jax.jit` would hide")
-
-
-def _is_known_to_a_trace(editing: Editing, node: Any) -> bool:
-    """Whatever the options are, as it is made of shapes, text, and settings, which `require_pure` holds constant."""
-    match node:
-        case cst.Integer() | cst.Float() | cst.SimpleString() | cst.Name(value="True" | "False" | "None"):
-            return True
-        case cst.Comparison(comparisons=[cst.ComparisonTarget(comparator=other)]) if _is_text_or_none(other):
-            return True
-        case cst.Comparison(left=left, comparisons=others):
-            parts = [left, *(each.comparator for each in others)]
-        case cst.BooleanOperation(left=left, right=right) | cst.BinaryOperation(left=left, right=right):
-            parts = [left, right]
-        case cst.UnaryOperation(expression=inner):
-            parts = [inner]
-        case cst.Tuple() | cst.List() | cst.Set():
-            parts = [each.value for each in node.elements]
-        case cst.Subscript(value=cst.Attribute(attr=cst.Name(value="shape")) as shape, slice=[index]):
-            parts = [shape, getattr(index.slice, "value", None)]
-        case _:
-            return bool(node) and (_is_a_shape(editing, node) or _is_a_setting(editing, node))
-    return all(_is_known_to_a_trace(editing, each) for each in parts)
-
-
-def _is_text_or_none(node: Any) -> bool:
-    """No array is compared with those by its values."""
-    if isinstance(node, cst.Tuple | cst.List | cst.Set):
-        return all(_is_text_or_none(each.value) for each in node.elements)
-    return isinstance(node, cst.SimpleString) or (isinstance(node, cst.Name) and node.value == "None")
-
-
-def _is_a_shape(editing: Editing, node: cst.CSTNode) -> bool:
-    """A `size` may as well be a field of a tree, whose numbers are traced."""
-    is_a_field = isinstance(node, cst.Attribute) and node.attr.value == "size"
-    return bool(measured_by(editing.file, node)) and not is_a_field
-
-
-def _is_a_setting(editing: Editing, node: cst.CSTNode) -> bool:
-    """A number in a global or in `self`. One in an argument may be traced."""
-    root = root_name(node)
-    if not (root and is_a_path(editing, node) and held_by(editing, node).is_a_number):
-        return False
-    return editing.file.owner(root) is None or (root.value == "self" and not held_by(editing, root).leaves)
+        if chooses and reads_an_array(editing, test):  # which `late and x.max() > 9` does only with another option
+            raise Refusal(f"{file.where(node)} needs a value that `jax.jit` would hide")
 
 
 def _may_have_a_state(editing: Editing, node: cst.Name | cst.Attribute) -> bool:

@@ -16,9 +16,18 @@ from gapline.edits.syntax import PythonFile, below, only_part, root_name
 from gapline.libraries.jax.edits.callees import HARMLESS, LIBRARIES, needs_values, traced_under
 from gapline.libraries.jax.edits.overflow import require_32_bits, require_an_array_throughout
 from gapline.libraries.jax.edits.sizes import is_a_size
-from gapline.libraries.jax.edits.values import held_by, is_a_part, is_a_path, key_of, may_lead_to, spelled
+from gapline.libraries.jax.edits.values import (
+    has_items_assigned,
+    held_by,
+    is_a_part,
+    is_a_path,
+    key_of,
+    may_lead_to,
+    spelled,
+)
 
 UPLOADS = frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"})
+_KEEPING = (cst.Assign, cst.Element, cst.DictElement)
 _NOT_MOVED = (cst.IfExp, cst.BooleanOperation, cst.NamedExpr, cst.Yield, cst.Await, cst.FormattedString)
 
 
@@ -108,6 +117,8 @@ class TracedRun:
             self._read(node.value)
         elif self._is_a_variable(node):
             self.mentions.append(node)
+            if isinstance(file.parent(node), _KEEPING) and has_items_assigned(file, node):
+                raise Refusal(f"{file.where(node)} keeps {file.code(node)}, of which `jax.jit` would give a copy")
             if self._code(node) not in self.bound:
                 self._require_up_to_date(node)
                 require_an_array_throughout(self.editing, node)
@@ -131,8 +142,7 @@ class TracedRun:
         file, owners = self.editing.file, list(filter(self._is_a_variable, below(node.value, cst.BaseExpression)))
         if isinstance(node, cst.Attribute) or any(self._code(each) in self.bound for each in owners):
             return bool(owners)
-        paths = map(file.whole_path, file.mentions(root_name(node) or node))
-        return bool(owners) and not any(isinstance(each, cst.Subscript) and file.is_stored_to(each) for each in paths)
+        return bool(owners) and not has_items_assigned(file, node.value)
 
     def _require_apart(self, target: cst.CSTNode) -> None:
         """Within the function, a part is a variable of its own, which its whole knows nothing of."""
@@ -198,8 +208,8 @@ class TracedRun:
     def _is_static(self, node: cst.BaseExpression, changing: list[cst.Name]) -> bool:
         """Each new value of such an argument is compiled for. So it is one only where `jax.jit` needs that."""
         file = self.editing.file
-        if self._held(node).kind == "text":
-            return self._held(node).same
+        if (held := self._held(node)).kind == "text" or (held.is_a_number and held.is_a_mask):
+            return held.same or held.is_a_mask
         owners = [node.value] if file.is_called(node) and isinstance(node, cst.Attribute) else []
         is_frozen = any(self._held(each).kind in ("pure", "jitted") for each in (node, *owners))
         if is_frozen or file.is_called(node):

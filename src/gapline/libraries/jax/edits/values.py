@@ -55,6 +55,13 @@ def is_a_part(part: str, whole: str) -> bool:
     return part.startswith((f"{whole}.", f"{whole}["))
 
 
+def has_items_assigned(file: PythonFile, path: cst.CSTNode) -> bool:
+    """Anywhere in its file."""
+    paths = map(file.whole_path, file.mentions(root)) if (root := root_name(path)) else ()
+    items = (each for each in paths if isinstance(each, cst.Subscript) and file.is_stored_to(each))
+    return any(is_a_part(spelled(file, each), spelled(file, path)) for each in items)
+
+
 def may_lead_to(editing: Editing, read: cst.CSTNode, item: cst.Subscript) -> bool:
     """By another way than the item's own path. It goes by names."""
     file, root, holder = editing.file, root_name(read), root_name(item)
