@@ -33,6 +33,7 @@ def reads_an_array(editing: Editing, test: Any) -> bool:
 
 def is_known_to_a_trace(editing: Editing, node: Any) -> bool:
     """Whatever the options are, as it is made of shapes, text, and settings, which `require_pure` holds constant."""
+    parts: list[Any]
     match node:
         case cst.Integer() | cst.Float() | cst.SimpleString() | cst.Name(value="True" | "False" | "None"):
             return True

@@ -47,7 +47,7 @@ def _measured_around(file: PythonFile, name: cst.Name) -> Any:
 def _is_used_as_one(file: PythonFile, node: cst.CSTNode) -> bool:
     user = file.parent(node)
     if isinstance(user, cst.Arg):
-        is_named_so = bool(user.keyword) and user.keyword.value in ("shape", "axis", "num", "num_classes")
+        is_named_so = user.keyword and user.keyword.value in ("shape", "axis", "num", "num_classes")
         if is_named_so or _TAKES_SIZES.search(file.code(file.parent(user).func)):
             return True
     return isinstance(node, cst.Tuple) or isinstance(user, cst.Slice)
