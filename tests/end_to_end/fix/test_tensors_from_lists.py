@@ -22,6 +22,7 @@ TRAPS = [
     [float32(0.1), 0.1], [0.1, float64(0.1)], [int32(1), 2], [float16(1), int64(2049)], [rows.T, rows.T],
     [float32(rows[0]), int64(rows[1])], [[0.1], array([0.1])], [array([0.1], "f4"), [0.1]], [rows[0].astype(">f8")],
     [numpy.uint64(2**62 + 1), -1], [rows[0].astype("u2")], rows, range(3), [1, None],
+    [[1, 2.7]], [[1, 2**63]], [[1, True]], [[1, numpy.True_]], [[1], []], [[1, [2]]], [[1, 2], array([3.5, 4])],
 ]
 MAKERS = [
     lambda values: torch.tensor(values),  # host_bound
@@ -49,6 +50,7 @@ for default in (torch.float32, torch.float64):  # step
             print(number, case, made.dtype, made.shape, made.is_contiguous(), made.requires_grad, made.tolist(), shared)
 if quick := globals().get("as_array"):
     assert all(type(quick(each, dtype)) is numpy.ndarray for each in QUICK for dtype in (None, torch.float32))
+    assert quick(QUICK[-1], torch.int64).flags.writeable
 """
 
 
@@ -70,6 +72,12 @@ for step in range(12):  # step
     {}
 print(batch.sum())
 """
+
+
+def test_a_tuple_stays_one_argument(tmp_path):
+    program = Program(tmp_path, STEPS.format("torch.tensor((rows, rows))", ""))
+    sources = program.edited(TITLE)
+    assert program.printed() == program.printed(sources)
 
 
 def test_a_later_round_uses_the_same_function(tmp_path):

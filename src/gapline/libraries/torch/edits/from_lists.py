@@ -33,17 +33,20 @@ def {name}(values, dtype=None):
     if not (depth and (is_an_array or type(first) in (bool, int, float) or isinstance(first, {np}.generic))):
         return values
     try:
+        if dtype is {torch}.int64 and depth == 2 and isinstance(first, (int, {np}.integer)):  # twice NumPy's speed
+            pack = {struct}.Struct(f"{{len(values[0])}}q").pack
+            return {np}.frombuffer(bytearray().join([pack(*row) for row in values]), "int64").reshape(len(values), -1)
         tensor, leaves = {torch}.from_numpy({np}.array(values)), values
         if dtype is None:
             for _ in range(depth - 1):
                 leaves = [leaf for row in leaves for leaf in row]
             if len({{leaf.dtype for leaf in leaves}} if is_an_array else set(map(type, leaves))) > 1:
                 return values
-            dtype = {torch}.get_default_dtype() if type(first) is float else tensor.dtype
+            dtype = {{float: {torch}.get_default_dtype(), int: {torch}.int64}}.get(type(first), tensor.dtype)
         only_rounds = dtype.is_floating_point and not tensor.is_complex()
         only_widens = tensor.dtype != {torch}.bool and {torch}.promote_types(tensor.dtype, dtype) == dtype
         return tensor.to(dtype).numpy() if only_rounds or only_widens or tensor.dtype == dtype else values
-    except (AttributeError, RuntimeError, TypeError, ValueError):
+    except (AttributeError, RuntimeError, TypeError, ValueError, {struct}.error):
         return values
 """
 
@@ -64,8 +67,11 @@ def _rewrite(editing: Editing, at: list[int]) -> None:
         raise Refusal("another edit has changed those lines")
     torch, name = editing.module_name("torch"), _added_function(editing)
     if not name:
-        name, numpy = editing.new_name("as_array"), editing.module_name("numpy", "np")
-        editing.insert_after_imports(_AS_ARRAY.format(name=name, comment=_COMMENT, np=numpy, torch=torch))
+        name = editing.new_name("as_array")
+        numpy, struct = editing.module_name("numpy", "np"), editing.module_name("struct", "struct")
+        editing.insert_after_imports(
+            _AS_ARRAY.format(name=name, comment=_COMMENT, np=numpy, struct=struct, torch=torch)
+        )
     for call in calls:
         if given := keyword(call, "dtype"):
             dtype = f", {file.code(given.value)}"
@@ -73,7 +79,8 @@ def _rewrite(editing: Editing, at: list[int]) -> None:
             dtype = f", {torch}.{_DTYPES[kind.removesuffix('Tensor')]}"
         else:
             dtype = ""
-        editing.replace(call.args[0].value, f"{name}({{}}{dtype})")
+        values = call.args[0].value
+        editing.replace(values, f"{name}({'{0}' if isinstance(values, cst.Tuple) else '{}'}{dtype})")
 
 
 def _added_function(editing: Editing) -> str:
