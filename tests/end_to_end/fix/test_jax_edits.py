@@ -51,6 +51,19 @@ HANDLED = {
         },
         "static_argnames=['late', 'axis']",
     ),
+    "a flag that becomes an array": (
+        {"step": "weights = jnp.sin(weights) + late", "later": "late = weights.sum() > 0"},
+        "@jax.jit",
+    ),
+    "an entry that a call of the host's replaces later": (
+        {
+            "before": "state = {'rate': jnp.ones(4), 'name': ''}\n"
+            "def cool(given):\n    if late:\n        given['rate'] = given['rate'] / 2\n    return 1",
+            "step": "weights = jnp.sin(weights) * cool(state)\nweights = jnp.cos(weights) + state['rate']",
+            "later": "late = True",
+        },
+        "@jax.jit",
+    ),
     "a time that stays Python's": (
         {"step": "weights = jnp.sin(weights) + time\ntime += 1e-9 + 1 / 3\nweights = weights * 2 + 1"},
         "\n    time += 1e-9",

@@ -155,9 +155,8 @@ class TracedRun:
         """It is read before the call, and so must not lead to a part that is stored only after it."""
         code = self._code(read)
         for stored, target in self.bound.items():
-            if is_a_part(stored, code) or (
-                isinstance(target, cst.Subscript) and may_lead_to(self.editing, read, target)
-            ):
+            may_be_an_alias = isinstance(target, cst.Subscript) and may_lead_to(self.editing, read, target)
+            if is_a_part(stored, code) or may_be_an_alias:
                 raise Refusal(f"{self.editing.file.where(read)} reads {code}, which may hold {stored}")
 
     def _is_left_to_the_host(self, node: Any) -> bool:
@@ -180,7 +179,7 @@ class TracedRun:
 
     def _changes(self, name: cst.Name) -> bool:
         path = self.editing.file.whole_path(name)
-        return any(held.is_a_number and not held.same for held in map(self.editing.held, (name, path)))
+        return any(held.is_a_number and not held.same for held in map(self._held, (name, path)))
 
     def _take_from_the_host(self, node: cst.BaseExpression) -> None:
         """A constant stays where it is. Anything else is computed as before, and passed."""
@@ -202,21 +201,22 @@ class TracedRun:
         file = self.editing.file
         if any(isinstance(each, cst.Subscript) for each in self.bound.values()):
             for path in map(file.whole_path, file.variables_in(node)):
-                self._require_up_to_date(path.value if file.is_called(path) and path is not root_name(path) else path)
+                self._require_up_to_date(_without_its_method(file, path))
         self.from_the_host[node] = is_static
 
     def _is_static(self, node: cst.BaseExpression, changing: list[cst.Name]) -> bool:
         """Each new value of such an argument is compiled for. So it is one only where `jax.jit` needs that."""
         file = self.editing.file
-        if (held := self._held(node)).kind == "text" or (held.is_a_number and held.is_a_mask):
-            return held.same or held.is_a_mask
+        if (held := self._held(node)).kind == "text":
+            return held.same
+        if held.is_a_number and held.is_a_mask and isinstance(node, cst.Name | cst.Attribute):  # a bool, so far
+            return not any(each and self.is_of_jax(each) for each in file.values_of(node))
         owners = [node.value] if file.is_called(node) and isinstance(node, cst.Attribute) else []
         is_frozen = any(self._held(each).kind in ("pure", "jitted") for each in (node, *owners))
         if is_frozen or file.is_called(node):
             bindings = [each for name in changing for each in file.mentions(name) if file.is_bound_here(each)]
-            is_given = is_a_path(self.editing, node) and all(
-                isinstance(file.parent(each), cst.Param) for each in bindings
-            )
+            is_given = is_a_path(self.editing, node)
+            is_given &= all(isinstance(file.parent(each), cst.Param) for each in bindings)
             if not (is_given and (is_frozen or file.code(node).startswith("self."))):
                 raise Refusal(f"{file.where(node)} reads {file.code(node)}, which may change")
             return True
@@ -233,7 +233,12 @@ class TracedRun:
 
     def _require_nothing_shared(self, of_the_host: cst.CSTNode, bound_before: dict[str, cst.CSTNode]) -> None:
         """Its calls will come after all the run's arrays are read, and before any is bound."""
-        calls = below(of_the_host, cst.Call)
+        file, calls = self.editing.file, list(below(of_the_host, cst.Call))
+        items = [code for code, node in self.arrays.items() if isinstance(node, cst.Subscript)]
+        for path in map(file.whole_path, file.variables_in(*self._calls_in(of_the_host))):
+            given = self._code(_without_its_method(file, path))
+            if any(is_a_part(each, given) for each in items):
+                raise Refusal(f"{file.where(path)} may change {given} amid the statements")
         for own, function in (each for call in calls for each in functions_reached(self.editing, call)):
             for name in own.file.variables_in(function.body):
                 if name.value == "self" or own.file.owner(name) is not function:
@@ -249,6 +254,10 @@ def _leaves(target: Any) -> list[cst.CSTNode]:
     if isinstance(target, cst.Tuple | cst.List | cst.Dict):
         return [leaf for each in target.elements for leaf in _leaves(each.value)]
     return [target]
+
+
+def _without_its_method(file: PythonFile, path: cst.CSTNode) -> cst.CSTNode:
+    return path.value if isinstance(path, cst.Attribute) and file.is_called(path) else path
 
 
 def _is_repeated(file: PythonFile, node: cst.CSTNode) -> bool:
