@@ -185,12 +185,8 @@ def one_for_each_cause(found: Iterable[Finding]) -> list[Finding]:
     """The largest first. A line is one cause in whatever loops it runs, but each named kind of step has its own.
     Processes run side by side, so a cause that several share saves what it saves in the worst of them."""
     causes, unplaced = defaultdict(list), Counter[object]()
-    placed = set()
     for finding in sorted(found, key=lambda finding: (not finding.trusted, -finding.total_ns)):
         step = finding.step
-        if finding.location and finding.fix.pattern.least_share and (step, finding.location) in placed:
-            continue  # a larger finding says more of that line
-        placed.add((step, finding.location))
         cause = (finding.title, finding.is_promised, step.name, finding.location or (finding.range, finding.call))
         unplaced[step.pid, cause] += not finding.location
         causes[cause, unplaced[step.pid, cause]].append(finding)

@@ -13,10 +13,16 @@ import numpy as np
 from gapline.base.prose import Text, code, say, sentences
 from gapline.base.units import duration
 from gapline.libraries import Advice, Library, libraries, lightning, pattern_for, torch, transformers
-from gapline.libraries.torch import operators
+from gapline.libraries.torch import models, operators
 from gapline.patterns.shared import servers
 from gapline.patterns.shared.busy import SHORTEST_CHAIN
-from gapline.patterns.shared.capturing import about_the_piece, about_the_waits, about_what_changes, inner_loop
+from gapline.patterns.shared.capturing import (
+    about_occasional_work,
+    about_the_piece,
+    about_the_waits,
+    about_what_changes,
+    inner_loop,
+)
 from gapline.patterns.shared.copies import LAUNCHES_IN_A_CALL, LONGEST_DISPATCH_NS
 from gapline.patterns.shared.libraries import library_of
 from gapline.patterns.shared.needs import by_a_library
@@ -29,7 +35,7 @@ from gapline.steps.match import Match
 from gapline.steps.origins import Blame
 from gapline.steps.profile import StepProfile
 from gapline.steps.sequence import FEWEST_ITERATIONS
-from gapline.trace.arrays import NONE, Array, changes, distinct, groups, pick
+from gapline.trace.arrays import NONE, Array, changes, distinct, first_after, groups, pick
 from gapline.trace.kernel_classes import ELEMENTWISE
 
 _FEWEST_IN_A_GRAPH = 8  # launches. Fewer save less than the graph's own launch and the copying of its inputs
@@ -68,8 +74,8 @@ class LaunchBound(Pattern):
             "varies",
         ),
         Advice(
-            "No CUDA graph can hold this step, as a library reads values back between its launches. Larger batches "
-            "help.",
+            "No one CUDA graph can hold this step, as a library reads values back between its launches. Larger "
+            "batches help.",
             "steered",
         ),
         Advice(
@@ -108,11 +114,13 @@ class LaunchBound(Pattern):
             firsts = rows[changes(run[rows])]
             # A pause that only some steps have there is the host's noise, which goes with the host's work.
             dispatch = step.cpu_share(step.cpu_ns - (step.usual_cpu_ns - LONGEST_DISPATCH_NS).clip(min=0))
-            yield Match(rows, form, firsts, dispatch * (launches & ~step.calls.flags(firsts)))
+            saved = (launches & ~step.calls.flags(firsts)) | _among_the_launches(step, rows, firsts)
+            yield Match(rows, form, firsts, dispatch * saved)
 
     def fix(self, graph: Graph, match: Match, step: StepProfile) -> None:
         rows, typical = match.calls, graph.typical
         firsts = distinct(match.extras, rows[changes(step.instance[rows])])  # a graph is launched in each step
+        graph.remove(np.flatnonzero(_among_the_launches(step, rows, firsts)))
         graph.cost[rows], graph.queues[rows], graph.latency[rows] = 0, False, typical.latency_ns
         graph.gap[rows] = np.minimum(graph.gap[rows], typical.graph_gap_ns)
         graph.cost[firsts] = LAUNCHES_IN_A_CALL * typical.launch_ns
@@ -135,7 +143,14 @@ class LaunchBound(Pattern):
         if _after_a_scalers_wait(step).any():
             outside = say("{}End it before `scaler.step()`, which waits for the GPU. ", outside)
         only = about_the_piece(step, match) if match.form == "piece" else Text()
-        return {"outside": outside, "only": only, "changes": about_what_changes(step, match), **servers.options(step)}
+        return {
+            "outside": outside,
+            "only": only,
+            "changes": about_what_changes(step, match),
+            "occasional": about_occasional_work(step),
+            "model": code(models.graphable_call(step, match)),
+            **servers.options(step),
+        }
 
     def describe(self, match: Match, step: StepProfile) -> Text:
         host = step.ns_per_step(super().blame(match, step).total) / step.per_step(match.calls)
@@ -161,7 +176,7 @@ def _capturable(step: StepProfile, unclaimed: Unclaimed) -> Array:
     graphs = calls.kind == CallKind.GRAPH
     is_captured = graphs & (graphs.any() and not _library(step, graphs).loop_turn_ns)
     has_another_fix = ~unclaimed.calls & calls.are(CallKind.UPLOAD, CallKind.DOWNLOAD)
-    left_outside = step.only_on_the_beat | _after_a_scalers_wait(step)
+    left_outside = step.occasional | _after_a_scalers_wait(step)
     holds_the_host = graph.blocks | calls.pageable | (graph.cost >= LONGEST_DISPATCH_NS)
     return calls.enqueues_work & ~(holds_the_host | is_captured | has_another_fix | left_outside)
 
@@ -190,6 +205,14 @@ def _uninterrupted_runs(step: StepProfile, capturable: Array, unclaimed: Unclaim
     return np.cumsum(interrupts)
 
 
+def _among_the_launches(step: StepProfile, launches: Array, firsts: Array) -> Array:
+    """Flags the calls that only keep a run's launches in order, and go with them. JAX makes several for each."""
+    calls = step.calls
+    flags = calls.flags(launches)
+    continues_a_run = pick(flags & ~calls.flags(firsts), first_after(flags, calls.process), False)
+    return calls.are(*_IN_A_GRAPH_ANYWAY) & continues_a_run
+
+
 def _in_starved_runs(step: StepProfile, capturable: Array, run: Array) -> Array:
     """A launch is late only if nothing is queued ahead of its work, in the trace or outside it."""
     graph, schedule = step.graph, step.schedule
@@ -211,7 +234,7 @@ def _form(step: StepProfile, launches: Array, run: Array) -> str:
     is_steered = _is_steered_by_a_library(step)
     if not is_steered and _repeats_between_readbacks(step, launches, run):
         return "piece"
-    if not step.is_uniform:
+    if not (step.is_uniform or (library.loop_turn_ns and _has_few_shapes(step))):
         return "varies"
     if is_steered:
         return "steered"
@@ -228,6 +251,12 @@ def _form_in_pytorch(step: StepProfile, launches: Array, run: Array) -> str:
     if step.trains and step.origins.inside(lightning.TRAINING)[0][launches].mean() > 0.5:
         return "trainer"
     return "piece" if _asks_a_model_once(step, launches, run) else ""
+
+
+def _has_few_shapes(step: StepProfile) -> bool:
+    """As where an epoch's last batch is smaller. A compiler then keeps a graph for each."""
+    counts = step.variants_among(step.calls.computes, step.instance)
+    return len(counts) <= _MOST_GRAPHS and counts[0] > sum(counts) / 2
 
 
 def _uploads_in_every_step(step: StepProfile) -> bool:

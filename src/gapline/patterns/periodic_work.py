@@ -39,7 +39,7 @@ class PeriodicWork(Pattern):
         usual_cpu = np.zeros(same.max() + 1)
         np.maximum.at(usual_cpu, same[~in_long_steps], step.cpu_ns[~in_long_steps])
         share = np.minimum(step.cpu_share(step.cpu_ns - usual_cpu[same]) * in_long_steps, unclaimed.cpu)
-        extras = np.flatnonzero(step.only_on_the_beat & unclaimed.calls)
+        extras = np.flatnonzero(step.occasional & in_long_steps & unclaimed.calls)
         if len(rows := np.union1d(extras, np.flatnonzero(share * step.cpu_ns > step.longest_overhead_ns))):
             yield Match(rows, "", extras, share)
 

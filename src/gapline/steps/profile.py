@@ -17,6 +17,7 @@ from gapline.simulate.sample import calls_in
 from gapline.steps.by_line import Accounts
 from gapline.steps.kernels import Kernels
 from gapline.steps.kind import StepKind
+from gapline.steps.occasional import steps_that_add_work
 from gapline.steps.origins import Origins, origins_of
 from gapline.steps.outliers import NOTICEABLY_LONG, on_a_beat
 from gapline.steps.sleeps import sleeps_in
@@ -188,16 +189,21 @@ class StepProfile(StepKind):
 
     @cached_property
     def is_uniform(self) -> bool:
-        """Whether all steps launch the same, but for those that do more every so often."""
-        return not self.is_a_loop or len(self.variants_among(self.calls.computes & ~self.beat[1], self.instance)) <= 1
+        """Whether all steps launch the same, but for those that do more now and then."""
+        usual = self.calls.computes & ~self._in_a_step_that_does_more
+        return not self.is_a_loop or len(self.variants_among(usual, self.instance)) <= 1
+
+    @cached_property
+    def work(self) -> Array:
+        """A number for each call, which is equal for those with the same kernel and grid, or size of copy."""
+        calls, kernels = self.calls, self.trace.kernels
+        sizes = (kernels[column].to_numpy() for column in LAUNCH_SHAPE)
+        return numbered(calls.identity, calls.bytes, *(calls.of_kernel(size, 0) for size in sizes))
 
     def variants_among(self, flags: Array, part: Array) -> list[int]:
         """How many parts have each set of work, the commonest first. Each flagged call has the number of its part."""
-        calls, kernels = self.calls, self.trace.kernels
-        sizes = (kernels[column].to_numpy() for column in LAUNCH_SHAPE)
-        work = numbered(calls.identity, calls.bytes, *(calls.of_kernel(size, 0) for size in sizes))
-        parts = groups(np.flatnonzero(flags & (calls.process == 0)), part)
-        alike = Counter(np.sort(work[rows]).tobytes() for rows in parts)  # threads take turns differently in each
+        parts = groups(np.flatnonzero(flags & (self.calls.process == 0)), part)
+        alike = Counter(np.sort(self.work[rows]).tobytes() for rows in parts)  # threads take turns differently in each
         return sorted(alike.values(), reverse=True)
 
     @cached_property
@@ -215,10 +221,17 @@ class StepProfile(StepKind):
         return every, is_long[self.instance % self.sample.size]
 
     @cached_property
-    def only_on_the_beat(self) -> Array:
-        """Flags the calls that no other step makes."""
-        same, in_long_steps = self.origins.same, self.beat[1]
-        return in_long_steps & ~np.isin(same, same[~in_long_steps]) & ~in_long_steps.all()
+    def _in_a_step_that_does_more(self) -> Array:
+        """Ten steps may hold only one such, which shows no beat."""
+        rows = np.flatnonzero(self.calls.computes & (self.calls.process == 0) & ~self.beat[1] & self.is_a_loop)
+        adding = steps_that_add_work(self.work[rows], self.instance[rows], self.origins.line[rows])
+        return self.beat[1] | np.isin(self.instance % self.sample.size, adding)
+
+    @cached_property
+    def occasional(self) -> Array:
+        """Flags the calls that only the steps which do more make."""
+        same, does_more = self.origins.same, self._in_a_step_that_does_more
+        return does_more & ~np.isin(same, same[~does_more]) & ~does_more.all()
 
     @cached_property
     def sleeps(self) -> Array:

@@ -7,6 +7,7 @@ _RECOMPILING = (
     "JAX compiles for each new function and each new shape. Call `jax.jit` once, outside the loop, and pad "
     "arrays to one shape. `JAX_EXPLAIN_CACHE_MISSES=1` says what is new."
 )
+_JIT = "Put the whole step in one function under `jax.jit`, with any loop in it as `jax.lax.scan`."
 
 ADVICE = {
     "round_trip": (Advice("Keep the data in a JAX array between steps, and use `jax.numpy` on it, not NumPy."),),
@@ -32,7 +33,21 @@ ADVICE = {
             "one_call",
         ),
         Advice("{only}Put them in one function under `jax.jit`.", "piece"),
-        Advice("Put the whole step in one function under `jax.jit`, with any loop in it as `jax.lax.scan`."),
+        Advice(
+            "The calls or shapes differ from step to step, and `jax.jit` compiles again for each new shape. If the "
+            "arrays can be padded to one shape, do that, and put the whole step in one function under `jax.jit`.",
+            "varies",
+        ),
+        Advice(
+            "No one function under `jax.jit` can hold this step, as a library reads values back between its launches. "
+            "Larger batches help.",
+            "steered",
+        ),
+        Advice(
+            f"{_JIT} The few steps with other shapes cost one more compilation for each shape. {{occasional}}",
+            when=lambda step, _: not step.is_uniform,
+        ),
+        Advice(f"{_JIT} {{occasional}}"),
     ),
     "unfused_elementwise": (Advice("Put these operations in one function, and decorate it with `@jax.jit`."),),
     "full_precision": (Advice('Ask for the precision `"tensorfloat32"`, not `"highest"` or `"float32"`. {tf32}'),),

@@ -28,6 +28,7 @@ COMPILING = r"torch/_dynamo/convert_frame\.py:"
 COMPILED_CODE = r"torch/_dynamo/eval_frame\.py:(?:_TorchDynamoContext|OptimizedModule|compile_wrapper)"
 CHECKING_A_DISTRIBUTION = r"torch/distributions/distribution\.py:(?:Distribution\.)?(?:__init__|_validate_sample)$"
 SCALING_GRADIENTS = r"torch/(?:cuda/)?amp/grad_scaler\.py:"
+CALLING_A_MODULE = "torch/nn/modules/module.py"
 SAVING = r"torch/serialization\.py:"
 
 SHORTEST_EPOCH_NS = 1e9  # workers start anew for each epoch, which takes up to a third of this

@@ -2,7 +2,7 @@
 
 from gapline.libraries import Advice, lightning, torch
 from gapline.libraries.cudnn import planning
-from gapline.libraries.torch import operators
+from gapline.libraries.torch import models, operators
 from gapline.simulate.calls import SMALL_BYTES, CallKind
 from gapline.steps.match import Match
 from gapline.steps.profile import StepProfile
@@ -10,7 +10,7 @@ from gapline.trace.arrays import NONE, among
 
 _USE_CSR = (
     "PyTorch sorts a sparse COO tensor again for a product and for its backward pass, and waits for that. Convert it "
-    "once, before the loop, with `x.coalesce().to_sparse_csr()`."
+    "where it is built, with `x.coalesce().to_sparse_csr()`, so that its products share one sort."
 )
 _RECOMPILING = (
     "`torch.compile` compiles for each new size or Python number. Pass `dynamic=True`, and numbers that vary as "
@@ -233,6 +233,14 @@ ADVICE = {
             f"No CUDA graph can hold this step. {_USE_CSR}",
             "steered",
             when=operators.coalesces,
+        ),
+        Advice(
+            "No one CUDA graph can hold the whole step. But the model that {model} calls makes most of the launches, "
+            "the same in each step, and never waits. `model = torch.cuda.make_graphed_callables(model, (batch,))` runs "
+            "its forward and backward passes as graphs. It must take only tensors, of fixed shapes, have no hooks, and "
+            f"be called once for each backward pass. {_OVERWRITES}",
+            "varies|steered",
+            when=lambda step, match: bool(models.graphable_call(step, match)),
         ),
         Advice(
             f'Pass `mode="reduce-overhead"` to `torch.compile`, which runs the compiled code as graphs. {_OVERWRITES}',

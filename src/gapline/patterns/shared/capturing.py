@@ -39,16 +39,29 @@ def about_the_waits(step: StepProfile, match: Match) -> Text:
     return say("{} ", said)
 
 
+def about_occasional_work(step: StepProfile) -> Text:
+    """A line that every step has too may only have been borrowed, and is not named."""
+    occasional, every = step.occasional & step.calls.enqueues_work, step.beat[0]
+    if not occasional.any():
+        return Text()
+    common = step.lines_of(np.flatnonzero(step.calls.enqueues_work & ~occasional))
+    lines = [code(line) for line in step.lines_of(np.flatnonzero(occasional)) if line not in common]
+    return say(
+        "Leave {}{} outside it.",
+        f"what comes every {every:,} steps" if every else "what only some steps do",
+        say(", at {},", listing_of_some(lines, _MOST_NAMED)) if lines else "",
+    )
+
+
 def about_what_changes(step: StepProfile, match: Match) -> Text:
     """From one turn of the step's loop to the next, which a graph would not follow."""
     source, loop = step.places.source, notes.step_line(step.trace.marks, step.pid)
-    on_a_beat = f"Leave what comes every {step.beat[0]:,} steps outside it." * bool(step.only_on_the_beat.any())
     if not (source and loop):
-        return sentences(on_a_beat)
+        return about_occasional_work(step)
     launching = {line for lines, _ in step.origins.stacks_of(match.calls) for line in lines}
     counter = counter_passed_on(source, loop, launching)
     return sentences(
-        on_a_beat,
+        about_occasional_work(step),
         counter
         and say("A graph keeps the first value of {}. If kernels use that, count it on the GPU.", code(counter)),
         "The loop swaps two arrays, so put two turns in each graph." * swaps(source, loop),
