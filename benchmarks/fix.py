@@ -10,7 +10,7 @@ turns on the GPU with a clock in their loop and no other part of gapline. Each i
 one program differ in speed, and its figure is their median.
 
 It also holds the promise of each report's first finding, and of each finding that a kept edit carries out, against
-the saving that `gapline fix` measured for that edit. Where `NAME.patch` follows the first advice of `gapline run`, the
+the saving that `gapline fix` measured for its edits. Where `NAME.patch` follows the first advice of `gapline run`, the
 step that was promised is printed beside it.
 """
 
@@ -164,29 +164,35 @@ def promises(folder: Path) -> Iterator[tuple[bool, str, str]]:
     def is_first(promise: dict[str, Any]) -> bool:
         return bool(first) and all(promise[name] == first[name] for name in ("pattern", "location"))
 
-    followed = False
+    carrying_out = defaultdict(list)  # by what was promised, which may take several edits
     for edit in (*result["kept"], *result["dropped"]):
-        own = [each for each in edit.get("promises", ()) if each["saving_ns"]]
+        carrying_out[json.dumps([each for each in edit.get("promises", ()) if each["saving_ns"]])].append(edit)
+    followed = False
+    for key, edits in carrying_out.items():
+        own, kept = json.loads(key), [edit for edit in edits if "saving" in edit]
         counts = not followed and any(map(is_first, own)) and first["step_saving_ns"] is not None
-        if own and (counts or "saving" in edit):
+        if own and (counts or kept):
             followed |= counts
             promised_ns = to_timed * sum(each["saving_ns"] for each in own)
-            verdict, outcome = verdict_on(edit, promised_ns)
+            verdict, outcome = verdict_on(kept or edits[:1], promised_ns)
             found = " and ".join(f"{each['pattern']} at {each['location']}" for each in own)
-            yield counts, verdict, f"{found} promised {promised_ns / 1e6:.3g} ms; {edit['title']}: {outcome}"
+            titles = " and ".join(edit["title"] for edit in kept or edits[:1])
+            yield counts, verdict, f"{found} promised {promised_ns / 1e6:.3g} ms; {titles}: {outcome}"
     if not first:
         yield True, "no finding", "none"
     elif not followed:
-        promised = f" promised {first['step_saving_ns'] / 1e6:.3g} ms" if first["step_saving_ns"] else ""
+        is_promised = first["step_saving_ns"] and not first["upper_bound"]
+        promised = f" promised {first['step_saving_ns'] / 1e6:.3g} ms" if is_promised else ""
         yield True, "no edit" if promised else "no promise", f"{first['pattern']} at {first['location']}{promised}"
 
 
-def verdict_on(edit: dict[str, Any], promised_ns: float) -> tuple[str, str]:
-    if "saving" in edit:
-        saved_ns = edit["saving"]["ns"]
+def verdict_on(edits: list[dict[str, Any]], promised_ns: float) -> tuple[str, str]:
+    """They were all kept, or are one that was dropped."""
+    if "saving" in edits[0]:
+        saved_ns = sum(edit["saving"]["ns"] for edit in edits)
         outcome = f"saved {saved_ns / 1e6:.3g} ms, which is {saved_ns / promised_ns:.0%} of that"
         return "kept" if saved_ns >= _KEPT * promised_ns else "short", outcome
-    reason = edit["reason"]
+    reason = edits[0]["reason"]
     return "harmed" if re.match(_HARM, reason) else "short" if re.match(_NO_GAIN, reason) else "not timed", reason
 
 

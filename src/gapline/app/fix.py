@@ -38,9 +38,8 @@ from trace_tables.scratch import private_folder
 PATCH, RESULT = "fix.patch", "fix.json"
 _USUAL_BUDGET_S, _BUDGET_IN_DIAGNOSES = 170, 10  # the second is for a program that is slow to start
 _TOO_SHORT = "the program has no loop that runs for long enough to time an edit in"
-_NO_GRAPH = (
-    "A CUDA graph was tried and dropped, as {}. More work in each launch, as from larger batches, spreads the cost."
-)
+_NO_GRAPH = "A CUDA graph was tried and dropped, as {}. {}"
+_LARGER_BATCHES = "More work in each launch, as from larger batches, spreads the cost."
 _NO_GPU_WORK = "the program was not seen to use a GPU"
 _NOT_OBSERVED = "the loop ended, or stood still, before gapline had seen what its lines do. Let it run for longer"
 
@@ -146,9 +145,11 @@ def _promises(found: Diagnosed, version: Sources) -> _Promises:
 
 
 def _as_tried(first: Diagnosed, search: Search) -> Diagnosis:
-    """Where the graph was dropped, its findings promise nothing."""
+    """Where the graph was dropped, its findings promise nothing. One that gapline could not make may be made by hand."""
     advice = {
-        finding: say(_NO_GRAPH, with_code(reason))
+        finding: say(
+            _NO_GRAPH, with_code(reason), _LARGER_BATCHES if search.was_timed_in_vain(edit) else finding.advice
+        )
         for edit in first.edits
         if edit.replays and (reason := search.dropped.get((edit.title, edit.line)))
         for finding in carried_out(edit, first.diagnosis, first.evidence.sources, first.evidence.loop)

@@ -54,7 +54,11 @@ def _traced(step: StepProfile) -> dict[str, LineFacts]:
 def offers(diagnosis: Diagnosis, version: Sources, evidence: Evidence) -> list[Edit]:
     """In the order in which to try them. Each applies to any later version, and names a line of the unchanged one."""
     found = list(from_libraries(evidence))
-    found += [edit for finding in diagnosis.found for edit in in_kernel.edits(finding.fix.pattern, finding.match)]
+    found += [
+        replace(edit, answers=(lead_of(finding, version, evidence.loop),))  # a kernel's mistakes share its lines
+        for finding in diagnosis.found
+        for edit in in_kernel.edits(finding.fix.pattern, finding.match)
+    ]
 
     def on_later_versions(apply: Callable[[Sources], Sources]) -> Callable[[Sources], Sources]:
         return lambda sources: sources.with_changes_of(apply(sources.since(version)))

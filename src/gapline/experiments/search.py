@@ -81,6 +81,9 @@ class Search:
             else:
                 self._round(quick or self.waiting[:1])
 
+    def was_timed_in_vain(self, edit: Edit) -> bool:
+        return _key(edit) in self._no_gain
+
     def _new(self, offered: Sequence[Edit]) -> list[Edit]:
         """One that gained nothing may have been hidden by a bottleneck that has gone since."""
         for edit in offered:

@@ -126,9 +126,12 @@ def _saving(record: FindingRecord, finding: analysis.Finding) -> Text:
     if not finding.trusted:
         return say("**No saving is given**, because {}.", say(WHY_NO_SAVING[step.time.distrust]))
     whole = f"a {duration(step.step_ns)} {record.unit}" if record.unit else duration(step.step_ns)
-    if record.step_cost_ns is not None:
+    if record.cost_ns is not None:
         beyond = ", beyond what the fixes save" * finding.builds_on_others
-        return say("**It costs {}** of {}{}. No saving is promised.", duration(record.step_cost_ns), whole, beyond)
+        at_most = ": that is the most that a fix can save" * (record.step_cost_ns is None)
+        return say(
+            "**It costs {}** of {}{}. No saving is promised{}.", duration(record.cost_ns), whole, beyond, at_most
+        )
     said = say("**The fix saves {}** of {} (likely {})", record.amount, whole, record.likely)
     if finding.needs_the_others:
         return say("{}, but only with the other fixes: alone it saves {}.", said, duration(finding.step_alone_ns))

@@ -108,10 +108,11 @@ def _best(diagnosis: Diagnosis, step: StepProfile, findings: Sequence[FindingRec
     if not first.trusted:
         yield say("The trace shows a pattern: {}. No saving is given, as the simulation fails its check.", causes[0])
         return
-    if not first.is_promised:
+    if findings[0].promised_ns is None:
         of_a_step = say(" of {}", a_step_of(first.step)) if first.step.unit else ""
         yield say("**The largest cost is {}{}:** {}.", duration(first.step_saving_ns), of_a_step, causes[0])
-    fixes = {number: each for number, each in enumerate(diagnosis.found, 1) if each.trusted and each.is_promised}
+    numbered = enumerate(diagnosis.found, 1)
+    fixes = {number: each for number, each in numbered if findings[number - 1].promised_ns is not None}
     for number, best in list(fixes.items())[:1]:
         if best.step is step:
             yield _of_its_fixes(fixes, number, causes[number - 1])
@@ -125,14 +126,14 @@ def _of_its_fixes(fixes: dict[int, Finding], number: int, cause: Text) -> Text:
     own = {str(number): each for number, each in fixes.items() if each.step is best.step}
     every = "Both fixes" if len(own) == 2 else f"All {len(own)} fixes"
     every = every if len(own) == max(fixes) else f"Fixes {listing(own)}"
-    at_best = "at best " * any(each.upper_bound for each in own.values())
-    together = duration(best.step.step_ns - best.pricing.saved_together)
+    promised = [fix for fix in best.pricing.chosen.every if not fix.pattern.is_an_upper_bound(fix.match)]
+    together = duration(best.step.step_ns - best.pricing.saved_by(promised))
     if best.needs_the_others:
-        return say("**{} together make it {}{}.** The largest is {}.", every, at_best, together, cause)
+        return say("**{} together make it {}.** The largest is {}.", every, together, cause)
     alone = duration(best.step.step_ns - min(best.step_alone_ns, best.step_saving_ns))
     return sentences(
-        say("**Fix {} makes it {}{}:** {}.", number, "at best " * best.upper_bound, alone, cause),
-        f"{every} make it {at_best}{together}." * (len(own) > 1 and together != alone),
+        say("**Fix {} makes it {}:** {}.", number, alone, cause),
+        f"{every} make it {together}." * (len(own) > 1 and together != alone),
     )
 
 

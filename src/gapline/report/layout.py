@@ -90,9 +90,9 @@ def _explanation(finding: FindingRecord, fix: Text) -> Page:
 
 
 def _saving(finding: FindingRecord) -> int | str:
-    if finding.step_saving_ns is None:
-        return "no figure" if finding.step_cost_ns is None else "not promised"
-    return finding.step_saving_ns
+    if finding.promised_ns is None:
+        return "no figure" if finding.cost_ns is None else "not promised"
+    return finding.promised_ns
 
 
 def overview(findings: Sequence[FindingRecord], *more: Column) -> Table | None:
@@ -103,8 +103,8 @@ def overview(findings: Sequence[FindingRecord], *more: Column) -> Table | None:
         column("Range", (range_name(each.range) for each in top)),
         column("Line", (name(each.location) for each in top)),
         column("Saving", map(_saving, top), "time"),
-        column("Cost", (each.step_cost_ns for each in top), "time"),
-        column("Likely", (each.step_saving_ns and (each.step_low_ns, each.step_high_ns) for each in top), "time"),
+        column("Cost", (each.cost_ns for each in top), "time"),
+        column("Likely", (each.promised_ns and (each.step_low_ns, each.step_high_ns) for each in top), "time"),
         column("Of", (each.step_ns if len({one.step_ns for one in top}) > 1 else None for each in top), "time"),
         column(
             "Share",

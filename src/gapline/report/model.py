@@ -41,15 +41,22 @@ class FindingRecord(Record, frozen=True, tag="Finding"):
     kind: str = ""  # of step, if that has a name
 
     @property
+    def cost_ns(self) -> int | None:
+        """Where nothing is promised. An upper bound is what the cause costs, of which a fix may save little."""
+        return self.step_saving_ns if self.upper_bound and self.step_cost_ns is None else self.step_cost_ns
+
+    @property
+    def promised_ns(self) -> int | None:
+        return None if self.upper_bound else self.step_saving_ns
+
+    @property
     def amount(self) -> str:
-        if self.step_saving_ns is None:
-            return ""
-        return f"{'up to' if self.upper_bound else 'about'} {duration(self.step_saving_ns)}"
+        return "" if self.promised_ns is None else f"about {duration(self.promised_ns)}"
 
     def outcome(self, whole: str) -> str:
         """As in "saves about 3 ms a step", given what that is a part of."""
-        if self.step_cost_ns is not None:
-            return f"costs {duration(self.step_cost_ns)} {whole}".rstrip()
+        if self.cost_ns is not None:
+            return f"costs {duration(self.cost_ns)} {whole}".rstrip()
         return self.amount and f"saves {self.amount} {whole}".rstrip()
 
     @property

@@ -95,7 +95,9 @@ class InKernelPattern(BusyPattern):
     def describe(self, match: Match, step: StepProfile) -> Text:
         mistake = mistake_of(match)
         often, time = self.amount(step, self.changed(match), "time")
-        mended = f"Mended, a launch would take about {duration(mistake.after_ns)}." * (mistake.form != "measured")
+        whole_ns = max(each.before_ns for each, _ in mistakes_of(step) if each.kernel is mistake.kernel)
+        how = "Mended" if mistake.before_ns == whole_ns else "With this and its larger mistakes mended"
+        mended = f"{how}, a launch would take about {duration(mistake.after_ns)}." * (mistake.form != "measured")
         return sentences(
             say("{} runs {}, for {}.", kernel_name(mistake.kernel), often, time), self.explain(mistake), mended
         )

@@ -30,7 +30,7 @@ def step_bars(report: Report) -> Content:
         parts["idle-edges"], total = parts.get("idle-edges", 0) + traced - total, traced
     causes = [(kind, ns / total, f"{_words(kind)} {percent(ns / total)}") for kind, ns in parts.items()]
     longest = max(step.step_ns if step else 1, traced, 1)
-    upper_bound = any(each.upper_bound and each.amount for each in report.findings)
+    upper_bound = any(each.upper_bound and each.step_saving_ns for each in report.findings)
     return element(
         "div.bars",
         _without_profiler(step, longest, upper_bound, len(report.kinds) > 1) if step else None,
@@ -146,8 +146,8 @@ def _card(index: int, finding: FindingRecord, whole: str, fix: Text, instance: i
 
 
 def _outcome(finding: FindingRecord, whole: str) -> Content:
-    if finding.step_cost_ns is not None:
-        return element("small", "Costs"), element("b", duration(finding.step_cost_ns)), element("small", whole)
+    if finding.cost_ns is not None:
+        return element("small", "Costs"), element("b", duration(finding.cost_ns)), element("small", whole)
     if not finding.amount:
         return element("small", "No saving is given")
     likely = f"{whole and f'{whole}, '}likely {finding.likely}"

@@ -34,7 +34,8 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
         if kernels := _kernels(evidence, names):
             apply = partial(_decorate, evidence, kernels)
             title = "Convert the kernels' arguments once"
-            yield Edit(title, launches[0][0], Grade.IDENTICAL, apply, _NOTE, Stage.LAUNCHES)
+            answers = tuple(evidence.leads_of("numba", "launch_bound"))  # in part: a graph saves this work too
+            yield Edit(title, launches[0][0], Grade.IDENTICAL, apply, _NOTE, Stage.LAUNCHES, answers=answers)
 
 
 def _launches(evidence: Evidence) -> Iterator[tuple[SourceLine, cst.Call, int]]:
