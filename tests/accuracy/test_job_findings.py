@@ -66,7 +66,9 @@ def test_collectives_with_no_calls(corpus):
 def test_reading_an_array_by_element(corpus):
     """Copying it once took the function from 183.2 ms to 49.6 ms."""
     findings = gapline.diagnose(read_once(corpus / "kineto/d2h_sync_1_per_item_copy.json.xz")).findings
-    assert findings[["pattern", "location"]].to_numpy().tolist() == [["readback_in_loop", "first_sum.py:4"]]
+    assert list(findings.pattern) == ["readback_in_loop", "unexplained_time"]
+    assert set(findings.location) == {"first_sum.py:4"}
+    assert findings.step_cost_ns[1] / findings.step_ns[1] == pytest.approx(49.6 / 183.2, abs=0.05)
     assert findings.saving_ns[0] == pytest.approx(133.6 * MS, abs=18 * MS)
 
 

@@ -3,6 +3,7 @@
 import lzma
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from support.command import run_gapline
@@ -11,8 +12,11 @@ from support.exports import TRACES
 import gapline
 from gapline.analysis.counters import bound_by, counted_like, wanted
 from gapline.capture import ncu
+from gapline.edits.evidence import Observed
 from gapline.edits.model import Refusal
 from gapline.edits.sources import Sources
+from gapline.experiments.offers import carried_out, evidence_of, offers
+from gapline.patterns import patterns
 from gapline.patterns.shared.in_kernel import edits
 from gapline.store import kernels
 
@@ -37,6 +41,15 @@ def test_a_stencil_gets_its_line_its_saving_and_its_patch(capsys, tmp_path):
     page = reported(capsys, folder, tmp_path)
     assert "| `heat.py:10` |" in page and "a warp reads `old` in 32 cache lines" in page
     assert "The best of 45 is `1x256`" in page and (tmp_path / "kernel-1.svg").exists()
+
+
+def test_a_kernels_edit_is_not_held_to_another_finding_on_its_line():
+    folder = TRACES / "kernels/heat"
+    diagnosis = gapline.diagnose(gapline.read(folder / "trace.sqlite.xz"), kernels=kernels.load(folder))
+    (finding,), sources = diagnosis.found, Sources(folder)
+    other = replace(finding, fix=replace(finding.fix, pattern=patterns()["accidental_double"]))
+    swap = offers(diagnosis, sources, evidence_of(diagnosis, sources, Observed(), ""))[0]
+    assert carried_out(swap, replace(diagnosis, found=[finding, other]), sources, "") == [finding]
 
 
 def test_a_numba_kernel_gets_its_counters_though_lines_change_its_name():

@@ -15,6 +15,7 @@ from gapline.edits.model import Edit, Refusal, Stage
 from gapline.edits.sources import SourceLine, Sources
 from gapline.libraries import cupy, libraries, numba, part_of
 from gapline.patterns.shared import in_kernel
+from gapline.patterns.shared.pattern import Family
 from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
 from gapline.trace import notes
@@ -76,7 +77,8 @@ def carried_out(edit: Edit, diagnosis: Diagnosis, version: Sources, loop: str) -
             return lead in edit.answers
         is_there = edit.line in map(version.originally, lead.lines)
         if lead.pattern != "launch_bound":
-            return is_there and not edit.replays
+            unblocks = edit.stage in (Stage.COPIES, Stage.WAITS)
+            return is_there and not edit.replays and unblocks == (finding.fix.pattern.family is Family.BLOCKING)
         if lead.form == "generate":
             return edit.stage is Stage.COMPILING
         if lead.form == "fusable" or lead.library == "jax":

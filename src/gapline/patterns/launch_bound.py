@@ -89,7 +89,7 @@ class LaunchBound(Pattern):
         "": "later steps make the same launches as the traced ones",
         "piece": "these launches stay the same, and all else in the step stays as it is",
         "one_call": "a hundred steps or so can run with nothing from the host",
-        "fusable": "element-wise operations in a row become one kernel",
+        "fusable": "element-wise operations in a row, on arrays of one size, become one kernel",
     }
 
     def find(self, step: StepProfile, unclaimed: Unclaimed) -> Iterator[Match]:
@@ -106,7 +106,7 @@ class LaunchBound(Pattern):
         elif form == "fusable":
             passes = step.calls.flags(step.kernels.call[step.kernels.are(ELEMENTWISE)])
             passes &= step.calls.kernel_named(_library(step, launches).passes)
-            run = run + np.cumsum(~passes)
+            run = run + np.cumsum(~passes | _has_another_size(step))
             launches = launches & passes & (np.bincount(run, passes)[run] >= SHORTEST_CHAIN)
         elif not form and _library(step, launches).loop_turn_ns:
             launches = launches & ~_continue_a_compiled_call(step)
@@ -186,6 +186,13 @@ def _after_a_scalers_wait(step: StepProfile) -> Array:
     scaling = step.origins.inside(torch.SCALING_GRADIENTS)[0]
     waits = scaling & (step.calls.kind == CallKind.DOWNLOAD)
     return scaling & np.isin(step.origins.line, step.origins.line[waits])
+
+
+def _has_another_size(step: StepProfile) -> Array:
+    """Than the launch before it, and so starts another expression."""
+    calls, kernels = step.calls, step.trace.kernels
+    threads = calls.of_kernel(kernels["grid_x"].to_numpy(np.int64) * kernels["block_x"].to_numpy(), 0)
+    return threads != pick(threads, calls.last_with(calls.computes), 0)
 
 
 def _continue_a_compiled_call(step: StepProfile) -> Array:

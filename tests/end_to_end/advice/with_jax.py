@@ -53,6 +53,14 @@ def no_retracing():
     assert not log.buffer
 
 
+def one_more_compilation_for_a_last_batch():
+    traced = []
+    step = jax.jit(lambda x: traced.append(x.shape) or _step(x))
+    for batch in np.split(DATA, [300, 600, 900]) * 3:
+        assert_allclose(step(batch), _step(batch), rtol=1e-5)
+    assert traced == [(300,), (100,)]
+
+
 def many_steps_in_one_call():
     expected = DATA
     for _ in range(9):

@@ -88,6 +88,56 @@ def graph_with_sgd():
     _trains_as_a_graph(lambda parameters, lr: torch.optim.SGD(parameters, lr, fused=True))
 
 
+def graphs_of_the_model_beside_a_loss_that_waits():
+    class Reader(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.recurrent, self.dense = torch.nn.LSTM(16, 16), torch.nn.Linear(16, 8)
+
+        def forward(self, x):
+            return self.dense(self.recurrent(x)[0])
+
+    def losses(graphed):
+        torch.manual_seed(0)
+        model, batches, kept = Reader().cuda(), DATA[:5120].view(-1, 16, 4, 16).cuda(), []
+        optimizer, batch = torch.optim.SGD(model.parameters(), 0.01), batches[0].clone()
+        if graphed:
+            model = torch.cuda.make_graphed_callables(model, (batch,))
+        for length, batch in enumerate(batches, 1):
+            targets, lengths = torch.randint(1, 8, (4, length)).cuda(), torch.full((4,), length).cuda()
+            loss = torch.nn.functional.ctc_loss(model(batch).log_softmax(2), targets, torch.full((4,), 16), lengths)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            kept.append(loss.item())
+        return kept
+
+    assert_close(losses(True), losses(False), rtol=1e-3, atol=1e-4)
+
+
+def graph_beside_occasional_work():
+    def average(captured):
+        torch.manual_seed(0)
+        model, inputs = torch.nn.Linear(64, 1).cuda(), DATA[:512].view(8, 64).cuda()
+        optimizer, averaged = torch.optim.SGD(model.parameters(), 0.01), torch.optim.swa_utils.AveragedModel(model)
+
+        def step():
+            optimizer.zero_grad()
+            model(inputs).square().mean().backward()
+            optimizer.step()
+
+        for number in range(12):
+            if captured and number == 3:
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    step()
+            (graph.replay if captured and number >= 3 else step)()
+            if number % 5 == 0:
+                averaged.update_parameters(model)
+        return averaged.module.weight
+
+    assert_close(average(True), average(False))
+
+
 def no_graph_break():
     def branch(x):
         return x + 1 if x.sum().item() > 0 else x - 1
@@ -434,6 +484,14 @@ def slices_for_lists():
     x = DATA.to(device).view(-1, 4)
     assert_close(x[:, 0:1], x[:, [0]])
     assert _waits(lambda: x[:, [0]]) and not _waits(lambda: x[:, 0:1])
+
+
+def sparse_rows_built_in_each_step():
+    for size in (48, 64):
+        x = torch.sparse_coo_tensor(torch.randint(size, (2, 512)), DATA[:512], (size, size)).to(device)
+        dense = DATA[: 4 * size].view(size, 4).to(device)
+        rows = x.coalesce().to_sparse_csr()
+        assert_close(torch.spmm(rows, torch.spmm(rows, dense)), torch.spmm(x, torch.spmm(x, dense)))
 
 
 def sparse_rows():

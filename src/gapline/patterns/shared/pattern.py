@@ -138,4 +138,4 @@ class Pattern(ABC):
 
     def assumption(self, match: Match, step: StepProfile) -> Text:
         assumed = say(self.assumes.get(match.form, self.assumes[""]), **self.fields(match, step))
-        return say("The saving assumes that {}.", assumed)
+        return say("The {} assumes that {}.", "figure" if self.is_an_upper_bound(match) else "saving", assumed)
