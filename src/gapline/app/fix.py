@@ -145,7 +145,7 @@ def _promises(found: Diagnosed, version: Sources) -> _Promises:
 
 
 def _as_tried(first: Diagnosed, search: Search) -> Diagnosis:
-    """Where the graph was dropped, its findings promise nothing. One that gapline could not make may be made by hand."""
+    """Where the graph was dropped, its findings promise nothing. One that was never timed may be made by hand."""
     advice = {
         finding: say(
             _NO_GRAPH, with_code(reason), _LARGER_BATCHES if search.was_timed_in_vain(edit) else finding.advice

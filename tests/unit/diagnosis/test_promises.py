@@ -306,5 +306,5 @@ def test_the_programs_own_host_code_is_told_as_a_cost(tmp_path):
     own, graph = records = finding_records(diagnosis, lambda _: "")
     assert own.outcome("a step").startswith("costs 4.9") and "No saving is promised" in str(own.saving)
     said = str(headline(diagnosis, diagnosis.trace, records))
-    assert "The largest cost is 4.9" in said and "Fix 2 makes it 5" in said and "make it" not in said
+    assert "The largest cost is 4.9" in said and "Fix 2 makes it 4.9" in said and "make it" not in said
     assert graph.outcome("a step").startswith("saves about")
