@@ -16,6 +16,7 @@ from gapline.edits.sources import SourceLine, Sources
 from gapline.libraries import cupy, libraries, numba, part_of
 from gapline.patterns.shared import in_kernel
 from gapline.patterns.shared.busy import SHORTEST_KERNEL_NS
+from gapline.patterns.shared.pattern import Family
 from gapline.simulate.calls import CallKind
 from gapline.steps.profile import StepProfile
 from gapline.trace import notes
@@ -64,7 +65,11 @@ def _traced(step: StepProfile) -> dict[str, LineFacts]:
 def offers(diagnosis: Diagnosis, version: Sources, evidence: Evidence) -> list[Edit]:
     """In the order in which to try them. Each applies to any later version, and names a line of the unchanged one."""
     found = list(from_libraries(evidence))
-    found += [edit for finding in diagnosis.found for edit in in_kernel.edits(finding.fix.pattern, finding.match)]
+    found += [
+        replace(edit, answers=(lead_of(finding, version, evidence.loop),))  # a kernel's mistakes share its lines
+        for finding in diagnosis.found
+        for edit in in_kernel.edits(finding.fix.pattern, finding.match)
+    ]
 
     def on_later_versions(apply: Callable[[Sources], Sources]) -> Callable[[Sources], Sources]:
         return lambda sources: sources.with_changes_of(apply(sources.since(version)))
@@ -82,7 +87,8 @@ def carried_out(edit: Edit, diagnosis: Diagnosis, version: Sources, loop: str) -
             return lead in edit.answers
         is_there = edit.line in map(version.originally, lead.lines)
         if lead.pattern != "launch_bound":
-            return is_there and not edit.replays
+            unblocks = edit.stage in (Stage.COPIES, Stage.WAITS)
+            return is_there and not edit.replays and unblocks == (finding.fix.pattern.family is Family.BLOCKING)
         if lead.form == "generate":
             return edit.stage is Stage.COMPILING
         if lead.form == "fusable" or lead.library == "jax":
