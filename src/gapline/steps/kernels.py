@@ -54,11 +54,6 @@ class Kernels:
     def blocks(self) -> Array:
         return self._size("grid")
 
-    @property
-    def shrinks(self) -> Array:
-        """Whether it has fewer blocks than the one before. If element-wise, it then cannot read all of that result."""
-        return np.diff(self.blocks, prepend=0) < 0
-
     @cached_property
     def threads(self) -> Array:
         """Of a block."""
