@@ -85,6 +85,7 @@ def test_all_code_in_the_advice_is_run():
         for library, advice in by_library.items() if pattern.family != Family.BUSY else ():
             words = " ".join([*(each.fix for each in advice), *(() if library else pattern.phrases.values())])
             spans |= {(span, library if library in FILES else None) for span in re.findall("`(.+?)`", words)}
+    spans.discard(("gapline fix", "cupy"))  # fix/test_graphs_of_rows_and_products.py runs that edit
     assert spans
     assert [span for span in spans if not is_run(*span)] == []
     assert SETTINGS.keys() <= {case for _, case in CASES}
