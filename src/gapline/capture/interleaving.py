@@ -24,7 +24,7 @@ from gapline.capture.step_times import TimedTurns, is_steady, step_times
 from gapline.capture.steps import NO_PROBE
 from gapline.capture.turns import Version, timed_program
 
-TURNS, _FEWEST_TURNS = 3, 2
+TURNS, _FEWEST_TURNS, _MOST_TURNS = 3, 2, 15
 PATIENCE_S = 120  # beyond ten times what the first run took to load
 
 _REMIND_S = 60
@@ -182,7 +182,9 @@ def _wait_for(group: list[_TimedRun], patience_s: float, say: Callable[[str], No
 def _take_turns(group: list[_TimedRun], patience_s: float, say: Callable[[str], None]) -> None:
     def is_due(run: _TimedRun, rounds_done: int) -> bool:
         has_time = rounds_done < _FEWEST_TURNS or time.monotonic() < began + _ENOUGH_S
-        return bool(run.timed.waiting) and all(block.turn < TURNS for block in run.blocks) and has_time
+        is_usual = has_time and all(block.turn < TURNS for block in run.blocks)
+        is_in_doubt = rounds_done < _MOST_TURNS and TimedTurns(run.blocks).may_have_stalled_once
+        return bool(run.timed.waiting) and (is_usual or is_in_doubt)
 
     with jobs.gpu_lock():
         began = time.monotonic()

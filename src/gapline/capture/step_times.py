@@ -14,6 +14,7 @@ from gapline.capture.probe.steps.turn import TurnBlock
 _WARMING_UP = 3  # one step in so many, from the start. They also use up the batches that were made meanwhile
 _RAREST = 150  # steps from one stall to the next. Rarer ones are no part of a step
 _STALL = 1.25  # times a whole block's time, in one step. A wait for the GPU explains up to 1
+_TELLING = 0.1  # of a run's time, in stalls
 _UNSTEADY = 2  # a run's slowest block over its quickest
 
 
@@ -47,18 +48,26 @@ class TimedTurns:
     def spread(self) -> float:
         return max(self._usual_ns) / min(self._usual_ns)
 
-    def _stalls_ns(self, steps: int) -> list[float]:
-        """What each adds, in the part of so many steps that counts."""
+    def _stalls_ns(self, steps: int) -> dict[int, float]:
+        """What each adds, by its step, in the part of so many steps that counts."""
         counted = range(steps // _WARMING_UP, steps)
         stalled = (block for block in self.blocks if self._has_stall(block) and block.longest_at in counted)
-        return [block.total_ns - block.steps * fmean(self._usual_ns) for block in stalled]
+        return {block.longest_at: block.total_ns - block.steps * fmean(self._usual_ns) for block in stalled}
+
+    @property
+    def may_have_stalled_once(self) -> bool:
+        """As by compiling for a smaller last batch. Only more steps tell that from work that comes in each epoch."""
+        if not (self._counted and self.stalls_often):
+            return False
+        stalls = self._stalls_ns(self.steps)
+        return max(stalls) < 2 * min(stalls) and sum(stalls.values()) > _TELLING * fmean(self._usual_ns) * self.steps
 
     @property
     def stalls_often(self) -> bool:
         return len(self._stalls_ns(self.steps)) * _RAREST >= self.steps - self.steps // _WARMING_UP
 
     def step_ns(self, stalls_within: int) -> float:
-        stalls_ns = sum(self._stalls_ns(stalls_within))
+        stalls_ns = sum(self._stalls_ns(stalls_within).values())
         return fmean(self._usual_ns) + stalls_ns / max(stalls_within - stalls_within // _WARMING_UP, 1)
 
 

@@ -72,12 +72,14 @@ def test_a_short_program_has_steps_enough(monkeypatch, step_ms, most_steps):
 
 
 def in_turns(monkeypatch, step, run_length=None):
-    """A run's three turns, and nothing of the program between them."""
+    """A run's three turns and any that a stall adds, and nothing of the program between them."""
     machine, blocks = Machine(), []
     monkeypatch.setattr(turn, "perf_counter_ns", lambda: machine.now)
     monkeypatch.setattr(turn.gpu, "wait", machine.wait)
     turns, numbers = turn.Turns((), blocks.append), count(4)
-    for _ in range(3):
+    for done in range(15):
+        if done >= 3 and not TimedTurns(blocks).may_have_stalled_once:
+            break
         machine.woke = machine.now
         next(script := turns.take())
         with suppress(StopIteration):
@@ -118,6 +120,14 @@ def test_the_slow_steps_after_standing_still_do_not_count(monkeypatch, step_ms, 
 @pytest.mark.parametrize("every", [110, 200, 300])
 def test_an_evaluation_that_only_the_quick_version_comes_to_is_not_held_against_it(monkeypatch, every):
     assert compared(monkeypatch, with_stall(20, 2000, every), with_stall(1, 2000, every)) == pytest.approx([20, 1])
+
+
+@pytest.mark.parametrize("at", [13, 20, 30, 45])
+def test_a_compilation_for_the_first_epochs_last_batch_is_no_part_of_a_step(monkeypatch, at):
+    def once(step_ms):
+        return lambda machine, number: machine.host(step_ms + 5000 * (number == at))
+
+    assert compared(monkeypatch, once(25), once(2)) == pytest.approx([25, 2], rel=0.01)
 
 
 @pytest.mark.parametrize("every", [5, 13, 25, 40])
