@@ -111,7 +111,7 @@ TRAPS = {
         "after_epoch": "model.layers[0].register_forward_hook(note)",
     },
     "a backward pass in the model that begins later": {
-        "forward": "self.temperature > 1 and self.layers(x.detach()).sum().backward()",
+        "forward": "self.temperature > 1 and self.layers(x.detach()).sum().backward(); x = x.sin().cos().tanh() * 2",
         "after_epoch": LATER,
         "step": SOLVING.replace(" + model(edge).square().mean()", ""),
     },
@@ -124,7 +124,9 @@ TRAPS = {
 
 @pytest.mark.parametrize("parts", TRAPS.values(), ids=TRAPS)
 def test_what_a_graph_of_the_derivatives_would_miss_still_happens(tmp_path, parts):
-    assert_the_same_results(solver(tmp_path, **parts))
+    program = solver(tmp_path, **parts)
+    program.step_ns = 1e6  # so that a graph of the model alone is worth making
+    assert_the_same_results(program)
 
 
 REPLACED = {

@@ -69,7 +69,7 @@ IN_BOTH = {
     "a row that is written to": {"step": "x = rows[i]\nmix(u, x)\nmix(x, u)"},
     "a row that is written to only later": {
         "before": "late = False",
-        "step": "x = rows[i]\nmix(*((u, x) if late else (x, u)))\nif i == 150:\n    late = True",
+        "step": "x = rows[i]\nmix(x, u)\nmix(*((u, x) if late else (x, u)))\nif i == 150:\n    late = True",
     },
     "a row that the last step wrote": {"step": "x, y = rows[i], rows[i + 1]\nmix(x, y)"},
     "rows at random": {"step": "x = rows[int(draws.integers(300))]\nmix(u, x)\nmix(x, u)"},
@@ -91,6 +91,7 @@ IN_BOTH = {
     },
 }
 IN_CUPY = {
+    "a row that becomes another argument later": {"step": "x = rows[i]\nmix(*((u, x) if i > 150 else (x, u)))"},
     "a batch": {"step": "x = rows[i : i + 4]\nx += cp.sin(x) * u  # launch_bound"},
     "a last batch that is shorter": {"step": "x = rows[i : i + 14]\nx += cp.sin(x) * u  # launch_bound"},
     "a column that is written to": {

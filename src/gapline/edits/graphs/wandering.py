@@ -17,22 +17,25 @@ class Wanderers:
     def __init__(self, most_places: int) -> None:
         self.most_places, self.calls = most_places, 0
         self.positions: set[int] = set()
+        self.taking_turns: set[int] = set()  # which were taken for such, and then kept to a few places
         self.addresses = collections.defaultdict[int, set[int]](set)  # in this round
 
     def among(self, positions: dict[int, int]) -> list[int]:
         return [number for number, at in positions.items() if at in self.positions]
 
     def note(self, positions: dict[int, int], places: list[Place]) -> None:
-        """In the first round a few places are enough for a small one, as a copy costs far less than a recording."""
+        """At first a few places are enough for a small one, as a copy costs far less than a recording."""
         self.calls += 1
         if self.calls % self.round_of_calls == 0:
-            self.positions = {at for at in self.positions if len(self.addresses[at]) > self.most_places}
+            settled = {at for at in self.positions if len(self.addresses[at]) <= self.most_places}
+            self.positions -= settled
+            self.taking_turns |= settled
             self.addresses.clear()
         for number, at in positions.items():
             addresses = self.addresses[at]
             addresses.add(places[number][0])
             if len(addresses) > 4 and at not in self.positions:
-                is_likely = self.calls < self.round_of_calls and bytes_in(places[number]) <= 1 << 20
+                is_likely = at not in self.taking_turns and bytes_in(places[number]) <= 1 << 20
                 if is_likely or len(addresses) > self.most_places:
                     self.positions.add(at)
 

@@ -5,6 +5,7 @@ import functools
 import operator
 import re
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,10 @@ class CupySurroundings(ArraySurroundings):
 class CupyGraphs(InPlaceGraphs):
     watching = CupySurroundings
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.memories = weakref.WeakValueDictionary[int, GraphMemory]()  # by stream, for as long as a graph has it
+
     def key(self, function: Any, arguments: Any) -> GraphKey:
         held, _, places = super().key(function, arguments)
         return GraphKey(held, cupy.cuda.get_current_stream().ptr, places)
@@ -77,8 +82,8 @@ class CupyGraphs(InPlaceGraphs):
         if not self.surroundings.can_be_recorded():
             raise RuntimeError("a graph would miss some of its work")
         stream = cupy.cuda.get_current_stream().ptr
-        others = (graph.graph.memory for key, graph in self.graphs.items() if key.modes == stream)
-        return CupyGraph(function, arguments, self.surroundings, next(others, None) or GraphMemory())
+        memory = self.memories[stream] = self.memories.get(stream) or GraphMemory()
+        return CupyGraph(function, arguments, self.surroundings, memory)
 
     def host_state(self, arguments: Any) -> Any:
         generators = cupy.random._generator._random_states.values()
