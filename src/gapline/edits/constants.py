@@ -130,7 +130,7 @@ def require_constant(editing: Editing, name: cst.Name, anchor: cst.CSTNode, but_
     if file.is_conditional(name, anchor) or (isinstance(anchor, cst.FunctionDef) and file.may_be_none(name)):
         raise Refusal(f"{file.where(name)} may run only under a condition, without which it could fail")
     require_unchanging_parts(editing, name, anchor)
-    if file.dotted(name):
+    if file.dotted(name) and not any(map(file.is_stored_to, mentions_from(file, name, anchor))):
         return
     is_array = _may_be_an_array(editing, name)
     for mention in mentions_from(file, name, anchor):

@@ -9,7 +9,7 @@ import libcst as cst
 from gapline.edits.array_calls import Effect, effect_of
 from gapline.edits.constants import require_constant
 from gapline.edits.evidence import Evidence
-from gapline.edits.flow import bound_before, flow_of
+from gapline.edits.flow import bound_before
 from gapline.edits.model import Edit, Grade, Refusal
 from gapline.edits.naming import name_for
 from gapline.edits.project import readers_elsewhere
@@ -106,6 +106,8 @@ def _can_move(editing: Editing, node: cst.CSTNode) -> bool:
     file, loop = editing.file, editing.step_loop
     if any(isinstance(each, _CHANGE_ITS_MEANING) and file.is_in(each, loop) for each in file.around(node)):
         return False
+    if any(file.line(each) < file.line(node) for each in below(loop, cst.Continue)):  # which makes it conditional
+        return False
     try:
         for name in file.variables_in(node):
             if editing.held(name).kind:
@@ -121,9 +123,13 @@ def _require_fixed(editing: Editing, name: cst.Name) -> None:
     reads: list[cst.CSTNode] = [each for each in file.mentions(name) if not file.is_bound_here(each)]
     require_constant(editing, name, loop, reads)
     may_be_unbound = file.owner(name) is file.function_of(loop) and name.value not in bound_before(file, loop)
-    writes = [] if editing.held(name).is_a_number else Sharing(editing, name).writes
-    is_written = any(may_run_during(editing, each, loop) for each in writes)
-    if may_be_unbound or file.may_be_none(name) or readers_elsewhere(editing, name) or is_written:
+    if may_be_unbound or file.may_be_none(name) or readers_elsewhere(editing, name):
+        raise Refusal(f"{name.value} may have no value, or another")
+    if editing.held(name).is_a_number:
+        return
+    shared = Sharing(editing, name)
+    may_be_none = any(file.code(each) == "None" for each in shared.origins)
+    if may_be_none or any(may_run_during(editing, each, loop) for each in shared.writes):
         raise Refusal(f"{name.value} may change")
 
 
@@ -160,7 +166,10 @@ def _variable_for(editing: Editing, node: cst.CSTNode) -> cst.Name | None:
 
 
 def _holds_nothing_else(editing: Editing, variable: cst.Name) -> bool:
-    """Not even what an earlier run of the loop left there."""
-    file = editing.file
-    is_read_first = variable.value in flow_of(file, editing.step_loop.body.body).needed
-    return sum(map(file.is_bound_here, file.mentions(variable))) == 1 and not is_read_first
+    """Not even what an earlier run of the loop left there: all its other mentions lie below it, in its block."""
+    file, statement = editing.file, editing.file.statement_of(variable)
+    others = [each for each in file.mentions(variable) if each is not variable]
+    are_below = all(
+        file.is_in(each, file.parent(statement)) and file.line(each) > file.line(statement) for each in others
+    )
+    return are_below and not any(map(file.is_bound_here, others))

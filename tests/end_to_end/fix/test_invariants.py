@@ -105,6 +105,8 @@ STAYS = {
     "no array for no steps": {"outside": "if size > 9:\n    train(None, start, 0)"},
     "an array only for some steps": {"before": "if steps:\n    own = xp.ones(4)", "step": "w += xp.sin(own)"},
     "a division by the steps": {"step": "w += xp.sin(table * (1 / steps))"},
+    "no array under another option": {"outside": "if size > 9:\n    data = None"},
+    "a step that may end early": {"step": "if rate > 9:\n    continue\nw += xp.sin(table)"},
     "an index into what may be empty": {"step": "w += xp.sin(table[0, ...])"},
 }
 
@@ -114,6 +116,37 @@ def test_it_stays_in_the_loop(tmp_path, parts):
     if "resets" in parts.get("rarely", ""):
         (tmp_path / "resets.py").write_text("from main import data\ndata[0] = 0\n")
     assert computed_once(program(tmp_path, **parts)) is None
+
+
+def test_an_imported_number_that_changes_late_stays_in_the_loop(tmp_path):
+    (tmp_path / "settings.py").write_text("dt = 0.1\n")
+    parts = {"above": "from settings import dt", "before": "global dt", "step": "w += xp.sin(table * dt)"}
+    assert computed_once(program(tmp_path, **parts))
+    assert computed_once(program(tmp_path, **parts, rarely="dt /= 2")) is None
+
+
+@pytest.mark.parametrize(
+    ("first", "after"),
+    [("if epoch and not number: show()", "pass"), ("if epoch == 2: break", "show()")],
+    ids=["in a function", "after no steps"],
+)
+def test_what_the_last_epoch_left_in_a_variable_can_still_be_read(tmp_path, first, after):
+    source = f"""
+        import cupy as xp
+        def show():
+            print(float(scale.sum()))
+        w = xp.ones(4)
+        for epoch in range(3):
+            table = xp.ones(4) * epoch
+            for number in range(12):  # step
+                {first}
+                scale = xp.sin(table)
+                w += scale
+            {after}
+        """
+    made = Program(tmp_path, source, "cupy")
+    expected = made.printed()
+    assert made.printed(computed_once(made)) == expected
 
 
 @needs("torch")
