@@ -140,6 +140,16 @@ TRAPS = {
         "before": "state.x = state.last = u\ndef forward(x):\n    mix(u, x)\n    state.last, state.x = state.x, x",
         "step": "x = rows[i]\nforward(x)\nkept.append(state.last)",
     },
+    "a layer that tries to read its last input": {
+        "before": "state.x = None\ndef forward(x):\n    try:\n        last = 0.5 * state.x\n"
+        "    except TypeError:\n        last = x\n    mix(last, u)\n    state.x = x",
+        "step": "x = rows[i]\nforward(x)",
+    },
+    "a layer that goes on after any error": {
+        "before": "def forward(x):\n    try:\n        mix(state.x[:], u)\n"
+        "    except Exception:\n        mix(x, u)\n    state.x = x",
+        "step": "x = rows[i]\nforward(x)",
+    },
     "a list that is another's by then": {
         "before": "def choose(own):\n    return kept",
         "step": "values = [u]\nvalues = choose(values)\n"

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy
 
-from gapline.edits.graphs.replaying import PLAIN, GraphKey, Graphs, Surroundings, closure
+from gapline.edits.graphs.replaying import OPERATORS, PLAIN, GraphKey, Graphs, Surroundings, closure
 from gapline.edits.graphs.wandering import OnBuffers, Wanderers, apart_from_the_rest, span_of
 
 HOLD_NO_GPU_ARRAY = (numpy.ndarray, numpy.ufunc, slice, random.Random)
+MORE_OPERATORS = "getattribute repr eq lt gt le ge index abs invert pow mod floordiv radd rsub rtruediv rpow rmatmul"
 
 
 class InPlaceGraphs(Graphs):
@@ -213,22 +214,27 @@ class ArraySurroundings(Surroundings):
 
 
 class Unreadable:
+    uses = 0  # as the function may catch the error, and go another way
+
     def fail(self, *_: Any) -> Any:
+        Unreadable.uses += 1
         raise RuntimeError("a graph would keep this value")
 
-    __getattribute__ = __bool__ = __eq__ = __repr__ = __float__ = __index__ = fail
+
+for operation in f"{OPERATORS} {MORE_OPERATORS}".split():
+    setattr(Unreadable, f"__{operation}__", Unreadable.fail)
 
 
 @contextlib.contextmanager
 def hidden(values: list[tuple[Any, str]]) -> Iterator[None]:
     """So that a recording shows that it does without them."""
-    before, stand_in = [space[key] for space, key in values], Unreadable()
+    before, stand_in, uses = [space[key] for space, key in values], Unreadable(), Unreadable.uses
     try:
         for space, key in values:
             space[key] = stand_in
         yield
-        if any(space.get(key) is not stand_in for space, key in values):
-            raise RuntimeError("a replay would not set that number")
+        if Unreadable.uses != uses or any(space.get(key) is not stand_in for space, key in values):
+            raise RuntimeError("a replay would not read or set that value")
     finally:
         for (space, key), value in zip(values, before, strict=True):
             space[key] = value
