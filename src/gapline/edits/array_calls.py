@@ -10,6 +10,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import keyword, method_call
 
 _LIBRARY = re.compile(r"(?:numpy|cupy|torch)\.(?:linalg\.|nn\.functional\.)?([\w.]+)")
+_HAS_NO_KERNEL = re.compile(r"(numpy|cupy|math)\..+|min|max|sum|round|zip|enumerate|isinstance")  # of the user's
 _OF_ONE = (
     *("abs", "absolute", "negative", "reciprocal", "sign", "floor", "ceil", "sqrt", "square", "exp", "expm1"),
     *("log", "log1p", "log2", "log10", "sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh"),
@@ -68,6 +69,18 @@ def effect_of(editing: Editing, call: cst.Call) -> Effect:
     may_keep_them = effect is not Effect.VIEWS and editing.file.variables_in(*call.args)
     is_unknown = effect is Effect.UNKNOWN or may_keep_them or any(functions_named(editing, method.name))
     return Effect.UNKNOWN if is_unknown else Effect.VIEWS
+
+
+def may_write(editing: Editing, call: cst.Call) -> bool:
+    """To an array, as a kernel or a callback may. What a function of the user's does is not counted."""
+    file, method = editing.file, method_call(call)
+    name = (file.dotted(call) or file.code(call.func)).rpartition(".")[2]
+    if effect_of(editing, call) is not Effect.UNKNOWN:
+        return False
+    if not (_HAS_NO_KERNEL.fullmatch(file.dotted(call)) or (method and is_an_array(editing, method.receiver))):
+        return not any(functions_named(editing, name))
+    has_an_output = name in _COMPUTING or any(each.star for each in call.args) or keyword(call, "out") is not None
+    return has_an_output or isinstance(file.parent(call), cst.Expr)
 
 
 def _effect_by_name(name: str, operands: int) -> Effect:

@@ -215,7 +215,7 @@ def test_jax_picks_a_batch_with_one_compiled_call_and_other_arrays_as_before(tmp
 @pytest.mark.parametrize(
     ("before", "value", "written"),
     [
-        ("", "draw() * a + draw() * a", "compute_u(draw(), a, draw())"),
+        ("def draw():\n    return cp.random.rand(4)\n", "draw() * a + draw() * a", "compute_u(draw(), a, draw())"),
         ("", "cp.fft.fft(a * b / c)", "cp.fft.fft(input_of_fft(a, b, c))"),
         ("", "cp.sqrt(a, out=b) * c + a", "compute_u(cp.sqrt(a, out=b), c, a)"),
         ("", "cp.where(a > 0)[0] * b + c", "compute_u(cp.where(a > 0)[0], b, c)"),

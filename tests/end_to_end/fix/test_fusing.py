@@ -37,6 +37,21 @@ FUSED = {
         "t = w + a\nw = cp.sin(slope(t))",
         "    t = w + a\n    return cp.sin(slope(t))\n",
     ),
+    "a callback that runs before them all": (
+        "hooks = [cp.sin]",
+        "w = a + rate * cp.dot(a, hooks[0](w))",
+        "compute_w(a, rate, cp.dot(a, hooks[0](w)))",
+    ),
+    "a function that only reads": (
+        "def total(x):\n    return cp.dot(x, x.reshape(-1)).sum()",
+        "t = a * w\nw = cp.sin(t + total(w))",
+        "compute_w(a, w, total(w))",
+    ),
+    "an update of a row": (
+        "grid = cp.ones((2, 4))",
+        "for k in range(2):\n    grid[k] += a * rate\nw = cp.sin(grid[0])",
+        "update_grid(grid[k], a, rate)",
+    ),
     "an update": ("", "w += cp.dot(a, w) * 0.01", "update_w(w, cp.dot(a, w))"),
     "an update by itself": ("", "t = w * rate\nw += t", "update_w(w, rate)"),
     "an update of a slice": ("", "w[1:] += a[:-1] * rate", "update_w(w[1:], a[:-1], rate)"),
@@ -78,6 +93,29 @@ STILL_NEEDED = {
         "before": "def wall(x):\n    if number == 999:\n        x[0] = 0\n    return x",
         "step": "t = a * w\nw = cp.dot(wall(a), t + b)",
     },
+    "before a kernel changes its operand": {
+        "before": "def wall(x):\n    if number == 999:\n        kernel((1,), (4,), (x,))\n    return x",
+        "step": "t = a * w\nw = t + wall(a)",
+    },
+    "before a function writes its result there": {
+        "before": "def wall(x):\n    return cp.minimum(x, 1, x) if number == 999 else x",
+        "step": "t = a * w\nw = t + wall(a)",
+    },
+    "before a filter writes its result there": {
+        "before": "def smooth(x):\n    if number == 999:\n        from cupyx.scipy import ndimage\n"
+        "        ndimage.uniform_filter(x, output=x)\n    return x",
+        "step": "t = a * w\nw = t + smooth(a)",
+    },
+    "before a function changes it through a view": {
+        "before": "def wall(x):\n    if number == 999:\n        edge = x[:1]\n        edge *= 0\n    return x",
+        "step": "t = a * w\nw = t + wall(a)",
+    },
+    "before a callback": {"before": "hooks = [cp.sin]", "step": "t = a * w\nw = t + hooks[0](a)"},
+    "when the input has run out": {
+        "before": "inputs = [b] * 11",
+        "step": "try:\n    t = a * w\n    t = t + inputs[number]\nexcept IndexError:\n    break",
+        "after": "print(t)",
+    },
 }
 
 
@@ -104,6 +142,18 @@ NOT_IN_PLACE = {
         "push(w, a)\nif number == 999:\n    push(w[1:], w[:-1])",
     ),
     "a sum that begins anew as a number": ("", "w += a * b\nif number == 999:\n    w = 0"),
+    "indices under another option": (
+        "grid = cp.ones((3, 4))\nsource = 1 if rate < 9 else cp.asarray([1, 2])",
+        "grid[source] += a * rate",
+    ),
+    "a number that becomes an element of an attribute": (
+        "class Box: pass\nbox = Box()\nbox.w = cp.ones(4)",
+        "box.w -= cp.dot(a, a) * rate\nif number == 999:\n    rate = box.w[0]",
+    ),
+    "a sum that begins as its class's number": (
+        "class Box:\n    w = 0\nbox = Box()\nbox.w = cp.ones(4)",
+        "box.w += cp.dot(a, a) * rate\nif number == 999:\n    box = Box()",
+    ),
     "a copy that indices pick": ("rows = slice(2)", "w[rows] += a[:2] * rate"),
     "what may be a number of NumPy's": ("xp = cp", "w += a * rate"),
 }
@@ -112,6 +162,24 @@ NOT_IN_PLACE = {
 @pytest.mark.parametrize(("before", "step"), NOT_IN_PLACE.values(), ids=NOT_IN_PLACE)
 def test_an_update_that_one_kernel_would_get_wrong_stays(tmp_path, before, step):
     assert "update_" not in fused(program(tmp_path, step, before))
+
+
+def test_a_sum_that_another_file_begins_anew_stays(tmp_path):
+    (tmp_path / "meters.py").write_text("class Meter:\n    def reset(self):\n        self.total = 0\n")
+    before = "from meters import Meter\nmeter = Meter()\nmeter.total = cp.ones(4)"
+    step = "meter.total += cp.dot(a, a) * rate\nif number == 999:\n    meter.reset()"
+    assert "update_" not in fused(program(tmp_path, step, before))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "after"),
+    [("x, y", "model = {'activation': soft}"), ("x, y=b", "if rate > 9:\n    soft(a)")],
+    ids=["a checkpoint may pickle it", "an array is a default"],
+)
+def test_a_function_that_a_fused_one_cannot_stand_for_is_fused_within(tmp_path, parameters, after):
+    before = f"def soft({parameters}):\n    return x * y + 1  # launch_bound"
+    text = fused(program(tmp_path, "w = soft(cp.dot(w, a), a)", before, after))
+    assert "fuse()\ndef soft" not in text and "return result_of_soft(x, y)" in text
 
 
 @pytest.mark.parametrize(
@@ -123,6 +191,10 @@ def test_an_update_that_one_kernel_would_get_wrong_stays(tmp_path, before, step)
         "pixels.T * rate * 2",
         "2 ** (a + b)",
         "wet(a) * 0.1",
+        "cp.greater(a, 1) * 0.1 * 2",
+        "a.any(axis=0) * 0.1 * 2",
+        "a.astype(cp.uint8) * 0.1 * 2",
+        "a * 0.1 * 2\nif number == 999:\n    a = cp.dot(a, a) > 0",
     ],
 )
 def test_what_a_fused_kernel_would_give_in_another_type_is_left(tmp_path, value):

@@ -15,8 +15,8 @@ from gapline.edits.syntax import below, method_call, method_name, only_part, roo
 
 _A_TYPE = re.compile(r"(cp|xp|cupy|np|numpy)\.(float|int)(32|64)")
 _OF_NO_ARRAY = ("shape", "size", "ndim", "dtype", "nbytes", "item", "get", "tolist", "asnumpy")
-_NARROW_TYPES = ("bool", "int8", "uint8", "int16", "uint16")
-_GIVE_A_MASK = ("isnan", "isfinite", "logical_not", "logical_and", "logical_or")
+_A_NARROW_TYPE = re.compile(r"bool_?|u?int(8|16)")
+_GIVES_A_MASK = re.compile(r"is(nan|finite|close|in|\w*inf)|logical_\w+|greater|less|(\w+_)?equal|signbit|any|all")
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)
 
 
@@ -25,18 +25,24 @@ class Chain(NamedTuple):
 
     operands: list[cst.CSTNode]
     operations: int
+    leading: int  # how many of the operands are evaluated before the first operation
 
 
 def chain_of(editing: Editing, node: cst.CSTNode) -> Chain:
     """Arithmetic on numbers stays with Python, which has other types and errors."""
     if not any(below(node, cst.Name)):
-        return Chain([], 0)
+        return Chain([], 0, 0)
     parts = _parts(editing, node)
     is_on_the_host = any(editing.held(part).kind in ("numpy", "collection") for part in parts)
     if is_on_the_host or not (parts and is_on_the_gpu(editing, node) and _keeps_its_type(editing, node)):
-        return Chain([node], 0)
+        return Chain([node], 0, 1)
     chains = [chain_of(editing, part) for part in parts]
-    return Chain([each for chain in chains for each in chain.operands], sum(each.operations for each in chains) + 1)
+    first = next((at for at, each in enumerate(chains) if each.operations), len(chains))
+    operands, leading = (
+        [each for chain in chains for each in chain.operands],
+        sum(each.leading for each in chains[: first + 1]),
+    )
+    return Chain(operands, sum(each.operations for each in chains) + 1, leading)
 
 
 @lru_cache(maxsize=256)
@@ -118,22 +124,32 @@ def _keeps_its_type(editing: Editing, node: Any) -> bool:
         return False
     if plain_function(editing, getattr(node, "func", node)):
         return not any(_may_be_narrow(editing, each) for each in parts)
-    return _gives_a_mask(editing, node) or isinstance(operator, _BITWISE) or not _may_be_narrow(editing, node)
+    return _gives_a_mask(node) or isinstance(operator, _BITWISE) or not _may_be_narrow(editing, node)
 
 
-def _gives_a_mask(editing: Editing, node: cst.CSTNode) -> bool:
-    return isinstance(node, cst.Comparison) or _function_of_cupy(editing, node) in _GIVE_A_MASK
+def _gives_a_mask(node: cst.CSTNode) -> bool:
+    return isinstance(node, cst.Comparison) or bool(_GIVES_A_MASK.fullmatch(method_name(node)))
 
 
 def _may_be_narrow(editing: Editing, node: Any) -> bool:
     """A mask or an array of small whole numbers, or what is made from nothing wider."""
     parts = _parts(editing, node)
-    if _gives_a_mask(editing, node) or (parts and method_name(node) == "astype"):
-        return _gives_a_mask(editing, node)
+    if _gives_a_mask(node) or (parts and method_name(node) == "astype"):
+        return _gives_a_mask(node)
     if parts and (function := plain_function(editing, getattr(node, "func", node))):
         return any(_may_be_narrow(editing, each.value) for each in below(function, cst.Return))
     if parts:
         values = parts[1:] if _function_of_cupy(editing, node) == "where" else parts
         return all(_may_be_narrow(editing, each) for each in values if is_on_the_gpu(editing, each))
+    # What was observed is only the last value of a step, under one option.
+    values = editing.file.values_of(node) if isinstance(node, cst.Name | cst.Attribute) else []
+    is_said_to_be = any(_is_written_as_narrow(editing, each) for each in (node, *values) if each)
     inside = below(node, cst.BaseExpression)
-    return any(editing.held(each).dtype in _NARROW_TYPES or _gives_a_mask(editing, each) for each in inside)
+    return is_said_to_be or any(
+        _A_NARROW_TYPE.fullmatch(editing.held(each).dtype) or _gives_a_mask(each) for each in inside
+    )
+
+
+def _is_written_as_narrow(editing: Editing, value: cst.CSTNode) -> bool:
+    types = [editing.file.code(each.value) for each in value.args] if isinstance(value, cst.Call) else []
+    return _gives_a_mask(value) or any(_A_NARROW_TYPE.fullmatch(each.rpartition(".")[2].strip("'\"")) for each in types)

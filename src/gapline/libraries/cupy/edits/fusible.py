@@ -5,19 +5,20 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.array_calls import is_an_array
+from gapline.edits.array_calls import Effect, effect_of, is_an_array, may_write
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Refusal
-from gapline.edits.project import functions_reached, readers_elsewhere
+from gapline.edits.project import files_in_use, functions_reached, readers_elsewhere
 from gapline.edits.purity import require_no_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sharing import Sharing
-from gapline.edits.syntax import below, only_part
+from gapline.edits.syntax import PythonFile, below, only_part
 from gapline.libraries.cupy.edits.elementwise import chain_of, is_on_the_gpu
 
 FEWEST_OPERATIONS = 2  # the call of a fused function costs the host more than one launch, and less than two
 _UPDATES = (cst.AddAssign, cst.SubtractAssign, cst.MultiplyAssign, cst.DivideAssign)
 _RUN_LATER = (cst.Lambda, cst.BaseComp)
+_MAY_CATCH = (cst.Try, cst.With)
 
 
 class Fusible(NamedTuple):
@@ -77,7 +78,11 @@ def _only_feeds(editing: Editing, assignment: Any, fusible: Fusible) -> bool:
         return False
     flow, operands = flow_of(file, later), fusible.operands(editing)
     is_only_an_operand = all(each in operands for each in _reads_in(editing, name, later))
-    is_done_with = name.value in flow.always_bound or _is_done_with_after(editing, name, last)
+    # After an error amid them, the variable has the value that it had got by then.
+    is_overwritten = name.value in flow.always_bound and not any(
+        isinstance(each, _MAY_CATCH) for each in file.around(last)
+    )
+    is_done_with = is_overwritten or _is_done_with_after(editing, name, last)
     return name.value in flow.needed and is_only_an_operand and is_done_with
 
 
@@ -96,7 +101,8 @@ def _is_done_with_after(editing: Editing, name: cst.Name, statement: cst.CSTNode
 def _can_run(editing: Editing, fusible: Fusible) -> bool:
     """Its operands will all be evaluated before its operations, and no longer between them."""
     file, operands = editing.file, fusible.operands(editing)
-    later = operands[1:] if not fusible.assignments else [*operands[1:], *_beside(editing, fusible.last)]
+    beside = _beside(editing, fusible.last) if fusible.assignments else []
+    later, overtaking = [*operands[1:], *beside], [*operands[chain_of(editing, fusible.values[0]).leading :], *beside]
     binds = any(any(below(each, cst.NamedExpr)) for each in (*operands, *later))
     if binds or any(map(file.is_changed_here, file.variables_in(*later))):
         return False
@@ -106,7 +112,32 @@ def _can_run(editing: Editing, fusible: Fusible) -> bool:
                 require_no_effect(own, function)
     except Refusal:
         return False
+    if any(_may_change_an_array(editing, each) for each in overtaking):
+        return False
     return not isinstance(fusible.last, cst.AugAssign) or _can_update(editing, fusible.last, operands)
+
+
+def _may_change_an_array(editing: Editing, node: cst.CSTNode) -> bool:
+    """Less plainly than by a store into an argument or a global: by a kernel, a callback, or through a view."""
+    for own, code in [(editing, node), *((own, function.body) for own, function in functions_reached(editing, node))]:
+        file = own.file
+        changed = [
+            each for name in file.variables_in(code) if file.is_changed_here(name) for each in file.mentions(name)
+        ]
+        bindings = [
+            each for each in changed if file.is_bound_here(each) and not isinstance(file.parent(each), cst.AugAssign)
+        ]
+        if not all(_is_new(own, file.assigned_to(each)) for each in bindings):
+            return True
+        if any(may_write(own, call) for call in below(code, cst.Call)):
+            return True
+    return False
+
+
+def _is_new(editing: Editing, value: cst.CSTNode | None) -> bool:
+    if isinstance(value, cst.Call):
+        return effect_of(editing, value) not in (Effect.VIEWS, Effect.UNKNOWN)
+    return isinstance(value, cst.BinaryOperation | cst.UnaryOperation | cst.BaseNumber)
 
 
 def _beside(editing: Editing, node: cst.CSTNode) -> list[cst.CSTNode]:
@@ -121,7 +152,7 @@ def _can_update(editing: Editing, update: cst.AugAssign, operands: list[cst.CSTN
     file, target = editing.file, update.target
     if not (isinstance(update.operator, _UPDATES) and file.surely_imports("cupy") and _is_in_place(editing, target)):
         return False
-    others = [each for each in operands if not (each.deep_equals(target) or editing.held(each).is_a_number)]
+    others = [each for each in operands if not (each.deep_equals(target) or _stays_a_number(editing, each, target))]
     if updated := _sharing(editing, target):
         values: list[Any] = updated.origins
         are_apart = not any(map(updated.reaches, others))
@@ -133,11 +164,28 @@ def _can_update(editing: Editing, update: cst.AugAssign, operands: list[cst.CSTN
     return bool(values) and are_arrays and are_apart
 
 
+def _stays_a_number(editing: Editing, operand: cst.CSTNode, target: cst.CSTNode) -> bool:
+    """One element of an array is a view of it."""
+    values = editing.file.values_of(operand) if isinstance(operand, cst.Name | cst.Attribute) else []
+    picked_from = [each.value for each in values if isinstance(each, cst.Subscript)]
+    return editing.held(operand).is_a_number and not any(map(target.deep_equals, picked_from))
+
+
 def _values_of_attribute(editing: Editing, target: cst.CSTNode) -> list[cst.CSTNode | None]:
-    """All that this file assigns to one of that name."""
-    file, name = editing.file, target.attr.value if isinstance(target, cst.Attribute) else ""
-    stores = [each for each in below(file.module, cst.Attribute) if each.attr.value == name and file.is_stored_to(each)]
-    return [file.assigned_to(each) for each in stores if not isinstance(file.parent(each), cst.AugAssign)]
+    """All that is assigned to one of that name, with None for what another file or a class's body does."""
+    if not isinstance(target, cst.Attribute):
+        return []
+    values: list[cst.CSTNode | None] = []
+    for path in files_in_use(editing.evidence, rf"\b{target.attr.value}\b"):
+        file = Editing(editing.evidence, editing.sources, path).file
+        for name in (each for each in below(file.module, cst.Name) if each.deep_equals(target.attr)):
+            store = file.with_its_owner(name)
+            is_an_attribute = store is not name or (
+                file.is_variable(name) and isinstance(file.owner(name), cst.ClassDef)
+            )
+            if is_an_attribute and file.is_stored_to(store) and not isinstance(file.parent(store), cst.AugAssign):
+                values.append(file.assigned_to(store) if file is editing.file and store is not name else None)
+    return values
 
 
 def _is_in_place(editing: Editing, target: cst.CSTNode) -> bool:
@@ -147,10 +195,17 @@ def _is_in_place(editing: Editing, target: cst.CSTNode) -> bool:
     if not isinstance(target, cst.Subscript):
         return isinstance(target, cst.Name | cst.Attribute)
     indices = [each.slice.value for each in target.slice if isinstance(each.slice, cst.Index)]
-    are_plain = all(
-        isinstance(each, cst.Integer | cst.Ellipsis) or editing.held(each).kind == "int" for each in indices
-    )
+    is_of_a_list = editing.held(target.value).kind == "collection"
+    are_plain = is_of_a_list or all(_is_no_array(editing.file, each) for each in indices)
     return are_plain and (isinstance(target.value, cst.Name) or _is_in_place(editing, target.value))
+
+
+def _is_no_array(file: PythonFile, index: cst.CSTNode) -> bool:
+    """Under any option: a literal, or the counter of a loop."""
+    if not isinstance(index, cst.Name):
+        return isinstance(index, cst.Integer | cst.Ellipsis)
+    binders = [file.parent(each) for each in file.mentions(index) if file.is_bound_here(each)]
+    return bool(binders) and all(isinstance(each, cst.For) and file.dotted(each.iter) == "range" for each in binders)
 
 
 def _sharing(editing: Editing, node: cst.CSTNode) -> Sharing | None:

@@ -17,8 +17,8 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.naming import name_for
-from gapline.edits.project import files_that_name, readers_elsewhere
 from gapline.edits.rewriting import Editing, rewritten_at
+from gapline.edits.sharing import all_calls_of
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import PythonFile, below, only_part
 from gapline.libraries.cupy.edits.elementwise import operations_in
@@ -73,14 +73,15 @@ def _to_fuse(editing: Editing, lines: list[int]) -> tuple[list[cst.FunctionDef],
 
 
 def _can_be_decorated(editing: Editing, function: cst.FunctionDef) -> bool:
-    """A fused function takes no keyword, under whichever name it is called."""
+    """A fused function takes no keyword, has no array as a default, and cannot be pickled."""
     if function.decorators or operations_in(editing, function) < FEWEST_OPERATIONS:
         return False
-    paths, own = files_that_name(editing.sources, function.name.value), function.params.params
-    files = [Editing(editing.evidence, editing.sources, path).file for path in paths]
-    given = [each for file in files for each in below(file.module, cst.Arg)]
-    keywords = {each.keyword.value for each in given if each.keyword}
-    return keywords.isdisjoint(each.name.value for each in own) and not any(each.star == "**" for each in given)
+    try:
+        calls = all_calls_of(editing, function)
+    except Refusal:
+        return False
+    given = [[not (each.keyword or each.star) for each in call.args] for call in calls]
+    return bool(calls) and all(each == [True] * len(function.params.params) for each in given)
 
 
 def _fuse(editing: Editing, lines: list[int]) -> None:
@@ -109,7 +110,7 @@ def _runs_only_within(editing: Editing, function: cst.FunctionDef, fusibles: lis
     file = editing.file
     within = [each for fusible in fusibles for each in _own_names(editing, fusible)]
     uses = [each for each in file.mentions(function.name) if file.is_read_here(each) and editing.facts(each).visits]
-    return bool(uses) and all(each in within for each in uses) and not readers_elsewhere(editing, function.name)
+    return bool(uses) and all(each in within for each in uses)
 
 
 def _decorator(editing: Editing) -> str:
