@@ -91,6 +91,18 @@ def _effect_by_name(name: str, operands: int) -> Effect:
     return Effect.VIEWS if name in _VIEWING else Effect.UNKNOWN
 
 
+def operands_of_operator(node: cst.CSTNode) -> list[cst.CSTNode]:
+    """Of one that gives a new array. Anything else has none."""
+    if isinstance(node, cst.BinaryOperation):
+        return [node.left, node.right]
+    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus | cst.BitInvert):
+        return [node.expression]
+    if isinstance(node, cst.Comparison) and len(node.comparisons) == 1:
+        asks_otherwise = isinstance(node.comparisons[0].operator, cst.Is | cst.IsNot | cst.In | cst.NotIn)
+        return [] if asks_otherwise else [node.left, node.comparisons[0].comparator]
+    return []
+
+
 def is_an_array(editing: Editing, node: cst.CSTNode) -> bool:
     """Surely, and so no list or other object that holds arrays."""
     file = editing.file

@@ -6,7 +6,7 @@ from typing import Any
 
 import libcst as cst
 
-from gapline.edits.array_calls import Effect, effect_of
+from gapline.edits.array_calls import Effect, effect_of, operands_of_operator
 from gapline.edits.constants import require_constant
 from gapline.edits.evidence import Evidence
 from gapline.edits.flow import bound_before
@@ -57,15 +57,8 @@ def _invariants_at(kind: str, editing: Editing, line: int) -> list[cst.CSTNode]:
 
 def _operands(editing: Editing, node: cst.CSTNode) -> list[cst.CSTNode]:
     """Of an operation that gives a new array, and the same one each time. Anything else has none."""
-    if isinstance(node, cst.BinaryOperation):
-        return [node.left, node.right]
-    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus | cst.BitInvert):
-        return [node.expression]
-    if isinstance(node, cst.Comparison) and len(node.comparisons) == 1:
-        asks_otherwise = isinstance(node.comparisons[0].operator, cst.Is | cst.IsNot | cst.In | cst.NotIn)
-        return [] if asks_otherwise else [node.left, node.comparisons[0].comparator]
     if not isinstance(node, cst.Call):
-        return []
+        return operands_of_operator(node)
     method = None if editing.file.dotted(node) else method_call(node)
     given: list[cst.CSTNode] = [*([method.receiver] if method else []), *(each.value for each in node.args)]
     converts_a_result = method and method.name in ("float", "double") and _operands(editing, method.receiver)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.array_calls import ELEMENTWISE, Effect, effect_of
+from gapline.edits.array_calls import ELEMENTWISE, Effect, effect_of, operands_of_operator
 from gapline.edits.model import Refusal
 from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
@@ -100,14 +100,9 @@ def _function_of_cupy(editing: Editing, node: cst.CSTNode) -> str:
 
 def _parts(editing: Editing, node: Any) -> list[cst.CSTNode]:
     """Of an element-wise operation, or of a call of a function of nothing else. Anything else has none."""
-    if isinstance(node, cst.BinaryOperation) and not isinstance(node.operator, cst.MatrixMultiply):
-        return [node.left, node.right]
-    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus | cst.BitInvert):
-        return [node.expression]
-    if isinstance(node, cst.Comparison) and len(node.comparisons) == 1:
-        asks_otherwise = isinstance(node.comparisons[0].operator, cst.Is | cst.IsNot | cst.In | cst.NotIn)
-        return [] if asks_otherwise else [node.left, node.comparisons[0].comparator]
-    if not isinstance(node, cst.Call) or any(each.keyword or each.star for each in node.args):
+    if not isinstance(node, cst.Call):
+        return [] if isinstance(getattr(node, "operator", None), cst.MatrixMultiply) else operands_of_operator(node)
+    if any(each.keyword or each.star for each in node.args):
         return []
     given: list[cst.CSTNode] = [each.value for each in node.args]
     if (method := method_call(node)) and method.name == "astype" and len(given) == 1:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.array_calls import Effect, effect_of, is_an_array, may_write
+from gapline.edits.array_calls import Effect, effect_of, is_an_array, may_write, operands_of_operator
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Refusal
 from gapline.edits.project import files_in_use, functions_reached, readers_elsewhere
@@ -137,7 +137,7 @@ def _may_change_an_array(editing: Editing, node: cst.CSTNode) -> bool:
 def _is_new(editing: Editing, value: cst.CSTNode | None) -> bool:
     if isinstance(value, cst.Call):
         return effect_of(editing, value) not in (Effect.VIEWS, Effect.UNKNOWN)
-    return isinstance(value, cst.BinaryOperation | cst.UnaryOperation | cst.BaseNumber)
+    return isinstance(value, cst.BaseNumber) or bool(value and operands_of_operator(value))
 
 
 def _beside(editing: Editing, node: cst.CSTNode) -> list[cst.CSTNode]:
