@@ -100,7 +100,7 @@ def require_constant_since(editing: Editing, name: cst.Name, anchor: cst.CSTNode
     is_bound_once &= all(_is_bound_by_its_owner(file, each) for each in bindings)
     is_bound_anew = not is_bound_once and any(map(file.is_bound_here, mentions_from(file, name, anchor)))
     is_changed = editing.held(name).kind != "jax" and _may_be_changed(file, name)
-    if not file.dotted(name) and (is_bound_anew or is_changed):
+    if is_bound_anew or (is_changed and not file.dotted(name)):
         raise Refusal(f"it reads {name.value}, which may change, and a trace would keep the first value")
     require_unchanging_parts(editing, name, anchor)
 

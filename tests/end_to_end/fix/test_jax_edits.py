@@ -1,5 +1,6 @@
 """JAX's steps as one compiled call: each trap is handled over a whole run, or refused. They run on the CPU too."""
 
+import contextlib
 import re
 import textwrap
 
@@ -471,3 +472,24 @@ def test_only_a_sum_that_begins_anew_is_left_in_float32(tmp_path, is_reset):
     else:
         with pytest.raises(Refusal, match="too few digits"):
             program.edited("Read the value")
+
+
+@pytest.mark.parametrize("step", ["x = jnp.sin(x) * dt + 1", "x = move(x)"], ids=["in the step", "in a function"])
+def test_an_imported_number_that_changes_late_is_not_frozen(tmp_path, step):
+    (tmp_path / "settings.py").write_text("dt = 0.5\n")
+    source = f"""
+    import jax.numpy as jnp
+    from settings import dt
+    def move(x):
+        return jnp.sin(x) * dt + 1
+    x = jnp.ones(4)
+    for number in range(30):  # step
+        {step}  # launch_bound
+        if number == 20:
+            dt /= 2
+    print(round(float(x.sum()), 3))
+    """
+    program = Program(tmp_path, source, "jax")
+    expected = program.printed()
+    with contextlib.suppress(Refusal):
+        assert program.printed(program.edited(TITLE)) == expected
