@@ -137,8 +137,8 @@ def _may_be_narrow(editing: Editing, node: Any) -> bool:
         values = parts[1:] if _function_of_cupy(editing, node) == "where" else parts
         return all(_may_be_narrow(editing, each) for each in values if is_on_the_gpu(editing, each))
     # What was observed is only the last value of a step, under one option.
-    values = editing.file.values_of(node) if isinstance(node, cst.Name | cst.Attribute) else []
-    is_said_to_be = any(_is_written_as_narrow(editing, each) for each in (node, *values) if each)
+    given = editing.file.values_of(node) if isinstance(node, cst.Name | cst.Attribute) else []
+    is_said_to_be = any(_is_written_as_narrow(editing, each) for each in (node, *given) if each)
     inside = below(node, cst.BaseExpression)
     return is_said_to_be or any(
         _A_NARROW_TYPE.fullmatch(editing.held(each).dtype) or _gives_a_mask(each) for each in inside

@@ -79,10 +79,8 @@ def _only_feeds(editing: Editing, assignment: Any, fusible: Fusible) -> bool:
     flow, operands = flow_of(file, later), fusible.operands(editing)
     is_only_an_operand = all(each in operands for each in _reads_in(editing, name, later))
     # After an error amid them, the variable has the value that it had got by then.
-    is_overwritten = name.value in flow.always_bound and not any(
-        isinstance(each, _MAY_CATCH) for each in file.around(last)
-    )
-    is_done_with = is_overwritten or _is_done_with_after(editing, name, last)
+    may_catch = any(isinstance(each, _MAY_CATCH) for each in file.around(last))
+    is_done_with = (name.value in flow.always_bound and not may_catch) or _is_done_with_after(editing, name, last)
     return name.value in flow.needed and is_only_an_operand and is_done_with
 
 
@@ -121,12 +119,8 @@ def _may_change_an_array(editing: Editing, node: cst.CSTNode) -> bool:
     """Less plainly than by a store into an argument or a global: by a kernel, a callback, or through a view."""
     for own, code in [(editing, node), *((own, function.body) for own, function in functions_reached(editing, node))]:
         file = own.file
-        changed = [
-            each for name in file.variables_in(code) if file.is_changed_here(name) for each in file.mentions(name)
-        ]
-        bindings = [
-            each for each in changed if file.is_bound_here(each) and not isinstance(file.parent(each), cst.AugAssign)
-        ]
+        changed = filter(file.is_changed_here, file.variables_in(code))
+        bindings = [each for name in changed for each in file.mentions(name) if not file.is_read_here(each)]
         if not all(_is_new(own, file.assigned_to(each)) for each in bindings):
             return True
         if any(may_write(own, call) for call in below(code, cst.Call)):
@@ -180,10 +174,9 @@ def _values_of_attribute(editing: Editing, target: cst.CSTNode) -> list[cst.CSTN
         file = Editing(editing.evidence, editing.sources, path).file
         for name in (each for each in below(file.module, cst.Name) if each.deep_equals(target.attr)):
             store = file.with_its_owner(name)
-            is_an_attribute = store is not name or (
-                file.is_variable(name) and isinstance(file.owner(name), cst.ClassDef)
-            )
-            if is_an_attribute and file.is_stored_to(store) and not isinstance(file.parent(store), cst.AugAssign):
+            is_of_a_class = store is name and file.is_variable(name) and isinstance(file.owner(name), cst.ClassDef)
+            is_assigned = file.is_stored_to(store) and not isinstance(file.parent(store), cst.AugAssign)
+            if is_assigned and (is_of_a_class or store is not name):
                 values.append(file.assigned_to(store) if file is editing.file and store is not name else None)
     return values
 
