@@ -10,6 +10,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import keyword, method_call
 
 _LIBRARY = re.compile(r"(?:numpy|cupy|torch)\.(?:linalg\.|nn\.functional\.)?([\w.]+)")
+_HAS_NO_KERNEL = re.compile(r"(numpy|cupy|math)\..+|min|max|sum|round|zip|enumerate|isinstance")  # of the user's
 _OF_ONE = (
     *("abs", "absolute", "negative", "reciprocal", "sign", "floor", "ceil", "sqrt", "square", "exp", "expm1"),
     *("log", "log1p", "log2", "log10", "sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh"),
@@ -70,12 +71,36 @@ def effect_of(editing: Editing, call: cst.Call) -> Effect:
     return Effect.UNKNOWN if is_unknown else Effect.VIEWS
 
 
+def may_write(editing: Editing, call: cst.Call) -> bool:
+    """To an array, as a kernel or a callback may. What a function of the user's does is not counted."""
+    file, method = editing.file, method_call(call)
+    name = (file.dotted(call) or file.code(call.func)).rpartition(".")[2]
+    if effect_of(editing, call) is not Effect.UNKNOWN:
+        return False
+    if not (_HAS_NO_KERNEL.fullmatch(file.dotted(call)) or (method and is_an_array(editing, method.receiver))):
+        return not any(functions_named(editing, name))
+    has_an_output = name in _COMPUTING or any(each.star for each in call.args) or keyword(call, "out") is not None
+    return has_an_output or isinstance(file.parent(call), cst.Expr)
+
+
 def _effect_by_name(name: str, operands: int) -> Effect:
     if operands <= _COMPUTING.get(name, -1):
         return Effect.COMPUTES
     if operands <= _READING.get(name, -1):
         return Effect.READS
     return Effect.VIEWS if name in _VIEWING else Effect.UNKNOWN
+
+
+def operands_of_operator(node: cst.CSTNode) -> list[cst.CSTNode]:
+    """Of one that gives a new array. Anything else has none."""
+    if isinstance(node, cst.BinaryOperation):
+        return [node.left, node.right]
+    if isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus | cst.BitInvert):
+        return [node.expression]
+    if isinstance(node, cst.Comparison) and len(node.comparisons) == 1:
+        asks_otherwise = isinstance(node.comparisons[0].operator, cst.Is | cst.IsNot | cst.In | cst.NotIn)
+        return [] if asks_otherwise else [node.left, node.comparisons[0].comparator]
+    return []
 
 
 def is_an_array(editing: Editing, node: cst.CSTNode) -> bool:
