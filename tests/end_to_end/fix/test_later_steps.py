@@ -233,6 +233,32 @@ FILES = {
     "watches": "import time\nclass Watch:\n    def lap(self):\n        print(time.time())\n",
     "walls": "def reflect(a):\n    if late:\n        a[0] = 0\n    return a\n",
 }
+TIMER = """\
+class Timer:
+    def __init__(self, clock=None):
+        self.clock = clock
+    def __enter__(self):
+        self.start = time.time()
+    def __exit__(self, *_):
+        print(time.time() - self.start)
+class Lap:
+    def __call__(self):
+        print(time.time())
+class Short(Lap):
+    pass
+"""
+HIDDEN_CLOCKS = {
+    "under another name": ("now = time.perf_counter\n", "print(now())"),
+    "in a lambda": ("now = lambda: time.time() - 5\n", "print(now())"),
+    "in an attribute": ("now = time.monotonic\nmeter.clock = now\n", "print(meter.clock())"),
+    "that is handed on": ("meter = Meter(time.time)\n", "meter.lap()"),
+    "in a block": (TIMER, "with Timer(): save(u)"),
+    "in a block of a given object": (TIMER, "with timers['save']: save(u)"),
+    "in an object that is called": (TIMER + "lap = Short()\n", "lap()"),
+    "in a function under another name": (REPORT + "log = report\n", "log()"),
+}
+for name, (before, rarely) in HIDDEN_CLOCKS.items():
+    REFUSED[f"a wait for a rare clock {name}"] = ("cupy", WAIT, before + loop(WAITING, rarely=rarely), "reads a clock")
 REFUSED["an expression whose call changes an array in another file"] = (
     "cupy",
     "Fuse",
@@ -249,6 +275,12 @@ def test_refused(tmp_path, library, titles, body, reason):
 
 MADE = {
     "a wait goes with its condition": ("cupy", WAIT, loop("move(u)", f"if on_gpu:\n    {WAITING}"), r"move\(u\)\n$"),
+    "a wait moves to a clock of another name after the loop": (
+        "cupy",
+        WAIT,
+        "now = time.perf_counter\nstart = now()\n" + loop("move(u, start)", WAITING) + "print(now() - start)",
+        r"\ncp\.cuda\.Device\(\)\.synchronize\(\).*\nprint",
+    ),
     "a wait and then its readback": ("cupy", f"{WAIT}, {READ}", loop(WAITING, SUMMING), r"u\.sum\(\)\.astype"),
     "a readback beside a pinning loader and a clock": (
         "torch",
