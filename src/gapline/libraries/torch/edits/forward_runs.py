@@ -1,5 +1,6 @@
 """Finds the runs of statements that are a forward pass, or a part of one, and can have a pair of graphs."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -9,10 +10,12 @@ import libcst as cst
 from gapline.edits.flow import flow_of
 from gapline.edits.graphs.obstacles import callees, functions_called
 from gapline.edits.graphs.rules import GraphRules
-from gapline.edits.project import files_in_use
+from gapline.edits.project import files_in_use, functions_reached
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below, method_name, only_part
 from gapline.libraries.torch.edits.gradients import backward_passes, carries_gradients, differentiated_by, is_fed
+
+_USES_GRADIENTS = re.compile(r"(backward|\bstep|\bunscale_|\bclip_grad\w+)$")
 
 
 def forward_runs(rules: GraphRules, editing: Editing, statements: list[Any]) -> Iterator[list[Any]]:
@@ -71,7 +74,9 @@ def _can_clear_first(editing: Editing, statement: Any, earlier: list[Any]) -> bo
     names = [name for name in file.variables_in(*earlier) if file.is_bound_here(name) or file.is_changed_here(name)]
     if {name.value for name in names} & {name.value for name in file.variables_in(statement)}:
         return False
-    if _calls([function for _, function in functions_called(editing, earlier)], "backward"):
+    code = earlier + [function for _, function in functions_called(editing, earlier)]
+    code += [function for each in code for _, function in functions_reached(editing, each)]
+    if any(_USES_GRADIENTS.search(file.code(call.func)) for each in code for call in below(each, cst.Call)):
         return False
     for path in files_in_use(editing.evidence, r"\.grad\b"):
         own = Editing(editing.evidence, editing.sources, path).file
