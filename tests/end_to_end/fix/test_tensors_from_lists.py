@@ -102,3 +102,17 @@ def test_a_later_round_uses_the_same_function(tmp_path):
 def test_other_calls_are_left_alone(tmp_path, value, then):
     with pytest.raises(Refusal, match="not offered"):
         Program(tmp_path, STEPS.format(value, then)).edited(TITLE)
+
+
+def test_a_function_that_another_option_scripts_still_can_be(tmp_path):
+    source = """
+    import os, torch
+    def weighed(x, weights: list[float]):
+        return x * torch.tensor(weights)  # host_bound
+    for step in range(12):  # step
+        x = weighed(torch.ones(4), [0.5] * 4)
+    if os.environ.get("EXPORT"):
+        print(torch.jit.script(weighed)(x, [0.5] * 4))
+    """
+    with pytest.raises(Refusal, match="not offered"):
+        Program(tmp_path, source).edited(TITLE)

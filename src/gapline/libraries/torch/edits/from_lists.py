@@ -92,6 +92,8 @@ def _added_function(editing: Editing) -> str:
 def _conversions_at(editing: Editing, line: int) -> list[cst.Call]:
     """All but `torch.tensor` keep the array's memory, which cannot grow."""
     file = editing.file
+    if file.function_of(file.statement_at(line)) and files_in_use(editing.evidence, r"jit\.script|to_torchscript"):
+        return []  # TorchScript cannot compile the added function
     calls = [call for call in file.calls_at(line) if _MAKES_A_TENSOR.fullmatch(file.dotted(call)) and _is_plain(call)]
     if calls and files_in_use(editing.evidence, r"\.resize_(as_)?\("):
         calls = [call for call in calls if file.dotted(call) == "torch.tensor"]
