@@ -37,6 +37,7 @@ class Held(Struct, frozen=True):
     dtype: str = ""
     needs_a_gradient: bool = False
     is_foreign: bool = False  # `jax.jit` cannot take it
+    is_none: bool = False  # among the `values`
 
     @property
     def is_a_number(self) -> bool:

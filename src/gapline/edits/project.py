@@ -12,7 +12,7 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import LOOPS, PythonFile, below, only_part, root_name
+from gapline.edits.syntax import LOOPS, PythonFile, below, key_of, only_part, root_name
 
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:.*\([^)]*|.*)", re.MULTILINE)
 _DEFINITION = re.compile(r"\bdef\s+(?=(\w+))")
@@ -194,7 +194,7 @@ def changes_of(file: PythonFile, wanted: str, set_up_by: float = math.inf) -> It
     names = [each for each in below(file.module, cst.Name) if each.value == wanted]
     attributes = [path for name in names if (path := file.with_its_owner(name)) is not name]
     globals_ = [name for name in names if file.is_variable(name) and file.owner(name) is None]
-    items = [each for each in below(file.module, cst.Subscript) if _key_of(each) == wanted]
+    items = [each for each in below(file.module, cst.Subscript) if key_of(each) == wanted]
     for node in (*attributes, *globals_, *items):
         function = file.function_of(node)
         is_early = not file.loops_around(node) and file.line(node) < set_up_by
@@ -203,19 +203,18 @@ def changes_of(file: PythonFile, wanted: str, set_up_by: float = math.inf) -> It
             yield node
 
 
-def _key_of(item: cst.Subscript) -> object:
-    return getattr(getattr(item.slice[0].slice, "value", None), "evaluated_value", None)
-
-
 def require_unchanging_parts(editing: Editing, name: cst.Name, anchor: cst.CSTNode) -> None:
     """From the anchor on, no code may change the `rate` of `args.rate` or `options["rate"]`, under any name."""
     file, path = editing.file, editing.file.whole_path(name)
     paths = [path.value if file.is_called(path) and isinstance(path, cst.Attribute) else path]
     if editing.held(name).kind == "numpy":  # which is still `self.table` after `table = self.table`
         paths += file.values_of(name)
+    module, _, imported = file.dotted(name).rpartition(".")
+    if module and module.rpartition(".")[2] in map(module_of, files_in_use(editing.evidence)):
+        _require_unchanging(editing, imported, anchor)
     for node in paths:
         while isinstance(node, cst.Attribute | cst.Subscript):
-            part = node.attr.value if isinstance(node, cst.Attribute) else _key_of(node)
+            part = node.attr.value if isinstance(node, cst.Attribute) else key_of(node)
             if isinstance(part, str):
                 _require_unchanging(editing, part, anchor)
             node = node.value

@@ -10,7 +10,7 @@ from gapline.edits.constants import mentions_from
 from gapline.edits.model import Refusal
 from gapline.edits.project import files_in_use, functions_named, module_of, require_unchanging_parts
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile, below, method_name
+from gapline.edits.syntax import PythonFile, below, method_name, only_part, parameters_for
 
 _SIDE_EFFECTS = re.compile(r"print$|open$|input$|next$|(time|datetime|random|numpy\.random|logging|wandb|mlflow|os)\.")
 
@@ -99,28 +99,59 @@ def require_constant_since(editing: Editing, name: cst.Name, anchor: cst.CSTNode
     is_bound_once = len(bindings) < 2 and not any(map(file.loops_around, bindings))
     is_bound_once &= all(_is_bound_by_its_owner(file, each) for each in bindings)
     is_bound_anew = not is_bound_once and any(map(file.is_bound_here, mentions_from(file, name, anchor)))
-    is_changed = editing.held(name).kind != "jax" and _may_be_changed(file, name)
-    if not file.dotted(name) and (is_bound_anew or is_changed):
+    is_changed = editing.held(name).kind != "jax" and _may_be_changed(editing, name)
+    if is_changed or (is_bound_anew and not file.dotted(name)):
         raise Refusal(f"it reads {name.value}, which may change, and a trace would keep the first value")
     require_unchanging_parts(editing, name, anchor)
 
 
-def _may_be_changed(file: PythonFile, name: cst.Name) -> bool:
-    """In place, under any of its names, or by a function of this file that it is given to."""
-    for mention in file.mentions_with_aliases(name):
-        call = file.parent(file.parent(mention)) if isinstance(file.parent(mention), cst.Arg) else None
-        takers = file.functions_named(file.code(call.func).rpartition(".")[2]) if isinstance(call, cst.Call) else []
-        inside = [each for taker in takers for own in taker.params.params for each in file.mentions(own.name)]
-        changed = [each for each in filter(file.is_changed_here, inside) if _changes_an_item(file, each)]
-        if file.is_changed_here(mention) or changed:
-            return True
+def _may_be_changed(editing: Editing, name: cst.Name) -> bool:
+    """In place, under any of its names, or by a function or an object that it is handed to, such as a scheduler."""
+    file, held = editing.file, editing.held(name)
+    mentions = file.mentions_with_aliases(name)
+    if not file.dotted(name) and any(map(file.is_changed_here, mentions)):
+        return True
+    found: dict[cst.CSTNode, Editing] = dict.fromkeys([] if held.is_a_number else mentions, editing)
+    waiting = list(found)
+    for mention in waiting:
+        for own, holder in _handed_to(found[mention], mention):
+            if _changes_an_item(own.file, holder, held.kind in ("numpy", "collection")):
+                return True
+            waiting += [holder] * (holder not in found)
+            found[holder] = own
     return False
 
 
-def _changes_an_item(file: PythonFile, name: cst.Name) -> bool:
-    """An attribute is followed by its name, and `x += 1` is most often of a number."""
-    parent = file.parent(name)
-    return isinstance(parent, cst.Subscript) or (file.is_called(parent) and isinstance(parent, cst.Attribute))
+def _handed_to(editing: Editing, value: cst.CSTNode) -> Iterator[tuple[Editing, cst.CSTNode]]:
+    """The mentions of the parameter or the attribute that gets it."""
+    file, user = editing.file, editing.file.parent(value)
+    if isinstance(user, cst.Arg) and isinstance(call := file.parent(user), cst.Call):
+        if file.dotted(call) == "vars":
+            yield editing, call
+        called = file.code(call.func).rpartition(".")[2]
+        for own, function in (*functions_named(editing, called), *_constructors(editing, called)):
+            for parameter in parameters_for(function, call, user):
+                yield from ((own, each) for each in own.file.mentions_with_aliases(parameter.name))
+    elif isinstance(assignment := only_part(file.statement_of(value)), cst.Assign | cst.AnnAssign):
+        kept_in = {each.attr.value for each in below(assignment, cst.Attribute) if file.assigned_to(each) is value}
+        if kept_in:
+            yield from ((editing, each) for each in below(file.module, cst.Attribute) if each.attr.value in kept_in)
+
+
+def _constructors(editing: Editing, name: str) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+    for path in files_in_use(editing.evidence, rf"\bclass {re.escape(name)}\b"):
+        own = Editing(editing.evidence, editing.sources, path)
+        for each in filter(own.file.is_method, own.file.functions_named("__init__")):
+            if own.file.parent(own.file.parent(each)).name.value == name:
+                yield own, each
+
+
+def _changes_an_item(file: PythonFile, holder: cst.CSTNode, is_a_container: bool) -> bool:
+    """An attribute is followed by its name instead, and `x += 1` is most often of a number."""
+    parent = file.parent(holder)
+    if isinstance(parent, cst.Attribute) and not (file.is_called(parent) or parent.attr.value == "__dict__"):
+        return False
+    return file.is_changed_here(holder) and (is_a_container or not isinstance(parent, cst.AugAssign))
 
 
 def _is_bound_by_its_owner(file: PythonFile, name: cst.Name) -> bool:

@@ -68,6 +68,28 @@ def keyword(call: cst.Call, name: str) -> cst.Arg | None:
     return next((each for each in call.args if each.keyword and each.keyword.value == name), None)
 
 
+def key_of(node: cst.CSTNode) -> str | int | None:
+    """Of an item, if it is written out."""
+    index = node.slice[0] if isinstance(node, cst.Subscript) and len(node.slice) == 1 else None
+    key = getattr(getattr(getattr(index, "slice", None), "value", None), "evaluated_value", None)
+    return key if isinstance(key, str | int) else None
+
+
+def parameters_for(function: Any, call: cst.Call, given: cst.Arg) -> list[cst.Param]:
+    """Those that may take the argument."""
+    by_position = [*function.params.posonly_params, *function.params.params]
+    every = [each for each in function.params.children if isinstance(each, cst.Param)]
+    if given.keyword:
+        found = [each for each in every if each.name.value == given.keyword.value]
+    elif any(each.star for each in call.args):
+        found = []
+    else:
+        is_bound = bool(by_position) and by_position[0].name.value in ("self", "cls")
+        is_bound &= getattr(call.args[0].value, "value", None) != "self"
+        found = by_position[call.args.index(given) + is_bound :][:1]
+    return found or every
+
+
 def only_part(statement: cst.CSTNode) -> cst.BaseSmallStatement | None:
     """Of a line that is one simple statement."""
     return statement.body[0] if isinstance(statement, cst.SimpleStatementLine) and len(statement.body) == 1 else None

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -471,3 +472,129 @@ def test_only_a_sum_that_begins_anew_is_left_in_float32(tmp_path, is_reset):
     else:
         with pytest.raises(Refusal, match="too few digits"):
             program.edited("Read the value")
+
+
+SCHEDULER = """
+class Scheduler:
+    def __init__(self, target, name):
+        self.target, self.name = target, name
+    def on_epoch_end(self):
+        {}
+config, table = dict(scale=1.0), np.ones(4)
+scheduler = Scheduler({}, "scale")
+"""
+
+
+def scheduled(given, change, read):
+    before = SCHEDULER.format(change, given)
+    return {"before": before, "inside": f"target = target * {read}", "later": "scheduler.on_epoch_end()"}
+
+
+def in_another_mode(work, given="number"):
+    return {
+        "before": "import math\nhow, rates = 'plain', [0.5] * 99\ndef move(x, how, given):\n    if how == 'other':\n"
+        f"        {work}\n    return jnp.sin(x) + given",
+        "step": f"weights = move(weights, how, {given})",
+        "later": "how = 'other'",
+    }
+
+
+LATE_CHANGES = {
+    "a scheduler that sets an attribute by name": scheduled(
+        "options", "setattr(self.target, self.name, 2.0)", "options.scale"
+    ),
+    "a scheduler that sets an entry by name": scheduled("config", "self.target[self.name] = 2.0", "config['scale']"),
+    "a scheduler that updates a dict": scheduled("config", "self.target.update(scale=2.0)", "config['scale']"),
+    "a scheduler that scales a table": scheduled("table", "self.target *= 2", "table"),
+    "settings that a function overrides": {
+        "before": "def override(given, **new):\n    vars(given).update(new)\n"
+        "def cool(it):\n    override(it, scale=2.0)",
+        "inside": "target = target * options.scale",
+        "later": "cool(options)",
+    },
+    "imported settings": {
+        "before": "from settings import config",
+        "inside": "target = target * config['scale']",
+        "later": "config.update(scale=2.0)",
+    },
+    "settings that their own file loads anew": {
+        "before": "import settings",
+        "inside": "target = target * settings.config['scale']",
+        "later": "settings.load({'scale': 2.0})",
+    },
+    "a schedule of Python's in another mode": in_another_mode("x = x * math.cos(given / 9)"),
+    "a loop in another mode": in_another_mode("for _ in range(given):\n            x = jnp.cos(x)"),
+    "a size in another mode": in_another_mode("x = x + jnp.ones(given).sum()"),
+    "a slice in another mode": in_another_mode("x = x + x[: given % 4].sum()"),
+    "a list's item in another mode": in_another_mode("x = x * rates[given]"),
+    "a mask in another mode": in_another_mode("x = x + x[x > 0].sum()"),
+    "a named mask in another mode": in_another_mode("kept = x > 0\n        x = x + x[kept].sum()"),
+    "a search in another mode": in_another_mode("x = x + jnp.unique(x).sum()"),
+    "a filter in another mode": in_another_mode("x = x + sum([each for each in x if each > 0])"),
+    "the other side of a choice": {
+        "before": "how = 'plain'\ndef move(x, how):\n    return x / float(x.max()) if how == 'other' else jnp.sin(x)",
+        "step": "weights = move(weights, how)",
+        "later": "how = 'other'",
+    },
+    "None that becomes text": {
+        "before": "how = None\ndef move(x, how):\n    return jnp.cos(x) if how == 'other' else jnp.sin(x)",
+        "step": "weights = move(weights, how)",
+        "later": "how = 'other'",
+    },
+    "None that becomes an axis": {
+        "before": "axis = None",
+        "step": "weights = jnp.sin(weights) + jnp.outer(weights, weights).mean(axis=axis)",
+        "later": "axis = 0",
+    },
+    "an object that gets a second name": {
+        "before": "online, target = (argparse.Namespace(weights=weights) for _ in 'ab')",
+        "step": "online.weights = jnp.sin(online.weights) + number\nweights = weights * 0.9 + target.weights",
+        "later": "target = online",
+    },
+    "a dict that gets a second name": {
+        "before": "online, target = dict(w=weights), dict(w=weights)",
+        "step": "online['w'] = jnp.sin(weights)\ntarget['w'] = target['w'] / 2\nweights = weights + online['w']",
+        "later": "target = online",
+    },
+    "a dict that is stored to under both its names": {
+        "before": "online, target = dict(w=weights), dict(w=weights)",
+        "step": "online['w'] = jnp.sin(weights)\ntarget['w'] = weights / 2\nweights = weights + online['w']",
+        "later": "target = online",
+    },
+    "a tree that gets a note": {
+        "before": "tree = {'w': weights}\ndef move(x, tree):\n    return jnp.sin(x) + tree['w']",
+        "step": "weights = move(weights, tree)",
+        "later": "tree['saved_as'] = 'best.npz'",
+    },
+}
+
+
+@pytest.mark.parametrize("parts", LATE_CHANGES.values(), ids=LATE_CHANGES)
+def test_what_changes_after_the_compared_steps_is_followed_or_refused(tmp_path, capsys, parts):
+    (tmp_path / "settings.py").write_text("config = {'scale': 1.0}\ndef load(new):\n    config.update(new)\n")
+    program = program_of(tmp_path, **{"step": ONE_CALL} | parts)
+    with suppress(Refusal):
+        assert_the_same_results(program, program.edited(TITLE))
+    assert "Traceback" not in capsys.readouterr().err  # an edit that fails is not offered either
+
+
+def test_another_mode_that_needs_only_shapes_need_not_have_run(tmp_path):
+    work = "rows, = x.shape\n        half = rows // 2\n"
+    work += "        x = jnp.tile(x[:half], 2) / math.sqrt(rows) + jnp.ones(rows)"
+    program = program_of(tmp_path, **in_another_mode(work))
+    assert_the_same_results(program, program.edited(TITLE))
+
+
+MOVING_LATER = {
+    "a window": {"step": "start = max(0, number - 12)\nweights = jnp.sin(weights) + rows[start : start + 4]"},
+    "a cursor": {"step": "weights = jnp.sin(weights) + rows[count : count + 4]\nif late:\n    count += 1"},
+    "a flag": {"step": "weights = jnp.sin(weights) + late\nif number > 12:\n    late = 1 / number"},
+}
+
+
+@pytest.mark.parametrize("parts", MOVING_LATER.values(), ids=MOVING_LATER)
+def test_a_number_that_begins_to_move_later_is_not_compiled_for(tmp_path, capsys, parts):
+    program = program_of(tmp_path, before="rows = jnp.arange(99.0)", **parts)
+    with suppress(Refusal):
+        assert "static_argnames" not in program.edited(TITLE).text("main.py")
+    assert "Traceback" not in capsys.readouterr().err

@@ -45,12 +45,12 @@ class LineValues:
         if is_foreign and (hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")):
             kind = "foreign array"
         kind = "text" if type(value) is str else kind
-        is_a_flag = type(value) is bool
         form = value if kind in ("int", "float", "text") else None
         if kind in ("numpy", "foreign array"):
             form = str(getattr(value, "shape", None))
         leaves = libraries.ask_each("leaves_of", value) or ""
-        return {"kind": kind, "leaves": leaves, "is_foreign": is_foreign, "is_a_mask": is_a_flag, "form": form}
+        signs = {"is_foreign": is_foreign, "is_a_mask": type(value) is bool, "is_none": value is None}
+        return {"kind": kind, "leaves": leaves, "form": form} | signs
 
     def facts(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = defaultdict(dict)

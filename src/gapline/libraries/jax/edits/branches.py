@@ -6,14 +6,45 @@ from typing import Any
 import libcst as cst
 
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import root_name
+from gapline.edits.syntax import PythonFile, keyword, root_name
+from gapline.libraries.jax.edits.sizes import stands_for_a_size
 from gapline.libraries.jax.edits.values import held_by, is_a_path, measured_by
+from gapline.libraries.jax.edits.whole_numbers import sources_of
+
+_SEARCHES = re.compile(r"jax\.numpy\.(unique\w*|(flat)?nonzero|(arg)?where|compress|extract|setdiff1d)")
+_MAKES_A_MASK = re.compile(r"jax\.(numpy\.(is|logical_)\w+|random\.bernoulli)")
 
 
 def condition_of(node: cst.CSTNode) -> Any:
     if isinstance(node, cst.BooleanOperation):
         return node.left
-    return node.test if isinstance(node, cst.If | cst.IfExp | cst.While | cst.Assert) else None
+    if isinstance(node, cst.Match):
+        return node.subject
+    return node.test if isinstance(node, cst.If | cst.IfExp | cst.CompIf | cst.While | cst.Assert) else None
+
+
+def needs_a_hidden_value(editing: Editing, node: cst.CSTNode) -> bool:
+    """For Python's own arithmetic, for a list's item, or for a shape, which a mask or a search decides too."""
+    file, user = editing.file, editing.file.parent(node)
+    if isinstance(node, cst.Call) and _SEARCHES.fullmatch(name := file.dotted(node)):
+        return not keyword(node, "size") and (not name.endswith(".where") or len(node.args) == 1)
+    if not isinstance(node, cst.BaseExpression) or (isinstance(user, cst.Arg) and node is not user.value):
+        return False
+    if isinstance(user, cst.Index):
+        indexed = file.parent(file.parent(user)).value
+        is_of_the_host = held_by(editing, indexed).kind in ("collection", "numpy") or isinstance(indexed, cst.List)
+        is_needed = is_of_the_host or _is_a_mask(editing, node)
+    else:
+        is_for_python = isinstance(user, cst.Arg) and file.dotted(file.parent(user)).startswith("math.")
+        is_needed = is_for_python or stands_for_a_size(file, node)
+    return is_needed and not is_known_to_a_trace(editing, node)
+
+
+def _is_a_mask(editing: Editing, index: cst.CSTNode) -> bool:
+    return any(
+        isinstance(each, cst.Comparison) or own.held(each).is_a_mask or _MAKES_A_MASK.fullmatch(own.file.dotted(each))
+        for own, each in sources_of(editing, index)
+    )
 
 
 def reads_an_array(editing: Editing, test: Any) -> bool:
@@ -31,7 +62,7 @@ def reads_an_array(editing: Editing, test: Any) -> bool:
     return bool(is_of_jax) and not re.search(r"dtype|shape|ndim|size|isscalar", editing.file.code(test))
 
 
-def is_known_to_a_trace(editing: Editing, node: Any) -> bool:
+def is_known_to_a_trace(editing: Editing, node: Any, under: tuple[str, ...] = ()) -> bool:
     """Whatever the options are, as it is made of shapes, text, and settings, which `require_pure` holds constant."""
     parts: list[Any]
     match node:
@@ -49,9 +80,24 @@ def is_known_to_a_trace(editing: Editing, node: Any) -> bool:
             parts = [each.value for each in node.elements]
         case cst.Subscript(value=cst.Attribute(attr=cst.Name(value="shape")) as shape, slice=[index]):
             parts = [shape, getattr(index.slice, "value", None)]
+        case cst.Call() if editing.file.dotted(node) == "range" or editing.file.dotted(node).startswith("math."):
+            parts = [each.value for each in node.args]
+        case cst.Name() if editing.file.owner(node) and node.value not in under:
+            parts, under = _values_of_a_local(editing.file, node), (*under, node.value)
         case _:
             return bool(node) and (_is_a_shape(editing, node) or _is_a_setting(editing, node))
-    return all(is_known_to_a_trace(editing, each) for each in parts)
+    return all(is_known_to_a_trace(editing, each, under) for each in parts)
+
+
+def _values_of_a_local(file: PythonFile, name: cst.Name) -> list[Any]:
+    """Or what they are unpacked or counted from, as by `rows, _ = x.shape`. None for a parameter's."""
+    values = []
+    for target in filter(file.is_bound_here, file.mentions(name)):
+        whole = file.parent(file.parent(target)) if isinstance(file.parent(target), cst.Element) else target
+        binder = file.parent(whole)
+        value = binder.iter if isinstance(binder, cst.For | cst.CompFor) else file.assigned_to(whole)
+        values.append(None if isinstance(binder, cst.Param) else value)
+    return values or [None]
 
 
 def _is_text_or_none(node: Any) -> bool:
@@ -70,6 +116,8 @@ def _is_a_shape(editing: Editing, node: cst.CSTNode) -> bool:
 def _is_a_setting(editing: Editing, node: cst.CSTNode) -> bool:
     """A number in a global or in `self`. One in an argument may be traced."""
     root = root_name(node)
+    if editing.file.dotted(node) in ("math.pi", "numpy.pi", "jax.numpy.pi"):
+        return True
     if not (root and is_a_path(editing, node) and held_by(editing, node).is_a_number):
         return False
     return editing.file.owner(root) is None or (root.value == "self" and not held_by(editing, root).leaves)

@@ -12,13 +12,14 @@ from gapline.edits.purity import is_jitted, require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import below, method_name
-from gapline.libraries.jax.edits.branches import condition_of, is_known_to_a_trace, reads_an_array
+from gapline.libraries.jax.edits.branches import condition_of, is_known_to_a_trace, needs_a_hidden_value, reads_an_array
 from gapline.libraries.jax.edits.overflow import Traced
 from gapline.libraries.jax.edits.values import held_by
 
 LIBRARIES = re.compile(r"(jax|optax|equinox|haiku|chex|flax(?!\.nnx))(\.|$)")
 _NEEDS_VALUES = re.compile(r"jax\.(device_get|block_until_ready|(debug|profiler|config)\..*)")
 _READS_BACK = ("item", "tolist", "block_until_ready")
+_COMPUTES = re.compile(r"int|float|min|max|round|numpy\.\w+")
 HARMLESS = re.compile(r"len|range|zip|enumerate|reversed|tuple|list|dict|sum|abs|functools\.partial|math\.\w+")
 
 
@@ -67,10 +68,25 @@ def _require_traceable(editing: Editing, function: Any) -> None:
             raise Refusal(f"{file.where(node)} reads {file.code(node)}, which is another library's array")
         test = condition_of(node)
         chooses = test and not is_known_to_a_trace(editing, test)
-        if (chooses or (isinstance(node, cst.Call) and needs_values(editing, node))) and not editing.facts(node).visits:
+        if _may_not_have_run(editing, node) and (chooses or _leaves_the_trace(editing, node)):
             raise Refusal(f"{file.where(node)} did not run, and may need a value that `jax.jit` would hide")
         if chooses and reads_an_array(editing, test):  # which `late and x.max() > 9` does only with another option
             raise Refusal(f"{file.where(node)} needs a value that `jax.jit` would hide")
+
+
+def _may_not_have_run(editing: Editing, node: cst.CSTNode) -> bool:
+    """A line that ran may have taken the other side of `a if test else b`."""
+    if not isinstance(node, cst.BaseExpression | cst.BaseStatement | cst.BaseSmallStatement | cst.CompIf):
+        return False
+    choices = (each for each in editing.file.around(node) if isinstance(each, cst.IfExp))
+    return any(not editing.file.is_in(node, each.test) for each in choices) or not editing.facts(node).visits
+
+
+def _leaves_the_trace(editing: Editing, node: cst.CSTNode) -> bool:
+    if isinstance(node, cst.Call) and needs_values(editing, node):
+        are_known = node.args and all(is_known_to_a_trace(editing, each.value) for each in node.args)
+        return not (are_known and _COMPUTES.fullmatch(editing.file.dotted(node)))
+    return needs_a_hidden_value(editing, node)
 
 
 def _may_have_a_state(editing: Editing, node: cst.Name | cst.Attribute) -> bool:

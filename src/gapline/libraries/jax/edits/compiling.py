@@ -21,10 +21,10 @@ from gapline.edits.project import is_called_in_a_loop, readers_elsewhere
 from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
-from gapline.edits.syntax import below
+from gapline.edits.syntax import below, key_of
 from gapline.libraries.jax.edits.callees import seen_under
 from gapline.libraries.jax.edits.tracing import NoWorkOfJax, TracedRun
-from gapline.libraries.jax.edits.values import key_of, spelled
+from gapline.libraries.jax.edits.values import spelled
 
 _PATTERNS = ("launch_bound", "unfused_elementwise", "host_bound", "unexplained_time", "readback_in_loop")
 _FEWEST_CALLS = 2  # of JAX, where one compiled call is to take their place

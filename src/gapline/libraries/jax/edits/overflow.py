@@ -11,7 +11,7 @@ import libcst as cst
 from gapline.edits.model import Refusal
 from gapline.edits.purity import is_jitted
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import below
+from gapline.edits.syntax import below, parameters_for
 from gapline.libraries.jax.edits.values import held_by
 from gapline.libraries.jax.edits.whole_numbers import (
     KEEPS_IT_WHOLE,
@@ -22,7 +22,6 @@ from gapline.libraries.jax.edits.whole_numbers import (
     may_be_large,
     may_be_whole,
     may_begin_as_a_count,
-    parameters_for,
 )
 
 _TAKES_A_SEED = re.compile(r"jax\.random\.(PRNGKey|key|fold_in)")

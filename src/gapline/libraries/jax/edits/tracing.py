@@ -12,19 +12,20 @@ from gapline.edits.model import Refusal
 from gapline.edits.project import functions_reached
 from gapline.edits.purity import require_constant_since
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile, below, only_part, root_name
+from gapline.edits.syntax import PythonFile, below, key_of, only_part, root_name
 from gapline.libraries.jax.edits.callees import HARMLESS, LIBRARIES, needs_values, traced_under
 from gapline.libraries.jax.edits.overflow import require_32_bits, require_an_array_throughout
-from gapline.libraries.jax.edits.sizes import is_a_size
+from gapline.libraries.jax.edits.sizes import is_a_late_setting, is_a_size
 from gapline.libraries.jax.edits.values import (
-    has_items_assigned,
+    assigned_items,
+    ends_alike,
     held_by,
     is_a_part,
     is_a_path,
-    key_of,
     may_lead_to,
     spelled,
 )
+from gapline.libraries.jax.edits.whole_numbers import may_begin_to_move
 
 UPLOADS = frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"})
 _KEEPING = (cst.Assign, cst.Element, cst.DictElement)
@@ -117,10 +118,11 @@ class TracedRun:
             self._read(node.value)
         elif self._is_a_variable(node):
             self.mentions.append(node)
-            if isinstance(file.parent(node), _KEEPING) and has_items_assigned(file, node):
+            if isinstance(file.parent(node), _KEEPING) and assigned_items(file, node):
                 raise Refusal(f"{file.where(node)} keeps {file.code(node)}, of which `jax.jit` would give a copy")
             if self._code(node) not in self.bound:
                 self._require_up_to_date(node)
+                self._require_only_arrays(node)
                 require_an_array_throughout(self.editing, node)
                 self.arrays.setdefault(self._code(node), node)
         elif self._is_left_to_the_host(node):
@@ -142,13 +144,14 @@ class TracedRun:
         file, owners = self.editing.file, list(filter(self._is_a_variable, below(node.value, cst.BaseExpression)))
         if isinstance(node, cst.Attribute) or any(self._code(each) in self.bound for each in owners):
             return bool(owners)
-        return bool(owners) and not has_items_assigned(file, node.value)
+        return bool(owners) and not assigned_items(file, node.value)
 
     def _require_apart(self, target: cst.CSTNode) -> None:
         """Within the function, a part is a variable of its own, which its whole knows nothing of."""
         code = self._code(target)
         wholes = [each for each in (*self.bound, *self.arrays) if is_a_part(code, each)]
-        if shared := wholes or [each for each in self.bound if is_a_part(each, code)]:
+        namesakes = [each for each, node in self.bound.items() if each != code and ends_alike(node, target)]
+        if shared := wholes or namesakes or [each for each in self.bound if is_a_part(each, code)]:
             raise Refusal(f"{self.editing.file.where(target)} uses both {code} and {shared[0]}")
 
     def _require_up_to_date(self, read: cst.CSTNode) -> None:
@@ -156,8 +159,15 @@ class TracedRun:
         code = self._code(read)
         for stored, target in self.bound.items():
             may_be_an_alias = isinstance(target, cst.Subscript) and may_lead_to(self.editing, read, target)
-            if is_a_part(stored, code) or may_be_an_alias:
+            if is_a_part(stored, code) or may_be_an_alias or ends_alike(read, target):
                 raise Refusal(f"{self.editing.file.where(read)} reads {code}, which may hold {stored}")
+
+    def _require_only_arrays(self, tree: cst.CSTNode) -> None:
+        """It may get a note later, such as the name of a checkpoint."""
+        file = self.editing.file
+        for item in assigned_items(file, tree):
+            if (value := file.assigned_to(item)) and not (self.holds_arrays(item) or self.is_of_jax(value)):
+                raise Refusal(f"{file.where(item)} may put into {file.code(tree)} what `jax.jit` cannot take")
 
     def _is_left_to_the_host(self, node: Any) -> bool:
         """An upload takes what `jax.jit` does not, such as a tensor, an image or a table."""
@@ -199,7 +209,7 @@ class TracedRun:
 
     def _pass(self, node: cst.CSTNode, is_static: bool) -> None:
         file = self.editing.file
-        if any(isinstance(each, cst.Subscript) for each in self.bound.values()):
+        if not all(isinstance(each, cst.Name) for each in self.bound.values()):
             for path in map(file.whole_path, file.variables_in(node)):
                 self._require_up_to_date(_without_its_method(file, path))
         self.from_the_host[node] = is_static
@@ -210,7 +220,8 @@ class TracedRun:
         if (held := self._held(node)).kind == "text":
             return held.same
         if held.is_a_number and held.is_a_mask and isinstance(node, cst.Name | cst.Attribute):  # a bool, so far
-            return not any(each and self.is_of_jax(each) for each in file.values_of(node))
+            may_be_an_array = any(each and self.is_of_jax(each) for each in file.values_of(node))
+            return not (may_be_an_array or may_begin_to_move(self.editing, node))
         owners = [node.value] if file.is_called(node) and isinstance(node, cst.Attribute) else []
         is_frozen = any(self._held(each).kind in ("pure", "jitted") for each in (node, *owners))
         if is_frozen or file.is_called(node):
@@ -220,6 +231,8 @@ class TracedRun:
             if not (is_given and (is_frozen or file.code(node).startswith("self."))):
                 raise Refusal(f"{file.where(node)} reads {file.code(node)}, which may change")
             return True
+        if held.is_none:
+            return is_a_late_setting(self.editing, node)
         return is_a_size(self.editing, node, changing)
 
     def _is_constant(self, name: cst.Name) -> bool:

@@ -11,7 +11,7 @@ from gapline.edits.evidence import FunctionFacts, Held
 from gapline.edits.project import holders_of
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import PythonFile, root_name
+from gapline.edits.syntax import PythonFile, key_of, root_name
 
 _IS_A_SIZE = re.compile(r"shape|size|ndim")
 
@@ -37,13 +37,6 @@ def spelled(file: PythonFile, node: cst.CSTNode) -> str:
     return file.code(node)
 
 
-def key_of(node: cst.CSTNode) -> str | int | None:
-    """Of an item, if it is written out."""
-    index = node.slice[0] if isinstance(node, cst.Subscript) and len(node.slice) == 1 else None
-    key = getattr(getattr(getattr(index, "slice", None), "value", None), "evaluated_value", None)
-    return key if isinstance(key, str | int) else None
-
-
 def is_a_path(editing: Editing, node: Any) -> bool:
     """As `self.state["rate"]` is. An array's item is computed, and is none."""
     if key_of(node) is not None:
@@ -55,11 +48,18 @@ def is_a_part(part: str, whole: str) -> bool:
     return part.startswith((f"{whole}.", f"{whole}["))
 
 
-def has_items_assigned(file: PythonFile, path: cst.CSTNode) -> bool:
+def assigned_items(file: PythonFile, path: cst.CSTNode) -> list[cst.Subscript]:
     """Anywhere in its file."""
     paths = map(file.whole_path, file.mentions(root)) if (root := root_name(path)) else ()
     items = (each for each in paths if isinstance(each, cst.Subscript) and file.is_stored_to(each))
-    return any(is_a_part(spelled(file, each), spelled(file, path)) for each in items)
+    return [each for each in items if is_a_part(spelled(file, each), spelled(file, path))]
+
+
+def ends_alike(one: cst.CSTNode, other: cst.CSTNode) -> bool:
+    """As `online.weights` and `target.weights` do, which are one after `target = online`."""
+    if isinstance(one, cst.Attribute) and isinstance(other, cst.Attribute):
+        return one.attr.value == other.attr.value
+    return key_of(one) is not None and key_of(one) == key_of(other)
 
 
 def may_lead_to(editing: Editing, read: cst.CSTNode, item: cst.Subscript) -> bool:
@@ -67,8 +67,6 @@ def may_lead_to(editing: Editing, read: cst.CSTNode, item: cst.Subscript) -> boo
     file, root, holder = editing.file, root_name(read), root_name(item)
     if not (root and holder) or (read is root and held_by(editing, read).kind == "jax"):
         return False
-    if is_a_path(editing, read) and key_of(read) == key_of(item):
-        return True
     if root.value == holder.value:
         return not is_a_path(editing, read)
     shared = [*file.aliases(holder), *holders_of(editing, holder)]

@@ -1,15 +1,15 @@
 """What the source and the observed steps say of the size of a whole number, which Python does not limit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import libcst as cst
 
 from gapline.edits.project import files_in_use, functions_named
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import alternatives, below, root_name
-from gapline.libraries.jax.edits.values import held_by
+from gapline.edits.syntax import alternatives, below, parameters_for, root_name
+from gapline.libraries.jax.edits.values import held_by, measured_by, spelled
 
 MULTIPLYING = (cst.Multiply, cst.Power, cst.LeftShift, cst.MultiplyAssign, cst.PowerAssign, cst.LeftShiftAssign)
 MULTIPLYING_FUNCTIONS = re.compile(r"pow|math\.prod|numpy\.(prod|power|multiply|square)")
@@ -79,19 +79,43 @@ def may_begin_as_a_count(editing: Editing, variable: cst.CSTNode) -> bool:
 
 def may_be_large(editing: Editing, node: cst.CSTNode) -> bool:
     """In any step, by all that it is computed from. A number that only ever grows by one is not."""
+    sources = sources_of(editing, node, lambda own, each: may_be_whole(own, each) and not _is_cut_down(own, each))
+    return any(_is_large_itself(own, each) for own, each in sources)
+
+
+def _is_cut_down(editing: Editing, node: cst.CSTNode) -> bool:
+    user = editing.file.parent(node)
+    return isinstance(user, cst.BinaryOperation) and isinstance(user.operator, cst.Modulo) and user.left is node
+
+
+def sources_of(
+    editing: Editing, node: cst.CSTNode, is_followed: Callable[[Editing, cst.CSTNode], bool] = lambda *_: True
+) -> Iterator[tuple[Editing, cst.CSTNode]]:
+    """The node, and all that it may be computed from."""
     found, waiting = {node}, [(editing, node)]
     for own, each in waiting:
-        if not may_be_whole(own, each):
-            continue
-        if _is_large_itself(own, each):
+        if is_followed(own, each):
+            yield own, each
+            for other, source in [*((own, operand) for operand in _operands(own, each)), *_values_behind(own, each)]:
+                if source not in found:
+                    found.add(source)
+                    waiting.append((other, source))
+
+
+def may_begin_to_move(editing: Editing, node: cst.CSTNode) -> bool:
+    """And then be new in each step, as `max(0, step - 100)` is, though the observed steps shared one value."""
+    for own, each in sources_of(editing, node, lambda own, each: not measured_by(own.file, each)):
+        held = held_by(own, each)
+        if (held.is_a_number and not (held.same or held.is_a_mask)) or "random." in own.file.dotted(each):
             return True
-        is_a_remainder = isinstance(getattr(each, "operator", None), cst.Modulo)
-        operands = _operands(own, each)[1:] if is_a_remainder else _operands(own, each)
-        for other, source in [*((own, operand) for operand in operands), *_values_behind(own, each)]:
-            if source not in found:
-                found.add(source)
-                waiting.append((other, source))
+        if any(_may_be_in_a_step(own, update) for update, _ in _updates(own, each)):
+            return True
     return False
+
+
+def _may_be_in_a_step(editing: Editing, node: cst.CSTNode) -> bool:
+    function, loop = editing.file.function_of(node), editing.step_loop
+    return editing.file.is_in(node, loop) if loop and editing.file.function_of(loop) is function else bool(function)
 
 
 def _is_large_itself(editing: Editing, node: cst.CSTNode) -> bool:
@@ -129,28 +153,29 @@ def _stores(editing: Editing, path: Any) -> list[Any]:
         same: list[Any] = file.mentions(path)
     elif isinstance(path, cst.Attribute):
         same = [each for each in below(file.module, cst.Attribute) if each.attr.value == path.attr.value]
+    elif isinstance(path, cst.Subscript):
+        same = [each for each in below(file.module, cst.Subscript) if spelled(file, each) == spelled(file, path)]
     else:
-        same = [each for each in below(file.module, cst.Subscript) if file.code(each) == file.code(path)]
+        return []
     return list(filter(file.is_stored_to, same))
 
 
 def _is_accumulated(editing: Editing, path: Any) -> bool:
-    """As by `tokens += batch_size`, or `tokens = tokens + batch_size`."""
+    growing = (cst.Add, cst.AddAssign, *MULTIPLYING)
+    updates = (each for each, by in _updates(editing, path) if by != "1" and not _is_cut_down(editing, each))
+    return any(isinstance(each.operator, growing) for each in updates)
+
+
+def _updates(editing: Editing, path: Any) -> Iterator[tuple[Any, str]]:
+    """The operation and its other operand, in `tokens += rows` or `tokens = (tokens + rows) % size`."""
     file = editing.file
     for store in _stores(editing, path):
-        change, value = file.parent(store), file.assigned_to(store)
-        operator: cst.CSTNode
-        if isinstance(change, cst.AugAssign):
-            operator, others = change.operator, [change.value]
-        elif isinstance(value, cst.BinaryOperation):
-            operator = value.operator
-            others = [each for each in (value.left, value.right) if file.code(each) != file.code(store)]
-        else:
-            continue
-        grows = isinstance(operator, (cst.Add, cst.AddAssign, *MULTIPLYING))
-        if grows and len(others) == 1 and file.code(others[0]) != "1":
-            return True
-    return False
+        if isinstance(change := file.parent(store), cst.AugAssign):
+            yield change, file.code(change.value)
+        for operation in below(value, cst.BinaryOperation) if (value := file.assigned_to(store)) else ():
+            others = [code for code in map(file.code, (operation.left, operation.right)) if code != file.code(store)]
+            if len(others) == 1:
+                yield operation, others[0]
 
 
 def _values_behind(editing: Editing, node: Any) -> Iterator[tuple[Editing, cst.CSTNode]]:
@@ -159,7 +184,7 @@ def _values_behind(editing: Editing, node: Any) -> Iterator[tuple[Editing, cst.C
     if isinstance(node, cst.Call):
         for own, function in functions_named(editing, file.code(node.func).rpartition(".")[2]):
             yield from ((own, each.value) for each in below(function, cst.Return) if each.value)
-    for store in _stores(editing, node) if isinstance(node, cst.Name | cst.Attribute | cst.Subscript) else ():
+    for store in _stores(editing, node):
         binder = file.parent(store)
         if value := file.assigned_to(store):
             yield editing, value
@@ -178,18 +203,3 @@ def _arguments_for(
             if own.file.code(call.func).rpartition(".")[2] == function.name.value:
                 fitting = [each for each in call.args if parameter in parameters_for(function, call, each)]
                 yield from ((own, each.value) for each in fitting)
-
-
-def parameters_for(function: Any, call: cst.Call, given: cst.Arg) -> list[cst.Param]:
-    """Those that may take the argument."""
-    by_position = [*function.params.posonly_params, *function.params.params]
-    every = [each for each in function.params.children if isinstance(each, cst.Param)]
-    if given.keyword:
-        found = [each for each in every if each.name.value == given.keyword.value]
-    elif any(each.star for each in call.args):
-        found = []
-    else:
-        is_bound = bool(by_position) and by_position[0].name.value in ("self", "cls")
-        is_bound &= getattr(call.args[0].value, "value", None) != "self"
-        found = by_position[call.args.index(given) + is_bound :][:1]
-    return found or every
