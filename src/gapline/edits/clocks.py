@@ -10,12 +10,14 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below
 
 _CLOCKS = re.compile(r"time\.(time|perf_counter|monotonic|process_time|thread_time|clock_gettime)|timeit\.|datetime\.")
+_IS_NO_FUNCTION = re.compile(r"datetime\.(?!.*now$)")  # but a type or a time zone
 
 
 def clocks_below(file: PythonFile, node: cst.CSTNode) -> list[cst.CSTNode]:
     """Those that are called, and those that are handed on, as by `now = time.perf_counter`."""
     paths = (file.whole_path(name) for name in file.variables_in(node) if not file.is_bound_here(name))
-    return [path for path in paths if _CLOCKS.match(file.dotted(path))]
+    clocks = (path for path in paths if _CLOCKS.match(file.dotted(path)))
+    return [path for path in clocks if file.is_called(path) or not _IS_NO_FUNCTION.match(file.dotted(path))]
 
 
 def clocks_in(editing: Editing) -> Iterator[tuple[Editing, cst.CSTNode]]:

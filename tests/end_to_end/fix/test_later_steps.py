@@ -281,6 +281,12 @@ MADE = {
         "now = time.perf_counter\nstart = now()\n" + loop("move(u, start)", WAITING) + "print(now() - start)",
         r"\ncp\.cuda\.Device\(\)\.synchronize\(\).*\nprint",
     ),
+    "a wait in a program that notes its date": (
+        "cupy",
+        WAIT,
+        "import datetime\nprint(datetime.datetime.now(datetime.UTC))\n" + loop("move(u)", WAITING),
+        r"move\(u\)\ncp\.cuda",
+    ),
     "a wait and then its readback": ("cupy", f"{WAIT}, {READ}", loop(WAITING, SUMMING), r"u\.sum\(\)\.astype"),
     "a readback beside a pinning loader and a clock": (
         "torch",
