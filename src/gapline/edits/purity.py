@@ -129,21 +129,28 @@ def _handed_to(editing: Editing, value: cst.CSTNode) -> Iterator[tuple[Editing, 
         if file.dotted(call) == "vars":
             yield editing, call
         called = file.code(call.func).rpartition(".")[2]
-        for own, function in (*functions_named(editing, called), *_constructors(editing, called)):
+        takers = list(functions_named(editing, called))
+        for own, kind in _classes_named(editing, called):
+            takers += [(own, each) for each in below(kind, cst.FunctionDef) if each.name.value == "__init__"]
+            fields = (each.target for each in below(kind, cst.AnnAssign) if not own.file.function_of(each))
+            yield from _attributes_named(own, set(map(own.file.code, fields)))
+        for own, function in takers:
             for parameter in parameters_for(function, call, user):
                 yield from ((own, each) for each in own.file.mentions_with_aliases(parameter.name))
     elif isinstance(assignment := only_part(file.statement_of(value)), cst.Assign | cst.AnnAssign):
         kept_in = {each.attr.value for each in below(assignment, cst.Attribute) if file.assigned_to(each) is value}
-        if kept_in:
-            yield from ((editing, each) for each in below(file.module, cst.Attribute) if each.attr.value in kept_in)
+        yield from _attributes_named(editing, kept_in)
 
 
-def _constructors(editing: Editing, name: str) -> Iterator[tuple[Editing, cst.FunctionDef]]:
+def _attributes_named(editing: Editing, names: set[str]) -> Iterator[tuple[Editing, cst.Attribute]]:
+    attributes = below(editing.file.module, cst.Attribute) if names else ()
+    return ((editing, each) for each in attributes if each.attr.value in names)
+
+
+def _classes_named(editing: Editing, name: str) -> Iterator[tuple[Editing, cst.ClassDef]]:
     for path in files_in_use(editing.evidence, rf"\bclass {re.escape(name)}\b"):
         own = Editing(editing.evidence, editing.sources, path)
-        for each in filter(own.file.is_method, own.file.functions_named("__init__")):
-            if own.file.parent(own.file.parent(each)).name.value == name:
-                yield own, each
+        yield from ((own, each) for each in below(own.file.module, cst.ClassDef) if each.name.value == name)
 
 
 def _changes_an_item(file: PythonFile, holder: cst.CSTNode, is_a_container: bool) -> bool:

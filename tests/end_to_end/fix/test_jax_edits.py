@@ -506,6 +506,12 @@ LATE_CHANGES = {
     "a scheduler that sets an entry by name": scheduled("config", "self.target[self.name] = 2.0", "config['scale']"),
     "a scheduler that updates a dict": scheduled("config", "self.target.update(scale=2.0)", "config['scale']"),
     "a scheduler that scales a table": scheduled("table", "self.target *= 2", "table"),
+    "a scheduler that is a dataclass": {
+        "before": "import dataclasses\n@dataclasses.dataclass\nclass Decay:\n    of: dict\n    def step(self):\n"
+        "        self.of.update(scale=2.0)\nconfig = dict(scale=1.0)\ndecay = Decay(config)",
+        "inside": "target = target * config['scale']",
+        "later": "decay.step()",
+    },
     "settings that a function overrides": {
         "before": "def override(given, **new):\n    vars(given).update(new)\n"
         "def cool(it):\n    override(it, scale=2.0)",
