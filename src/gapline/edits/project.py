@@ -197,6 +197,8 @@ def changes_of(file: PythonFile, wanted: str, set_up_by: float = math.inf) -> It
     items = [each for each in below(file.module, cst.Subscript) if key_of(each) == wanted]
     for node in (*attributes, *globals_, *items):
         function = file.function_of(node)
+        if function and function.name is node:  # a definition belongs to the code around it
+            function = file.function_of(file.parent(function))
         is_early = not file.loops_around(node) and file.line(node) < set_up_by
         sets_up = function.name.value in _SETS_UP if function else is_early
         if not sets_up and (file.is_stored_to(node) or file.is_changed_here(node)):

@@ -612,6 +612,22 @@ def test_another_mode_that_needs_only_shapes_need_not_have_run(tmp_path):
     assert_the_same_results(program, program.edited(TITLE))
 
 
+def test_an_imported_function_whose_other_mode_takes_the_same_size_is_compiled_with_the_step(tmp_path):
+    drawing = """
+    import jax
+    def draw(key, rows, how):
+        if how == 'flat':
+            return jax.random.uniform(key, (rows,))
+        return jax.random.normal(key, (rows,))
+    """
+    (tmp_path / "drawing.py").write_text(textwrap.dedent(drawing))
+    step = "key, own = jax.random.split(key)\nweights = jnp.sin(weights) + draw(own, len(weights), how)"
+    program = program_of(tmp_path, before="from drawing import draw\nhow = ''", step=step, later="how = 'flat'")
+    edited = program.edited(TITLE)
+    assert "key, weights = step(key, weights, how)" in edited.text("main.py"), edited.text("main.py")
+    assert_the_same_results(program, edited)
+
+
 MOVING_LATER = {
     "a window": {"step": "start = max(0, number - 12)\nweights = jnp.sin(weights) + rows[start : start + 4]"},
     "a cursor": {"step": "weights = jnp.sin(weights) + rows[count : count + 4]\nif late:\n    count += 1"},

@@ -83,10 +83,25 @@ def is_known_to_a_trace(editing: Editing, node: Any, under: tuple[str, ...] = ()
         case cst.Call() if editing.file.dotted(node) == "range" or editing.file.dotted(node).startswith("math."):
             parts = [each.value for each in node.args]
         case cst.Name() if editing.file.owner(node) and node.value not in under:
-            parts, under = _values_of_a_local(editing.file, node), (*under, node.value)
+            parts = [] if _was_a_size(editing, node) else _values_of_a_local(editing.file, node)
+            under = (*under, node.value)
         case _:
             return bool(node) and (_is_a_shape(editing, node) or _is_a_setting(editing, node))
     return all(is_known_to_a_trace(editing, each, under) for each in parts)
+
+
+def _was_a_size(editing: Editing, name: cst.Name) -> bool:
+    """A parameter that gave a shape in code that ran. Were it hidden, the edit would fail when it is tried."""
+    file, mentions = editing.file, editing.file.mentions(name)
+    if [type(file.parent(each)) for each in mentions if file.is_bound_here(each)] != [cst.Param]:
+        return False
+    ran = (each for each in mentions if editing.facts(each).visits and not any(map(_is_a_choice, file.around(each))))
+    uses = (file.parent(user) if isinstance(user := file.parent(each), cst.Element) else each for each in ran)
+    return any(isinstance(each, cst.Tuple) and stands_for_a_size(file, each) for each in uses)
+
+
+def _is_a_choice(node: cst.CSTNode) -> bool:
+    return isinstance(node, cst.IfExp | cst.BooleanOperation)
 
 
 def _values_of_a_local(file: PythonFile, name: cst.Name) -> list[Any]:
