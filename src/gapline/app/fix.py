@@ -139,7 +139,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
 def _promises(found: Diagnosed, version: Sources) -> _Promises:
     return {
         (edit.title, edit.line): tuple(
-            Promise(each.pattern, each.location, each.step.step_ns, each.promised_ns)
+            Promise(each.pattern, each.location, each.step.step_ns, None if each.upper_bound else each.promised_ns)
             for each in carried_out(edit, found.diagnosis, version, found.evidence.loop)
         )
         for edit in found.edits
