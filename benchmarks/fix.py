@@ -88,7 +88,7 @@ class Logged:
             os.killpg(self.process.pid, signal.SIGKILL)
 
 
-def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
+def patched_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
     """It lies beside the program's folder, so that relative paths to data hold.
 
     Where the loop's file lies outside that folder, the copy and the patch are of the one that holds both.
@@ -96,9 +96,14 @@ def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
     top = Path(os.path.commonpath([program.folder, (program.folder / program.loop.path).resolve()]))
     beside = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=top.parent, ignore_cleanup_errors=True)))
     shutil.copytree(top, beside, dirs_exist_ok=True)
-    copy = beside / program.folder.relative_to(top)
     if patch:
-        subprocess.run(["git", "apply", patch], cwd=beside, env={"GIT_DIR": os.devnull}, check=True)
+        applying = ["git", "apply", "--whitespace=nowarn", str(patch)]
+        subprocess.run(applying, cwd=beside, env={"GIT_DIR": os.devnull}, check=True)
+    return beside / program.folder.relative_to(top)
+
+
+def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
+    copy = patched_copy(program, patch, stack)
     file = copy / program.loop.path
     line = Sources(program.folder, {program.loop.path: file.read_bytes()}).now(program.loop).number
     tree = ast.parse(file.read_bytes())
