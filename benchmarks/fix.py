@@ -54,14 +54,24 @@ class Listed(NamedTuple):
     by_hand: Path
 
 
+def environment_with(modules: Path) -> dict[str, str]:
+    """For a program that shares the GPU, and finds those modules first."""
+    path = os.pathsep.join([str(modules), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return os.environ | {"PYTHONPATH": path, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 class Logged:
     def __init__(self, command: list[str], folder: Path, log: Path, stack: ExitStack) -> None:
-        path = [str(Path(__file__).resolve().with_name("turns")), *filter(None, [os.environ.get("PYTHONPATH")])]
         self.log = log
         self.process = subprocess.Popen(
             command,
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+            env=environment_with(Path(__file__).resolve().with_name("turns")),
             stdin=subprocess.PIPE,
             stdout=stack.enter_context(log.open("wb")),
             stderr=subprocess.STDOUT,
@@ -84,8 +94,7 @@ class Logged:
         return float(found[1]) if (found := self.said(r"^(\S+) ms alone$")) else float("nan")
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        kill_group(self.process)
 
 
 def patched_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
@@ -211,25 +220,32 @@ def print_promises(programs: list[Listed], out: Path) -> None:
         print(f"{'First' if is_first else 'Other'} findings: {', '.join(f'{n} {each}' for each, n in counts.items())}")
 
 
-def read_list(path: Path) -> list[Listed]:
+def read_list(path: Path, names: list[str]) -> list[Listed]:
+    """With no names, all."""
     rows = filter(None, map(shlex.split, path.read_text().splitlines()))
     return [
         Listed(name, path.parent / folder, SourceLine.parse(loop), command, path.with_name(f"{name}.patch"))
         for name, folder, loop, *command in rows
+        if not names or name in names
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def parser_of_a_list(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("list", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("names", nargs="*")
+    return parser
+
+
+def main() -> None:
+    parser = parser_of_a_list(__doc__)
     parser.add_argument("--load", type=float, default=120, help="seconds for all versions to reach their loops")
     parser.add_argument("--no-fix", action="store_true", help="time only the patches that OUT has")
     parser.add_argument("--run", action="store_true", help="also hold the step of gapline run against the true one")
     options = parser.parse_args()
     out = options.out.resolve()
-    programs = [each for each in read_list(options.list.resolve()) if each.name in (options.names or [each.name])]
+    programs = read_list(options.list.resolve(), options.names)
     for program in programs:
         (own := out / program.name).mkdir(parents=True, exist_ok=True)
         if not (options.no_fix or (own / "fix.json").exists()):

@@ -5,16 +5,13 @@
 It says how each ended and how much of their output is the same, and shows the last pair of lines that differ.
 """
 
-import argparse
-import os
-import signal
 import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from fix import Listed, patched_copy, read_list
+from fix import Listed, environment_with, kill_group, parser_of_a_list, patched_copy, read_list
 
 _SEEDING = {
     "random": "random.seed(0)",
@@ -22,7 +19,7 @@ _SEEDING = {
     "torch": "torch.manual_seed(0)",
     "cupy": "cupy.random.seed(0)",
 }
-_SIDE_BY_SIDE = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_SIDE_BY_SIDE = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
 
 
 def started(program: Listed, patch: Path | None, log: Path, stack: ExitStack) -> subprocess.Popen[bytes]:
@@ -30,36 +27,27 @@ def started(program: Listed, patch: Path | None, log: Path, stack: ExitStack) ->
     startup = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     seeding = (f"import {name}; {call}\n" for name, call in _SEEDING.items() if f"import {name}" in text)
     (startup / "sitecustomize.py").write_text("".join(seeding))
-    path = os.pathsep.join([str(startup), *filter(None, [os.environ.get("PYTHONPATH")])])
     process = subprocess.Popen(
         program.command,
         cwd=patched_copy(program, patch, stack),
-        env=os.environ | _SIDE_BY_SIDE | {"PYTHONPATH": path},
+        env=environment_with(startup) | _SIDE_BY_SIDE,
         stdout=stack.enter_context(log.open("wb")),
         stderr=stack.enter_context(log.with_suffix(".err").open("wb")),
         process_group=0,
     )
-    stack.callback(kill, process)
+    stack.callback(kill_group, process)
     return process
 
 
-def kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("list", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("names", nargs="*")
+    parser = parser_of_a_list(__doc__)
     parser.add_argument("--seconds", type=float, default=120, help="after which those that still run are stopped")
     options = parser.parse_args()
     out, runs = options.out.resolve(), dict[str, dict[Path, subprocess.Popen[bytes]]]()
     with ExitStack() as stack:
-        for program in read_list(options.list.resolve()):
+        for program in read_list(options.list.resolve(), options.names):
             own = out / program.name
-            if program.name in (options.names or [program.name]) and (own / "fix.patch").exists():
+            if (own / "fix.patch").exists():
                 logs = {own / "whole as is.log": None, own / "whole patch.log": own / "fix.patch"}
                 runs[program.name] = {log: started(program, patch, log, stack) for log, patch in logs.items()}
         deadline = time.monotonic() + options.seconds
