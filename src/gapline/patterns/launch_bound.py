@@ -143,12 +143,13 @@ class LaunchBound(Pattern):
         if _after_a_scalers_wait(step).any():
             outside = say("{}End it before `scaler.step()`, which waits for the GPU. ", outside)
         only = about_the_piece(step, match) if match.form == "piece" else Text()
+        model = models.graphable_call(step, match) if match.form in ("varies", "steered") else ""
         return {
             "outside": outside,
             "only": only,
             "changes": about_what_changes(step, match),
             "occasional": about_occasional_work(step),
-            "model": code(models.graphable_call(step, match)),
+            "model": code(model),
             **servers.options(step),
         }
 

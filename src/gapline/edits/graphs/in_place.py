@@ -35,7 +35,7 @@ class InPlaceGraphs(Graphs):
             known = self.surroundings = self.watching(function, roots, self.goes_by_keys)
         places = list(map(known.place_of, known.arrays))
         if not Graphs.is_recording:  # so that a new graph is filed under the key that it was made for
-            self.wanderers.note(known.arguments | known.rebindable, places)
+            self.wanderers.note(known.may_wander, places)
         known.unused, known.copied = [], []
         if self.wanderers.positions:
             known.do_without(self.wanderers.among(known.rebindable) if self.overwrites_wanderers else [], places)
@@ -105,6 +105,7 @@ class ArraySurroundings(Surroundings):
         self.arguments = {number: at for number, at in enumerate(self.named) if self.first_argument <= at < len(roots)}
         self.in_slots = {number: at for number, at in enumerate(self.named) if at >= self.first_slot}
         self.rebindable = {number: at for number, at in self.in_slots.items() if type(self.slot_of(number)[0]) is dict}
+        self.may_wander = self.arguments | self.rebindable
         self.unused: list[int] = []  # arrays that the function must do without, so that their places do not matter
         self.copied: list[int] = []  # arguments for which the graph has buffers
         sees_all = all(isinstance(each, HOLD_NO_GPU_ARRAY) for each in self.opaque)
