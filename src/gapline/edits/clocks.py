@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gapline.edits.project import files_in_use, functions_reached
+from gapline.edits.project import editings_in_use, files_in_use, functions_reached
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below
 
@@ -22,8 +22,7 @@ def clocks_below(file: PythonFile, node: cst.CSTNode) -> list[cst.CSTNode]:
 
 def clocks_in(editing: Editing) -> Iterator[tuple[Editing, cst.CSTNode]]:
     """In any file that is in use."""
-    for path in files_in_use(editing.evidence, "time"):
-        other = Editing(editing.evidence, editing.sources, path)
+    for other in editings_in_use(editing, "time"):
         yield from ((other, clock) for clock in clocks_below(other.file, other.file.module))
 
 

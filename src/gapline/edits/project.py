@@ -59,6 +59,11 @@ def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
     return [path for path in found if re.search(naming, sources.text(path))]
 
 
+def editings_in_use(editing: Editing, naming: str) -> Iterator[Editing]:
+    """Of the files in use that have that pattern, in the same version as this one."""
+    return (Editing(editing.evidence, editing.sources, path) for path in files_in_use(editing.evidence, naming))
+
+
 def functions_reached(editing: Editing, node: cst.CSTNode) -> Iterator[tuple[Editing, cst.FunctionDef]]:
     """The user's, in any file, that it names or that those name in turn, whether or not they ran."""
     found, paths = [node], files_in_use(editing.evidence)
@@ -223,8 +228,8 @@ def require_unchanging_parts(editing: Editing, name: cst.Name, anchor: cst.CSTNo
 
 
 def _require_unchanging(editing: Editing, part: str, anchor: cst.CSTNode) -> None:
-    for path in files_in_use(editing.evidence, rf"\b{re.escape(part)}\b"):
-        file = Editing(editing.evidence, editing.sources, path).file
+    for own in editings_in_use(editing, rf"\b{re.escape(part)}\b"):
+        file, path = own.file, own.file.path
         for change in changes_of(file, part, math.inf if isinstance(anchor, LOOPS) else _running_line(editing, path)):
             beside_it = path == editing.file.path and file.function_of(change) is editing.file.function_of(anchor)
             if not (beside_it and file.line(change) < file.line(anchor)):

@@ -8,7 +8,7 @@ import libcst as cst
 
 from gapline.edits.constants import mentions_from
 from gapline.edits.model import Refusal
-from gapline.edits.project import files_in_use, functions_named, module_of, require_unchanging_parts
+from gapline.edits.project import editings_in_use, files_in_use, functions_named, module_of, require_unchanging_parts
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below, method_name, only_part, parameters_for
 
@@ -148,8 +148,7 @@ def _attributes_named(editing: Editing, names: set[str]) -> Iterator[tuple[Editi
 
 
 def _classes_named(editing: Editing, name: str) -> Iterator[tuple[Editing, cst.ClassDef]]:
-    for path in files_in_use(editing.evidence, rf"\bclass {re.escape(name)}\b"):
-        own = Editing(editing.evidence, editing.sources, path)
+    for own in editings_in_use(editing, rf"\bclass {re.escape(name)}\b"):
         yield from ((own, each) for each in below(own.file.module, cst.ClassDef) if each.name.value == name)
 
 

@@ -10,14 +10,14 @@ from msgspec import structs
 
 from gapline.edits.evidence import Evidence, LineFacts
 from gapline.edits.graphs import function
-from gapline.edits.graphs.obstacles import callees
+from gapline.edits.graphs.obstacles import callees, calls_on_its_own_lists
 from gapline.edits.graphs.rules import GraphForm, GraphRules
 from gapline.edits.launches import launch_in
 from gapline.edits.model import Edit, Refusal
 from gapline.edits.project import files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
-from gapline.edits.syntax import below, method_call, only_part
+from gapline.edits.syntax import below, only_part
 
 _THREADS = r"(?m)^\s*(from|import)\s.*\b(threading|concurrent|ThreadPool)\b"
 _CHANGE_A_LIST = ("append", "extend", "insert", "reverse", "pop")
@@ -42,13 +42,7 @@ class InPlaceRules(GraphRules):
                     yield f"{own.file.where(part)} {words}"
 
     def harmless_calls(self, editing: Editing, statement: Any, earlier: list[Any]) -> list[Any]:
-        own = set(map(_list_set_by, [*earlier, *below(statement, cst.SimpleStatementLine)]))
-        methods = {call: method for call in below(statement, cst.Call) if (method := method_call(call))}
-        return [
-            call
-            for call, each in methods.items()
-            if each.name in _CHANGE_A_LIST and editing.file.code(each.receiver) in own
-        ]
+        return calls_on_its_own_lists(editing, statement, earlier, _list_set_by, _CHANGE_A_LIST)
 
     def belonging(self, editing: Editing, statements: list[Any], working: list[Any]) -> list[Any]:
         """Those that make the lists that it uses, as a graph cannot change one that it is given."""

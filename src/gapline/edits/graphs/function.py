@@ -238,7 +238,8 @@ def _in_a_function(rules: GraphRules, editing: Editing, form: GraphForm, name: s
     _define(editing, form, f"def {name}({', '.join(given)})", returned)
     taker = "return " if returns else f"{returned} = " if results else ""
     editing.insert_after(first, f"\n{taker}{name}({', '.join(carried.get(each, each) for each in given)})")
-    return reduce(Sources.retiring, flow.bound.keys() - results, editing.done())
+    editing.retired |= flow.bound.keys() - results
+    return editing.done()
 
 
 def _define(editing: Editing, form: GraphForm, head: str, returned: str) -> None:

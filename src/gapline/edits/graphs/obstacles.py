@@ -1,6 +1,6 @@
 """What keeps a statement out of a CUDA graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from itertools import chain
 from typing import Any
@@ -40,7 +40,8 @@ def obstacle(
 ) -> str:
     """In words, or nothing. `earlier` would be in the same graph, and `passed_in` be computed before that."""
     harmless = {node for each in passed_in for node in below(each, cst.Call)}
-    harmless |= set(_filling_its_own_lists(editing, statement, earlier) if rules.on_the_host else ())
+    if rules.on_the_host:
+        harmless |= set(calls_on_its_own_lists(editing, statement, earlier, empty_collection_set_by, _FILLS))
     harmless |= set(rules.harmless_calls(editing, statement, earlier))
     found = chain(
         rules.obstacles(editing, statement),
@@ -61,11 +62,14 @@ def empty_collection_set_by(statement: Any) -> str:
     return target.value if isinstance(target, cst.Name) else ""
 
 
-def _filling_its_own_lists(editing: Editing, statement: Any, earlier: list[Any]) -> list[cst.Call]:
-    own = set(map(empty_collection_set_by, [*earlier, *below(statement, cst.SimpleStatementLine)]))
+def calls_on_its_own_lists(
+    editing: Editing, statement: Any, earlier: list[Any], set_by: Callable[[Any], object], names: Collection[str]
+) -> list[cst.Call]:
+    """Of the methods with those names. `set_by` gives the variable to which a statement assigns a new list."""
+    own = set(map(set_by, [*earlier, *below(statement, cst.SimpleStatementLine)]))
     calls = ((call, method_call(call)) for call in below(statement, cst.Call))
     return [
-        call for call, method in calls if method and method.name in _FILLS and editing.file.code(method.receiver) in own
+        call for call, method in calls if method and method.name in names and editing.file.code(method.receiver) in own
     ]
 
 

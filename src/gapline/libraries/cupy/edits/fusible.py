@@ -8,7 +8,7 @@ import libcst as cst
 from gapline.edits.array_calls import Effect, effect_of, is_an_array, may_write, operands_of_operator
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Refusal
-from gapline.edits.project import files_in_use, functions_reached, readers_elsewhere
+from gapline.edits.project import editings_in_use, functions_reached, readers_elsewhere
 from gapline.edits.purity import require_no_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sharing import Sharing
@@ -170,8 +170,8 @@ def _values_of_attribute(editing: Editing, target: cst.CSTNode) -> list[cst.CSTN
     if not isinstance(target, cst.Attribute):
         return []
     values: list[cst.CSTNode | None] = []
-    for path in files_in_use(editing.evidence, rf"\b{target.attr.value}\b"):
-        file = Editing(editing.evidence, editing.sources, path).file
+    for own in editings_in_use(editing, rf"\b{target.attr.value}\b"):
+        file = own.file
         for name in (each for each in below(file.module, cst.Name) if each.deep_equals(target.attr)):
             store = file.with_its_owner(name)
             is_of_a_class = store is name and file.is_variable(name) and isinstance(file.owner(name), cst.ClassDef)

@@ -8,7 +8,7 @@ weights = weights - 0.1 * slope              return key, weights
 """
 
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import partial
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
@@ -147,9 +147,9 @@ def _compile(evidence: Evidence, sources: Sources) -> Sources:
         own = [run for run in runs if run.trace.editing.file.path == path]
         for run in sorted(own, key=lambda each: editing.file.line(each.statements[0])):
             _in_a_function(editing, run)
+            editing.retired |= run.trace.bound.keys() - run.results
         sources = editing.done()
-    gone = [code for run in runs for code in run.trace.bound if code not in run.results]
-    return reduce(Sources.retiring, gone, sources)
+    return sources
 
 
 def _in_a_function(editing: Editing, run: _Run) -> None:

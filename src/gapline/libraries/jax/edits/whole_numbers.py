@@ -6,7 +6,7 @@ from typing import Any
 
 import libcst as cst
 
-from gapline.edits.project import files_in_use, functions_named
+from gapline.edits.project import editings_in_use, functions_named
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import alternatives, below, parameters_for, root_name
 from gapline.libraries.jax.edits.values import held_by, measured_by, spelled
@@ -197,8 +197,7 @@ def _values_behind(editing: Editing, node: Any) -> Iterator[tuple[Editing, cst.C
 def _arguments_for(
     editing: Editing, function: cst.FunctionDef, parameter: cst.Param
 ) -> Iterator[tuple[Editing, cst.CSTNode]]:
-    for path in files_in_use(editing.evidence, rf"\b{function.name.value}\("):
-        own = Editing(editing.evidence, editing.sources, path)
+    for own in editings_in_use(editing, rf"\b{function.name.value}\("):
         for call in below(own.file.module, cst.Call):
             if own.file.code(call.func).rpartition(".")[2] == function.name.value:
                 fitting = [each for each in call.args if parameter in parameters_for(function, call, each)]

@@ -5,7 +5,7 @@ Each gets a twin. A swap or a copy among them is done to the twins, and a rare b
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import libcst as cst
@@ -185,7 +185,8 @@ class _Twins:
             editing.insert_after(self.anchor, code)
             for branch in (each for each in self.rare_branches if self._rare_uses(name, each)):
                 editing.insert_before(branch.body.body[0], code)
-        return reduce(Sources.retiring, (f"{name} in the loop" for name in back), editing.done())
+        editing.retired |= {f"{name} in the loop" for name in back}
+        return editing.done()
 
     def _exchange(self, twins: list[str], statement: cst.CSTNode) -> None:
         """The host's arrays are still swapped, so that each twin is copied back to its own."""

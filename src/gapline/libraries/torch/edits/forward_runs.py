@@ -10,7 +10,7 @@ import libcst as cst
 from gapline.edits.flow import flow_of
 from gapline.edits.graphs.obstacles import callees, functions_called
 from gapline.edits.graphs.rules import GraphRules
-from gapline.edits.project import files_in_use, functions_reached
+from gapline.edits.project import editings_in_use, functions_reached
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below, method_name, only_part
 from gapline.libraries.torch.edits.gradients import backward_passes, carries_gradients, differentiated_by, is_fed
@@ -78,11 +78,11 @@ def _can_clear_first(editing: Editing, statement: Any, earlier: list[Any]) -> bo
     code += [function for each in code for _, function in functions_reached(editing, each)]
     if any(_USES_GRADIENTS.search(file.code(call.func)) for each in code for call in below(each, cst.Call)):
         return False
-    for path in files_in_use(editing.evidence, r"\.grad\b"):
-        own = Editing(editing.evidence, editing.sources, path).file
+    for other in editings_in_use(editing, r"\.grad\b"):
+        own = other.file
         functions = (each for each in below(own.module, cst.CSTNode) if isinstance(each, cst.FunctionDef | cst.Lambda))
         others = [each for each in functions if not file.is_in(statement, each)]
-        if _names_a_gradient(own, others + (earlier if path == file.path else [])):
+        if _names_a_gradient(own, others + (earlier if own.path == file.path else [])):
             return False
     return True
 

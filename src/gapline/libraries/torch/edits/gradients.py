@@ -10,7 +10,7 @@ from gapline.edits.graphs.obstacles import callees, returned_by
 from gapline.edits.graphs.rules import GraphRules
 from gapline.edits.graphs.sinking import taken_by
 from gapline.edits.graphs.variables import has_its_own_value, signature
-from gapline.edits.project import files_in_use
+from gapline.edits.project import editings_in_use, files_in_use
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import PythonFile, below, keyword, method_call, only_part, root_name
@@ -26,8 +26,8 @@ def gradients_are_kept(editing: Editing, statements: list[Any]) -> bool:
     """As in `history.append(p.grad)`. A graph of the backward pass would write the next step's into the same tensor."""
     if "backward" not in editing.facts(*statements).does:
         return False
-    for path in files_in_use(editing.evidence, r"\.grad\b"):
-        file = Editing(editing.evidence, editing.sources, path).file
+    for own in editings_in_use(editing, r"\.grad\b"):
+        file = own.file
         for gradient in (each for each in below(file.module, cst.Attribute) if each.attr.value == "grad"):
             if (place := _put_away_in(file, file.widest_view(gradient))) and _outlasts_a_step(editing, file, place):
                 return True
