@@ -6,8 +6,8 @@ Each line of LIST is `NAME FOLDER FILE:LINE COMMAND...`, with FOLDER from the li
 loop, which gapline is not told. `NAME.patch` beside the list is an edit to hold gapline's against.
 
 `gapline fix` runs for each program of which OUT has no fix.json yet. Then all versions load side by side, and take
-turns on the GPU with a clock in their loop and no other part of gapline. Each is started three times, as two starts of
-one program differ in speed, and its figure is their median.
+turns on the GPU with a clock in their loop and no other part of gapline. Each is started several times, as two starts
+of one program differ in speed, and its figure is their median.
 
 It also holds the promise of each report's first finding, and of each finding that a kept edit carries out, against
 the saving that `gapline fix` measured for its edits. Where `NAME.patch` follows the first advice of `gapline run`, the
@@ -40,7 +40,6 @@ from gapline.edits.sources import SourceLine, Sources
 
 _GAPLINE = [sys.executable, "-m", "gapline"]
 _RUN_S = 20  # for a capture, and the watch for rare work
-_STARTS = 3
 _KEPT = 0.8  # of a promise
 _HARM = r"a step is then .* slower|the program then "  # reasons for which an edit is dropped
 _NO_GAIN = r"it gains nothing for sure"
@@ -123,14 +122,16 @@ def clocked_copy(program: Listed, patch: Path | None, stack: ExitStack) -> Path:
     return copy
 
 
-def time_alone(programs: list[Listed], out: Path, load_s: float, *, diagnose: bool) -> dict[str, dict[str, float]]:
+def time_alone(
+    programs: list[Listed], out: Path, load_s: float, starts: int, *, diagnose: bool
+) -> dict[str, dict[str, float]]:
     clocked, diagnosed = dict[tuple[str, str, int], Logged](), []
     with ExitStack() as stack:
         with gpu_lock():  # at which each gapline run waits, once it has found its loop
             for program in programs:
                 own = out / program.name
                 versions = {"as is": None, "patch": own / "fix.patch", "by hand": program.by_hand}
-                for start, (version, patch) in product(range(_STARTS), versions.items()):
+                for start, (version, patch) in product(range(starts), versions.items()):
                     if patch is None or patch.exists():
                         copy, log = clocked_copy(program, patch, stack), own / f"{version} {start}.log"
                         clocked[program.name, version, start] = Logged(program.command, copy, log, stack)
@@ -241,6 +242,7 @@ def parser_of_a_list(description: str | None) -> argparse.ArgumentParser:
 def main() -> None:
     parser = parser_of_a_list(__doc__)
     parser.add_argument("--load", type=float, default=120, help="seconds for all versions to reach their loops")
+    parser.add_argument("--starts", type=int, default=3, help="of each version")
     parser.add_argument("--no-fix", action="store_true", help="time only the patches that OUT has")
     parser.add_argument("--run", action="store_true", help="also hold the step of gapline run against the true one")
     options = parser.parse_args()
@@ -253,7 +255,7 @@ def main() -> None:
             subprocess.run([*_GAPLINE, "fix", f"--out={own}", "--", *program.command], cwd=program.folder, check=False)
             print(f"{program.name}: gapline fix took {time.monotonic() - began:.0f} s", flush=True)
     print_promises(programs, out)
-    for name, times in time_alone(programs, out, options.load, diagnose=options.run).items():
+    for name, times in time_alone(programs, out, options.load, options.starts, diagnose=options.run).items():
         figures = times | said_by_gapline(out / name)
         print(f"{name}, in ms: {', '.join(f'{what} {ms:.4g}' for what, ms in figures.items())}", flush=True)
 

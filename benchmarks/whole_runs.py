@@ -5,6 +5,7 @@
 It says how each ended and how much of their output is the same, and shows the last pair of lines that differ.
 """
 
+import re
 import subprocess
 import tempfile
 import time
@@ -25,7 +26,8 @@ _SIDE_BY_SIDE = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
 def started(program: Listed, patch: Path | None, log: Path, stack: ExitStack) -> subprocess.Popen[bytes]:
     text = "".join(path.read_text(errors="replace") for path in program.folder.rglob("*.py"))
     startup = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    seeding = (f"import {name}; {call}\n" for name, call in _SEEDING.items() if f"import {name}" in text)
+    imported = set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*(?:import|from) .*", text))))
+    seeding = (f"import {name}; {call}\n" for name, call in _SEEDING.items() if name in imported)
     (startup / "sitecustomize.py").write_text("".join(seeding))
     process = subprocess.Popen(
         program.command,
