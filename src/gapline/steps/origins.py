@@ -103,6 +103,13 @@ def _heaviest(at_call: Array, at_moments: Array, blame: Blame) -> list[tuple[int
     return heaviest(values[weights > 0], weights[weights > 0]) if (weights > 0).any() else []
 
 
+class _PausesBefore(NamedTuple):
+    """The CPU time before each call."""
+
+    ns: Array
+    is_whole: Array  # or else it lacks what came before its step began, as the fetching of a batch does
+
+
 @dataclass(eq=False)
 class _RecordedOrigins:
     """Columns of `Origins` as they were recorded, which may have holes."""
@@ -141,12 +148,14 @@ def origins_of(places: CodePlaces, *parts: tuple[Calls, Sample]) -> Origins:
         (each.identity, each.nth_in(sample.of(each)), pick(each.identity, each.previous, 0)) for each, sample in parts
     ]
     does, nth, after = map(np.concatenate, zip(*identities, strict=True))
-    same, cpu = numbered(does, nth), [_cpu_before(*part) for part in parts]
+    same, pauses = numbered(does, nth), [_pauses_before(*part) for part in parts]
     moments = [_moments(parts[0][1].of(calls))]
     if len(parts) > 1:
-        traced_ns = pd.Series(cpu[0]).groupby(same[: len(calls)]).mean().reindex(same[len(calls) :]).to_numpy()
-        moments.append(_as_if_not_slowed(places, parts[1][0], cpu[1], traced_ns))
-    recorded = [vars(_as_recorded(places, part[0], *rest)) for part, *rest in zip(parts, cpu, moments, strict=True)]
+        traced_ns = pd.Series(pauses[0].ns).groupby(same[: len(calls)]).mean().reindex(same[len(calls) :]).to_numpy()
+        moments.append(_as_if_not_slowed(places, parts[1][0], pauses[1].ns, traced_ns))
+    recorded = [
+        vars(_as_recorded(places, own, before, at)) for (own, _), before, at in zip(parts, pauses, moments, strict=True)
+    ]
     seen = _RecordedOrigins(**{name: np.concatenate([each[name] for each in recorded]) for name in recorded[0]})
     for keys in ((same,), (does, after), (does,)):
         if seen.unknown.all() or not (seen.unknown.any() or (seen.cpu_line == NONE).any()):
@@ -186,7 +195,8 @@ def _as_if_not_slowed(places: CodePlaces, calls: Calls, cpu: Array, traced_ns: A
     return moments
 
 
-def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -> _RecordedOrigins:
+def _as_recorded(places: CodePlaces, calls: Calls, pauses: _PausesBefore, moments: Array) -> _RecordedOrigins:
+    cpu = pauses.ns
     shares_back = np.column_stack([np.ones(len(cpu)), moments, np.zeros(len(cpu))])
     times = calls.start[:, None] - (cpu[:, None] * shares_back).astype(np.int64)
     at = places.at(calls.column("pid"), calls.column("tid"), times)
@@ -204,16 +214,16 @@ def _as_recorded(places: CodePlaces, calls: Calls, cpu: Array, moments: Array) -
         cpu_line=at.line[during],
         cpu_frame=at.frame[during],
         cpu_last_line=at.last_line[during],
-        detail=(at.changes[:, -1] - at.changes[:, 0] + 1.0) * cpu,
+        detail=(at.changes[:, -1] - at.changes[:, 0] + 1.0) * cpu * pauses.is_whole,
     )
 
 
-def _cpu_before(calls: Calls, sample: Sample) -> Array:
+def _pauses_before(calls: Calls, sample: Sample) -> _PausesBefore:
     """Since the call that each followed, or since the sample last left steps out."""
     waker = woken_by(calls)
     followed = pick(calls.end, np.where(waker == NONE, calls.previous, waker), 0)
-    unbroken_since = sample.start[latest(sample.start != np.roll(sample.end, 1))]
-    return (calls.start - np.maximum(followed, unbroken_since[sample.of(calls)])).clip(min=0)
+    unbroken_since = sample.start[latest(sample.start != np.roll(sample.end, 1))][sample.of(calls)]
+    return _PausesBefore((calls.start - np.maximum(followed, unbroken_since)).clip(min=0), followed >= unbroken_since)
 
 
 def _best(group: Array, score: Array) -> Array:

@@ -207,3 +207,29 @@ def test_a_small_grid_is_told_whether_it_lacks_threads(tmp_path, threads, advice
     trace = replace(trace, devices=trace.devices.assign(sm_count=132), kernels=trace.kernels.assign(block_x=threads))
     (finding,) = gapline.diagnose(trace).found
     assert advice in str(finding.advice) and finding.step_high_ns < finding.step.step_ns
+
+
+def test_a_wait_for_a_batch_is_found_though_the_first_attributed_step_lacks_it_and_stalls(tmp_path):
+    def step(machine, stall_us=0):
+        machine.host(20 + stall_us)
+        launches(machine, 3)
+
+    def program(machine):
+        machine.launch(1)
+        for _ in range(10):
+            machine.note(notes.TRACED_STEP)
+            step(machine)
+            machine.host(5000)
+        machine.note(notes.END_OF_STEPS)
+        step(machine)
+        for stall_us in (6000, 0):
+            machine.note(notes.ATTRIBUTED_STEP)
+            machine.frames("a.py:2:<module>")
+            step(machine, stall_us)
+            machine.frames("a.py:1:<module>", "@torch/utils/data/dataloader.py:9:_get_data", "@queue.py:1:Queue.get")
+            machine.host(100)
+        machine.note(notes.END_OF_STEPS)
+
+    (tmp_path / "a.py").write_text("for batch in loader:\n    train(batch.cuda())\n")
+    first = gapline.diagnose(run(program).export.read(tmp_path), source=tmp_path).found[0]
+    assert (first.form, first.location) == ("unknown_workers", "a.py:1")
