@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -36,6 +37,9 @@ _Read = tuple["Trace", "Whole | None"]
 
 _WHOLE_RUN = Window(duration_s=60, stop=True)  # which bounds the trace, and the wait
 _USUAL_STEPS = 10  # which hold the work that comes every few steps
+_TAKING_THE_LIKELIEST = (
+    "the program ended before its steps were timed. So it runs again, with the loop at {} as the step."
+)
 _LIKE_THE_LAST_NOTE = """
     INSERT INTO NVTX_EVENTS (start, eventType, globalTid, domainId, text)
     SELECT start, eventType, globalTid, domainId, :note FROM NVTX_EVENTS JOIN StringIds ON id = textId
@@ -54,8 +58,9 @@ class RunUnderNsys:
     gapline would only wait, so it loads its libraries and reads the trace meanwhile.
     """
 
-    def __init__(self, probed: Probing, folder: Path, *, kept: bool = True) -> None:
+    def __init__(self, probed: Probing, folder: Path, *, kept: bool = True, is_a_guess: bool = False) -> None:
         self.probed, self.folder, self._kept = probed, folder, kept
+        self._is_named = bool(probed.window.step_line) and not is_a_guess  # the step's loop, by the user
         self._over = threading.Event()
         self._early: Future[None]
         self._trace: _Read | None = None
@@ -94,10 +99,10 @@ class RunUnderNsys:
         """The line of a loop that gapline took for the step, if the trace shows that it is none."""
         from gapline.steps.workless import steps_lack_work
 
-        steps, window = self.probed.steps, self.probed.window
-        if not steps or not window.stop or window.step_line or "timed" not in steps.heard or not steps_lack_work(trace):
+        steps = self.probed.steps
+        if not steps or not self.probed.window.stop or self._is_named or "timed" not in steps.heard:
             return None
-        return str(steps.heard["timed"]["line"])
+        return str(steps.heard["timed"]["line"]) if steps_lack_work(trace) else None
 
     def _read_once_written(self) -> None:
         prepare = cache(lambda: prepare_to_judge(self.probed))
@@ -161,22 +166,28 @@ def in_scratch(
 ) -> Iterator[RunUnderNsys]:
     """Records a run that the user did not ask for: by steps, and if it has none to find, whole.
 
+    The search for a loop may use up a short one, which is then named in a second run.
     With no number of `steps`, fewer are traced if they are slow. The loops at the lines `passed_over` are not taken.
     """
-    by_steps = [] if whole else [Window(stop=True, steps=steps or _USUAL_STEPS, step_line=version.step_line)]
-    for window in (*by_steps, _WHOLE_RUN):
+    window = _WHOLE_RUN if whole else Window(stop=True, steps=steps or _USUAL_STEPS, step_line=version.step_line)
+    while True:
         (work / RAW).unlink(missing_ok=True)
         orders = {"observe": observe and bool(window.steps), "fewer_if_slow": not steps, "passed_over": passed_over}
         with probing(
             version.command, window, version.root, say, lines=lines, variables=version.variables, orders=orders
         ) as probed:
-            captured = RunUnderNsys(probed, work, kept=kept)
+            captured = RunUnderNsys(probed, work, kept=kept, is_a_guess=window.step_line != version.step_line)
             _run_unseen(captured, version, work)
-            if nsys.captured(work / RAW) or not window.steps:
+            if nsys.captured(work / RAW) or not probed.steps:
                 nsys.require_report(work / RAW)
                 yield captured
                 return
-            say(f"{probed.why_not_captured(work / RAW)} The whole program is recorded instead.")
+            if (line := probed.steps.likeliest_loop) and not window.step_line and line not in passed_over:
+                say(_TAKING_THE_LIKELIEST.format(line.removeprefix("@")))
+                window = replace(window, step_line=line)
+            else:
+                say(f"{probed.why_not_captured(work / RAW)} The whole program is recorded instead.")
+                window = _WHOLE_RUN
 
 
 def _run_unseen(captured: RunUnderNsys, version: Version, work: Path) -> None:

@@ -18,6 +18,7 @@ NO_PROBE = (
 )
 _FIRST_REMINDER_S = 30  # most programs have loaded by then
 _LONGEST_WATCH_S, _LONGEST_WATCH_IN_STEPS = 30, 200  # a step that is observed can take 30 times as long
+_FEWEST_LIKELY_STEPS = 10  # that were counted, which may be only a loop's last ones
 _STRAGGLER_S = 20  # how long the first process to finish its steps waits for the others
 
 
@@ -129,6 +130,13 @@ class Steps:
             self.say("not all ranks were heard from, so they may trace different steps. Give them one shared --out.")
         elif subject == "failed":
             self.say(f"the search for steps failed, and the program runs on without it: {facts['error']}")
+
+    @property
+    def likeliest_loop(self) -> str | None:
+        """Its line, where no step has been traced."""
+        seen = self.heard.get("seen", {})
+        likeliest = self.heard.get("found") or (seen if seen.get("iterations", 0) >= _FEWEST_LIKELY_STEPS else {})
+        return None if "failed" in self.heard else likeliest.get("line")
 
     @property
     def why_none(self) -> str:

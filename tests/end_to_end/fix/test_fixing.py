@@ -161,6 +161,19 @@ def test_with_nothing_gained_in_its_budget_there_is_no_patch(capsys, monkeypatch
 
 
 @needs("torch")
+def test_a_loop_that_the_search_for_it_uses_up_is_named_in_a_second_run(capsys, monkeypatch):
+    start = "import json, os, time\nimport numpy as np\nweights = np.ones(4)\n"
+    steps = "10**6 if json.loads(os.environ['GAPLINE_PROBE'])['step_line'] else 20"  # so on a host of any speed
+    Path("main.py").write_text(
+        f"{start}for _ in range({steps}):\n    time.sleep(0.02)\n    weights = weights / 2 + 1\n"
+    )
+    offering(monkeypatch, edit("Sleep less", *FASTER))
+    done = run_gapline(capsys, "fix", "--", sys.executable, "main.py")
+    result = json.loads(Path("gapline-report/fix.json").read_text())
+    assert "with the loop at main.py:4 as the step" in done.err
+    assert (result["loop"], [each["title"] for each in result["kept"]]) == ("main.py:4", ["Sleep less"])
+
+
 def test_a_program_that_fails_only_while_it_is_watched_is_told_its_error(capsys):
     failing = "time.sleep(0.02); assert not torch._C._len_torch_dispatch_stack(), 'watched'"
     Path("main.py").write_text(PROGRAM.replace("sys, time", "sys, time, torch").replace(FASTER[0], failing))

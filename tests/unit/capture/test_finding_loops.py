@@ -10,6 +10,7 @@ import pytest
 
 from gapline.capture.probe import Orders
 from gapline.capture.probe.sources import Paths, library_path
+from gapline.capture.probe.steps import gpu
 from gapline.capture.probe.steps.ahead import loop_lies_ahead
 from gapline.capture.probe.steps.finder import Finder, _likely, _SampledFunction
 from gapline.capture.probe.steps.hooks import stack_of
@@ -244,3 +245,10 @@ def test_the_hook_rests_inside_a_call_and_misses_no_step_whose_frame_is_kept():
         exec(code, scope)
     assert (len(steps), scope["hooked"]) == (6, [True] + [False] * 5)
     assert sys.gettrace() is None
+
+
+@pytest.mark.parametrize(("module", "is_the_driver"), [("numba.cuda.cudadrv.driver", True), ("numba.core", False)])
+def test_a_thread_in_a_call_of_numbas_driver_shows_that_the_gpu_is_in_use(monkeypatch, module, is_the_driver):
+    frame = eval("sys._getframe()", {"__name__": module, "sys": sys})
+    monkeypatch.setattr(sys, "_current_frames", lambda: {1: frame})
+    assert gpu.is_calling_the_driver() is is_the_driver

@@ -11,6 +11,7 @@ from typing import Any
 
 _NOT_READY, _RELAXED_CAPTURE = 600, 2
 _LOOK_EVERY_S = 0.05
+_CALLING_THE_DRIVER = "numba.cuda.cudadrv.driver"  # of the modules that do so from Python
 
 _libraries: list[ctypes.CDLL] = []
 
@@ -108,11 +109,17 @@ def memory_share() -> float:
     return share
 
 
+def is_calling_the_driver() -> bool:
+    """Any thread. Brief kernels end before this one gets its turn, which comes just as another makes such a call."""
+    modules = (frame.f_globals.get("__name__") for frame in sys._current_frames().values())
+    return any(isinstance(module, str) and module.startswith(_CALLING_THE_DRIVER) for module in modules)
+
+
 class GpuWatch:
     """For a thread of the probe's own, whose current context it changes.
 
-    Only a profiler can count CUDA's calls. Without one, work shows as a busy default stream, or as an allocation by a
-    library whose streams that one does not wait for.
+    Only a profiler can count CUDA's calls. Without one, work shows as a busy default stream, as an allocation by a
+    library whose streams that one does not wait for, or as a thread in a call of the driver's.
     """
 
     def __init__(self) -> None:
@@ -128,7 +135,8 @@ class GpuWatch:
             cuda.cuThreadExchangeStreamCaptureMode(byref(c_int(_RELAXED_CAPTURE)))  # or a query spoils a capture
         self._looks += 1
         before, self._allocations = self._allocations, self._count_allocations()
-        return self._allocations != before or any(self._busy(cuda, context) for context in self._contexts.values())
+        is_busy = any(self._busy(cuda, context) for context in self._contexts.values())
+        return self._allocations != before or is_busy or (bool(self._contexts) and is_calling_the_driver())
 
     def _count_allocations(self) -> int:
         count, torch = 0, sys.modules.get("torch")
