@@ -16,7 +16,7 @@ from types import SimpleNamespace as Some
 
 import numpy as np
 
-gpu = Some(recording=None, stream=0, thread=0, memory=[], cublas=Some(stream=0, workspace=None))
+gpu = Some(recording=None, stream=0, thread=0, is_fusing=False, memory=[], cublas=Some(stream=0, workspace=None))
 HANDLE = 1 << 40
 
 
@@ -92,6 +92,8 @@ class MemoryPool:
 
 
 class Array:
+    __array_priority__ = 100  # so that a number of NumPy's leaves an operation to it
+
     def __init__(self, shape, dtype, data=None, strides=None):
         self.data = data or gpu.malloc(int(np.prod(shape)) * np.dtype(dtype).itemsize)
         self.raw = raw = at(self.data.ptr, shape, dtype, strides)
@@ -144,7 +146,12 @@ class Array:
 
 def compute(function, *given, out=None):
     values = [getattr(each, "raw", each) for each in given]
-    target = (out := Array(np.shape(function(*values)), float) if out is None else out).raw
+    if gpu.is_fusing and all(each.dtype == bool for each in given if isinstance(each, Array)):
+        values = [np.float16(each) if type(each) is float else each for each in values]
+    if out is None:
+        result = np.asarray(function(*values))
+        out = Array(result.shape, bool if result.dtype == bool else float)
+    target = out.raw
     enqueue(lambda: np.copyto(target, function(*values)), gpu.stream)
     return out
 
@@ -250,6 +257,20 @@ def rand(size):
     return compute(lambda seed: np.random.default_rng(seed).random(size), gpu.generator._rk_seed)
 
 
+def fuse(function):
+    """As CuPy's, it takes only dense arrays and numbers, and makes float16 of a number that meets only masks."""
+
+    def fused(*given):
+        if not any(isinstance(each, Array) for each in given):
+            return function(*given)
+        if not all(isinstance(each, Array | np.generic | int | float | complex) for each in given):
+            raise TypeError(f"Invalid argument type for '{function.__name__}'")
+        with setting("is_fusing", True):
+            return function(*given)
+
+    return fused
+
+
 def emulated_cupy():
     gpu.generator = generator = RandomState()
     cuda = Some(Memory=Memory, MemoryPointer=MemoryPointer, MemoryPool=MemoryPool, Stream=CupyStream)
@@ -260,7 +281,7 @@ def emulated_cupy():
     cuda.cublas, cuda.get_cublas_handle = emulated_cublas(), lambda: HANDLE
     functions = ("sin", "exp", "square", "sum", "subtract", "where", "ones")
     names = {name: functools.partial(compute, getattr(np, name)) for name in functions}
-    names["fuse"] = lambda: lambda function: function
+    names["fuse"] = lambda: fuse
     names |= {"ndarray": Array, "asarray": upload, "dot": dot, "copyto": lambda to, array: to.__setitem__(..., array)}
     return {"cupy": names | {"cuda": cuda, "random": random, "fft": fft}}
 
