@@ -1,4 +1,4 @@
-"""Statements that become one kernel, and those that must not. With no GPU, a fused function runs as written."""
+"""Statements that become one kernel, and those that must not. With no GPU, `cupy.fuse` is emulated."""
 
 import textwrap
 
@@ -24,7 +24,25 @@ def fused(made):
         return made.source
 
 
+SPY = """
+import cupy
+def spy(function, fuse=cupy.fuse):
+    print('fused')
+    return fuse()(function)
+cupy.fuse = lambda: spy
+"""
+
+
+def runs_a_fused_kernel(made):
+    """Of a program that has been patched."""
+    main = made.folder / "main.py"
+    main.write_text(SPY + main.read_text())
+    return "fused" in made.printed().split()
+
+
 FUSED = {
+    "a mask and a number": ("wet = a > 0", "w = cp.where(wet, w * rate, b)", "compute_w(wet, w, rate, b)"),
+    "an update where NumPy may stand in": ("xp = cp", "w += a * rate", "w = update_w(w, a, rate)"),
     "a variable that is bound again": (
         "",
         "e = cp.subtract(a, cp.dot(a, w))\ne = cp.where(b > 1, e, a)\nw = cp.sin(e)\nprint(e.get().round(6))",
@@ -74,6 +92,58 @@ def test_fused_statements_give_the_same(tmp_path, before, step, written):
     expected, sources = made.printed(), made.edited("Fuse")
     assert written in sources.text("main.py")
     assert made.printed(sources) == expected
+    assert runs_a_fused_kernel(made)
+
+
+OTHER = """
+import os
+import numpy as np
+other = 'OTHER' in os.environ
+class Sparse:
+    def __mul__(self, vector):
+        return cp.dot(cp.ones((4, 4)), vector)
+"""
+OF_ANOTHER_KIND = {
+    "a sparse matrix": ("m = Sparse() if other else a", "w = cp.sin(m * w + b)"),
+    "a sparse matrix for a whole function": (
+        "m = Sparse() if other else a\ndef relax(m, x):\n    return cp.sin(m * x + x)  # launch_bound",
+        "w = relax(m, w)",
+    ),
+    "a number beside a mask": ("level = 0.1 if other else a", "w = (b > 1) * level + w"),
+    "a number beside a mask, in a function": (
+        "level = 0.1 if other else a\ndef wet(x, y):\n    return (x > 1) * y",
+        "w = wet(b, level) + w",
+    ),
+    "a mask": ("weights = [a, b > 1][other]", "w = weights * 0.1 + w"),
+    "a mask from a later step on": ("kinds = [a] * 10 + [b > 1] * 2", "m = kinds[number]\nw = m * 0.1 + w"),
+    "NumPy's arrays": (
+        "class Host(np.ndarray):\n    get = np.ndarray.copy\nif other:\n    a, b, w = np.ones((3, 4)).view(Host)",
+        "w = a * w + b",
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "step"), OF_ANOTHER_KIND.values(), ids=OF_ANOTHER_KIND)
+def test_an_operand_of_another_kind_gives_the_same(tmp_path, before, step):
+    made = program(tmp_path, step, OTHER + before)
+    expected = made.printed(OTHER="1")
+    assert made.printed(made.edited("Fuse"), OTHER="1") == expected
+    assert runs_a_fused_kernel(made)
+
+
+@pytest.mark.parametrize("total", ["total", "meter.total", "totals[0]"])
+@pytest.mark.parametrize("zero", ["0", "np.sum(np.zeros(2))", "np.zeros(2)[0]"])
+def test_a_sum_that_begins_anew_as_a_number_goes_on(tmp_path, total, zero):
+    before = f"import numpy as np\nclass Meter: pass\nmeter, totals = Meter(), [cp.ones(4)]\n{total} = cp.ones(4)"
+    step = f"{total} += a * b\nif number == 9:\n    {total} = {zero}"
+    made = program(tmp_path, step, before, f"print({total}.get().tolist())")
+    assert made.printed(made.edited("Fuse")) == "[3.0, 3.0, 3.0, 3.0]\n"
+    assert runs_a_fused_kernel(made)
+
+
+def test_a_fused_update_is_seen_under_the_arrays_other_names(tmp_path):
+    made = program(tmp_path, "w += a * b", "same = w", "print(same.get().tolist())")
+    assert made.printed(made.edited("Fuse")) == "[19.0, 19.0, 19.0, 19.0]\n"
 
 
 STILL_NEEDED = {
@@ -141,7 +211,6 @@ NOT_IN_PLACE = {
         "def push(x, y):\n    x += y * rate  # launch_bound",
         "push(w, a)\nif number == 999:\n    push(w[1:], w[:-1])",
     ),
-    "a sum that begins anew as a number": ("", "w += a * b\nif number == 999:\n    w = 0"),
     "indices under another option": (
         "grid = cp.ones((3, 4))\nsource = 1 if rate < 9 else cp.asarray([1, 2])",
         "grid[source] += a * rate",
@@ -150,12 +219,8 @@ NOT_IN_PLACE = {
         "class Box: pass\nbox = Box()\nbox.w = cp.ones(4)",
         "box.w -= cp.dot(a, a) * rate\nif number == 999:\n    rate = box.w[0]",
     ),
-    "a sum that begins as its class's number": (
-        "class Box:\n    w = 0\nbox = Box()\nbox.w = cp.ones(4)",
-        "box.w += cp.dot(a, a) * rate\nif number == 999:\n    box = Box()",
-    ),
     "a copy that indices pick": ("rows = slice(2)", "w[rows] += a[:2] * rate"),
-    "what may be a number of NumPy's": ("xp = cp", "w += a * rate"),
+    "a target that would be picked twice": ("ends = [2] * 12", "w[: ends.pop()] += a[:2] * rate"),
 }
 
 
@@ -164,11 +229,13 @@ def test_an_update_that_one_kernel_would_get_wrong_stays(tmp_path, before, step)
     assert "update_" not in fused(program(tmp_path, step, before))
 
 
-def test_a_sum_that_another_file_begins_anew_stays(tmp_path):
+def test_a_sum_that_another_file_begins_anew_goes_on(tmp_path):
     (tmp_path / "meters.py").write_text("class Meter:\n    def reset(self):\n        self.total = 0\n")
     before = "from meters import Meter\nmeter = Meter()\nmeter.total = cp.ones(4)"
-    step = "meter.total += cp.dot(a, a) * rate\nif number == 999:\n    meter.reset()"
-    assert "update_" not in fused(program(tmp_path, step, before))
+    step = "meter.total += cp.dot(a, a) * rate\nif number == 9:\n    meter.reset()"
+    made = program(tmp_path, step, before, "print(float(meter.total))")
+    sources = made.edited("Fuse")
+    assert "update_total" in sources.text("main.py") and made.printed(sources) == "0.5\n"
 
 
 @pytest.mark.parametrize(
@@ -179,7 +246,7 @@ def test_a_sum_that_another_file_begins_anew_stays(tmp_path):
 def test_a_function_that_a_fused_one_cannot_stand_for_is_fused_within(tmp_path, parameters, after):
     before = f"def soft({parameters}):\n    return x * y + 1  # launch_bound"
     text = fused(program(tmp_path, "w = soft(cp.dot(w, a), a)", before, after))
-    assert "fuse()\ndef soft" not in text and "return result_of_soft(x, y)" in text
+    assert ")\ndef soft" not in text and "return result_of_soft(x, y)" in text
 
 
 @pytest.mark.parametrize(
@@ -189,6 +256,8 @@ def test_a_function_that_a_fused_one_cannot_stand_for_is_fused_within(tmp_path, 
         "cp.where(a > 0, 0.1, 0.2)",
         "(pixels - 1) / 255",
         "pixels.T * rate * 2",
+        "(pixels > 127.99) * a",
+        "(pixels & 3) * a",
         "2 ** (a + b)",
         "wet(a) * 0.1",
         "cp.greater(a, 1) * 0.1 * 2",

@@ -117,9 +117,28 @@ def _keeps_its_type(editing: Editing, node: Any) -> bool:
     operator, parts = getattr(node, "operator", None), _parts(editing, node)
     if isinstance(operator, cst.Power) and not is_on_the_gpu(editing, parts[0]):
         return False
-    if plain_function(editing, getattr(node, "func", node)):
-        return not any(_may_be_narrow(editing, each) for each in parts)
-    return _gives_a_mask(node) or isinstance(operator, _BITWISE) or not _may_be_narrow(editing, node)
+    if function := plain_function(editing, getattr(node, "func", node)):
+        given = zip(parameters_of(editing, function).values(), parts, strict=True)
+        arrays = [part for parameter, part in given if is_on_the_gpu(editing, parameter)]
+        lacks_an_array = not all(is_on_the_gpu(editing, each) for each in arrays)
+        return not (lacks_an_array or any(_may_be_narrow(editing, each) for each in parts))
+    if _gives_a_mask(node) or isinstance(operator, _BITWISE):
+        arrays = [each for each in parts if is_on_the_gpu(editing, each)]
+        return arrays == parts or not all(_may_be_narrow(editing, each) for each in arrays)
+    return not _may_be_narrow(editing, node)
+
+
+def leeway_of(editing: Editing, operands: dict[str, cst.CSTNode]) -> dict[str, list[str]]:
+    """For `guarded_fuse`, which checks at run time that all other operands are the wide arrays that they seem."""
+    numbers = [name for name, each in operands.items() if not is_on_the_gpu(editing, each)]
+    narrow = [name for name, each in operands.items() if name not in numbers and _may_be_narrow(editing, each)]
+    return {"may_be_numbers": numbers, "may_be_narrow": narrow}
+
+
+def parameters_of(editing: Editing, function: cst.FunctionDef) -> dict[str, cst.CSTNode]:
+    """Each as an operand in the function's body."""
+    file, names = editing.file, [each.name for each in function.params.params]
+    return {name.value: next(filter(file.is_read_here, file.mentions(name)), name) for name in names}
 
 
 def _gives_a_mask(node: cst.CSTNode) -> bool:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.array_calls import Effect, effect_of, is_an_array, may_write, operands_of_operator
+from gapline.edits.array_calls import Effect, effect_of, may_write, operands_of_operator
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Refusal
-from gapline.edits.project import editings_in_use, functions_reached, readers_elsewhere
+from gapline.edits.project import functions_reached, readers_elsewhere
 from gapline.edits.purity import require_no_effect
 from gapline.edits.rewriting import Editing
 from gapline.edits.sharing import Sharing
@@ -143,19 +143,15 @@ def _beside(editing: Editing, node: cst.CSTNode) -> list[cst.CSTNode]:
 
 def _can_update(editing: Editing, update: cst.AugAssign, operands: list[cst.CSTNode]) -> bool:
     """One kernel reads some elements after it has written others, so no other operand may overlap the target."""
-    file, target = editing.file, update.target
-    if not (isinstance(update.operator, _UPDATES) and file.surely_imports("cupy") and _is_in_place(editing, target)):
+    target = update.target
+    has_a_call = any(below(target, cst.Call))  # which would run twice, as the result is assigned to the target
+    if has_a_call or not (isinstance(update.operator, _UPDATES) and _is_in_place(editing, target)):
         return False
     others = [each for each in operands if not (each.deep_equals(target) or _stays_a_number(editing, each, target))]
     if updated := _sharing(editing, target):
-        values: list[Any] = updated.origins
-        are_apart = not any(map(updated.reaches, others))
-    else:
-        values = _values_of_attribute(editing, target)
-        are_apart = all((own := _sharing(editing, each)) and not own.reaches(target) for each in others)
-    # A sum that begins as 0 is bound anew by its first update.
-    are_arrays = all(each and (is_on_the_gpu(editing, each) or is_an_array(editing, each)) for each in values)
-    return bool(values) and are_arrays and are_apart
+        return not any(map(updated.reaches, others))
+    are_apart = all((own := _sharing(editing, each)) and not own.reaches(target) for each in others)
+    return isinstance(target, cst.Attribute) and are_apart
 
 
 def _stays_a_number(editing: Editing, operand: cst.CSTNode, target: cst.CSTNode) -> bool:
@@ -163,22 +159,6 @@ def _stays_a_number(editing: Editing, operand: cst.CSTNode, target: cst.CSTNode)
     values = editing.file.values_of(operand) if isinstance(operand, cst.Name | cst.Attribute) else []
     picked_from = [each.value for each in values if isinstance(each, cst.Subscript)]
     return editing.held(operand).is_a_number and not any(map(target.deep_equals, picked_from))
-
-
-def _values_of_attribute(editing: Editing, target: cst.CSTNode) -> list[cst.CSTNode | None]:
-    """All that is assigned to one of that name, with None for what another file or a class's body does."""
-    if not isinstance(target, cst.Attribute):
-        return []
-    values: list[cst.CSTNode | None] = []
-    for own in editings_in_use(editing, rf"\b{target.attr.value}\b"):
-        file = own.file
-        for name in (each for each in below(file.module, cst.Name) if each.deep_equals(target.attr)):
-            store = file.with_its_owner(name)
-            is_of_a_class = store is name and file.is_variable(name) and isinstance(file.owner(name), cst.ClassDef)
-            is_assigned = file.is_stored_to(store) and not isinstance(file.parent(store), cst.AugAssign)
-            if is_assigned and (is_of_a_class or store is not name):
-                values.append(file.assigned_to(store) if file is editing.file and store is not name else None)
-    return values
 
 
 def _is_in_place(editing: Editing, target: cst.CSTNode) -> bool:

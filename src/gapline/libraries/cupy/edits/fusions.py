@@ -9,21 +9,25 @@ import textwrap
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import libcst as cst
 
+from gapline.edits.added_files import with_added_file
 from gapline.edits.evidence import Evidence
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.naming import name_for
-from gapline.edits.rewriting import Editing, rewritten_at
+from gapline.edits.rewriting import Editing
 from gapline.edits.sharing import all_calls_of
-from gapline.edits.sources import SourceLine
+from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import PythonFile, below, only_part
-from gapline.libraries.cupy.edits.elementwise import operations_in
+from gapline.libraries.cupy.edits.elementwise import leeway_of, operations_in, parameters_of
 from gapline.libraries.cupy.edits.fusible import FEWEST_OPERATIONS, Fusible, fusible_in
 
+_GUARD = Path(__file__).with_name("guarded_fuse.py")
+_NOTE = f"It adds {_GUARD.name}, which runs the operations as written for arguments that `cupy.fuse` would get wrong."
 _COMMENT = "One kernel for all these element-wise operations, and so one pass over memory."
 _WHERE_IT_IS_OPTIONAL = """
 try:
@@ -46,8 +50,8 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
     if lines := [line for line in lines if any(_to_fuse(editings[line.path], [line.number]))]:
         first = next((line for line in named if line in lines), named[0])
         stage = Stage.KERNELS if large else Stage.LAUNCHES  # where a graph, which comes first, may make it needless
-        apply = partial(rewritten_at, evidence, lines, _fuse)
-        yield Edit("Fuse the element-wise operations", first, Grade.ROUNDING, apply, stage=stage)
+        apply, note = partial(_fused, evidence, lines), _NOTE if evidence.observed.steps else ""
+        yield Edit("Fuse the element-wise operations", first, Grade.ROUNDING, apply, note=note, stage=stage)
 
 
 def _callers(editing: Editing, line: SourceLine) -> list[SourceLine]:
@@ -84,25 +88,38 @@ def _can_be_decorated(editing: Editing, function: cst.FunctionDef) -> bool:
     return bool(calls) and all(each == [True] * len(function.params.params) for each in given)
 
 
+def _fused(evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sources:
+    for path in dict.fromkeys(line.path for line in lines):
+        editing = Editing(evidence, sources, path)
+        file, numbers = editing.file, [editing.now(line) for line in lines if line.path == path]
+        _fuse(editing, numbers)
+        if evidence.observed.steps:
+            package = editing.function_facts(file.function_of(file.statement_at(numbers[0]))).package
+            sources = with_added_file(editing, _GUARD.name, _GUARD.read_bytes(), [_GUARD.stem], package)
+        else:
+            sources = editing.done()
+    return sources
+
+
 def _fuse(editing: Editing, lines: list[int]) -> None:
     functions, fusibles = _to_fuse(editing, lines)
     if not (functions or fusibles):
         raise Refusal("another edit has changed those lines")
-    decorator, defined = _decorator(editing), dict[str, str]()
+    fuse, defined = _name_of_decorator(editing), dict[tuple[str, str], str]()
     for function in functions:
         if not _runs_only_within(editing, function, fusibles):
-            editing.decorate(function, decorator)
+            editing.decorate(function, _decorator(editing, fuse, parameters_of(editing, function)))
             editing.explain(function, _COMMENT)
     for fusible in fusibles:
-        parameters, given, body = _as_a_function(editing, fusible)
-        if (definition := f"({', '.join(parameters)}):\n{textwrap.indent(body, '    ')}") not in defined:
+        operands, body = _as_a_function(editing, fusible)
+        decorator = _decorator(editing, fuse, operands, in_place=isinstance(fusible.last, cst.AugAssign))
+        definition = f"({', '.join(operands)}):\n{textwrap.indent(body, '    ')}"
+        if (key := (decorator, definition)) not in defined:
             comment, name = f"# {_COMMENT}\n" * (not defined), _name_for_function(editing.file, fusible.last)
-            defined[definition] = editing.new_name(
-                name, *(f"{name}_from_{each}" for each in sorted(parameters, key=len))
-            )
-            editing.insert_after_imports(f"\n\n{comment}@{decorator}\ndef {defined[definition]}{definition}")
+            defined[key] = editing.new_name(name, *(f"{name}_from_{each}" for each in sorted(operands, key=len)))
+            editing.insert_after_imports(f"\n\n{comment}@{decorator}\ndef {defined[key]}{definition}")
         _retire_what_is_left_behind(editing, fusible)
-        _call_in_place_of(editing, fusible, f"{defined[definition]}({', '.join(given)})")
+        _call_in_place_of(editing, fusible, f"{defined[key]}({', '.join(map(editing.file.code, operands.values()))})")
 
 
 def _runs_only_within(editing: Editing, function: cst.FunctionDef, fusibles: list[Fusible]) -> bool:
@@ -113,16 +130,26 @@ def _runs_only_within(editing: Editing, function: cst.FunctionDef, fusibles: lis
     return bool(uses) and all(each in within for each in uses)
 
 
-def _decorator(editing: Editing) -> str:
-    """Given no array of CuPy's, a fused function runs as written."""
+def _name_of_decorator(editing: Editing) -> str:
+    """With nothing observed the edit is only a suggestion, and nothing is known that a guard could check."""
     file = editing.file
+    if editing.evidence.observed.steps:
+        if file.free_name(_GUARD.stem) != _GUARD.stem and f"import {_GUARD.stem}" not in file.module.code:
+            raise Refusal(f"{file.path} has a {_GUARD.stem} of its own")
+        return _GUARD.stem
     if file.surely_imports("cupy"):
-        return f"{file.name_for('cupy')}.fuse()"
+        return f"{file.name_for('cupy')}.fuse"
     if "from cupy import fuse" not in file.module.code:
         if file.free_name("fuse") != "fuse":
             raise Refusal(f"{file.path} has a fuse of its own")
         editing.insert_after_imports(_WHERE_IT_IS_OPTIONAL)
-    return "fuse()"
+    return "fuse"
+
+
+def _decorator(editing: Editing, name: str, operands: dict[str, cst.CSTNode], in_place: bool = False) -> str:
+    leeway = leeway_of(editing, operands) if name == _GUARD.stem else {}
+    arguments = [f'{keyword}="{" ".join(names)}"' for keyword, names in leeway.items() if names]
+    return f"{name}({', '.join(arguments + ['in_place=True'] * in_place)})"
 
 
 def _name_for_function(file: PythonFile, last: cst.CSTNode) -> str:
@@ -150,9 +177,9 @@ def _own_names(editing: Editing, fusible: Fusible) -> list[cst.Name]:
     return [each for each in file.variables_in(*fusible.assignments, *fusible.values) if each not in handed_in]
 
 
-def _as_a_function(editing: Editing, fusible: Fusible) -> tuple[list[str], list[str], str]:
-    """Its parameters, what is given for them, and its body. A call may give something else each time."""
-    file, last, names, given = editing.file, fusible.last, dict[object, str](), []
+def _as_a_function(editing: Editing, fusible: Fusible) -> tuple[dict[str, cst.CSTNode], str]:
+    """What is given for each of its parameters, and its body. A call may give something else each time."""
+    file, last, names, given = editing.file, fusible.last, dict[object, str](), dict[str, cst.CSTNode]()
     inner, updates = Editing(editing.evidence, editing.sources, file.path), isinstance(last, cst.AugAssign)
     taken = {each.value for each in _own_names(editing, fusible)}
     for operand in [*([last.target] if updates else []), *fusible.operands(editing)]:
@@ -167,11 +194,11 @@ def _as_a_function(editing: Editing, fusible: Fusible) -> tuple[list[str], list[
                 numbered = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
                 names[key] = next(each for each in numbered if each not in taken)
             taken.add(names[key])
-            given.append(code)
+            given[names[key]] = operand
         inner.replace(operand, names[key])
     lines = [file.code(inner.changed(each)) for each in (*fusible.assignments, last)]
-    lines[-1] = lines[-1] if updates else f"return ({lines[-1]})"
-    return list(names.values()), given, ast.unparse(ast.parse("\n".join(lines)))
+    lines[-1] = f"{lines[-1]}\nreturn {next(iter(given))}" if updates else f"return ({lines[-1]})"
+    return given, ast.unparse(ast.parse("\n".join(lines)))
 
 
 def _retire_what_is_left_behind(editing: Editing, fusible: Fusible) -> None:
@@ -188,7 +215,8 @@ def _retire_what_is_left_behind(editing: Editing, fusible: Fusible) -> None:
 def _call_in_place_of(editing: Editing, fusible: Fusible, call: str) -> None:
     """The comments of the assignments that go stay above it."""
     if isinstance(fusible.last, cst.AugAssign):
-        editing.change(fusible.last, lambda _: cst.Expr(editing.expression(call)))
+        target = cst.AssignTarget(fusible.last.target)  # as a sum that begins as a number is bound anew
+        editing.change(fusible.last, lambda _: cst.Assign([target], editing.expression(call)))
     else:
         editing.swap(fusible.last, call)
     if gone := [editing.file.statement_of(each) for each in fusible.assignments]:
