@@ -165,14 +165,15 @@ def _result(search: Search, first: Diagnosed, promises: _Promises, stopped: str)
         Dropped(title, str(line), reason, promises[title, line])
         for (title, line), reason in (untried | search.dropped).items()
     )
-    whole = search.gains[-1].whole if search.gains else Measured(first.evidence.step_ns, Change(0, 0, 0), True)
+    whole = search.whole or Measured(first.evidence.step_ns, Change(0, 0, 0), True)
+    gains = [search.gains[0]._replace(own=whole)] if len(search.gains) == 1 else search.gains
     return Fixing(
         format=FORMAT,
         loop=first.evidence.loop.removeprefix("@"),
         base_step_ns=whole.base_ns,
         step_ns=whole.base_ns * (1 + whole.change.estimate),
         steady=whole.is_steady,
-        kept=tuple(_kept(gain, promises) for gain in search.gains),
+        kept=tuple(_kept(gain, promises) for gain in gains),
         dropped=dropped,
         stopped=stopped,
     )

@@ -230,7 +230,7 @@ def plain_function(editing: Editing, name: cst.CSTNode) -> cst.FunctionDef | Non
     bindings = [file.parent(each) for each in file.mentions(name) if file.is_bound_here(each)]
     if len(bindings) != 1 or not isinstance(function := bindings[0], cst.FunctionDef):
         return None
-    is_wrapped = any(not file.code(each.decorator).endswith("fuse()") for each in function.decorators)
+    is_wrapped = any(not file.code(each.decorator).partition("(")[0].endswith("fuse") for each in function.decorators)
     is_put_off = function.asynchronous or any(below(function, cst.Yield))
     return None if is_wrapped or is_put_off or file.parent(function) is not file.module else function
 

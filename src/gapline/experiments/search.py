@@ -8,12 +8,13 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import pairwise
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from gapline.base.units import duration, plural
-from gapline.base.verdict import Change, Verdict, compare
+from gapline.base.verdict import SMALLEST_CHANGE, Change, Verdict, compare
 from gapline.capture.interleaving import Timings
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.sources import SourceLine, Sources
@@ -47,7 +48,6 @@ class Gain(NamedTuple):
     edit: Edit
     checked: Checked
     own: Measured  # against the version before it
-    whole: Measured  # against the unchanged program
     warm_up_ns: float  # what it adds, once
 
 
@@ -69,8 +69,15 @@ class Search:
     _warm_up_ns: float = 0  # of the best so far
     _diagnosed: Sources = field(init=False)  # the version for which the waiting edits were offered
     _kept_since: list[Edit] = field(default_factory=list)
+    _rounds_of_the_best: list[tuple[Timings, Timings]] = field(default_factory=list)  # each with the unchanged first
 
     def run(self, first: Sequence[Edit], diagnose_again: Callable[[Sources], Sequence[Edit]]) -> None:
+        try:
+            self._search(first, diagnose_again)
+        finally:
+            self._withdraw_a_gain_by_chance()
+
+    def _search(self, first: Sequence[Edit], diagnose_again: Callable[[Sources], Sequence[Edit]]) -> None:
         self.waiting, self._diagnosed = self._new(first), self.best
         while self.waiting or self._kept_since:
             current = (edit for edit in self.waiting if not _is_outdated(edit, self._kept_since))
@@ -80,6 +87,22 @@ class Search:
                 self.waiting = self._new(diagnose_again(self.best))
             else:
                 self._round(quick or self.waiting[:1])
+        if len(self._rounds_of_the_best) == 1:  # that round chose it, and the host's speed drifts between rounds
+            self.say("timing the patch once more.")
+            self._time([])
+
+    def _withdraw_a_gain_by_chance(self) -> None:
+        if (whole := self.whole) and whole.change.estimate > -SMALLEST_CHANGE:
+            for gain in self.gains:
+                self._drop(gain.edit, _no_sure_gain(whole.change))
+                self._no_gain[_key(gain.edit)] = 0
+            self.best, self.gains, self._rounds_of_the_best = self.laboratory.evidence.sources, [], []
+
+    @property
+    def whole(self) -> Measured | None:
+        """The best so far against the unchanged program, in all rounds that have timed both."""
+        sides = [reduce(_joined, side) for side in zip(*self._rounds_of_the_best, strict=True)]
+        return Measured.of(*sides) if sides else None
 
     def was_timed_in_vain(self, edit: Edit) -> bool:
         return _key(edit) in self._no_gain
@@ -152,9 +175,11 @@ class Search:
         timings = self.laboratory.time(versions, _RUNS)
         if not any(each.failure for each in timings) and any(map(_is_in_doubt, pairwise(timings[len(unchanged) :]))):
             more = self.laboratory.time(versions, _RUNS)
-            timings = [replace(new, step_ns=old.step_ns + new.step_ns) for old, new in zip(timings, more, strict=True)]
+            timings = list(map(_joined, timings, more))
         if failure := timings[0].failure or timings[len(unchanged)].failure:
             raise UnchangedProgramFailed(failure)
+        if self.gains:
+            self._rounds_of_the_best.append((timings[0], timings[1]))
         return timings[0], timings[len(unchanged) :]
 
     def _climb(self, ladder: list[Rung], checks: list[Checked], unchanged: Timings, timings: list[Timings]) -> None:
@@ -165,11 +190,12 @@ class Search:
                 self._drop(rung.edit, f"the program then {timing.failure}")
                 return
             warm_up_ns, below_ns = max(checked.warm_up_ns - below_ns, 0), checked.warm_up_ns
-            gain = Gain(rung.edit, checked, Measured.of(below, timing), Measured.of(unchanged, timing), warm_up_ns)
+            gain = Gain(rung.edit, checked, Measured.of(below, timing), warm_up_ns)
             if reason := self._why_not(gain):
                 self._drop(rung.edit, reason, for_good=gain.own.change.verdict() is Verdict.SLOWER and unbroken)
                 self._no_gain[_key(rung.edit)], unbroken = len(self.gains), False
             elif unbroken:
+                self._rounds_of_the_best = [(unchanged, timing)]
                 self._keep(rung, gain)
 
     def _why_not(self, gain: Gain) -> str:
@@ -178,7 +204,7 @@ class Search:
         if verdict is Verdict.SLOWER:
             return f"a step is then {change.estimate:.0%} slower"
         if verdict is not Verdict.FASTER:
-            return f"it gains nothing for sure: a step's time changes by {change.low:+z.0%} to {change.high:+z.0%}"
+            return _no_sure_gain(change)
         if gain.warm_up_ns > -change.estimate * gain.own.base_ns * planned:
             steps = plural(int(planned), "step")
             return f"it adds {duration(gain.warm_up_ns)} to the start, which the program's {steps} do not pay back"
@@ -204,6 +230,14 @@ def _objection(rung: Rung, checked: Checked) -> str:
     if rung.edit.replays and checked.replays <= 0 and not checked.objection:
         return "no graph is replayed in the steps that are compared: they cannot be recorded, or what they read changes"
     return checked.objection
+
+
+def _no_sure_gain(change: Change) -> str:
+    return f"it gains nothing for sure: a step's time changes by {change.low:+z.0%} to {change.high:+z.0%}"
+
+
+def _joined(earlier: Timings, later: Timings) -> Timings:
+    return replace(later, step_ns=earlier.step_ns + later.step_ns, is_steady=earlier.is_steady and later.is_steady)
 
 
 def _is_in_doubt(pair: tuple[Timings, Timings]) -> bool:

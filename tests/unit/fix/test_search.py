@@ -30,6 +30,17 @@ class Laboratory:
         return [Timings([ns + 1000 * run * at for run in range(runs)]) for at, ns in enumerate(steps)]
 
 
+class Drifting(dict):
+    """The unchanged program's step is another in each round."""
+
+    def __init__(self, unchanged_ms, **step_ms):
+        super().__init__(step_ms)
+        self.unchanged_ms = iter(unchanged_ms)
+
+    def __missing__(self, _):
+        return next(self.unchanged_ms)
+
+
 def letters(sources):
     return "".join(sorted(sources.text("main.py")))
 
@@ -58,13 +69,25 @@ def search(tmp_path):
 def test_an_edit_that_a_bottleneck_hid_is_tried_again_and_the_whole_gain_is_measured_directly(search):
     done = search("ab", "a", {"": 10, "a": 10, "b": 5, "ab": 4})
     assert [gain.edit.title for gain in done.gains] == ["b", "a"] and not done.dropped
-    assert done.laboratory.timed[-1] == ["", "b", "ab"]
-    assert done.gains[-1].whole.change.estimate == pytest.approx(-0.6, abs=0.001)
+    assert done.laboratory.timed[-2:] == [["", "b", "ab"], ["", "ab"]]
+    assert done.whole.change.estimate == pytest.approx(-0.6, abs=0.001)
 
 
 def test_an_edit_that_gained_nothing_is_not_timed_again_on_the_same_program(search):
     done = search("ab", "b", {"": 10, "a": 5, "ab": 5})
-    assert (letters(done.best), len(done.laboratory.timed)) == ("a", 1)
+    assert (letters(done.best), done.laboratory.timed) == ("a", [["", "a", "ab"], ["", "a"]])
+
+
+@pytest.mark.parametrize("later", ["", "b"])
+def test_the_whole_gain_is_of_two_rounds_as_the_hosts_speed_drifts(search, later):
+    whole = search("a", later, Drifting([16, 9], a=4, ab=4)).whole
+    assert (whole.base_ns, whole.change.estimate) == pytest.approx((12e6, -2 / 3), rel=0.01)
+
+
+def test_a_gain_that_the_next_round_takes_back_gives_no_patch(search):
+    done = search("a", "", Drifting([10, 7], a=9))
+    assert (letters(done.best), done.gains, done.whole) == ("", [], None)
+    assert next(iter(done.dropped.values())).startswith("it gains nothing for sure")
 
 
 def test_a_wrong_edit_is_never_timed_however_quick(search):

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import FrameType
 
 _INSTALLED = {"site-packages", "dist-packages", "__pypackages__"}
-_ADDED_BY_AN_EDIT = "quick_launch.py"  # a launch belongs to the line that called it
+_ADDED_BY_AN_EDIT = ("quick_launch.py", "guarded_fuse.py")  # a launch belongs to the line that called it
 _GAPLINE = Path(__file__).resolve().parents[2]
 PROBE = str(Path(__file__).parent) + os.sep
 _STANDARD_LIBRARY = Path(os.__file__).resolve().parent
@@ -18,7 +18,7 @@ def user_path(filename: str, root: Path) -> str | None:
         return ALIASES[filename]
     try:
         given = Path(os.path.normpath(Path(filename).absolute()))
-        if given.name == _ADDED_BY_AN_EDIT or not given.is_file():
+        if given.name in _ADDED_BY_AN_EDIT or not given.is_file():
             return None
         real, real_root = given.resolve(), root.resolve()
     except (OSError, ValueError) as error:
