@@ -1,6 +1,7 @@
 """A whole number that is passed to `jax.jit` has 32 bits from then on, and may outgrow them only in a late step.
 
 So each is followed through the code that would be traced, until it meets an array or a fraction.
+So is NumPy's array of them, whose values are data, and so may be of any size.
 """
 
 import re
@@ -11,8 +12,8 @@ import libcst as cst
 from gapline.edits.model import Refusal
 from gapline.edits.purity import is_jitted
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import below, parameters_for
-from gapline.libraries.jax.edits.values import held_by
+from gapline.edits.syntax import below, key_of, method_call, parameters_for
+from gapline.libraries.jax.edits.values import held_by, measured_by
 from gapline.libraries.jax.edits.whole_numbers import (
     KEEPS_IT_WHOLE,
     MULTIPLYING,
@@ -22,11 +23,15 @@ from gapline.libraries.jax.edits.whole_numbers import (
     may_be_large,
     may_be_whole,
     may_begin_as_a_count,
+    may_have_64_bits,
 )
 
 _TAKES_A_SEED = re.compile(r"jax\.random\.(PRNGKey|key|fold_in)")
 _TAKES_ANY_SIZE = re.compile(rf"{_TAKES_A_SEED.pattern}|jax\.numpy\.(array|asarray|full\w*|b?float\d+|u?int\d+)")
 _HOLDS_ITS_ITEMS = re.compile(r"tuple|list|dict|zip|enumerate|reversed")
+_CONVERTS = re.compile(r"jax\.numpy\.(b?float\d+|(array|asarray|astype)(?=\(.*(float|dtype)))", re.DOTALL)
+_REARRANGES = re.compile(r"reshape|ravel|flatten|squeeze|transpose|swapaxes|repeat|take|copy|min|max|get|values|items")
+_COMPUTES = re.compile(r"(cum)?(sum|prod)|dot|trace|mean|std|var|clip|round|arg\w+|searchsorted|astype|view")
 _PASSING_ON = (
     *(cst.UnaryOperation, cst.BooleanOperation, cst.Subscript, cst.Attribute),
     *(cst.Element, cst.StarredElement, cst.DictElement, cst.Tuple, cst.List, cst.Dict, cst.BaseComp),
@@ -38,12 +43,14 @@ Traced = list[tuple[Editing, Any]]
 
 def require_32_bits(editing: Editing, statement: Any, passed: list[cst.CSTNode], functions: Traced) -> None:
     """`passed` are the statement's expressions that the host computes, and `functions` all that it would trace."""
-    flow = _Flow([(editing, statement), *functions])
+    traced = [(editing, statement), *functions]
+    flow, of_arrays = _Flow(traced), _FlowOfArrays(traced)
     for node in passed:
         if _may_not_fit(editing, node):
             raise _refusal(editing, node)
         if may_be_whole(editing, node):
             flow.follow(editing, node, is_a_count(editing, node))
+        of_arrays.follow(editing, node, is_sure=False)
 
 
 def require_an_array_throughout(editing: Editing, variable: cst.CSTNode) -> None:
@@ -70,6 +77,10 @@ def _may_not_fit(editing: Editing, node: cst.CSTNode) -> bool:
     else:
         has_the_same_limit = isinstance(user, cst.Index | cst.Slice)
     return not has_the_same_limit and may_be_large(editing, node)
+
+
+def _sliced(node: Any) -> Any:
+    return _sliced(node.value) if isinstance(node, cst.Subscript) and not isinstance(key_of(node), str) else node
 
 
 class _Flow:
@@ -107,7 +118,11 @@ class _Flow:
         in_place = isinstance(operation, cst.AugAssign)
         left, right = (operation.target, operation.value) if in_place else (operation.left, operation.right)
         other, operator = right if node is left else left, operation.operator
-        if isinstance(operator, cst.Divide | cst.DivideAssign) or not may_be_whole(editing, other):
+        if isinstance(operator, cst.Divide | cst.DivideAssign):
+            return
+        if is_sure and may_have_64_bits(editing, _sliced(other)):
+            raise _refusal(editing, operation)
+        if not may_be_whole(editing, other):
             return
         multiplies, adds = isinstance(operator, MULTIPLYING), isinstance(operator, cst.Add | cst.AddAssign)
         if (multiplies and is_sure) or ((multiplies or (adds and is_sure)) and may_be_large(editing, other)):
@@ -171,3 +186,50 @@ class _Flow:
             return
         for each in reads:
             self.follow(editing, each, is_sure)
+
+
+class _FlowOfArrays(_Flow):
+    """Here `is_sure` is whether it may be or hold NumPy's array of 64 bits, by what was last seen on its way."""
+
+    def follow(self, editing: Editing, node: cst.CSTNode, is_sure: bool) -> None:
+        file, held, user = editing.file, held_by(editing, node), editing.file.parent(node)
+        if held.kind == "numpy" or held.leaves == "mixed":
+            is_sure = held.kind != "numpy" or may_have_64_bits(editing, node)
+            if not is_sure:
+                return
+        elif held.kind not in ("", "collection") or is_an_array(editing, node) or measured_by(file, node):
+            return
+        if is_sure and _is_computed_on(editing, node):
+            raise _refusal(editing, node)
+        if isinstance(node, cst.Attribute) and file.is_called(node) and _REARRANGES.fullmatch(node.attr.value):
+            self.follow(editing, user, is_sure)
+        else:
+            super().follow(editing, node, is_sure)
+
+    def _through_arithmetic(self, editing: Editing, node: cst.CSTNode, operation: Any, is_sure: bool) -> None:
+        """It is refused, or the result is JAX's."""
+
+    def _into(self, editing: Editing, variable: cst.Name, is_sure: bool, is_the_one: bool) -> None:
+        file = editing.file
+        is_a_guess = isinstance(file.parent(variable), cst.Param) and not is_the_one
+        for each in filter(file.is_read_here, file.mentions(variable)):
+            self.follow(editing, each, is_sure and not is_a_guess)
+
+
+def _is_computed_on(editing: Editing, array: cst.CSTNode) -> bool:
+    """With all its 64 bits, which are cut down as it meets an array of JAX's."""
+    file, user = editing.file, editing.file.parent(array)
+    match user:
+        case cst.BinaryOperation(left=one, right=other) | cst.AugAssign(target=one, value=other):
+            return not (is_an_array(editing, one) or is_an_array(editing, other))
+        case cst.Comparison() | cst.ComparisonTarget():
+            whole = user if isinstance(user, cst.Comparison) else file.parent(user)
+            orders = any(re.search("[<>]", file.code(each.operator)) for each in whole.comparisons)
+            sides = [whole.left, *(each.comparator for each in whole.comparisons)]
+            return orders and not any(is_an_array(editing, each) for each in sides)
+        case cst.Attribute() if method := method_call(call := file.parent(user)):
+            return bool(_COMPUTES.fullmatch(method.name)) and not re.search(r"astype\(.*int32", file.code(call))
+        case cst.Arg() if isinstance(call := file.parent(user), cst.Call):
+            with_arguments = f"{file.dotted(call)}({''.join(map(file.code, call.args[1:]))})"
+            return file.dotted(call) in ("sum", "pow", "divmod") or bool(_CONVERTS.match(with_arguments))
+    return False
