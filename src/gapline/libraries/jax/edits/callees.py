@@ -13,6 +13,7 @@ from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import below, method_name
 from gapline.libraries.jax.edits.branches import condition_of, is_known_to_a_trace, needs_a_hidden_value, reads_an_array
+from gapline.libraries.jax.edits.later import require_constant_reads
 from gapline.libraries.jax.edits.overflow import Traced
 from gapline.libraries.jax.edits.values import held_by
 
@@ -35,6 +36,7 @@ def traced_under(editing: Editing, statement: Any, anchor: cst.CSTNode, handed_i
         if not is_jitted(own.file, function):
             for each, reached in require_pure(own, function, anchor if own.file is file else None):
                 _require_traceable(each, reached)
+                require_constant_reads(each, reached, anchor)
                 callees.append((each, reached))
     return callees
 

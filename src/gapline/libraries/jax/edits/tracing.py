@@ -14,6 +14,7 @@ from gapline.edits.purity import require_constant_since
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below, key_of, only_part, root_name
 from gapline.libraries.jax.edits.callees import HARMLESS, LIBRARIES, needs_values, traced_under
+from gapline.libraries.jax.edits.later import require_constant_contents, require_only_numbers
 from gapline.libraries.jax.edits.overflow import require_32_bits, require_an_array_throughout
 from gapline.libraries.jax.edits.sizes import is_a_late_setting, is_a_size
 from gapline.libraries.jax.edits.values import (
@@ -122,7 +123,7 @@ class TracedRun:
                 raise Refusal(f"{file.where(node)} keeps {file.code(node)}, of which `jax.jit` would give a copy")
             if self._code(node) not in self.bound:
                 self._require_up_to_date(node)
-                self._require_only_arrays(node)
+                require_only_numbers(self.editing, node)
                 require_an_array_throughout(self.editing, node)
                 self.arrays.setdefault(self._code(node), node)
         elif self._is_left_to_the_host(node):
@@ -162,13 +163,6 @@ class TracedRun:
             if is_a_part(stored, code) or may_be_an_alias or ends_alike(read, target):
                 raise Refusal(f"{self.editing.file.where(read)} reads {code}, which may hold {stored}")
 
-    def _require_only_arrays(self, tree: cst.CSTNode) -> None:
-        """It may get a note later, such as the name of a checkpoint."""
-        file = self.editing.file
-        for item in assigned_items(file, tree):
-            if (value := file.assigned_to(item)) and not (self.holds_arrays(item) or self.is_of_jax(value)):
-                raise Refusal(f"{file.where(item)} may put into {file.code(tree)} what `jax.jit` cannot take")
-
     def _is_left_to_the_host(self, node: Any) -> bool:
         """An upload takes what `jax.jit` does not, such as a tensor, an image or a table."""
         file = self.editing.file
@@ -203,8 +197,10 @@ class TracedRun:
         if calls and _is_repeated(file, node):
             raise Refusal(f"{file.where(node)} would be computed only once")
         is_static = self._is_static(node, changing)
-        if not is_static and (foreign := [each for each in _leaves(node) if self._held(each).is_foreign]):
-            raise Refusal(f"{file.where(node)} reads {file.code(foreign[0])}, which `jax.jit` cannot take")
+        for each in [] if is_static else _leaves(node):
+            if self._held(each).is_foreign:
+                raise Refusal(f"{file.where(node)} reads {file.code(each)}, which `jax.jit` cannot take")
+            require_only_numbers(self.editing, each)
         self._pass(node, is_static)
 
     def _pass(self, node: cst.CSTNode, is_static: bool) -> None:
@@ -241,6 +237,7 @@ class TracedRun:
             return False
         with suppress(Refusal):
             require_constant_since(self.editing, name, self.anchor)
+            require_constant_contents(self.editing, name, self.anchor)
             return True
         return False
 
