@@ -641,3 +641,203 @@ def test_a_number_that_begins_to_move_later_is_not_compiled_for(tmp_path, capsys
     with suppress(Refusal):
         assert "static_argnames" not in program.edited(TITLE).text("main.py")
     assert "Traceback" not in capsys.readouterr().err
+
+
+GROUPS = "first = {'lr': 0.5}\ngroups = [{'lr': 0.5}, dict(lr=0.25)]\n"
+EACH_GROUP = "for group in groups:\n        target = target * group['lr']"
+OPTIMISER = """
+class Optimiser:
+    def __init__(self, *groups):
+        self.groups = []
+        self.groups.extend(groups)
+    def rates(self):
+        return [each['lr'] for each in self.groups]
+    def last(self):
+        return self.groups[-1]
+optimiser = Optimiser(first)
+"""
+CHANGED_WITHIN = {
+    "in a loop": ("", EACH_GROUP, "for each in groups: each['lr'] *= 0.5"),
+    "by a method": ("", "target = target * groups[0]['lr']", "for each in groups: each.update(lr=2.0)"),
+    "by an operator": ("", "target = target * groups[0]['lr']", "for each in groups: each |= {'lr': 2.0}"),
+    "beside a count": ("", EACH_GROUP, "for at, each in enumerate(groups): each['lr'] = at + 1"),
+    "in a comprehension": ("", EACH_GROUP, "[each.update(lr=2.0) for each in groups]"),
+    "after unpacking": ("", EACH_GROUP, "one, _ = groups; one['lr'] = 2.0"),
+    "in a function": ("def cool(all):\n    for each in all:\n        each['lr'] /= 2", EACH_GROUP, "cool(groups)"),
+    "under the item's own name": ("groups = [first]", EACH_GROUP, "first['lr'] = 2.0"),
+    "through another list": ("both = {'all': groups}", EACH_GROUP, "both['all'][0]['lr'] = 2.0"),
+    "through a copy": ("", EACH_GROUP, "list(groups)[0]['lr'] = 2.0"),
+    "in a dict of dicts": (
+        "named = {'a': {'lr': 0.5}}",
+        "target = target * named['a'].get('lr')",
+        "for each in named.values(): each['lr'] = 2.0",
+    ),
+    "in an object's list": (OPTIMISER, "target = target * optimiser.rates()[0]", "first['lr'] = 2.0"),
+    "in a method's result": (OPTIMISER, "target = target * optimiser.rates()[0]", "optimiser.last()['lr'] = 2.0"),
+    "in a list of objects": (
+        "groups = [argparse.Namespace(lr=0.5)]",
+        EACH_GROUP.replace("['lr']", ".lr"),
+        "for each in groups: each.lr /= 2",
+    ),
+    "in its own file": ("from tuning import groups, cool", EACH_GROUP, "cool()"),
+}
+
+
+@pytest.mark.parametrize(("before", "inside", "later"), CHANGED_WITHIN.values(), ids=CHANGED_WITHIN)
+def test_a_setting_that_changes_within_a_container_is_not_frozen(tmp_path, before, inside, later):
+    tuning = "groups = [{'lr': 0.5}]\ndef cool():\n    for each in groups:\n        each['lr'] /= 2\n"
+    (tmp_path / "tuning.py").write_text(tuning)
+    before = before if "import" in before else GROUPS + before
+    with pytest.raises(Refusal, match="may change"):
+        program_of(tmp_path, ONE_CALL, inside, before, later).edited(TITLE)
+
+
+def test_a_setting_that_the_step_itself_reads_from_a_list_of_dicts_is_passed_in(tmp_path):
+    step = "weights = jnp.sin(weights) * groups[0]['lr'] + 1"
+    program = program_of(tmp_path, step, before=GROUPS, later="for each in groups: each.update(lr=2.0)")
+    sources = program.edited(TITLE)
+    assert "step(weights, groups[0]['lr'])" in sources.text("main.py")
+    assert_the_same_results(program, sources)
+
+
+def test_a_list_of_dicts_that_is_only_set_up_and_read_is_compiled_in(tmp_path):
+    before = GROUPS + OPTIMISER + "log = {'first': first, 'notes': []}"
+    later = "log['notes'].append(first['lr']); log['end'] = dict(first)"
+    program = program_of(tmp_path, ONE_CALL, "target = target * optimiser.rates()[0]", before, later)
+    assert_the_same_results(program, program.edited(TITLE))
+
+
+TREES = """
+tree, layers, rates = {'w': weights, 'more': {}}, [weights], {'lr': 0.5}
+def move(x, tree, layers, rates):
+    return jnp.sin(x) * sum(rates.values()) + tree['w'] + layers[0]
+def note(given, text):
+    given['note'] = text
+def layer():
+    return {'w': jnp.ones(4)}
+"""
+WITH_TREES = "weights = move(weights, tree, layers, rates)"
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        "tree.update(name='best')",
+        "tree.update({'name': options.__class__.__name__})",
+        "tree.setdefault('name', 'best')",
+        "tree |= {'name': 'best'}",
+        "tree = {**tree, 'name': 'best'}",
+        "tree = dict(tree, name='best')",
+        "tree['more'].update(name='best')",
+        "tree['name'] = f'{weights.sum()}'",
+        "same = tree; same['name'] = 'best'",
+        "note(tree, 'best')",
+        "layers.append('best')",
+        "layers += ['best']",
+        "rates.update(name='best')",
+        "pass\n    if number == 20: tree.update(name='best')",
+    ],
+)
+def test_a_tree_that_may_get_text_is_not_passed_in(tmp_path, later):
+    with pytest.raises(Refusal, match="cannot take"):
+        program_of(tmp_path, WITH_TREES, before=TREES, later=later).edited(TITLE)
+
+
+def test_a_tree_that_another_option_gives_text_is_not_passed_in(tmp_path):
+    with pytest.raises(Refusal, match="cannot take"):
+        program_of(tmp_path, WITH_TREES, before=TREES + "if late:\n    tree.update(name='best')").edited(TITLE)
+
+
+def test_trees_and_settings_that_functions_build_are_compiled(tmp_path):
+    source = """
+    import jax, jax.numpy as jnp, numpy as np
+    def settings(**overrides):
+        config = {'groups': [{'lr': 0.1}]}
+        config.update(overrides)
+        return config
+    def build(sizes):
+        layers = []
+        for size in sizes:
+            layers.append({'w': np.append(np.ones(size - 1), 2) * jnp.ones(size)})
+        return layers
+    def loss(layers):
+        return sum(jnp.sin(each['w']).sum() for each in layers) * np.ones(())
+    def train(layers):
+        notes = []
+        for number in range(24):  # step
+            slope = jax.grad(loss)(layers)  # launch_bound
+            layers = jax.tree.map(descend, layers, slope)
+            if number == 16:
+                notes.append('late')
+        return layers, notes
+    def descend(x, slope):
+        return x - config['groups'][0]['lr'] * slope
+    config = settings(name='first')
+    layers, notes = train(build([2, 3]))
+    notes.append('done')
+    print(layers[0]['w'].tolist(), 0)
+    """
+    program = Program(tmp_path, source, "jax")
+    sources = program.edited(TITLE)
+    assert "layers = step(layers)" in sources.text("main.py")
+    assert_the_same_results(program, sources)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        "tree.update(w=weights * 2, steps=3)",
+        "layers.insert(0, jnp.zeros(4)); layers.append(layer())",
+        "saved = {'tree': tree}; saved['name'] = 'best'",
+        "saved = dict(tree); saved.update(name='best')",
+    ],
+)
+def test_a_tree_that_gets_only_arrays_and_numbers_is_passed_in(tmp_path, later):
+    program = program_of(tmp_path, WITH_TREES, before=TREES, later=later)
+    sources = program.edited(TITLE)
+    assert "step(weights, tree, layers" in sources.text("main.py")
+    assert_the_same_results(program, sources)
+
+
+def with_ids(folder, work, given="ids", dtype="int64"):
+    before = f"ids = strides = np.arange(4, dtype='{dtype}')\ndef move(x, given):\n    {work}"
+    later = "ids = ids + 2 * 10**9" if dtype == "int64" else "pass"
+    return program_of(folder, f"weights = move(jnp.sin(weights), {given})", before=before, later=later)
+
+
+IN_NUMPY = {
+    "a product": ("return x + given * 3 % 7", "ids"),
+    "a sum": ("return x + given.sum() / 1e9", "ids"),
+    "a quotient under the same name": ("given = given / 1e9\n    return x + given", "ids * 2"),
+    "a conversion": ("return x + given.astype('float32') / 1e9", "ids * 2"),
+    "an upload as fractions": ("return x + jnp.asarray(given, jnp.float32) / 1e9", "ids * 2"),
+    "a comparison": ("return x + (given > 5)", "ids * 2"),
+    "a part": ("part = given.reshape(2, 2)[0]\n    return x + (part[0] + part[1]) / 1e9", "ids"),
+    "an entry of a batch": ("return x + given['ids'] * 3 % 7", "{'ids': ids}"),
+    "a constant and a count": ("return x + given * strides % 7", "number"),
+}
+
+
+@pytest.mark.parametrize(("work", "given"), IN_NUMPY.values(), ids=IN_NUMPY)
+def test_what_numpy_computes_with_64_bits_is_not_traced(tmp_path, work, given):
+    program = with_ids(tmp_path, work, given)
+    with suppress(Refusal):
+        sources = program.edited(TITLE)
+        assert not re.search(r"def step\(.*\n.*move\(", sources.text("main.py"))
+        assert_the_same_results(program, sources)
+
+
+@pytest.mark.parametrize(
+    ("work", "dtype"),
+    [
+        ("return x + jax.nn.one_hot(given[:2], 4).sum(0) / given.shape[0] * (given.size - 1)", "int64"),
+        ("return x[given.reshape(-1)] + jnp.sin(jnp.asarray(given) * 2) * (given != 0)", "int64"),
+        ("given = given / 255\n    return x + given", "uint8"),
+    ],
+    ids=["labels", "indices", "pixels"],
+)
+def test_whole_numbers_that_numpy_does_not_compute_on_with_64_bits_are_passed_in(tmp_path, work, dtype):
+    program = with_ids(tmp_path, work, dtype=dtype)
+    sources = program.edited(TITLE)
+    assert "weights = step(weights, ids)" in sources.text("main.py")
+    assert_the_same_results(program, sources)
