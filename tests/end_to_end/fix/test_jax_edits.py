@@ -841,3 +841,10 @@ def test_whole_numbers_that_numpy_does_not_compute_on_with_64_bits_are_passed_in
     sources = program.edited(TITLE)
     assert "weights = step(weights, ids)" in sources.text("main.py")
     assert_the_same_results(program, sources)
+
+
+def test_a_batchs_pixels_are_scaled_within_the_compiled_step(tmp_path):
+    program = with_ids(tmp_path, "return x + given['image'] / 255", "{'image': ids}", "uint8")
+    sources = program.edited(TITLE)
+    assert re.search(r"def step\(.*\n.*move\(", sources.text("main.py"))
+    assert_the_same_results(program, sources)

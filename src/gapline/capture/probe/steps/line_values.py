@@ -50,7 +50,8 @@ class LineValues:
             form = str(getattr(value, "shape", None))
         leaves = libraries.ask_each("leaves_of", value) or ""
         signs = {"is_foreign": is_foreign, "is_a_mask": type(value) is bool, "is_none": value is None}
-        return {"kind": kind, "leaves": leaves, "form": form} | signs
+        dtype = str(value.dtype) if kind == "numpy" else ""
+        return {"kind": kind, "leaves": leaves, "form": form, "dtype": dtype} | signs
 
     def facts(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -63,8 +64,9 @@ class LineValues:
 
 
 def _weight(facts: dict[str, Any]) -> tuple[bool, ...]:
-    """A sum may have just been set to 0 again."""
-    return facts["is_foreign"], facts["kind"] not in ("", "int", "float"), facts["kind"] == "float"
+    """A sum may have just been set to 0 again, and an array of 64 bits may be too wide for JAX."""
+    kind = facts["kind"]
+    return facts["is_foreign"], kind not in ("", "int", "float"), kind == "float", facts["dtype"].endswith("int64")
 
 
 @cache

@@ -60,20 +60,9 @@ def may_be_whole(editing: Editing, node: Any, under: tuple[str, ...] = ()) -> bo
 
 
 def may_have_64_bits(editing: Editing, node: cst.CSTNode) -> bool:
-    """Of what was seen to be NumPy's array. Only the type of a variable's last array is known."""
-    file, last = editing.file, editing.held(node) if editing.held(node).dtype else held_by(editing, node)
-    if last.kind != "numpy" or last.dtype in ("", "int64", "uint64"):
-        return held_by(editing, node).kind == "numpy"
-    values = file.values_of(node) if isinstance(node, cst.Name) else []
-    is_converted = len(values) > 1 and not all(each is None or _keeps_its_type(editing, each, node) for each in values)
-    return held_by(editing, node).kind == "numpy" and is_converted
-
-
-def _keeps_its_type(editing: Editing, value: Any, variable: cst.CSTNode) -> bool:
-    """As `x * 2 - 1` keeps that of `x`."""
-    if isinstance(value, cst.BinaryOperation) and not isinstance(value.operator, cst.Divide):
-        return all(_keeps_its_type(editing, each, variable) for each in (value.left, value.right))
-    return isinstance(value, cst.Integer) or editing.file.code(value) == editing.file.code(variable)
+    """Of what was seen to be NumPy's array."""
+    held = held_by(editing, node)
+    return held.kind == "numpy" and held.dtype in ("", "int64", "uint64")
 
 
 def is_a_count(editing: Editing, node: Any) -> bool:
