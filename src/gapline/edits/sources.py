@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -98,6 +99,12 @@ class Sources:
     def originally(self, line: SourceLine) -> SourceLine:
         """Where a line of this version was, or for a new one the place where it was put in."""
         return self._moved(line, self.read(line.path), self.original(line.path) or b"")
+
+    def with_original_lines(self, text: str) -> str:
+        """For the user, who has the unchanged files, of a text that names lines of this version."""
+        paths = "|".join(re.escape(path) for path in self.changed if self.original(path) is not None)
+        naming = rf"(?<![\w./-])(?:{paths}):\d+"
+        return re.sub(naming, lambda line: str(self.originally(SourceLine.parse(line[0]))), text) if paths else text
 
     def _moved(self, line: SourceLine, old: bytes, new: bytes) -> SourceLine:
         if line.path not in self.changed:

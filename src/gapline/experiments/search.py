@@ -6,7 +6,6 @@ checked and timed together, so an edit's gain is the step between two rungs, wit
 
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
@@ -163,10 +162,13 @@ class Search:
         return ladder[1:]
 
     def _why_refused(self, edit: Edit, refusal: Refusal) -> str:
-        with suppress(Refusal):
+        """As for the version that it was offered for, so that all the lines which it names are of one version."""
+        try:
             if self._kept_since and edit.apply(self._diagnosed):
                 return "an edit that was kept has taken its place"
-        return str(refusal)
+        except Refusal as first:
+            refusal = first
+        return self._diagnosed.with_original_lines(str(refusal))
 
     def _time(self, ladder: list[Rung]) -> tuple[Timings, list[Timings]]:
         """The unchanged program, and the best so far with the rungs above it. Doubt gets more runs."""

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from gapline.capture.interleaving import Timings
-from gapline.edits.model import Edit, Grade, Stage
+from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.laboratory import Checked
 from gapline.experiments.search import Search
@@ -118,3 +118,17 @@ def test_a_graph_is_planned_anew_once_a_copy_has_left_its_way(search, with_c, ke
 @pytest.mark.parametrize(("planned_steps", "kept"), [(100, ""), (10_000, "a")])
 def test_a_start_up_must_be_paid_back(search, planned_steps, kept):
     assert letters(search("a", "", {"": 10, "a": 5}, warm_up_s=20, planned_steps=planned_steps).best) == kept
+
+
+@pytest.mark.parametrize("is_offered_again", [False, True])
+def test_a_reason_names_the_lines_of_the_users_own_file(tmp_path, is_offered_again):
+    def refuse(sources):
+        raise Refusal(f"main.py:{sources.text('main.py').split().index('w') + 1} waits, as does lib/main.py:2")
+
+    (tmp_path / "main.py").write_text("w\nz\n")
+    sources, line = Sources(tmp_path), SourceLine("main.py", 1)
+    adding = Edit("a", line, Grade.ROUNDING, lambda sources: sources.with_file("main.py", "a\nw\nz\n"))
+    refused = Edit("b", line, Grade.ROUNDING, refuse)
+    done = Search(Laboratory(sources, {"\n\nwz": 10, "\n\n\nawz": 5}), sources, Grade.ROUNDING, print)
+    done.run([adding, refused], lambda _: [refused] * is_offered_again)
+    assert list(done.dropped.values()) == ["main.py:1 waits, as does lib/main.py:2"]
