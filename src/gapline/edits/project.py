@@ -17,7 +17,7 @@ from gapline.edits.syntax import LOOPS, PythonFile, below, key_of, only_part, ro
 _IMPORT = re.compile(r"^\s*(?:from|import)\s(?:.*\([^)]*|.*)", re.MULTILINE)
 _DEFINITION = re.compile(r"\bdef\s+(?=(\w+))")
 _KEEPS = re.compile(r"\b([A-Z]\w*|dict|partial)$")  # what it is given
-_SETS_UP = ("__init__", "__post_init__", "setup")
+SETS_UP = ("__init__", "__post_init__", "setup")
 _CALLED_AS_IT_IS = re.compile(r"@(staticmethod|classmethod|torch\.(no_grad|inference_mode|enable_grad))\b")
 
 
@@ -57,6 +57,11 @@ def files_in_use(evidence: Evidence, naming: str = "") -> list[str]:
         imported = _words_of_imports(sources, path)
         found += [each for each in sources.python_files if module_of(each) in imported and each not in found]
     return [path for path in found if re.search(naming, sources.text(path))]
+
+
+def is_of_the_users(editing: Editing, imported: str) -> bool:
+    """Whether a dotted name leads through one of the files in use."""
+    return not set(imported.split(".")).isdisjoint(map(module_of, files_in_use(editing.evidence)))
 
 
 def editings_in_use(editing: Editing, naming: str) -> Iterator[Editing]:
@@ -205,7 +210,7 @@ def changes_of(file: PythonFile, wanted: str, set_up_by: float = math.inf) -> It
         if function and function.name is node:  # a definition belongs to the code around it
             function = file.function_of(file.parent(function))
         is_early = not file.loops_around(node) and file.line(node) < set_up_by
-        sets_up = function.name.value in _SETS_UP if function else is_early
+        sets_up = function.name.value in SETS_UP if function else is_early
         if not sets_up and (file.is_stored_to(node) or file.is_changed_here(node)):
             yield node
 

@@ -2,35 +2,56 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import libcst as cst
 
+from gapline.edits.callers import always, runs_apart_from
 from gapline.edits.constants import mentions_from
+from gapline.edits.containers import changes_within, is_being_set_up
 from gapline.edits.model import Refusal
-from gapline.edits.project import editings_in_use, files_in_use, functions_named, module_of, require_unchanging_parts
+from gapline.edits.project import functions_named, is_of_the_users, require_unchanging_parts
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile, below, method_name, only_part, parameters_for
+from gapline.edits.sharing import plain_function
+from gapline.edits.syntax import PythonFile, below, method_name, root_name
+from gapline.edits.values import held_by
 
 _SIDE_EFFECTS = re.compile(r"print$|open$|input$|next$|(time|datetime|random|numpy\.random|logging|wandb|mlflow|os)\.")
+_NEVER_CHANGED_IN_PLACE = ("int", "float", "text", "jax", "jitted", "pure")
 
 
 def require_pure(editing: Editing, function: Any, anchor: cst.CSTNode | None = None) -> list[tuple[Editing, Any]]:
     """It has no effect but its result, and reads nothing but its arguments and constants. Nor does what it calls.
 
-    `anchor` is the statement of its file from which on a trace is kept. Gives all the functions that it reaches.
+    `anchor` is the statement, of any file, from which on a trace is kept. Gives all the functions that it reaches.
     """
-    reached = {function: editing}
-    waiting, own_modules = [function], set(map(module_of, files_in_use(editing.evidence)))
+    reached, waiting = {function: editing}, [function]
     for each in waiting:
         own = reached[each]
         require_no_effect(own, each)
-        for name in _read_from_outside(own, each, own_modules):
-            require_constant_since(own, name, anchor if anchor and own.file is editing.file else each)
+        for name in _read_from_outside(own, each):
+            require_constant_since(own, name, anchor if anchor and own.file.is_in(anchor, own.file.module) else each)
             for other, called in _functions_behind(own, name):
                 waiting += [called] * (called not in reached)
                 reached.setdefault(called, other)
+        _require_constant_objects(own, each, anchor or function)
     return [(own, each) for each, own in reached.items()]
+
+
+def _require_constant_objects(editing: Editing, function: Any, anchor: cst.CSTNode) -> None:
+    """An object's attribute is not traced, even if the object is a local, as in `for group in groups: group.rate`."""
+    file = editing.file
+    for name in filter(file.is_read_here, file.variables_in(function)):
+        objects, held = objects_read(file, name), held_by(editing, name)
+        if _is_local(file, name, function):
+            if len(objects) == 1 or held.kind == "jax" or held.leaves:
+                continue
+            if not file.is_a_parameter(name):
+                require_unchanging_parts(editing, name, function)
+            objects = objects if name.value == "self" or _is_a_given_object(editing, name) else objects[1:]
+        for each in objects:
+            require_constant_contents(editing, each, anchor)
 
 
 def is_jitted(file: PythonFile, function: Any) -> bool:
@@ -63,9 +84,8 @@ def require_no_effect(editing: Editing, function: Any) -> None:
 def _is_own_scratch(editing: Editing, name: cst.Name, function: cst.FunctionDef) -> bool:
     """A local variable that is no parameter, or one of JAX's arrays, which never change."""
     file = editing.file
-    given = any(isinstance(file.parent(each), cst.Param) for each in file.mentions(name))
     is_of_jax = ".at[" in file.code(file.whole_path(name)) or editing.held(name).kind == "jax"
-    return is_of_jax or (_is_local(file, name, function) and not given)
+    return is_of_jax or (_is_local(file, name, function) and not file.is_a_parameter(name))
 
 
 def _is_local(file: PythonFile, name: cst.Name, function: cst.FunctionDef) -> bool:
@@ -73,12 +93,12 @@ def _is_local(file: PythonFile, name: cst.Name, function: cst.FunctionDef) -> bo
     return owner is not None and file.is_in(owner, function)
 
 
-def _read_from_outside(editing: Editing, function: cst.FunctionDef, own_modules: set[str]) -> Iterator[cst.Name]:
+def _read_from_outside(editing: Editing, function: cst.FunctionDef) -> Iterator[cst.Name]:
     """The user's own variables and modules, and objects that it is given, such as a method's own."""
     file = editing.file
     for name in file.variables_in(function.body):
         if imported := file.dotted(name):
-            if own_modules.intersection(imported.split(".")):
+            if is_of_the_users(editing, imported):
                 yield name
         elif name.value == "self" or not _is_local(file, name, function) or _is_a_given_object(editing, name):
             yield name
@@ -87,77 +107,49 @@ def _read_from_outside(editing: Editing, function: cst.FunctionDef, own_modules:
 def _is_a_given_object(editing: Editing, name: cst.Name) -> bool:
     """As settings are, which a trace does not take apart."""
     file, held = editing.file, editing.held(name)
-    is_given = any(isinstance(file.parent(each), cst.Param) for each in file.mentions(name))
     is_opaque = held.kind in ("", "collection") and not held.leaves and file.whole_path(name) is not name
-    return is_given and is_opaque and bool(editing.function_facts(file.function_of(name)).callers)
+    return file.is_a_parameter(name) and is_opaque and bool(editing.function_facts(file.function_of(name)).callers)
 
 
 def require_constant_since(editing: Editing, name: cst.Name, anchor: cst.CSTNode) -> None:
-    """It is bound once, or only before the anchor. Neither it nor the parts of it that are read here change."""
+    """It is bound once, or only before the anchor. It is not plainly changed, nor are the parts that are read here."""
     file, mentions = editing.file, editing.file.mentions(name)
     bindings = [each for each in mentions if file.is_bound_here(each)]
     is_bound_once = len(bindings) < 2 and not any(map(file.loops_around, bindings))
     is_bound_once &= all(_is_bound_by_its_owner(file, each) for each in bindings)
     is_bound_anew = not is_bound_once and any(map(file.is_bound_here, mentions_from(file, name, anchor)))
-    is_changed = editing.held(name).kind != "jax" and _may_be_changed(editing, name)
+    can_change = editing.held(name).kind != "jax" and not file.dotted(name)
+    is_changed = can_change and any(map(file.is_changed_here, file.mentions_with_aliases(name)))
     if is_changed or is_bound_anew:
         raise Refusal(f"it reads {name.value}, which may change, and a trace would keep the first value")
     require_unchanging_parts(editing, name, anchor)
 
 
-def _may_be_changed(editing: Editing, name: cst.Name) -> bool:
-    """In place, under any of its names, or by a function or an object that it is handed to, such as a scheduler."""
-    file, held = editing.file, editing.held(name)
-    mentions = file.mentions_with_aliases(name)
-    if not file.dotted(name) and any(map(file.is_changed_here, mentions)):
-        return True
-    found: dict[cst.CSTNode, Editing] = dict.fromkeys([] if held.is_a_number else mentions, editing)
-    waiting = list(found)
-    for mention in waiting:
-        for own, holder in _handed_to(found[mention], mention):
-            if _changes_an_item(own.file, holder, held.kind in ("numpy", "collection")):
-                return True
-            waiting += [holder] * (holder not in found)
-            found[holder] = own
-    return False
+def require_constant_contents(editing: Editing, path: cst.CSTNode, anchor: cst.CSTNode) -> None:
+    """Nothing may change it in place, under any name, while a trace that is begun at the anchor is kept."""
+    file, root = editing.file, root_name(path)
+    if held_by(editing, path).kind in _NEVER_CHANGED_IN_PLACE or (root and _is_code(editing, root)):
+        return
+    for own, (changed, _) in changes_within(editing, path):
+        is_harmless = held_by(own, changed).kind in _NEVER_CHANGED_IN_PLACE or is_being_set_up(own, changed)
+        if not (is_harmless or always(own, changed, partial(runs_apart_from, anchor))):
+            where = own.file.where(changed)
+            raise Refusal(f"it reads {file.code(path)}, which {where} may change, and a trace would keep it as it was")
 
 
-def _handed_to(editing: Editing, value: cst.CSTNode) -> Iterator[tuple[Editing, cst.CSTNode]]:
-    """The mentions of the parameter or the attribute that gets it."""
-    file, user = editing.file, editing.file.parent(value)
-    if isinstance(user, cst.Arg) and isinstance(call := file.parent(user), cst.Call):
-        if file.dotted(call) == "vars":
-            yield editing, call
-        called = file.code(call.func).rpartition(".")[2]
-        takers = list(functions_named(editing, called))
-        for own, kind in _classes_named(editing, called):
-            takers += [(own, each) for each in below(kind, cst.FunctionDef) if each.name.value == "__init__"]
-            fields = (each.target for each in below(kind, cst.AnnAssign) if not own.file.function_of(each))
-            yield from _attributes_named(own, set(map(own.file.code, fields)))
-        for own, function in takers:
-            for parameter in parameters_for(function, call, user):
-                yield from ((own, each) for each in own.file.mentions_with_aliases(parameter.name))
-    elif isinstance(assignment := only_part(file.statement_of(value)), cst.Assign | cst.AnnAssign):
-        kept_in = {each.attr.value for each in below(assignment, cst.Attribute) if file.assigned_to(each) is value}
-        yield from _attributes_named(editing, kept_in)
+def objects_read(file: PythonFile, name: cst.Name) -> list[cst.CSTNode]:
+    """`self` and `self.groups` for the `self` of `self.groups[0].get("rate")`."""
+    steps = [each for each in file.around(name) if file.is_in(each, file.whole_path(name))]
+    return [name, *(each for each in steps if isinstance(each, cst.Attribute) and not file.is_called(each))]
 
 
-def _attributes_named(editing: Editing, names: set[str]) -> Iterator[tuple[Editing, cst.Attribute]]:
-    attributes = below(editing.file.module, cst.Attribute) if names else ()
-    return ((editing, each) for each in attributes if each.attr.value in names)
-
-
-def _classes_named(editing: Editing, name: str) -> Iterator[tuple[Editing, cst.ClassDef]]:
-    for own in editings_in_use(editing, rf"\bclass {re.escape(name)}\b"):
-        yield from ((own, each) for each in below(own.file.module, cst.ClassDef) if each.name.value == name)
-
-
-def _changes_an_item(file: PythonFile, holder: cst.CSTNode, is_a_container: bool) -> bool:
-    """An attribute is followed by its name instead, and `x += 1` is most often of a number."""
-    parent = file.parent(holder)
-    if isinstance(parent, cst.Attribute) and not (file.is_called(parent) or parent.attr.value == "__dict__"):
-        return False
-    return file.is_changed_here(holder) and (is_a_container or not isinstance(parent, cst.AugAssign))
+def _is_code(editing: Editing, name: cst.Name) -> bool:
+    """A function, or something of a library's, as `xp` is after `xp = cupy`."""
+    file = editing.file
+    values = [name] if file.dotted(name) else file.values_of(name)
+    imported = [file.dotted(each) if isinstance(each, cst.Name) else "" for each in values]
+    is_a_librarys = bool(imported) and all(each and not is_of_the_users(editing, each) for each in imported)
+    return is_a_librarys or plain_function(editing, name) is not None
 
 
 def _is_bound_by_its_owner(file: PythonFile, name: cst.Name) -> bool:
@@ -173,5 +165,5 @@ def _functions_behind(editing: Editing, name: cst.Name) -> Iterator[tuple[Editin
     if path is name and not file.dotted(name):
         named = [(editing, function) for function in file.functions_named(name.value)]
     else:
-        named = list(functions_named(editing, (file.dotted(path) or file.code(path)).rpartition(".")[2]))
+        named = list(functions_named(editing, file.last_name(path)))
     return ((own, function) for own, function in named if not is_jitted(own.file, function))

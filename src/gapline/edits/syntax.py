@@ -75,10 +75,14 @@ def key_of(node: cst.CSTNode) -> str | int | None:
     return key if isinstance(key, str | int) else None
 
 
+def all_parameters(function: Any) -> list[cst.Param]:
+    return [each for each in function.params.children if isinstance(each, cst.Param)]
+
+
 def parameters_for(function: Any, call: cst.Call, given: cst.Arg) -> list[cst.Param]:
     """Those that may take the argument."""
     by_position = [*function.params.posonly_params, *function.params.params]
-    every = [each for each in function.params.children if isinstance(each, cst.Param)]
+    every = all_parameters(function)
     if given.keyword:
         found = [each for each in every if each.name.value == given.keyword.value]
     elif any(each.star for each in call.args):
@@ -95,7 +99,7 @@ def only_part(statement: cst.CSTNode) -> cst.BaseSmallStatement | None:
     return statement.body[0] if isinstance(statement, cst.SimpleStatementLine) and len(statement.body) == 1 else None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)  # all files in use, as their nodes are told apart by identity
 def parsed(path: str, content: bytes) -> PythonFile:
     try:
         return PythonFile(path, cst.parse_module(content))
@@ -214,6 +218,10 @@ class PythonFile:
             return root.value + rest
         return self._imports[root.value] + rest if root.value in self._imports else ""
 
+    def last_name(self, path: cst.CSTNode) -> str:
+        """`step` of `self.model.step`. An imported name counts as it was defined."""
+        return (self.dotted(path) or self.code(path)).rpartition(".")[2]
+
     @cached_property
     def _imports(self) -> dict[str, str]:
         names = {}
@@ -263,6 +271,10 @@ class PythonFile:
         context = self._of(metadata.ExpressionContextProvider).get(name)
         imported = any(isinstance(each, cst.ImportAlias) for each in self.around(name))
         return imported or context in (metadata.ExpressionContext.STORE, metadata.ExpressionContext.DEL)
+
+    def is_a_parameter(self, name: cst.Name) -> bool:
+        """Or the default of one."""
+        return any(isinstance(self.parent(each), cst.Param) for each in self.mentions(name))
 
     def is_read_here(self, name: cst.Name) -> bool:
         parent = self.parent(name)
@@ -341,13 +353,18 @@ class PythonFile:
     def mentions_with_aliases(self, name: cst.Name) -> list[cst.Name]:
         return [mention for each in (name, *self.aliases(name)) for mention in self.mentions(each)]
 
+    def viewed_in(self, call: cst.CSTNode) -> cst.CSTNode | None:
+        """`x` of `x.reshape(-1)` and `np.asarray(x)`."""
+        method, imported = method_call(call), self.dotted(call) if isinstance(call, cst.Call) else ""
+        is_a_viewing_method = method and method.name in _VIEWING_METHODS
+        is_of_numpy = is_a_viewing_method and imported.startswith("numpy.")  # as `np.ravel(x)` is
+        if isinstance(call, cst.Call) and call.args and (imported in _VIEWING_FUNCTIONS or is_of_numpy):
+            return call.args[0].value
+        return method.receiver if method and is_a_viewing_method else None
+
     def _viewed_by(self, value: Any) -> cst.Name | None:
-        if isinstance(value, cst.Subscript):
-            return self._viewed_by(value.value)
-        if isinstance(value, cst.Call) and value.args and self.dotted(value) in _VIEWING_FUNCTIONS:
-            return self._viewed_by(value.args[0].value)
-        if (method := method_call(value)) and method.name in _VIEWING_METHODS:
-            return self._viewed_by(method.receiver)
+        if viewed := value.value if isinstance(value, cst.Subscript) else self.viewed_in(value):
+            return self._viewed_by(viewed)
         return value if isinstance(value, cst.Name) and self.is_variable(value) and not self.dotted(value) else None
 
     def widest_view(self, node: cst.CSTNode) -> Any:

@@ -15,7 +15,7 @@ pytestmark = needs("jax")
 
 TITLE = "Compile the step"
 SOURCE = """
-import argparse, jax, numpy as np
+import argparse, functools, jax, numpy as np
 import jax.numpy as jnp
 options, draws = argparse.Namespace(scale=1.0, size=4), np.random.default_rng(0)
 weights, key, rate, late, time, count = jnp.ones(4), jax.random.key(0), 0.1, False, 0.0, 4
@@ -656,6 +656,14 @@ class Optimiser:
         return self.groups[-1]
 optimiser = Optimiser(first)
 """
+DECAY = """
+class Decay:
+    def __init__(self, all):
+        self.all = all
+    def step(self):
+        self.all[0]['lr'] /= 2
+"""
+HEIR = "class Own(Decay):\n    def __init__(self, factor, given):\n        {}\ndecay = Own(2, groups)"
 CHANGED_WITHIN = {
     "in a loop": ("", EACH_GROUP, "for each in groups: each['lr'] *= 0.5"),
     "by a method": ("", "target = target * groups[0]['lr']", "for each in groups: each.update(lr=2.0)"),
@@ -680,6 +688,31 @@ CHANGED_WITHIN = {
         "for each in groups: each.lr /= 2",
     ),
     "in its own file": ("from tuning import groups, cool", EACH_GROUP, "cool()"),
+    "under a function's other name": ("from tuning import groups, cool, cool as chill\ncool()", EACH_GROUP, "chill()"),
+    "in a generator": (
+        "def cooling():\n    for each in groups:\n        each['lr'] /= 2\n        yield\nstages = cooling()",
+        EACH_GROUP,
+        "next(stages)",
+    ),
+    "in a generator expression": ("stages = (each.update(lr=2.0) for each in groups)", EACH_GROUP, "next(stages)"),
+    "in a constructor": (
+        "class Stage:\n    def __init__(self, all):\n        all[0]['lr'] /= 2\nclass Last(Stage): pass",
+        EACH_GROUP,
+        "Last(groups)",
+    ),
+    "by an heir": (DECAY + "class Own(Decay): pass\ndecay = Own(groups)", EACH_GROUP, "decay.step()"),
+    "by an heir that calls super": (DECAY + HEIR.format("super().__init__(given)"), EACH_GROUP, "decay.step()"),
+    "by an heir that names its base": (DECAY + HEIR.format("Decay.__init__(self, given)"), EACH_GROUP, "decay.step()"),
+    "through partial": (
+        "def cool(all):\n    all[0]['lr'] /= 2\nhook = functools.partial(cool, groups)",
+        EACH_GROUP,
+        "hook()",
+    ),
+    "through a view": (
+        "table = np.ones((2, 2))\ndef cool(values):\n    flat = values.reshape(-1)\n    flat[0] = 2",
+        "target = target * table.sum()",
+        "cool(table)",
+    ),
 }
 
 
@@ -705,6 +738,58 @@ def test_a_list_of_dicts_that_is_only_set_up_and_read_is_compiled_in(tmp_path):
     later = "log['notes'].append(first['lr']); log['end'] = dict(first)"
     program = program_of(tmp_path, ONE_CALL, "target = target * optimiser.rates()[0]", before, later)
     assert_the_same_results(program, program.edited(TITLE))
+
+
+APART = {
+    "another array of the same function's": ("table, seen = np.ones(4), np.ones(24)", "table", "seen[0] = 2"),
+    "another object of the same class": (OPTIMISER, "optimiser.rates()[0]", "Optimiser({'lr': 1})"),
+}
+
+
+@pytest.mark.parametrize(("before", "read", "later"), APART.values(), ids=APART)
+def test_a_change_of_something_else_leaves_a_setting_constant(tmp_path, before, read, later):
+    program = program_of(tmp_path, ONE_CALL, f"target = target * {read}", GROUPS + before, later)
+    assert_the_same_results(program, program.edited(TITLE))
+
+
+SET_UP_IN_MAIN = """
+import argparse, jax.numpy as jnp
+def parse(seed):
+    setattr(defaults, 'scale', 0.5 + seed)
+def move(x):
+    return jnp.sin(x) * options.scale + 1
+def epoch(x):
+    for _ in range(12):  # step
+        x = move(x) * 2  # launch_bound
+    return x
+def main(seed=0):
+    parse(seed)
+    x = jnp.ones(4)
+    for _ in range(2):
+        x = epoch(x)
+    print(x.tolist(), 0)
+options = argparse.Namespace()
+holder = [options]
+defaults, = holder
+{}
+"""
+
+
+@pytest.mark.parametrize(
+    "start", ["main()", "app = argparse.Namespace(run=lambda it: it())\napp.run(main)"], ids=["as is", "absl"]
+)
+def test_settings_that_main_sets_up_are_compiled_in(tmp_path, start):
+    program = Program(tmp_path, SET_UP_IN_MAIN.format(start), "jax")
+    assert_the_same_results(program, program.edited(TITLE))
+
+
+@pytest.mark.parametrize(
+    "start", ["main(0)\nmain(1)", "for seed in range(2):\n    main(seed)", "list(map(main, [0, 1]))"]
+)
+def test_settings_that_each_run_of_main_sets_anew_are_not_compiled_in(tmp_path, start):
+    program = Program(tmp_path, SET_UP_IN_MAIN.format(start), "jax")
+    with suppress(Refusal):
+        assert_the_same_results(program, program.edited(TITLE))
 
 
 TREES = """
@@ -832,9 +917,10 @@ def test_what_numpy_computes_with_64_bits_is_not_traced(tmp_path, work, given):
     [
         ("return x + jax.nn.one_hot(given[:2], 4).sum(0) / given.shape[0] * (given.size - 1)", "int64"),
         ("return x[given.reshape(-1)] + jnp.sin(jnp.asarray(given) * 2) * (given != 0)", "int64"),
+        ("return x + jnp.asarray(given, dtype=jnp.int32)", "int64"),
         ("given = given / 255\n    return x + given", "uint8"),
     ],
-    ids=["labels", "indices", "pixels"],
+    ids=["labels", "indices", "an upload as int32", "pixels"],
 )
 def test_whole_numbers_that_numpy_does_not_compute_on_with_64_bits_are_passed_in(tmp_path, work, dtype):
     program = with_ids(tmp_path, work, dtype=dtype)

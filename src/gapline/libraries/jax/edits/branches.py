@@ -7,8 +7,8 @@ import libcst as cst
 
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, keyword, root_name
+from gapline.edits.values import held_by, is_a_path, measured_by
 from gapline.libraries.jax.edits.sizes import stands_for_a_size
-from gapline.libraries.jax.edits.values import held_by, is_a_path, measured_by
 from gapline.libraries.jax.edits.whole_numbers import sources_of
 
 _SEARCHES = re.compile(r"jax\.numpy\.(unique\w*|(flat)?nonzero|(arg)?where|compress|extract|setdiff1d)")

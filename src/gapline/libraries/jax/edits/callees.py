@@ -12,10 +12,9 @@ from gapline.edits.purity import is_jitted, require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine
 from gapline.edits.syntax import below, method_name
+from gapline.edits.values import held_by
 from gapline.libraries.jax.edits.branches import condition_of, is_known_to_a_trace, needs_a_hidden_value, reads_an_array
-from gapline.libraries.jax.edits.later import require_constant_reads
 from gapline.libraries.jax.edits.overflow import Traced
-from gapline.libraries.jax.edits.values import held_by
 
 LIBRARIES = re.compile(r"(jax|optax|equinox|haiku|chex|flax(?!\.nnx))(\.|$)")
 _NEEDS_VALUES = re.compile(r"jax\.(device_get|block_until_ready|(debug|profiler|config)\..*)")
@@ -34,9 +33,8 @@ def traced_under(editing: Editing, statement: Any, anchor: cst.CSTNode, handed_i
     named = [(editing, each) for name in traced for each in file.functions_named(name.value)]
     for own, function in dict.fromkeys([*named, *seen]):
         if not is_jitted(own.file, function):
-            for each, reached in require_pure(own, function, anchor if own.file is file else None):
+            for each, reached in require_pure(own, function, anchor):
                 _require_traceable(each, reached)
-                require_constant_reads(each, reached, anchor)
                 callees.append((each, reached))
     return callees
 

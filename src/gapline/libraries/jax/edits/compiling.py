@@ -22,10 +22,9 @@ from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import below, key_of
+from gapline.edits.values import spelled
 from gapline.libraries.jax.edits.callees import seen_under
-from gapline.libraries.jax.edits.later import require_constant_reads
 from gapline.libraries.jax.edits.tracing import NoWorkOfJax, TracedRun
-from gapline.libraries.jax.edits.values import spelled
 
 _PATTERNS = ("launch_bound", "unfused_elementwise", "host_bound", "unexplained_time", "readback_in_loop")
 _FEWEST_CALLS = 2  # of JAX, where one compiled call is to take their place
@@ -56,8 +55,7 @@ def _decorate(evidence: Evidence, line: SourceLine, sources: Sources) -> Sources
     file, function = editing.file, editing.file.function_of(editing.file.statement_at(editing.now(line)))
     if function is None or function.decorators or file.is_method(function):
         raise Refusal("only a plain function can take `jax.jit` as it stands")
-    for own, reached in require_pure(editing, function):
-        require_constant_reads(own, reached, function)
+    require_pure(editing, function)
     if branch := next(below(function, cst.If), None) or next(below(function, cst.While), None):
         raise Refusal(f"{file.where(branch)} may branch on a value that `jax.jit` would hide")
     editing.decorate(function, f"{editing.module_name('jax')}.jit")

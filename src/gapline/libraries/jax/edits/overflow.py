@@ -13,7 +13,7 @@ from gapline.edits.model import Refusal
 from gapline.edits.purity import is_jitted
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, key_of, method_call, parameters_for
-from gapline.libraries.jax.edits.values import held_by, measured_by
+from gapline.edits.values import held_by, measured_by
 from gapline.libraries.jax.edits.whole_numbers import (
     KEEPS_IT_WHOLE,
     MULTIPLYING,
@@ -231,5 +231,6 @@ def _is_computed_on(editing: Editing, array: cst.CSTNode) -> bool:
             return bool(_COMPUTES.fullmatch(method.name)) and not re.search(r"astype\(.*int32", file.code(call))
         case cst.Arg() if isinstance(call := file.parent(user), cst.Call):
             with_arguments = f"{file.dotted(call)}({''.join(map(file.code, call.args[1:]))})"
-            return file.dotted(call) in ("sum", "pow", "divmod") or bool(_CONVERTS.match(with_arguments))
+            converts = bool(_CONVERTS.match(with_arguments)) and "int32" not in with_arguments
+            return converts or file.dotted(call) in ("sum", "pow", "divmod")
     return False

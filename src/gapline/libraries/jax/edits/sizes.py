@@ -8,7 +8,7 @@ import libcst as cst
 from gapline.edits.model import Refusal
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below
-from gapline.libraries.jax.edits.values import held_by, measured_by
+from gapline.edits.values import held_by, measured_by
 from gapline.libraries.jax.edits.whole_numbers import is_an_array, may_begin_to_move, sources_of
 
 _TAKES_ONLY_SIZES = re.compile(r"\b(a?range|zeros|ones|eye)$")

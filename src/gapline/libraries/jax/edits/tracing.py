@@ -10,14 +10,10 @@ import libcst as cst
 from gapline.edits.evidence import Held
 from gapline.edits.model import Refusal
 from gapline.edits.project import functions_reached
-from gapline.edits.purity import require_constant_since
+from gapline.edits.purity import objects_read, require_constant_contents, require_constant_since
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import PythonFile, below, key_of, only_part, root_name
-from gapline.libraries.jax.edits.callees import HARMLESS, LIBRARIES, needs_values, traced_under
-from gapline.libraries.jax.edits.later import require_constant_contents, require_only_numbers
-from gapline.libraries.jax.edits.overflow import require_32_bits, require_an_array_throughout
-from gapline.libraries.jax.edits.sizes import is_a_late_setting, is_a_size
-from gapline.libraries.jax.edits.values import (
+from gapline.edits.values import (
     assigned_items,
     ends_alike,
     held_by,
@@ -26,6 +22,10 @@ from gapline.libraries.jax.edits.values import (
     may_lead_to,
     spelled,
 )
+from gapline.libraries.jax.edits.callees import HARMLESS, LIBRARIES, needs_values, traced_under
+from gapline.libraries.jax.edits.overflow import require_32_bits, require_an_array_throughout
+from gapline.libraries.jax.edits.sizes import is_a_late_setting, is_a_size
+from gapline.libraries.jax.edits.trees import require_only_numbers
 from gapline.libraries.jax.edits.whole_numbers import may_begin_to_move
 
 UPLOADS = frozenset({"jax.numpy.asarray", "jax.numpy.array", "jax.device_put"})
@@ -237,7 +237,8 @@ class TracedRun:
             return False
         with suppress(Refusal):
             require_constant_since(self.editing, name, self.anchor)
-            require_constant_contents(self.editing, name, self.anchor)
+            for each in objects_read(file, name):
+                require_constant_contents(self.editing, each, self.anchor)
             return True
         return False
 

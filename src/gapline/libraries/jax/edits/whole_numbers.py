@@ -9,7 +9,7 @@ import libcst as cst
 from gapline.edits.project import editings_in_use, functions_named
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import alternatives, below, parameters_for, root_name
-from gapline.libraries.jax.edits.values import held_by, measured_by, spelled
+from gapline.edits.values import held_by, measured_by, spelled
 
 MULTIPLYING = (cst.Multiply, cst.Power, cst.LeftShift, cst.MultiplyAssign, cst.PowerAssign, cst.LeftShiftAssign)
 MULTIPLYING_FUNCTIONS = re.compile(r"pow|math\.prod|numpy\.(prod|power|multiply|square)")

@@ -5,21 +5,24 @@ Variables are linked by each assignment, loop, call and return. Globals, attribu
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.project import editings_in_use
+from gapline.edits.array_calls import Effect, effect_of
+from gapline.edits.project import SETS_UP, editings_in_use
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import PythonFile, below, key_of, method_call
+from gapline.edits.syntax import PythonFile, all_parameters, below, key_of, method_call
 
 _ANY = None  # as a key
-_DEEPEST = 4  # keys, as `x = [x]` would have no end
+_DEEPEST = 5  # keys, as `x = [x]` would have no end
 _COPIES = re.compile(r"list|tuple|dict|sorted|reversed|iter|filter|copy\.copy|itertools\.\w+|collections\.\w+")
 _GIVES_AN_ITEM = re.compile(r"next|min|max|random\.choice")
 _STORES_ITS_LAST_ARGUMENT = ("append", "insert", "setdefault")
+_ARRAY_MODULES = ("numpy", "cupy", "torch", "jax.numpy")  # whose `append` and `sort` give a new array
+_HAS_NO_FIELDS = re.compile(r"(typing|abc|flax|equinox)\.")
 
 _Keys = tuple[str | int | None, ...]
 
@@ -41,18 +44,40 @@ def changes_within(editing: Editing, path: cst.CSTNode) -> Iterator[tuple[Editin
     """Under any name and in any file, whenever they run."""
     files = [(own, _links_of(own.file)) for own in editings_in_use(editing, "")]
     reached = [(part.variable, part.of) for part in _parts(editing.file, path)]
+    # Two calls of anything else, such as `np.zeros`, give results that have nothing to do with each other.
+    defined = set[Hashable]().union(*(each.defined for _, each in files))
+    of_libraries = set[Hashable]().union(*(each.called for _, each in files)) - defined
     # First to where it comes from, and from there to wherever that goes
     for links in ([each.sources for _, each in files], [each.targets for _, each in files]):
         known = set(reached)
         for variable, keys in reached:
             for part, other in (link for each in links for link in each.get(variable, ())):
-                found = _keys_in(part, keys)
+                found = None if other in of_libraries else _keys_in(part, keys)
                 if found is not None and len(found) <= _DEEPEST and (other, found) not in known:
                     known.add((other, found))
                     reached.append((other, found))
     for own, each in files:
         for variable, keys in reached:
             yield from ((own, change) for part, change in each.changes.get(variable, ()) if _keys_in(part, keys) == ())
+
+
+def is_being_set_up(editing: Editing, changed: cst.CSTNode) -> bool:
+    """By a constructor that has made it, and so before any other code can have read it."""
+    file, function = editing.file, editing.file.function_of(changed)
+    if not (function and function.name.value in SETS_UP):
+        return False
+    if file.code(changed) in ("self", "self.__dict__", "vars(self)"):
+        return True
+    if isinstance(changed, cst.Name) and file.is_a_parameter(changed):
+        return False
+    values = file.values_of(changed) if isinstance(changed, cst.Name | cst.Attribute) else []
+    return bool(values) and all(each and file.is_in(each, function) and _is_new(editing, each) for each in values)
+
+
+def _is_new(editing: Editing, value: cst.CSTNode) -> bool:
+    """Though its items need not be."""
+    is_an_array = isinstance(value, cst.Call) and effect_of(editing, value) is Effect.MAKES
+    return is_an_array or all(part.at for part in _parts(editing.file, value))
 
 
 def _keys_in(part: _Part, keys: _Keys) -> _Keys | None:
@@ -74,21 +99,13 @@ def _copied(parts: list[_Part]) -> list[_Part]:
     return _under(_item(parts), _ANY)
 
 
-def _last_name(file: PythonFile, path: cst.CSTNode) -> str:
-    return (file.dotted(path) or file.code(path)).rpartition(".")[2]
-
-
 def _parts(file: PythonFile, node: Any) -> list[_Part]:
     """Those that it may share with variables."""
     match node:
-        case cst.Name() if file.is_variable(node):
-            owner = None if file.dotted(node) else file.owner(node)
-            is_a_field = isinstance(owner, cst.ClassDef)
-            return [_Part(("attribute" if is_a_field else owner, _last_name(file, node)))]
-        case cst.Attribute(attr=cst.Name(value="__dict__")) | cst.NamedExpr():
+        case cst.Attribute(attr=cst.Name(value="__dict__" | "T")) | cst.NamedExpr():
             return _parts(file, node.value)
-        case cst.Attribute():
-            return [_Part((None if file.dotted(node) else "attribute", node.attr.value))]
+        case cst.Name() | cst.Attribute():
+            return _variable_of(file, node)
         case cst.Subscript():
             whole, is_a_slice = _parts(file, node.value), isinstance(node.slice[0].slice, cst.Slice)
             return whole if is_a_slice else _item(whole, key_of(node))
@@ -103,6 +120,16 @@ def _parts(file: PythonFile, node: Any) -> list[_Part]:
         case cst.Call():
             return _parts_of_a_result(file, node)
     return []
+
+
+def _variable_of(file: PythonFile, path: cst.Name | cst.Attribute) -> list[_Part]:
+    imported = file.dotted(path)
+    if imported in _ARRAY_MODULES or (isinstance(path, cst.Name) and not file.is_variable(path)):
+        return []
+    if isinstance(path, cst.Attribute):
+        return [_Part((None if imported else "attribute", path.attr.value))]
+    owner = None if imported else file.owner(path)
+    return [_Part(("attribute" if isinstance(owner, cst.ClassDef) else owner, file.last_name(path)))]
 
 
 def _parts_of_an_element(file: PythonFile, element: Any, position: int) -> list[_Part]:
@@ -122,6 +149,8 @@ def _position_in(sequence: Any, position: int) -> int | None:
 def _parts_of_a_result(file: PythonFile, call: cst.Call) -> list[_Part]:
     name, method = file.dotted(call), method_call(call)
     given = [_parts(file, each.value) for each in call.args]
+    if viewed := file.viewed_in(call):
+        return _parts(file, viewed)
     if name in ("vars", "getattr", "tqdm.tqdm") and given:
         return given[0]
     if name in ("zip", "enumerate"):
@@ -131,7 +160,7 @@ def _parts_of_a_result(file: PythonFile, call: cst.Call) -> list[_Part]:
         return _parts_of_arguments(file, call)
     if _GIVES_AN_ITEM.fullmatch(name) and given:
         return _item(given[0])
-    found = [_Part(("result", _last_name(file, call.func)))]
+    found = [_Part(("result", file.last_name(call.func)))]
     if method and method.name in ("get", "pop", "setdefault") and call.args:
         found += _item(_parts(file, method.receiver), getattr(call.args[0].value, "evaluated_value", _ANY))
     elif method and method.name in ("values", "copy", "items"):
@@ -148,10 +177,24 @@ def _parts_of_arguments(file: PythonFile, call: cst.Call) -> list[_Part]:
     return found
 
 
-def _arguments(function: str, position: int, keyword: str) -> list[_Part]:
-    """Those that a parameter may get."""
-    by_position, by_keyword = _Part(("argument", function, position)), _Part(("keyword", function, keyword))
-    return [by_position, by_keyword, _Part(("argument", function, "unpacked"))]
+def _arguments(function: str, *keys: str | int | None) -> list[_Part]:
+    """Those that its calls give at those positions or keywords."""
+    return [_Part(("arguments", function), of=(key,)) for key in keys]
+
+
+def _takers_of(file: PythonFile, call: cst.Call) -> tuple[list[str], Sequence[cst.Arg]]:
+    """The names of the functions or classes that get its arguments, and those arguments, less any `self`."""
+    name, method = file.last_name(call.func), method_call(call)
+    if file.dotted(call) == "functools.partial" and call.args:
+        return [file.last_name(call.args[0].value)], call.args[1:]
+    if not method:
+        return [name], call.args
+    owner = file.last_name(method.receiver)
+    if name == "__init__" and file.dotted(method.receiver) == "super":
+        classes = (each for each in file.around(call) if isinstance(each, cst.ClassDef))
+        return [file.last_name(base.value) for each in classes for base in each.bases], call.args
+    is_unbound = owner[:1].isupper() and bool(call.args) and file.code(call.args[0].value) == "self"
+    return [owner if name == "__init__" else name], call.args[is_unbound:]
 
 
 class _Links:
@@ -162,6 +205,8 @@ class _Links:
         self.sources: dict[Hashable, list[tuple[_Part, Hashable]]] = defaultdict(list)
         self.targets: dict[Hashable, list[tuple[_Part, Hashable]]] = defaultdict(list)
         self.changes: dict[Hashable, list[tuple[_Part, Change]]] = defaultdict(list)
+        self.defined: set[Hashable] = set()  # the results of its functions
+        self.called: set[Hashable] = set()  # and of its calls
         for node in below(file.module, cst.CSTNode):
             self._add(node)
 
@@ -177,18 +222,24 @@ class _Links:
             case cst.AugAssign():
                 self._assign(node.target, _copied(_parts(file, node.value)))
                 self._change(node.target, [node.value])
-            case cst.Subscript() if file.is_stored_to(node):
-                user = file.parent(node)
-                is_only_changed = isinstance(user, cst.AugAssign | cst.Del)
-                self._change(node.value, [] if is_only_changed else [file.assigned_to(node)])
+            case cst.Subscript() | cst.Attribute() if file.is_stored_to(node):
+                self._add_a_store(node)
             case cst.Return() | cst.Yield() if function := file.function_of(node):
                 self._add_a_result(function, node)
             case cst.FunctionDef() | cst.Lambda():
-                self._add_parameters(node)
+                self._add_a_function(node)
             case cst.ClassDef():
-                self._add_fields(node)
+                self._add_a_class(node)
             case cst.Call():
                 self._add_a_call(node)
+
+    def _add_a_store(self, target: cst.Subscript | cst.Attribute) -> None:
+        """An attribute is a variable of its own. So setting it counts as a change only of an item that has it."""
+        if isinstance(target, cst.Subscript):
+            is_only_changed = isinstance(self._file.parent(target), cst.AugAssign | cst.Del)
+            self._change(target.value, [] if is_only_changed else [self._file.assigned_to(target)])
+        elif isinstance(target.value, cst.Subscript):
+            self._change(target.value, [])
 
     def _add_a_result(self, function: cst.FunctionDef, result: cst.Return | cst.Yield) -> None:
         parts = _parts(self._file, result.value)
@@ -196,36 +247,39 @@ class _Links:
         variable = ("attribute" if is_a_property else "result", function.name.value)
         self._link(_under(parts, _ANY) if isinstance(result, cst.Yield) else parts, variable)
 
-    def _add_fields(self, kind: cst.ClassDef) -> None:
-        """Of a dataclass."""
-        file = self._file
+    def _add_a_class(self, kind: cst.ClassDef) -> None:
+        """Its arguments go to its fields, as those of a dataclass do, or to the classes that it derives from."""
+        file, name = self._file, kind.name.value
         fields = [each.target for each in below(kind, cst.AnnAssign) if not file.function_of(each)]
+        inherits_fields = not all(_HAS_NO_FIELDS.match(file.dotted(each.value)) for each in kind.bases)
         for position, field in enumerate(fields):
-            self._assign(field, _arguments(kind.name.value, position, file.code(field)))
+            self._assign(field, _arguments(name, _ANY if inherits_fields else position, file.code(field)))
+        if not any(each.name.value == "__init__" for each in below(kind, cst.FunctionDef)):
+            for base in kind.bases:
+                self._link([_Part(("arguments", name))], ("arguments", file.last_name(base.value)))
 
-    def _add_parameters(self, function: Any) -> None:
-        file, user = self._file, self._file.parent(function)
+    def _add_a_function(self, function: Any) -> None:
+        file, user, parameters = self._file, self._file.parent(function), all_parameters(function)
         if isinstance(function, cst.Lambda):
-            name = _last_name(file, user.targets[0].target) if isinstance(user, cst.Assign) else ""
+            name = file.last_name(user.targets[0].target) if isinstance(user, cst.Assign) else ""
             self._link(_parts(file, function.body), ("result", name))
         else:
             name = function.name.value
-            name = file.parent(user).name.value if name == "__init__" and file.is_method(function) else name
-        every = [each for each in function.params.children if isinstance(each, cst.Param)]
-        for position, each in enumerate(each for each in every if each.name.value not in ("self", "cls")):
-            given = _arguments(name, position, each.name.value)
-            given = [_Part(("argument", name, "any"), at=(_ANY,))] if each.star else given
+        self.defined.add(("result", name))
+        if file.is_method(function):
+            name = file.parent(user).name.value if name == "__init__" else name
+            parameters = [each for each in parameters if each.name.value not in ("self", "cls")]
+        for position, each in enumerate(parameters):
+            given = _under(_arguments(name, _ANY), _ANY) if each.star else _arguments(name, position, each.name.value)
             self._assign(each.name, given + _parts(file, each.default))
 
     def _add_a_call(self, call: cst.Call) -> None:
-        file, method, name = self._file, method_call(call), _last_name(self._file, call.func)
-        for position, each in enumerate(call.args):
-            parts = _item(_parts(file, each.value)) if each.star else _parts(file, each.value)
-            by_position = ("argument", name, "unpacked" if each.star else position)
-            self._link(parts, ("keyword", name, each.keyword.value) if each.keyword else by_position)
-            self._link(parts, ("argument", name, "any"))
-            if each.keyword and name.endswith("Namespace"):
-                self._link(parts, ("attribute", each.keyword.value))
+        file, method = self._file, method_call(call)
+        self.called.add(("result", file.last_name(call.func)))
+        self._add_arguments(call)
+        for each in call.args:
+            if each.keyword and file.last_name(call.func).endswith("Namespace"):
+                self._link(_parts(file, each.value), ("attribute", each.keyword.value))
             if file.is_changed_here(each.value):
                 self._change(each.value, [])
         if method and file.is_changed_here(method.receiver):
@@ -235,6 +289,15 @@ class _Links:
             else:
                 self._assign(method.receiver, _parts_of_arguments(file, call))
                 self._change(method.receiver, [each.value for each in call.args if method.name in ("update", "extend")])
+
+    def _add_arguments(self, call: cst.Call) -> None:
+        file, (names, given) = self._file, _takers_of(self._file, call)
+        for position, each in enumerate(given):
+            parts = _item(_parts(file, each.value)) if each.star else _parts(file, each.value)
+            is_counted = not any(earlier.star for earlier in given[: position + 1])
+            key = each.keyword.value if each.keyword else position if is_counted else _ANY
+            for name in names:
+                self._link(_under(parts, key), ("arguments", name))
 
     def _assign(self, target: Any, parts: list[_Part]) -> None:
         if isinstance(target, cst.Tuple | cst.List):
@@ -255,4 +318,4 @@ class _Links:
             self.changes[part.variable].append((part, Change(node, stored)))
 
 
-_links_of = lru_cache(maxsize=64)(_Links)
+_links_of = lru_cache(maxsize=1024)(_Links)
