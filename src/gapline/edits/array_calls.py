@@ -11,17 +11,20 @@ from gapline.edits.syntax import keyword, method_call
 
 _LIBRARY = re.compile(r"(?:numpy|cupy|torch)\.(?:linalg\.|nn\.functional\.)?([\w.]+)")
 _HAS_NO_KERNEL = re.compile(r"(numpy|cupy|math)\..+|min|max|sum|round|zip|enumerate|isinstance")  # of the user's
-_OF_ONE = (
-    *("abs", "absolute", "negative", "reciprocal", "sign", "floor", "ceil", "sqrt", "square", "exp", "expm1"),
-    *("log", "log1p", "log2", "log10", "sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh"),
-    *("isnan", "isfinite", "logical_not"),
+# Element-wise functions, with the number of their operands. One more would be where the result is written.
+_IN_EVERY_LIBRARY = (  # under NumPy's name and with its meaning
+    dict.fromkeys(("abs", "sqrt", "square", "exp", "log", "log1p", "sin", "cos", "tanh", "isnan", "isfinite"), 1)
+    | dict.fromkeys(("minimum", "maximum"), 2)
+    | {"where": 3}
 )
-_OF_TWO = (
-    *("add", "subtract", "multiply", "divide", "true_divide", "power", "minimum", "maximum", "hypot", "arctan2"),
-    *("logical_and", "logical_or"),
+ELEMENTWISE = (
+    _IN_EVERY_LIBRARY
+    | dict.fromkeys(("absolute", "negative", "reciprocal", "sign", "floor", "ceil", "logical_not"), 1)
+    | dict.fromkeys(("expm1", "log2", "log10", "tan", "arctan", "sinh", "cosh"), 1)
+    | dict.fromkeys(("add", "subtract", "multiply", "divide", "true_divide", "power", "hypot", "arctan2"), 2)
+    | dict.fromkeys(("logical_and", "logical_or"), 2)
 )
-# With the number of their operands. One more would be where the result is written.
-ELEMENTWISE = dict.fromkeys(_OF_ONE, 1) | dict.fromkeys(_OF_TWO, 2) | {"where": 3}
+OF_THE_FORM = ("shape", "dtype", "size", "ndim", "device", "nbytes")  # attributes that need none of its elements
 _COMPUTING = (
     ELEMENTWISE
     | dict.fromkeys(("sigmoid", "relu", "rsqrt"), 1)
@@ -71,10 +74,15 @@ def effect_of(editing: Editing, call: cst.Call) -> Effect:
     return Effect.UNKNOWN if is_unknown else Effect.VIEWS
 
 
+def is_elementwise_everywhere(name: str, call: cst.Call) -> bool:
+    """In NumPy, CuPy, PyTorch and JAX, with a new array as its result. `where` of only a mask gives indices."""
+    operands = [each for each in call.args if not each.keyword or each.keyword.value in ("input", "other")]
+    return len(operands) == _IN_EVERY_LIBRARY.get(name) and not keyword(call, "out")
+
+
 def may_write(editing: Editing, call: cst.Call) -> bool:
     """To an array, as a kernel or a callback may. What a function of the user's does is not counted."""
-    file, method = editing.file, method_call(call)
-    name = (file.dotted(call) or file.code(call.func)).rpartition(".")[2]
+    file, method, name = editing.file, method_call(call), editing.file.last_name(call.func)
     if effect_of(editing, call) is not Effect.UNKNOWN:
         return False
     if not (_HAS_NO_KERNEL.fullmatch(file.dotted(call)) or (method and is_an_array(editing, method.receiver))):

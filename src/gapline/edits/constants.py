@@ -7,6 +7,7 @@ from typing import Any
 
 import libcst as cst
 
+from gapline.edits.array_calls import OF_THE_FORM
 from gapline.edits.evidence import Evidence, LineFacts
 from gapline.edits.kernel_arguments import may_be_written
 from gapline.edits.model import Edit, Grade, Refusal, Stage
@@ -21,7 +22,6 @@ _PATTERNS = ("pageable_copy", "alloc_in_loop", "round_trip")
 _PURE = ("torch.tensor", "torch.from_numpy", "torch.as_tensor", "torch.Tensor", "numpy.array", "numpy.asarray", "len")
 _PURE_METHODS = ("to", "cuda", "type", "float", "half", "long", "astype")
 _CHOOSES_A_GPU = r"Device\(.*\)\.use\(|with .*\b([dD]evice\(|gpus\[)|\b(select_device|setDevice|set_device)\("
-_OF_THE_SHAPE = ("shape", "dtype", "size")
 
 
 def offers(spelling: Spelling, evidence: Evidence) -> Iterator[Edit]:
@@ -136,7 +136,7 @@ def require_constant(editing: Editing, name: cst.Name, anchor: cst.CSTNode, but_
     for mention in mentions_from(file, name, anchor):
         if any(file.is_in(mention, node) for node in but_in):
             continue
-        handed_on = is_array and getattr(getattr(file.parent(mention), "attr", None), "value", "") not in _OF_THE_SHAPE
+        handed_on = is_array and getattr(getattr(file.parent(mention), "attr", None), "value", "") not in OF_THE_FORM
         if file.is_bound_here(mention) or file.is_changed_here(mention) or handed_on:
             raise Refusal(f"{file.where(mention)} may change {name.value}")
     for alias in file.aliases(name) if is_array else ():

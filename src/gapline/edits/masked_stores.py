@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
+from gapline.edits.array_calls import is_elementwise_everywhere
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Stage
-from gapline.edits.reductions import ELEMENTWISE
 from gapline.edits.rewriting import Editing
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.spelling import Spelling
@@ -104,7 +104,7 @@ def _picked_in(editing: Editing, node: Any, mask: str) -> list[cst.Subscript] | 
         parts = [node.left, node.right]
     elif isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus):
         parts = [node.expression]
-    elif isinstance(node, cst.Call) and editing.file.dotted(node).partition(".")[2] in ELEMENTWISE:
+    elif isinstance(node, cst.Call) and is_elementwise_everywhere(editing.file.dotted(node).partition(".")[2], node):
         parts = [each.value for each in node.args]
     else:
         return [] if _is_a_number(editing, node) else None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from gapline.edits.array_calls import OF_THE_FORM, is_elementwise_everywhere
 from gapline.edits.constants import mentions_from
 from gapline.edits.evidence import Evidence
 from gapline.edits.model import Edit, Grade, Refusal, Stage
@@ -20,13 +21,7 @@ from gapline.edits.spelling import Spelling
 from gapline.edits.syntax import below, method_call, method_name, only_part
 from gapline.edits.waits import require_work_in_order
 
-# Those that every library has, under NumPy's name and with its meaning.
-ELEMENTWISE = (
-    *("abs", "sqrt", "square", "exp", "log", "log1p", "sin", "cos", "tanh"),
-    *("isnan", "isfinite", "where", "minimum", "maximum"),
-)
 _REDUCTIONS = frozenset(["max", "min", "sum", "mean", "any", "all", "argmax", "argmin", "count_nonzero", "linalg.norm"])
-_OF_THE_BUFFER = ("dtype", "shape", "size", "ndim", "nbytes")
 _ALIASES = {"cupy": "cp", "jax.numpy": "jnp"}
 
 
@@ -79,7 +74,7 @@ def uses_of(editing: Editing, download: Download) -> list[cst.Name]:
 def _needs_no_contents(editing: Editing, use: cst.Name, download: Download) -> bool:
     """Before its loop, a variable holds nothing that was downloaded. But other code may keep a buffer, and read it."""
     file, parent, loops = editing.file, editing.file.parent(use), editing.file.loops_around(download.call)
-    if download.into_a_buffer and isinstance(parent, cst.Attribute) and parent.attr.value in _OF_THE_BUFFER:
+    if download.into_a_buffer and isinstance(parent, cst.Attribute) and parent.attr.value in OF_THE_FORM:
         return True
     taker = file.dotted(file.parent(parent)) if isinstance(parent, cst.Arg) else ""
     is_only_read = isinstance(parent, cst.Attribute) or taker.partition(".")[0] in ("numpy", "numba", "cupy", "len")
@@ -100,7 +95,7 @@ def _reduction_of(editing: Editing, node: cst.CSTNode) -> cst.Call | None:
             return None
         elif isinstance(parent, cst.Attribute):
             return call if parent.attr.value in _REDUCTIONS and not call.args else None
-        elif (function := file.dotted(call)) == "abs" or function.removeprefix("numpy.") in ELEMENTWISE:
+        elif is_elementwise_everywhere((function := file.dotted(call)).removeprefix("numpy."), call):
             node = call
         else:
             reduces = function.startswith("numpy.") and function.removeprefix("numpy.") in _REDUCTIONS

@@ -1,17 +1,18 @@
 """Follows an array's memory through a file's variables, lists and functions, to where it is made and is written."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import libcst as cst
 
-from gapline.edits.array_calls import Effect, effect_of, is_an_array
+from gapline.edits.array_calls import OF_THE_FORM, Effect, effect_of, is_an_array
 from gapline.edits.model import Refusal
 from gapline.edits.project import calls_of, readers_elsewhere
 from gapline.edits.rewriting import Editing
 from gapline.edits.syntax import below, method_call, only_part
 
-_OF_THE_FORM = ("shape", "dtype", "size", "ndim", "device", "nbytes")
+_FUSES = re.compile(r"([\w.]+\.|guarded_)?fuse(\(.*\))?", re.DOTALL)
 _OPERATORS = (cst.BinaryOperation, cst.UnaryOperation, cst.Comparison, cst.ComparisonTarget)
 _LISTS = (cst.List, cst.Tuple, cst.ListComp)
 _GOING_THROUGH = ("zip", "enumerate", "reversed")
@@ -159,7 +160,7 @@ class Sharing:
         if name == "T":
             self._goes_to(path)
         elif not self._file.is_called(path):
-            if name not in _OF_THE_FORM or self._file.is_stored_to(path):
+            if name not in OF_THE_FORM or self._file.is_stored_to(path):
                 self._lose_track(path)
         elif name in ("append", "reverse", "fill"):
             self.writes.append(path)
@@ -230,7 +231,7 @@ def plain_function(editing: Editing, name: cst.CSTNode) -> cst.FunctionDef | Non
     bindings = [file.parent(each) for each in file.mentions(name) if file.is_bound_here(each)]
     if len(bindings) != 1 or not isinstance(function := bindings[0], cst.FunctionDef):
         return None
-    is_wrapped = any(not file.code(each.decorator).partition("(")[0].endswith("fuse") for each in function.decorators)
+    is_wrapped = any(not _FUSES.fullmatch(file.code(each.decorator)) for each in function.decorators)
     is_put_off = function.asynchronous or any(below(function, cst.Yield))
     return None if is_wrapped or is_put_off or file.parent(function) is not file.module else function
 

@@ -117,7 +117,7 @@ def _is_replaced_by_a_step(editing: Editing, name: cst.Name) -> bool:
         return False
     steps = Editing(editing.evidence, editing.sources, line.path)
     loop, names = steps.step_loop, [name]
-    if any(isinstance(file.parent(each), cst.Param) for each in file.mentions(name)):
+    if file.is_a_parameter(name):
         callers = map(SourceLine.parse, editing.function_facts(file.function_of(name)).callers)
         calls = [steps.file.statement_at(steps.now(each)) for each in callers if each.path == line.path]
         names += [each for each in steps.file.variables_in(*calls) if steps.held(each) == editing.held(name)]

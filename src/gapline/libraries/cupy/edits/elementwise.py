@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from gapline.edits.array_calls import ELEMENTWISE, Effect, effect_of, operands_of_operator
+from gapline.edits.array_calls import ELEMENTWISE, OF_THE_FORM, Effect, effect_of, operands_of_operator
 from gapline.edits.model import Refusal
 from gapline.edits.purity import require_pure
 from gapline.edits.rewriting import Editing
@@ -14,7 +14,7 @@ from gapline.edits.sharing import plain_function
 from gapline.edits.syntax import below, method_call, method_name, only_part, root_name
 
 _A_TYPE = re.compile(r"(cp|xp|cupy|np|numpy)\.(float|int)(32|64)")
-_OF_NO_ARRAY = ("shape", "size", "ndim", "dtype", "nbytes", "item", "get", "tolist", "asnumpy")
+_OF_NO_ARRAY = (*OF_THE_FORM, "item", "get", "tolist", "asnumpy")
 _A_NARROW_TYPE = re.compile(r"bool_?|u?int(8|16)")
 _GIVES_A_MASK = re.compile(r"is(nan|finite|close|in|\w*inf)|logical_\w+|greater|less|(\w+_)?equal|signbit|any|all")
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor, cst.BitInvert)

@@ -12,7 +12,7 @@ import libcst as cst
 from gapline.edits.model import Refusal
 from gapline.edits.purity import is_jitted
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import below, key_of, method_call, parameters_for
+from gapline.edits.syntax import all_parameters, below, key_of, method_call, parameters_for
 from gapline.edits.values import held_by, measured_by
 from gapline.libraries.jax.edits.whole_numbers import (
     KEEPS_IT_WHOLE,
@@ -142,8 +142,7 @@ class _Flow:
             return
         named = self._named_by(call)
         for own, function in named or self._hidden_behind(editing, call):
-            every = [each for each in function.params.children if isinstance(each, cst.Param)]
-            parameters = parameters_for(function, call, given) if named else every
+            parameters = parameters_for(function, call, given) if named else all_parameters(function)
             for parameter in parameters:
                 self._into(own, parameter.name, is_sure, is_the_one=bool(named) and len(parameters) == 1)
 

@@ -91,6 +91,6 @@ def _is_of_numbers(editing: Editing, node: Any, under: tuple[cst.CSTNode, ...] =
 def _gives_numbers(editing: Editing, call: cst.Call, under: tuple[cst.CSTNode, ...]) -> bool:
     if editing.file.dotted(call).partition(".")[0] in _GIVES_NUMBERS:
         return True
-    called = functions_named(editing, editing.file.code(call.func).rpartition(".")[2])
+    called = functions_named(editing, editing.file.last_name(call.func))
     results = [(own, each.value) for own, function in called for each in below(function, cst.Return)]
     return bool(results) and all(_is_of_numbers(own, each, under) for own, each in results)

@@ -55,7 +55,7 @@ def may_be_whole(editing: Editing, node: Any, under: tuple[str, ...] = ()) -> bo
     if kind := held_by(editing, node).kind:
         return kind in ("int", "collection", "tree")
     values, under = file.values_of(node), (*under, file.code(node))
-    is_given = isinstance(node, cst.Name) and any(isinstance(file.parent(e), cst.Param) for e in file.mentions(node))
+    is_given = isinstance(node, cst.Name) and file.is_a_parameter(node)
     return is_given or not values or any(not each or may_be_whole(editing, each, under) for each in values)
 
 
@@ -188,7 +188,7 @@ def _values_behind(editing: Editing, node: Any) -> Iterator[tuple[Editing, cst.C
     """What a call may return, or a variable be given."""
     file = editing.file
     if isinstance(node, cst.Call):
-        for own, function in functions_named(editing, file.code(node.func).rpartition(".")[2]):
+        for own, function in functions_named(editing, file.last_name(node.func)):
             yield from ((own, each.value) for each in below(function, cst.Return) if each.value)
     for store in _stores(editing, node):
         binder = file.parent(store)
