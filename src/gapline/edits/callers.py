@@ -44,7 +44,9 @@ def runs_apart_from(anchor: cst.CSTNode, editing: Editing, node: cst.CSTNode) ->
             return True
     elif _runs_once(editing, function) and is_above_the_steps(editing, [node, *file.loops_around(node)][-1]):
         return True
-    return None if function and not _goes_on_later(editing, function) else False
+    if not function or editing.facts(node).visits or _goes_on_later(editing, function):
+        return False
+    return None
 
 
 def is_above_the_steps(editing: Editing, node: cst.CSTNode) -> bool:
@@ -74,12 +76,14 @@ def _runs_once(editing: Editing, function: Any, under: tuple[cst.CSTNode, ...] =
 
 
 def _all_calls_of(editing: Editing, function: cst.FunctionDef) -> list[tuple[Editing, cst.Call]]:
-    """Empty if there may be others."""
+    """Empty if there may be others, as there must be where only a namesake calls it, by `super().step()`."""
     name = function.name.value
     try:
-        return [(own, call) for own in editings_in_use(editing, rf"\b{name}\b") for call in calls_of(own, name)]
+        calls = [(own, call) for own in editings_in_use(editing, rf"\b{name}\b") for call in calls_of(own, name)]
     except Refusal:
         return []
+    callers = (own.file.function_of(call) for own, call in calls)
+    return calls if any(not each or each.name.value != name for each in callers) else []
 
 
 def _makers_of(editing: Editing, kind: cst.ClassDef) -> list[tuple[Editing, cst.Call]]:

@@ -187,11 +187,11 @@ def _takers_of(file: PythonFile, call: cst.Call) -> tuple[list[str], Sequence[cs
     name, method = file.last_name(call.func), method_call(call)
     if file.dotted(call) == "functools.partial" and call.args:
         return [file.last_name(call.args[0].value)], call.args[1:]
+    classes = [each for each in file.around(call) if isinstance(each, cst.ClassDef)]
     if not method:
-        return [name], call.args
+        return [each.name.value for each in classes] if name == "cls" else [name], call.args
     owner = file.last_name(method.receiver)
     if name == "__init__" and file.dotted(method.receiver) == "super":
-        classes = (each for each in file.around(call) if isinstance(each, cst.ClassDef))
         return [file.last_name(base.value) for each in classes for base in each.bases], call.args
     is_unbound = owner[:1].isupper() and bool(call.args) and file.code(call.args[0].value) == "self"
     return [owner if name == "__init__" else name], call.args[is_unbound:]
@@ -268,6 +268,8 @@ class _Links:
         self.defined.add(("result", name))
         if file.is_method(function):
             name = file.parent(user).name.value if name == "__init__" else name
+            if parameters and parameters[0].name.value == "self":
+                self._assign(parameters[0].name, [_Part(("receiver", name))])
             parameters = [each for each in parameters if each.name.value not in ("self", "cls")]
         for position, each in enumerate(parameters):
             given = _under(_arguments(name, _ANY), _ANY) if each.star else _arguments(name, position, each.name.value)
@@ -277,6 +279,8 @@ class _Links:
         file, method = self._file, method_call(call)
         self.called.add(("result", file.last_name(call.func)))
         self._add_arguments(call)
+        if method:  # One way only, or the `self` of a method `update` would come from every dict that is updated
+            self._link(_parts(file, method.receiver), ("receiver", method.name), both_ways=False)
         for each in call.args:
             if each.keyword and file.last_name(call.func).endswith("Namespace"):
                 self._link(_parts(file, each.value), ("attribute", each.keyword.value))
@@ -308,10 +312,11 @@ class _Links:
             for place in _parts(self._file, target):
                 self._link(_under(parts, *place.of), place.variable)
 
-    def _link(self, parts: list[_Part], variable: Hashable) -> None:
+    def _link(self, parts: list[_Part], variable: Hashable, *, both_ways: bool = True) -> None:
         for part in parts:
             self.targets[part.variable].append((part, variable))
-            self.sources[variable].append((_Part(variable, of=part.at, at=part.of), part.variable))
+            if both_ways:
+                self.sources[variable].append((_Part(variable, of=part.at, at=part.of), part.variable))
 
     def _change(self, node: cst.CSTNode, stored: list[Any]) -> None:
         for part in _parts(self._file, node):

@@ -274,6 +274,12 @@ def test_what_a_fused_kernel_would_give_in_another_type_is_left(tmp_path, value)
         made.edited("Fuse", steps=4, functions={"main.py:0": facts, "main.py:3": facts})
 
 
+def test_a_function_under_a_decorator_of_the_users_is_not_taken_for_a_fused_one(tmp_path):
+    before = "def diffuse(steps):\n    return lambda _: lambda x: cp.roll(x, steps)\n"
+    before += "@diffuse(1)\ndef spread(x):\n    return x * x"
+    assert "compute_w(spread(w), a, b)" in fused(program(tmp_path, "w = spread(w) * a + b", before))
+
+
 def test_the_comments_of_fused_statements_stay(tmp_path):
     text = fused(program(tmp_path, "# The force:\nt = a * w\nw = t + b"))
     assert "    # The force:\n    # launch_bound\n    w = compute_w(a, w, b)" in text

@@ -703,6 +703,26 @@ CHANGED_WITHIN = {
     "by an heir": (DECAY + "class Own(Decay): pass\ndecay = Own(groups)", EACH_GROUP, "decay.step()"),
     "by an heir that calls super": (DECAY + HEIR.format("super().__init__(given)"), EACH_GROUP, "decay.step()"),
     "by an heir that names its base": (DECAY + HEIR.format("Decay.__init__(self, given)"), EACH_GROUP, "decay.step()"),
+    "in a callback that only its heir names": (
+        DECAY + HEIR.format("super().__init__(given)\n    def step(self):\n        super().step()"),
+        EACH_GROUP,
+        "getattr(decay, 'step')()",
+    ),
+    "by an object that a class method makes": (
+        DECAY + "    @classmethod\n    def of(cls, all):\n        return cls(all)\ndecay = Decay.of(groups)",
+        EACH_GROUP,
+        "decay.step()",
+    ),
+    "by loading an object's state": (
+        "class Rate:\n    value = 0.5\n    def load(self, state):\n        self.__dict__.update(state)\nheat = Rate()",
+        "target = target * heat.value",
+        "heat.load({'value': 2.0})",
+    ),
+    "in an object's dict": (
+        "def cool(given):\n    entries = vars(given)\n    entries.update(scale=2.0)",
+        "target = target * options.scale",
+        "cool(options)",
+    ),
     "through partial": (
         "def cool(all):\n    all[0]['lr'] /= 2\nhook = functools.partial(cool, groups)",
         EACH_GROUP,
@@ -741,6 +761,8 @@ def test_a_list_of_dicts_that_is_only_set_up_and_read_is_compiled_in(tmp_path):
 
 
 APART = {
+    "keywords": ("def log(**given):\n    given.pop('lr')", "first['lr']", "log(**first)"),
+    "before the steps": ("def fill(given):\n    given.setdefault('decay', 0)\nfill(first)", "first['lr']", "pass"),
     "another array of the same function's": ("table, seen = np.ones(4), np.ones(24)", "table", "seen[0] = 2"),
     "another object of the same class": (OPTIMISER, "optimiser.rates()[0]", "Optimiser({'lr': 1})"),
 }
