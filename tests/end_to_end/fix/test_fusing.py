@@ -275,7 +275,7 @@ def test_what_a_fused_kernel_would_give_in_another_type_is_left(tmp_path, value)
 
 
 def test_a_function_under_a_decorator_of_the_users_is_not_taken_for_a_fused_one(tmp_path):
-    before = "def diffuse(steps):\n    return lambda _: lambda x: cp.roll(x, steps)\n"
+    before = "def diffuse(steps):\n    return lambda f: lambda x: f(x)[::-steps]\n"
     before += "@diffuse(1)\ndef spread(x):\n    return x * x"
     assert "compute_w(spread(w), a, b)" in fused(program(tmp_path, "w = spread(w) * a + b", before))
 
