@@ -12,8 +12,8 @@ import libcst as cst
 from gapline.edits.model import Refusal
 from gapline.edits.purity import is_jitted
 from gapline.edits.rewriting import Editing
-from gapline.edits.syntax import below, key_of, method_call, parameters_for
-from gapline.libraries.jax.edits.values import held_by, measured_by
+from gapline.edits.syntax import all_parameters, below, key_of, method_call, parameters_for
+from gapline.edits.values import held_by, measured_by
 from gapline.libraries.jax.edits.whole_numbers import (
     KEEPS_IT_WHOLE,
     MULTIPLYING,
@@ -142,8 +142,7 @@ class _Flow:
             return
         named = self._named_by(call)
         for own, function in named or self._hidden_behind(editing, call):
-            every = [each for each in function.params.children if isinstance(each, cst.Param)]
-            parameters = parameters_for(function, call, given) if named else every
+            parameters = parameters_for(function, call, given) if named else all_parameters(function)
             for parameter in parameters:
                 self._into(own, parameter.name, is_sure, is_the_one=bool(named) and len(parameters) == 1)
 
@@ -231,5 +230,6 @@ def _is_computed_on(editing: Editing, array: cst.CSTNode) -> bool:
             return bool(_COMPUTES.fullmatch(method.name)) and not re.search(r"astype\(.*int32", file.code(call))
         case cst.Arg() if isinstance(call := file.parent(user), cst.Call):
             with_arguments = f"{file.dotted(call)}({''.join(map(file.code, call.args[1:]))})"
-            return file.dotted(call) in ("sum", "pow", "divmod") or bool(_CONVERTS.match(with_arguments))
+            converts = bool(_CONVERTS.match(with_arguments)) and "int32" not in with_arguments
+            return converts or file.dotted(call) in ("sum", "pow", "divmod")
     return False
