@@ -182,6 +182,11 @@ def _arguments(function: str, *keys: str | int | None) -> list[_Part]:
     return [_Part(("arguments", function), of=(key,)) for key in keys]
 
 
+def _called_object(kind: str) -> str:
+    """The name under which the `__call__` of that class goes."""
+    return f"{kind}()"
+
+
 def _takers_of(file: PythonFile, call: cst.Call) -> tuple[list[str], Sequence[cst.Arg]]:
     """The names of the functions or classes that get its arguments, and those arguments, less any `self`."""
     name, method = file.last_name(call.func), method_call(call)
@@ -214,9 +219,9 @@ class _Links:
         file = self._file
         match node:
             case cst.AssignTarget():
-                self._assign(node.target, _parts(file, file.parent(node).value))
+                self._add_an_assignment(node.target, file.parent(node).value)
             case cst.AnnAssign() | cst.NamedExpr():
-                self._assign(node.target, _parts(file, node.value))
+                self._add_an_assignment(node.target, node.value)
             case cst.For() | cst.CompFor():
                 self._assign(node.target, _item(_parts(file, node.iter)))
             case cst.AugAssign():
@@ -232,6 +237,12 @@ class _Links:
                 self._add_a_class(node)
             case cst.Call():
                 self._add_a_call(node)
+
+    def _add_an_assignment(self, target: cst.CSTNode, value: Any) -> None:
+        file = self._file
+        self._assign(target, _parts(file, value))
+        if isinstance(value, cst.Call):  # which may make an object that is then called
+            self._pass_arguments(file.last_name(target), _called_object(file.last_name(value.func)))
 
     def _add_a_store(self, target: cst.Subscript | cst.Attribute) -> None:
         """An attribute is a variable of its own. So setting it counts as a change only of an item that has it."""
@@ -254,9 +265,13 @@ class _Links:
         inherits_fields = not all(_HAS_NO_FIELDS.match(file.dotted(each.value)) for each in kind.bases)
         for position, field in enumerate(fields):
             self._assign(field, _arguments(name, _ANY if inherits_fields else position, file.code(field)))
-        if not any(each.name.value == "__init__" for each in below(kind, cst.FunctionDef)):
-            for base in kind.bases:
-                self._link([_Part(("arguments", name))], ("arguments", file.last_name(base.value)))
+        for base in (file.last_name(each.value) for each in kind.bases):
+            self._pass_arguments(_called_object(name), _called_object(base))
+            if not any(each.name.value == "__init__" for each in below(kind, cst.FunctionDef)):
+                self._pass_arguments(name, base)
+
+    def _pass_arguments(self, called: str, taker: str) -> None:
+        self._link([_Part(("arguments", called))], ("arguments", taker))
 
     def _add_a_function(self, function: Any) -> None:
         file, user, parameters = self._file, self._file.parent(function), all_parameters(function)
@@ -267,7 +282,8 @@ class _Links:
             name = function.name.value
         self.defined.add(("result", name))
         if file.is_method(function):
-            name = file.parent(user).name.value if name == "__init__" else name
+            kind = file.parent(user).name.value
+            name = {"__init__": kind, "__call__": _called_object(kind)}.get(name, name)
             if parameters and parameters[0].name.value == "self":
                 self._assign(parameters[0].name, [_Part(("receiver", name))])
             parameters = [each for each in parameters if each.name.value not in ("self", "cls")]

@@ -723,6 +723,12 @@ CHANGED_WITHIN = {
         "target = target * options.scale",
         "cool(options)",
     ),
+    "by calling an object": (
+        "class Cooling:\n    def __call__(self, all):\n        all[0]['lr'] /= 2\n"
+        "class Own(Cooling): pass\ncool = Own()",
+        EACH_GROUP,
+        "cool(groups)",
+    ),
     "through partial": (
         "def cool(all):\n    all[0]['lr'] /= 2\nhook = functools.partial(cool, groups)",
         EACH_GROUP,
