@@ -27,7 +27,7 @@ from gapline.edits.model import Edit, Grade
 from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.laboratory import Laboratory
 from gapline.experiments.offers import carried_out
-from gapline.experiments.search import Gain, Measured, Search, UnchangedProgramFailed
+from gapline.experiments.search import Gain, Measured, PatchedProgramFailed, Search, UnchangedProgramFailed
 from gapline.render.json import record_json
 from gapline.render.terminal import plain_text, summary
 from gapline.report.fix import FORMAT, Dropped, Fixing, Kept, Promise, fix_section
@@ -103,16 +103,24 @@ def _search(search: Search, first: Diagnosed, promises: _Promises, steps: int | 
         with _time_limit(seconds):
             search.run(first.edits, diagnose_again)
     except _OutOfTime:
-        return "the time was up. A larger --budget tries more"
+        return "" if search.has_tried_all else "the time was up. A larger --budget tries more"
     except KeyboardInterrupt:
         return "interrupted"
-    except (ProgramFailed, UnchangedProgramFailed) as failure:
+    except UnchangedProgramFailed as failure:
         return f"the program {failure}"
+    except (ProgramFailed, PatchedProgramFailed) as failure:  # the first is of a further diagnosis
+        search.withdraw(f"in a later run, the patched program {failure}")
+        return "the patched program failed"
     except GaplineError as error:  # what has been gained stands
         return str(error).removesuffix(".")
     except Exception as error:
         tell(f"{traceback.format_exc()}That is a fault of gapline's. What has been gained so far stands.")
         return f"gapline failed, with {type(error).__name__}"
+    return _why_nothing_was_offered(first)
+
+
+def _why_nothing_was_offered(first: Diagnosed) -> str:
+    """If that was not for lack of a fitting edit."""
     if first.failure and not first.evidence.observed.steps:
         return f"while gapline watched what its lines do, the program {first.failure}"
     if first.diagnosis.trace.devices.empty and not first.edits:

@@ -54,6 +54,10 @@ class UnchangedProgramFailed(Exception):
     """The message goes on from "the program"."""
 
 
+class PatchedProgramFailed(Exception):
+    """In a later run than those for which its edits were kept. The message goes on from "the program"."""
+
+
 @dataclass
 class Search:
     laboratory: Laboratory
@@ -63,6 +67,7 @@ class Search:
     gains: list[Gain] = field(default_factory=list)
     dropped: dict[tuple[str, SourceLine], str] = field(default_factory=dict)  # with the reason
     waiting: list[Edit] = field(default_factory=list)
+    has_tried_all: bool = False
     _settled: set[tuple[str, SourceLine]] = field(default_factory=set)
     _no_gain: dict[tuple[str, SourceLine], int] = field(default_factory=dict)  # with how many had been kept by then
     _warm_up_ns: float = 0  # of the best so far
@@ -74,7 +79,9 @@ class Search:
         try:
             self._search(first, diagnose_again)
         finally:
-            self._withdraw_a_gain_by_chance()
+            if (whole := self.whole) and whole.change.estimate > -SMALLEST_CHANGE:  # the gain was chance
+                self._no_gain |= {_key(gain.edit): 0 for gain in self.gains}
+                self.withdraw(_no_sure_gain(whole.change))
 
     def _search(self, first: Sequence[Edit], diagnose_again: Callable[[Sources], Sequence[Edit]]) -> None:
         self.waiting, self._diagnosed = self._new(first), self.best
@@ -86,16 +93,16 @@ class Search:
                 self.waiting = self._new(diagnose_again(self.best))
             else:
                 self._round(quick or self.waiting[:1])
+        self.has_tried_all = True
         if len(self._rounds_of_the_best) == 1:  # that round chose it, and the host's speed drifts between rounds
             self.say("timing the patch once more.")
             self._time([])
 
-    def _withdraw_a_gain_by_chance(self) -> None:
-        if (whole := self.whole) and whole.change.estimate > -SMALLEST_CHANGE:
-            for gain in self.gains:
-                self._drop(gain.edit, _no_sure_gain(whole.change))
-                self._no_gain[_key(gain.edit)] = 0
-            self.best, self.gains, self._rounds_of_the_best = self.laboratory.evidence.sources, [], []
+    def withdraw(self, reason: str) -> None:
+        """All edits that were kept, as it is not known which of them is at fault."""
+        for gain in self.gains:
+            self._drop(gain.edit, reason)
+        self.best, self.gains, self._rounds_of_the_best = self.laboratory.evidence.sources, [], []
 
     @property
     def whole(self) -> Measured | None:
@@ -178,8 +185,10 @@ class Search:
         if not any(each.failure for each in timings) and any(map(_is_in_doubt, pairwise(timings[len(unchanged) :]))):
             more = self.laboratory.time(versions, _RUNS)
             timings = list(map(_joined, timings, more))
-        if failure := timings[0].failure or timings[len(unchanged)].failure:
-            raise UnchangedProgramFailed(failure)
+        if timings[0].failure:
+            raise UnchangedProgramFailed(timings[0].failure)
+        if failure := timings[len(unchanged)].failure:
+            raise PatchedProgramFailed(failure)
         if self.gains:
             self._rounds_of_the_best.append((timings[0], timings[1]))
         return timings[0], timings[len(unchanged) :]

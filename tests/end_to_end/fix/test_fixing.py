@@ -151,6 +151,15 @@ def test_the_best_so_far_is_kept_and_ctrl_c_applies_nothing(capsys, monkeypatch,
     assert (Path("main.py").read_text() == PROGRAM) == (error is KeyboardInterrupt)
 
 
+def test_a_patch_that_fails_only_in_a_later_run_is_withdrawn(capsys, monkeypatch):
+    failing_under_nsys = f"{FASTER[1]}; assert 'NVTX_INJECTION64_PATH' not in os.environ"
+    offering(monkeypatch, edit("Sleep less", FASTER[0], failing_under_nsys))
+    done, result = fix(capsys, "--apply")
+    assert "kept: Sleep less" in done.err and (result["kept"], result["stopped"]) == ([], "the patched program failed")
+    assert result["dropped"][0]["reason"].startswith("in a later run, the patched program exited with status 1")
+    assert not Path("gapline-report/fix.patch").exists() and Path("main.py").read_text() == PROGRAM
+
+
 def test_with_nothing_gained_in_its_budget_there_is_no_patch(capsys, monkeypatch):
     Path("gapline-report").mkdir()
     Path("gapline-report/fix.patch").write_text("an earlier one")

@@ -8,7 +8,7 @@ from gapline.capture.interleaving import Timings
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.sources import SourceLine, Sources
 from gapline.experiments.laboratory import Checked
-from gapline.experiments.search import Search
+from gapline.experiments.search import PatchedProgramFailed, Search
 
 
 class Laboratory:
@@ -82,6 +82,15 @@ def test_an_edit_that_gained_nothing_is_not_timed_again_on_the_same_program(sear
 def test_the_whole_gain_is_of_two_rounds_as_the_hosts_speed_drifts(search, later):
     whole = search("a", later, Drifting([16, 9], a=4, ab=4)).whole
     assert (whole.base_ns, whole.change.estimate) == pytest.approx((12e6, -2 / 3), rel=0.01)
+
+
+def test_a_patch_that_fails_in_its_last_round_is_not_taken_for_the_unchanged_program(search, monkeypatch):
+    def time(self, versions, runs, usual=Laboratory.time):
+        return [Timings([1]), Timings([], failure="hung")] if self.timed else usual(self, versions, runs)
+
+    monkeypatch.setattr(Laboratory, "time", time)
+    with pytest.raises(PatchedProgramFailed, match="hung"):
+        search("a", "", {"": 10, "a": 5})
 
 
 def test_a_gain_that_the_next_round_takes_back_gives_no_patch(search):
