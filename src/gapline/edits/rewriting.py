@@ -230,13 +230,18 @@ class Editing:
 
 
 def rewritten_at(
-    evidence: Evidence, lines: Sequence[SourceLine], rewrite: Callable[[Editing, list[int]], None], sources: Sources
+    evidence: Evidence,
+    lines: Sequence[SourceLine],
+    rewrite: Callable[[Editing, list[int]], Sources | None],
+    sources: Sources,
 ) -> Sources:
-    """`rewrite` is given each file of those lines once, with their present numbers."""
+    """`rewrite` is given each file of those lines once, with their present numbers.
+
+    One that adds a file gives the new version itself.
+    """
     for path in dict.fromkeys(line.path for line in lines):
         editing = Editing(evidence, sources, path)
-        rewrite(editing, [editing.now(line) for line in lines if line.path == path])
-        sources = editing.done()
+        sources = rewrite(editing, [editing.now(line) for line in lines if line.path == path]) or editing.done()
     return sources
 
 

@@ -19,7 +19,7 @@ from gapline.edits.evidence import Evidence
 from gapline.edits.flow import flow_of
 from gapline.edits.model import Edit, Grade, Refusal, Stage
 from gapline.edits.naming import name_for
-from gapline.edits.rewriting import Editing
+from gapline.edits.rewriting import Editing, rewritten_at
 from gapline.edits.sharing import all_calls_of
 from gapline.edits.sources import SourceLine, Sources
 from gapline.edits.syntax import PythonFile, below, only_part
@@ -50,8 +50,11 @@ def offers(evidence: Evidence) -> Iterator[Edit]:
     if lines := [line for line in lines if any(_to_fuse(editings[line.path], [line.number]))]:
         first = next((line for line in named if line in lines), named[0])
         stage = Stage.KERNELS if large else Stage.LAUNCHES  # where a graph, which comes first, may make it needless
-        apply, note = partial(_fused, evidence, lines), _NOTE if evidence.observed.steps else ""
-        yield Edit("Fuse the element-wise operations", first, Grade.ROUNDING, apply, note=note, stage=stage)
+        is_observed = bool(evidence.observed.steps)
+        apply = partial(rewritten_at, evidence, lines, _fuse_with_a_guard if is_observed else _fuse)
+        yield Edit(
+            "Fuse the element-wise operations", first, Grade.ROUNDING, apply, note=_NOTE * is_observed, stage=stage
+        )
 
 
 def _callers(editing: Editing, line: SourceLine) -> list[SourceLine]:
@@ -88,17 +91,10 @@ def _can_be_decorated(editing: Editing, function: cst.FunctionDef) -> bool:
     return bool(calls) and all(each == [True] * len(function.params.params) for each in given)
 
 
-def _fused(evidence: Evidence, lines: list[SourceLine], sources: Sources) -> Sources:
-    for path in dict.fromkeys(line.path for line in lines):
-        editing = Editing(evidence, sources, path)
-        file, numbers = editing.file, [editing.now(line) for line in lines if line.path == path]
-        _fuse(editing, numbers)
-        if evidence.observed.steps:
-            package = editing.function_facts(file.function_of(file.statement_at(numbers[0]))).package
-            sources = with_added_file(editing, _GUARD.name, _GUARD.read_bytes(), [_GUARD.stem], package)
-        else:
-            sources = editing.done()
-    return sources
+def _fuse_with_a_guard(editing: Editing, lines: list[int]) -> Sources:
+    _fuse(editing, lines)
+    package = editing.function_facts(editing.file.function_of(editing.file.statement_at(lines[0]))).package
+    return with_added_file(editing, _GUARD.name, _GUARD.read_bytes(), [_GUARD.stem], package)
 
 
 def _fuse(editing: Editing, lines: list[int]) -> None:
