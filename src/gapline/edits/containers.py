@@ -265,9 +265,10 @@ class _Links:
         inherits_fields = not all(_HAS_NO_FIELDS.match(file.dotted(each.value)) for each in kind.bases)
         for position, field in enumerate(fields):
             self._assign(field, _arguments(name, _ANY if inherits_fields else position, file.code(field)))
+        has_a_constructor = any(each.name.value == "__init__" for each in below(kind, cst.FunctionDef))
         for base in (file.last_name(each.value) for each in kind.bases):
             self._pass_arguments(_called_object(name), _called_object(base))
-            if not any(each.name.value == "__init__" for each in below(kind, cst.FunctionDef)):
+            if not has_a_constructor:
                 self._pass_arguments(name, base)
 
     def _pass_arguments(self, called: str, taker: str) -> None:

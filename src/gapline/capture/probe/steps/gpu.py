@@ -135,8 +135,11 @@ class GpuWatch:
             cuda.cuThreadExchangeStreamCaptureMode(byref(c_int(_RELAXED_CAPTURE)))  # or a query spoils a capture
         self._looks += 1
         before, self._allocations = self._allocations, self._count_allocations()
-        is_busy = any(self._busy(cuda, context) for context in self._contexts.values())
-        return self._allocations != before or is_busy or (bool(self._contexts) and is_calling_the_driver())
+        return (
+            self._allocations != before
+            or any(self._busy(cuda, context) for context in self._contexts.values())
+            or (bool(self._contexts) and is_calling_the_driver())
+        )
 
     def _count_allocations(self) -> int:
         count, torch = 0, sys.modules.get("torch")
